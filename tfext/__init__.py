@@ -1,0 +1,1 @@
+"""Feature columns, input pipelines and scoped settings for TensorFlow and Keras 3."""

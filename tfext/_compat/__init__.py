@@ -1,0 +1,1 @@
+"""The one place that touches TensorFlow or Keras names outside their public API."""
