@@ -1,0 +1,92 @@
+"""Opens the steps of a Keras optimizer that would otherwise cost a whole table."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import keras
+import tensorflow as tf
+
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
+
+
+def compiling_with_xla() -> bool:
+    """Whether the code being traced is part of a `jit_compile=True` function."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+class _DivisibleSlices(tf.IndexedSlices):
+    """Keras removes `loss_scale_factor` with `/`, which `tf.IndexedSlices` lacks."""
+
+    def __truediv__(self, scale: float) -> tf.IndexedSlices:
+        return tf.IndexedSlices(self.values / scale, self.indices, self.dense_shape)
+
+
+class OpenOptimizer(keras.optimizers.Optimizer):
+    """A Keras optimizer that leaves summing, clipping and weight decay to its subclass.
+
+    Keras still builds, filters missing gradients, accumulates, averages, applies constraints and
+    calls `update_step` once for each replica's copy of each variable.
+    """
+
+    def _combine(self, gradients: Sequence[Gradient], variables: Sequence[Any]) -> list[Gradient]:
+        """Turns this replica's gradients into those of the whole batch."""
+        raise NotImplementedError
+
+    def _clip(self, gradients: Sequence[Gradient]) -> list[Gradient]:
+        """Clips combined gradients."""
+        raise NotImplementedError
+
+    def _position(self, variable: Any) -> int:
+        """Where the variable, or the one it is a replica of, stood in the list given to `build`."""
+        return self._get_variable_index(variable)
+
+    def _decays(self, variable: Any) -> bool:
+        """Whether `update_step` has to apply weight decay to the variable."""
+        return bool(self.weight_decay) and self._use_weight_decay(variable)
+
+    def apply(self, grads: Sequence[Gradient | None], trainable_variables: Any = None) -> None:
+        """Updates the variables, by default those given to `build`, from their gradients."""
+        if self.loss_scale_factor is not None:
+            grads = [
+                _DivisibleSlices(each.values, each.indices, each.dense_shape)
+                if isinstance(each, tf.IndexedSlices)
+                else each
+                for each in grads
+            ]
+        super().apply(grads, trainable_variables)
+
+    # The rest overrides Keras's own steps.
+
+    def _backend_apply_gradients(self, grads: Any, trainable_variables: Any) -> None:
+        combined = self._combine(grads, trainable_variables)
+        super()._backend_apply_gradients(combined, trainable_variables)
+
+    def _all_reduce_sum_gradients(self, grads_and_vars: Any) -> Any:
+        return grads_and_vars
+
+    def _clip_gradients(self, grads: Any) -> list[Gradient]:
+        return self._clip(grads)
+
+    def _apply_weight_decay(self, variables: Any) -> None:
+        pass
+
+
+def _keep_finite_check_sparse() -> None:
+    """Stops `LossScaleOptimizer` from expanding sparse gradients to look for infinities.
+
+    `compile` adds that wrapper by itself under `mixed_float16` and tells the wrapped optimizer
+    nothing, so there is no method of ours to override. Other optimizers are not affected.
+    """
+    check_finite = keras.optimizers.LossScaleOptimizer.check_finite
+
+    @functools.wraps(check_finite)
+    def check_stored_values(self: Any, grads: Sequence[Gradient | None]) -> tf.Tensor:
+        if isinstance(self.inner_optimizer, OpenOptimizer):
+            grads = [each.values if isinstance(each, tf.IndexedSlices) else each for each in grads]
+        return check_finite(self, grads)
+
+    keras.optimizers.LossScaleOptimizer.check_finite = check_stored_values
+
+
+_keep_finite_check_sparse()

@@ -1,0 +1,49 @@
+"""Adagrad with one accumulator for each weight, or one for each row."""
+
+from collections.abc import Sequence
+
+import keras
+import tensorflow as tf
+
+from tfext.optimizers._base import RowOptimizer, Slot
+
+
+@keras.saving.register_keras_serializable(package="tfext")
+class Adagrad(RowOptimizer, keras.optimizers.Adagrad):
+    """Adagrad that reads and writes only the rows that a sparse gradient names.
+
+    It takes the arguments of `keras.optimizers.Adagrad` and gives its results on the same gradient
+    made dense, except that untouched rows have no weight decay. Repeated rows are summed before
+    they are clipped or squared.
+    """
+
+    def _slots_for(self, shape: Sequence[int]) -> list[Slot]:
+        return [Slot("accumulator", shape, self.initial_accumulator_value)]
+
+    def _rule(
+        self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Tensor, *slots: tf.Tensor
+    ) -> Sequence[tf.Tensor]:
+        accumulator = slots[0] + tf.square(gradient)
+        return weights - tf.math.rsqrt(accumulator + self.epsilon) * gradient * rate, accumulator
+
+
+@keras.saving.register_keras_serializable(package="tfext")
+class RowwiseAdagrad(RowOptimizer, keras.optimizers.Adagrad):
+    """Adagrad with one accumulator for each row, which grows by the row's mean squared gradient.
+
+    It takes the arguments of `keras.optimizers.Adagrad`. A table of width 16 needs a sixteenth of
+    that optimizer's state. Every variable is treated alike: a row is an entry of its first axis,
+    so a dense kernel has one accumulator for each input, and vectors and scalars get plain Adagrad.
+    Rows that a sparse gradient does not name are left alone, also by weight decay.
+    """
+
+    def _slots_for(self, shape: Sequence[int]) -> list[Slot]:
+        one_per_row = [*shape[:1], *[1] * len(shape[1:])]
+        return [Slot("accumulator", one_per_row, self.initial_accumulator_value)]
+
+    def _rule(
+        self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Tensor, *slots: tf.Tensor
+    ) -> Sequence[tf.Tensor]:
+        row_axes = list(range(1, weights.shape.rank))
+        accumulator = slots[0] + tf.reduce_mean(tf.square(gradient), row_axes, keepdims=True)
+        return weights - gradient * (rate * tf.math.rsqrt(accumulator + self.epsilon)), accumulator

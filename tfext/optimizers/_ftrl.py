@@ -1,0 +1,42 @@
+"""Follow the regularized leader, for wide linear models."""
+
+from collections.abc import Sequence
+
+import keras
+import tensorflow as tf
+
+from tfext.optimizers._base import RowOptimizer, Slot
+
+
+@keras.saving.register_keras_serializable(package="tfext")
+class Ftrl(RowOptimizer, keras.optimizers.Ftrl):
+    """FTRL-Proximal that updates only the rows that a sparse gradient names.
+
+    It takes the arguments of `keras.optimizers.Ftrl` and follows it on dense gradients. Rows that
+    a sparse gradient does not name keep their weights, where Keras's would recompute them and so
+    erase their initial values. Repeated rows are summed before they are clipped or squared. With
+    `initial_accumulator_value=0`, a weight that has had only zero gradients is 0, not NaN.
+    """
+
+    def _slots_for(self, shape: Sequence[int]) -> list[Slot]:
+        return [Slot("accumulator", shape, self.initial_accumulator_value), Slot("linear", shape)]
+
+    def _rule(
+        self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Tensor, *slots: tf.Tensor
+    ) -> Sequence[tf.Tensor]:
+        previous, linear = slots
+        accumulator = previous + tf.square(gradient)
+        damping = self._damping(accumulator)
+        if self.l2_shrinkage_regularization_strength:
+            gradient += 2 * self.l2_shrinkage_regularization_strength * weights
+        linear += gradient - (damping - self._damping(previous)) / rate * weights
+        l1, l2 = self.l1_regularization_strength, self.l2_regularization_strength
+        quadratic = damping / rate + (2 * l2 + self.beta / rate)
+        weights = tf.math.divide_no_nan(tf.clip_by_value(linear, -l1, l1) - linear, quadratic)
+        return weights, accumulator, linear
+
+    def _damping(self, accumulator: tf.Tensor) -> tf.Tensor:
+        """How many times smaller than the learning rate each weight's own rate has become."""
+        if self.learning_rate_power == -0.5:
+            return tf.sqrt(accumulator)  # Far cheaper than a general power.
+        return tf.pow(accumulator, -self.learning_rate_power)
