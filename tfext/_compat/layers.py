@@ -1,0 +1,43 @@
+"""What the feature layers need from Keras and Keras does not offer in public."""
+
+import inspect
+from types import FrameType
+from typing import Any
+
+import keras
+from keras.src import backend as _backend
+
+
+def set_mask(tensor: Any, mask: Any) -> None:
+    """Attaches the mask that recurrent and attention layers pick up."""
+    _backend.set_keras_mask(tensor, mask)
+
+
+def restored_objects() -> dict[Any, Any]:
+    """A dict that lives as long as the load, clone or `from_config` in progress.
+
+    Keras rebuilds a model layer by layer, and only `load_model` remembers what the layers
+    shared. The outermost rebuilding call on the stack is the one thing that every route has,
+    so the dict is kept among its locals.
+    """
+    outermost = None
+    frame = inspect.currentframe()
+    while frame is not None:
+        name = frame.f_code.co_name
+        if _in_keras(frame) and name in ("load_model", "clone_model"):
+            outermost = frame
+            if not _in_keras(frame.f_back):
+                break
+        elif name == "deserialize_keras_object" or _rebuilds_a_layer(frame):
+            outermost = frame
+        frame = frame.f_back
+    return {} if outermost is None else outermost.f_locals.setdefault("tfext restored", {})
+
+
+def _in_keras(frame: FrameType | None) -> bool:
+    return frame is not None and frame.f_globals.get("__name__", "").startswith("keras.")
+
+
+def _rebuilds_a_layer(frame: FrameType) -> bool:
+    owner = frame.f_locals.get("cls") if frame.f_code.co_name == "from_config" else None
+    return isinstance(owner, type) and issubclass(owner, keras.layers.Layer)

@@ -1,0 +1,115 @@
+"""Columns to JSON values and back."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfext._compat import columns as stock
+
+_PLAIN = (str, int, float, bool, type(None))
+
+
+class Transient(dict[str, Any]):
+    """A value that reaches a copy made with `from_config`, and is None in a saved file."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(_entry("tfext.transient", {}))
+        self.value = value
+
+
+class _Unsavable:
+    """A value that reaches a copy made with `from_config`, and stops Keras from saving."""
+
+    def __init__(self, value: Any, column: str, field: str) -> None:
+        self.value, self.column, self.field = value, column, field
+
+    def get_config(self) -> dict[str, Any]:
+        raise ValueError(
+            f"Column {self.column!r} cannot be saved, because its {self.field}, {self.value!r}, "
+            "could not be loaded again. Use a function of tf.math, or a named function "
+            "decorated with @keras.saving.register_keras_serializable()."
+        )
+
+
+def encode(value: Any, column: str, field: str) -> Any:
+    """`value`, the given field of the named column, in a form that Keras can write."""
+    if isinstance(value, (*_PLAIN, Transient, _Unsavable)):
+        return value
+    if isinstance(value, list | tuple):
+        return [encode(item, column, field) for item in value]
+    if isinstance(value, dict):
+        return {key: encode(item, column, key) for key, item in value.items()}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, tf.DType):
+        return _entry("tf.DType", {"name": value.name})
+    name = getattr(value, "__name__", "")
+    if getattr(tf.math, name, None) is value:
+        return _entry("tf.math", {"name": name})
+    if isinstance(value, stock.FeatureColumn):
+        return encode_column(value)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            config = keras.saving.serialize_keras_object(value)
+            keras.saving.deserialize_keras_object(config)
+    except (TypeError, ValueError, OSError, NotImplementedError):
+        # Saved weights take an initializer's place, so it need not stop the saving.
+        return Transient(value) if field == "initializer" else _Unsavable(value, column, field)
+    return config
+
+
+def encode_column(column: Any) -> dict[str, Any]:
+    """A column's class and config, laid out as Keras lays out any object."""
+    return {
+        **_entry(type(column).__name__, encode(column.get_config(), column.name, "config")),
+        "module": type(column).__module__.partition("._")[0],
+        "registered_name": keras.saving.get_registered_name(type(column)),
+    }
+
+
+def decode(value: Any, sequence: Callable[[Any], Any] = list) -> Any:
+    """Undoes `encode`. JSON has one kind of sequence, so the caller says which it wants."""
+    if isinstance(value, Transient | _Unsavable):
+        return value.value
+    if isinstance(value, list):
+        return sequence(decode(item, sequence) for item in value)
+    if not isinstance(value, dict):
+        return value
+    if not {"class_name", "config"} <= value.keys():
+        return {key: decode(item, sequence) for key, item in value.items()}
+    match value["class_name"]:
+        case "tf.DType":
+            return tf.as_dtype(value["config"]["name"])
+        case "tf.math":
+            return getattr(tf.math, value["config"]["name"])
+        case "tfext.transient":
+            return None
+    if "module" not in value:  # Written by TensorFlow, for the column's own from_config to read.
+        return value
+    if cls := _column_class(value):
+        return cls.from_config(decode(value["config"]))
+    return keras.saving.deserialize_keras_object(value)
+
+
+def _entry(class_name: str, config: dict[str, Any]) -> dict[str, Any]:
+    return {"class_name": class_name, "config": config}
+
+
+def _column_class(entry: dict[str, Any]) -> Any:
+    """The registered class, or else the latest column class of that name in this process."""
+    found = keras.saving.get_registered_object(entry.get("registered_name") or "")
+    if found is None:
+        named = [c for c in _subclasses(stock.FeatureColumn) if c.__name__ == entry["class_name"]]
+        named.sort(key=lambda cls: cls.__module__ == entry["module"])
+        found = named[-1] if named else None
+    return found if isinstance(found, type) and issubclass(found, stock.FeatureColumn) else None
+
+
+def _subclasses(cls: Any) -> Iterator[type]:
+    for subclass in cls.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)

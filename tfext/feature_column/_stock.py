@@ -1,0 +1,3 @@
+from tfext.feature_column._base import convert
+
+__all__ = ["convert"]
