@@ -1,5 +1,5 @@
 """Feature columns, input pipelines and scoped settings for TensorFlow and Keras 3."""
 
-from tfext import optimizers
+from tfext import feature_column, optimizers
 
-__all__ = ["optimizers"]
+__all__ = ["feature_column", "optimizers"]
