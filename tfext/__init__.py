@@ -1,5 +1,6 @@
 """Feature columns, input pipelines and scoped settings for TensorFlow and Keras 3."""
 
 from tfext import feature_column, optimizers
+from tfext.config import Config
 
-__all__ = ["feature_column", "optimizers"]
+__all__ = ["Config", "feature_column", "optimizers"]

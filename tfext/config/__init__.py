@@ -1,0 +1,7 @@
+"""Settings scoped by `tf.name_scope`."""
+
+from tfext.config._config import Config
+from tfext.config._record import Read, Record
+from tfext.config._snapshot import Snapshot
+
+__all__ = ["Config", "Read", "Record", "Snapshot"]

@@ -1,0 +1,283 @@
+"""The mapping whose contents follow `tf.name_scope`."""
+
+import argparse
+import difflib
+import os
+import sys
+import types
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from typing import Any, NamedTuple, TypeVar
+
+import tensorflow as tf
+
+from tfext._compat.scopes import ROOT, Scope, ScopePath, open_scopes, source_line
+from tfext.config._overrides import Override, Overrides, parse_overrides
+from tfext.config._record import INITIAL, OVERRIDE, Record, Recorder
+from tfext.config._snapshot import Snapshot
+from tfext.config._tracing import ConfigTraceType
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _plain_python(method: _Method) -> _Method:
+    """Keeps AutoGraph from rewriting a method that traced code calls."""
+    return tf.autograph.experimental.do_not_convert(method)
+
+
+class _Setting(NamedTuple):
+    value: Any
+    set_by: str
+    override: Override | None = None
+
+
+class Config(MutableMapping[str, Any]):
+    """Settings that an outer name scope sets and inner ones read or replace until they end.
+
+    A value belongs to the innermost `tf.name_scope`, `variable_scope` or Keras layer that is open
+    in this thread when it is set. Outside all of them it belongs to the root, which threads share.
+    Deleting a key hides it until the scope ends. A copy or pickle holds the root, the overrides and
+    the lock.
+
+    Args:
+        values: The root's values, even if a scope is open: a mapping, an `argparse.Namespace` or
+            absl's `FLAGS`. They are read once. Keys are strings; values are any object.
+        overrides: Anything that `override` takes.
+    """
+
+    def __init__(self, values: Any = None, *, overrides: Overrides = ()) -> None:
+        # Weak keys free a scope's values as it ends. None marks a deleted key.
+        self._settings: weakref.WeakKeyDictionary[Scope, dict[str, _Setting | None]]
+        self._settings = weakref.WeakKeyDictionary()
+        self._overrides: dict[str, list[Override]] = {}
+        self._used_overrides: set[str] = set()
+        self._known_keys: frozenset[str] | None = None
+        self._recorder = Recorder()
+        initial = _as_dict(values)
+        self._check_keys(initial)
+        self._settings[ROOT] = {key: _Setting(value, INITIAL) for key, value in initial.items()}
+        self.override(overrides)
+
+    @property
+    def scope(self) -> str:
+        """The current scope's path, as overrides spell it. It is empty at the root."""
+        return "/".join(open_scopes()[0].path)
+
+    def __getitem__(self, key: str) -> Any:
+        setting = self._read(key)
+        if setting is None:
+            raise self._missing(key)
+        return setting.value
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._check_keys([key])
+        self._settings.setdefault(open_scopes()[0], {})[key] = _Setting(value, _caller())
+
+    def __delitem__(self, key: str) -> None:
+        if self._find(key)[0] is None:
+            raise self._missing(key)
+        self._settings.setdefault(open_scopes()[0], {})[key] = None
+
+    def __contains__(self, key: Any) -> bool:
+        return self._read(key) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._visible())
+
+    def __len__(self) -> int:
+        return len(self._visible())
+
+    def __repr__(self) -> str:
+        return f"<Config {self._where()}: {self._visible()}>"
+
+    @_plain_python
+    def get(self, key: str, default: Any = None) -> Any:
+        """The visible value, or else `default`."""
+        setting = self._read(key)
+        return default if setting is None else setting.value
+
+    @_plain_python
+    def set_default(self, key: str, default: Any = None) -> Any:
+        """Sets the key in the current scope unless it is visible, and returns its value."""
+        setting, searched = self._find(key)
+        if setting is None:
+            self[key] = default
+            self._recorder.missed(key, searched[1:])
+        return self[key]
+
+    setdefault = set_default
+
+    @_plain_python
+    def clear(self) -> None:
+        """Hides every visible key until the current scope ends."""
+        for key in self:
+            del self[key]
+
+    @_plain_python
+    def to_dict(self) -> dict[str, Any]:
+        """A new dict of every visible value. All of them count as read."""
+        return {key: found.value for key in self if (found := self._read(key)) is not None}
+
+    @_plain_python
+    def iteritems(self) -> Iterator[tuple[str, Any]]:
+        """The `(key, value)` pairs visible now, even if the scope ends before they are used."""
+        return iter(self.to_dict().items())
+
+    @_plain_python
+    def snapshot(self, *keys: str) -> Snapshot:
+        """A frozen dict of these keys' values, or of all visible values if no key is named.
+
+        What it holds counts as read, so naming the keys keeps `unused_overrides` sharp.
+        """
+        return Snapshot({key: self[key] for key in keys} if keys else self.to_dict())
+
+    @_plain_python
+    def override(self, *overrides: Overrides) -> None:
+        """Adds values by scope path. They beat what the code sets in that scope, but not deeper.
+
+        Paths start at the root, whichever scope is open. A lone `*` stands for any number of
+        scopes, even none; inside a name it stands for any characters. Where several overrides match
+        one scope, the last given wins. If one is malformed, none is added.
+
+        Args:
+            *overrides: Each is a `"scope/key=value"` string, whose value is a Python literal or
+                else plain text; a mapping from `"scope/key"` to any object; such a mapping as JSON
+                text or a JSON file's path; or a list of those.
+        """
+        parsed = list(parse_overrides(overrides))
+        self._check_keys(override.key for override in parsed)
+        by_key = self._overrides.copy()  # Other threads may be reading the old one.
+        for new in parsed:
+            others = [old for old in by_key.get(new.key, []) if old.address != new.address]
+            by_key[new.key] = [*others, new]
+            self._used_overrides.discard(new.address)
+        self._overrides = by_key
+
+    @_plain_python
+    def unused_overrides(self) -> list[str]:
+        """The addresses of overrides that have answered no read: misspelled, or always beaten."""
+        addresses = (each.address for group in self._overrides.values() for each in group)
+        return [address for address in addresses if address not in self._used_overrides]
+
+    @_plain_python
+    def lock(self, *more_keys: str) -> None:
+        """From now on, setting or overriding an unknown key is a KeyError, in every thread.
+
+        The known keys are those that the code has set in the open scopes, and `more_keys`. If an
+        override already given has another key, this raises and the Config stays as it was.
+        """
+        known = frozenset([*self._keys_set(), *more_keys, *(self._known_keys or ())])
+        _require_known(self._overrides, known)
+        self._known_keys = known
+
+    @_plain_python
+    def record(self) -> Record:
+        """The values read so far, by all threads, with where each was set."""
+        return self._recorder.record()
+
+    def __tf_tracing_type__(self, context: object) -> ConfigTraceType:
+        return ConfigTraceType(self, open_scopes()[0].path, self._visible(), self._overrides)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._settings[ROOT].copy(), self._overrides, self._known_keys
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        Config.__init__(self)
+        self._settings[ROOT], self._overrides, self._known_keys = state
+
+    def _find(self, key: str) -> tuple[_Setting | None, list[ScopePath]]:
+        """The key's innermost setting, and the scopes searched on the way to it."""
+        searched = []
+        for scope in open_scopes():
+            searched.append(scope.path)
+            settings = self._settings.get(scope, {})
+            if key in settings and settings[key] is None:
+                break
+            for override in reversed(self._overrides.get(key, [])):
+                if override.applies_to(scope.path):
+                    return _Setting(override.value, OVERRIDE + override.address, override), searched
+            if key in settings:
+                return settings[key], searched
+        return None, searched
+
+    def _read(self, key: str) -> _Setting | None:
+        setting, searched = self._find(key)
+        if setting is None:
+            self._recorder.missed(key, searched)
+            return None
+        self._recorder.found(key, searched, setting.value, setting.set_by)
+        if setting.override:
+            self._used_overrides.add(setting.override.address)
+        return setting
+
+    def _keys_set(self) -> list[str]:
+        return [key for scope in open_scopes()[::-1] for key in list(self._settings.get(scope, ()))]
+
+    def _visible(self) -> dict[str, Any]:
+        """Like `to_dict`, but leaves no mark on the record."""
+        keys = dict.fromkeys([*self._keys_set(), *self._overrides])
+        return {key: found.value for key in keys if (found := self._find(key)[0]) is not None}
+
+    def _check_keys(self, keys: Iterable[Any]) -> None:
+        keys = list(keys)
+        for key in keys:
+            if not isinstance(key, str) or not key:
+                raise TypeError(f"A Config's keys are non-empty strings. Received: {key!r}")
+        if self._known_keys is not None:
+            _require_known(keys, self._known_keys)
+
+    def _where(self) -> str:
+        return f"in scope {self.scope!r}" if self.scope else "at the root scope"
+
+    def _missing(self, key: object) -> KeyError:
+        return KeyError(f"{key!r} is not set {self._where()}. {_suggest(key, self)}")
+
+
+def _require_known(keys: Iterable[str], known: frozenset[str]) -> None:
+    for key in keys:
+        if key not in known:
+            raise KeyError(
+                f"{key!r} is unknown to this locked Config. {_suggest(key, known)}"
+                " To allow a new key, give it an initial value or name it in lock()."
+            )
+
+
+def _suggest(key: object, candidates: Iterable[str]) -> str:
+    keys = sorted(candidates)
+    near = difflib.get_close_matches(str(key).lower(), [key.lower() for key in keys])
+    if near:
+        spelled = {key.lower(): key for key in keys}
+        return f"Did you mean {' or '.join(repr(spelled[match]) for match in near)}?"
+    more = f" and {len(keys) - 10} more" if len(keys) > 10 else ""
+    return f"The keys are {keys[:10]}{more}." if keys else "There are no keys."
+
+
+def _as_dict(values: Any) -> dict[str, Any]:
+    if isinstance(values, argparse.Namespace | types.SimpleNamespace):
+        return vars(values)
+    if hasattr(type(values), "flag_values_dict"):
+        if not values.is_parsed():
+            warnings.warn(
+                "The flags are not parsed yet, so this Config holds their defaults. Make it inside"
+                " main(), or after FLAGS(sys.argv).",
+                stacklevel=3,
+            )
+        return values.flag_values_dict()
+    try:
+        return {} if values is None else dict(values)
+    except (TypeError, ValueError):
+        raise TypeError(
+            "A Config starts from a mapping, an argparse.Namespace or absl's FLAGS; pass"
+            f" 'key=value' strings and files as overrides=. Received: {values!r}"
+        ) from None
+
+
+def _caller() -> str:
+    """The file and line of the user's code that is setting a value."""
+    frame = sys._getframe(1)
+    between = ("tfext.config.", "collections.abc", "tensorflow.")
+    while frame.f_back and (frame.f_globals.get("__name__") or "").startswith(between):
+        frame = frame.f_back
+    filename, line = source_line(frame.f_code.co_filename, frame.f_lineno)
+    return f"{os.path.basename(filename)}:{line}"
