@@ -1,0 +1,41 @@
+import math
+import re
+import runpy
+from types import SimpleNamespace
+
+import pytest
+
+from tests.conftest import ROOT
+from tfext import Config
+
+
+def example(name):
+    return SimpleNamespace(**runpy.run_path(str(ROOT / "examples" / f"{name}.py")))
+
+
+def trainable_parameters(model):
+    return sum(math.prod(weight.shape) for weight in model.trainable_weights)
+
+
+def test_resnet_50_takes_a_training_step(capsys):
+    example("resnet").main([])
+    printed = capsys.readouterr().out
+    assert "25,557,032 trainable parameters" in printed
+    before, after = map(float, re.findall(r"(\d+\.\d+) (?:before|after)", printed))
+    assert after < before
+
+
+def test_overrides_make_resnet_18_and_its_record_rebuilds_it():
+    resnet = example("resnet")
+    c = Config(resnet.DEFAULTS, overrides=["bottleneck=False", "scale*/num_blocks=2"])
+    assert trainable_parameters(resnet.resnet(c)) == 11_689_512
+    replay = Config(overrides=c.record().to_json())
+    assert trainable_parameters(resnet.resnet(replay)) == 11_689_512
+    assert replay.unused_overrides() == []
+    replay.override("*/shortcut/use_bias=True")
+    assert trainable_parameters(resnet.resnet(replay)) == 11_689_512 + 128 + 256 + 512
+
+
+def test_resnet_reports_a_misspelled_override():
+    with pytest.raises(SystemExit, match="scale3/blok2/stride"):
+        example("resnet").main(["scale*/num_blocks=0", "scale3/blok2/stride=1"])
