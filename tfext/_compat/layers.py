@@ -5,12 +5,18 @@ from types import FrameType
 from typing import Any
 
 import keras
-from keras.src import backend as _backend
+from keras.src.backend.common import masking as _masking
+from keras.src.backend.common import symbolic_scope as _symbolic_scope
 
 
 def set_mask(tensor: Any, mask: Any) -> None:
     """Attaches the mask that recurrent and attention layers pick up."""
-    _backend.set_keras_mask(tensor, mask)
+    _masking.set_keras_mask(tensor, mask)
+
+
+def only_shapes_matter() -> bool:
+    """Whether Keras is calling a model on placeholders, just to build it."""
+    return _symbolic_scope.in_symbolic_scope()
 
 
 def restored_objects() -> dict[Any, Any]:

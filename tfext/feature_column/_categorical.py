@@ -67,7 +67,7 @@ class IdentityCategoricalColumn(KeyedColumn):
     def _ids(self, values: tf.Tensor, state_manager: State) -> tf.Tensor:
         ids = tf.cast(values, tf.int64)
         if self.default_value is None:
-            return _checks.ids_in_range(ids, ABSENT_ID, self.num_buckets, self.name)
+            return _checks.ids_in_range(ids, ABSENT_ID, self.num_buckets, [self.name])
         default = tf.constant(self.default_value, tf.int64)
         return tf.where((ids < 0) | (ids >= self.num_buckets), default, ids)
 

@@ -72,16 +72,19 @@ def guard(value: tf.Tensor, failed: tf.Tensor, message: Callable[[], list[Any]])
     def fail() -> tf.Tensor:
         parts = [tf.convert_to_tensor(part) for part in message()]
         text = tf.strings.join([p if p.dtype == tf.string else tf.as_string(p) for p in parts])
+        text = tf.strings.regex_replace(text, "'", "`")  # A graph would print each as \'.
         with tf.control_dependencies([tf.debugging.Assert(tf.logical_not(failed), [text])]):
             return tf.identity(value)
 
     return tf.cond(failed, fail, lambda: value)
 
 
-def ids_in_range(ids: tf.Tensor, least: int | None, limits: Any, names: Any) -> tf.Tensor:
+def ids_in_range(
+    ids: tf.Tensor, least: int | None, limits: Any, names: list[str], owners: Any = 0
+) -> tf.Tensor:
     """`ids`, or an error naming the first one outside `[least, limit)`.
 
-    `limits` and `names` broadcast against `ids`; `names` may be a function that gives them.
+    `limits` and `owners`, which index `names`, broadcast against `ids`.
     """
     outside = ids >= limits if least is None else (ids >= limits) | (ids < least)
 
@@ -89,7 +92,7 @@ def ids_in_range(ids: tf.Tensor, least: int | None, limits: Any, names: Any) -> 
         def first(values: Any) -> tf.Tensor:
             return tf.gather_nd(tf.broadcast_to(values, tf.shape(ids)), tf.where(outside)[0])
 
-        name = first(names() if callable(names) else names)
+        name = tf.gather(names, first(owners))
         fix = "). Raise num_buckets, or set default_value to an id in that range."
         return ["Column '", name, "': id ", first(ids), " is outside [0, ", first(limits), fix]
 

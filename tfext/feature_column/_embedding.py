@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfext.feature_column import _checks
 from tfext.feature_column._base import Cache, State, built_in
 from tfext.feature_column._pooled import PooledColumn, checked_combiner, pool
+from tfext.feature_column._sequence import is_sequence
 from tfext.feature_column._serialization import Transient
 
 TABLE = "embedding_weights"
@@ -31,6 +32,10 @@ class LookupColumn(PooledColumn):
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
         return transformation_cache.get(self.categorical_column, state_manager)
 
+    @property
+    def _is_safe(self) -> bool:
+        return self.use_safe_embedding_lookup or is_sequence(self)
+
     def _table(self, state_manager: State) -> tf.Variable:
         return state_manager.get_variable(self, TABLE)
 
@@ -42,7 +47,7 @@ class LookupColumn(PooledColumn):
             self.combiner,
             axes=axes,
             max_norm=self.max_norm,
-            safe=self.use_safe_embedding_lookup or axes > 1,
+            safe=self._is_safe,
         )
 
 

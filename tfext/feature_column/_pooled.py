@@ -66,18 +66,19 @@ def pool(
     table: tf.Variable,
     combiner: str,
     *,
+    offset: int = 0,
     axes: int = 1,
     max_norm: float | None = None,
     safe: bool = True,
 ) -> tf.Tensor:
-    """Combines the rows of `table` that the categorical `column` gave in `pair`.
+    """Combines the rows of `table`, counted from `offset`, that `column` named in `pair`.
 
     A position without ids gets zeros. Negative ids are skipped, and if `safe`, so are weights of
     zero or less under a combiner that divides by them.
     """
     sparse, weights = pair[0], weights_of(*pair)
     ids = tf.cast(sparse.values, tf.int64)
-    ids = _checks.ids_in_range(ids, None, column.num_buckets, column.name)
+    ids = _checks.ids_in_range(ids, None, column.num_buckets, [column.name])
     keep = (ids >= 0) & (weights > 0) if safe and combiner != "sum" else ids >= 0
     ids, positions = ids[keep], sparse.indices[:, :axes][keep]
     weights = weights[keep][:, None]
@@ -86,7 +87,7 @@ def pool(
         shape = [*tf.unstack(sparse.dense_shape[:axes], axes), values.shape[1]]
         return tf.scatter_nd(positions, values, tf.stack(shape))
 
-    rows = tf.gather(table, ids)
+    rows = tf.gather(table, ids + offset)
     if max_norm is not None:
         rows = tf.clip_by_norm(rows, max_norm, axes=[1])
     if combiner == "sum":

@@ -1,0 +1,7 @@
+"""Keras 3 layers over a dict of features."""
+
+from tfext.layers._dense import DenseFeatures
+from tfext.layers._linear import LinearFeatures
+from tfext.layers._sequence import SequenceFeatures
+
+__all__ = ["DenseFeatures", "LinearFeatures", "SequenceFeatures"]

@@ -1,0 +1,189 @@
+"""What the feature layers share: their columns, their inputs, their tables and their config."""
+
+import difflib
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfext._compat.layers import only_shapes_matter
+from tfext.feature_column import FeatureTransformationCache, StateManager, _serialization
+from tfext.feature_column._base import as_list, call_with_training, convert
+from tfext.feature_column._numeric import as_rows
+from tfext.layers import _ids
+from tfext.layers._features import RawFeatures
+from tfext.layers._lookup import Piece
+from tfext.layers._plan import Plan, Rows, width_of
+
+FORMAT_VERSION = 1
+
+
+class FeatureLayer(keras.layers.Layer):
+    """A layer over a dict of features, whose columns are sorted by name."""
+
+    def __init__(
+        self, feature_columns: Any, trainable: bool, name: str | None, fuse: bool, **kwargs: Any
+    ) -> None:
+        if keras.backend.backend() != "tensorflow":
+            raise RuntimeError(
+                f"{type(self).__name__} runs TensorFlow's string and sparse ops, but Keras is on "
+                f"{keras.backend.backend()}. Set KERAS_BACKEND=tensorflow before importing Keras."
+            )
+        tables = kwargs.pop("tables", None)
+        super().__init__(trainable=trainable, name=name, autocast=False, **kwargs)
+        self.supports_jit = False  # XLA has no strings, and would drop the checks of ids.
+        self._fuse = fuse
+        self._columns = _Columns(feature_columns)
+        self._raw = RawFeatures(self._columns.converted)
+        self._plan = Plan(self._planned(self._columns.converted), fuse, tables)
+        self._state = StateManager(self)
+
+    def _planned(self, columns: list[Any]) -> list[Any]:
+        """Checks the columns, and returns those whose dense output the layer needs."""
+        raise NotImplementedError
+
+    def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
+        """The layer's outputs, each made by `make` from its shape after the batch, and dtype."""
+        raise NotImplementedError
+
+    @property
+    def feature_columns(self) -> list[Any]:
+        """The columns as they were given, sorted by name."""
+        return list(self._columns.given)
+
+    def build(self, input_shape: Any = None) -> None:
+        """Creates the tables, which do not depend on the input."""
+        self._plan.create_state(self._state, self._columns.converted)
+
+    def _ensure_built(self) -> None:
+        if not self.built:
+            with tf.init_scope():  # The first call may be inside Dataset.map.
+                self.build(None)
+
+    @tf.autograph.experimental.do_not_convert  # Nothing here needs it, and it takes seconds.
+    def __call__(self, features: Mapping[Any, Any], *args: Any, **kwargs: Any) -> Any:
+        # Keras would take a list for several inputs, and stumble over keys that we do not need.
+        features = self._raw.select(features)
+        self._ensure_built()
+        return super().__call__(features, *args, **kwargs)
+
+    def compute_output_spec(self, features: Any, *args: Any, **kwargs: Any) -> Any:
+        self._ensure_built()  # A Sequential inside a functional model calls only this.
+        batch = next((value.shape[0] for value in features.values() if value.shape), None)
+        kwargs.pop("training", None)
+        return self._output_like(
+            lambda shape, dtype: keras.KerasTensor((batch, *shape), dtype), **kwargs
+        )
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        batch = next(iter(input_shape.values()))[0] if isinstance(input_shape, dict) else None
+        return self._output_like(lambda shape, dtype: (batch, *shape))
+
+    def _placeholders(self, **options: Any) -> Any:
+        """Stand-in outputs while Keras only builds a model, and None in a real call.
+
+        Keras builds a loaded model by calling it with floats for all features, even strings.
+        """
+        if not only_shapes_matter():
+            return None
+        return self._output_like(
+            lambda shape, dtype: tf.compat.v1.placeholder(dtype, (None, *shape)), **options
+        )
+
+    def _start(self, features: Any) -> tuple[FeatureTransformationCache, Callable[..., Any]]:
+        """A cache for one call, and the function that reads a fused column's input from it."""
+        values = self._raw.unwrap(features)
+        cache = FeatureTransformationCache(values)
+        # A column among the keys may stand in for any raw feature beneath it.
+        raw = all(isinstance(key, str) for key in values)
+        return cache, functools.partial(_ids.read, cache=cache, state=self._state, raw=raw)
+
+    def _dense_pieces(
+        self, cache: Any, read: Callable[..., Any], training: Any
+    ) -> tuple[list[Piece], list[Piece]]:
+        """The outputs of the plan's fused embedding columns, and of all the others."""
+        supplied = any(self._plan.columns[s.name] in cache._features for s in self._plan.counted)
+        counted = [self._plan.columns[source.name] for source in self._plan.counted]
+        others = [] if supplied else self._plan.count(read, self._state)
+        for column in self._plan.plain + (counted if supplied else []):
+            dense = call_with_training(
+                column.get_dense_tensor, cache, self._state, training=training
+            )
+            dense = as_rows(column.name, tf.cast(dense, tf.float32), width_of(column))
+            others.append(Piece([column.name], dense))
+        return self._plan.embed(read, self._state), others
+
+    def _tables(self) -> dict[str, Rows]:
+        self._ensure_built()
+        return self._plan.rows
+
+    def _rows(self, column: Any) -> tuple[str, Rows]:
+        name, tables = getattr(column, "name", column), self._tables()
+        if name not in tables:
+            near = difflib.get_close_matches(str(name), tables, cutoff=0.3)
+            raise ValueError(
+                f"Layer {self.name!r} has no table for column {name!r}. Closest: {near}."
+            )
+        return name, tables[name]
+
+    def get_table(self, column: Any) -> np.ndarray:
+        """A copy of the `[num_buckets, dimension]` table of a column, given itself or by name."""
+        _, (variable, start, size) = self._rows(column)
+        return tf.gather(variable.value, tf.range(start, start + size, dtype=tf.int64)).numpy()
+
+    def set_table(self, column: Any, values: Any) -> None:
+        """Replaces the table of a column, given itself or by name, wherever the plan keeps it."""
+        name, (variable, start, size) = self._rows(column)
+        values, shape = np.asarray(values, np.float32), (size, variable.shape[1])
+        if values.shape != shape:
+            raise ValueError(f"Column {name!r} has a table of shape {shape}, not {values.shape}.")
+        rows = tf.range(start, start + size, dtype=tf.int64)
+        variable.value.scatter_update(tf.IndexedSlices(tf.convert_to_tensor(values), rows))
+
+    def get_tables(self) -> dict[str, np.ndarray]:
+        """A copy of every column's table, by column name."""
+        return {name: self.get_table(name) for name in sorted(self._tables())}
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "format_version": FORMAT_VERSION,
+            "feature_columns": [_serialization.encode_column(c) for c in self._columns.converted],
+            "fuse": self._fuse,
+            "tables": [list(names) for names in self._plan.tables],
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        config = dict(config)
+        version = config.pop("format_version", FORMAT_VERSION)
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"Layer {config.get('name')!r} was saved in format version {version}, and this "
+                f"tfext reads up to {FORMAT_VERSION}. Upgrade tfext."
+            )
+        with keras.saving.custom_object_scope(custom_objects or {}):
+            config["feature_columns"] = _serialization.decode(config["feature_columns"])
+        return super().from_config(config)
+
+    def get_build_config(self) -> dict[str, Any] | None:
+        return {"input_shape": None} if self.built else None
+
+
+class _Columns:
+    """A layer's columns, kept where Keras and TensorFlow do not wrap them for tracking."""
+
+    def __init__(self, feature_columns: Any) -> None:
+        self.given = sorted(as_list(feature_columns), key=lambda column: column.name)
+        if not self.given:
+            raise ValueError("feature_columns is empty. Give at least one column.")
+        for first, second in zip(self.given, self.given[1:], strict=False):
+            if first.name == second.name:
+                raise ValueError(
+                    f"Duplicate column name {first.name!r}: {first!r} and {second!r}. Remove one, "
+                    "or copy the feature under a second key."
+                )
+        self.converted = [convert(column) for column in self.given]

@@ -1,0 +1,126 @@
+"""One vector per row."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfext._compat import columns as stock
+from tfext.feature_column._sequence import check_layer
+from tfext.layers._base import FeatureLayer
+from tfext.layers._lookup import Piece
+from tfext.layers._plan import width_of
+
+_MODES = ("concat", "dict", "stack")
+
+
+@keras.saving.register_keras_serializable("tfext")
+class DenseFeatures(FeatureLayer):
+    """Turns a dict of features into one tensor: the columns' outputs, sorted by column name.
+
+    Features may be dense, sparse or ragged tensors, arrays, Series or lists. Keys that no column
+    reads are ignored. Columns work in float32, and only the output follows the dtype policy.
+
+    Args:
+        feature_columns: Dense columns, ours or TensorFlow's. Wrap a categorical column in
+            `embedding_column` or `indicator_column`.
+        trainable: Whether the layer's variables train.
+        name: The layer's name.
+        fuse: Whether like columns share one hash, one table and one gather. The values are the
+            same either way; the variables differ.
+        output_mode: "concat" gives `[batch, total width]`; "dict" gives `[batch, width]` by
+            column name; "stack" gives `[batch, columns, width]`, for columns of one width.
+    """
+
+    def __init__(
+        self,
+        feature_columns: Any,
+        trainable: bool = True,
+        name: str | None = None,
+        fuse: bool = True,
+        *,
+        output_mode: str = "concat",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(feature_columns, trainable, name, fuse, **kwargs)
+        self._output_mode = "concat"
+        self._output_mode = self._mode(output_mode)
+
+    @property
+    def output_slices(self) -> dict[str, slice]:
+        """Where each column lies along the last axis of the concatenated output, by column name."""
+        return self._plan.slices()
+
+    def _planned(self, columns: list[Any]) -> list[Any]:
+        for column in columns:
+            check_layer(column, sequence=False)
+            if not isinstance(column, stock.DenseColumn):
+                raise ValueError(
+                    f"DenseFeatures takes a DenseColumn, but got {column!r}. Wrap a categorical "
+                    "column in embedding_column or indicator_column."
+                )
+        return columns
+
+    def _mode(self, output_mode: str | None) -> str:
+        mode = output_mode or self._output_mode
+        if mode not in _MODES:
+            raise ValueError(f"output_mode must be one of {_MODES}, but got {mode!r}.")
+        if mode == "stack" and len(set(self._widths().values())) > 1:
+            raise ValueError(
+                f'output_mode="stack" needs columns of one width, but got {self._widths()}. Give '
+                "the embeddings one dimension, and the other columns a layer of their own."
+            )
+        return mode
+
+    def _widths(self) -> dict[str, int]:
+        return {name: width_of(column) for name, column in self._plan.columns.items()}
+
+    @tf.autograph.experimental.do_not_convert
+    def __call__(
+        self,
+        features: Mapping[Any, Any],
+        cols_to_output_tensors: dict[Any, Any] | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Runs the layer. A dict given as `cols_to_output_tensors` gets each column's output."""
+        if cols_to_output_tensors is None:
+            return super().__call__(features, **kwargs)
+        mode = self._mode(kwargs.pop("output_mode", None))
+        outputs = super().__call__(features, output_mode="dict", **kwargs)
+        cols_to_output_tensors.update({c: outputs[c.name] for c in self.feature_columns})
+        if mode == "dict":
+            return outputs
+        join = keras.ops.stack if mode == "stack" else keras.ops.concatenate
+        return join([outputs[name] for name in self._plan.columns], axis=1)
+
+    def call(self, features: Any, training: Any = None, output_mode: str | None = None) -> Any:
+        """The output for `features`, in the layer's `output_mode` unless the call gives one."""
+        if (stand_in := self._placeholders(output_mode=output_mode)) is not None:
+            return stand_in
+        embedded, others = self._dense_pieces(*self._start(features), training)
+        return self._arrange(embedded + others, output_mode)
+
+    def _arrange(self, pieces: list[Piece], output_mode: str | None = None) -> Any:
+        mode = self._mode(output_mode)
+        parts = self._plan.in_order(pieces, apart=mode == "dict")
+        if mode == "dict":
+            pairs = zip(self._plan.columns, parts, strict=True)
+            return {name: tf.cast(part, self.compute_dtype) for name, part in pairs}
+        output = tf.cast(tf.concat(parts, 1), self.compute_dtype)
+        if mode == "stack":
+            count = len(self._plan.columns)
+            return tf.reshape(output, [-1, count, output.shape[1] // count])
+        return output
+
+    def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
+        widths = self._widths()
+        match self._mode(options.get("output_mode")):
+            case "dict":
+                return {name: make((width,), self.compute_dtype) for name, width in widths.items()}
+            case "stack":
+                return make((len(widths), max(widths.values())), self.compute_dtype)
+        return make((sum(widths.values()),), self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"output_mode": self._output_mode}
