@@ -1,0 +1,163 @@
+"""Columns that users write, on our bases and on TensorFlow's."""
+
+import dataclasses
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tfext import feature_column as fc
+from tfext.layers import DenseFeatures, LinearFeatures
+
+
+@dataclasses.dataclass(frozen=True)
+class Scaled(fc.DenseColumn):
+    source: fc.DenseColumn
+
+    name = property(lambda self: f"{self.source.name}_scaled")
+    parents = property(lambda self: [self.source])
+    parse_example_spec = property(lambda self: self.source.parse_example_spec)
+    variable_shape = property(lambda self: self.source.variable_shape)
+
+    def create_state(self, state_manager):
+        state_manager.create_variable(self, "scale", (), initializer=tf.ones_initializer())
+
+    def transform_feature(self, transformation_cache, state_manager):
+        values = self.source.get_dense_tensor(transformation_cache, state_manager)
+        return values * state_manager.get_variable(self, "scale")
+
+
+@dataclasses.dataclass(frozen=True)
+class Length(fc.CategoricalColumn):
+    key: str
+    dtype: tf.DType = tf.string
+    num_buckets = 3
+
+    name = property(lambda self: f"{self.key}_length")
+    parse_example_spec = property(lambda self: {self.key: tf.io.FixedLenFeature([1], self.dtype)})
+
+    def transform_feature(self, transformation_cache, state_manager):
+        words = transformation_cache.get(self.key, state_manager)
+        return tf.sparse.from_dense(tf.strings.length(words))
+
+
+class ThirdParty(tf.__internal__.feature_column.DenseColumn):
+    """Written for TensorFlow: no dataclass, a `training` argument, a config of its own."""
+
+    _is_v2_column, variable_shape = True, tf.TensorShape([1])
+
+    def __init__(self, source):
+        self.source, self.name, self.parents = source, "third", [source]
+        self.parse_example_spec = source.parse_example_spec
+
+    name = parents = parse_example_spec = None
+
+    def transform_feature(self, transformation_cache, state_manager):
+        return transformation_cache.get(self.source, state_manager)
+
+    def get_dense_tensor(self, transformation_cache, state_manager, training=None):
+        return transformation_cache.get(self, state_manager) * (2 if training else 1)
+
+    def get_config(self):
+        return {"source": tf.__internal__.feature_column.serialize_feature_column(self.source)}
+
+    @classmethod
+    def from_config(cls, config, custom_objects=None, columns_by_name=None):
+        return cls(tf.__internal__.feature_column.deserialize_feature_column(config["source"]))
+
+
+FEATURES = {"w": tf.constant([["a"], ["bb"]]), "x": tf.constant([[1.0], [2.0]])}
+
+
+def test_custom_columns_train_save_and_load_beside_fused_ones(tmp_path):
+    embedded = fc.embedding_column(fc.categorical_column_with_hash_bucket("w", 5), 2)
+    columns = [Scaled(fc.numeric_column("x")), embedded, Scaled(embedded)]
+    columns += [
+        fc.embedding_column(Length("w"), 2),
+        ThirdParty(tf.feature_column.numeric_column("x")),
+    ]
+    layer = DenseFeatures(columns)
+    model = keras.Sequential([layer])
+    model.compile(keras.optimizers.SGD(0.5), "mse")
+    target = np.ones([2, 8], np.float32)
+    target[:, layer.output_slices["x_scaled"]] = [[3], [6]]
+    model.fit(tf.data.Dataset.from_tensors((FEATURES, target)).repeat(150), verbose=0)
+    target[:, layer.output_slices["third"]] = [[1], [2]]
+    assert_allclose(model(FEATURES), target, atol=0.02)
+    assert len(layer.weights) == 4
+
+    model.save(tmp_path / "m.keras")
+    assert_array_equal(keras.models.load_model(tmp_path / "m.keras")(FEATURES), model(FEATURES))
+
+
+def test_training_reaches_a_column_that_asks_for_it():
+    layer = DenseFeatures([ThirdParty(tf.feature_column.numeric_column("x"))])
+    assert_array_equal(layer(FEATURES, training=True), [[2], [4]])
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+def test_a_custom_id_out_of_range_names_its_column(fuse):
+    layer = LinearFeatures([Length("w"), Length("z")], fuse=fuse)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Column `w_length`: id 4"):
+        layer({"w": ["long"], "z": ["a"]})
+
+
+def test_a_subclass_that_overrides_a_method_is_not_fused_past_it():
+    hashed = fc.categorical_column_with_hash_bucket("w", 100)
+
+    class Lowercased(type(hashed)):
+        def transform_feature(self, transformation_cache, state_manager):
+            words = tf.strings.lower(transformation_cache.get(self.key, state_manager))
+            return super().transform_feature(fc.FeatureTransformationCache({"w": words}), None)
+
+    class Doubled(type(fc.embedding_column(hashed, 1))):
+        def get_dense_tensor(self, transformation_cache, state_manager):
+            return 2 * super().get_dense_tensor(transformation_cache, state_manager)
+
+    lowered = DenseFeatures([fc.indicator_column(Lowercased("w", 100))])({"w": ["ABC"]})
+    assert_array_equal(lowered, DenseFeatures([fc.indicator_column(hashed)])({"w": ["abc"]}))
+    doubled = DenseFeatures([Doubled(hashed, 1, initializer=keras.initializers.Ones())])
+    assert_array_equal(doubled({"w": ["a"]}), [[2]])
+
+
+def test_a_column_without_a_config_says_how_to_get_one():
+    class Plain(fc.DenseColumn):
+        name, parse_example_spec, variable_shape, transform_feature = "plain", {}, [1], None
+
+    with pytest.raises(NotImplementedError, match="make Plain a frozen dataclass"):
+        DenseFeatures([Plain()]).get_config()
+
+
+def test_the_state_manager_alone():
+    state, column = fc.StateManager(trainable=False), fc.numeric_column("x")
+    variable = state.create_variable(column, "v", (2,), tf.int64, initializer="ones")
+    assert state.get_variable(column, "v") is variable
+    assert (variable.trainable, variable.numpy().tolist()) == (False, [1, 1])
+    state.add_variable(column, adopted := tf.Variable(3.0, name="own"))
+    assert state.get_variable(column, "own") is adopted
+    with pytest.raises(ValueError, match="already has a variable 'v'"):
+        state.create_variable(column, "v", (2,))
+    with pytest.raises(ValueError, match="has no variable 'w'"):
+        state.get_variable(column, "w")
+    with pytest.raises(ValueError, match="has no resource 'r'"):
+        state.get_resource(column, "r")
+
+
+def test_our_columns_train_in_the_old_layer():
+    words = fc.categorical_column_with_vocabulary_list("w", ["a"], num_oov_buckets=1)
+    buckets = fc.bucketized_column(fc.numeric_column("x"), [1.5])
+    columns = [fc.embedding_column(words, 2), fc.indicator_column(words), buckets]
+    columns += [fc.embedding_column(fc.crossed_column([buckets, words], 7), 2)]
+    model = tf_keras.Sequential([tf_keras.layers.DenseFeatures(columns)])
+    before = model(FEATURES).numpy()
+    model.compile(tf_keras.optimizers.legacy.SGD(1.0), "mse")
+    model.train_on_batch(FEATURES, tf.ones([2, 8]))
+    assert not np.allclose(model(FEATURES), before)
+
+    ours = DenseFeatures(columns)
+    for name, table in zip(ours.get_tables(), model.get_weights(), strict=True):
+        ours.set_table(name, table)
+    assert_allclose(ours(FEATURES), model(FEATURES), atol=1e-6)
