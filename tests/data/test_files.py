@@ -1,0 +1,184 @@
+"""Finding files, and the binary formats."""
+
+import pytest
+import tensorflow as tf
+
+from tests.data.files import (
+    WRITERS,
+    collect,
+    fault,
+    feature,
+    integer,
+    scalars,
+    text,
+    write,
+    write_records,
+    write_tfrecord,
+)
+from tfext import feature_column as fc
+from tfext.data import Csv, TFRecord, _files, read
+
+ID = [integer("id")]
+
+
+def ids(source, **options):
+    return scalars(read(source, ID, **options))["id"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Ids 0 to 2 in three formats, among the files that Spark and macOS leave behind."""
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "_temporary").mkdir()
+    write(tmp_path, "csv", {"id": [0]}, "a")
+    write(tmp_path, "parquet", {"id": [1]}, "b")
+    write(tmp_path / "sub", "tfrecord", {"id": [2]}, "c")
+    for name in "_SUCCESS", ".DS_Store", "a.csv.crc", "._a.csv", "_temporary/a.csv":
+        (tmp_path / name).write_bytes(b"\xff")
+    return tmp_path
+
+
+def test_folders_globs_and_lists(folder, monkeypatch):
+    assert ids(folder) == ids(folder / "*") == ids(folder / "**") == [0, 1, 2]
+    assert ids([folder / "sub", str(folder / "*.csv")]) == [0, 2]
+    assert ids(folder / "**" / "*.tfrecord") == [2]
+    assert ids(write(folder, "csv", {"id": [9]}, "_draft [1]")) == [9]
+    monkeypatch.chdir(folder)
+    dataset = read("a.csv", ID)
+    monkeypatch.chdir("sub")
+    assert scalars(dataset) == {"id": [0]}
+
+
+@pytest.mark.parametrize("scheme", ["file", "ram"])
+def test_tensorflows_file_systems(folder, scheme):
+    root = f"file://{folder}" if scheme == "file" else f"ram://{folder.name}"
+    for name in ["a.csv", "b.parquet", "_SUCCESS", "sub/c.tfrecord"] if scheme == "ram" else []:
+        with tf.io.gfile.GFile(f"{root}/{name.removeprefix('sub/')}", "wb") as file:
+            file.write((folder / name).read_bytes())
+    assert ids(f"{root}/*") == [0, 1, 2]
+    assert ids(f"{root}/b.parquet") == [1]
+    with pytest.raises(ValueError, match="matches no file"):
+        read(f"{root}/nothing/*.csv", ID)
+
+
+def test_arrows_file_systems(folder, monkeypatch):
+    monkeypatch.setattr(_files, "_file_system", _files._Arrow)
+    root = f"file://{folder}"
+    assert ids(root) == [0, 1, 2]
+    assert ids([f"{root}/*.csv", f"{root}/s?b/*", f"{root}/b.parquet"]) == [0, 1, 2]
+
+
+def test_paths_are_checked_at_the_call(tmp_path):
+    with pytest.raises(ValueError, match=r"\*.csv matches no file"):
+        read(tmp_path / "*.csv", ID)
+    with pytest.raises(ValueError, match="holds no data file"):
+        read(tmp_path, ID)
+    with pytest.raises(ValueError, match="`source` must be"):
+        read([], ID)
+    (tmp_path / "part-00000").write_text("id\n4\n")
+    with pytest.raises(ValueError, match="part-00000 does not tell its format"):
+        read(tmp_path, ID)
+    assert ids(tmp_path, format=Csv()) == [4]
+
+
+@pytest.mark.parametrize("extension", WRITERS)
+def test_a_missing_field_lists_near_matches(tmp_path, extension):
+    path = write(tmp_path, extension, {"user_id": [1], "x": [2]})
+    with pytest.raises(ValueError, match=f"rows.{extension}.*'userid' .did you mean 'user_id'"):
+        read(path, [integer("userid")])
+
+
+@pytest.mark.parametrize("extension", ["csv", "parquet"])
+def test_a_later_file_may_differ_in_order_and_type_but_not_lack_a_field(tmp_path, extension):
+    write(tmp_path, extension, {"id": [1], "x": [0]}, "a")
+    write(tmp_path, extension, {"x": [0], "ID": [2.0]}, "b")
+    assert ids(tmp_path) == [1, 2]
+    write(tmp_path, extension, {"x": [0]}, "c")
+    assert f"c.{extension}: has no field `id`" in fault(read(tmp_path, ID))
+
+
+def test_a_cut_off_parquet_file(tmp_path):
+    write(tmp_path, "parquet", {"id": [1]}, "a")
+    path = write(tmp_path, "parquet", {"id": [2]}, "b")
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(ValueError, match="b.parquet.*cut off"):
+        read(path, ID)
+    assert "b.parquet: cannot be read" in fault(read(tmp_path, ID))
+
+
+def test_parquet_partitions_are_fields(tmp_path):
+    for number, name in enumerate(["New%20York", "__HIVE_DEFAULT_PARTITION__"]):
+        (tmp_path / f"city={name}").mkdir()
+        write(tmp_path / f"city={name}", "parquet", {"id": [number]})
+    got = scalars(read(tmp_path, [*ID, text("city")]))
+    assert got == {"id": [0, 1], "city": ["New York", ""]}
+
+
+@pytest.mark.parametrize(("suffix", "compression"), [("", ""), (".gz", "GZIP"), (".zz", "ZLIB")])
+def test_a_tfrecord_file_cut_anywhere_is_an_error(tmp_path, suffix, compression):
+    path = write_tfrecord(tmp_path / f"rows.tfrecord{suffix}", {"id": list(range(40))}, compression)
+    assert ids(path) == list(range(40))
+    whole = path.read_bytes()
+    record = len(whole) // 40
+    # The second and third cuts fall just after and within the last record's header.
+    for cut in 1, max(record - 12, 9), record - 3, len(whole) // 2 + 1:
+        path.write_bytes(whole[:-cut])
+        with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="rows.*cut off"):
+            ids(path)
+
+
+def test_tfrecord_compression_that_the_name_hides(tmp_path):
+    path = write_tfrecord(tmp_path / "rows.tfrecord", {"id": [1]}, "GZIP")
+    with pytest.raises(ValueError, match="compression='gzip'"):
+        read(path, ID)
+    assert ids(path, format=TFRecord(compression="GZIP")) == [1]
+
+
+def test_tfrecord_types_are_found_past_empty_records(tmp_path):
+    path = write(tmp_path, "tfrecord", {"id": [[]] * 30 + [8.0], "x": list(range(31))})
+    assert ids(path) == [-1] * 30 + [8]
+    rare = read(path, [text("rare")], format=TFRecord(optional=["rare"]))
+    assert scalars(rare) == {"rare": [""] * 31}
+
+
+def test_a_tfrecord_feature_of_two_types(tmp_path):
+    message = fault(read(write(tmp_path, "tfrecord", {"id": [1, "a"]}), ID))
+    assert "rows.tfrecord: a record cannot be parsed" in message
+    assert "id" in message.rpartition("parsed")[2]
+
+
+def test_sequence_examples(tmp_path):
+    def example(user, **lists):
+        steps = {key: {"feature": list(map(feature, values))} for key, values in lists.items()}
+        return tf.train.SequenceExample(
+            context={"feature": {"id": feature(user)}}, feature_lists={"feature_list": steps}
+        )
+
+    examples = [
+        example(1, item=["a", None, "b"], place=[[0.0, 1.0], [2.0, 0.0]]),
+        example(2),
+        example(3, item=["c"], place=[[4.0, 5.0]]),
+    ]
+    path = write_records(tmp_path / "visits.tfrecord", examples)
+    item = fc.sequence_categorical_column_with_hash_bucket("item", 9)
+    columns = [*ID, item, fc.sequence_numeric_column("place", (2,))]
+    assert collect(read(path, columns, format=TFRecord(sequence_example=True))) == {
+        "id": [[1], [2], [3]],
+        "item": [["a", "", "b"], ["", "", ""], ["c", "", ""]],
+        "place": [[0, 1, 2, 0], [], [4, 5]],
+    }
+    with pytest.raises(ValueError, match="sequence_example=True"):
+        read(path, columns)
+
+
+def test_one_thread_does_not_deadlock_and_an_open_iterator_lets_python_exit(tmp_path, run_python):
+    write(tmp_path, "tfrecord", {"id": [0, 1] * 500})
+    script = """
+import tensorflow as tf
+tf.config.threading.set_inter_op_parallelism_threads(1)
+from tfext import data, feature_column as fc
+label = fc.categorical_column_with_identity("id", 2)
+iterator = iter(data.read("rows.tfrecord", [], label=label, epochs=None, batch_size=2))
+print(next(iterator)[1].numpy())
+"""
+    assert run_python(script).startswith("[0 1]")

@@ -1,0 +1,116 @@
+"""What every format provides, and the errors that they share."""
+
+import abc
+import contextlib
+import difflib
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import tensorflow as tf
+
+Keys = Mapping[str, tf.DType]
+"""The fields to read, each with the dtype that it is meant to become."""
+
+Reject = Callable[[str], None]
+"""Is told what is wrong with a row. It raises, unless bad rows are being skipped."""
+
+
+class Fault(ValueError):
+    """Something wrong with the data. `naming` adds the file to the message."""
+
+
+class Format(abc.ABC):
+    """A way to decode files into Arrow record batches, with the types that the files hold."""
+
+    @abc.abstractmethod
+    def _schema(self, path: Any, keys: Sequence[str]) -> pa.Schema:
+        """Returns the type of each key, from the start of the file."""
+
+    @abc.abstractmethod
+    def _batches(self, path: Any, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
+        """Yields all rows in order, a bounded number at a time, with columns named as `keys`."""
+
+    def _count(self, path: Any) -> int | None:
+        """Returns the number of rows, if that is known without reading them."""
+        return None
+
+    def _as_numbers(self, text: pa.Array) -> pa.Array:
+        """Respells text that is meant as numbers, as Python would write them."""
+        return text
+
+    def _advice(self, text: str) -> str:
+        """Names the option that would make `text` readable as a number."""
+        return ""
+
+
+@contextlib.contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Turns whatever goes wrong in reading a file into a ValueError that starts with its name."""
+    try:
+        yield
+    except Fault as fault:
+        separator = ", " if str(fault).startswith(("row ", "line ")) else ": "
+        raise ValueError(f"{name}{separator}{fault}") from None
+    except (
+        OSError,
+        EOFError,
+        lzma.LZMAError,
+        pa.ArrowException,
+        tf.errors.OpError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise ValueError(
+            f"{name}: cannot be read ({reason(error)}). It may be cut off, damaged or in another "
+            "format than its name or `format` says."
+        ) from None
+
+
+def reason(error: Exception) -> str:
+    """The gist of a library's error."""
+    text = error.message if isinstance(error, tf.errors.OpError) else str(error)
+    return text.rpartition("}} ")[2].strip().partition("\n")[0].partition(" [Op:")[0][:200]
+
+
+def show(value: Any) -> str:
+    """A value from the data, short enough for a message."""
+    text = repr(value.decode(errors="replace") if isinstance(value, bytes) else value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def fold(name: str) -> str:
+    return name.strip().casefold()
+
+
+def find_fields(keys: Collection[str], names: Sequence[str], advice: str = "") -> list[int]:
+    """Returns where each key is in `names`. Case and outer spaces count only to break a tie."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        exact.setdefault(name, []).append(position)
+        loose.setdefault(fold(name), []).append(position)
+    found = {key: exact.get(key) or loose.get(fold(key), []) for key in keys}
+    if missing := [key for key in keys if not found[key]]:
+        raise Fault(f"{no_such_fields(missing, names)} {advice}".strip())
+    for key, positions in found.items():
+        if len(positions) > 1:
+            raise Fault(f"{len(positions)} fields are named {key!r}. Rename all but one.")
+    return [found[key][0] for key in keys]
+
+
+def no_such_fields(missing: Sequence[str], names: Sequence[str]) -> str:
+    spelling = {fold(name): name for name in names}
+
+    def describe(key: str) -> str:
+        near = [show(spelling[name]) for name in difflib.get_close_matches(fold(key), spelling)]
+        return f"{key!r} (did you mean {' or '.join(near)}?)" if near else repr(key)
+
+    def some(items: Sequence[str], form: Callable[[str], str], limit: int) -> str:
+        more = f" and {len(items) - limit} more" if len(items) > limit else ""
+        return ", ".join(map(form, items[:limit])) + more
+
+    return f"has no field {some(missing, describe, 5)}. It has {some(names, show, 12) or 'none'}."

@@ -1,0 +1,146 @@
+"""Hands batches from Arrow to TensorFlow as a few byte strings each.
+
+A batch travels as the bytes of all its strings, one run of numbers per dtype, and the size of each
+field within those runs. So the Python work does not grow with the rows, and TensorFlow needs about
+ten ops however many single-valued fields there are.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from tfext.data._convert import byte_offsets, is_list, offsets_of, value_type
+from tfext.feature_column._schema import Field
+
+
+@dataclasses.dataclass(frozen=True)
+class _Slot:
+    """One dense tensor of a batch: a field's values or, for a sparse field, also its mask."""
+
+    name: str
+    field: Field
+    shape: tuple[int, ...] | None  # Of one row. None: as wide as the batch's longest.
+    is_mask: bool = False
+
+    @property
+    def dtype(self) -> tf.DType:
+        if self.is_mask:
+            return tf.bool
+        if self.field.dtype == tf.string:
+            return tf.string
+        return tf.as_dtype(value_type(self.field).to_pandas_dtype())
+
+
+class Packer:
+    """Packs record batches of `schema` in Python, and unpacks them in a graph.
+
+    Fields of a fixed shape must hold no nulls.
+    """
+
+    def __init__(self, fields: Mapping[str, Field], schema: pa.Schema) -> None:
+        self._fields = fields
+        self._groups: dict[tf.DType, list[_Slot]] = {}
+        for name, field in fields.items():
+            shape = field.shape
+            if shape is None and not is_list(schema.field(name).type):
+                shape = (1,)
+            for is_mask in [False, True][: 1 + field.sparse]:
+                slot = _Slot(name, field, shape, is_mask)
+                self._groups.setdefault(slot.dtype, []).append(slot)
+        self.width = 2 + len(self._groups)
+
+    def pack(self, rows: pa.RecordBatch, batch_size: int) -> Iterator[list[bytes]]:
+        """Yields `width` byte strings for each batch of `rows`."""
+        groups = [[_Column(rows[slot.name], slot) for slot in g] for g in self._groups.values()]
+        texts = [column for group in groups for column in group if column.text is not None]
+        for start in range(0, len(rows), batch_size):
+            stop = min(start + batch_size, len(rows))
+            runs = [[column.values(start, stop) for column in group] for group in groups]
+            sizes = [stop - start, *[values.size for run in runs for values in run]]
+            yield [
+                np.array(sizes, np.int32).tobytes(),
+                b"".join([column.bytes(start, stop) for column in texts]),
+                *[b"".join(run) for run in runs],  # type: ignore[arg-type]
+            ]
+
+    def unpack(self, packed: Sequence[tf.Tensor]) -> dict[str, Any]:
+        """Returns the tensors of one batch, by name."""
+        sizes, text, *runs = packed
+        counts = [len(slots) for slots in self._groups.values()]
+        rows, *sizes = tf.split(tf.io.decode_raw(sizes, tf.int32), [1, *counts])
+        padded_shape = tf.concat([rows, [-1]], 0)
+        tensors, masks = {}, {}
+        for (dtype, slots), run, size in zip(self._groups.items(), runs, sizes, strict=True):
+            if dtype == tf.string:
+                lengths = tf.io.decode_raw(run, tf.int32)
+                values = tf.strings.substr(text, tf.cumsum(lengths, exclusive=True), lengths)
+            else:
+                values = _decode(run, dtype)
+            pieces = tf.split(tf.reshape(values, [-1, 1]), size, num=len(slots))
+            for slot, piece in zip(slots, pieces, strict=True):
+                if slot.shape is None:
+                    piece = tf.reshape(piece, padded_shape)
+                elif slot.shape != (1,):
+                    piece = tf.reshape(piece, [-1, *slot.shape])
+                if slot.is_mask:
+                    masks[slot.name] = piece
+                else:
+                    tensors[slot.name] = tf.cast(piece, slot.field.dtype)
+        for name, mask in masks.items():
+            indices = tf.where(mask)
+            values = tf.gather_nd(tensors[name], indices)
+            tensors[name] = tf.SparseTensor(indices, values, tf.shape(mask, tf.int64))
+        return {name: tensors[name] for name in self._fields}
+
+
+def _decode(run: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    signed = {tf.uint32: tf.int32, tf.uint64: tf.int64}  # decode_raw lacks these two.
+    if dtype in signed:
+        return tf.bitcast(tf.io.decode_raw(run, signed[dtype]), dtype)
+    return tf.io.decode_raw(run, dtype)
+
+
+class _Column:
+    """A slot's numbers for many batches. Those of strings are their lengths, 0 for padding."""
+
+    def __init__(self, column: pa.Array, slot: _Slot) -> None:
+        self._size = math.prod(slot.shape or ())
+        self._starts: np.ndarray | None = None
+        if slot.shape is None:
+            lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+            self._starts = None if (lengths == 1).all() else offsets_of(lengths)
+        column = column.flatten() if is_list(column.type) else column
+        self.text: memoryview | None = None
+        self._padding: Any = 0
+        if slot.is_mask:
+            self._values = column.is_valid().to_numpy(zero_copy_only=False)
+        elif slot.dtype == tf.string:
+            self.text = memoryview(column.buffers()[2] or b"")
+            self._offsets = byte_offsets(column)
+            self._values = np.diff(self._offsets)
+        else:
+            padding = np.array(0 if slot.dtype.is_floating else -1)
+            self._padding = padding.astype(slot.dtype.as_numpy_dtype).item()
+            filled = column.fill_null(self._padding) if column.null_count else column
+            self._values = filled.to_numpy()
+
+    def values(self, start: int, stop: int) -> np.ndarray:
+        if self._starts is None:
+            return self._values[start * self._size : stop * self._size]
+        lengths = np.diff(self._starts[start : stop + 1])
+        present = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        padded = np.full(present.shape, self._padding, self._values.dtype)
+        padded[present] = self._values[self._starts[start] : self._starts[stop]]
+        return padded
+
+    def bytes(self, start: int, stop: int) -> memoryview:
+        assert self.text is not None
+        if self._starts is not None:
+            start, stop = self._starts[start], self._starts[stop]
+        return self.text[self._offsets[start * self._size] : self._offsets[stop * self._size]]

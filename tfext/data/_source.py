@@ -1,0 +1,158 @@
+"""A source of rows, and the one streaming pass that everything else is built on."""
+
+import dataclasses
+import os
+import re
+import warnings
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfext.data import _files, _table
+from tfext.data._avro import Avro
+from tfext.data._convert import Problems, arrow_type, convert
+from tfext.data._csv import Csv
+from tfext.data._format import Fault, Format, naming
+from tfext.data._parquet import Parquet
+from tfext.data._tfrecord import TFRecord
+from tfext.feature_column._schema import Field
+
+_FORMATS: dict[str, type[Format]] = {
+    **dict.fromkeys(["csv", "tsv", "tab", "psv", "txt"], Csv),
+    **dict.fromkeys(["parquet", "parq", "pq"], Parquet),
+    **dict.fromkeys(["tfrecord", "tfrecords", "tfrec", "tfr"], TFRecord),
+    "avro": Avro,
+}
+
+
+def scan(
+    source: Any, fields: Mapping[str, Field], *, format: Format | None = None
+) -> Iterator[pa.RecordBatch]:
+    """Yields every row of `source` once, in order, in batches of one schema.
+
+    Each field has its own dtype (`binary` for strings), as a list where rows may hold several
+    values. Whatever is absent is null; no default is filled in. Faults raise ValueError.
+    """
+    opened = Source(source, [field.key for field in fields.values()], format)
+    schema = opened.schema_for(fields)
+    return (batch for part in opened.parts for batch in part.batches(fields, schema))
+
+
+class Source:
+    """The parts to read, and the types that the first of them stores for `keys`."""
+
+    def __init__(self, source: Any, keys: Sequence[str], format: Format | None) -> None:
+        keys = list(dict.fromkeys(keys))
+        if format is not None and not isinstance(format, Format):
+            raise ValueError(
+                "`format` must be tfext.data.Csv(...), Parquet(), TFRecord(...) or Avro(). "
+                f"Received: format={format!r}"
+            )
+        if _table.is_table(source):
+            if format is not None:
+                raise ValueError("`format` describes files, and `source` is a table in memory.")
+            name = f"the {type(source).__name__}"
+            with naming(name):
+                self.parts = [Part(name, _table.select(source, keys), _table.Table())]
+        else:
+            paths = _files.list_files(source)
+            self.parts = [Part(path, path, format or _format_of(path)) for path in paths]
+        first = self.parts[0]
+        with naming(first.name):
+            self.stored = first.format._schema(first.location, keys)
+
+    def schema_for(self, fields: Mapping[str, Field]) -> pa.Schema:
+        with naming(self.parts[0].name):
+            return pa.schema(
+                (name, arrow_type(field, self.stored.field(field.key).type))
+                for name, field in fields.items()
+            )
+
+
+def _format_of(path: str) -> Format:
+    # The last telling word, so that train.csv.gz and train.tfrecord-00000-of-00002 both work.
+    for word in reversed(re.findall("[a-z]+", os.path.basename(path).lower())):
+        if word in _FORMATS:
+            return _FORMATS[word]()
+    raise ValueError(
+        f"The name of {path} does not tell its format. Pass format=tfext.data.Csv(), Parquet(), "
+        "TFRecord() or Avro(), or a glob that leaves this file out."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """One file, or a table in memory."""
+
+    name: str
+    location: Any
+    format: Format
+
+    @property
+    def salt(self) -> int:
+        """A number that tells files apart, and stays when they move or others join them."""
+        name = os.path.basename(self.location) if isinstance(self.location, str) else ""
+        return zlib.crc32(os.fsencode(name))
+
+    def count(self) -> int | None:
+        with naming(self.name):
+            return self.format._count(self.location)
+
+    def batches(
+        self,
+        fields: Mapping[str, Field],
+        schema: pa.Schema,
+        *,
+        select: Callable[[np.ndarray], np.ndarray] | None = None,
+        finish: Callable[[pa.RecordBatch, Problems], pa.RecordBatch] | None = None,
+        skip_bad_rows: bool = False,
+    ) -> Iterator[pa.RecordBatch]:
+        """Yields the rows as `schema`, never an empty batch.
+
+        Args:
+            fields: What each column of `schema` is read from.
+            schema: From `Source.schema_for`.
+            select: Returns which of the given row positions to keep.
+            finish: A last step for each batch, which may find more bad rows.
+            skip_bad_rows: Whether to leave bad rows out, with a warning, instead of raising.
+        """
+        skipped, first_problem = 0, ""
+        position, checked = 0, pa.schema([])
+
+        def reject(problem: str) -> None:
+            nonlocal skipped, first_problem
+            if not skip_bad_rows:
+                raise Fault(problem)
+            skipped, first_problem = skipped + 1, first_problem or problem
+
+        def prepare(stored: pa.RecordBatch) -> pa.RecordBatch:
+            nonlocal position, checked
+            if not stored.schema.equals(checked):
+                checked = stored.schema
+                for field in fields.values():
+                    arrow_type(field, stored.schema.field(field.key).type)
+            rows = np.arange(position, position + len(stored))
+            position += len(stored)
+            if select:
+                rows = select(rows)
+                stored = stored.take(rows - position + len(stored))
+            problems: Problems = {}
+            columns = [
+                convert(stored[field.key], field, kind, self.format, problems)
+                for field, kind in zip(fields.values(), schema.types, strict=True)
+            ]
+            batch = pa.record_batch(columns, schema=schema)
+            batch = finish(batch, problems) if finish and len(batch) else batch
+            for row in sorted(problems):
+                reject(f"row {rows[row] + 1}: {problems[row]}")
+            return batch.take(np.delete(np.arange(len(batch)), [*problems])) if problems else batch
+
+        keys = {field.key: field.dtype for field in fields.values()}
+        with naming(self.name):
+            yield from filter(len, map(prepare, self.format._batches(self.location, keys, reject)))
+        if skipped:
+            rows = f"{skipped} bad row{'s' * (skipped > 1)}"
+            warnings.warn(f"Skipped {rows} of {self.name}, such as {first_problem}", stacklevel=1)
