@@ -11,8 +11,8 @@ from tfext import feature_column
 from tfext.data._convert import Problems, offsets_of
 from tfext.data._format import show
 from tfext.data._packing import Packer
-from tfext.feature_column._stock import convert
 from tfext.feature_column._schema import Field, fields
+from tfext.feature_column._stock import convert
 
 
 class Target:
