@@ -162,3 +162,4 @@ def test_a_snapshot_is_frozen():
             change()
     assert (whole, part) == ({"a": 3, "b": 2}, {"a": 3})
     assert pickle.loads(pickle.dumps(whole)) == whole
+    assert tf.function(lambda settings: settings["a"])(whole) == 3

@@ -106,6 +106,8 @@ def test_json_files(tmp_path, encoding):
         ("a/k=[1, 2", ValueError, r"'a/k'.*\[1, 2.* not a Python literal"),
         ("k=[print(1)]", ValueError, "not a Python literal"),
         ("k=" + "[" * 10_000, ValueError, "not a Python literal"),
+        ("a=1,b/k=2", ValueError, "second override"),
+        ("a=relu k=2", ValueError, "second override"),
         ("{'k': 1}", ValueError, "not valid JSON"),
         ("list.json", ValueError, "'list.json'.*JSON object"),
         ("absent.json", FileNotFoundError, "absent.json"),

@@ -1,9 +1,11 @@
+import gc
 import inspect
 import json
 import math
 import tracemalloc
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -106,6 +108,19 @@ def test_json_leaves_to_the_code_what_an_override_would_get_wrong():
     assert model(Config(overrides=c.record().to_json())) == (8, 16, tf.nn.relu)
 
 
+def test_numpy_scalars_are_recorded_as_numbers():
+    c = Config({"rate": np.float64(0.1), "units": np.int32(8)})
+    c.to_dict()
+    assert json.loads(c.record().to_json()) == {"rate": 0.1, "units": 8}
+
+
+def test_a_module_looking_for_its_variables_reads_nothing():
+    module, variable = tf.Module(), tf.Variable(1.0)
+    module.c = Config({"v": variable}, overrides="typo=1")
+    assert module.variables[0] is variable
+    assert (len(module.c.record()), module.c.unused_overrides()) == (0, ["typo"])
+
+
 def test_json_warns_of_inputs_that_it_cannot_hold():
     c = Config({"activation": tf.nn.relu, "rate": 1})
     c.to_dict()
@@ -123,6 +138,7 @@ def test_a_loop_takes_no_more_memory():
             with tf.name_scope("a"), tf.name_scope("b"):
                 c["step"] = step
                 c["step"], c["k"], c.get("absent")
+        gc.collect()  # Also empties the free lists, which hold up to 2,000 dead tuples.
         snapshot = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*tfext*")])
         return sum(trace.size for trace in snapshot.traces)
 

@@ -194,6 +194,39 @@ def test_threads_have_their_own_scopes_over_one_root():
     assert c == {f"root{n}": n for n in range(4)}
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "traced"])
+def test_scopes_inside_an_if_or_loop_on_a_tensor_do_not_leak(wrap):
+    def total(x, c):
+        for _ in tf.data.Dataset.range(3):
+            with tf.name_scope("a"):
+                c["k"] *= 2
+                c["activation"] = tf.abs
+                x += c["activation"](c["k"])
+        if x > 0:
+            with tf.name_scope("b"):
+                c["k"] = 100
+                x += c["k"]
+        return x
+
+    c = Config({"k": 2})
+    assert wrap(total)(tf.constant(0), c) == 112
+    assert repr(c.to_dict()) == "{'k': 2}"
+
+
+def test_setting_that_depends_on_a_tensor_warns():
+    c = Config({"k": 1})
+
+    @tf.function
+    def choose(x):
+        if x > 0:
+            c["k"] = 2
+        return c["k"]
+
+    with pytest.warns(UserWarning, match="test_scopes.py:.* sets 'k' in an `if` or loop"):
+        assert choose(tf.constant(-1)) == 2
+
+
 def test_a_trace_keeps_what_it_read():
     c = Config({"k": 1})
     traced = tf.function(lambda: tf.constant(c["k"]))

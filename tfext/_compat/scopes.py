@@ -16,7 +16,6 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context
-from tensorflow.python.util import tf_stack
 
 ScopePath = tuple[str, ...]
 
@@ -88,14 +87,6 @@ def open_scopes() -> list[Scope]:
     """This thread's open scopes, from the innermost to `ROOT`."""
     _stack.drop_ended()
     return _stack.scopes[::-1]
-
-
-def source_line(filename: str, line: int) -> tuple[str, int]:
-    """Where a line of running code was written, even if AutoGraph has rewritten it."""
-    if "__autograph_generated_file" not in filename:
-        return filename, line
-    mapper = tf_stack._source_mapper_stacks[tf_stack._get_thread_key()][-1]
-    return mapper.get_effective_source_map().get((filename, line), (filename, line))[:2]
 
 
 def _split(name: str) -> ScopePath:

@@ -2,8 +2,6 @@
 
 import argparse
 import difflib
-import os
-import sys
 import types
 import warnings
 import weakref
@@ -12,7 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
 
-from tfext._compat.scopes import ROOT, Scope, ScopePath, open_scopes, source_line
+from tfext._compat import callers
+from tfext._compat.scopes import ROOT, Scope, ScopePath, open_scopes
 from tfext.config._overrides import Override, Overrides, parse_overrides
 from tfext.config._record import INITIAL, OVERRIDE, Record, Recorder
 from tfext.config._snapshot import Snapshot
@@ -50,6 +49,7 @@ class Config(MutableMapping[str, Any]):
         # Weak keys free a scope's values as it ends. None marks a deleted key.
         self._settings: weakref.WeakKeyDictionary[Scope, dict[str, _Setting | None]]
         self._settings = weakref.WeakKeyDictionary()
+        self._carried: weakref.WeakKeyDictionary[Scope, set[str]] = weakref.WeakKeyDictionary()
         self._overrides: dict[str, list[Override]] = {}
         self._used_overrides: set[str] = set()
         self._known_keys: frozenset[str] | None = None
@@ -65,14 +65,30 @@ class Config(MutableMapping[str, Any]):
         return "/".join(open_scopes()[0].path)
 
     def __getitem__(self, key: str) -> Any:
-        setting = self._read(key)
+        caller = callers.find_caller()
+        if callers.is_carrying_state(caller):
+            # Carried through the graph, the value would leak out of its scope as a tensor.
+            self._carried.setdefault(open_scopes()[0], set()).add(key)
+            return 0
+        setting = self._find(key)[0] if callers.is_flattening(caller) else self._read(key)
         if setting is None:
             raise self._missing(key)
         return setting.value
 
     def __setitem__(self, key: str, value: Any) -> None:
+        caller, scope = callers.find_caller(), open_scopes()[0]
+        if callers.is_carrying_state(caller):
+            return
         self._check_keys([key])
-        self._settings.setdefault(open_scopes()[0], {})[key] = _Setting(value, _caller())
+        line = callers.source_line(caller)
+        if key in self._carried.get(scope, ()) and callers.in_graph_control_flow():
+            warnings.warn(
+                f"{line} sets {key!r} in an `if` or loop on a tensor. That happens once, while"
+                " tracing, whatever the tensor holds. Open a name scope inside the body, or compute"
+                " the value there and set it afterwards.",
+                stacklevel=2,
+            )
+        self._settings.setdefault(scope, {})[key] = _Setting(value, line)
 
     def __delitem__(self, key: str) -> None:
         if self._find(key)[0] is None:
@@ -271,13 +287,3 @@ def _as_dict(values: Any) -> dict[str, Any]:
             "A Config starts from a mapping, an argparse.Namespace or absl's FLAGS; pass"
             f" 'key=value' strings and files as overrides=. Received: {values!r}"
         ) from None
-
-
-def _caller() -> str:
-    """The file and line of the user's code that is setting a value."""
-    frame = sys._getframe(1)
-    between = ("tfext.config.", "collections.abc", "tensorflow.")
-    while frame.f_back and (frame.f_globals.get("__name__") or "").startswith(between):
-        frame = frame.f_back
-    filename, line = source_line(frame.f_code.co_filename, frame.f_lineno)
-    return f"{os.path.basename(filename)}:{line}"

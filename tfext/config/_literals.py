@@ -3,6 +3,7 @@
 import ast
 import json
 import math
+import re
 import reprlib
 import types
 from typing import Any, NamedTuple
@@ -45,7 +46,8 @@ class _WordsToConstants(ast.NodeTransformer):
 def parse(text: str) -> Any:
     """The literal that the text spells. Other text is a string, as the shell has eaten its quotes.
 
-    Raises ValueError for text that opens like a literal and is not one.
+    Raises ValueError for text that opens like a literal and is not one, or that goes on to a second
+    assignment.
     """
     try:
         value = ast.literal_eval(_WordsToConstants().visit(ast.parse(text, mode="eval")))
@@ -55,12 +57,19 @@ def parse(text: str) -> Any:
                 f"{_short.repr(text)} is not a Python literal. Close its brackets and quotes, write"
                 " out any arithmetic, or put it in quotes if it is a string."
             ) from None
+        if re.search(r"[\s,;][\w/*-]+\s*=", text):
+            raise ValueError(
+                f"{_short.repr(text)} seems to hold a second override. Give each as its own"
+                " argument, or put the value in quotes if it is one string."
+            ) from None
         return text
     return value if _is_literal(value) else text
 
 
 def describe(value: Any) -> Description:
     """The whole text of a literal, or a short label for any other object."""
+    if isinstance(value, np.generic):
+        value = value.item()
     try:
         if _is_literal(value):
             return Description(repr(value), True)

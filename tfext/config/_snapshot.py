@@ -10,6 +10,10 @@ class Snapshot(dict[str, Any]):
     a plain dict. The values themselves are not copied.
     """
 
+    def __new__(cls, *values: Any) -> Any:
+        # `tf.nest` rebuilds a dict by filling an empty one of its type, so that one is plain.
+        return super().__new__(cls) if values else {}
+
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("A snapshot is frozen. Change the Config and take another, or use dict().")
 
