@@ -16,7 +16,7 @@ def test_a_huge_cross_costs_only_its_weights(wrap):
     with tf.GradientTape() as tape:
         output = layer({"a": words, "b": words})
     assert layer.count_params() == 10_000_001
-    assert tape.gradient(output, layer.table).values.shape[0] <= 20_000
+    assert tape.gradient(output, layer.weights[0]).values.shape[0] <= 20_000
 
 
 def test_it_learns_a_linear_rule():

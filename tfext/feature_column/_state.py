@@ -23,6 +23,7 @@ class StateManager(stock.StateManager):
         self._trainable = trainable
         self._variables: dict[Any, dict[str, Any]] = collections.defaultdict(dict)
         self._resources: dict[tuple[Any, str], Any] = {}
+        self._weights: dict[str, keras.Variable] = {}
         self._attached: dict[str, list[Any]] = collections.defaultdict(list)
 
     def create_variable(
@@ -98,12 +99,29 @@ class StateManager(stock.StateManager):
             trainable=trainable and self._trainable,
             autocast=False,
         )
+        self._weights[name] = variable
         return self._attach("variable", variable)
 
+    def _trains(self, feature_column: Any) -> bool:
+        """Whether the column has variables of its own that train."""
+        layers = [r for (c, _), r in self._resources.items() if c == feature_column]
+        inner = [w for r in layers if isinstance(r, keras.layers.Layer) for w in r.weights]
+        return any(w.trainable for w in [*self._variables[feature_column].values(), *inner])
+
+    def _attach_all(self, other: keras.layers.Layer) -> None:
+        """Makes a second layer hold all that ours does, under the same names."""
+        for kind, values in self._attached.items():
+            for number, value in enumerate(values):
+                setattr(other, _attribute(kind, number), value)
+
     def _attach(self, kind: str, value: Any) -> Any:
-        # Checkpoints find objects by attribute, so these names are part of the saved format.
         attached = self._attached[kind]
         if not any(value is other for other in attached):
-            setattr(self._layer, f"_column_{kind}_{len(attached)}", value)
+            setattr(self._layer, _attribute(kind, len(attached)), value)
             attached.append(value)
         return value
+
+
+def _attribute(kind: str, number: int) -> str:
+    # Checkpoints find objects by attribute, so these names are part of the saved format.
+    return f"_column_{kind}_{number}"

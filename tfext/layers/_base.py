@@ -10,13 +10,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._compat.layers import only_shapes_matter
+from tfext._report import Report
 from tfext.feature_column import FeatureTransformationCache, StateManager, _serialization
 from tfext.feature_column._base import as_list, call_with_training, convert
 from tfext.feature_column._numeric import as_rows
-from tfext.layers import _ids
+from tfext.layers import _ids, _stages
+from tfext.layers._describe import describe
 from tfext.layers._features import RawFeatures
 from tfext.layers._lookup import Piece
-from tfext.layers._plan import Plan, Rows, width_of
+from tfext.layers._plan import Group, Plan, Prepared, Rows, width_of
 
 FORMAT_VERSION = 1
 
@@ -32,10 +34,10 @@ class FeatureLayer(keras.layers.Layer):
                 f"{type(self).__name__} runs TensorFlow's string and sparse ops, but Keras is on "
                 f"{keras.backend.backend()}. Set KERAS_BACKEND=tensorflow before importing Keras."
             )
-        tables = kwargs.pop("tables", None)
+        tables, takes_ids = kwargs.pop("tables", None), kwargs.pop("takes_ids", False)
         super().__init__(trainable=trainable, name=name, autocast=False, **kwargs)
-        self.supports_jit = False  # XLA has no strings, and would drop the checks of ids.
-        self._fuse = fuse
+        self.supports_jit = takes_ids  # XLA has no strings, and would drop the checks of ids.
+        self._fuse, self._takes_ids = fuse, takes_ids
         self._columns = _Columns(feature_columns)
         self._raw = RawFeatures(self._columns.converted)
         self._plan = Plan(self._planned(self._columns.converted), fuse, tables)
@@ -43,6 +45,10 @@ class FeatureLayer(keras.layers.Layer):
 
     def _planned(self, columns: list[Any]) -> list[Any]:
         """Checks the columns, and returns those whose dense output the layer needs."""
+        raise NotImplementedError
+
+    def _finish(self, prepared: Prepared, **options: Any) -> Any:
+        """The layer's output, from the pieces of all columns."""
         raise NotImplementedError
 
     def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
@@ -66,7 +72,7 @@ class FeatureLayer(keras.layers.Layer):
     @tf.autograph.experimental.do_not_convert  # Nothing here needs it, and it takes seconds.
     def __call__(self, features: Mapping[Any, Any], *args: Any, **kwargs: Any) -> Any:
         # Keras would take a list for several inputs, and stumble over keys that we do not need.
-        features = self._raw.select(features)
+        features = _stages.select(self, features) if self._takes_ids else self._raw.select(features)
         self._ensure_built()
         return super().__call__(features, *args, **kwargs)
 
@@ -82,16 +88,30 @@ class FeatureLayer(keras.layers.Layer):
         batch = next(iter(input_shape.values()))[0] if isinstance(input_shape, dict) else None
         return self._output_like(lambda shape, dtype: (batch, *shape))
 
-    def _placeholders(self, **options: Any) -> Any:
-        """Stand-in outputs while Keras only builds a model, and None in a real call.
+    def call(self, features: Any, training: Any = None) -> Any:
+        """The layer's output for a dict of features."""
+        return self._run(features, training)
 
-        Keras builds a loaded model by calling it with floats for all features, even strings.
-        """
-        if not only_shapes_matter():
-            return None
-        return self._output_like(
-            lambda shape, dtype: tf.compat.v1.placeholder(dtype, (None, *shape)), **options
-        )
+    def _run(self, features: Any, training: Any, **options: Any) -> Any:
+        if only_shapes_matter():
+            # Keras builds a loaded model by calling it with floats for all features, even strings.
+            return self._output_like(
+                lambda shape, dtype: tf.compat.v1.placeholder(dtype, (None, *shape)), **options
+            )
+        if self._takes_ids:
+            return self._finish(_stages.from_ids(self, features), **options)
+        prepared = self._prepare(features, training)
+        embedded = [p for group in self._groups() for p in group.embed(prepared.read, self._state)]
+        return self._finish(prepared._replace(pieces=embedded + prepared.pieces), **options)
+
+    def _groups(self) -> list[Group]:
+        """The fused lookups."""
+        return self._plan.groups
+
+    def _prepare(self, features: Any, training: Any) -> Prepared:
+        """Runs everything but the fused lookups."""
+        cache, read = self._start(features)
+        return Prepared(read, self._dense_pieces(cache, read, training))
 
     def _start(self, features: Any) -> tuple[FeatureTransformationCache, Callable[..., Any]]:
         """A cache for one call, and the function that reads a fused column's input from it."""
@@ -101,20 +121,47 @@ class FeatureLayer(keras.layers.Layer):
         raw = all(isinstance(key, str) for key in values)
         return cache, functools.partial(_ids.read, cache=cache, state=self._state, raw=raw)
 
-    def _dense_pieces(
-        self, cache: Any, read: Callable[..., Any], training: Any
-    ) -> tuple[list[Piece], list[Piece]]:
-        """The outputs of the plan's fused embedding columns, and of all the others."""
-        supplied = any(self._plan.columns[s.name] in cache._features for s in self._plan.counted)
+    def _dense_pieces(self, cache: Any, read: Callable[..., Any], training: Any) -> list[Piece]:
         counted = [self._plan.columns[source.name] for source in self._plan.counted]
-        others = [] if supplied else self._plan.count(read, self._state)
+        supplied = any(column in cache._features for column in counted)
+        pieces = [] if supplied else self._plan.count(read, self._state)
         for column in self._plan.plain + (counted if supplied else []):
             dense = call_with_training(
                 column.get_dense_tensor, cache, self._state, training=training
             )
             dense = as_rows(column.name, tf.cast(dense, tf.float32), width_of(column))
-            others.append(Piece([column.name], dense))
-        return self._plan.embed(read, self._state), others
+            pieces.append(Piece([column.name], dense))
+        return pieces
+
+    def split(self) -> tuple[Callable[[Any], dict[str, tf.Tensor]], Self]:
+        """The layer as two stages, `(to_ids, to_vectors)`, so that XLA can compile the second.
+
+        `to_ids(features)` does all string work and checks every id; use it in `Dataset.map`.
+        `to_vectors` is a layer with this one's weights, which takes the dict that `to_ids` gives
+        and supports `jit_compile=True`. Splitting it again, as after loading, gives its `to_ids`.
+        """
+        self._ensure_built()
+        _stages.check_splittable(self)
+        second = self
+        if not self._takes_ids:
+            with tf.init_scope():
+                second = self._twin()
+        return tf.autograph.experimental.do_not_convert(lambda x: _stages.to_ids(self, x)), second
+
+    def _twin(self) -> Self:
+        config = self._config(self._columns.given) | {"takes_ids": True}
+        twin = super().from_config(config)
+        twin._plan, twin._state = self._plan, self._state
+        self._state._attach_all(twin)
+        twin.built = True
+        return twin
+
+    def describe(self) -> Report:
+        """Each column's output slice, table and memory. Print it, or show it in a notebook."""
+        return describe(self)
+
+    def _repr_html_(self) -> str:
+        return self.describe()._repr_html_()
 
     def _tables(self) -> dict[str, Rows]:
         self._ensure_built()
@@ -147,14 +194,19 @@ class FeatureLayer(keras.layers.Layer):
         """A copy of every column's table, by column name."""
         return {name: self.get_table(name) for name in sorted(self._tables())}
 
-    def get_config(self) -> dict[str, Any]:
+    def _config(self, columns: list[Any]) -> dict[str, Any]:
+        """The constructor's arguments."""
         return {
             **super().get_config(),
-            "format_version": FORMAT_VERSION,
-            "feature_columns": [_serialization.encode_column(c) for c in self._columns.converted],
+            "feature_columns": columns,
             "fuse": self._fuse,
             "tables": [list(names) for names in self._plan.tables],
+            "takes_ids": self._takes_ids,
         }
+
+    def get_config(self) -> dict[str, Any]:
+        columns = [_serialization.encode_column(column) for column in self._columns.converted]
+        return self._config(columns) | {"format_version": FORMAT_VERSION}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:

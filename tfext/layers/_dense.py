@@ -9,8 +9,7 @@ import tensorflow as tf
 from tfext._compat import columns as stock
 from tfext.feature_column._sequence import check_layer
 from tfext.layers._base import FeatureLayer
-from tfext.layers._lookup import Piece
-from tfext.layers._plan import width_of
+from tfext.layers._plan import Prepared, width_of
 
 _MODES = ("concat", "dict", "stack")
 
@@ -96,14 +95,11 @@ class DenseFeatures(FeatureLayer):
 
     def call(self, features: Any, training: Any = None, output_mode: str | None = None) -> Any:
         """The output for `features`, in the layer's `output_mode` unless the call gives one."""
-        if (stand_in := self._placeholders(output_mode=output_mode)) is not None:
-            return stand_in
-        embedded, others = self._dense_pieces(*self._start(features), training)
-        return self._arrange(embedded + others, output_mode)
+        return self._run(features, training, output_mode=output_mode)
 
-    def _arrange(self, pieces: list[Piece], output_mode: str | None = None) -> Any:
-        mode = self._mode(output_mode)
-        parts = self._plan.in_order(pieces, apart=mode == "dict")
+    def _finish(self, prepared: Prepared, **options: Any) -> Any:
+        mode = self._mode(options["output_mode"])
+        parts = self._plan.in_order(prepared.pieces, apart=mode == "dict")
         if mode == "dict":
             pairs = zip(self._plan.columns, parts, strict=True)
             return {name: tf.cast(part, self.compute_dtype) for name, part in pairs}
@@ -122,5 +118,5 @@ class DenseFeatures(FeatureLayer):
                 return make((len(widths), max(widths.values())), self.compute_dtype)
         return make((sum(widths.values()),), self.compute_dtype)
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"output_mode": self._output_mode}
+    def _config(self, columns: list[Any]) -> dict[str, Any]:
+        return super()._config(columns) | {"output_mode": self._output_mode}

@@ -10,11 +10,10 @@ from tfext._compat import columns as stock
 from tfext.feature_column import _checks
 from tfext.feature_column._pooled import IndicatorColumn, checked_combiner, pool
 from tfext.feature_column._sequence import check_layer
-from tfext.layers import _ids, _lookup
 from tfext.layers._base import FeatureLayer
 from tfext.layers._ids import Source
-from tfext.layers._lookup import Pooling
-from tfext.layers._plan import Rows, end_to_end, width_of
+from tfext.layers._lookup import Piece, Pooling
+from tfext.layers._plan import Group, Prepared, Rows, end_to_end, width_of
 
 
 @keras.saving.register_keras_serializable("tfext")
@@ -66,70 +65,75 @@ class LinearFeatures(FeatureLayer):
     def build(self, input_shape: Any = None) -> None:
         """Creates the weights, which do not depend on the input."""
         super().build(input_shape)
+        heights = {
+            "table": sum(source.column.num_buckets for source in self._sources()),
+            "kernel": sum(map(width_of, self._plan.columns.values())),
+        }
+        for name, height in heights.items():
+            if height:
+                self._state._add_weight(name, (height, self.units), tf.zeros, trainable=True)
+        self._state._add_weight("bias", (self.units,), tf.zeros, trainable=True)
 
-        def zeros(name: str, *rows: int) -> keras.Variable:
-            return self._state._add_weight(name, (*rows, self.units), tf.zeros, trainable=True)
+    def _weight(self, name: str) -> keras.Variable:
+        return self._state._weights[name]
 
-        if sources := self._sources():
-            self.table = zeros("table", sum(source.column.num_buckets for source in sources))
-        if self._plan.columns:
-            self.kernel = zeros("kernel", sum(map(width_of, self._plan.columns.values())))
-        self.bias = zeros("bias")
+    @property
+    def bias(self) -> keras.Variable:
+        """The `[units]` variable that is added to the sums, once the layer is built."""
+        return self._weight("bias")
 
-    def call(self, features: Any, training: Any = None) -> tf.Tensor:
-        """The weighted sums."""
-        if (stand_in := self._placeholders()) is not None:
-            return stand_in
-        cache, read = self._start(features)
-        terms = self._gather_fused(read) if self._fuse else self._gather_plain(cache)
-        if self._plan.columns:
-            embedded, others = self._dense_pieces(cache, read, training)
-            dense = tf.concat(self._plan.in_order(embedded + others), 1)
-            terms.append(tf.matmul(dense, self.kernel.value))
-        return tf.cast(tf.add_n(terms) + self.bias.value, self.compute_dtype)
-
-    def _by_kind(self) -> list[tuple[bool, list[Source]]]:
-        """Sources by whether they are indicators, which always sum and skip ids out of range."""
+    def _gathers(self) -> list[Group]:
+        """Indicators are apart, because they always sum, and skip ids that are too large."""
         names = {c.name for c in self._columns.converted if type(c) is IndicatorColumn}
-        sources = self._sources()
-        return [(kind, [s for s in sources if (s.name in names) == kind]) for kind in (False, True)]
+        kinds = [(Pooling(self.sparse_combiner), True), (Pooling("sum"), False)]
+        return [
+            Group(self._weight("table"), pooling, sources, strict)
+            for pooling, strict in kinds
+            if (sources := [s for s in self._sources() if (s.name in names) != strict])
+        ]
 
-    def _gather_fused(self, read: Callable[..., Any]) -> list[tf.Tensor]:
-        terms = []
-        for is_indicator, sources in self._by_kind():
-            pooling = Pooling("sum" if is_indicator else self.sparse_combiner)
-            inputs = [read(source, strict=not is_indicator) for source in sources]
-            for block in _ids.encode(inputs, self._state):
-                names, values = _lookup.embed(block, self.table.value, pooling)
-                terms.append(tf.reduce_sum(tf.reshape(values, [-1, len(names), self.units]), 1))
-        return terms
+    def _groups(self) -> list[Group]:
+        return super()._groups() + (self._gathers() if self._fuse else [])
 
-    def _gather_plain(self, cache: Any) -> list[tf.Tensor]:
-        terms = []
-        for is_indicator, sources in self._by_kind():
-            for _, column, offset in sources:
+    def _dense_pieces(self, cache: Any, read: Callable[..., Any], training: Any) -> list[Piece]:
+        pieces = super()._dense_pieces(cache, read, training)
+        for table, pooling, sources, strict in [] if self._fuse else self._gathers():
+            for name, column, offset in sources:
                 ids, weights = column.get_sparse_tensors(cache, self._state)
-                if is_indicator:
+                if not strict:
                     ids = ids.with_values(tf.where(ids.values < column.num_buckets, ids.values, -1))
-                combiner = "sum" if is_indicator else self.sparse_combiner
-                terms.append(
-                    pool(column, (ids, weights), self.table.value, combiner, offset=offset)
-                )
-        return terms
+                term = pool(column, (ids, weights), table.value, pooling.combiner, offset=offset)
+                pieces.append(Piece([name], term))
+        return pieces
+
+    def _finish(self, prepared: Prepared, **options: Any) -> Any:
+        terms, dense = [], []
+        for piece in prepared.pieces:
+            if piece.names[0] in self._plan.columns:
+                dense.append(piece)
+            else:
+                by_column = tf.reshape(piece.values, [-1, len(piece.names), self.units])
+                terms.append(tf.reduce_sum(by_column, 1))
+        if dense:
+            terms.append(tf.concat(self._plan.in_order(dense), 1) @ self._weight("kernel").value)
+        return tf.cast(tf.add_n(terms) + self.bias.value, self.compute_dtype)
 
     def _tables(self) -> dict[str, Rows]:
         tables = {f"{name}/embedding_weights": rows for name, rows in super()._tables().items()}
         for name, column, offset in self._sources():
-            tables[name] = Rows(self.table, offset, column.num_buckets)
+            tables[name] = Rows(self._weight("table"), offset, column.num_buckets)
         for name, place in self._plan.slices().items():
-            tables[name] = Rows(self.kernel, place.start, place.stop - place.start)
+            tables[name] = Rows(self._weight("kernel"), place.start, place.stop - place.start)
         return tables
 
     def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
         return make((self.units,), self.compute_dtype)
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"units": self.units, "sparse_combiner": self.sparse_combiner}
+    def _config(self, columns: list[Any]) -> dict[str, Any]:
+        return super()._config(columns) | {
+            "units": self.units,
+            "sparse_combiner": self.sparse_combiner,
+        }
 
 
 def _id_column(column: Any) -> Any:

@@ -33,6 +33,23 @@ class Group(NamedTuple):
     table: keras.Variable
     pooling: Pooling
     sources: list[Source]
+    strict: bool = True  # Whether an id that is too large is an error, or is skipped.
+
+    def inputs(self, read: Callable[..., Input]) -> list[Input]:
+        return [read(source, strict=self.strict) for source in self.sources]
+
+    def embed(self, read: Callable[..., Input], state: StateManager) -> list[Piece]:
+        blocks = _ids.encode(self.inputs(read), state)
+        return [_lookup.embed(block, self.table.value, self.pooling) for block in blocks]
+
+
+class Prepared(NamedTuple):
+    """A batch on its way: how to read the groups' inputs, and the outputs that are done."""
+
+    read: Any
+    pieces: list[Piece]
+    lengths: tf.Tensor | None = None  # For sequences, whose pieces have a row for each step.
+    steps: tf.Tensor | None = None
 
 
 class Plan:
@@ -93,14 +110,6 @@ class Plan:
             group = groups.setdefault((id(table), pooling), Group(table, pooling, []))
             group.sources.append(Source(column.name, column.categorical_column, start))
         return list(groups.values())
-
-    def embed(self, read: Callable[..., Input], state: StateManager) -> list[Piece]:
-        """The outputs of the fused embedding columns, from the inputs that `read` gives."""
-        return [
-            _lookup.embed(block, table.value, pooling)
-            for table, pooling, sources in self.groups
-            for block in _ids.encode([read(source, strict=True) for source in sources], state)
-        ]
 
     def count(self, read: Callable[..., Input], state: StateManager) -> list[Piece]:
         """The outputs of the fused indicator and bucketized columns."""

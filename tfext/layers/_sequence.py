@@ -15,7 +15,7 @@ from tfext.feature_column._sequence import SequenceNumericColumn, check_layer, l
 from tfext.layers._base import FeatureLayer
 from tfext.layers._ids import Input, Source
 from tfext.layers._lookup import Piece
-from tfext.layers._plan import width_of
+from tfext.layers._plan import Prepared, width_of
 
 
 @keras.saving.register_keras_serializable("tfext")
@@ -62,11 +62,11 @@ class SequenceFeatures(FeatureLayer):
 
     def call(self, features: Any, training: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
         """The values of all steps, sorted by column name, and each row's length as int64."""
-        values, lengths = self._placeholders() or self._run(features, training)
+        values, lengths = self._run(features, training)
         set_mask(values, tf.sequence_mask(lengths, tf.shape(values)[1]))
         return values, lengths
 
-    def _run(self, features: Any, training: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def _prepare(self, features: Any, training: Any) -> Prepared:
         (cache, read), plan, state = self._start(features), self._plan, self._state
         sources = [*plan.counted, *(source for group in plan.groups for source in group.sources)]
         ids = {s.name: s.column.get_sparse_tensors(cache, state).id_tensor for s in sources}
@@ -94,17 +94,20 @@ class SequenceFeatures(FeatureLayer):
             shape = tf.stack([batch * steps, found.feature.dense_shape[2]])
             return found._replace(feature=tf.SparseTensor(indices, found.feature.values, shape))
 
-        pieces = plan.embed(read_steps, state) + plan.count(read_steps, state)
+        pieces = plan.count(read_steps, state)
         for column in plan.plain:
             values = _as_steps(column, dense[column.name], steps)
             if column in padded:
                 real = tf.sequence_mask(length, steps)[..., None]
                 values = tf.where(real, values, float(column.default_value))
             pieces.append(Piece([column.name], tf.reshape(values, [-1, width_of(column)])))
-        output = tf.concat(plan.in_order(pieces), 1)
-        with tf.control_dependencies([length]):
-            output = tf.reshape(output, [batch, steps, output.shape[1]])
-        return tf.cast(output, self.compute_dtype), length
+        return Prepared(read_steps, pieces, length, steps)
+
+    def _finish(self, prepared: Prepared, **options: Any) -> Any:
+        values = tf.concat(self._plan.in_order(prepared.pieces), 1)
+        shape = [tf.size(prepared.lengths, tf.int64), prepared.steps, values.shape[1]]
+        with tf.control_dependencies([prepared.lengths]):  # Which were checked.
+            return tf.cast(tf.reshape(values, shape), self.compute_dtype), prepared.lengths
 
     def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
         width = sum(map(width_of, self._plan.columns.values()))

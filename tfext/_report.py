@@ -1,0 +1,54 @@
+"""A table that shows as text in a terminal and as HTML in a notebook."""
+
+import dataclasses
+import html
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """Cells are shown with `str`, and escaped unless they have a `_repr_html_` of their own."""
+
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    notes: Sequence[str] = ()
+
+    def __repr__(self) -> str:
+        rows = [[_printable(cell) for cell in row] for row in [self.headers, *self.rows]]
+        widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+        rows.insert(1, ["-" * width for width in widths])
+        lines = [
+            "  ".join(c + " " * (w - _width(c)) for c, w in zip(row, widths, strict=True)).rstrip()
+            for row in rows
+        ]
+        return "\n".join([_printable(self.title), *lines, *map(_printable, self.notes)])
+
+    def _repr_html_(self) -> str:
+        def line(tag: str, cells: Sequence[Any]) -> str:
+            style = "text-align:left;padding:2px 10px"
+            return "".join(
+                ["<tr>", *(f'<{tag} style="{style}">{_html(c)}</{tag}>' for c in cells), "</tr>"]
+            )
+
+        body = "".join(line("td", row) for row in self.rows)
+        notes = "".join(f"<p>{_html(note)}</p>" for note in self.notes)
+        # The classes keep notebooks from typesetting a value such as "$1 to $5" as a formula.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{_html(self.title)}</b></p><table>'
+            f"<thead>{line('th', self.headers)}</thead><tbody>{body}</tbody></table>{notes}</div>"
+        )
+
+
+def _printable(cell: Any) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cell))
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def _html(cell: Any) -> str:
+    return cell._repr_html_() if hasattr(cell, "_repr_html_") else html.escape(_printable(cell))
