@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
 import keras
@@ -40,6 +41,10 @@ class OpenOptimizer(keras.optimizers.Optimizer):
     def _position(self, variable: Any) -> int:
         """Where the variable, or the one it is a replica of, stood in the list given to `build`."""
         return self._get_variable_index(variable)
+
+    def _placed_beside(self, variable: tf.Variable) -> AbstractContextManager[None]:
+        """A scope in which new variables go on the same devices as this one."""
+        return self._distribution_strategy.extended.colocate_vars_with(variable)
 
     def _decays(self, variable: Any) -> bool:
         """Whether `update_step` has to apply weight decay to the variable."""

@@ -24,7 +24,20 @@ class Adagrad(RowOptimizer, keras.optimizers.Adagrad):
         self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Tensor, *slots: tf.Tensor
     ) -> Sequence[tf.Tensor]:
         accumulator = slots[0] + tf.square(gradient)
-        return weights - tf.math.rsqrt(accumulator + self.epsilon) * gradient * rate, accumulator
+        return tf.math.rsqrt(accumulator + self.epsilon) * gradient * -rate, accumulator
+
+    def _update_whole(
+        self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
+    ) -> None:
+        # The kernel adds epsilon after taking the root and Keras before, so it serves only where
+        # epsilon vanishes in rounding either way, as it does with the default arguments.
+        start = self.initial_accumulator_value
+        if weights.dtype != tf.float32 or self.epsilon >= 2e-6 * min(start, 1):
+            super()._update_whole(gradient, rate, weights, *slots)
+            return
+        tf.raw_ops.ResourceApplyAdagradV2(
+            var=weights.handle, accum=slots[0].handle, lr=rate, epsilon=self.epsilon, grad=gradient
+        )
 
 
 @keras.saving.register_keras_serializable(package="tfext")
@@ -46,4 +59,4 @@ class RowwiseAdagrad(RowOptimizer, keras.optimizers.Adagrad):
     ) -> Sequence[tf.Tensor]:
         row_axes = list(range(1, weights.shape.rank))
         accumulator = slots[0] + tf.reduce_mean(tf.square(gradient), row_axes, keepdims=True)
-        return weights - gradient * (rate * tf.math.rsqrt(accumulator + self.epsilon)), accumulator
+        return gradient * (-rate * tf.math.rsqrt(accumulator + self.epsilon)), accumulator

@@ -1,8 +1,10 @@
 """Adam that leaves untouched rows alone."""
 
+import math
 from collections.abc import Sequence
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfext.optimizers._base import RowOptimizer, Slot
@@ -37,7 +39,30 @@ class LazyAdam(RowOptimizer, keras.optimizers.Adam):
             moments.append(tf.maximum(slots[2], velocity))
         power_1, power_2 = self._beta_powers(weights.dtype)
         rate *= tf.sqrt(1 - power_2) / (1 - power_1)
-        return weights - momentum * rate / (tf.sqrt(moments[-1]) + self.epsilon), *moments
+        return momentum * -rate / (tf.sqrt(moments[-1]) + self.epsilon), *moments
+
+    def _update_whole(
+        self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
+    ) -> None:
+        if self.amsgrad or weights.dtype != tf.float32 or not isinstance(self.beta_2, float):
+            super()._update_whole(gradient, rate, weights, *slots)
+            return
+        power_1, power_2 = self._beta_powers(weights.dtype)
+        # The kernel rounds beta_2 before it subtracts it from 1, and Keras rounds after. Until the
+        # velocity settles, that would change the sixth digit of each step.
+        rounding = math.sqrt((1 - float(np.float32(self.beta_2))) / (1 - self.beta_2)) - 1
+        tf.raw_ops.ResourceApplyAdam(
+            var=weights.handle,
+            m=slots[0].handle,
+            v=slots[1].handle,
+            beta1_power=power_1,
+            beta2_power=power_2,
+            lr=rate * (1 + rounding * power_2),
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=gradient,
+        )
 
     def _beta_powers(self, dtype: tf.DType) -> list[tf.Tensor]:
         step = tf.cast(self.iterations + 1, dtype)

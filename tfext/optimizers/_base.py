@@ -1,5 +1,6 @@
 """What the optimizers share: one rule, applied to a whole variable or to some of its rows."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,8 +8,8 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from tfext._compat.optimizers import Gradient, OpenOptimizer
-from tfext.optimizers import _gradients
+from tfext._compat.optimizers import Gradient, OpenOptimizer, compiling_with_xla
+from tfext.optimizers import _rows
 
 
 class Slot(NamedTuple):
@@ -32,7 +33,7 @@ class RowOptimizer(OpenOptimizer):
     def _rule(
         self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Tensor, *slots: tf.Tensor
     ) -> Sequence[tf.Tensor]:
-        """Returns the new weights and slots. No row of them may depend on another row."""
+        """Returns the change of the weights, then the new slots. Rows must be independent."""
         raise NotImplementedError
 
     def build(self, variables: Sequence[Any]) -> None:
@@ -50,19 +51,20 @@ class RowOptimizer(OpenOptimizer):
             # Keras's constant initializer holds a second array of this size for a moment.
             return tf.fill(shape, tf.constant(slot.initial_value, dtype))
 
-        owner = getattr(variable, "path", variable.name).replace("/", "_").replace(":", "_")
-        with (
-            tf.init_scope(),
-            tf.distribute.get_strategy().extended.colocate_vars_with(_backing(variable)),
-        ):
-            return self.add_variable(slot.shape, fill, variable.dtype, name=f"{owner}_{slot.name}")
+        name = re.sub("[/:]", "_", f"{_name(variable)}_{slot.name}")
+        with self._placed_beside(_backing(variable)), tf.init_scope():
+            return self.add_variable(slot.shape, fill, variable.dtype, name=name)
 
     def _combine(self, gradients: Sequence[Gradient], variables: Sequence[Any]) -> list[Gradient]:
+        replica = tf.distribute.get_replica_context()
+        if replica and replica.num_replicas_in_sync > 1:
+            gradients = replica.all_reduce(tf.distribute.ReduceOp.SUM, list(gradients))
         combined = []
-        for gradient, variable in zip(_gradients.sum_replicas(gradients), variables, strict=True):
+        for gradient, variable in zip(gradients, variables, strict=True):
             if isinstance(gradient, tf.IndexedSlices):
                 self._warn_of_whole_table_work(variable)
-                gradient = _gradients.sum_duplicates(gradient, variable.shape)
+                if not self.gradient_accumulation_steps:  # Which makes the gradient dense.
+                    gradient = _rows.sum_duplicates(gradient, _backing(variable))
             combined.append(gradient)
         return combined
 
@@ -76,7 +78,7 @@ class RowOptimizer(OpenOptimizer):
             if setting:
                 warnings.warn(
                     f"{type(self).__name__} has to visit all {table.shape[0]:,} rows of "
-                    f"{getattr(table, 'path', table.name)!r} in every step because of {cause}. "
+                    f"{_name(table)!r} in every step because of {cause}. "
                     "Without it, a step costs only the rows that the batch touches.",
                     stacklevel=2,
                 )
@@ -92,7 +94,7 @@ class RowOptimizer(OpenOptimizer):
         return list(gradients)
 
     def update_step(self, gradient: Gradient, variable: Any, learning_rate: Any) -> None:
-        """Updates one variable. A sparse gradient must not repeat a row; `apply` sees to that."""
+        """Updates one variable from a gradient that `apply` has summed and clipped."""
         slots = [slot.value for slot in self._slots[self._position(variable)]]
         weights = _backing(variable)
         gradient = tf.cast(gradient, weights.dtype)
@@ -110,24 +112,37 @@ class RowOptimizer(OpenOptimizer):
         gradient: tf.IndexedSlices,
         rate: tf.Tensor,
         decay: tf.Tensor | None,
-        *variables: tf.Variable,
+        table: tf.Variable,
+        *slots: tf.Variable,
     ) -> None:
-        # Copying rows out and back is faster than TensorFlow's sparse kernels, and than its
-        # scatters that add, all of which do their arithmetic one row at a time.
-        weights, *slots = [tf.gather(variable, gradient.indices) for variable in variables]
-        if decay is not None:
-            weights -= weights * decay
-        results = self._rule(gradient.values, rate, weights, *slots)
-        for variable, rows in zip(variables, results, strict=True):
-            tf.raw_ops.ResourceScatterUpdate(
-                resource=variable.handle, indices=gradient.indices, updates=rows
-            )
+        def update(ids: tf.Tensor, rows: tf.Tensor) -> None:
+            weights, *state = [tf.gather(variable, ids) for variable in (table, *slots)]
+            if decay is not None:
+                weights -= weights * decay
+            change, *state = self._rule(rows, rate, weights, *state)
+            if decay is None and compiling_with_xla():
+                # XLA then skips reading the weights. The stock kernel that adds is slow.
+                tf.raw_ops.ResourceScatterAdd(resource=table.handle, indices=ids, updates=change)
+            else:
+                _rows.write(table, ids, weights + change)
+            for slot, values in zip(slots, state, strict=True):
+                _rows.write(slot, ids, values)
 
-    def _update_whole(self, gradient: tf.Tensor, rate: tf.Tensor, *variables: tf.Variable) -> None:
-        results = self._rule(gradient, rate, *map(tf.convert_to_tensor, variables))
-        for variable, result in zip(variables, results, strict=True):
-            variable.assign(result)
+        _rows.run_update(update, gradient, table)
+
+    def _update_whole(
+        self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
+    ) -> None:
+        """Applies a dense gradient. A subclass may put one fused kernel in place of the rule."""
+        change, *state = self._rule(gradient, rate, *map(tf.convert_to_tensor, (weights, *slots)))
+        weights.assign_add(change)
+        for slot, values in zip(slots, state, strict=True):
+            slot.assign(values)
 
 
 def _backing(variable: keras.Variable | tf.Variable) -> tf.Variable:
     return variable.value if isinstance(variable, keras.Variable) else variable
+
+
+def _name(variable: keras.Variable | tf.Variable) -> str:
+    return variable.path if isinstance(variable, keras.Variable) else variable.name

@@ -32,8 +32,8 @@ class Ftrl(RowOptimizer, keras.optimizers.Ftrl):
         linear += gradient - (damping - self._damping(previous)) / rate * weights
         l1, l2 = self.l1_regularization_strength, self.l2_regularization_strength
         quadratic = damping / rate + (2 * l2 + self.beta / rate)
-        weights = tf.math.divide_no_nan(tf.clip_by_value(linear, -l1, l1) - linear, quadratic)
-        return weights, accumulator, linear
+        solution = tf.math.divide_no_nan(tf.clip_by_value(linear, -l1, l1) - linear, quadratic)
+        return solution - weights, accumulator, linear
 
     def _damping(self, accumulator: tf.Tensor) -> tf.Tensor:
         """How many times smaller than the learning rate each weight's own rate has become."""

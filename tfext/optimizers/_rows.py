@@ -1,0 +1,94 @@
+"""Sums a sparse gradient's repeated rows, and writes updates to just those rows of a table.
+
+Stock ops do both for a small batch. For a large one on a CPU, the update is faster as one XLA
+program, even in a training step that XLA cannot compile as a whole. XLA compiles anew for each
+shape, so such a gradient is padded to one of a few lengths. The padding holds zeros and names the
+row past the table's end, which XLA does not write.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfext._compat.optimizers import compiling_with_xla
+
+# Below this many distinct rows, a step saves too little to repay the compilation.
+ROWS_WORTH_COMPILING = 16_384
+
+# Four lengths for each doubling, so that padding adds at most a quarter.
+_PADDED_LENGTHS = [quarters << shift for shift in range(29) for quarters in (4, 5, 6, 7)]
+
+
+def sum_duplicates(gradient: tf.IndexedSlices, table: tf.Variable) -> tf.IndexedSlices:
+    """Returns an equal gradient that names each row at most once, padded for `run_update`."""
+    ids = tf.reshape(gradient.indices, [-1])
+    if table.shape[0] <= tf.int32.max:
+        ids = tf.cast(ids, tf.int32)
+    row_shape = table.shape[1:]
+    rows = tf.reshape(gradient.values, [tf.size(ids), row_shape.num_elements()])
+    ids, rows = (_sum_by_sorting if compiling_with_xla() else _sum_by_hashing)(ids, rows, table)
+    return tf.IndexedSlices(tf.reshape(rows, [tf.size(ids), *row_shape]), ids)
+
+
+def run_update(
+    update: Callable[[tf.Tensor, tf.Tensor], None], gradient: tf.IndexedSlices, table: tf.Variable
+) -> None:
+    """Calls `update(ids, rows)` on a result of `sum_duplicates`, compiled where that pays."""
+    ids, rows = gradient.indices, gradient.values
+    if not _may_compile(table):
+        update(ids, rows)
+        return
+    compiled = tf.function(update, jit_compile=True, autograph=False)
+    is_large = tf.size(ids) >= ROWS_WORTH_COMPILING
+    tf.cond(is_large, lambda: compiled(ids, rows), lambda: update(ids, rows))
+
+
+def write(variable: tf.Variable, ids: tf.Tensor, rows: tf.Tensor) -> None:
+    """Replaces rows in place."""
+    tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=ids, updates=rows)
+
+
+def _may_compile(table: tf.Variable) -> bool:
+    return (
+        table.shape[0] >= ROWS_WORTH_COMPILING
+        and tf.DeviceSpec.from_string(table.device).device_type == "CPU"
+        and tf.inside_function()
+        and not compiling_with_xla()
+    )
+
+
+def _sum_by_hashing(ids: tf.Tensor, rows: tf.Tensor, table: tf.Variable) -> Sequence[tf.Tensor]:
+    distinct, targets = tf.unique(ids, tf.int64)
+    if _may_compile(table):
+        distinct = _pad_if_large(distinct, filler=table.shape[0])
+    count = tf.size(ids, tf.int64)
+    # The pairs (target, source), built as the halves of an int64: far faster than `tf.stack`.
+    first, second = np.eye(2, dtype=np.int32).view(np.int64).ravel()
+    pairs = tf.bitcast(targets * first + tf.range(count) * second, tf.int32)
+    # A product with a matrix of ones is TensorFlow's fastest segment sum of narrow rows.
+    sums = tf.raw_ops.SparseTensorDenseMatMul(
+        a_indices=pairs,
+        a_values=tf.ones([count], rows.dtype),
+        a_shape=[tf.size(distinct, tf.int64), count],
+        b=rows,
+    )
+    return distinct, sums
+
+
+def _pad_if_large(ids: tf.Tensor, filler: int) -> tf.Tensor:
+    count = tf.size(ids)
+    padded = tf.gather(_PADDED_LENGTHS, tf.searchsorted(_PADDED_LENGTHS, [count])[0])
+    spare = tf.where(count >= ROWS_WORTH_COMPILING, padded - count, 0)
+    return tf.pad(ids, [[0, spare]], constant_values=filler)
+
+
+def _sum_by_sorting(ids: tf.Tensor, rows: tf.Tensor, table: tf.Variable) -> Sequence[tf.Tensor]:
+    """Keeps the gradient's length, since no shape in an XLA program may depend on values."""
+    order = tf.argsort(ids)
+    ids = tf.gather(ids, order)
+    is_first = ids != tf.pad(ids, [[1, 0]], constant_values=-1)[:-1]
+    targets = tf.cumsum(tf.cast(is_first, tf.int32)) - 1
+    sums = tf.math.unsorted_segment_sum(tf.gather(rows, order), targets, tf.size(ids))
+    padding = tf.fill(tf.shape(ids), tf.constant(table.shape[0], ids.dtype))
+    return tf.tensor_scatter_nd_update(padding, targets[:, None], ids), sums
