@@ -1,5 +1,7 @@
 """Trains under a distribution strategy and checks every copy against one unreplicated run."""
 
+import tempfile
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -36,6 +38,15 @@ def train(strategy, kind, options, rows):
     # The replicas get unequal shares, and in the last step one of them gets nothing.
     for count, owners in [(rows, 3), (7, 3), (5, 1)]:
         run(rng.integers(rows - 1, size=count), np.arange(count, dtype="int32") % owners)
+    with tempfile.TemporaryDirectory() as folder, strategy.scope():
+        holder = keras.Model()
+        holder.compile(optimizer)
+        holder.built = True
+        holder.save_weights(f"{folder}/state.weights.h5")
+        for slot in optimizer.variables:
+            slot.assign(tf.zeros(slot.shape, slot.dtype))
+        holder.load_weights(f"{folder}/state.weights.h5")
+    assert all(slot.numpy().any() for slot in optimizer.variables)
     variables = [table, kernel, *optimizer.variables]
     return [strategy.experimental_local_results(each.value) for each in variables]
 

@@ -127,6 +127,19 @@ def test_state_moves_over_from_the_keras_optimizer(tmp_path, kind, stock):
         np.testing.assert_array_equal(ours.numpy(), theirs.numpy())
 
 
+@pytest.mark.parametrize("max_shard_size", [None, 2e-5])
+def test_a_weights_file_holds_the_state_at_the_time_of_saving(tmp_path, max_shard_size):
+    model = make_model(LazyAdam(0.1))
+    model.optimizer.apply(gradients_of(model), model.trainable_weights)
+    path = tmp_path / ("step.weights.json" if max_shard_size else "step.weights.h5")
+    model.save_weights(path, max_shard_size=max_shard_size)
+    model.optimizer.apply(gradients_of(model))
+    expected = flat_weights(model)
+    model.load_weights(path)
+    model.optimizer.apply(gradients_of(model))
+    np.testing.assert_array_equal(flat_weights(model), expected)
+
+
 def test_two_optimizers_share_a_model():
     model = make_model("sgd")
     initial, gradients = model.get_weights(), gradients_of(model)
@@ -146,6 +159,13 @@ def test_no_op_visits_the_whole_table(kind, option):
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         assert not ops_as_large_as_the_table(make_model(kind(weight_decay=0.1, **{option: 2.0})))
+
+
+def test_a_table_is_not_copied_by_the_next_forward_pass():
+    table = tf.Variable(tf.zeros([ROWS, 4]))
+    Adagrad().apply([tf.IndexedSlices(tf.ones([1, 4]), tf.constant([0]))], [table])
+    first, second = [np.asarray(memoryview(table.read_value())) for _ in range(2)]
+    assert np.shares_memory(first, second)
 
 
 def test_loss_scaling_does_not_visit_the_whole_table(mixed_float16):

@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
 import keras
+import numpy as np
 import tensorflow as tf
+from keras.src.saving.saving_lib import H5IOStore
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
@@ -14,6 +16,20 @@ Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 def compiling_with_xla() -> bool:
     """Whether the code being traced is part of a `jit_compile=True` function."""
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def save_without_copies(variables: Sequence[keras.Variable], store: Any) -> None:
+    """Does what `save_own_variables` does, which holds two copies of each table as it writes."""
+    for position, variable in enumerate(variables):
+        key = str(position)
+        if type(store) is H5IOStore and variable.dtype == "float32" and variable.ndim:
+            store[key] = np.zeros(0)  # The store makes its HDF5 group on the first write.
+            del store[key]
+            local = tf.distribute.get_strategy().experimental_local_results(variable.value)[0]
+            view = memoryview(local.read_value_no_copy())
+            store._h5_entry_group[key] = np.asarray(view)
+        else:
+            store[key] = variable.numpy()
 
 
 class _DivisibleSlices(tf.IndexedSlices):
@@ -60,6 +76,10 @@ class OpenOptimizer(keras.optimizers.Optimizer):
                 for each in grads
             ]
         super().apply(grads, trainable_variables)
+
+    def save_own_variables(self, store: Any) -> None:
+        """Writes the optimizer's state, in Keras's format."""
+        save_without_copies(self.variables, store)
 
     # The rest overrides Keras's own steps.
 

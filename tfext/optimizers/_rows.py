@@ -36,12 +36,20 @@ def run_update(
 ) -> None:
     """Calls `update(ids, rows)` on a result of `sum_duplicates`, compiled where that pays."""
     ids, rows = gradient.indices, gradient.values
-    if not _may_compile(table):
+    if compiling_with_xla():
         update(ids, rows)
         return
-    compiled = tf.function(update, jit_compile=True, autograph=False)
-    is_large = tf.size(ids) >= ROWS_WORTH_COMPILING
-    tf.cond(is_large, lambda: compiled(ids, rows), lambda: update(ids, rows))
+    # Keras's `Embedding` reads the whole table in each step. That makes a copy if it overlaps
+    # with access by rows, or follows it. So wait for the forward pass, and reset the table after.
+    with tf.control_dependencies([rows]):
+        ids = tf.identity(ids)
+    if _may_compile(table):
+        compiled = tf.function(update, jit_compile=True, autograph=False)
+        is_large = tf.size(ids) >= ROWS_WORTH_COMPILING
+        tf.cond(is_large, lambda: compiled(ids, rows), lambda: update(ids, rows))
+    else:
+        update(ids, rows)
+    tf.raw_ops.DisableCopyOnRead(resource=table.handle)
 
 
 def write(variable: tf.Variable, ids: tf.Tensor, rows: tf.Tensor) -> None:
