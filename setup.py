@@ -10,6 +10,8 @@ setup(
     long_description_content_type="text/markdown",
     packages=find_packages(include=["tfext", "tfext.*"]),
     package_data={"tfext": ["py.typed"]},
+    license_expression="Apache-2.0",
+    license_files=["LICENSE"],
     python_requires=">=3.11",
     install_requires=["tensorflow>=2.16.2", "keras>=3.13.2", "numpy>=1.26", "pyarrow>=17"],
     extras_require={
