@@ -1,0 +1,56 @@
+"""Times contestants in alternating rounds, since the machine's speed drifts."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from benchmarks.batches import Workload
+from benchmarks.contestants import Contestant
+
+
+def seconds(run: Callable[..., Any], *args: Any) -> float:
+    start = time.perf_counter()
+    run(*args)
+    return time.perf_counter() - start
+
+
+def race(runs: dict[str, Callable[[int], Any]], turn: float, rounds: int) -> dict[str, float]:
+    """The median seconds per step. `run(n)` takes n steps, as many as fit into `turn` seconds."""
+    steps = {}
+    for name, run in runs.items():
+        run(2)  # Traces and warms up.
+        steps[name] = 2
+        while (taken := seconds(run, steps[name])) < turn / 4:
+            steps[name] *= 4
+        steps[name] = max(2, round(steps[name] * turn / taken))
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            times[name].append(seconds(run, steps[name]) / steps[name])
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def trainer(contestant: Contestant) -> Callable[[tf.data.Dataset], Callable[[int], None]]:
+    """Gives, for a dataset, the function that takes training steps on it.
+
+    The step pulls its own batch, which keeps Python's handling of 40 keys out of the time.
+    """
+    step = tf.function(lambda batches: contestant.model.train_step(next(batches)), autograph=False)
+
+    def on(dataset: tf.data.Dataset) -> Callable[[int], None]:
+        batches = iter(contestant.prepare(dataset))
+
+        def run(steps: int) -> None:
+            for _ in range(steps):
+                step(batches)
+
+        return run
+
+    return on
+
+
+def in_memory(contestant: Contestant, workload: Workload, batch: int) -> Callable[[int], None]:
+    return trainer(contestant)(workload.dataset(batch, contestant.lists_as))
