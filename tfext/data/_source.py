@@ -17,6 +17,7 @@ from tfext.data._convert import Problems, arrow_type, convert
 from tfext.data._csv import Csv
 from tfext.data._format import Fault, Format, naming
 from tfext.data._parquet import Parquet
+from tfext.data._rows import Selection
 from tfext.data._tfrecord import TFRecord
 from tfext.feature_column._schema import Field
 
@@ -29,16 +30,42 @@ _FORMATS: dict[str, type[Format]] = {
 
 
 def scan(
-    source: Any, fields: Mapping[str, Field], *, format: Format | None = None
+    source: Any,
+    fields: Mapping[str, Field],
+    *,
+    format: Format | None = None,
+    shard: tuple[int, int] = (0, 1),
+    split: tuple[float, float] = (0, 1),
+    skip_bad_rows: bool = False,
 ) -> Iterator[pa.RecordBatch]:
-    """Yields every row of `source` once, in order, in batches of one schema.
+    """Yields the rows that `read` would, once, in order, in batches of one schema.
 
     Each field has its own dtype (`binary` for strings), as a list where rows may hold several
     values. Whatever is absent is null; no default is filled in. Faults raise ValueError.
     """
     opened = Source(source, [field.key for field in fields.values()], format)
     schema = opened.schema_for(fields)
-    return (batch for part in opened.parts for batch in part.batches(fields, schema))
+    return (
+        batch
+        for part, select in select_parts(opened.parts, shard, split)
+        for batch in part.batches(fields, schema, select=select, skip_bad_rows=skip_bad_rows)
+    )
+
+
+def select_parts(
+    parts: list["Part"], shard: tuple[int, int], split: tuple[float, float]
+) -> list[tuple["Part", Selection | None]]:
+    """A shard's files, each with the choice of its rows unless all are wanted."""
+    index, count = shard
+    if len(parts) >= count:
+        parts, index, count = parts[index::count], 0, 1
+    if count == 1 and split == (0, 1):
+        return [(part, None) for part in parts]
+    # Each file starts with another shard, so that short files do not all favour the first.
+    return [
+        (part, Selection(part.salt, split, ((index + number) % count, count)))
+        for number, part in enumerate(parts)
+    ]
 
 
 class Source:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tfext.data._outputs import Outputs
 from tfext.data._rows import Selection, interleave_rows, windows
-from tfext.data._source import Part
+from tfext.data._source import Part, select_parts
 
 _MAX_OPEN_FILES = 16
 _MAX_COUNTED_FILES = 256
@@ -83,17 +83,7 @@ class Stream:
         return self._steps(total)
 
     def _parts(self) -> list[tuple[Part, Selection | None]]:
-        """This shard's files, each with the choice of its rows unless all are wanted."""
-        parts, (index, count) = self.outputs.source.parts, self.shard
-        if len(parts) >= count:
-            parts, index, count = parts[index::count], 0, 1
-        if count == 1 and self.split == (0, 1):
-            return [(part, None) for part in parts]
-        # Each file starts with another shard, so that short files do not all favour the first.
-        return [
-            (part, Selection(part.salt, self.split, ((index + number) % count, count)))
-            for number, part in enumerate(parts)
-        ]
+        return select_parts(self.outputs.source.parts, self.shard, self.split)
 
     def _epoch(self, epoch: int) -> Iterator[pa.RecordBatch]:
         outputs = self.outputs
