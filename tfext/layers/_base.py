@@ -110,11 +110,15 @@ class FeatureLayer(keras.layers.Layer):
 
     def _prepare(self, features: Any, training: Any) -> Prepared:
         """Runs everything but the fused lookups."""
-        cache, read = self._start(features)
+        cache, read = self._start(features, training)
         return Prepared(read, self._dense_pieces(cache, read, training))
 
-    def _start(self, features: Any) -> tuple[FeatureTransformationCache, Callable[..., Any]]:
+    def _start(
+        self, features: Any, training: Any
+    ) -> tuple[FeatureTransformationCache, Callable[..., Any]]:
         """A cache for one call, and the function that reads a fused column's input from it."""
+        if training is True or not self._raw.forms:
+            self._raw.note_forms(features)
         values = self._raw.unwrap(features)
         cache = FeatureTransformationCache(values)
         # A column among the keys may stand in for any raw feature beneath it.
@@ -222,7 +226,11 @@ class FeatureLayer(keras.layers.Layer):
         return super().from_config(config)
 
     def get_build_config(self) -> dict[str, Any] | None:
-        return {"input_shape": None} if self.built else None
+        return {"input_shape": None, "forms": self._raw.forms} if self.built else None
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        super().build_from_config(config)
+        self._raw.forms = config.get("forms", {})
 
 
 class _Columns:

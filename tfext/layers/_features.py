@@ -34,6 +34,7 @@ class RawFeatures:
                 self._dtypes |= {key: getattr(spec.get(key), "dtype", None) for key in keys}
         # Someone else's column may read features that it does not declare.
         self._is_closed = all(type(c).__module__.startswith("tfext.") for c in self._lineage)
+        self.forms: dict[str, Any] = {}
 
     def select(self, features: Any) -> dict[str, Any]:
         """The features that the columns read, as tensors."""
@@ -73,9 +74,24 @@ class RawFeatures:
             )
         return value
 
+    def note_forms(self, selected: Mapping[str, Any]) -> None:
+        """Remembers how the features arrive, so that an export can feed them the same way."""
+        self.forms = {key: form_of(selected[key]) for key in self._dtypes if key in selected}
+
     def unwrap(self, selected: Mapping[str, Any]) -> dict[Any, Any]:
         """`selected`, with columns as keys again."""
         return {
             self._lineage[int(key.removeprefix(_SUPPLIED))] if key.startswith(_SUPPLIED) else key: x
             for key, x in selected.items()
         }
+
+
+def form_of(feature: Any) -> list[Any]:
+    """The layout, the dtype and the shape of one row of a tensor or its spec, as JSON values."""
+    layout = "dense"
+    if isinstance(feature, tf.SparseTensor | tf.SparseTensorSpec):
+        layout = "sparse"
+    elif isinstance(feature, tf.RaggedTensor | tf.RaggedTensorSpec):
+        layout = "ragged"
+    row = [None] if feature.shape.rank is None else feature.shape.as_list()[1:]
+    return [layout, feature.dtype.name, row]

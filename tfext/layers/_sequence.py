@@ -67,7 +67,8 @@ class SequenceFeatures(FeatureLayer):
         return values, lengths
 
     def _prepare(self, features: Any, training: Any) -> Prepared:
-        (cache, read), plan, state = self._start(features), self._plan, self._state
+        cache, read = self._start(features, training)
+        plan, state = self._plan, self._state
         sources = [*plan.counted, *(source for group in plan.groups for source in group.sources)]
         ids = {s.name: s.column.get_sparse_tensors(cache, state).id_tensor for s in sources}
         lengths = {name: lengths_of(sparse) for name, sparse in ids.items()}
