@@ -2,5 +2,6 @@
 
 from tfext import data, feature_column, layers, optimizers
 from tfext.config import Config
+from tfext.export import export_saved_model
 
-__all__ = ["Config", "data", "feature_column", "layers", "optimizers"]
+__all__ = ["Config", "data", "export_saved_model", "feature_column", "layers", "optimizers"]

@@ -1,0 +1,123 @@
+"""The form in which a model takes each of its features."""
+
+import dataclasses
+import itertools
+import math
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfext._compat.models import all_layers
+from tfext.feature_column._base import lineage
+from tfext.feature_column._cache import missing_feature
+from tfext.feature_column._crossed import CrossedColumn
+from tfext.feature_column._schema import Field, fields
+from tfext.feature_column._sequence import SequenceNumericColumn
+from tfext.feature_column._vocabulary import VocabularyListCategoricalColumn
+from tfext.feature_column._weighted import WeightedCategoricalColumn
+from tfext.layers._base import FeatureLayer
+from tfext.layers._features import form_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Feed:
+    """One feature: as a `tf.Example` holds it, which `field` says, and as the model takes it."""
+
+    field: Field
+    layout: str  # "dense", "sparse" or "ragged".
+    dtype: tf.DType
+    row: tuple[Any, ...]  # One row's shape, with None for an open size.
+    padding: Any
+    keeps_padding: bool  # Its column tells the padding from the values by itself.
+    step_size: int  # How many of a tf.Example's values make one step of a sequence.
+
+
+def input_names(model: keras.Model) -> Any:
+    """A functional model's inputs, each replaced by its key or else its name."""
+    inputs = model.input
+    if isinstance(inputs, dict) and not any(map(keras.tree.is_nested, inputs.values())):
+        return {key: key for key in inputs}
+    return keras.tree.map_structure(lambda each: each.name, inputs)
+
+
+def feeds_of(model: keras.Model, like: Any) -> dict[str, Feed]:
+    """What the model takes, by key: as `like`, its calls, its inputs or its columns show."""
+    layers = [layer for layer in all_layers(model) if isinstance(layer, FeatureLayer)]
+    if split := [layer.name for layer in layers if layer._takes_ids]:
+        raise ValueError(
+            f"Layer {split[0]!r} takes ids from the input pipeline, and a server gets features. "
+            "Export a model around the layer that was split, which holds the same tables."
+        )
+    columns = lineage(column for layer in layers for column in layer._columns.converted)
+    wanted = fields(columns)
+    noted = {key: form for layer in layers for key, form in layer._raw.forms.items()}
+    shown = {} if like is None else _forms_of(like)
+    if isinstance(model, keras.Function):
+        pairs = zip(*map(keras.tree.flatten, (input_names(model), model.input)), strict=True)
+        forms = {key: _input_form(each, (noted | shown).get(key)) for key, each in pairs}
+        exact = set(forms)
+    else:
+        if like is not None and (missing := wanted.keys() - shown.keys()):
+            raise missing_feature(min(missing), shown)
+        forms = {key: _default_form(field) for key, field in wanted.items()} | noted | shown
+        # A cross takes the padding of a dense key for values, so its width matters.
+        exact = {key for c in columns if isinstance(c, CrossedColumn) for key in c.keys}
+    if not forms:
+        raise ValueError(
+            f"Model {model.name!r} has no feature layer and no inputs. Give `like`, a dataset or "
+            "a batch of its features."
+        )
+    return {
+        key: _feed(key, forms[key], wanted.get(key), key in exact, columns) for key in sorted(forms)
+    }
+
+
+def _forms_of(like: Any) -> dict[str, Any]:
+    features = getattr(like, "element_spec", like)
+    features = features[0] if isinstance(features, tuple) else features
+    if not isinstance(features, dict) or not all(
+        tf.is_tensor(value) or isinstance(value, tf.TypeSpec) for value in features.values()
+    ):
+        raise ValueError(
+            "`like` must be a batched dataset of features, or a dict of tensors or of their "
+            f"specs, but got {like!r:.200}."
+        )
+    return {key: form_of(value) for key, value in features.items()}
+
+
+def _input_form(declared: keras.KerasTensor, seen: Any) -> list[Any]:
+    """Keras makes a batch dense for a dense input, and lets any batch through the others."""
+    layout = "sparse" if declared.sparse else "ragged" if declared.ragged else "dense"
+    if seen is not None and layout != "dense":
+        layout = seen[0]
+    return [layout, declared.dtype, declared.shape[1:]]
+
+
+def _default_form(field: Field) -> list[Any]:
+    row = (None,) if field.shape is None else field.shape
+    return ["sparse" if field.sparse else "dense", field.dtype.name, row]
+
+
+def _feed(key: str, form: Any, field: Field | None, exact: bool, columns: list[Any]) -> Feed:
+    layout, dtype, row = form[0], tf.as_dtype(form[1]), tuple(form[2])
+    if field is None:
+        field = Field(key, dtype, row if layout == "dense" and None not in row else None)
+    elif (field.dtype == tf.string) != (dtype == tf.string):  # Such as integers in a cross.
+        field = dataclasses.replace(field, dtype=dtype)
+    if field.shape is not None and (layout != "dense" or None in row):
+        row = field.shape
+    elif field.shape is None and (layout != "dense" or not exact):
+        row = (None,) * min(len(row), 2) + row[2:]  # The next batch may be wider.
+    padding: Any = "" if dtype == tf.string else float("nan") if dtype.is_floating else -1
+    keeps_padding, step_size = field.shape is not None, 1
+    for column in columns:
+        if isinstance(column, WeightedCategoricalColumn) and column.weight_feature_key == key:
+            padding, keeps_padding = 0, True
+        elif isinstance(column, SequenceNumericColumn) and column.key == key:
+            keeps_padding, step_size = True, math.prod(column.shape)
+        elif isinstance(column, VocabularyListCategoricalColumn) and column.key == key:
+            words = set(column.vocabulary_list)
+            if layout != "dense" and dtype.is_integer:
+                padding = next(n for n in itertools.count(padding, -1) if n not in words)
+    return Feed(field, layout, dtype, row, padding, keeps_padding, step_size)

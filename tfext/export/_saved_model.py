@@ -1,0 +1,172 @@
+"""Traces the two signatures and puts the SavedModel in place."""
+
+import keyword
+import os
+import re
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfext._compat.models import all_layers
+from tfext.export._feeds import feeds_of, input_names
+from tfext.export._requests import from_examples, from_padded
+from tfext.feature_column._base import escape
+
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_SAVED_FILES = {"saved_model.pb", "fingerprint.pb", "keras_metadata.pb", "variables", "assets"}
+
+
+def export_saved_model(
+    model: keras.Model, path: str | os.PathLike[str], *, like: Any = None
+) -> None:
+    """Writes a SavedModel that needs neither tfext nor any vocabulary file.
+
+    Its signature "serving_default" takes one padded tensor per feature, and "serving_examples"
+    takes `examples`, serialized `tf.Example`s. Both hand each feature to the model as it arrived
+    in training (dense, sparse or ragged, and in that dtype), so both predict what the model did.
+    Outputs keep their keys, or are named "output_0" and so on.
+
+    Args:
+        model: A Sequential, functional or subclassed Keras 3 model over a dict of features.
+        path: The folder to write. An earlier export there is replaced only once the new one is
+            whole, and files that were added to it stay.
+        like: A batched dataset or one batch, to show how features arrive. A subclassed model
+            needs it if it reads features that no column reads.
+
+    Raises:
+        ValueError: The model has no weights yet or runs Python in its graph, or `path` holds
+            something other than a SavedModel.
+    """
+    if not isinstance(model, keras.Model):
+        kind = f"{type(model).__module__}.{type(model).__name__}"
+        raise TypeError(f"Expected a Keras 3 model, but got a {kind}.")
+    if not model.built:
+        raise ValueError(f"Model {model.name!r} is not built. Train, load or call it first.")
+    path = os.fspath(path).rstrip("/")
+    _check_destination(path)
+    signatures = _signatures(model, like)
+    # Only what the graphs use is saved: no optimizer, no metric and no Keras object.
+    root = tf.Module()
+    root.weights = list({id(v): v for each in signatures.values() for v in each.variables}.values())
+    root.tables = _lookup_tables(model)
+    parent, name = os.path.split(path if "://" in path else os.path.realpath(path))
+    draft = os.path.join(parent, f".{name}.{uuid.uuid4().hex}")
+    try:
+        tf.saved_model.save(root, draft, signatures)
+        _replace(os.path.join(parent, name), draft)
+    finally:
+        if tf.io.gfile.exists(draft):
+            tf.io.gfile.rmtree(draft)
+
+
+def _signatures(model: keras.Model, like: Any) -> dict[str, Any]:
+    feeds = feeds_of(model, like)
+
+    def predict(features: dict[str, Any]) -> dict[str, tf.Tensor]:
+        if isinstance(model, keras.Function):
+            features = keras.tree.map_structure(features.get, input_names(model))
+        try:
+            return _named(model(features, training=False))
+        except KeyError as error:
+            raise ValueError(
+                f"Model {model.name!r} may read a feature that no column reads: it was given "
+                f"{list(feeds)} and failed. Give `like`, a dataset or a batch of its features."
+            ) from error
+
+    def serve_tensors(tensors: list[tf.Tensor]) -> dict[str, tf.Tensor]:
+        pairs = zip(feeds.items(), tensors, strict=True)
+        return predict({key: from_padded(feed, tensor) for (key, feed), tensor in pairs})
+
+    def serve_examples(examples: tf.Tensor) -> dict[str, tf.Tensor]:
+        return predict(from_examples(feeds, examples))
+
+    names = _signature_names(feeds)
+    specs = [
+        tf.TensorSpec([None, *feed.row], feed.dtype, names[key]) for key, feed in feeds.items()
+    ]
+    return {
+        "serving_default": _trace(serve_tensors, specs),
+        "serving_examples": _trace(serve_examples, tf.TensorSpec([None], tf.string, "examples")),
+    }
+
+
+def _trace(function: Any, specs: Any) -> Any:
+    traced = tf.function(function).get_concrete_function(specs)
+    graph = traced.graph.as_graph_def()
+    for node in [*graph.node, *(node for f in graph.library.function for node in f.node_def)]:
+        if node.op in _PYTHON_OPS:
+            raise ValueError(
+                f"The model calls Python in {node.name!r}, which a model server cannot. Replace "
+                "tf.py_function and tf.numpy_function with TensorFlow ops."
+            )
+    return traced
+
+
+def _signature_names(keys: Iterable[str]) -> dict[str, str]:
+    """Names that are valid for ops, and stay apart as Python's, whatever their case."""
+    names, taken = {}, {"self"}
+    for key in sorted(keys, key=lambda key: (not key.isidentifier(), not key.islower(), key)):
+        name = escape(key)
+        while (argument := re.sub("[.-]", "_", name).lower()) in taken or keyword.iskeyword(name):
+            name += "_"
+        taken.add(argument)
+        names[key] = name
+    return names
+
+
+def _named(outputs: Any) -> dict[str, tf.Tensor]:
+    named = {}
+    for number, (path, value) in enumerate(keras.tree.flatten_with_path(outputs)):
+        name = "/".join(map(str, path)) if isinstance(outputs, Mapping) else f"output_{number}"
+        is_half = value.dtype in (tf.float16, tf.bfloat16)  # A server's JSON has no such type.
+        named[name] = tf.cast(value, tf.float32) if is_half else value
+    return named
+
+
+def _lookup_tables(model: keras.Model) -> list[Any]:
+    """The tables and other resources that the layers hold, directly or in modules."""
+    found, seen = [], set()
+    pending = [value for layer in all_layers(model) for value in vars(layer).values()]
+    while pending:
+        value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, tf.saved_model.experimental.TrackableResource):
+            found.append(value)
+        elif isinstance(value, Mapping):
+            pending.extend(value.values())
+        elif isinstance(value, list | tuple):
+            pending.extend(value)
+        elif isinstance(value, tf.Module):
+            pending.extend(vars(value).values())
+    return found
+
+
+def _check_destination(path: str) -> None:
+    if not tf.io.gfile.exists(path) or tf.saved_model.contains_saved_model(path):
+        return
+    if not tf.io.gfile.isdir(path) or tf.io.gfile.listdir(path):
+        raise ValueError(
+            f"{path!r} exists and is not a SavedModel. Export to a new folder, such as "
+            f"{os.path.join(path, '1')!r}."
+        )
+
+
+def _replace(path: str, draft: str) -> None:
+    if not tf.io.gfile.exists(path):
+        tf.io.gfile.rename(draft, path)
+        return
+    earlier = f"{draft}.earlier"
+    tf.io.gfile.rename(path, earlier)
+    try:
+        tf.io.gfile.rename(draft, path)
+    except BaseException:
+        tf.io.gfile.rename(earlier, path)
+        raise
+    for entry in {entry.rstrip("/") for entry in tf.io.gfile.listdir(earlier)} - _SAVED_FILES:
+        tf.io.gfile.rename(os.path.join(earlier, entry), os.path.join(path, entry))
+    tf.io.gfile.rmtree(earlier)
