@@ -1,0 +1,51 @@
+py_library(
+    name = "tfext",
+    srcs = glob(["tfext/**/*.py"]),
+    data = ["tfext/py.typed"],
+    imports = ["."],
+    visibility = ["//visibility:public"],
+)
+
+py_binary(
+    name = "demo",
+    srcs = ["tfext/demo.py"],
+    deps = [":tfext"],
+)
+
+py_library(
+    name = "test_support",
+    testonly = True,
+    srcs = glob([
+        "examples/*.py",
+        "tests/**/*.py",
+    ]),
+    data = glob(
+        [
+            "*.md",
+            "docs/**",
+            "notebooks/*.ipynb",
+            "pyproject.toml",
+            "tests/**",
+        ],
+        exclude = [
+            "**/*.py",
+            "**/__pycache__/**",
+        ],
+    ),
+    deps = [":tfext"],
+)
+
+# One target for each folder of tests, such as //:layers_test, and for each file at their top.
+SUITES = {path.split("/")[1]: None for path in glob(["tests/**/test_*.py"])}
+
+[
+    py_test(
+        name = suite.removeprefix("test_").removesuffix(".py") + "_test",
+        timeout = "long",
+        srcs = ["tests/bazel_main.py"],
+        args = ["tests/" + suite],
+        main = "tests/bazel_main.py",
+        deps = [":test_support"],
+    )
+    for suite in SUITES
+]

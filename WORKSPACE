@@ -1,0 +1,1 @@
+workspace(name = "tfext_workspace")
