@@ -2,6 +2,8 @@
 
 import difflib
 import functools
+import os
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -9,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfext._backend import require_tensorflow
 from tfext._compat.layers import only_shapes_matter
 from tfext._report import Report
 from tfext.feature_column import FeatureTransformationCache, StateManager, _serialization
@@ -29,10 +32,13 @@ class FeatureLayer(keras.layers.Layer):
     def __init__(
         self, feature_columns: Any, trainable: bool, name: str | None, fuse: bool, **kwargs: Any
     ) -> None:
-        if keras.backend.backend() != "tensorflow":
-            raise RuntimeError(
-                f"{type(self).__name__} runs TensorFlow's string and sparse ops, but Keras is on "
-                f"{keras.backend.backend()}. Set KERAS_BACKEND=tensorflow before importing Keras."
+        require_tensorflow(type(self).__name__)
+        if os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True"):
+            warnings.warn(
+                f"{type(self).__name__} is a Keras 3 layer, but TF_USE_LEGACY_KERAS makes tf.keras "
+                "Keras 2, whose models cannot hold it. Build the model with `import keras`, or "
+                "unset the variable.",
+                stacklevel=3,
             )
         tables, takes_ids = kwargs.pop("tables", None), kwargs.pop("takes_ids", False)
         super().__init__(trainable=trainable, name=name, autocast=False, **kwargs)

@@ -5,10 +5,10 @@ B is the batch's rows, C the columns and N the values present.
 
 import collections
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from tfext.feature_column import _checks
@@ -25,6 +25,9 @@ from tfext.feature_column._vocabulary import (
     VocabularyFileCategoricalColumn,
     VocabularyListCategoricalColumn,
 )
+
+# Pooling lists is serial work, so like columns go in this many independent parts.
+_LANES = 2
 
 
 class Source(NamedTuple):
@@ -52,14 +55,25 @@ class Grid(NamedTuple):
 
 
 class Bags(NamedTuple):
-    """Columns with any number of values per row: `[N]` each of ids, rows, columns and weights."""
+    """Columns with any number of values per row: `[N]` ids, cells and weights.
+
+    The value in row r of the c-th source has the cell `r * C + c`.
+    """
 
     sources: list[Source]
     ids: tf.Tensor
-    rows: tf.Tensor
-    columns: tf.Tensor
+    cells: tf.Tensor
     weights: tf.Tensor | None
     batch: tf.Tensor
+
+    def only(self, keep: tf.Tensor) -> "Bags":
+        places = tf.where(keep)
+        ids, cells = tf.gather_nd(self.ids, places), tf.gather_nd(self.cells, places)
+        weights = None if self.weights is None else tf.gather_nd(self.weights, places)
+        return self._replace(ids=ids, cells=cells, weights=weights)
+
+    def weights_or_ones(self) -> tf.Tensor:
+        return tf.ones_like(self.ids, tf.float32) if self.weights is None else self.weights
 
 
 class _Joined:
@@ -71,30 +85,43 @@ class _Joined:
         self.is_sparse = isinstance(inputs[0].feature, tf.SparseTensor)
         self.parts = [each.feature.values if self.is_sparse else each.feature for each in inputs]
         self.is_grid = all(part.shape[1:] == [1] for part in self.parts)
-        self.values = tf.concat(self.parts, -1)
+
+    @functools.cached_property
+    def values(self) -> tf.Tensor:
+        return tf.concat(self.parts, -1)
 
     @functools.cached_property
     def owners(self) -> tf.Tensor:
         """The input behind each place along the last axis."""
-        numbers = tf.range(len(self.parts), dtype=tf.int64)
+        numbers = tf.range(len(self.parts))
         if self.is_grid:
             return numbers
         return tf.repeat(numbers, tf.stack(tf.shape_n(self.parts))[:, -1])
 
-    def spread(self, settings: Sequence[Any], dtype: tf.DType = tf.int64) -> tf.Tensor:
+    def spread(self, settings: Sequence[int], dtype: tf.DType = tf.int64) -> tf.Tensor:
         """One setting per input, shaped to broadcast against the values."""
         if len(set(settings)) == 1:
             return tf.constant(settings[0], dtype)
         constant = tf.constant(settings, dtype)
         return constant if self.is_grid else tf.gather(constant, self.owners)
 
+    def is_present(self) -> tf.Tensor:
+        """Where dense values are not padding."""
+        if self.parts[0].dtype != tf.string:
+            return tf.not_equal(self.values, absent(self.values.dtype))
+        parts = [self.values] if self.is_grid else self.parts
+        return tf.concat([tf.strings.length(part) for part in parts], -1) > 0
+
     def hash(self, sizes: Sequence[int]) -> tf.Tensor:
+        if not self.is_grid:  # Copying this many strings would cost more than hashing them.
+            pairs = zip(map(as_text, self.parts), sizes, strict=True)
+            return tf.concat([tf.strings.to_hash_bucket_fast(*pair) for pair in pairs], -1)
         text = as_text(self.values)
         if len(set(sizes)) == 1:
             return tf.strings.to_hash_bucket_fast(text, sizes[0])
         fingerprints = tf.bitcast(tf.fingerprint(tf.reshape(text, [-1])), tf.uint64)
-        limits = tf.bitcast(self.spread(sizes), tf.uint64)
-        return tf.bitcast(tf.reshape(fingerprints, tf.shape(text)) % limits, tf.int64)
+        fingerprints = tf.reshape(fingerprints, [-1, len(sizes)])
+        return tf.bitcast(fingerprints % self.spread(sizes, tf.uint64), tf.int64)
 
     def in_range(self, ids: tf.Tensor, least: int | None) -> tf.Tensor:
         limits = self.spread([column.num_buckets for column in self.columns])
@@ -144,6 +171,9 @@ def _clipped(joined: _Joined, state: State) -> tf.Tensor:
     return tf.where(ids < limits, ids, tf.constant(ABSENT_ID, tf.int64))
 
 
+_NEVER_NEGATIVE = (_hashed, _identity_or_default, _vocabulary_or_bucket, _ready)
+
+
 def _raw_encoder(column: Any) -> Callable[[_Joined, State], tf.Tensor] | None:
     """By exact type, since a subclass may make its ids another way."""
     if type(column) is HashedCategoricalColumn:
@@ -177,71 +207,69 @@ def read(source: Source, cache: Cache, state: State, *, raw: bool, strict: bool)
 
 
 def encode(inputs: Sequence[Input], state: State) -> list[Grid | Bags]:
-    """The offset ids of all inputs, in at most one grid and one set of bags."""
+    """The offset ids of all inputs: one grid if there can be one, and then the bags."""
     families = collections.defaultdict(list)
     for each in inputs:
         is_sparse = isinstance(each.feature, tf.SparseTensor)
-        layout = each.feature.shape.rank if is_sparse else str(each.feature.shape[1] == 1)
-        families[each.encoder, each.feature.dtype, layout, each.weights is None].append(each)
-    blocks = [_encode_family(_Joined(family), state) for family in families.values()]
-    grids = [block for block in blocks if isinstance(block, Grid)]
-    bags = [block for block in blocks if isinstance(block, Bags)]
-    return [*([_join_grids(grids)] if grids else []), *([join_bags(bags)] if bags else [])]
-
-
-def _encode_family(joined: _Joined, state: State) -> Grid | Bags:
-    first, sources = joined.inputs[0], [each.source for each in joined.inputs]
-    ids = first.encoder(joined, state)
-    present = ids >= 0
-    if not joined.is_sparse:
-        present &= tf.not_equal(joined.values, absent(joined.values.dtype))
-    ids += joined.spread([source.offset for source in sources])
-    if joined.is_grid:
-        return Grid(sources, tf.where(present, ids, tf.constant(ABSENT_ID, tf.int64)))
-    batch = tf.shape(first.feature, tf.int64)[0]
-    kept = tf.where(present)
-    ids, columns = tf.gather_nd(ids, kept), tf.gather(joined.owners, kept[:, -1])
-    if not joined.is_sparse:
-        return Bags(sources, ids, kept[:, 0], columns, None, batch)
-    rows = tf.concat([each.feature.indices for each in joined.inputs], 0)[:, 0]
-    weights = None
-    if first.weights is not None:
-        weights = tf.concat([weights_of(each.feature, each.weights) for each in joined.inputs], 0)
-        weights = tf.gather_nd(weights, kept)
-    return Bags(sources, ids, tf.gather_nd(rows, kept), columns, weights, batch)
-
-
-def _join_grids(grids: Sequence[Grid]) -> Grid:
+        is_single = not is_sparse and each.feature.shape[1] == 1
+        layout = is_single, is_sparse, each.feature.shape.rank, each.weights is None
+        families[layout, each.encoder, each.feature.dtype].append(each)
+    # Narrow ids are faster, above all in finding the distinct ones.
+    height = max(each.source.offset + each.source.column.num_buckets for each in inputs)
+    dtype = tf.int32 if height < tf.int32.max else tf.int64
+    grids, bags = [], []
+    for ((is_single, *_), _, _), family in families.items():
+        if is_single:
+            grids.append(_encode_grid(_Joined(family), state, dtype))
+            continue
+        size = math.ceil(len(family) / _LANES)
+        for start in range(0, len(family), size):
+            bags.append(_encode_bags(_Joined(family[start : start + size]), state, dtype))
+    if not grids:
+        return [*bags]
     sources = [source for grid in grids for source in grid.sources]
-    return Grid(sources, tf.concat([grid.ids for grid in grids], 1))
+    return [Grid(sources, tf.concat([grid.ids for grid in grids], 1)), *bags]
 
 
-def join_bags(blocks: Sequence[Grid | Bags]) -> Bags:
-    """All the blocks as one set of bags."""
-    parts = [_as_bags(block) for block in blocks]
-    if len(parts) == 1:
-        return parts[0]
-    starts = np.cumsum([0, *(len(part.sources) for part in parts[:-1])])
-    weights = None
-    if any(part.weights is not None for part in parts):
-        weights = tf.concat([weights_or_ones(part) for part in parts], 0)
-    return Bags(
-        [source for part in parts for source in part.sources],
-        tf.concat([part.ids for part in parts], 0),
-        tf.concat([part.rows for part in parts], 0),
-        tf.concat([part.columns + start for part, start in zip(parts, starts, strict=True)], 0),
-        weights,
-        parts[0].batch,
-    )
+def _offset_ids(
+    joined: _Joined, state: State, dtype: tf.DType
+) -> tuple[tf.Tensor, tf.Tensor | None]:
+    """The ids, and which of them count; None if all do."""
+    encoder = joined.inputs[0].encoder
+    ids = encoder(joined, state)
+    counts = [] if encoder in _NEVER_NEGATIVE else [ids >= 0]
+    if not joined.is_sparse:
+        counts.append(joined.is_present())
+    offsets = joined.spread([each.source.offset for each in joined.inputs], dtype)
+    return tf.cast(ids, dtype) + offsets, functools.reduce(
+        tf.logical_and, counts
+    ) if counts else None
 
 
-def _as_bags(block: Grid | Bags) -> Bags:
+def _encode_grid(joined: _Joined, state: State, dtype: tf.DType) -> Grid:
+    ids, counts = _offset_ids(joined, state, dtype)
+    ids = tf.where(counts, ids, tf.constant(ABSENT_ID, dtype))
+    return Grid([each.source for each in joined.inputs], ids)
+
+
+def _encode_bags(joined: _Joined, state: State, dtype: tf.DType) -> Bags:
+    inputs = joined.inputs
+    ids, counts = _offset_ids(joined, state, dtype)
+    batch, weights = tf.shape(inputs[0].feature)[0], None
+    if joined.is_sparse:
+        rows = tf.cast(tf.concat([each.feature.indices for each in inputs], 0)[:, 0], tf.int32)
+    else:
+        rows = tf.range(batch)[:, None]
+    if inputs[0].weights is not None:
+        weights = tf.concat([weights_of(each.feature, each.weights) for each in inputs], 0)
+    cells = tf.reshape(rows * len(inputs) + joined.owners, [-1])
+    bags = Bags([each.source for each in inputs], tf.reshape(ids, [-1]), cells, weights, batch)
+    return bags if counts is None else bags.only(tf.reshape(counts, [-1]))
+
+
+def as_bags(block: Grid | Bags) -> Bags:
     if isinstance(block, Bags):
         return block
-    kept = tf.where(block.ids >= 0)
-    batch = tf.shape(block.ids, tf.int64)[0]
-    return Bags(block.sources, tf.gather_nd(block.ids, kept), kept[:, 0], kept[:, 1], None, batch)
-
-
-def weights_or_ones(bags: Bags) -> tf.Tensor:
-    return tf.ones_like(bags.ids, tf.float32) if bags.weights is None else bags.weights
+    ids = tf.reshape(block.ids, [-1])
+    bags = Bags(block.sources, ids, tf.range(tf.size(ids)), None, tf.shape(block.ids)[0])
+    return bags.only(ids >= 0)

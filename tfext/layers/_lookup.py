@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfext.layers._ids import Bags, Grid, Source, join_bags, weights_or_ones
+from tfext import _distinct
+from tfext.layers._ids import Bags, Grid, Source, as_bags
 
 
 class Piece(NamedTuple):
@@ -31,27 +32,32 @@ class Pooling:
     def without_skipped(self, bags: Bags) -> Bags:
         if bags.weights is None or self.combiner == "sum" or not self.safe:
             return bags
-        kept = tf.where(bags.weights > 0)
-        fields = ("ids", "rows", "columns", "weights")
-        return bags._replace(**{name: tf.gather_nd(getattr(bags, name), kept) for name in fields})
+        return bags.only(bags.weights > 0)
 
-    def divisors(self, weights: tf.Tensor, cells: tf.Tensor, count: Any) -> tf.Tensor:
-        """What the sum of each of `count` cells is divided by."""
+    def divisors(self, bags: Bags) -> tf.Tensor:
+        """What the sum of each cell is divided by."""
+        count = bags.batch * len(bags.sources)
         if self.combiner == "sum":
             return tf.ones([count])
+        weights = bags.weights_or_ones()
         if self.combiner == "mean":
-            return tf.math.unsorted_segment_sum(weights, cells, count)
-        return tf.sqrt(tf.math.unsorted_segment_sum(tf.square(weights), cells, count))
+            return tf.math.unsorted_segment_sum(weights, bags.cells, count)
+        return tf.sqrt(tf.math.unsorted_segment_sum(tf.square(weights), bags.cells, count))
 
 
-def embed(block: Grid | Bags, table: tf.Variable, pooling: Pooling) -> Piece:
-    """The pooled vectors of a block. The gradient names only rows that the batch holds."""
-    if isinstance(block, Grid):
-        vectors = _embed_grid(block.ids, table, pooling)
+def embed(blocks: Sequence[Grid | Bags], table: tf.Variable, pooling: Pooling) -> list[Piece]:
+    """The pooled vectors of each block. The gradient names only rows that the batch holds."""
+    if len(blocks) == 1 and isinstance(blocks[0], Grid):
+        vectors = [_embed_grid(blocks[0].ids, table, pooling)]
     else:
-        vectors = _embed_bags(pooling.without_skipped(block), table, pooling)
-    width = len(block.sources) * table.shape[1]
-    return Piece([source.name for source in block.sources], tf.reshape(vectors, [-1, width]))
+        vectors = [_embed_bags(pooling.without_skipped(as_bags(b)), table, pooling) for b in blocks]
+    return [
+        Piece(
+            [source.name for source in sources],
+            tf.reshape(each, [-1, len(sources) * table.shape[1]]),
+        )
+        for (sources, *_), each in zip(blocks, vectors, strict=True)
+    ]
 
 
 def fill_gaps(ids: tf.Tensor) -> tf.Tensor:
@@ -70,21 +76,25 @@ def _embed_grid(ids: tf.Tensor, table: tf.Variable, pooling: Pooling) -> tf.Tens
 
 def _embed_bags(bags: Bags, table: tf.Variable, pooling: Pooling) -> tf.Tensor:
     # Pooling is a sparse matrix product, which never lays out one vector per value.
-    distinct, places = tf.unique(bags.ids, tf.int64)
-    cells, count = bags.rows * len(bags.sources) + bags.columns, bags.batch * len(bags.sources)
-    weights = weights_or_ones(bags)
-    shape = tf.stack([count, tf.size(distinct, tf.int64)])
-    matrix = tf.SparseTensor(tf.stack([cells, places], 1), weights, shape)
-    sums = tf.sparse.sparse_dense_matmul(matrix, pooling.gather(table, distinct))
+    distinct, places = tf.unique(bags.ids)
+    _distinct.declare(distinct, parts={source.offset for source in bags.sources})
+    sums = tf.raw_ops.SparseTensorDenseMatMul(
+        a_indices=tf.stack([bags.cells, places], 1),
+        a_values=bags.weights_or_ones(),
+        a_shape=tf.cast([bags.batch * len(bags.sources), tf.size(distinct)], tf.int64),
+        b=pooling.gather(table, distinct),
+    )
     if pooling.combiner == "sum":
         return sums
-    return tf.math.divide_no_nan(sums, pooling.divisors(weights, cells, count)[:, None])
+    return tf.math.divide_no_nan(sums, pooling.divisors(bags)[:, None])
 
 
 def count_ids(blocks: Sequence[Grid | Bags], sources: Sequence[Source]) -> Piece:
     """The multi-hot vectors of `sources`, whose offsets lay them end to end."""
-    bags = join_bags(blocks)
+    parts = [as_bags(block) for block in blocks]
+    rows = tf.concat([part.cells // len(part.sources) for part in parts], 0)
+    places = tf.stack([rows, tf.concat([part.ids for part in parts], 0)], 1)
+    weights = tf.concat([part.weights_or_ones() for part in parts], 0)
     width = sources[-1].offset + sources[-1].column.num_buckets
-    places = tf.stack([bags.rows, bags.ids], 1)
-    counts = tf.scatter_nd(places, weights_or_ones(bags), tf.stack([bags.batch, width]))
+    counts = tf.scatter_nd(places, weights, [parts[0].batch, width])
     return Piece([source.name for source in sources], tf.ensure_shape(counts, [None, width]))

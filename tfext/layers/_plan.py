@@ -39,8 +39,7 @@ class Group(NamedTuple):
         return [read(source, strict=self.strict) for source in self.sources]
 
     def embed(self, read: Callable[..., Input], state: StateManager) -> list[Piece]:
-        blocks = _ids.encode(self.inputs(read), state)
-        return [_lookup.embed(block, self.table.value, self.pooling) for block in blocks]
+        return _lookup.embed(_ids.encode(self.inputs(read), state), self.table.value, self.pooling)
 
 
 class Prepared(NamedTuple):
