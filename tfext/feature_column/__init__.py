@@ -1,5 +1,6 @@
 """Feature columns: the functions of `tf.feature_column`, and the protocol for your own."""
 
+from tfext.feature_column._adapt import adapt
 from tfext.feature_column._base import (
     CategoricalColumn,
     DenseColumn,
@@ -13,7 +14,10 @@ from tfext.feature_column._categorical import (
 )
 from tfext.feature_column._crossed import crossed_column
 from tfext.feature_column._embedding import embedding_column
+from tfext.feature_column._missing import missing_indicator_column
+from tfext.feature_column._normalizers import Chain, Clip, FillMissing, Log1p, MinMax, Standardize
 from tfext.feature_column._numeric import bucketized_column, numeric_column
+from tfext.feature_column._open import Quantiles, Vocabulary
 from tfext.feature_column._pooled import indicator_column
 from tfext.feature_column._schema import make_inputs, make_parse_example_spec
 from tfext.feature_column._sequence import (
@@ -32,6 +36,16 @@ from tfext.feature_column._vocabulary import (
 from tfext.feature_column._weighted import weighted_categorical_column
 
 __all__ = [
+    "adapt",
+    "missing_indicator_column",
+    "Chain",
+    "Clip",
+    "FillMissing",
+    "Log1p",
+    "MinMax",
+    "Standardize",
+    "Quantiles",
+    "Vocabulary",
     "CategoricalColumn",
     "DenseColumn",
     "FeatureColumn",

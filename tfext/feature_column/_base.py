@@ -80,6 +80,15 @@ class FeatureColumn(stock.FeatureColumn):
         return cls(**fields)
 
     @property
+    def _open_part(self) -> Any:
+        """The argument of this very column that `adapt` has yet to learn, if any."""
+        return None
+
+    def _check_adapted(self) -> None:
+        if self._open_part is not None:
+            raise not_adapted(f"Column {self.name!r}", self._open_part)
+
+    @property
     def _is_v2_column(self) -> bool:
         return True
 
@@ -183,6 +192,17 @@ def lineage(columns: Iterable[Any]) -> list[Any]:
     for column in reversed(list(columns)):
         visit(column)
     return list(reversed(parents_first))
+
+
+def open_part(column: Any) -> Any:
+    return getattr(column, "_open_part", None)
+
+
+def not_adapted(subject: str, placeholder: Any) -> ValueError:
+    return ValueError(
+        f"{subject} is not adapted: its {placeholder!r} has yet to be learned from data. Use "
+        "the columns that tfext.feature_column.adapt(columns, data) returns."
+    )
 
 
 def call_with_training(method: Callable[..., Any], *args: Any, training: Any) -> Any:

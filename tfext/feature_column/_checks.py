@@ -17,11 +17,14 @@ def key(value: Any, argument: str = "key") -> str:
 
 
 def count(column: str, argument: str, value: Any, least: int = 1) -> int:
+    return whole(f"Column {column!r}", argument, value, least)
+
+
+def whole(owner: str, argument: str, value: Any, least: int = 1) -> int:
     # Sizes such as 1e6 are common in old code.
     if not isinstance(value, numbers.Real) or value % 1 or value < least:
         raise ValueError(
-            f"Column {column!r}: {argument} must be a whole number of at least {least}, "
-            f"but got {value!r}."
+            f"{owner}: {argument} must be a whole number of at least {least}, but got {value!r}."
         )
     return int(value)  # type: ignore[call-overload]
 

@@ -21,6 +21,8 @@ from tfext.feature_column._base import (
     built_in,
     convert,
 )
+from tfext.feature_column._normalizers import check_normalizer, fills, if_open
+from tfext.feature_column._open import Quantiles
 from tfext.feature_column._tensors import sparse_where
 
 
@@ -32,23 +34,39 @@ class NumericColumn(DenseColumn):
     dtype: tf.DType = tf.float32
     normalizer_fn: Callable[[tf.Tensor], tf.Tensor] | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "default_value", _nested(self.default_value))
+
     @property
     def name(self) -> str:
         return self.key
 
     @property
     def parse_example_spec(self) -> Spec:
-        return {self.key: tf.io.FixedLenFeature(self.shape, self.dtype, self.default_value)}
+        return {self.key: tf.io.FixedLenFeature(self.shape, self.dtype, self._default)}
 
     @property
     def variable_shape(self) -> tf.TensorShape:
         return tf.TensorShape(self.shape)
 
+    @property
+    def _default(self) -> Any:
+        """What stands in for a missing value, before the normalizer."""
+        if self.default_value is None and fills(self.normalizer_fn):
+            return _checked_default(self.key, math.nan, self.shape, self.dtype)
+        return self.default_value
+
+    @property
+    def _open_part(self) -> Any:
+        return if_open(self.normalizer_fn)
+
     def create_state(self, state_manager: State) -> None:
+        self._check_adapted()
         if isinstance(self.normalizer_fn, keras.layers.Layer):
             state_manager.add_resource(self, "normalizer_fn", self.normalizer_fn)
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
+        self._check_adapted()
         values = as_numbers(self.key, self.dtype, transformation_cache.get(self.key, state_manager))
         if isinstance(values, tf.SparseTensor):
             values = self._densify(values)
@@ -58,7 +76,7 @@ class NumericColumn(DenseColumn):
 
     def _densify(self, values: tf.SparseTensor) -> tf.Tensor:
         row = self.shape if values.shape.rank == len(self.shape) + 1 else [math.prod(self.shape)]
-        default = tf.cast(0 if self.default_value is None else self.default_value, values.dtype)
+        default = tf.cast(0 if self._default is None else self._default, values.dtype)
         defaults = tf.reshape(tf.broadcast_to(default, self.shape), row)
         fix = f" holds. Give each row {math.prod(self.shape)} values, or change the shape."
         indices = _checks.guard(
@@ -73,7 +91,7 @@ class NumericColumn(DenseColumn):
 @built_in
 class BucketizedColumn(DenseColumn, CategoricalColumn):
     source_column: NumericColumn
-    boundaries: tuple[float, ...]
+    boundaries: Any  # A tuple, or Quantiles until it is adapted.
 
     @property
     def name(self) -> str:
@@ -89,13 +107,22 @@ class BucketizedColumn(DenseColumn, CategoricalColumn):
 
     @property
     def variable_shape(self) -> tf.TensorShape:
+        self._check_adapted()
         return tf.TensorShape([*self.source_column.shape, len(self.boundaries) + 1])
 
     @property
     def num_buckets(self) -> int:
         return self.variable_shape.num_elements()
 
+    @property
+    def _open_part(self) -> Any:
+        return self.boundaries if isinstance(self.boundaries, Quantiles) else None
+
+    def create_state(self, state_manager: State) -> None:
+        self._check_adapted()
+
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
+        self._check_adapted()
         values = transformation_cache.get(self.source_column, state_manager)
         return tf.raw_ops.Bucketize(input=values, boundaries=self.boundaries)
 
@@ -155,11 +182,14 @@ def _checked_default(key: str, value: Any, shape: tuple[int, ...], dtype: tf.DTy
     kind = numbers.Real if dtype.is_floating else numbers.Integral
     if not all(isinstance(item, kind) for item in array.flat):
         raise TypeError(f"Column {key!r}: default_value {value!r} does not fit {dtype.name}.")
+    return _nested(np.broadcast_to(array, shape).tolist())
 
-    def nest(item: Any) -> Any:
-        return tuple(map(nest, item)) if isinstance(item, list) else item
 
-    return nest(np.broadcast_to(array, shape).tolist())
+def _nested(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_nested, value))
+    # Tuples that hold NaN are equal only if it is the very same object.
+    return math.nan if isinstance(value, float | np.floating) and math.isnan(value) else value
 
 
 def numeric_column(
@@ -173,24 +203,35 @@ def numeric_column(
 
     `default_value`, one number or an array of `shape`, stands in for a value that a file or a
     sparse or ragged feature lacks. Without it, files must have the value and sparse features
-    get zero. `normalizer_fn` maps a batch in `dtype` to a batch of the same shape.
+    get zero. `normalizer_fn` maps a batch in `dtype` to a batch of the same shape; see
+    `Standardize`, `MinMax`, `Log1p`, `Clip`, `FillMissing` and `Chain`.
     """
     shape = checked_shape(_checks.key(key), shape)
     dtype = _checks.number_dtype(key, dtype)
-    _checks.function(key, "normalizer_fn", normalizer_fn, TypeError)
+    check_normalizer(key, normalizer_fn, shape)
+    if fills(normalizer_fn) and not dtype.is_floating:
+        raise ValueError(
+            f"Column {key!r}: FillMissing replaces NaN, which {dtype.name} cannot hold. Use a "
+            "float dtype, or a default_value."
+        )
     default_value = _checked_default(key, default_value, shape, dtype)
     return NumericColumn(key, shape, default_value, dtype, normalizer_fn)
 
 
-def bucketized_column(source_column: Any, boundaries: Sequence[float]) -> BucketizedColumn:
+def bucketized_column(
+    source_column: Any, boundaries: Sequence[float] | Quantiles
+) -> BucketizedColumn:
     """The bucket of each number of a one-dimensional numeric column.
 
     Buckets include their lower boundary: `[0, 1]` makes `(-inf, 0)`, `[0, 1)` and `[1, inf)`.
-    The column is one-hot in `DenseFeatures`, and categorical everywhere else.
+    The column is one-hot in `DenseFeatures`, and categorical everywhere else. Boundaries are
+    in the units of the source's normalizer; `Quantiles(n)` leaves them for `adapt` to learn.
     """
     source = convert(source_column)
     if not isinstance(source, NumericColumn) or len(source.shape) > 1:
         raise ValueError(f"source_column must be a one-dimensional numeric_column, not {source!r}.")
+    if isinstance(boundaries, Quantiles):
+        return BucketizedColumn(source, boundaries)
     listed = np.asarray(boundaries).tolist()
     if not (isinstance(listed, list) and listed) or not all(
         low < high for low, high in itertools.pairwise(listed)

@@ -52,7 +52,8 @@ def _field(column: Any, key: str, spec: Any, sequence: bool) -> Field:
     if isinstance(spec, tf.io.FixedLenFeature):
         return Field(key, spec.dtype, tuple(tf.TensorShape(spec.shape)), spec.default_value)
     if isinstance(column, VocabularyListCategoricalColumn):
-        sparse = column.dtype.is_integer and ABSENT_ID in column.vocabulary_list
+        words = () if column._open_part else column.vocabulary_list
+        sparse = column.dtype.is_integer and ABSENT_ID in words
     elif isinstance(column, WeightedCategoricalColumn):
         sparse = False
     else:

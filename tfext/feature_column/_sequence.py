@@ -20,7 +20,9 @@ from tfext.feature_column._categorical import (
     categorical_column_with_hash_bucket,
     categorical_column_with_identity,
 )
+from tfext.feature_column._normalizers import check_normalizer, if_open
 from tfext.feature_column._numeric import as_numbers, checked_shape
+from tfext.feature_column._open import Vocabulary
 from tfext.feature_column._tensors import ABSENT_ID, sparse_where
 from tfext.feature_column._vocabulary import (
     categorical_column_with_vocabulary_file,
@@ -75,7 +77,15 @@ class SequenceNumericColumn(SequenceDenseColumn):
     def variable_shape(self) -> tf.TensorShape:
         return tf.TensorShape(self.shape)
 
+    @property
+    def _open_part(self) -> Any:
+        return if_open(self.normalizer_fn)
+
+    def create_state(self, state_manager: State) -> None:
+        self._check_adapted()
+
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
+        self._check_adapted()
         values = as_numbers(self.key, self.dtype, transformation_cache.get(self.key, state_manager))
         if not isinstance(values, tf.SparseTensor):
             values = sparse_where(values, tf.equal(values, values))  # Only NaN is padding.
@@ -140,7 +150,7 @@ def sequence_numeric_column(
     feature takes its lengths from them. `normalizer_fn` maps a `tf.SparseTensor` to another.
     """
     shape = checked_shape(_checks.key(key), shape)
-    _checks.function(key, "normalizer_fn", normalizer_fn, TypeError)
+    check_normalizer(key, normalizer_fn, shape)
     dtype = _checks.number_dtype(key, dtype)
     return SequenceNumericColumn(key, shape, default_value, dtype, normalizer_fn)
 
@@ -165,7 +175,7 @@ def sequence_categorical_column_with_identity(
 
 def sequence_categorical_column_with_vocabulary_list(
     key: str,
-    vocabulary_list: Iterable[Any],
+    vocabulary_list: Iterable[Any] | Vocabulary,
     dtype: tf.DType | None = None,
     default_value: int = ABSENT_ID,
     num_oov_buckets: int = 0,

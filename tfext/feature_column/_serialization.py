@@ -30,7 +30,8 @@ class _Unsavable:
     def get_config(self) -> dict[str, Any]:
         raise ValueError(
             f"Column {self.column!r} cannot be saved, because its {self.field}, {self.value!r}, "
-            "could not be loaded again. Use a function of tf.math, or a named function "
+            "could not be loaded again. Use tfext.feature_column's Standardize, MinMax, Log1p, "
+            "Clip, FillMissing or a Chain of them, a function of tf.math, or a named function "
             "decorated with @keras.saving.register_keras_serializable()."
         )
 

@@ -12,13 +12,14 @@ import tensorflow as tf
 from tfext._compat import columns as stock
 from tfext._compat.layers import restored_objects
 from tfext.feature_column import _checks, _serialization
-from tfext.feature_column._base import State, built_in, escape
+from tfext.feature_column._base import State, built_in, escape, open_part
 from tfext.feature_column._embedding import (
     LookupColumn,
     checked_source,
     checkpoint_config,
     first_values,
 )
+from tfext.feature_column._numeric import BucketizedColumn
 from tfext.feature_column._pooled import checked_combiner
 
 
@@ -35,12 +36,19 @@ class SharedTable(keras.layers.Layer):
         ckpt_to_load_from: str | None = None,
         tensor_name_in_ckpt: str | None = None,
         learns: bool = True,
+        awaited: Iterable[str] = (),
     ) -> None:
         super().__init__(name=escape(table_name), dtype="float32")
         self.table_name, self.num_buckets, self.dimension = table_name, num_buckets, dimension
         self.initializer, self.learns = initializer, learns
         self.ckpt_to_load_from, self.tensor_name_in_ckpt = ckpt_to_load_from, tensor_name_in_ckpt
+        self.awaited = frozenset(awaited)  # The columns from which `adapt` will learn its size.
         self._identity = uuid.uuid4().hex
+
+    def sized(self, num_buckets: int) -> "SharedTable":
+        """A new table like this one, now that its number of rows is known."""
+        source = self.initializer, self.ckpt_to_load_from, self.tensor_name_in_ckpt
+        return SharedTable(self.table_name, num_buckets, self.dimension, *source, self.learns)
 
     def build(self, input_shape: Any = None) -> None:
         self.embeddings = self.add_weight(
@@ -69,6 +77,7 @@ class SharedTable(keras.layers.Layer):
             "initializer": _serialization.encode(self.initializer, self.name, "initializer"),
             "learns": self.learns,
             **checkpoint_config(self),
+            **({"awaited": sorted(self.awaited)} if self.awaited else {}),
         }
 
     @classmethod
@@ -101,6 +110,8 @@ class SharedEmbeddingColumn(LookupColumn):
         return self.table.dimension
 
     def create_state(self, state_manager: State) -> None:
+        if self.table.awaited:
+            id_source(self)._check_adapted()
         self.table.variable()
         state_manager.add_resource(self, "table", self.table)
 
@@ -114,11 +125,19 @@ class SharedEmbeddingColumn(LookupColumn):
         return cls(table=_STOCK_TABLES.setdefault(creator, table), **fields)
 
 
-def _id_source(column: Any) -> Any:
+def id_source(column: Any) -> Any:
     """The column that makes the ids, beneath any weights and sequence."""
-    return (
-        _id_source(column.categorical_column) if hasattr(column, "categorical_column") else column
-    )
+    return id_source(column.categorical_column) if hasattr(column, "categorical_column") else column
+
+
+def _size(column: Any) -> Any:
+    """The number of ids or, until `adapt` has learned that, all that decides it."""
+    source = id_source(column)
+    if open_part(source) is None:
+        return column.num_buckets
+    if isinstance(source, BucketizedColumn):
+        return f"{source.boundaries} x {source.source_column.shape[0]}"
+    return f"{source.vocabulary_list} of {source.dtype.name} + {source.num_oov_buckets}"
 
 
 def shared_embeddings(
@@ -137,28 +156,31 @@ def shared_embeddings(
 
     The columns must make their ids the same way and have as many; some may be weighted or
     sequences. They may go into different layers. Freezing any of those freezes the table.
+    Columns that leave the same `Vocabulary` or `Quantiles` open learn it together.
     """
     columns = [_checks.categorical("shared_embeddings", column) for column in categorical_columns]
     if not columns:
         raise ValueError("shared_embeddings needs at least one categorical column.")
     first = columns[0]
     for other in columns[1:]:
-        kinds = [type(_id_source(column)) for column in (first, other)]
+        kinds = [type(id_source(column)) for column in (first, other)]
         if not (issubclass(*kinds) or issubclass(kinds[1], kinds[0])) or (
-            first.num_buckets != other.num_buckets
+            _size(first) != _size(other)
         ):
             raise ValueError(
-                f"Columns {first.name!r} ({kinds[0].__name__}, {first.num_buckets} buckets) and "
-                f"{other.name!r} ({kinds[1].__name__}, {other.num_buckets} buckets) cannot share "
+                f"Columns {first.name!r} ({kinds[0].__name__}, {_size(first)} buckets) and "
+                f"{other.name!r} ({kinds[1].__name__}, {_size(other)} buckets) cannot share "
                 "a table. Give them the same type and number of buckets."
             )
     names = sorted(column.name for column in columns)
     name = shared_embedding_collection_name or "_".join([*names, "shared_embedding"])
+    is_open = open_part(id_source(first)) is not None
     table = SharedTable(
         name,
-        first.num_buckets,
+        0 if is_open else first.num_buckets,
         _checks.count(name, "dimension", dimension),
         learns=bool(trainable),
+        awaited=names if is_open else (),
         **checked_source(name, initializer, ckpt_to_load_from, tensor_name_in_ckpt),
     )
     combiner = checked_combiner(f"Column {name!r}: combiner", combiner)

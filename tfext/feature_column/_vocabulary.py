@@ -11,22 +11,29 @@ import tensorflow as tf
 from tfext.feature_column import _checks
 from tfext.feature_column._base import State, built_in
 from tfext.feature_column._categorical import KeyedColumn, as_text
+from tfext.feature_column._open import Vocabulary
 from tfext.feature_column._tensors import ABSENT_ID
 
 
 @built_in
 class VocabularyListCategoricalColumn(KeyedColumn):
     key: str
-    vocabulary_list: tuple[Any, ...]
+    vocabulary_list: Any  # A tuple, or a Vocabulary until it is adapted.
     dtype: tf.DType = tf.string
     default_value: int = ABSENT_ID
     num_oov_buckets: int = 0
 
     @property
     def num_buckets(self) -> int:
+        self._check_adapted()
         return len(self.vocabulary_list) + self.num_oov_buckets
 
+    @property
+    def _open_part(self) -> Any:
+        return self.vocabulary_list if isinstance(self.vocabulary_list, Vocabulary) else None
+
     def create_state(self, state_manager: State) -> None:
+        self._check_adapted()
         if state_manager.has_resource(self, "vocabulary"):
             return
         with tf.init_scope():
@@ -79,9 +86,13 @@ class VocabularyFileCategoricalColumn(VocabularyListCategoricalColumn):
 _KEEP_BYTES = "surrogateescape"
 
 
+def as_words(values: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(v.decode(errors=_KEEP_BYTES) if isinstance(v, bytes) else v for v in values)
+
+
 def _checked_words(key: str, source: str, vocabulary: Iterable[Any] | None) -> tuple[Any, ...]:
     listed = vocabulary.numpy() if isinstance(vocabulary, tf.Tensor) else vocabulary
-    words = [] if listed is None or isinstance(listed, str) else list(listed)
+    words = [] if listed is None or isinstance(listed, str | type | Vocabulary) else list(listed)
     if not words:
         raise ValueError(f"Column {key!r}: {source} must list some values, but got {vocabulary!r}.")
     kind = numbers.Integral if isinstance(words[0], numbers.Integral) else (str, bytes)
@@ -94,7 +105,7 @@ def _checked_words(key: str, source: str, vocabulary: Iterable[Any] | None) -> t
     if kind is numbers.Integral:
         words = [int(word) for word in words]
     else:
-        words = [w.decode(errors=_KEEP_BYTES) if isinstance(w, bytes) else str(w) for w in words]
+        words = [str(word) for word in as_words(words)]
     if len(set(words)) < len(words):
         repeated, _ = collections.Counter(words).most_common(1)[0]
         raise ValueError(f"Column {key!r}: {source} has a duplicate, {repeated!r}. Keep only one.")
@@ -135,7 +146,7 @@ def _read_words(key: str, path: str, file_format: str | None, dtype: tf.DType) -
 
 def categorical_column_with_vocabulary_list(
     key: str,
-    vocabulary_list: Iterable[Any],
+    vocabulary_list: Iterable[Any] | Vocabulary,
     dtype: tf.DType | None = None,
     default_value: int = ABSENT_ID,
     num_oov_buckets: int = 0,
@@ -144,9 +155,15 @@ def categorical_column_with_vocabulary_list(
 
     An unknown value is hashed into one of `num_oov_buckets` further ids, or else becomes
     `default_value`, whose -1 means no value. In dense input, "" and -1 mean no value too.
+    `Vocabulary()` in place of the list leaves it for `adapt` to learn.
     """
-    words = _checked_words(_checks.key(key), "vocabulary_list", vocabulary_list)
-    found = tf.int64 if isinstance(words[0], int) else tf.string
+    _checks.key(key)
+    words: Any = vocabulary_list
+    if isinstance(vocabulary_list, Vocabulary):
+        found = tf.as_dtype(dtype or tf.string)
+    else:
+        words = _checked_words(key, "vocabulary_list", vocabulary_list)
+        found = tf.int64 if isinstance(words[0], int) else tf.string
     dtype = found if dtype is None else _checks.category_dtype(key, dtype)
     if dtype.is_integer != found.is_integer:
         raise ValueError(

@@ -1,0 +1,175 @@
+"""Summaries of a stream of values, in bounded memory. The same stream gives the same summary."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import datasketches
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MAX_COUNTED_VALUES = 1_000_000
+MAX_EXACT_NUMBERS = 65_536
+_DIGEST_SIZE = 5_000
+_DIGEST_POINTS = 8_192
+_MIN_PENDING = 131_072
+
+
+class Counts:
+    """How often each value occurs: exact for up to `capacity` distinct values.
+
+    Past that it keeps the commonest and lowers all counts alike (Misra and Gries), so that each
+    is too low by at most `error`, which is at most `total / capacity`.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self.total, self.error = capacity, 0, 0
+        self._arrays: list[pa.Array] = []  # The distinct values so far, then those not yet counted.
+        self._counts = np.zeros(0, np.int64)
+        self._pending = 0
+
+    def add(self, values: pa.Array) -> None:
+        """Counts strings or integers, none of them null."""
+        kind = pa.int64() if pa.types.is_integer(values.type) else pa.large_binary()
+        self._arrays.append(values.cast(kind, safe=False))
+        self.total += len(values)
+        self._pending += len(values)
+        if self._pending > max(len(self._counts), _MIN_PENDING):
+            self._merge()
+
+    def table(self) -> pa.Table:
+        """The columns "value" and "count", in no particular order."""
+        self._merge()
+        values = self._arrays[0] if self._arrays else pa.array([], pa.large_binary())
+        return pa.table({"value": values, "count": self._counts})
+
+    def commonest(self, limit: int | None, min_count: int = 1) -> pa.Table:
+        """The rows of `table` that may have `min_count`, commonest first and ties by value."""
+        table = self.table()
+        least = min_count - self.error
+        if limit is not None and limit < len(table):
+            least = max(least, np.partition(self._counts, -limit)[-limit])
+        order = [("count", "descending"), ("value", "ascending")]
+        return table.filter(self._counts >= least).sort_by(order).slice(0, limit)
+
+    def _merge(self) -> None:
+        if not self._pending:
+            self._arrays = self._arrays[:1]
+            return
+        encoded = pc.dictionary_encode(pa.concat_arrays(self._arrays))
+        known, values = len(self._counts), encoded.dictionary
+        # A dictionary lists values as they first occur, so the known ones keep their places.
+        counts = np.bincount(encoded.indices.to_numpy()[known:], minlength=len(values))
+        counts[:known] += self._counts
+        if len(counts) > self.capacity:
+            order = np.argsort(-counts, kind="stable")
+            cut, kept = int(counts[order[self.capacity]]), order[: self.capacity]
+            values, counts, self.error = values.take(kept), counts[kept] - cut, self.error + cut
+        self._arrays, self._counts, self._pending = [values], counts, 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Distribution:
+    """Distinct finite numbers in rising order, each standing for `weights` rows."""
+
+    values: np.ndarray
+    weights: np.ndarray
+    missing: float
+    mean: float
+    variance: float
+
+    @classmethod
+    def of(cls, values: np.ndarray, weights: np.ndarray) -> Self:
+        """From weighted numbers in any order, of which NaN are the missing ones."""
+        missing, finite = weights[np.isnan(values)].sum(), np.isfinite(values)
+        values, places = np.unique(values[finite].astype(np.float64), return_inverse=True)
+        weights = np.bincount(places, weights[finite])
+        mean = np.average(values, weights=weights)
+        return cls(values, weights, missing, mean, np.average((values - mean) ** 2, None, weights))
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Distribution"]) -> Self:
+        values, weights = zip(*((part.values, part.weights) for part in parts), strict=True)
+        return cls.of(np.concatenate(values), np.concatenate(weights))
+
+    def after(self, function: Callable[[np.ndarray], Any]) -> Self:
+        """The distribution of `function`'s results."""
+        values, weights = self.values, self.weights
+        if self.missing:
+            values, weights = np.append(values, math.nan), np.append(weights, self.missing)
+        return self.of(np.asarray(function(values)), weights)
+
+    def quantile(self, rank: float) -> float:
+        """The least value with at least this share of the rows at or below it."""
+        below = np.cumsum(self.weights)
+        return float(self.values[-1 if rank == 1 else np.searchsorted(below, rank * below[-1])])
+
+    def cuts(self, buckets: int) -> np.ndarray:
+        """The places in `values` where a new bucket starts, for buckets that are equally full."""
+        if len(self.values) <= buckets:
+            return np.arange(1, len(self.values))
+        # The size of a bucket, once each value that would overflow one has taken just one.
+        heaviest = np.sort(self.weights)[::-1][:buckets]
+        left = self.weights.sum() - np.cumsum(heaviest) + heaviest
+        size = (left / np.arange(buckets, 0, -1)).min()
+        weights = np.minimum(self.weights, size)
+        middles = np.cumsum(weights) - weights / 2
+        cuts = np.searchsorted(middles, size * (np.arange(1, buckets) + 1e-9))
+        return np.unique(cuts.clip(1, len(self.values) - 1))
+
+
+class Numbers:
+    """Exact moments and extremes of the finite numbers and, if `ranked`, their distribution.
+
+    That is exact for up to `MAX_EXACT_NUMBERS` distinct numbers, and then comes from a t-digest,
+    which unlike the library's other quantile sketches draws no random numbers.
+    """
+
+    def __init__(self, ranked: bool) -> None:
+        self.count = self.missing = self.infinite = 0
+        self._mean = self._squares = 0.0
+        self._low, self._high = math.inf, -math.inf
+        self._digest = datasketches.tdigest_double(_DIGEST_SIZE) if ranked else None
+        self._exact: Any = (np.zeros(0), np.zeros(0)) if ranked else None
+
+    def add(self, values: np.ndarray) -> None:
+        missing, finite = int(np.isnan(values).sum()), values[np.isfinite(values)].astype(float)
+        self.missing += missing
+        self.infinite += len(values) - len(finite) - missing
+        if not len(finite):
+            return
+        self._low, self._high = min(self._low, finite.min()), max(self._high, finite.max())
+        mean, share = finite.mean(), len(finite) / (self.count + len(finite))
+        shift = mean - self._mean
+        self._squares += np.square(finite - mean).sum() + shift**2 * self.count * share
+        self._mean += shift * share
+        self.count += len(finite)
+        if self._digest is not None:
+            self._digest.update(finite)
+        if self._exact is not None:
+            known, counts = self._exact
+            known, places = np.unique(np.append(known, finite), return_inverse=True)
+            counts = np.bincount(places, np.append(counts, np.ones(len(finite))))
+            self._exact = (known, counts) if len(known) <= MAX_EXACT_NUMBERS else None
+
+    def distribution(self) -> Distribution:
+        """Needs at least one number. Unless `ranked`, it holds only the extremes."""
+        if self._exact is not None:
+            values, weights = self._exact
+        elif self._digest is None:
+            values, weights = np.array([self._low, self._high]), np.ones(2)
+        else:
+            # Closer together in the tails, where a few rows can decide a variance.
+            edges = (1 - np.cos(np.linspace(0, np.pi, _DIGEST_POINTS + 1))) / 2
+            inner = [self._digest.get_quantile(rank) for rank in (edges[1:] + edges[:-1]) / 2]
+            values = np.clip([self._low, *inner, self._high], self._low, self._high)
+            weights = np.pad(np.diff(edges) * self.count, 1)
+        is_constant = self._low == self._high  # Rounding must not leave a tiny variance.
+        return dataclasses.replace(
+            Distribution.of(values, weights),
+            missing=self.missing,
+            mean=self._low if is_constant else self._mean,
+            variance=0.0 if is_constant else self._squares / self.count,
+        )
