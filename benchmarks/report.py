@@ -1,0 +1,61 @@
+"""Writes results into the docs, as a table and as a chart."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.measures import Result
+
+DOCS = Path(__file__).parent.parent / "docs"
+_HEADER = "| Measure | Ratio | Target | Measured |\n|---|---|---|---|\n"
+
+
+def is_met(result: Result) -> bool:
+    if result.target is None:
+        return True
+    return result.ratio <= result.target if result.at_most else result.ratio >= result.target
+
+
+def row(result: Result) -> str:
+    target = ""
+    if result.target is not None:
+        target = f"{'≤' if result.at_most else '≥'} {result.target:g}"
+        target += "" if is_met(result) else ", **missed**"
+    return f"| {result.measure} | {result.ratio:.2f} | {target} | {result.detail} |"
+
+
+def write(results: Sequence[Result]) -> None:
+    page = DOCS / "performance.md"
+    table = _HEADER + "".join(f"{row(result)}\n" for result in results)
+    old_table = re.escape(_HEADER) + r"(\|.*\n)*"
+    page.write_text(re.sub(old_table, lambda _: table, page.read_text("utf-8"), count=1), "utf-8")
+    chart(results).savefig(DOCS / "performance.png", dpi=100)
+
+
+def chart(results: Sequence[Result]) -> Figure:
+    judged = [result for result in results if result.target is not None]
+    panels = {
+        "Times faster (longer is better)": [result for result in judged if not result.at_most],
+        "Times the baseline (shorter is better)": [result for result in judged if result.at_most],
+    }
+    figure = Figure(figsize=(11, 0.3 * len(judged) + 1.6), layout="constrained")
+    heights = [len(panel) for panel in panels.values()]
+    for axes, (title, panel) in zip(
+        figure.subplots(2, height_ratios=heights), panels.items(), strict=True
+    ):
+        names = [result.measure.replace("`", "") for result in panel]
+        colours = ["tab:blue" if is_met(result) else "tab:orange" for result in panel]
+        axes.barh(names, [result.ratio for result in panel], color=colours)
+        axes.scatter([result.target for result in panel], names, marker="|", s=180, color="black")
+        for name, result in zip(names, panel, strict=True):
+            axes.text(
+                max(result.ratio, result.target or 0), name, f"  {result.ratio:.2f}", va="center"
+            )
+        axes.set_title(title, loc="left")
+        axes.margins(x=0.15, y=0.02)
+        axes.invert_yaxis()
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel("A black mark is the target. Orange bars miss it.", fontsize="medium")
+    return figure
