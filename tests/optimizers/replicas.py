@@ -24,6 +24,7 @@ def train(strategy, kind, options, rows):
         kernel = keras.Variable("ones", shape=(2,))
         optimizer = kind(keras.optimizers.schedules.ExponentialDecay(0.1, 2, 0.5), **options)
 
+    @tf.autograph.experimental.do_not_convert
     def step(ids, owners):
         replica = tf.distribute.get_replica_context()
         ids = ids[owners % replica.num_replicas_in_sync == replica.replica_id_in_sync_group]
@@ -33,7 +34,7 @@ def train(strategy, kind, options, rows):
         optimizer.apply(tape.gradient(loss, [table, kernel]), [table, kernel])
 
     signature = [tf.TensorSpec([None], "int64"), tf.TensorSpec([None], "int32")]
-    run = tf.function(lambda *batch: strategy.run(step, batch), signature)
+    run = tf.function(lambda *batch: strategy.run(step, batch), signature, autograph=False)
     rng = np.random.default_rng(0)
     # The replicas get unequal shares, and in the last step one of them gets nothing.
     for count, owners in [(rows, 3), (7, 3), (5, 1)]:
@@ -51,9 +52,9 @@ def train(strategy, kind, options, rows):
     return [strategy.experimental_local_results(each.value) for each in variables]
 
 
-def check(strategy):
+def check(strategy, cases):
     assert strategy.num_replicas_in_sync == 2
-    for case in CASES:
+    for case in cases:
         results = train(strategy, *case)
         expected = train(tf.distribute.get_strategy(), *case)
         for copies, (alone,) in zip(results, expected, strict=True):

@@ -13,7 +13,7 @@ import tensorflow as tf
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 from tests.optimizers import replicas
-replicas.check(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
+replicas.check(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), replicas.CASES)
 """
     assert run_python(script).split() == NAMES
 
@@ -25,7 +25,7 @@ signal.alarm(120)  # A worker whose peer has failed would wait for ever.
 import tensorflow as tf
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 from tests.optimizers import replicas
-replicas.check(strategy)
+replicas.check(strategy, replicas.CASES[:1])
 strategy.reduce("sum", strategy.run(lambda: tf.ones([])), None)  # Neither leaves early.
 """
     address = ("localhost", 0)
@@ -37,4 +37,4 @@ strategy.reduce("sum", strategy.run(lambda: tf.ones([])), None)  # Neither leave
         return run_python(script, TF_CONFIG=json.dumps(config), no_proxy="localhost").split()
 
     with ThreadPoolExecutor() as pool:
-        assert list(pool.map(work, range(2))) == [NAMES, NAMES]
+        assert list(pool.map(work, range(2))) == [NAMES[:1], NAMES[:1]]

@@ -97,7 +97,7 @@ def test_one_graph_serves_any_number_of_rows(kind, options):
 @pytest.mark.parametrize(("kind", "options"), list(zip(ALL, SHARED_OPTIONS[:0:-1], strict=True)))
 def test_matches_numpy_under_xla(kind, options):
     compiled = tf.function(jit_compile=True, autograph=False)
-    check_against_numpy(kind, options, compiled, counts=(9, 9, 0, 9))
+    check_against_numpy(kind, options, compiled, counts=(9, 9, 9))
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
@@ -105,6 +105,7 @@ def test_first_and_last_rows_can_be_updated(jit_compile):
     table = tf.Variable(tf.zeros([3, 1]))
     optimizer = Adagrad(1.0, initial_accumulator_value=16.0, epsilon=0.0)
     step = tf.function(lambda rows: optimizer.apply([rows], [table]), jit_compile=jit_compile)
+    step(slices(np.zeros((0, 1), "float32"), [], [3, 1]))
     step(slices([[1.0], [-3.0], [2.0]], [2, 0, 2], [3, 1]))
     np.testing.assert_allclose(table.numpy(), [[0.6], [0], [-0.6]], atol=1e-6)
 

@@ -66,6 +66,7 @@ class OpenOptimizer(keras.optimizers.Optimizer):
         """Whether `update_step` has to apply weight decay to the variable."""
         return bool(self.weight_decay) and self._use_weight_decay(variable)
 
+    @tf.autograph.experimental.do_not_convert
     def apply(self, grads: Sequence[Gradient | None], trainable_variables: Any = None) -> None:
         """Updates the variables, by default those given to `build`, from their gradients."""
         if self.loss_scale_factor is not None:
