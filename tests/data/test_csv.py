@@ -13,7 +13,7 @@ import pytest
 
 from tests.data.files import collect, fault, integer, scalars, text
 from tfext import feature_column as fc
-from tfext.data import Csv, _csv_text, read
+from tfext.data import Csv, _csv_chunks, _csv_header, read
 
 COLUMNS = [text("city"), fc.numeric_column("fare")]
 CLEAN = "id,city,fare\n1,Köln,1.5\n2,,2000\n"
@@ -100,6 +100,14 @@ def test_a_title_above_a_headerless_file(load):
     assert scalars(load(content, names=names, skip_lines=1)) == EXPECTED
 
 
+def test_short_rows_can_be_padded(load):
+    content = 'fare,city,note\n1\n\n2,a,x\n,\n3,"b\n",\n4,"c\nd"\n9,9,9,9\n5\n'
+    assert "pad_short_rows=True" in fault(load(content))
+    with pytest.warns(UserWarning, match="Skipped 1 bad row "):
+        got = scalars(load(content, pad_short_rows=True, skip_bad_rows=True))
+    assert got == {"fare": [1, 2, 3, 4, 5], "city": ["", "a", "b\n", "c\nd", ""]}
+
+
 def test_trimming_can_be_turned_off(load):
     assert scalars(load("city,fare\n a , 1 \n", trim=False)) == {"city": [" a "], "fare": [1]}
 
@@ -117,8 +125,9 @@ def test_lists_in_cells(load):
 @pytest.mark.parametrize("seed", range(6))
 def test_any_cells_survive_any_chunking(load, monkeypatch, seed):
     generator = random.Random(seed)
-    monkeypatch.setattr(_csv_text, "_CHUNK_LENGTH", generator.randint(1, 40))
-    monkeypatch.setattr(_csv_text, "MAX_TITLE_LINES", 0)
+    monkeypatch.setattr(_csv_chunks, "_CHUNK_BYTES", generator.randint(1, 40))
+    monkeypatch.setattr(_csv_header, "_START_BYTES", 1)
+    monkeypatch.setattr(_csv_header, "MAX_TITLE_LINES", 0)
     pieces = ["a", "é", ",", '"', '""', "\n", "\r\n", ', "', " ", ";", "\ufeff"]
     cells = ["".join(generator.choices(pieces, k=generator.randrange(5))) for _ in range(120)]
     rows = list(zip(cells[:60], map(str, range(60)), cells[60:], strict=True))
@@ -196,7 +205,9 @@ def test_header_faults_are_raised_at_the_call(load):
 
 
 def test_a_row_past_the_limit_is_refused(load, monkeypatch):
-    monkeypatch.setattr(_csv_text, "MAX_ROW_LENGTH", 1000)
+    monkeypatch.setattr(_csv_chunks, "MAX_ROW_BYTES", 1000)
+    monkeypatch.setattr(_csv_chunks, "_CHUNK_BYTES", 100)
+    monkeypatch.setattr(_csv_header, "_START_BYTES", 100)
     assert "limit of 1,000" in fault(load(CLEAN + '3,"' + "a\n" * 2000))
     with pytest.raises(ValueError, match="limit of 1,000"):
         load("a" * 2000)

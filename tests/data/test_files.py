@@ -16,7 +16,7 @@ from tests.data.files import (
     write_tfrecord,
 )
 from tfext import feature_column as fc
-from tfext.data import Csv, TFRecord, _files, read
+from tfext.data import Csv, Parquet, TFRecord, _files, read
 
 ID = [integer("id")]
 
@@ -104,6 +104,21 @@ def test_a_cut_off_parquet_file(tmp_path):
     with pytest.raises(ValueError, match="b.parquet.*cut off"):
         read(path, ID)
     assert "b.parquet: cannot be read" in fault(read(tmp_path, ID))
+
+
+def test_words_for_missing_in_parquet(tmp_path):
+    path = write(tmp_path, "parquet", {"city": ["nan", "Ulm"]})
+    assert scalars(read(path, [text("city")])) == {"city": ["nan", "Ulm"]}
+    assert scalars(read(path, [text("city")], format=Parquet(missing=["nan"])))["city"] == [
+        "",
+        "Ulm",
+    ]
+
+
+def test_single_values_and_lists_mix_across_files(tmp_path):
+    write(tmp_path, "tfrecord", {"id": [1, None]}, "a")
+    write(tmp_path, "tfrecord", {"id": [[2, 3]]}, "b")
+    assert collect(read(tmp_path, ID)) == {"id": [[1, -1], [-1, -1], [2, 3]]}
 
 
 def test_parquet_partitions_are_fields(tmp_path):

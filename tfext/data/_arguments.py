@@ -1,6 +1,7 @@
 """Checks of arguments that several functions share."""
 
 import numbers
+from collections.abc import Collection
 from typing import Any
 
 
@@ -21,3 +22,9 @@ def pair(name: str, value: Any, meaning: str) -> tuple[Any, Any]:
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise ValueError(f"`{name}` must be a pair {meaning}. Received: {name}={value!r}")
     return value[0], value[1]
+
+
+def words(name: str, value: Any) -> None:
+    is_list = isinstance(value, Collection) and not isinstance(value, str)
+    if not is_list or not all(isinstance(word, str) for word in value):
+        raise ValueError(f"`{name}` must be a list of strings. Received: {name}={value!r}")

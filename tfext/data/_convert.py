@@ -4,6 +4,7 @@ import contextlib
 import decimal
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ Problems = dict[int, str]
 """What is wrong with each bad row, by its position in a batch."""
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,4})?|[-+]?inf(inity)?", re.ASCII)
+_TEXT_IDS = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
+_TEXT_IDS |= {kind.id for kind in (pa.binary(), pa.large_binary(), pa.binary_view())}
 _WORDS = {"true": 1, "false": 0, "": None, "nan": None}
 
 
@@ -26,7 +29,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return any(word in str(kind).partition("<")[0] for word in ("string", "binary"))
+    return kind.id in _TEXT_IDS or pa.types.is_fixed_size_binary(kind)
 
 
 def element_type(kind: pa.DataType) -> pa.DataType:
@@ -72,7 +75,9 @@ def convert(
 ) -> pa.Array:
     """Returns `column` as `kind`, with null for what is absent: null, NaN and empty text.
 
-    A row that does not fit is entered in `problems`, and what it holds here means nothing.
+    Where any number of values is allowed and `column` holds single ones, they stay single, which
+    is much faster to shuffle and pack. A row that does not fit is entered in `problems`,
+    and what it holds here means nothing.
     """
     values, offsets = column, None
     while is_list(values.type):
@@ -83,6 +88,9 @@ def convert(
         values, offsets = values.flatten(), inner if offsets is None else inner[offsets]
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
+    if (missing := list(format._words_for_missing())) and is_text(values.type):
+        values = values.cast(pa.binary())
+        values = pc.if_else(pc.is_in(values, pa.array(missing, pa.binary())), None, values)
     bad: Problems = {}
     if field.dtype == tf.string:
         values = _to_text(values, bad)
@@ -93,10 +101,10 @@ def convert(
         problems.setdefault(row, f"{field.key!r} {problem}")
 
     if offsets is None:
-        if not is_list(kind):
+        if field.shape is None or not is_list(kind):
             return values
-        offsets = offsets_of(values.is_valid().to_numpy(zero_copy_only=False))
-        values = values.drop_null()
+        lists = as_list(values)
+        values, offsets = lists.values, lists.offsets.to_numpy()
     lengths = np.diff(offsets)
     if field.shape is not None or not is_list(kind):
         size = math.prod(field.shape or ())
@@ -110,6 +118,21 @@ def convert(
     if (lengths == 1).all():
         return values
     return values.take(pa.array(offsets[:-1], mask=lengths == 0))
+
+
+def as_list(column: pa.Array) -> pa.Array:
+    """Makes lists of one out of single values. A null stays null."""
+    if is_list(column.type):
+        return column
+    null = column.is_null()
+    offsets = offsets_of(~null.to_numpy(zero_copy_only=False))
+    return pa.ListArray.from_arrays(offsets, column.drop_null(), mask=null)
+
+
+def with_lists(batch: pa.RecordBatch, lists: Sequence[bool]) -> pa.RecordBatch:
+    """Applies `as_list` to the columns that `lists` marks."""
+    columns = [as_list(c) if marked else c for c, marked in zip(batch.columns, lists, strict=True)]
+    return pa.record_batch(columns, names=batch.schema.names)
 
 
 def _uneven_rows(offsets: np.ndarray, lengths: np.ndarray) -> list[int]:
@@ -146,7 +169,7 @@ def _to_text(values: pa.Array, bad: Problems) -> pa.Array:
         values = pc.if_else(values, "True", "False")
     if not is_text(values.type):
         values = values.cast(pa.string())
-    values = values.cast(pa.binary())
+    values = values.view(pa.binary()) if values.type == pa.string() else values.cast(pa.binary())
     offsets = byte_offsets(values)
     empty = offsets[1:] == offsets[:-1]
     if not values.null_count and not empty.any():

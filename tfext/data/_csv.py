@@ -3,19 +3,18 @@
 import codecs
 import contextlib
 import dataclasses
-import io
+import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, TextIO
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
-from tfext.data import _csv_text, _files
-from tfext.data._arguments import one_of, whole_number
-from tfext.data._csv_text import Header
+from tfext.data import _csv_chunks, _csv_header, _files
+from tfext.data._arguments import one_of, whole_number, words
+from tfext.data._csv_cells import Splitter
+from tfext.data._csv_header import Header
 from tfext.data._format import Fault, Format, Keys, Reject, find_fields, fold, show
 
 
@@ -25,7 +24,7 @@ class Csv(Format):
 
     The header is the first line that names the fields being read, in any case and order, below
     at most 100 lines of title. Blank lines, rows of only separators and repeats of the header
-    are not rows. A row may be 16 Mi characters long.
+    are not rows. A row may be 16 MiB long.
 
     Attributes:
         separator: The character between cells. By default, whichever of comma, tab, `;` and `|`
@@ -36,6 +35,7 @@ class Csv(Format):
         missing: Words that mean the same as an empty cell, in every field: `["NA", "?"]`.
         decimal: The decimal mark.
         thousands: The mark between groups of three digits, if any.
+        pad_short_rows: Whether a row may leave out empty cells at its end.
         trim: Whether to remove white space around cells and around the values of lists.
         quote: The character that encloses cells, or None if there is none.
         encoding: Any of Python's text encodings.
@@ -50,6 +50,7 @@ class Csv(Format):
     missing: Sequence[str] = ()
     decimal: str = "."
     thousands: str | None = None
+    pad_short_rows: bool = False
     trim: bool = True
     quote: str | None = '"'
     encoding: str = "utf-8"
@@ -60,12 +61,9 @@ class Csv(Format):
             mark = getattr(self, name)
             if mark is not None and not re.fullmatch(r"[\x01-\t\x0e-\x7f]", str(mark)):
                 raise ValueError(f"`{name}` must be one ASCII character. Received: {mark!r}")
-        for name in "names", "missing":
-            words = getattr(self, name)
-            if words is not None and (
-                isinstance(words, str) or not all(isinstance(word, str) for word in words)
-            ):
-                raise ValueError(f"`{name}` must be a list of strings. Received: {words!r}")
+        if self.names is not None:
+            words("names", self.names)
+        words("missing", self.missing)
         if not isinstance(self.lists, Mapping) or not all(self.lists.values()):
             raise ValueError(
                 "`lists` must map each field to the text between its values, as in "
@@ -95,44 +93,43 @@ class Csv(Format):
             header = self._header(file, keys)
             positions = self._positions(header, keys)
             lists = self._list_separators(header, keys)
-            rows = 0
+            splitter = Splitter(
+                header.names, header.separator, self.quote, self.trim, self.pad_short_rows
+            )
+            texts = _csv_chunks.chunks(header.rest, file, header.separator, self.quote, self.trim)
 
-            def decode(text: str) -> pa.RecordBatch:
-                nonlocal rows
-                cells, misfits = self._parse(text, header, positions)
+            def decode(text: bytearray, chunk: int) -> pa.RecordBatch:
+                cells, misfits = splitter.split(text, positions)
                 for misfit in misfits:
-                    reject(self._describe(misfit, header, is_first=not rows and misfit.number == 1))
-                if _fillers(cells, [header.names[position] for position in positions]).any():
-                    cells = self._without_fillers(text, header, positions)
-                rows += len(cells[0])
+                    reject(self._describe(misfit, header, is_first=misfit.number + chunk == 1))
                 columns = [
-                    self._split(column, lists[key]) if key in lists else self._unmask(column)
+                    self._split(column, lists[key]) if key in lists else column
                     for key, column in zip(keys, cells, strict=True)
                 ]
                 return pa.record_batch(columns, names=list(keys))
 
-            yield from map(decode, _csv_text.chunks(file, header, self.quote, self.trim))
+            yield from map(decode, texts, itertools.count())
 
     @contextlib.contextmanager
-    def _open(self, path: str) -> Iterator[TextIO]:
+    def _open(self, path: str) -> Iterator[pa.NativeFile]:
         with _files.open_file(path, self.compression or _files.compression_of(path)) as file:
             try:
-                yield io.TextIOWrapper(file, self.encoding, newline="")
+                yield pa.transcoding_input_stream(file, self.encoding, "utf-8")
             except UnicodeError as error:
                 raise Fault(
                     f"is not {self.encoding} text ({error}). Name its encoding, as in "
                     "format=Csv(encoding='cp1252') or Csv(encoding='utf-16')."
                 ) from None
 
-    def _header(self, file: TextIO, keys: Collection[str]) -> Header:
-        lines = _csv_text.read_start(file, self.skip_lines)
-        separators = [self.separator] if self.separator else _csv_text.SEPARATORS
+    def _header(self, file: pa.NativeFile, keys: Collection[str]) -> Header:
+        lines = _csv_header.read_start(file, self.skip_lines)
+        separators = [self.separator] if self.separator else _csv_header.SEPARATORS
         if self.names is not None:
-            return _csv_text.assume_header(lines, list(self.names), separators, self.quote)
+            return _csv_header.assume_header(lines, list(self.names), separators, self.quote)
         if not any(line.strip() for line in lines):
             # Spark writes such a file for a partition with no rows.
-            return Header([*dict.fromkeys([*keys, *self.lists])], separators[0], "")
-        return _csv_text.find_header(lines, keys, separators, self.quote)
+            return Header([*dict.fromkeys([*keys, *self.lists])], separators[0], b"")
+        return _csv_header.find_header(lines, keys, separators, self.quote)
 
     def _positions(self, header: Header, keys: Collection[str]) -> list[int]:
         advice = ""
@@ -148,81 +145,25 @@ class Csv(Format):
         separators = {fold(name): separator for name, separator in self.lists.items()}
         return {key: separators[fold(key)] for key in keys if fold(key) in separators}
 
-    def _parse(
-        self, text: str, header: Header, positions: Sequence[int]
-    ) -> tuple[list[pa.Array], list[Any]]:
-        """Returns the cells at `positions`, and the rows that have too many or too few cells."""
-        misfits = []
-
-        def set_aside(row: Any) -> str:
-            if row.text.strip(f" \t{header.separator}{self.quote or ''}"):
-                misfits.append(row)
-            return "skip"
-
-        # Arrow would drop a byte order mark at the start, where it is part of a cell.
-        data = (f"\n{text}" if text.startswith("\ufeff") else text).encode()
-        names = [str(position) for position in range(len(header.names))]
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(
-                column_names=names, block_size=len(data) + 1, use_threads=False
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=header.separator,
-                quote_char=self.quote or False,
-                newlines_in_values=True,
-                invalid_row_handler=set_aside,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                include_columns=[names[position] for position in positions],
-                null_values=[""],
-                strings_can_be_null=True,
-                check_utf8=False,
-            ),
-        )
-        cells = [
-            column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-            for column in table.columns
-        ]
-        spaces = " \t\xa0".replace(header.separator, "")
-        if self.trim and any(space in text for space in spaces):
-            cells = [pc.utf8_trim(column, " \t\xa0") for column in cells]
-        return cells, misfits
-
-    def _without_fillers(
-        self, text: str, header: Header, positions: Sequence[int]
-    ) -> list[pa.Array]:
-        """Parses every cell, since a row is real if any of them says so."""
-        cells, _ = self._parse(text, header, range(len(header.names)))
-        fillers = _fillers(cells, header.names)
-        if len(cells) == 1:
-            # A lone `""` is how a missing value is written where there is one field.
-            fillers = pc.equal(cells[0], "").fill_null(False).to_numpy(zero_copy_only=False)
-        return [cells[position].filter(~fillers) for position in positions]
-
     def _describe(self, row: Any, header: Header, is_first: bool) -> str:
-        advice = ""
-        if is_first and self.names is not None:
-            advice = " Check Csv(names=...), or pass over a title with Csv(skip_lines=1)."
-        elif row.actual_columns > row.expected_columns:
+        advice = " If rows leave out empty cells at their end, pass Csv(pad_short_rows=True)."
+        if row.actual_columns > row.expected_columns:
             advice = f" A cell that holds {header.separator!r} must be quoted."
+        if is_first and self.names is not None:
+            advice += " Check Csv(names=...), or pass over a title with Csv(skip_lines=1)."
         return (
             f"the row {show(row.text)} has {row.actual_columns} cells instead of "
             f"{row.expected_columns}.{advice}"
         )
 
-    def _unmask(self, text: pa.Array) -> pa.Array:
-        """Turns the words for missing into nulls."""
-        if not self.missing:
-            return text
-        return pc.if_else(pc.is_in(text, pa.array(list(self.missing))), None, text)
-
     def _split(self, text: pa.Array, separator: str) -> pa.Array:
-        text = self._unmask(text)
-        lists = pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), separator)
+        absent = pc.is_in(text, pa.array(["", *self.missing]))
+        lists = pc.split_pattern(pc.if_else(absent, "", text), separator)
         values = pc.utf8_trim_whitespace(lists.values) if self.trim else lists.values
-        return pa.ListArray.from_arrays(lists.offsets, self._unmask(values))
+        return pa.ListArray.from_arrays(lists.offsets, values, mask=absent)
+
+    def _words_for_missing(self) -> Sequence[str]:
+        return self.missing
 
     def _as_numbers(self, text: pa.Array) -> pa.Array:
         if self.thousands:
@@ -243,15 +184,3 @@ class Csv(Format):
         if re.search(r"\d\s*[|;,]\s*-?\d", text):
             return " If it is a list, name its separator with format=Csv(lists=...)."
         return f" If it means missing, pass format=Csv(missing=[{show(text)}])."
-
-
-def _fillers(cells: Sequence[pa.Array], names: Sequence[str]) -> np.ndarray:
-    """Marks the rows in which every cell is blank, or every cell repeats its field's name."""
-    blank, repeat = np.ones((2, len(cells[0])), bool)
-    for column, name in zip(cells, names, strict=True):
-        text = pc.ascii_lower(pc.ascii_trim_whitespace(column.fill_null("")))
-        blank &= pc.equal(text, "").to_numpy(zero_copy_only=False)
-        repeat &= pc.equal(text, name.encode().lower().decode()).to_numpy(zero_copy_only=False)
-        if not (blank.any() or repeat.any()):
-            break
-    return blank | repeat

@@ -12,10 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.data._packing import Packer
-from tfext.data._stream import WINDOW_ROWS, Stream
+from tfext.data._stream import Stream
 
+_BLOCK_ROWS = 8192
 _MAX_BLOCKS_AHEAD = 8
 _EXIT_SECONDS = 10
+Block = tuple[np.ndarray, ...]
 
 
 def to_dataset(stream: Stream) -> tf.data.Dataset:
@@ -23,32 +25,31 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
     packer = Packer(outputs.fields, outputs.schema)
     iterations = itertools.count()
     # Each call into Python contends with the training loop for the GIL, so one brings many batches.
-    batches_per_block = min(max(WINDOW_ROWS // stream.batch_size, 1), 256)
+    batches_per_block = min(max(_BLOCK_ROWS // stream.batch_size, 1), 256)
 
-    def blocks() -> Iterator[np.ndarray]:
-        """Each row is a batch: a fault's message, if any, and then what `packer` made of it."""
+    def blocks() -> Iterator[Block]:
+        """Yields a fault's message and what `packer` makes, each for several batches."""
         try:
             for window in stream.windows(next(iterations)):
                 batches = ([b"", *packed] for packed in packer.pack(window, stream.batch_size))
                 del window
                 while block := list(itertools.islice(batches, batches_per_block)):
-                    yield np.array(block, object)
+                    yield tuple(np.array(block, object).T)
         except ValueError as fault:
             # Raised here, it would reach the user inside this generator's traceback.
-            yield np.array([[_unescaped(str(fault))] + [b""] * packer.width], object)
+            yield tuple(np.array([[_unescaped(str(fault))] + [b""] * packer.width], object).T)
 
     @tf.autograph.experimental.do_not_convert
-    def unpack(batch: tf.Tensor) -> Any:
-        fault, *packed = tf.unstack(batch)
+    def unpack(fault: tf.Tensor, *packed: tf.Tensor) -> Any:
         with tf.control_dependencies([tf.raw_ops.Assert(condition=fault == "", data=[fault])]):
             return outputs.arrange(packer.unpack(packed))
 
-    signature = tf.TensorSpec([None, 1 + packer.width], tf.string)
+    signature = (tf.TensorSpec([None], tf.string),) * (1 + packer.width)
     dataset = tf.data.Dataset.from_generator(
         lambda: _until_exit(blocks()), output_signature=signature
     )
     # Enough blocks to train on while the next shuffle buffer fills.
-    ahead = 0 if stream.seed is None else stream.shuffle_buffer // WINDOW_ROWS
+    ahead = 0 if stream.seed is None else stream.shuffle_buffer // _BLOCK_ROWS
     dataset = dataset.prefetch(min(max(ahead, 2), _MAX_BLOCKS_AHEAD)).unbatch().map(unpack)
     if (length := stream.length()) is not None:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
@@ -63,7 +64,7 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
     return dataset.prefetch(4).with_options(options)
 
 
-def _until_exit(blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+def _until_exit(blocks: Iterator[Block]) -> Iterator[Block]:
     """Stops reading ahead when Python exits. A TensorFlow thread still in Python would abort it."""
     busy, exiting = threading.Lock(), threading.Event()
 

@@ -85,7 +85,7 @@ def to_arrow(tensors: dict[str, Any], features: tuple[Feature, ...]) -> pa.Recor
         numbers = take(dtype.name, inner[-1])
         is_text = dtype == tf.string
         column = binary_array(next(texts), offsets_of(numbers)) if is_text else pa.array(numbers)
-        lengths = np.diff(inner)
+        lengths = inner[1:] - inner[:-1]
         if lengths.max(initial=0) > 1:
             column = pa.ListArray.from_arrays(inner.astype(np.int32), column)
         elif len(column) < len(lengths):

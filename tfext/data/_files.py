@@ -74,19 +74,19 @@ def compression_of(path: str) -> str:
 
 
 @contextlib.contextmanager
-def open_file(path: str, compression: str = "none") -> Iterator[Any]:
+def open_file(path: str, compression: str = "none") -> Iterator[pa.NativeFile]:
     """Opens a file for reading bytes. Only an uncompressed one can seek."""
     with _file_system(path).open(path) as file:
         if compression == "none":
             yield file
         elif compression == "xz":
-            yield lzma.open(file)  # noqa: SIM115 (holds nothing but `file`)
+            yield pa.PythonFile(lzma.LZMAFile(file), "r")
         elif compression == "zip":
             archive = zipfile.ZipFile(file)
             names = [name for name in archive.namelist() if _is_data(name) and name[-1] != "/"]
             if len(names) != 1:
                 raise OSError(f"the archive holds {len(names)} files instead of one; unpack it")
-            yield archive.open(names[0])
+            yield pa.PythonFile(archive.open(names[0]), "r")
         else:
             # Arrow's gzip codec reads both framings of deflate.
             yield pa.CompressedInputStream(file, "gzip" if compression == "zlib" else compression)

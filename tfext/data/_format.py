@@ -38,6 +38,9 @@ class Format(abc.ABC):
         """Returns the number of rows, if that is known without reading them."""
         return None
 
+    def _words_for_missing(self) -> Sequence[str]:
+        return ()
+
     def _as_numbers(self, text: pa.Array) -> pa.Array:
         """Respells text that is meant as numbers, as Python would write them."""
         return text

@@ -112,7 +112,7 @@ class _Column:
     def __init__(self, column: pa.Array, slot: _Slot) -> None:
         self._size = math.prod(slot.shape or ())
         self._starts: np.ndarray | None = None
-        if slot.shape is None:
+        if slot.shape is None and is_list(column.type):
             lengths = pc.list_value_length(column).fill_null(0).to_numpy()
             self._starts = None if (lengths == 1).all() else offsets_of(lengths)
         column = column.flatten() if is_list(column.type) else column

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from tfext.data import _files
+from tfext.data._arguments import words
 from tfext.data._format import Format, Keys, Reject, find_fields, fold
 
 _BATCH_ROWS = 8192
@@ -22,7 +23,18 @@ class Parquet(Format):
 
     A list is a multi-valued field. A folder named `key=value` on a file's path, as Spark and Hive
     write partitions, supplies a text field that the file itself lacks.
+
+    Attributes:
+        missing: Text that means the same as null, such as the `"nan"` that `astype(str)` leaves.
     """
+
+    missing: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        words("missing", self.missing)
+
+    def _words_for_missing(self) -> Sequence[str]:
+        return self.missing
 
     def _schema(self, path: str, keys: Sequence[str]) -> pa.Schema:
         with _open(path) as file:

@@ -31,7 +31,7 @@ def read(
     keep: Iterable[str] | Mapping[str, Any] = (),
     start_step: int = 0,
     format: Format | None = None,
-    shuffle_buffer: int = 65_536,
+    shuffle_buffer: int = 32_768,
     cycle_length: int | None = None,
     block_length: int | None = None,
     drop_remainder: bool = False,

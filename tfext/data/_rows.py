@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from tfext.data._convert import is_list, with_lists
+
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 divided by the golden ratio.
 _MAX_WINDOW_BYTES = 512 << 20
 _SMALL_BLOCK = 256
@@ -106,5 +108,9 @@ def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator
 def concatenate(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     if len(batches) == 1:
         return batches[0]
+    if any(batch.schema != batches[0].schema for batch in batches):
+        types = zip(*(batch.schema.types for batch in batches), strict=True)
+        lists = [any(map(is_list, kinds)) for kinds in types]
+        batches = [with_lists(batch, lists) for batch in batches]
     arrays = pa.concat_arrays([batch.to_struct_array() for batch in batches])
     return pa.RecordBatch.from_struct_array(arrays)

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tfext.data import _files, _table
 from tfext.data._avro import Avro
-from tfext.data._convert import Problems, arrow_type, convert
+from tfext.data._convert import Problems, arrow_type, convert, is_list, with_lists
 from tfext.data._csv import Csv
 from tfext.data._format import Fault, Format, naming
 from tfext.data._parquet import Parquet
@@ -45,8 +45,9 @@ def scan(
     """
     opened = Source(source, [field.key for field in fields.values()], format)
     schema = opened.schema_for(fields)
+    lists = [is_list(kind) for kind in schema.types]
     return (
-        batch
+        with_lists(batch, lists)
         for part, select in select_parts(opened.parts, shard, split)
         for batch in part.batches(fields, schema, select=select, skip_bad_rows=skip_bad_rows)
     )
@@ -137,7 +138,7 @@ class Part:
         finish: Callable[[pa.RecordBatch, Problems], pa.RecordBatch] | None = None,
         skip_bad_rows: bool = False,
     ) -> Iterator[pa.RecordBatch]:
-        """Yields the rows as `schema`, never an empty batch.
+        """Yields the rows as `convert` makes them for `schema`, never an empty batch.
 
         Args:
             fields: What each column of `schema` is read from.
@@ -171,7 +172,7 @@ class Part:
                 convert(stored[field.key], field, kind, self.format, problems)
                 for field, kind in zip(fields.values(), schema.types, strict=True)
             ]
-            batch = pa.record_batch(columns, schema=schema)
+            batch = pa.record_batch(columns, names=schema.names)
             batch = finish(batch, problems) if finish and len(batch) else batch
             for row in sorted(problems):
                 reject(f"row {rows[row] + 1}: {problems[row]}")

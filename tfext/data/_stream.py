@@ -14,7 +14,7 @@ from tfext.data._source import Part, select_parts
 _MAX_OPEN_FILES = 16
 _MAX_COUNTED_FILES = 256
 _MAX_COUNTED_ROWS = 50_000_000
-WINDOW_ROWS = 16_384
+_WINDOW_ROWS = 16_384
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -99,7 +99,7 @@ class Stream:
         ]
         if self.seed is None:
             rows = interleave_rows(streams, self.cycle_length or 1, self.block_length or 1)
-            return self._windows(rows, WINDOW_ROWS)
+            return self._windows(rows, _WINDOW_ROWS)
 
         # The legacy generator, because NumPy promises never to change its numbers.
         random = np.random.RandomState(np.random.PCG64([self.seed, epoch, self.shard[0]]))

@@ -10,7 +10,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from tfext.data import _examples, _files
-from tfext.data._arguments import one_of
+from tfext.data._arguments import one_of, words
 from tfext.data._examples import Feature
 from tfext.data._format import Fault, Format, Keys, Reject, no_such_fields, reason
 from tfext.data._records import iterate
@@ -46,8 +46,7 @@ class TFRecord(Format):
         if isinstance(self.compression, str):  # TensorFlow spells them "", "GZIP" and "ZLIB".
             object.__setattr__(self, "compression", self.compression.lower() or "none")
         one_of("compression", self.compression, [None, "none", "gzip", "zlib"])
-        if isinstance(self.optional, str):
-            raise ValueError(f"`optional` must be a list of strings. Received: {self.optional!r}")
+        words("optional", self.optional)
 
     def _schema(self, path: str, keys: Sequence[str]) -> pa.Schema:
         found, size = self._sample(path, keys)
