@@ -108,6 +108,11 @@ def test_shuffled_lists_stay_with_their_rows(seed):
         assert (got_ids, got_words) == (ids[row] + [-1] * padding, words[row] + [""] * padding)
 
 
+def test_strings_of_any_length():
+    cells = ["\0" * length for length in [0, 1, 127, 128, 129, 16_383, 16_384, 3_000_000, 5]]
+    assert scalars(read(pa.table({"x": cells}), [text("x")], batch_size=3)) == {"x": cells}
+
+
 def test_a_null_inside_a_list_keeps_its_place():
     table = pa.table({"tags": [["a", None, "c"]], "scores": [[1, 2, None]], "x": [[None, 1.0]]})
     columns = [

@@ -1,8 +1,8 @@
 """Hands batches from Arrow to TensorFlow as a few byte strings each.
 
-A batch travels as the bytes of all its strings, one run of numbers per dtype, and the size of each
-field within those runs. So the Python work does not grow with the rows, and TensorFlow needs about
-ten ops however many single-valued fields there are.
+A batch travels as one serialized vector per dtype, and the size of each field within those. So
+Python never touches a single value, and TensorFlow needs about ten ops however many single-valued
+fields there are.
 """
 
 import dataclasses
@@ -53,37 +53,37 @@ class Packer:
             for is_mask in [False, True][: 1 + field.sparse]:
                 slot = _Slot(name, field, shape, is_mask)
                 self._groups.setdefault(slot.dtype, []).append(slot)
-        self.width = 2 + len(self._groups)
+        self.width = 1 + len(self._groups)
 
     def pack(self, rows: pa.RecordBatch, batch_size: int) -> Iterator[list[bytes]]:
         """Yields `width` byte strings for each batch of `rows`."""
-        groups = [[_Column(rows[slot.name], slot) for slot in g] for g in self._groups.values()]
-        texts = [column for group in groups for column in group if column.text is not None]
+        groups = {
+            dtype: [_Column(rows[slot.name], slot) for slot in slots]
+            for dtype, slots in self._groups.items()
+        }
         for start in range(0, len(rows), batch_size):
             stop = min(start + batch_size, len(rows))
-            runs = [[column.values(start, stop) for column in group] for group in groups]
-            sizes = [stop - start, *[values.size for run in runs for values in run]]
-            yield [
-                np.array(sizes, np.int32).tobytes(),
-                b"".join([column.bytes(start, stop) for column in texts]),
-                *[b"".join(run) for run in runs],  # type: ignore[arg-type]
-            ]
+            sizes, tensors = [stop - start], []
+            for dtype, columns in groups.items():
+                parts: list[Any] = [column.values(start, stop) for column in columns]
+                counts = [part.size for part in parts]
+                if dtype == tf.string:
+                    lengths = _varints(np.concatenate(parts, axis=None))
+                    parts = [lengths, *[column.bytes(start, stop) for column in columns]]
+                sizes += counts
+                tensors.append(_serialize(dtype, sum(counts), parts))
+            yield [np.array(sizes, np.int32).tobytes(), *tensors]
 
     def unpack(self, packed: Sequence[tf.Tensor]) -> dict[str, Any]:
         """Returns the tensors of one batch, by name."""
-        sizes, text, *runs = packed
+        sizes, *runs = packed
         counts = [len(slots) for slots in self._groups.values()]
         rows, *sizes = tf.split(tf.io.decode_raw(sizes, tf.int32), [1, *counts])
         padded_shape = tf.concat([rows, [-1]], 0)
         tensors, masks = {}, {}
         for (dtype, slots), run, size in zip(self._groups.items(), runs, sizes, strict=True):
-            if dtype == tf.string:
-                lengths = tf.io.decode_raw(run, tf.int32)
-                values = tf.strings.substr(text, tf.cumsum(lengths, exclusive=True), lengths)
-            else:
-                values = _decode(run, dtype)
-            pieces = tf.split(tf.reshape(values, [-1, 1]), size, num=len(slots))
-            for slot, piece in zip(slots, pieces, strict=True):
+            values = tf.reshape(tf.io.parse_tensor(run, dtype), [-1, 1])
+            for slot, piece in zip(slots, tf.split(values, size, num=len(slots)), strict=True):
                 if slot.shape is None:
                     piece = tf.reshape(piece, padded_shape)
                 elif slot.shape != (1,):
@@ -99,11 +99,30 @@ class Packer:
         return {name: tensors[name] for name in self._fields}
 
 
-def _decode(run: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    signed = {tf.uint32: tf.int32, tf.uint64: tf.int64}  # decode_raw lacks these two.
-    if dtype in signed:
-        return tf.bitcast(tf.io.decode_raw(run, signed[dtype]), dtype)
-    return tf.io.decode_raw(run, dtype)
+def _serialize(dtype: tf.DType, count: int, parts: list[Any]) -> bytes:
+    """The `TensorProto` of a vector whose `tensor_content` is `parts`, copying them only once.
+
+    The content of a string tensor is every length as a varint, followed by all the bytes.
+    """
+    dimension = b"\x08" + _varint(count)
+    shape = b"\x12" + _varint(len(dimension)) + dimension
+    size = sum(part.nbytes for part in parts)
+    header = [b"\x08", _varint(dtype.as_datatype_enum), b"\x12", _varint(len(shape)), shape]
+    return b"".join([*header, b"\x22", _varint(size), *parts])
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def _varints(numbers: np.ndarray) -> np.ndarray:
+    width = len(_varint(int(numbers.max())))
+    if width == 1:
+        return numbers.astype(np.uint8)
+    rest = numbers[:, None] >> 7 * np.arange(width, dtype=np.int32)
+    needed = rest > 0
+    needed[:, 0] = True
+    return (rest & 127 | (rest > 127) * np.uint8(128))[needed].astype(np.uint8)
 
 
 class _Column:
@@ -116,12 +135,11 @@ class _Column:
             lengths = pc.list_value_length(column).fill_null(0).to_numpy()
             self._starts = None if (lengths == 1).all() else offsets_of(lengths)
         column = column.flatten() if is_list(column.type) else column
-        self.text: memoryview | None = None
         self._padding: Any = 0
         if slot.is_mask:
             self._values = column.is_valid().to_numpy(zero_copy_only=False)
         elif slot.dtype == tf.string:
-            self.text = memoryview(column.buffers()[2] or b"")
+            self._text = memoryview(column.buffers()[2] or b"")
             self._offsets = byte_offsets(column)
             self._values = np.diff(self._offsets)
         else:
@@ -140,7 +158,6 @@ class _Column:
         return padded
 
     def bytes(self, start: int, stop: int) -> memoryview:
-        assert self.text is not None
         if self._starts is not None:
             start, stop = self._starts[start], self._starts[stop]
-        return self.text[self._offsets[start * self._size] : self._offsets[stop * self._size]]
+        return self._text[self._offsets[start * self._size] : self._offsets[stop * self._size]]

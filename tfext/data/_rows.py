@@ -1,5 +1,6 @@
 """Choosing, interleaving and shuffling rows, a whole Arrow batch at a time."""
 
+import concurrent.futures
 import dataclasses
 from collections.abc import Iterable, Iterator
 
@@ -103,6 +104,18 @@ def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator
             return
         pieces = [concatenate(pieces)]
         yield pieces.pop()
+
+
+def one_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Makes the next batch in another thread while this one is in use. Arrow releases the GIL."""
+    pool = concurrent.futures.ThreadPoolExecutor(1, "tfext.data")
+    try:
+        upcoming = pool.submit(next, batches, None)
+        while (batch := upcoming.result()) is not None:
+            upcoming = pool.submit(next, batches, None)
+            yield batch
+    finally:
+        pool.shutdown(wait=False)
 
 
 def concatenate(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfext.data._outputs import Outputs
-from tfext.data._rows import Selection, interleave_rows, windows
+from tfext.data._rows import Selection, interleave_rows, one_ahead, windows
 from tfext.data._source import Part, select_parts
 
 _MAX_OPEN_FILES = 16
@@ -116,4 +116,5 @@ class Stream:
         return map(shuffle, self._windows(rows, self.shuffle_buffer))
 
     def _windows(self, rows: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
-        return windows(rows, -(-size // self.batch_size) * self.batch_size, self.batch_size)
+        steps = -(-size // self.batch_size)
+        return one_ahead(windows(rows, steps * self.batch_size, self.batch_size))
