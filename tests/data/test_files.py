@@ -97,6 +97,17 @@ def test_a_later_file_may_differ_in_order_and_type_but_not_lack_a_field(tmp_path
     assert f"c.{extension}: has no field `id`" in fault(read(tmp_path, ID))
 
 
+@pytest.mark.parametrize("extension", ["csv", "tfrecord"])
+def test_empty_files_do_not_hide_the_first_header(tmp_path, extension):
+    (tmp_path / f"a.{extension}").touch()
+    with pytest.raises(ValueError, match=f"a.{extension} is empty"):
+        read(tmp_path, ID)
+    write(tmp_path, extension, {"id": [1]}, "b")
+    assert ids(tmp_path) == [1]
+    with pytest.raises(ValueError, match=f"b.{extension}: has no field 'x'"):
+        read(tmp_path, [integer("x")])
+
+
 def test_a_cut_off_parquet_file(tmp_path):
     write(tmp_path, "parquet", {"id": [1]}, "a")
     path = write(tmp_path, "parquet", {"id": [2]}, "b")

@@ -67,10 +67,23 @@ def test_taxi_formats_agree(real_data):
     assert sorted(zip(*records.values(), strict=True)) == sorted(zip(*both.values(), strict=True))
 
 
-ADULT = (
-    "age workclass fnlwgt education education_num marital_status occupation relationship race sex "
-    "capital_gain capital_loss hours_per_week native_country income"
-).split()
+ADULT = [
+    "age",
+    "workclass",
+    "fnlwgt",
+    "education",
+    "education_num",
+    "marital_status",
+    "occupation",
+    "relationship",
+    "race",
+    "sex",
+    "capital_gain",
+    "capital_loss",
+    "hours_per_week",
+    "native_country",
+    "income",
+]
 
 
 @pytest.mark.parametrize(

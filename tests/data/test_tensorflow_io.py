@@ -139,8 +139,9 @@ command = [sys.executable, "-u", "-m", "http.server", "0", "--bind", "127.0.0.1"
 with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
     try:
         url = server.stdout.readline().split("(")[1].split(")")[0]
-        print([batch["id"].numpy().tolist() for batch in data.read(url + "rows.csv", [fc.numeric_column("id")])])
+        [batch] = data.read(url + "rows.csv", [fc.numeric_column("id")])
+        print(batch["id"].numpy().tolist())
     finally:
         server.terminate()
 """
-    assert run_python(script, no_proxy="127.0.0.1") == "[[[7.0], [8.0]]]\n"
+    assert run_python(script, no_proxy="127.0.0.1") == "[[7.0], [8.0]]\n"

@@ -15,6 +15,7 @@ from tfext import feature_column as fc
 from tfext.data import Csv, read
 from tfext.data._source import scan
 from tfext.feature_column._schema import fields
+from tfext.layers import DenseFeatures
 
 ROWS = {
     "zip": ["007", None, "NA"],
@@ -79,6 +80,17 @@ def test_every_format_gives_the_same_tensors(stored):
         k for k, spec in dataset.element_spec.items() if isinstance(spec, tf.SparseTensorSpec)
     ]
     assert sorted(sparse) == ["from", "spent", "to"]
+
+
+def test_the_layer_gives_what_it_gives_for_parsed_examples(stored, tmp_path):
+    *_, weighted, cross, _, _ = columns = columns_from(fc)
+    hashed = [fc.embedding_column(column, 3) for column in [*columns[:2], weighted, cross]]
+    columns = [*hashed, *columns[2:4]]
+    layer = DenseFeatures(columns)
+    [records] = tf.data.TFRecordDataset(write(tmp_path, "tfrecord", ROWS, "oracle")).batch(9)
+    expected = layer(tf.io.parse_example(records, fc.make_parse_example_spec(columns)))
+    [features] = read(columns=columns, **stored(ROWS))
+    np.testing.assert_allclose(layer(features), expected, atol=1e-6)
 
 
 def test_stock_columns_read_the_same():

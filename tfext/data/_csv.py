@@ -79,9 +79,11 @@ class Csv(Format):
         except LookupError:
             raise ValueError(f"Python knows no `encoding` named {self.encoding!r}.") from None
 
-    def _schema(self, path: str, keys: Sequence[str]) -> pa.Schema:
+    def _schema(self, path: str, keys: Sequence[str]) -> pa.Schema | None:
         with self._open(path) as file:
             header = self._header(file, keys)
+        if header is None:
+            return None
         self._positions(header, keys)
         lists = self._list_separators(header, keys)
         return pa.schema(
@@ -91,6 +93,8 @@ class Csv(Format):
     def _batches(self, path: str, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
         with self._open(path) as file:
             header = self._header(file, keys)
+            if header is None:
+                return
             positions = self._positions(header, keys)
             lists = self._list_separators(header, keys)
             splitter = Splitter(
@@ -121,14 +125,13 @@ class Csv(Format):
                     "format=Csv(encoding='cp1252') or Csv(encoding='utf-16')."
                 ) from None
 
-    def _header(self, file: pa.NativeFile, keys: Collection[str]) -> Header:
+    def _header(self, file: pa.NativeFile, keys: Collection[str]) -> Header | None:
         lines = _csv_header.read_start(file, self.skip_lines)
         separators = [self.separator] if self.separator else _csv_header.SEPARATORS
         if self.names is not None:
             return _csv_header.assume_header(lines, list(self.names), separators, self.quote)
         if not any(line.strip() for line in lines):
-            # Spark writes such a file for a partition with no rows.
-            return Header([*dict.fromkeys([*keys, *self.lists])], separators[0], b"")
+            return None  # Spark writes such a file for a partition with no rows.
         return _csv_header.find_header(lines, keys, separators, self.quote)
 
     def _positions(self, header: Header, keys: Collection[str]) -> list[int]:
@@ -183,4 +186,6 @@ class Csv(Format):
             )
         if re.search(r"\d\s*[|;,]\s*-?\d", text):
             return " If it is a list, name its separator with format=Csv(lists=...)."
+        if re.search(r"[1-9]", text):
+            return " Write it as a plain number, such as -1234.5."
         return f" If it means missing, pass format=Csv(missing=[{show(text)}])."

@@ -80,7 +80,8 @@ def open_file(path: str, compression: str = "none") -> Iterator[pa.NativeFile]:
         if compression == "none":
             yield file
         elif compression == "xz":
-            yield pa.PythonFile(lzma.LZMAFile(file), "r")
+            with lzma.open(file) as contents:
+                yield pa.PythonFile(contents, "r")
         elif compression == "zip":
             archive = zipfile.ZipFile(file)
             names = [name for name in archive.namelist() if _is_data(name) and name[-1] != "/"]

@@ -27,8 +27,8 @@ class Format(abc.ABC):
     """A way to decode files into Arrow record batches, with the types that the files hold."""
 
     @abc.abstractmethod
-    def _schema(self, path: Any, keys: Sequence[str]) -> pa.Schema:
-        """Returns the type of each key, from the start of the file."""
+    def _schema(self, path: Any, keys: Sequence[str]) -> pa.Schema | None:
+        """Returns the type of each key, from the start of the file. None if that is empty."""
 
     @abc.abstractmethod
     def _batches(self, path: Any, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:

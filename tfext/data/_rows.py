@@ -2,7 +2,8 @@
 
 import concurrent.futures
 import dataclasses
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -109,10 +110,18 @@ def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator
 def one_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Makes the next batch in another thread while this one is in use. Arrow releases the GIL."""
     pool = concurrent.futures.ThreadPoolExecutor(1, "tfext.data")
+
+    def start() -> Callable[[], pa.RecordBatch | None]:
+        fetch = functools.partial(next, batches, None)
+        try:
+            return pool.submit(fetch).result
+        except RuntimeError:  # The main thread has ended, and pools take no more work.
+            return fetch
+
     try:
-        upcoming = pool.submit(next, batches, None)
-        while (batch := upcoming.result()) is not None:
-            upcoming = pool.submit(next, batches, None)
+        upcoming = start()
+        while (batch := upcoming()) is not None:
+            upcoming = start()
             yield batch
     finally:
         pool.shutdown(wait=False)

@@ -70,7 +70,7 @@ def select_parts(
 
 
 class Source:
-    """The parts to read, and the types that the first of them stores for `keys`."""
+    """The parts to read, and the types that the first non-empty one stores for `keys`."""
 
     def __init__(self, source: Any, keys: Sequence[str], format: Format | None) -> None:
         keys = list(dict.fromkeys(keys))
@@ -88,12 +88,17 @@ class Source:
         else:
             paths = _files.list_files(source)
             self.parts = [Part(path, path, format or _format_of(path)) for path in paths]
-        first = self.parts[0]
-        with naming(first.name):
-            self.stored = first.format._schema(first.location, keys)
+        for part in self.parts:
+            with naming(part.name):
+                stored = part.format._schema(part.location, keys)
+            if stored is not None:
+                self._first, self.stored = part, stored
+                return
+        others = ", and so is every other file" * (len(self.parts) > 1)
+        raise ValueError(f"{self.parts[0].name} is empty{others}.")
 
     def schema_for(self, fields: Mapping[str, Field]) -> pa.Schema:
-        with naming(self.parts[0].name):
+        with naming(self._first.name):
             return pa.schema(
                 (name, arrow_type(field, self.stored.field(field.key).type))
                 for name, field in fields.items()

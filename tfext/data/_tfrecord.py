@@ -48,10 +48,12 @@ class TFRecord(Format):
         one_of("compression", self.compression, [None, "none", "gzip", "zlib"])
         words("optional", self.optional)
 
-    def _schema(self, path: str, keys: Sequence[str]) -> pa.Schema:
+    def _schema(self, path: str, keys: Sequence[str]) -> pa.Schema | None:
         found, size = self._sample(path, keys)
+        if not size:
+            return None
         missing = [key for key in keys if key not in found and key not in self.optional]
-        if missing and size:
+        if missing:
             raise Fault(
                 f"{no_such_fields(missing, sorted(found))} If it is only rare, pass "
                 f"format=TFRecord(optional={missing[:5]})."
