@@ -62,9 +62,18 @@ def test_taxi_formats_agree(real_data):
     first = scalars(read(taxi / "csv" / "data.csv", TAXI))
     assert len(first["fare"]) == 10_000
     assert scalars(read(taxi / "parquet", TAXI, format=Parquet(missing=["nan"]))) == first
-    both, records = (scalars(read(taxi / name, TAXI)) for name in ("csv", "tfrecord"))
-    assert len(records["fare"]) == 15_000
-    assert sorted(zip(*records.values(), strict=True)) == sorted(zip(*both.values(), strict=True))
+
+
+def test_taxi_records_equal_protobufs_reading(real_data):
+    folder = real_data / "chicago-taxi" / "tfrecord"
+    records = tf.data.TFRecordDataset(sorted(map(str, folder.iterdir())), "GZIP").batch(20_000)
+    rows = [tf.train.Example.FromString(r).features.feature for r in next(iter(records)).numpy()]
+    got = scalars(read(folder, TAXI))
+    assert len(got["fare"]) == 15_000
+    for column, absent in zip(TAXI, ["", "", -1, -1, -1, -1, 0], strict=True):
+        cells = [row[column.key] for row in rows]
+        lists = [[*c.bytes_list.value, *c.int64_list.value, *c.float_list.value] for c in cells]
+        assert got[column.key] == decoded([(values or [absent])[0] for values in lists])
 
 
 ADULT = [
