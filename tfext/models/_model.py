@@ -1,0 +1,169 @@
+"""The one model behind all recipes: a sum of wide, deep and pairwise logits."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from tfext import layers, optimizers
+from tfext.models._optimizer import WideAndDeepOptimizer
+from tfext.models._tasks import TASKS, check_task
+
+# Keras's initial accumulator of 0.1 suits a summed loss. It dwarfs the squared gradient that an id
+# gets from a mean over the batch, so that rare ids would hardly move.
+_DEFAULT_OPTIMIZERS = {
+    "wide": lambda: optimizers.Ftrl(0.1, initial_accumulator_value=1e-4),
+    "deep": lambda: optimizers.Adagrad(0.03, initial_accumulator_value=1e-3),
+}
+_PARTS = ("wide", "deep", "fields", "hidden")
+
+
+@keras.saving.register_keras_serializable("tfext")
+class FeatureModel(keras.Model):
+    """A built and compiled model over a dict of features, whose other keys it ignores.
+
+    It adds up the logits of the parts that it is given, and returns float32
+    `[batch, num_outputs]`: probabilities, or for regression the predicted values.
+
+    Args:
+        wide: A `LinearFeatures` with `num_outputs` units.
+        deep: A `DenseFeatures`, which feeds `hidden`.
+        fields: A `DenseFeatures` of equally wide columns. They feed `hidden` too, and the products
+            of all pairs of them are summed and projected to logits.
+        hidden: Any layer from `[batch, width]` to `[batch, units]`. A dense layer follows it.
+        task: "binary" for labels 0 and 1, "multiclass" for class ids, or "regression".
+        num_outputs: The number of classes of a multiclass task, or of targets of a regression.
+    """
+
+    def __init__(
+        self,
+        *,
+        wide: layers.LinearFeatures | None = None,
+        deep: layers.DenseFeatures | None = None,
+        fields: layers.DenseFeatures | None = None,
+        hidden: keras.layers.Layer | None = None,
+        task: str = "binary",
+        num_outputs: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        check_task(task, num_outputs)
+        if not (deep or fields) and (hidden or not wide):
+            raise ValueError("Give `deep` or `fields`, or else `wide` without `hidden`.")
+        if wide and wide.units != num_outputs:
+            raise ValueError(f"`wide` has units={wide.units}, but num_outputs={num_outputs}.")
+        # A mixed policy would otherwise round raw features before the columns see them.
+        super().__init__(autocast=False, **kwargs)
+        self.task, self.num_outputs = task, int(num_outputs)
+        self.wide, self.deep, self.fields, self.hidden = wide, deep, fields, hidden
+        self._build_parts()
+        self.compile()
+
+    def _build_parts(self) -> None:
+        for layer in filter(None, [self.wide, self.deep, self.fields]):
+            if not layer.built:
+                layer.build(None)
+        if self.deep or self.fields:
+            width = sum(sum(_widths(layer)) for layer in (self.deep, self.fields) if layer)
+            vector = keras.Input((width,))
+            self.deep_logits = keras.layers.Dense(self.num_outputs, name="deep_logits")
+            self.deep_logits(self.hidden(vector) if self.hidden else vector)
+        if self.fields:
+            # Zeros, because the products of many random vectors would start as loud noise.
+            self.pair_logits = keras.layers.Dense(
+                self.num_outputs, use_bias=False, kernel_initializer="zeros", name="pair_logits"
+            )
+            self.pair_logits(keras.Input((_widths(self.fields)[0],)))
+        self.built = True
+
+    @property
+    def feature_columns(self) -> list[Any]:
+        """The columns of all parts, each once, to pass to `tfext.data.read`."""
+        parts = filter(None, [self.wide, self.deep, self.fields])
+        return list(dict.fromkeys(column for part in parts for column in part.feature_columns))
+
+    def call(self, features: Mapping[str, Any], training: Any = None) -> Any:
+        """Probabilities, or predicted values, for a dict of features."""
+        logits, vectors = [], []
+        if self.wide:
+            logits.append(self.wide(features, training=training))
+        if self.deep:
+            vectors.append(self.deep(features, training=training))
+        if self.fields:
+            stack = self.fields(features, training=training, output_mode="stack")
+            # The sum of the products of all pairs, in time linear in the number of fields.
+            pairs = (ops.square(ops.sum(stack, 1)) - ops.sum(ops.square(stack), 1)) / 2
+            logits.append(self.pair_logits(pairs))
+            vectors.append(ops.reshape(stack, (-1, stack.shape[1] * stack.shape[2])))
+        if vectors:
+            vector = ops.concatenate(vectors, axis=1)
+            if self.hidden:
+                vector = self.hidden(vector, training=training)
+            logits.append(self.deep_logits(vector))
+        return TASKS[self.task].activation(sum(ops.cast(each, "float32") for each in logits))
+
+    def compile(self, optimizer: Any = None, loss: Any = None, **options: Any) -> None:
+        """Keras's `compile`, in which whatever is left out suits the task.
+
+        `optimizer` is one for the whole model, or a dict with the key "wide", "deep" or both. By
+        default `wide` gets Ftrl and all else Adagrad. The default metrics follow sample weights;
+        giving `metrics` or `weighted_metrics` replaces them.
+        """
+        if optimizer is None or (isinstance(optimizer, Mapping) and "class_name" not in optimizer):
+            optimizer = self._optimizer_of_parts(optimizer or {})
+        paired = getattr(optimizer, "inner_optimizer", optimizer)
+        if isinstance(paired, WideAndDeepOptimizer):
+            paired.assign_wide(self.wide.weights if self.wide else [])
+        task = TASKS[self.task]
+        if options.get("metrics") is None and options.get("weighted_metrics") is None:
+            options["weighted_metrics"] = task.metrics()
+        super().compile(optimizer, task.loss if loss is None else loss, **options)
+
+    def _optimizer_of_parts(self, given: Mapping[str, Any]) -> Any:
+        present = {"wide": self.wide, "deep": self.deep or self.fields}
+        names = [name for name, part in present.items() if part]
+        if not given.keys() <= set(names):
+            raise ValueError(f"`optimizer` may have the keys {names}, but has {list(given)}.")
+        parts = [given.get(name) or _DEFAULT_OPTIMIZERS[name]() for name in names]
+        return WideAndDeepOptimizer(*parts) if len(parts) == 2 else parts[0]
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Any:
+        """Keras's loss, after a check of binary labels: it would take 2 or -1 in silence."""
+        if y is None:
+            raise ValueError("The data has no labels. Give tfext.data.read its `label`.")
+        if self.loss == TASKS["binary"].loss and tf.is_tensor(y):
+            labels = tf.cast(y, tf.float32)
+            wrong = tf.boolean_mask(labels, ~((labels >= 0) & (labels <= 1)))
+            message = "A binary task needs labels from 0 to 1. Recode them or change `task`. Got:"
+            tf.debugging.Assert(tf.size(wrong) == 0, [message, wrong])
+        return super().compute_loss(x, y, y_pred, sample_weight, training)
+
+    def get_config(self) -> dict[str, Any]:
+        parts = {name: getattr(self, name) for name in _PARTS}
+        return {
+            "name": self.name,
+            "dtype": keras.dtype_policies.serialize(self.dtype_policy),
+            "task": self.task,
+            "num_outputs": self.num_outputs,
+            **keras.saving.serialize_keras_object(parts),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_variables)
+
+
+def _widths(layer: layers.DenseFeatures) -> list[int]:
+    return [place.stop - place.start for place in layer.output_slices.values()]

@@ -1,0 +1,93 @@
+"""Two optimizers in one `fit`. Keras 3.13 has no class for this."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import keras
+
+
+@keras.saving.register_keras_serializable("tfext")
+class WideAndDeepOptimizer(keras.optimizers.Optimizer):
+    """Hands the wide variables to `wide`, and all others to `deep`.
+
+    Its `learning_rate`, which callbacks read and set, is that of `deep`.
+    """
+
+    def __init__(self, wide: Any, deep: Any, name: str | None = None) -> None:
+        super().__init__(learning_rate=0.0, name=name)
+        self.wide, self.deep = keras.optimizers.get(wide), keras.optimizers.get(deep)
+        if self.wide is self.deep:
+            raise ValueError(
+                "The wide and deep parts were given the same optimizer object. Pass it alone, as "
+                "compile(optimizer), or make a second one."
+            )
+        for part in self.wide, self.deep:
+            if isinstance(part, keras.optimizers.LossScaleOptimizer) or part.loss_scale_factor:
+                raise ValueError(
+                    f"Optimizer {part.name!r} scales the loss, which the wide and deep parts "
+                    "share. Leave that out: compile scales it under mixed_float16."
+                )
+        self._wide_ids: frozenset[int] = frozenset()
+
+    def assign_wide(self, variables: Sequence[keras.Variable]) -> None:
+        """Says which variables are wide. The model does so whenever it is compiled."""
+        self._wide_ids = frozenset(map(id, variables))
+
+    def _shares(self, variables: Sequence[Any]) -> Iterator[tuple[Any, list[int]]]:
+        """Each optimizer that has any of these variables, with their places."""
+        for part, is_wide in (self.wide, True), (self.deep, False):
+            places = [i for i, v in enumerate(variables) if (id(v) in self._wide_ids) == is_wide]
+            if places:
+                yield part, places
+
+    def build(self, variables: Sequence[Any]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        for part, places in self._shares(variables):
+            part.build([variables[i] for i in places])
+
+    def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
+        if trainable_variables is None:
+            raise ValueError("Give the variables too: apply(gradients, model.trainable_variables).")
+        variables = list(trainable_variables)
+        self.build(variables)
+        for part, places in self._shares(variables):
+            part.apply([grads[i] for i in places], [variables[i] for i in places])
+        self.iterations.assign_add(1)
+
+    def finalize_variable_values(self, var_list: Sequence[Any]) -> None:
+        for part, places in self._shares(var_list):
+            part.finalize_variable_values([var_list[i] for i in places])
+
+    @property
+    def learning_rate(self) -> Any:
+        return self.deep.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: Any) -> None:
+        self.deep.learning_rate = value
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return [self.iterations, *self.wide.variables, *self.deep.variables]
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        for variable, value in zip(self.variables, weights, strict=True):
+            variable.assign(value)
+
+    # Keras saves the two parts by itself, as attributes. Going by `variables` would do so twice.
+
+    def save_own_variables(self, store: Any) -> None:
+        store["0"] = self.iterations.numpy()
+
+    def load_own_variables(self, store: Any) -> None:
+        self.iterations.assign(store["0"])
+
+    def get_config(self) -> dict[str, Any]:
+        parts = {"wide": self.wide, "deep": self.deep}
+        return {"name": self.name, **keras.saving.serialize_keras_object(parts)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
