@@ -1,0 +1,128 @@
+"""The loop itself, with no strategy. Keras's `fit` is the oracle."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.distribute.runs import assert_same_state, state
+from tfext import distribute
+
+ROWS = np.random.default_rng(0).normal(size=(22, 3)).astype("float32")
+DATA = tf.data.Dataset.from_tensor_slices((ROWS[:, :2], ROWS[:, 2]))
+
+
+def ordered(context=None):
+    return DATA.batch(5)
+
+
+def shuffled(context=None):
+    return DATA.shuffle(22, seed=1).batch(5)
+
+
+def endless(context=None):
+    return shuffled().repeat()
+
+
+def make_model(units=2, kind=keras.Sequential, **options):
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Dense(units), keras.layers.Dropout(0.2), keras.layers.Dense(1)]
+    model = kind(layers)
+    model.compile(keras.optimizers.SGD(0.1, momentum=0.9, **options), "mse", metrics=["mae"])
+    model.build((None, 2))
+    return model
+
+
+class Interrupt(keras.callbacks.Callback):
+    def __init__(self, after):
+        self.left = after
+
+    def on_train_batch_end(self, step, logs):
+        self.left -= 1
+        if not self.left:
+            raise KeyboardInterrupt
+
+
+def test_matches_keras_with_validation_and_averaged_weights():
+    ours, theirs = make_model(use_ema=True), make_model(use_ema=True)
+    history = distribute.fit(ours, ordered, epochs=2, validation_input_fn=ordered, verbose=0)
+    expected = theirs.fit(ordered(), epochs=2, validation_data=ordered(), verbose=0, shuffle=False)
+    assert_same_state(state(ours), state(theirs))
+    assert history.history.keys() == expected.history.keys()
+    for name, values in expected.history.items():
+        np.testing.assert_allclose(history.history[name], values, rtol=1e-5)
+    assert distribute.is_chief(ours)
+
+
+@pytest.mark.parametrize(("input_fn", "length"), [(shuffled, None), (endless, 4)])
+def test_continues_exactly_after_interruptions(input_fn, length, tmp_path):
+    def run(**options):
+        model = make_model()
+        distribute.fit(model, input_fn, epochs=3, steps_per_epoch=length, verbose=0, **options)
+        return state(model)
+
+    saving = {"checkpoint_dir": tmp_path, "checkpoint_steps": 2}
+    for steps in 6, 3:  # Just after an epoch's checkpoint, and then inside an epoch.
+        with pytest.raises(KeyboardInterrupt):
+            run(callbacks=[Interrupt(steps)], **saving)
+    unbroken = run()
+    assert_same_state(run(**saving), unbroken, tolerance=0)
+    assert_same_state(run(**saving), unbroken, tolerance=0)  # Nothing is left to do.
+    assert len(list(tmp_path.glob("*.index"))) == 2
+
+
+def test_a_callback_stops_inside_an_epoch_and_the_rest_follows_later(tmp_path):
+    model = make_model()
+
+    def stop(step, logs):
+        model.stop_training = step == 2
+
+    stopper = keras.callbacks.LambdaCallback(on_train_batch_end=stop)
+    distribute.fit(model, ordered, epochs=9, callbacks=[stopper], checkpoint_dir=tmp_path)
+    assert int(model.optimizer.iterations) == 3
+    distribute.fit(model, ordered, checkpoint_dir=tmp_path)
+    assert int(model.optimizer.iterations) == 5
+
+    with pytest.warns(UserWarning, match="give shuffling a seed"):
+        distribute.fit(model, shuffled, checkpoint_dir=tmp_path)
+    other_optimizer = make_model()
+    other_optimizer.compile("adam", "mse")
+    for other in make_model(units=3), other_optimizer:
+        with pytest.raises(ValueError, match="another model or optimizer"):
+            distribute.fit(other, ordered, checkpoint_dir=tmp_path)
+
+
+def test_uses_a_custom_step_and_ends_with_the_dataset():
+    class Counting(keras.Sequential):
+        def train_step(self, data):
+            return super().train_step(data) | {"rows": tf.shape(data[1])[0]}
+
+    rows = []
+    note = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda _, logs: rows.append(logs["rows"])
+    )
+    model = make_model(kind=Counting)
+    history = distribute.fit(model, ordered, epochs=9, steps_per_epoch=3, callbacks=[note])
+    assert rows == [5, 5, 5, 5, 2]
+    assert history.epoch == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("input_fn", "options", "message"),
+    [
+        (ordered(), {}, "make_input_fn"),
+        (lambda _: ROWS, {}, "must return a tf.data.Dataset"),
+        (endless, {}, "steps_per_epoch"),
+        (ordered, {"validation_input_fn": endless}, "never ends"),
+        (ordered, {"checkpoint_steps": 0}, "checkpoint_steps"),
+        (lambda _: ordered().take(0), {}, "no batches"),
+    ],
+)
+def test_refuses(input_fn, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        distribute.fit(make_model(), input_fn, verbose=0, **options)
+
+
+def test_refuses_an_uncompiled_model():
+    with pytest.raises(ValueError, match="compile"):
+        distribute.evaluate(keras.Sequential([keras.layers.Dense(1)]), ordered)

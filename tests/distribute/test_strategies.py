@@ -1,0 +1,114 @@
+"""Real strategies. Each needs fresh processes, so a few of them check several things."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.conftest import ROOT
+from tests.distribute import runs
+
+TIMEOUT = 240
+WORKER = """
+import signal
+signal.alarm({timeout})
+import tensorflow as tf
+strategy = tf.distribute.MultiWorkerMirroredStrategy()
+from tests.distribute import runs
+runs.{function}(strategy)
+"""
+
+
+@contextlib.contextmanager
+def two_workers(function):
+    address = ("localhost", 0)
+    with socket.create_server(address) as first, socket.create_server(address) as second:
+        cluster = {"worker": [f"localhost:{each.getsockname()[1]}" for each in (first, second)]}
+    with contextlib.ExitStack() as stack:
+        workers = []
+        for index in range(2):
+            config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+            worker = subprocess.Popen(
+                [sys.executable, "-c", WORKER.format(timeout=TIMEOUT, function=function)],
+                env=os.environ
+                | {"PYTHONPATH": str(ROOT), "TF_CONFIG": config, "no_proxy": "localhost"},
+                stdout=stack.enter_context(open(f"out-{index}", "w")),
+                stderr=stack.enter_context(open(f"errors-{index}", "w")),
+            )
+            stack.callback(worker.wait)
+            stack.callback(worker.kill)
+            workers.append(worker)
+        yield workers
+
+
+def errors():
+    return "\n".join(path.read_text()[-6000:] for path in sorted(Path().glob("errors-*")))
+
+
+def test_two_workers(tmp_path, monkeypatch):
+    """Two workers train, one is killed, and both are started again."""
+    monkeypatch.chdir(tmp_path)
+    runs.write_files()
+    with two_workers("first_life") as (_, victim):
+        assert victim.wait(TIMEOUT) == -signal.SIGKILL, errors()
+    check_uneven_shards_match_one_device()
+    with two_workers("second_life") as workers:
+        assert [worker.wait(TIMEOUT) for worker in workers] == [0, 0], errors()
+    check_restart_matches_unbroken_run()
+
+
+def check_uneven_shards_match_one_device():
+    batches = runs.global_batches()
+    alone, history = runs.train_alone(batches, epochs=2)
+    scores = alone.evaluate(batches, return_dict=True, verbose=0)
+    for worker in "chief", "other":
+        result = runs.reported("layered", worker)
+        runs.assert_same_state(result["state"], runs.state(alone))
+        assert result["scores"] == pytest.approx(scores, abs=1e-5)
+        assert result["history"].keys() == history.keys()
+        for name, values in history.items():
+            np.testing.assert_allclose(result["history"][name], values, atol=1e-5)
+
+
+def check_restart_matches_unbroken_run():
+    unbroken = runs.reported("unbroken", "chief")["state"]
+    for worker in "chief", "other":
+        resumed = runs.reported("resumed", worker)
+        assert resumed["epochs"] == [1, 2]
+        assert resumed["steps"] == [2, 3, 4, 0, 1, 2, 3, 4]
+        runs.assert_same_state(resumed["state"], unbroken, tolerance=0)
+    loaded = keras.saving.load_model("model.keras")
+    runs.assert_same_state(runs.state(loaded), unbroken, tolerance=0)
+    features = {"price": [[0.5]], "city": [["Oslo"]], "user": [["4"]], "item": [[3]]}
+    features = {key: tf.constant(value) for key, value in features.items()}
+    features["item"] = tf.cast(features["item"], tf.int64)
+    served = tf.saved_model.load("served").signatures["serving_default"](**features)
+    np.testing.assert_allclose(served["output_0"], loaded(features), atol=1e-6)
+    assert "Epoch 3/3" in Path("out-0").read_text()
+    assert not Path("out-1").read_text()
+
+
+def test_two_logical_devices(run_python):
+    script = f"""
+import signal
+signal.alarm({TIMEOUT})
+import tensorflow as tf
+cpu = tf.config.list_physical_devices("CPU")[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+from tests.distribute import runs
+runs.write_files()
+strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+runs.mirrored(strategy)
+runs.mirrored_with_an_empty_replica(strategy)
+print("done")
+"""
+    assert run_python(script).split()[-1] == "done"

@@ -1,0 +1,73 @@
+"""What a worker knows of the others, and of its own share of the input."""
+
+import zlib
+from collections.abc import Callable
+from typing import TypeAlias
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+InputFn: TypeAlias = Callable[[tf.distribute.InputContext], tf.data.Dataset]
+
+
+def is_chief(model: keras.Model) -> bool:
+    """Whether this process is the one that should write files. Without a cluster, it is."""
+    strategy = model.distribute_strategy
+    ids = strategy.experimental_distribute_values_from_function(
+        lambda context: context.replica_id_in_sync_group
+    )
+    return int(strategy.experimental_local_results(ids)[0]) == 0
+
+
+def from_all_replicas(strategy: tf.distribute.Strategy, numbers: list[int]) -> np.ndarray:
+    """A row of `numbers` from each replica. No worker returns until all have called this."""
+    rows = strategy.experimental_distribute_values_from_function(
+        lambda _: tf.constant([numbers], tf.int64)
+    )
+    return strategy.gather(rows, axis=0).numpy()
+
+
+class Shard:
+    """This worker's dataset, which can be entered at any step of any pass."""
+
+    def __init__(self, strategy: tf.distribute.Strategy, input_fn: InputFn) -> None:
+        if not callable(input_fn):
+            raise TypeError(
+                "Expected an input_fn, which takes a tf.distribute.InputContext and returns that "
+                f"worker's dataset, but got a {type(input_fn).__name__}. Use "
+                "tfext.data.make_input_fn in place of tfext.data.read."
+            )
+        self._strategy, self._input_fn = strategy, input_fn
+        self._whole = strategy.distribute_datasets_from_function(self._open)
+
+    def _open(self, context: tf.distribute.InputContext) -> tf.data.Dataset:
+        self._context, self.dataset = context, self._input_fn(context)
+        if not isinstance(self.dataset, tf.data.Dataset):
+            raise TypeError(
+                f"input_fn must return a tf.data.Dataset, not a {type(self.dataset).__name__}."
+            )
+        return self.dataset
+
+    @property
+    def is_endless(self) -> bool:
+        return bool(self.dataset.cardinality() == tf.data.INFINITE_CARDINALITY)
+
+    def fingerprint(self) -> int:
+        """A checksum of the first batch, from a dataset of its own so that no pass is used up."""
+        first = list(self._input_fn(self._context).take(1))
+        tensors = tf.nest.flatten(first, expand_composites=True)
+        return zlib.crc32(b"".join(tf.io.serialize_tensor(each).numpy() for each in tensors))
+
+    def skip_passes(self, count: int) -> None:
+        """Starts and drops passes: a shuffled dataset takes its order from how many came before."""
+        for _ in range(count):
+            next(iter(self.dataset), None)
+
+    def batches(self, skipped_steps: int = 0) -> tf.distribute.DistributedIterator:
+        """The next pass. A replica that runs out before the others gets batches of no rows."""
+        if not skipped_steps:
+            return iter(self._whole)
+        local_replicas = self._context.num_replicas_in_sync // self._context.num_input_pipelines
+        rest = self.dataset.skip(skipped_steps * local_replicas)
+        return iter(self._strategy.distribute_datasets_from_function(lambda _: rest))
