@@ -1,7 +1,16 @@
 """Feature columns, input pipelines and scoped settings for TensorFlow and Keras 3."""
 
-from tfext import data, feature_column, layers, optimizers
+from tfext import data, distribute, feature_column, layers, models, optimizers
 from tfext.config import Config
 from tfext.export import export_saved_model
 
-__all__ = ["Config", "data", "export_saved_model", "feature_column", "layers", "optimizers"]
+__all__ = [
+    "Config",
+    "data",
+    "distribute",
+    "export_saved_model",
+    "feature_column",
+    "layers",
+    "models",
+    "optimizers",
+]
