@@ -2,9 +2,13 @@
 
 import dataclasses
 import html
+import math
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
+
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+_MAX_BARS = 20
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -28,18 +32,41 @@ class Report:
 
     def _repr_html_(self) -> str:
         def line(tag: str, cells: Sequence[Any]) -> str:
-            style = "text-align:left;padding:2px 10px"
+            style = "text-align:left;padding:2px 10px;white-space:pre-wrap"
             return "".join(
                 ["<tr>", *(f'<{tag} style="{style}">{_html(c)}</{tag}>' for c in cells), "</tr>"]
             )
 
         body = "".join(line("td", row) for row in self.rows)
-        notes = "".join(f"<p>{_html(note)}</p>" for note in self.notes)
+        notes = "".join(f'<p style="white-space:pre-wrap">{_html(note)}</p>' for note in self.notes)
         # The classes keep notebooks from typesetting a value such as "$1 to $5" as a formula.
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{_html(self.title)}</b></p><table>'
             f"<thead>{line('th', self.headers)}</thead><tbody>{body}</tbody></table>{notes}</div>"
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class Histogram:
+    """A cell of small bars. A count above zero always shows."""
+
+    counts: Sequence[int]
+
+    def _heights(self, levels: int) -> list[int]:
+        group = math.ceil(len(self.counts) / _MAX_BARS) or 1
+        groups = [self.counts[at : at + group] for at in range(0, len(self.counts), group)]
+        bars = [sum(counts) / len(counts) for counts in groups]
+        return [math.ceil(levels * (bar / (max(bars) or 1))) for bar in bars]
+
+    def __str__(self) -> str:
+        return "".join(_BLOCKS[height] for height in self._heights(len(_BLOCKS) - 1))
+
+    def _repr_html_(self) -> str:
+        bars = "".join(
+            f'<span style="width:5px;height:{height}px;background:#3b82c4"></span>'
+            for height in self._heights(20)
+        )
+        return f'<span style="display:flex;gap:1px;align-items:flex-end">{bars}</span>'
 
 
 def _printable(cell: Any) -> str:

@@ -6,6 +6,7 @@ from tfext.data._interleave import interleave, interleave_order
 from tfext.data._mix import mix
 from tfext.data._parquet import Parquet
 from tfext.data._plot import plot_interleave
+from tfext.data._profile import profile
 from tfext.data._read import make_input_fn, read
 from tfext.data._tfrecord import TFRecord
 
@@ -19,5 +20,6 @@ __all__ = [
     "make_input_fn",
     "mix",
     "plot_interleave",
+    "profile",
     "read",
 ]

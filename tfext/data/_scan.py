@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext.data._convert import Problems, convert, offsets_of, value_type
+from tfext.data._convert import Problems, binary_array, convert, offsets_of, value_type
 from tfext.data._format import Format
 from tfext.data._read import _checked_shard, _checked_split
 from tfext.data._source import scan
@@ -106,26 +106,33 @@ def _from_features(features: Mapping[str, Any], fields: Mapping[str, Field]) -> 
     return pa.record_batch(columns)
 
 
+def _flat(values: tf.Tensor) -> pa.Array:
+    if values.dtype != tf.string:
+        return pa.array(values.numpy().ravel())
+    # As one buffer, since a Python object for each string would take most of the time.
+    lengths = tf.raw_ops.StringLength(input=values).numpy().ravel()
+    return binary_array(tf.strings.reduce_join(values).numpy(), offsets_of(lengths))
+
+
 def _cells(feature: Any, field: Field) -> pa.Array:
     """A batch of one feature, with a list for each row."""
-    if field.dtype == tf.string or (field.dtype.is_integer and field.shape is None):
-        _checks.category_input(field.key, field.dtype, feature)
-    else:
+    if field.dtype != tf.string and (field.dtype.is_floating or field.shape is not None):
         feature = as_numbers(field.key, field.dtype, feature)
+    elif not (field.sparse and feature.dtype.is_integer):  # A cross takes integers as well.
+        _checks.category_input(field.key, field.dtype, feature)
     if field.shape is not None and isinstance(feature, tf.SparseTensor):
         gaps = numeric_column(field.key, field.shape, math.nan, tf.float64)
         feature = gaps._densify(tf.cast(feature, tf.float64))
     if isinstance(feature, tf.SparseTensor):
         feature = tf.sparse.reorder(feature)
-        values = feature.values.numpy()
+        values = feature.values
         lengths = np.bincount(feature.indices.numpy()[:, 0], minlength=feature.shape[0])
     else:
         width = math.prod(feature.shape[1:] if field.shape is None else field.shape)
-        values = as_rows(field.key, feature, width).numpy().ravel()
+        values = as_rows(field.key, feature, width)
         lengths = np.full(feature.shape[0], width)
-    flat = pa.array(values, pa.binary() if field.dtype == tf.string else None)
     problems: Problems = {}
-    lists = pa.ListArray.from_arrays(offsets_of(lengths), flat)
+    lists = pa.ListArray.from_arrays(offsets_of(lengths), _flat(values))
     cells = convert(lists, field, pa.list_(value_type(field)), Table(), problems)
     for problem in problems.values():
         raise ValueError(f"Feature {problem}")

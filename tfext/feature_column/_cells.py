@@ -8,13 +8,13 @@ from tfext.feature_column._schema import Field
 from tfext.feature_column._tensors import ABSENT_ID
 
 
-def categories(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+def categories(cells: pa.Array, keep_absent_id: bool = False) -> tuple[pa.Array, np.ndarray]:
     """The strings or integers that are present, and the row of each."""
     values, rows = cells, np.arange(len(cells))
     if pa.types.is_list(cells.type):
         values, rows = cells.flatten(), np.repeat(rows, _lengths(cells))
     present = values.is_valid()
-    if pa.types.is_signed_integer(values.type):
+    if pa.types.is_signed_integer(values.type) and not keep_absent_id:
         present = pc.not_equal(values, ABSENT_ID).fill_null(False)
     if present.false_count:
         return values.filter(present), rows[present.to_numpy(zero_copy_only=False)]

@@ -14,6 +14,7 @@ MAX_COUNTED_VALUES = 1_000_000
 MAX_EXACT_NUMBERS = 65_536
 _DIGEST_SIZE = 5_000
 _DIGEST_POINTS = 8_192
+_HLL_BITS = 16  # A standard error of 0.4%.
 _MIN_PENDING = 131_072
 
 
@@ -68,6 +69,36 @@ class Counts:
             cut, kept = int(counts[order[self.capacity]]), order[: self.capacity]
             values, counts, self.error = values.take(kept), counts[kept] - cut, self.error + cut
         self._arrays, self._counts, self._pending = [values], counts, 0
+
+
+class Distinct:
+    """The distinct integers of a stream; past `MAX_COUNTED_VALUES`, a HyperLogLog of them."""
+
+    def __init__(self) -> None:
+        self._arrays, self._pending = [np.zeros(0, np.int64)], 0
+        self._sketch: Any = None
+
+    def add(self, values: np.ndarray) -> None:
+        self._arrays.append(pc.unique(pa.array(values)).to_numpy())
+        self._pending += len(self._arrays[-1])
+        if self._pending > max(len(self._arrays[0]), _MIN_PENDING):
+            self.exact()
+
+    def exact(self) -> np.ndarray | None:
+        """The integers, unless there were too many to keep."""
+        values = pc.unique(pa.chunked_array(self._arrays)).to_numpy()
+        if self._sketch is None and len(values) > MAX_COUNTED_VALUES:
+            self._sketch = datasketches.hll_sketch(_HLL_BITS)
+        if self._sketch is not None:
+            for value in values.tolist():
+                self._sketch.update(value)
+            values = np.zeros(0, np.int64)
+        self._arrays, self._pending = [values], 0
+        return values if self._sketch is None else None
+
+    def count(self) -> int:
+        values = self.exact()
+        return round(self._sketch.get_estimate()) if values is None else len(values)
 
 
 @dataclasses.dataclass(frozen=True)
