@@ -1,6 +1,6 @@
 """Feature columns, input pipelines and scoped settings for TensorFlow and Keras 3."""
 
-from tfext import data, distribute, feature_column, layers, models, optimizers
+from tfext import data, distribute, feature_column, layers, migrate, models, optimizers
 from tfext.config import Config
 from tfext.export import export_saved_model
 
@@ -11,6 +11,7 @@ __all__ = [
     "export_saved_model",
     "feature_column",
     "layers",
+    "migrate",
     "models",
     "optimizers",
 ]

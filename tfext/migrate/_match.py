@@ -1,0 +1,106 @@
+"""Pairs new weights with old ones, wherever only one pairing makes sense.
+
+Columns' weights pair by column name. Other layers pair by the roles and shapes of their weights.
+Between equals, the names and attributes that both models use decide, and then the order in
+which the layers must run. Nothing is paired on a guess.
+"""
+
+import collections
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tfext.feature_column._embedding import TABLE
+from tfext.layers import LinearFeatures
+from tfext.migrate._new import New
+from tfext.migrate._old import Old
+
+# A unit is a list of weights that pair as one: a layer's, or a column's single table.
+Unit = list[Any]
+
+
+def match(new: Sequence[New], old: Sequence[Old]) -> dict[New, Old | str]:
+    """For each new weight, its old one or the reason that it has none."""
+    kinds: dict[Any, tuple[list[Unit], list[Unit]]] = collections.defaultdict(lambda: ([], []))
+    endings: dict[str, str] = {}
+    for weight in new:
+        if weight.endings:
+            kinds[weight.endings[0], _is_wide(weight)][0].append([weight])
+            endings |= dict.fromkeys(weight.endings, weight.endings[0])
+    names, others = {weight.name for weight in old}, []
+    by_scope = {_as_scope(ending): first for ending, first in endings.items()}
+    for each in old:
+        if ending := _ending(each, endings) or _ending(each, by_scope):
+            is_wide = ending.endswith(f"/{TABLE}") and each.name.replace(TABLE, "weights") in names
+            kinds[ending, is_wide][1].append([each])
+        else:
+            others.append(each)
+    layers = [_units((w for w in new if not w.endings), lambda w: w.layers)]
+    layers.append(_units(others, lambda w: w.steps[:-1]))
+    for side, units in enumerate(layers):
+        for unit in units:
+            kinds[tuple((weight.role, weight.shape) for weight in unit)][side].append(unit)
+    return {w: found for ours, theirs in kinds.values() for w, found in _pair(ours, theirs)}
+
+
+def _is_wide(weight: New) -> bool:
+    """An embedding column has one table in a model's deep part and another in its wide part."""
+    ending = weight.endings[0]
+    return isinstance(weight.layers[-1], LinearFeatures) and ending.endswith(f"/{TABLE}")
+
+
+def _as_scope(ending: str) -> str:
+    """Estimator's linear models replace what a scope's name cannot hold."""
+    column, slash, role = ending.rpartition("/")
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", column) + slash + role
+
+
+def _ending(weight: Old, endings: dict[str, str]) -> str | None:
+    """The longest fitting ending, since a key may hold a slash."""
+    for spelling in reversed(weight.spellings):
+        parts = spelling.split("/")
+        for start in range(len(parts)):
+            if found := endings.get("/".join(parts[start:])):
+                return found
+    return None
+
+
+def _units(weights: Iterable[Any], owner: Any) -> list[Unit]:
+    units = collections.defaultdict(list)
+    for weight in weights:
+        units[owner(weight)].append(weight)
+    return [sorted(unit, key=lambda weight: weight.role) for unit in units.values()]
+
+
+def _labels(weight: Any) -> set[str]:
+    """The words on the way to a weight. A position counts only with its list's name."""
+    steps = weight.steps
+    words = {f"{a}/{b}" if b.isdigit() else b for a, b in itertools.pairwise(("", *steps))}
+    return words | {*weight.scopes} if isinstance(weight, Old) else words
+
+
+def _pair(ours: list[Unit], theirs: list[Unit]) -> Iterable[tuple[New, Old | str]]:
+    """Pairs units that look alike."""
+    sides = [[_labels(unit[0]) for unit in units] for units in (ours, theirs)]
+    common = set().union(*sides[0]) & set().union(*sides[1])
+    groups: dict[Any, tuple[list[Unit], list[Unit]]] = collections.defaultdict(lambda: ([], []))
+    for side, units in enumerate((ours, theirs)):
+        for unit, labels in zip(units, sides[side], strict=True):
+            groups[frozenset(labels & common)][side].append(unit)
+    for new, old in groups.values():
+        neighbours = [*itertools.pairwise(new), *itertools.pairwise(old)]
+        if len(new) == len(old) and all(a[0].precedes(b[0]) for a, b in neighbours):
+            yield from zip(itertools.chain(*new), itertools.chain(*old), strict=True)
+            continue
+        for unit in new:
+            for place, weight in enumerate(unit):
+                yield weight, _reason(unit, [each[place].name for each in old or theirs])
+
+
+def _reason(unit: Unit, candidates: list[str]) -> str:
+    if candidates:
+        return f"cannot tell which weight is its own; alike are {candidates}"
+    if unit[0].endings:
+        return f"no old name ends in {unit[0].endings[0]!r}"
+    return "no old layer has just " + ", ".join(f"{w.role} {w.shape}" for w in unit)

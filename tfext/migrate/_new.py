@@ -1,0 +1,110 @@
+"""The weights of the new model, with what is known about each that the old one may share."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfext._compat.models import inner_layers, reads_from
+from tfext.feature_column._embedding import TABLE
+from tfext.feature_column._shared import SharedEmbeddingColumn, SharedTable
+from tfext.layers import LinearFeatures
+from tfext.layers._base import FeatureLayer
+
+
+@dataclasses.dataclass(eq=False)
+class New:
+    """A variable of the new model, or one column's rows of it."""
+
+    layers: tuple[Any, ...]  # From the model down to the layer that owns it.
+    steps: tuple[str, ...]  # The attributes and chosen names that lead to that layer.
+    role: str
+    shape: tuple[int, ...]
+    assign: Callable[[np.ndarray], Any]
+    endings: tuple[str, ...] = ()  # How the old stack's name for a column's variable ends.
+
+    @property
+    def name(self) -> str:
+        return "/".join([*(layer.name for layer in self.layers[1:] or self.layers), self.role])
+
+    def precedes(self, other: "New") -> bool:
+        """Whether the model must run this weight's layer before the other's."""
+        pairs = zip(self.layers, self.layers[1:], other.layers[1:], strict=False)
+        for parent, ours, theirs in pairs:
+            if ours is not theirs:
+                is_chained = isinstance(parent, keras.Function) and reads_from(theirs, ours)
+                return is_chained or isinstance(parent, keras.Sequential)
+        return False
+
+
+def new_weights(model: keras.layers.Layer) -> list[New]:
+    """Every weight once, layer by layer."""
+    found: dict[Any, New] = {}
+    for layers, steps in _walk((model,), ()):
+        layer = layers[-1]
+        if isinstance(layer, FeatureLayer):
+            for place, *details in _of_columns(layer):
+                found.setdefault(place, New(layers, steps, *details))
+        elif not isinstance(layer, SharedTable):
+            inner = {id(weight) for each in inner_layers(layer) for weight in each.weights}
+            for weight in layer.weights:
+                if id(weight) not in inner:
+                    new = New(layers, steps, weight.name, tuple(weight.shape), weight.assign)
+                    found.setdefault((id(weight), 0), new)
+    return list(found.values())
+
+
+def _walk(layers: tuple[Any, ...], steps: tuple[str, ...]) -> Iterator[tuple[Any, Any]]:
+    layer = layers[-1]
+    yield layers, steps
+    attributes: dict[int, tuple[str, ...]] = {}
+    if not isinstance(layer, keras.Sequential | keras.Function):
+        own = {key: value for key, value in vars(layer).items() if key != "_layers"}
+        attributes = dict(_held(own, ()))
+    for inner in inner_layers(layer):
+        named = () if _is_automatic(inner) else (inner.name,)
+        yield from _walk((*layers, inner), (*steps, *attributes.get(id(inner), ()), *named))
+
+
+def _held(value: Any, path: tuple[str, ...]) -> Iterator[tuple[int, tuple[str, ...]]]:
+    """The identity of each layer within lists and dicts, and the way to it."""
+    if isinstance(value, keras.layers.Layer):
+        yield id(value), path
+    elif isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _held(item, (*path, str(key)))
+
+
+def _is_automatic(layer: keras.layers.Layer) -> bool:
+    """Names such as "dense_3" count the layers of a process, and so say nothing about a model."""
+    return re.sub(r"_\d+$", "", layer.name).replace("_", "") == type(layer).__name__.lower()
+
+
+def _of_columns(layer: FeatureLayer) -> Iterator[tuple[Any, ...]]:
+    """Each weight's place in memory, followed by the last fields of `New`."""
+    columns = {column.name: column for column in layer._columns.converted}
+    tables = layer._tables()
+    for role, (variable, start, size) in tables.items():
+        column = columns.get(role) or columns[role.removesuffix(f"/{TABLE}")]
+        if isinstance(layer, LinearFeatures) and role in columns:
+            endings: tuple[str, ...] = (f"{role}/weights",)
+        elif isinstance(column, SharedEmbeddingColumn):
+            shared = column.table.table_name
+            endings = (shared, f"{shared}/{TABLE}", f"{column.name}/{TABLE}")
+        else:
+            endings = (f"{column.name}/{TABLE}",)
+        assign = functools.partial(layer.set_table, role)
+        yield (id(variable), start), role, (size, variable.shape[1]), assign, endings
+    others = [
+        (f"{column.name}/{name}", variable)
+        for column, variables in layer._state._variables.items()
+        for name, variable in variables.items()
+    ]
+    if isinstance(layer, LinearFeatures):
+        others.append(("bias_weights", layer.bias))
+    for role, variable in others:
+        yield (id(variable), 0), role, tuple(variable.shape), variable.assign, (role,)

@@ -1,0 +1,150 @@
+"""The weights of an old model, wherever they are kept."""
+
+import collections
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfext._compat.models import object_graph
+
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+# Lists that would reach a variable before its layer does, and what is no weight.
+_SKIPPED = re.compile(r"keras_api|signatures|_?(all_|trainable_|non_trainable_)?variables")
+_OPTIMIZER_STATE = {"_iterations", "iter"}
+_NUMBERED = re.compile(r"layer(_with_weights)?-\d+")
+
+
+@dataclasses.dataclass(eq=False)
+class Old:
+    """A variable of the old model."""
+
+    name: str
+    steps: tuple[str, ...]  # The attributes or scopes that lead to it, its own last.
+    shape: tuple[int, ...]
+    read: Callable[[], np.ndarray]
+    has_attributes: bool = True
+    scopes: tuple[str, ...] = ()  # The names of the layers around it, as far as they are known.
+
+    def __post_init__(self) -> None:
+        self.role = self.name.rpartition("/")[2]
+        self.spellings = (self.name, "/".join(self.steps))
+        self.scopes += tuple(self.name.split("/"))
+
+    def precedes(self, other: "Old") -> bool:
+        """Whether the old model numbers the layers of the two, and this one first."""
+        ours, theirs = next(p for p in zip(self.steps, other.steps, strict=False) if p[0] != p[1])
+        if self.has_attributes:
+            return bool(_NUMBERED.fullmatch(ours) and _NUMBERED.fullmatch(theirs))
+        return re.sub(r"_\d+$", "", ours) == re.sub(r"_\d+$", "", theirs)
+
+
+def old_weights(source: Any) -> list[Old]:
+    """The weights of a live model or a path, layer by layer, without optimizer state."""
+    if isinstance(source, str | os.PathLike):
+        reader = tf.train.load_checkpoint(_prefix(os.fspath(source)))
+        found = _from_objects(reader) if reader.has_tensor(_OBJECT_GRAPH) else _from_names(reader)
+    elif isinstance(source, tf.Module):
+        found = _from_live(source)
+    else:
+        raise TypeError(
+            "source must be a tf_keras model or layer, or the path of a checkpoint or SavedModel, "
+            f"but got a {type(source).__module__}.{type(source).__name__}."
+        )
+    weights = list(found)
+    counts = collections.Counter(weight.name for weight in weights)
+    for weight in weights:
+        if counts[weight.name] > 1:
+            weight.name = weight.spellings[1]
+    return weights
+
+
+def _prefix(path: str) -> str:
+    """The prefix of the checkpoint that a folder, one of its files or the prefix itself names."""
+    path = re.sub(r"\.(index|meta|data-\d+-of-\d+)$|/saved_model\.pb$", "", path)
+    if tf.io.gfile.exists(f"{path}.index"):
+        return path
+    if not tf.io.gfile.isdir(path):
+        exists = tf.io.gfile.exists(path)
+        raise ValueError(
+            f"{path!r} is neither a checkpoint nor a SavedModel. Open an .h5 or .keras file with "
+            "tf_keras, and pass the model."
+            if exists
+            else f"There is no checkpoint or SavedModel at {path!r}."
+        )
+    if tf.saved_model.contains_saved_model(path):
+        return _prefix(os.path.join(path, "variables", "variables"))
+    entries = sorted(tf.io.gfile.listdir(path))
+    prefixes = [entry.removesuffix(".index") for entry in entries if entry.endswith(".index")]
+    # The recorded path may be that of the folder before it was copied.
+    state = tf.train.get_checkpoint_state(path)
+    if state and (latest := os.path.basename(state.model_checkpoint_path)) in prefixes:
+        return os.path.join(path, latest)
+    if len(prefixes) != 1:
+        raise ValueError(
+            f"Folder {path!r} holds {len(prefixes)} checkpoints and names no latest one. Give the "
+            f"path of one checkpoint or SavedModel. It has: {(prefixes or entries)[:20]}."
+        )
+    return os.path.join(path, prefixes[0])
+
+
+def _from_names(reader: Any) -> Iterator[Old]:
+    """An Estimator's checkpoint. The reader joins the parts of a partitioned variable."""
+    shapes = reader.get_variable_to_shape_map()
+
+    def numerically(name: str) -> list[Any]:
+        return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+    for name in sorted(shapes, key=numerically):
+        steps = tuple(name.split("/"))
+        is_slot = any("/".join(steps[:end]) in shapes for end in range(len(steps)))
+        if not is_slot and steps[0] != "training":
+            read = functools.partial(reader.get_tensor, name)
+            yield Old(name, steps, tuple(shapes[name]), read, has_attributes=False)
+
+
+def _from_objects(reader: Any) -> Iterator[Old]:
+    nodes = list(object_graph(reader.get_tensor(_OBJECT_GRAPH)))
+    shapes = reader.get_variable_to_shape_map()
+
+    def children(node: Any) -> dict[str, Any]:
+        return {child.local_name: nodes[child.node_id] for child in node.children}
+
+    for steps, node in _walk(nodes[0], children, {}):
+        for saved in node.attributes:
+            if saved.name == "VARIABLE_VALUE":
+                name, key = saved.full_name or "/".join(steps), saved.checkpoint_key
+                yield Old(
+                    name, steps, tuple(shapes[key]), functools.partial(reader.get_tensor, key)
+                )
+
+
+def _from_live(model: Any) -> Iterator[Old]:
+    names: dict[tuple[str, ...], str] = {}
+    for steps, node in _walk(model, tf.train.TrackableView.children, {}):
+        if isinstance(node, tf.Variable):
+            scopes = tuple(names[steps[:n]] for n in range(len(steps)) if steps[:n] in names)
+            name = node.name.removesuffix(":0")
+            yield Old(name, steps, tuple(node.shape), node.numpy, scopes=scopes)
+        elif isinstance(node, tf.Module):
+            names[steps] = node.name
+
+
+def _walk(
+    node: Any, children: Callable[[Any], Any], seen: dict[int, Any], steps: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each object once, depth first, with the attributes that lead to it."""
+    if id(node) in seen:
+        return
+    seen[id(node)] = node
+    yield steps, node
+    named = {} if isinstance(node, tf.Variable) else children(node)
+    if _OPTIMIZER_STATE.isdisjoint(named):
+        for name, child in named.items():
+            if not _SKIPPED.fullmatch(name):
+                yield from _walk(child, children, seen, (*steps, name))
