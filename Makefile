@@ -4,7 +4,7 @@ PYTHON_IO ?= python3.11
 # More arguments for pytest, the benchmarks or Bazel.
 ARGS ?=
 
-INSTALL := -m pip install --quiet --no-compile
+INSTALL := -m pip install --quiet
 
 .PHONY: demo test test-colab test-io lint bench notebooks bazel packages
 
