@@ -72,10 +72,13 @@ RATIOS = [(2, 0), (2, 1), (3, 1), (5, 4)]
 
 
 def seconds(dataset: tf.data.Dataset, rows: int) -> float:
-    start = time.perf_counter()
-    seen = sum(len(labels) for _, labels in dataset)
+    """The time to the last batch. Closing an autotuned iterator may take as long again."""
+    start = end = time.perf_counter()
+    seen = 0
+    for _, labels in dataset:
+        seen, end = seen + len(labels), time.perf_counter()
     assert seen == rows, f"{seen} of {rows} rows came"
-    return time.perf_counter() - start
+    return end - start
 
 
 def compare(shards: Callable[[str, int], str], rows: int, batch_size: int, rounds: int) -> None:
@@ -115,7 +118,7 @@ def scale(shards: Callable[[str, int], str], extension: str, rows: int, batch_si
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=500_000)
+    parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--batch-size", type=int, default=4096)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--shards", type=int, default=8)

@@ -57,6 +57,8 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
     options = tf.data.Options()
     # The generator would otherwise hold one of the few threads that run the model's ops.
     options.threading.private_threadpool_size = 0
+    # Nothing here needs tuning, and closing an iterator can wait seconds for the tuner's thread.
+    options.autotune.enabled = False
     # An iterator that is made and never used must not count as an epoch.
     options.experimental_warm_start = False
     if stream.shard[1] > 1:

@@ -82,11 +82,16 @@ class Packer:
         padded_shape = tf.concat([rows, [-1]], 0)
         tensors, masks = {}, {}
         for (dtype, slots), run, size in zip(self._groups.items(), runs, sizes, strict=True):
-            values = tf.reshape(tf.io.parse_tensor(run, dtype), [-1, 1])
-            for slot, piece in zip(slots, tf.split(values, size, num=len(slots)), strict=True):
+            values = tf.io.parse_tensor(run, dtype)
+            # In just these two forms TensorFlow hands out views, and copies nothing.
+            if all(slot.shape in [(), (1,)] for slot in slots):
+                pieces = tf.unstack(tf.reshape(values, [len(slots), -1, 1]))
+            else:
+                pieces = tf.split(tf.ensure_shape(values, [None]), size, num=len(slots))
+            for slot, piece in zip(slots, pieces, strict=True):
                 if slot.shape is None:
                     piece = tf.reshape(piece, padded_shape)
-                elif slot.shape != (1,):
+                elif piece.shape[1:] != slot.shape:
                     piece = tf.reshape(piece, [-1, *slot.shape])
                 if slot.is_mask:
                     masks[slot.name] = piece
