@@ -156,6 +156,20 @@ def test_values_stay_text():
     assert len(str(report).split("\n")) == 5
 
 
+def test_adult(real_data):
+    names = "age job fnlwgt school years marital work kin race sex gain loss hours land income"
+    path, format = (
+        real_data / "adult/adult.data",
+        tfext.data.Csv(names=names.split(), missing=["?"]),
+    )
+    truth = pd.read_csv(path, names=names.split(), skipinitialspace=True, na_values="?").land
+    land = fc.adapt(listed("land", fc.Vocabulary(top_k=5)), path, format=format)
+    found, counts = profile(path, land, format=format)[land], truth.value_counts()
+    assert land.vocabulary_list == tuple(counts.index[:5])
+    assert found.missing_rate == truth.isna().mean()
+    assert found.oov_rate == counts[5:].sum() / counts.sum()
+
+
 def test_nothing_to_profile(frame):
     with pytest.raises(ValueError, match="no rows"):
         profile(frame[:0], [fc.numeric_column("x")])

@@ -64,6 +64,16 @@ def test_absent_values_are_not_listed_and_odd_bytes_are():
     np.testing.assert_array_equal(output, np.eye(2))
 
 
+def test_batches_may_differ_in_width():
+    rows = tf.ragged.constant([["a"], ["b"], ["b", "c"], [], ["c", "c", "d"], ["e"]])
+    ragged = tf.data.Dataset.from_tensor_slices({"k": rows}).ragged_batch(2)
+    for dataset in (ragged, ragged.map(lambda x: {"k": x["k"].to_tensor()})):
+        assert fc.adapt(words("k"), dataset).vocabulary_list == tuple("cbade")
+    gaps = tf.data.Dataset.from_tensor_slices({"v": tf.ragged.constant([[1.0], [], [3, 8], [5]])})
+    column = fc.adapt(number("v", fc.FillMissing("mean"), shape=2), gaps.ragged_batch(1))
+    assert column.normalizer_fn.steps == (fc.FillMissing([3, 8]),)
+
+
 def test_statistics_equal_numpy(frame):
     x, gappy = frame.x.to_numpy(float), frame.gappy.to_numpy(float)
     cases = [

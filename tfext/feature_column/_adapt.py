@@ -2,6 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from operator import methodcaller
 from typing import Any
 
 import pyarrow as pa
@@ -89,21 +91,30 @@ def _learn(columns: list[Any], read: Callable[..., Iterable[pa.RecordBatch]]) ->
     numeric = [*sources, *(column for column in opened if hasattr(column, "normalizer_fn"))]
     numbers = {c: NumberLearner(c, schema, c in sources) for c in dict.fromkeys(numeric)}
 
-    learners: list[Any] = [*words.values(), *numbers.values()]
-    for rows in read({key: schema[key] for learner in learners for key in learner.keys}):
-        for learner in learners:
-            learner.add(rows)
+    learners: dict[Any, Any] = {**words, **numbers}
+    batches = read({key: schema[key] for learner in learners.values() for key in learner.keys})
+    learned = dict(zip(learners, _run(list(learners.values()), batches), strict=True))
 
-    learned = {column: learner.learn() for column, learner in numbers.items()}
-    changes: Changes = {column: {"normalizer_fn": fn} for column, (fn, _) in learned.items()}
-    for group, learner in words.items():
-        changes |= dict.fromkeys(group, {"vocabulary_list": learner.vocabulary()})
+    changes: Changes = {column: {"normalizer_fn": learned[column][0]} for column in numbers}
+    for group in words:
+        changes |= dict.fromkeys(group, {"vocabulary_list": learned[group]})
     for group in buckets:
         seen = [each for column in group for each in learned[column.source_column][1]]
         normalized = any(column.source_column.normalizer_fn is not None for column in group)
         found = boundaries(seen, group[0].boundaries.num_buckets, normalized)
         changes |= dict.fromkeys(group, {"boundaries": found})
     return changes
+
+
+def _run(learners: list[Any], batches: Iterable[pa.RecordBatch]) -> list[Any]:
+    """What each learner learns. They take a batch side by side, while the next one is read."""
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        running: Iterable[None] = ()
+        for rows in batches:
+            list(running)
+            running = pool.map(methodcaller("add", rows), learners)
+        list(running)
+        return list(pool.map(methodcaller("learn"), learners))
 
 
 def _groups(everything: list[Any], opened: list[Any]) -> list[tuple[Any, ...]]:

@@ -25,6 +25,8 @@ def numbers(cells: pa.Array, name: str, width: int, field: Field) -> np.ndarray:
     """`[rows, width]` float64 with NaN for what is missing, or a sequence's `[steps, width]`."""
     is_list = pa.types.is_list(cells.type)
     values = (cells.flatten() if is_list else cells).to_numpy(zero_copy_only=False).astype(float)
+    if not is_list and field.shape is not None:
+        return values[:, None]
     lengths = _lengths(cells) if is_list else np.ones(len(cells), int)
     if (uneven := lengths[lengths % width != 0]).size:
         raise ValueError(

@@ -37,9 +37,11 @@ class VocabularyLearner:
                 "Give its Vocabulary a top_k, or use categorical_column_with_hash_bucket."
             )
 
-    def vocabulary(self) -> tuple[Any, ...]:
+    def learn(self) -> tuple[Any, ...]:
         counts, wanted = self._counts, self._wanted
-        values = counts.commonest(wanted.top_k, wanted.min_count)["value"].to_pylist()
+        values = as_words(
+            counts.commonest(wanted.top_k, wanted.min_count)["value"].to_numpy().tolist()
+        )
         self._check_size()
         if not counts.total:
             raise _no_values(self._name)
@@ -54,7 +56,7 @@ class VocabularyLearner:
                 f"vocabulary rests on counts that may be off by up to {counts.error:,}.",
                 stacklevel=2,
             )
-        return as_words(values)
+        return values
 
 
 class NumberLearner:
@@ -70,7 +72,9 @@ class NumberLearner:
         steps = steps_of(column.normalizer_fn)
         first = next((at for at, step in enumerate(steps) if step._is_open), len(steps))
         self._fixed, self._later = steps[:first], steps[first:]
-        self._before = Chain(self._fixed) if steps else column.normalizer_fn
+        self._before = (
+            (Chain(self._fixed) if self._fixed else None) if steps else column.normalizer_fn
+        )
         opened = [type(step) for step in self._later if step._is_open]
         ranked = bucketized or opened not in ([Standardize], [MinMax])
         self._numbers = [Numbers(ranked) for _ in range(self._width)]

@@ -49,11 +49,15 @@ class Counts:
     def commonest(self, limit: int | None, min_count: int = 1) -> pa.Table:
         """The rows of `table` that may have `min_count`, commonest first and ties by value."""
         table = self.table()
-        least = min_count - self.error
-        if limit is not None and limit < len(table):
-            least = max(least, np.partition(self._counts, -limit)[-limit])
-        order = [("count", "descending"), ("value", "ascending")]
-        return table.filter(self._counts >= least).sort_by(order).slice(0, limit)
+        wanted = self._counts >= min_count - self.error
+        if limit is not None and limit < wanted.sum():
+            # Only the winners are sorted, since very many values may tie for the last places.
+            last = np.partition(self._counts, -limit)[-limit]
+            wanted, tied = self._counts > last, np.flatnonzero(self._counts == last)
+            room = limit - int(wanted.sum())
+            first = pc.partition_nth_indices(self._arrays[0].take(tied), pivot=room)[:room]
+            wanted[tied[first.to_numpy()]] = True
+        return table.filter(wanted).sort_by([("count", "descending"), ("value", "ascending")])
 
     def _merge(self) -> None:
         if not self._pending:
@@ -162,13 +166,15 @@ class Numbers:
         self.count = self.missing = self.infinite = 0
         self._mean = self._squares = 0.0
         self._low, self._high = math.inf, -math.inf
-        self._digest = datasketches.tdigest_double(_DIGEST_SIZE) if ranked else None
+        self._digest: Any = None
         self._exact: Any = (np.zeros(0), np.zeros(0)) if ranked else None
 
     def add(self, values: np.ndarray) -> None:
-        missing, finite = int(np.isnan(values).sum()), values[np.isfinite(values)].astype(float)
-        self.missing += missing
-        self.infinite += len(values) - len(finite) - missing
+        finite = values.astype(float, copy=False)
+        if not (is_finite := np.isfinite(values)).all():
+            finite = finite[is_finite]
+            self.missing += int(np.isnan(values).sum())
+            self.infinite += int(np.isinf(values).sum())
         if not len(finite):
             return
         self._low, self._high = min(self._low, finite.min()), max(self._high, finite.max())
@@ -178,12 +184,23 @@ class Numbers:
         self._mean += shift * share
         self.count += len(finite)
         if self._digest is not None:
-            self._digest.update(finite)
-        if self._exact is not None:
-            known, counts = self._exact
-            known, places = np.unique(np.append(known, finite), return_inverse=True)
-            counts = np.bincount(places, np.append(counts, np.ones(len(finite))))
-            self._exact = (known, counts) if len(known) <= MAX_EXACT_NUMBERS else None
+            self._digest.update(np.array(finite))
+        elif self._exact is not None:
+            self._count_exactly(finite)
+
+    def _count_exactly(self, finite: np.ndarray) -> None:
+        pairs = zip(self._exact, np.unique(finite, return_counts=True), strict=True)
+        values, counts = map(np.concatenate, pairs)
+        order = np.argsort(values, kind="stable")  # Merges the two sorted runs in linear time.
+        values = values[order]
+        starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+        values, counts = self._exact = values[starts], np.add.reduceat(counts[order], starts)
+        if len(values) > MAX_EXACT_NUMBERS:
+            self._exact, self._digest = None, datasketches.tdigest_double(_DIGEST_SIZE)
+            ends = np.cumsum(counts)
+            for start in range(0, self.count, _MIN_PENDING):
+                rows = np.arange(start, min(start + _MIN_PENDING, self.count))
+                self._digest.update(values[np.searchsorted(ends, rows, "right")])
 
     def distribution(self) -> Distribution:
         """Needs at least one number. Unless `ranked`, it holds only the extremes."""
