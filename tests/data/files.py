@@ -73,10 +73,11 @@ def write_parquet(path, columns):
 def feature(value):
     values = value if isinstance(value, list) else [] if value is None else [value]
     if not values:
-        return {}
+        return tf.train.Feature()
     if isinstance(values[0], str):
-        return {"bytes_list": {"value": [item.encode() for item in values]}}
-    return {"float_list" if isinstance(values[0], float) else "int64_list": {"value": values}}
+        return tf.train.Feature(bytes_list={"value": [item.encode() for item in values]})
+    kind = "float_list" if isinstance(values[0], float) else "int64_list"
+    return tf.train.Feature(**{kind: {"value": values}})
 
 
 def write_records(path, messages, compression=""):
@@ -89,7 +90,7 @@ def write_records(path, messages, compression=""):
 def write_tfrecord(path, columns, compression=""):
     rows = (zip(columns, row, strict=True) for row in zip(*columns.values(), strict=True))
     features = ({key: feature(value) for key, value in row if value is not None} for row in rows)
-    examples = (tf.train.Example(features={"feature": row}) for row in features)
+    examples = (tf.train.Example(features=tf.train.Features(feature=row)) for row in features)
     return write_records(path, examples, compression)
 
 

@@ -175,9 +175,12 @@ def test_a_tfrecord_feature_of_two_types(tmp_path):
 
 def test_sequence_examples(tmp_path):
     def example(user, **lists):
-        steps = {key: {"feature": list(map(feature, values))} for key, values in lists.items()}
+        steps = {
+            key: tf.train.FeatureList(feature=map(feature, values)) for key, values in lists.items()
+        }
         return tf.train.SequenceExample(
-            context={"feature": {"id": feature(user)}}, feature_lists={"feature_list": steps}
+            context=tf.train.Features(feature={"id": feature(user)}),
+            feature_lists=tf.train.FeatureLists(feature_list=steps),
         )
 
     examples = [
