@@ -6,7 +6,10 @@ import tfext
 COLUMNS = [tfext.feature_column.numeric_column("x")]
 
 
-@pytest.mark.parametrize("make", [lambda: tfext.layers.DenseFeatures(COLUMNS)])
+@pytest.mark.parametrize(
+    "make",
+    [lambda: tfext.layers.DenseFeatures(COLUMNS), lambda: tfext.optimizers.LazyAdam().build([])],
+)
 def test_another_backend_is_refused_with_the_fix(make, monkeypatch):
     monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
     with pytest.raises(RuntimeError, match="backend is jax. Set KERAS_BACKEND=tensorflow"):

@@ -14,6 +14,11 @@ def set_mask(tensor: Any, mask: Any) -> None:
     _masking.set_keras_mask(tensor, mask)
 
 
+def own_variables(layer: keras.layers.Layer) -> list[keras.Variable]:
+    """The layer's variables without those of inner layers, in the order that Keras loads them."""
+    return [*layer._trainable_variables, *layer._non_trainable_variables]
+
+
 def only_shapes_matter() -> bool:
     """Whether Keras is calling a model on placeholders, just to build it."""
     return _symbolic_scope.in_symbolic_scope()

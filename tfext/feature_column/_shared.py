@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfext._compat import columns as stock
 from tfext._compat.layers import restored_objects
+from tfext._compat.optimizers import save_without_copies
 from tfext.feature_column import _checks, _serialization
 from tfext.feature_column._base import State, built_in, escape, open_part
 from tfext.feature_column._embedding import (
@@ -64,6 +65,9 @@ class SharedTable(keras.layers.Layer):
             with tf.init_scope():
                 self.build()
         return self.embeddings
+
+    def save_own_variables(self, store: Any) -> None:
+        save_without_copies(self.weights, store)
 
     def get_build_config(self) -> None:
         """The layers that use the table build it."""

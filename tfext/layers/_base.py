@@ -12,7 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._backend import require_tensorflow
-from tfext._compat.layers import only_shapes_matter
+from tfext._compat.layers import only_shapes_matter, own_variables
+from tfext._compat.optimizers import save_without_copies
 from tfext._report import Report
 from tfext.feature_column import FeatureTransformationCache, StateManager, _serialization
 from tfext.feature_column._base import as_list, call_with_training, convert
@@ -230,6 +231,9 @@ class FeatureLayer(keras.layers.Layer):
         with keras.saving.custom_object_scope(custom_objects or {}):
             config["feature_columns"] = _serialization.decode(config["feature_columns"])
         return super().from_config(config)
+
+    def save_own_variables(self, store: Any) -> None:
+        save_without_copies(own_variables(self), store)
 
     def get_build_config(self) -> dict[str, Any] | None:
         return {"input_shape": None, "forms": self._raw.forms} if self.built else None

@@ -68,10 +68,14 @@ def fill_gaps(ids: tf.Tensor) -> tf.Tensor:
 def _embed_grid(ids: tf.Tensor, table: tf.Variable, pooling: Pooling) -> tf.Tensor:
     ids = tf.reshape(ids, [-1])
     vectors = pooling.gather(table, fill_gaps(ids))
-    # Unlike a mask, this works in place and visits only the gaps, forwards and backwards.
-    gaps = tf.where(ids < 0)
-    zeros = tf.zeros([tf.shape(gaps)[0], table.shape[1]])
-    return tf.tensor_scatter_nd_update(vectors, gaps, zeros)
+
+    def zero_gaps() -> tf.Tensor:
+        gaps = tf.where(ids < 0)
+        zeros = tf.zeros([tf.shape(gaps)[0], table.shape[1]])
+        return tf.tensor_scatter_nd_update(vectors, gaps, zeros)
+
+    # A batch without gaps is spared a pass over all its vectors, forwards and backwards.
+    return tf.cond(tf.reduce_min(ids) < 0, zero_gaps, lambda: vectors)
 
 
 def _embed_bags(bags: Bags, table: tf.Variable, pooling: Pooling) -> tf.Tensor:

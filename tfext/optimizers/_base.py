@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from tfext._backend import require_tensorflow
 from tfext._compat.optimizers import Gradient, OpenOptimizer, compiling_with_xla
 from tfext.optimizers import _rows
 
@@ -38,6 +39,7 @@ class RowOptimizer(OpenOptimizer):
 
     def build(self, variables: Sequence[Any]) -> None:
         """Creates the state for these variables, which may be any part of a model's."""
+        require_tensorflow(type(self).__name__)
         if self.built:
             return
         keras.optimizers.Optimizer.build(self, variables)

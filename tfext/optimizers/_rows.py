@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from tfext import _distinct
 from tfext._compat.optimizers import compiling_with_xla
 
 # Below this many distinct rows, a step saves too little to repay the compilation.
@@ -27,7 +28,13 @@ def sum_duplicates(gradient: tf.IndexedSlices, table: tf.Variable) -> tf.Indexed
         ids = tf.cast(ids, tf.int32)
     row_shape = table.shape[1:]
     rows = tf.reshape(gradient.values, [tf.size(ids), row_shape.num_elements()])
-    ids, rows = (_sum_by_sorting if compiling_with_xla() else _sum_by_hashing)(ids, rows, table)
+    if compiling_with_xla():
+        ids, rows = _sum_by_sorting(ids, rows, table)
+    elif not _distinct.is_declared(gradient.indices):
+        ids, rows = _sum_by_hashing(ids, rows, table)
+    elif _may_compile(table):
+        ids = _pad_if_large(ids, filler=table.shape[0])
+        rows = tf.pad(rows, [[0, tf.size(ids) - tf.shape(rows)[0]], [0, 0]])
     return tf.IndexedSlices(tf.reshape(rows, [tf.size(ids), *row_shape]), ids)
 
 
