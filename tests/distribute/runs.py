@@ -87,7 +87,7 @@ def state(model):
 
 def assert_same_state(actual, expected, tolerance=1e-5):
     for ours, theirs in zip(actual, expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=False)
 
 
 def assert_stayed_sparse(model):
@@ -171,6 +171,9 @@ def second_life(strategy):
     report("resumed", model, epochs=history.epoch, steps=steps)
     model, _ = fit_with_checkpoints(strategy, "unbroken")
     report("unbroken", model)
+    with pytest.raises(ValueError, match="all of them share"):
+        folder = "unbroken" if tfext.distribute.is_chief(model) else "elsewhere"
+        tfext.distribute.fit(model, input_fn(shuffle=True, seed=3), checkpoint_dir=folder)
     if tfext.distribute.is_chief(model):
         model.save("model.keras")
         tfext.export_saved_model(model, "served")
@@ -190,7 +193,9 @@ def mirrored(strategy):
         first, second = strategy.experimental_local_results(weight.value)
         np.testing.assert_array_equal(first.numpy(), second.numpy())
     predictions = model.predict(batches, verbose=0)
-    np.testing.assert_allclose(predictions, alone.predict(batches, verbose=0), atol=1e-5)
+    np.testing.assert_allclose(
+        predictions, np.vstack([alone(features) for features, _, _ in batches]), atol=1e-5
+    )
 
 
 def mirrored_with_an_empty_replica(strategy):

@@ -6,7 +6,8 @@ import pytest
 import tensorflow as tf
 
 from tests.distribute.runs import assert_same_state, state
-from tfext import distribute
+from tfext import distribute, layers
+from tfext import feature_column as fc
 
 ROWS = np.random.default_rng(0).normal(size=(22, 3)).astype("float32")
 DATA = tf.data.Dataset.from_tensor_slices((ROWS[:, :2], ROWS[:, 2]))
@@ -26,8 +27,7 @@ def endless(context=None):
 
 def make_model(units=2, kind=keras.Sequential, **options):
     keras.utils.set_random_seed(0)
-    layers = [keras.layers.Dense(units), keras.layers.Dropout(0.2), keras.layers.Dense(1)]
-    model = kind(layers)
+    model = kind([keras.layers.Dense(units), keras.layers.Dropout(0.2), keras.layers.Dense(1)])
     model.compile(keras.optimizers.SGD(0.1, momentum=0.9, **options), "mse", metrics=["mae"])
     model.build((None, 2))
     return model
@@ -105,6 +105,21 @@ def test_uses_a_custom_step_and_ends_with_the_dataset():
     history = distribute.fit(model, ordered, epochs=9, steps_per_epoch=3, callbacks=[note])
     assert rows == [5, 5, 5, 5, 2]
     assert history.epoch == [0, 1]
+
+
+@pytest.mark.parametrize("layout", [tf.identity, tf.sparse.from_dense])
+def test_a_recurrent_model_takes_the_batch_of_a_shard_that_has_ended(layout):
+    columns = [fc.embedding_column(fc.sequence_categorical_column_with_identity("seen", 5), 2)]
+    inputs = fc.make_inputs(columns)
+    model = keras.Model(inputs, keras.layers.GRU(1)(layers.SequenceFeatures(columns)(inputs)[0]))
+    model.compile("sgd", "mse")
+    before = model.get_weights()
+    empty = tf.data.Dataset.range(1).map(
+        lambda zero: ({"seen": layout(tf.zeros([zero, zero], tf.int64))}, tf.zeros([zero, 1]))
+    )
+    distribute.fit(model, lambda _: empty, verbose=0)
+    assert int(model.optimizer.iterations) == 1
+    assert_same_state(model.get_weights(), before, tolerance=0)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import warnings
 import keras
 import tensorflow as tf
 
-from tfext.distribute._workers import Shard, from_all_replicas, is_chief
+from tfext.distribute._workers import Shard, is_chief, sum_over_replicas
 
 _KEPT = 2
 
@@ -18,7 +18,7 @@ class Checkpoints:
         self._folder, self._strategy = os.fspath(folder), model.distribute_strategy
         self._writes = is_chief(model)
         # This also holds every worker back until the chief has finished any earlier checkpoint.
-        self._input = int(from_all_replicas(self._strategy, [shard.fingerprint()]).sum())
+        [self._input] = sum_over_replicas(self._strategy, [shard.fingerprint()])
         self._position = tf.Variable([0, 0, self._input], dtype=tf.int64)
         # Metrics are left out: reading them needs all workers, and the rest only one.
         self._checkpoint = tf.train.Checkpoint(
@@ -47,11 +47,11 @@ class Checkpoints:
                     "the run that wrote it, or give a new checkpoint_dir."
                 ) from error
         epoch, step, saved_input = self._position.numpy().tolist()
-        found = from_all_replicas(self._strategy, [epoch, step])
-        if (found != [epoch, step]).any():
+        replicas = self._strategy.num_replicas_in_sync
+        if sum_over_replicas(self._strategy, [epoch, step]) != [epoch * replicas, step * replicas]:
             raise ValueError(
-                f"The workers found different checkpoints in {self._folder!r}, at [epoch, step] "
-                f"{found.tolist()}. Give a checkpoint_dir that all of them share."
+                f"This worker found {path or 'no checkpoint'} in {self._folder!r}, and others did "
+                "not find the same. Give a checkpoint_dir that all of them share."
             )
         if saved_input != self._input:
             warnings.warn(

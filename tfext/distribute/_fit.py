@@ -11,7 +11,7 @@ from tfext._compat.training import build_for, layers_within
 from tfext.data._arguments import whole_number
 from tfext.distribute._checkpoints import Checkpoints
 from tfext.distribute._steps import Steps
-from tfext.distribute._workers import InputFn, Shard, from_all_replicas, is_chief
+from tfext.distribute._workers import InputFn, Shard, is_chief, sum_over_replicas
 
 
 def fit(
@@ -109,7 +109,7 @@ def fit(
 
     model.optimizer.finalize_variable_values(model.trainable_weights)
     hooks.on_train_end(logs)
-    from_all_replicas(model.distribute_strategy, [0])  # No worker leaves while the chief writes.
+    sum_over_replicas(model.distribute_strategy, [0])  # No worker leaves while the chief writes.
     return model.history
 
 

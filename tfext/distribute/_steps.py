@@ -39,9 +39,22 @@ class Steps:
 
     @tf.autograph.experimental.do_not_convert
     def _on_replica(self, batch: Any) -> tf.Tensor:
-        logs = self._step(batch)
+        logs = self._step(tf.nest.map_structure(_widened, batch))
         self._names = [name for name, value in logs.items() if tf.is_tensor(value)]
         return tf.stack([tf.reduce_mean(tf.cast(logs[name], tf.float32)) for name in self._names])
+
+
+def _widened(value: Any) -> Any:
+    """Gives a batch of no rows one step where it has none, which recurrent layers refuse."""
+    if not isinstance(value, tf.Tensor | tf.SparseTensor) or value.shape[1:].is_fully_defined():
+        return value
+    shape = tf.shape(value, tf.int64)
+    shape = tf.where(shape[0] == 0, tf.concat([shape[:1], tf.maximum(shape[1:], 1)], 0), shape)
+    if isinstance(value, tf.Tensor):
+        return tf.ensure_shape(tf.reshape(value, shape), value.shape)
+    widened = tf.SparseTensor(value.indices, value.values, shape)
+    widened.set_shape(value.shape)
+    return widened
 
 
 def _train(model: keras.Model, batch: Any) -> dict[str, Any]:
@@ -77,7 +90,7 @@ def _averages(model: keras.Model) -> bool:
 def _relative_size(batch: Any) -> tf.Tensor:
     """This replica's rows over the average replica's. Keras takes it to be 1."""
     rows = _rows(batch)
-    return rows / tf.distribute.get_replica_context().all_reduce("mean", rows)
+    return tf.math.divide_no_nan(rows, tf.distribute.get_replica_context().all_reduce("mean", rows))
 
 
 def _rows(batch: Any) -> tf.Tensor:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 InputFn: TypeAlias = Callable[[tf.distribute.InputContext], tf.data.Dataset]
@@ -20,12 +19,12 @@ def is_chief(model: keras.Model) -> bool:
     return int(strategy.experimental_local_results(ids)[0]) == 0
 
 
-def from_all_replicas(strategy: tf.distribute.Strategy, numbers: list[int]) -> np.ndarray:
-    """A row of `numbers` from each replica. No worker returns until all have called this."""
-    rows = strategy.experimental_distribute_values_from_function(
-        lambda _: tf.constant([numbers], tf.int64)
+def sum_over_replicas(strategy: tf.distribute.Strategy, numbers: list[int]) -> list[int]:
+    """Each of `numbers`, added up. No worker returns until all have called this."""
+    values = strategy.experimental_distribute_values_from_function(
+        lambda _: tf.constant(numbers, tf.int64)
     )
-    return strategy.gather(rows, axis=0).numpy()
+    return strategy.reduce("sum", values, axis=None).numpy().tolist()
 
 
 class Shard:
