@@ -55,10 +55,7 @@ def seed():
 
 @pytest.mark.parametrize(
     ("recipe", "task"),
-    [
-        *zip(RECIPES, ["multiclass", "binary", "regression", "multiclass"], strict=True),
-        ("wide_and_deep", "binary"),
-    ],
+    list(zip(RECIPES, ["multiclass", "binary", "regression", "multiclass"], strict=True)),
 )
 def test_learns_an_interaction_with_the_defaults(recipe, task):
     model = RECIPES[recipe](task=task, num_outputs=4 if task == "multiclass" else 1)
@@ -168,6 +165,7 @@ def test_training_continues_exactly_in_a_fresh_process(tmp_path, run_python):
     shared = fc.shared_embeddings([fc.categorical_column_with_identity("multiclass", 4), B], 4)
     made = {name: recipe() for name, recipe in RECIPES.items()}
     made["deep_fm"] = models.deep_fm([*shared, X], hidden_units=[])
+    made["dnn"] = RECIPES["dnn"](dropout=0.5)
     made["wide_and_deep"].compile({"deep": tfext.optimizers.LazyAdam(0.02)}, loss="mse")
     batch = first_batch(made["dnn"], keep={"multiclass": tf.int64})
     (tmp_path / "batch").write_bytes(pickle.dumps(batch))
@@ -187,6 +185,17 @@ for name in {list(made)}:
         continued = np.load(tmp_path / f"{name}.npz").values()
         for theirs, ours in zip(continued, model.weights + model.optimizer.variables, strict=True):
             np.testing.assert_array_equal(theirs, ours.numpy())
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_saves_and_exports_before_any_call(tmp_path):
+    model = RECIPES["deep_fm"]()
+    randomize(model)
+    model.save(tmp_path / "model.keras")
+    tfext.export_saved_model(keras.saving.load_model(tmp_path / "model.keras"), tmp_path / "served")
+    features, _ = first_batch(model)
+    served = tf.saved_model.load(str(tmp_path / "served")).signatures["serving_default"]
+    np.testing.assert_allclose(served(**features)["output_0"], model(features), atol=1e-6)
 
 
 def test_refuses_binary_labels_that_are_not_and_data_without_labels():

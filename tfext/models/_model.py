@@ -14,7 +14,7 @@ from tfext.models._tasks import TASKS, check_task
 # Keras's initial accumulator of 0.1 suits a summed loss. It dwarfs the squared gradient that an id
 # gets from a mean over the batch, so that rare ids would hardly move.
 _DEFAULT_OPTIMIZERS = {
-    "wide": lambda: optimizers.Ftrl(0.1, initial_accumulator_value=1e-4),
+    "wide": lambda: optimizers.Ftrl(0.3, initial_accumulator_value=1e-5),
     "deep": lambda: optimizers.Adagrad(0.03, initial_accumulator_value=1e-3),
 }
 _PARTS = ("wide", "deep", "fields", "hidden")
@@ -146,6 +146,21 @@ class FeatureModel(keras.Model):
             tf.debugging.Assert(tf.size(wrong) == 0, [message, wrong])
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
+    def _random_states(self) -> list[keras.Variable]:
+        weights = set(map(id, self.weights + self.metrics_variables))
+        return [variable for variable in self.variables if id(variable) not in weights]
+
+    def save_own_variables(self, store: Any) -> None:
+        """Saves the random state of dropout, which Keras leaves out."""
+        for number, variable in enumerate(self._random_states()):
+            store[str(number)] = variable.numpy()
+
+    def load_own_variables(self, store: Any) -> None:
+        """Restores the random state of dropout, unless the file has it for other layers."""
+        if len(store.keys()) == len(states := self._random_states()):
+            for number, variable in enumerate(states):
+                variable.assign(store[str(number)])
+
     def get_config(self) -> dict[str, Any]:
         parts = {name: getattr(self, name) for name in _PARTS}
         return {
@@ -160,9 +175,16 @@ class FeatureModel(keras.Model):
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
 
+    def get_compile_config(self) -> dict[str, Any]:
+        return super().get_compile_config() | {"optimizer_built": self.optimizer.built}
+
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
-        self.optimizer.build(self.trainable_variables)
+        options = keras.saving.deserialize_keras_object(config)
+        # Before its first step an optimizer has no state, and loading would warn of the gap.
+        was_built = options.pop("optimizer_built", True)
+        self.compile(**options)
+        if was_built:
+            self.optimizer.build(self.trainable_variables)
 
 
 def _widths(layer: layers.DenseFeatures) -> list[int]:

@@ -5,9 +5,11 @@ from typing import Any, Self
 
 import keras
 
+from tfext._compat.optimizers import OpenOptimizer
+
 
 @keras.saving.register_keras_serializable("tfext")
-class WideAndDeepOptimizer(keras.optimizers.Optimizer):
+class WideAndDeepOptimizer(OpenOptimizer):  # So that loss scaling keeps gradients sparse.
     """Hands the wide variables to `wide`, and all others to `deep`.
 
     Its `learning_rate`, which callbacks read and set, is that of `deep`.
