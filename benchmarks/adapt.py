@@ -1,9 +1,10 @@
 """Times `adapt` against `keras.utils.FeatureSpace.adapt`, and checks that they learn the same.
 
-python -m benchmarks.adapt [--rows N] [--batch-size N]
+python -m benchmarks.adapt [--rows N] [--batch-size N] [--rounds N]
 """
 
 import argparse
+import collections
 import contextlib
 import io
 import tempfile
@@ -20,6 +21,7 @@ from tfext import feature_column as fc
 
 TOP_K = 10_000
 BUCKETS = 32
+PEER = "FeatureSpace.adapt, cached dataset"
 
 
 def open_columns() -> dict[str, object]:
@@ -62,6 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--batch-size", type=int, default=4096)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     table = click_table(options.rows)
     tensors = {key: tf.constant(table[key].to_numpy()[:, None]) for key in NUMERIC + CATEGORICAL}
@@ -70,25 +73,26 @@ def main() -> None:
     for _ in dataset:  # Fills the cache, so that neither pays for batching.
         pass
 
-    fc.adapt(open_columns(), dataset.take(1), progress=False)  # Both warm up on one batch.
-    with contextlib.redirect_stdout(io.StringIO()):  # It draws a bar for each feature.
-        feature_space().adapt(dataset.take(1))
-        space = feature_space()
-        start = time.perf_counter()
-        space.adapt(dataset)
-        peer = time.perf_counter() - start
-    print(f"FeatureSpace.adapt, cached dataset  {peer:6.2f} s")
-    with tempfile.TemporaryDirectory() as folder:
+    times: dict[str, list[float]] = collections.defaultdict(list)
+    results = []
+    # FeatureSpace draws a bar for each feature.
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         sources = {"cached dataset": dataset, "Arrow table": table}
         for extension in ("parquet", "csv"):
             sources[extension] = Path(folder, f"click.{extension}")
             WRITERS[extension](table, sources[extension])
-        results = []
-        for name, source in sources.items():
+        for _ in range(options.rounds):
+            space = feature_space()
             start = time.perf_counter()
-            results.append(fc.adapt(open_columns(), source, progress=False))
-            taken = time.perf_counter() - start
-            print(f"tfext adapt, {name:22} {taken:6.2f} s  {peer / taken:5.1f} x", flush=True)
+            space.adapt(dataset)
+            times[PEER].append(time.perf_counter() - start)
+            for name, source in sources.items():
+                start = time.perf_counter()
+                results.append(fc.adapt(open_columns(), source, progress=False))
+                times[f"adapt, {name}"].append(time.perf_counter() - start)
+    for name, each in times.items():
+        taken = np.median(each)
+        print(f"{name:36} {taken:6.2f} s  {np.median(times[PEER]) / taken:5.1f} x")
     assert all(result == results[0] for result in results)
     check(results[0], space, table)
 

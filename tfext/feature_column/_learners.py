@@ -54,7 +54,7 @@ class VocabularyLearner:
             warnings.warn(
                 f"Column {self._name!r} has more than {counts.capacity:,} distinct values, so its "
                 f"vocabulary rests on counts that may be off by up to {counts.error:,}.",
-                stacklevel=2,
+                stacklevel=1,  # It runs in a worker thread, far from the caller.
             )
         return values
 
