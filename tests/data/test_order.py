@@ -116,9 +116,12 @@ class Recorder(keras.Model):
 
     def record(self, dataset, **options):
         epochs = []
-        self.train_step = lambda batch: (
-            epochs[-1].append(batch["id"].numpy().ravel().tolist()) or {}
-        )
+
+        def train_step(batch):
+            epochs[-1].append(batch["id"].numpy().ravel().tolist())
+            return {"loss": tf.constant(0.0)}
+
+        self.train_step = train_step
         start = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: epochs.append([]))
         self.fit(dataset, callbacks=[start], verbose=0, shuffle=False, **options)
         return epochs
