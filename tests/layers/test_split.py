@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
+import tfext
 from tests.feature_column.test_custom import Scaled
 from tests.layers.test_dense import identity, mixed_policy, toy_problem  # noqa: F401
 from tests.layers.test_parity import output_and_gradients
@@ -90,3 +91,18 @@ def test_what_cannot_be_split_or_fed_says_why():
         DenseFeatures([identity("a")], fuse=False).split()
     with pytest.raises(ValueError, match="second stage of a split"):
         DenseFeatures([identity("a")]).split()[1]({"a": np.array([1])})
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_export_joins_the_stages_again(functional, tmp_path):
+    columns, features, _ = toy_problem(4)
+    features = {key: tf.constant(value) for key, value in features.items()}
+    to_ids, to_vectors = DenseFeatures(columns).split()
+    ids, model = to_ids(features), keras.Sequential([to_vectors, keras.layers.Dense(1)])
+    if functional:
+        inputs = {k: keras.Input(v.shape[1:], dtype=v.dtype, name=k) for k, v in ids.items()}
+        model = keras.Model(inputs, model(inputs))
+    expected = model(ids)
+    tfext.export_saved_model(model, tmp_path / "served")
+    served = tf.saved_model.load(tmp_path / "served").signatures["serving_default"]
+    assert_allclose(served(**features)["output_0"], expected, atol=1e-6)

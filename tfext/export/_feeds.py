@@ -16,6 +16,7 @@ from tfext.feature_column._schema import Field, fields
 from tfext.feature_column._sequence import SequenceNumericColumn
 from tfext.feature_column._vocabulary import VocabularyListCategoricalColumn
 from tfext.feature_column._weighted import WeightedCategoricalColumn
+from tfext.layers import _stages
 from tfext.layers._base import FeatureLayer
 from tfext.layers._features import form_of
 
@@ -41,28 +42,37 @@ def input_names(model: keras.Model) -> Any:
     return keras.tree.map_structure(lambda each: each.name, inputs)
 
 
+def feature_layers(model: keras.Model) -> list[FeatureLayer]:
+    return [layer for layer in all_layers(model) if isinstance(layer, FeatureLayer)]
+
+
+def second_stages(model: keras.Model) -> list[FeatureLayer]:
+    """The layers that take ids from the input pipeline, where a server gets features."""
+    return [layer for layer in feature_layers(model) if layer._takes_ids]
+
+
 def feeds_of(model: keras.Model, like: Any) -> dict[str, Feed]:
     """What the model takes, by key: as `like`, its calls, its inputs or its columns show."""
-    layers = [layer for layer in all_layers(model) if isinstance(layer, FeatureLayer)]
-    if split := [layer.name for layer in layers if layer._takes_ids]:
-        raise ValueError(
-            f"Layer {split[0]!r} takes ids from the input pipeline, and a server gets features. "
-            "Export a model around the layer that was split, which holds the same tables."
-        )
+    layers, split = feature_layers(model), second_stages(model)
     columns = lineage(column for layer in layers for column in layer._columns.converted)
     wanted = fields(columns)
     noted = {key: form for layer in layers for key, form in layer._raw.forms.items()}
     shown = {} if like is None else _forms_of(like)
+    # A cross takes the padding of a dense key for values, so its width matters.
+    exact = {key for c in columns if isinstance(c, CrossedColumn) for key in c.keys}
+    forms = {key: _default_form(field) for key, field in wanted.items()} | noted | shown
     if isinstance(model, keras.Function):
         pairs = zip(*map(keras.tree.flatten, (input_names(model), model.input)), strict=True)
-        forms = {key: _input_form(each, (noted | shown).get(key)) for key, each in pairs}
-        exact = set(forms)
-    else:
-        if like is not None and (missing := wanted.keys() - shown.keys()):
-            raise missing_feature(min(missing), shown)
-        forms = {key: _default_form(field) for key, field in wanted.items()} | noted | shown
-        # A cross takes the padding of a dense key for values, so its width matters.
-        exact = {key for c in columns if isinstance(c, CrossedColumn) for key in c.keys}
+        ids = tuple(_stages.prefix(layer) for layer in split)
+        declared = {
+            key: _input_form(each, (noted | shown).get(key))
+            for key, each in pairs
+            if not key.startswith(ids)
+        }
+        staged = fields([column for layer in split for column in layer._columns.converted])
+        forms, exact = {key: forms[key] for key in staged} | declared, exact | set(declared)
+    elif like is not None and (missing := wanted.keys() - shown.keys()):
+        raise missing_feature(min(missing), shown)
     if not forms:
         raise ValueError(
             f"Model {model.name!r} has no feature layer and no inputs. Give `like`, a dataset or "

@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from tfext._compat.models import all_layers
-from tfext.export._feeds import feeds_of, input_names
+from tfext.export._feeds import feeds_of, input_names, second_stages
 from tfext.export._requests import from_examples, from_padded
 from tfext.feature_column._base import escape
 
@@ -66,6 +66,8 @@ def _signatures(model: keras.Model, like: Any) -> dict[str, Any]:
     feeds = feeds_of(model, like)
 
     def predict(features: dict[str, Any]) -> dict[str, tf.Tensor]:
+        for layer in second_stages(model):
+            features = features | layer.split()[0](features)
         if isinstance(model, keras.Function):
             features = keras.tree.map_structure(features.get, input_names(model))
         try:

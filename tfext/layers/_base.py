@@ -162,7 +162,7 @@ class FeatureLayer(keras.layers.Layer):
     def _twin(self) -> Self:
         config = self._config(self._columns.given) | {"takes_ids": True}
         twin = super().from_config(config)
-        twin._plan, twin._state = self._plan, self._state
+        twin._plan, twin._state, twin._raw = self._plan, self._state, self._raw
         self._state._attach_all(twin)
         twin.built = True
         return twin
