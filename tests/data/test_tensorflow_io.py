@@ -16,7 +16,7 @@ from tfext.data import interleave, mix, read
 def test_without_it_the_error_names_versions_that_work(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_io", None)
     (tmp_path / "rows.avro").write_bytes(b"Obj\x01")
-    with pytest.raises(ImportError, match=r"TensorFlow 2\.16.*tfext\[io\]"):
+    with pytest.raises(ImportError, match=r"TensorFlow 2\.16.*pip install .\.\[io\]"):
         read(tmp_path, [integer("id")])
     assert scalars(read(pa.table({"id": [1]}), [integer("id")])) == {"id": [1]}
 

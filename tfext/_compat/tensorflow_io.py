@@ -8,7 +8,7 @@ import tensorflow as tf
 
 VERSIONS = (
     "tensorflow-io 0.37.1 works with TensorFlow 2.16 only, on Python 3.11 or 3.12: "
-    "pip install 'tfext[io]' installs both."
+    "In tfext's checkout, pip install '.[io]' installs both."
 )
 
 

@@ -23,7 +23,7 @@ _BATCH_BYTES = 4 << 20
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Avro(Format):
-    """Avro container files: plain, deflate or snappy. Needs `tfext[io]`.
+    """Avro container files: plain, deflate or snappy. Needs the extra `io`.
 
     A field may be a number, a boolean, text, an enum, an array of those, or a union of one of
     those with null. Logical types, such as dates, read as the numbers that store them. Fields of

@@ -21,7 +21,7 @@ def plot_interleave(
     """Draws `interleave_order`, with one lane per cycle slot and one colour per source.
 
     Each box is an element. Up to 80 elements, a box shows its position in its source; up to 20
-    sources, a legend names them. More than 5,000 elements are refused. Needs `tfext[plot]`.
+    sources, a legend names them. More than 5,000 elements are refused. Needs matplotlib.
 
     Args:
         lengths: The number of elements of each source.
@@ -36,7 +36,7 @@ def plot_interleave(
     try:
         from matplotlib import colormaps, patches, pyplot, ticker
     except ImportError as error:
-        raise ImportError("plot_interleave needs matplotlib: pip install 'tfext[plot]'") from error
+        raise ImportError("plot_interleave needs matplotlib: pip install matplotlib") from error
 
     lengths = list(lengths)
     names = [f"source {i}" for i in range(len(lengths))] if names is None else names
