@@ -6,6 +6,7 @@ import functools
 import multiprocessing
 import re
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,7 +36,7 @@ class Result(NamedTuple):
 
 
 def _milliseconds(times: dict[str, float]) -> str:
-    return ", ".join(f"{name} {1000 * time:.3g}" for name, time in times.items()) + " ms"
+    return ", ".join(f"{name} {1000 * each:.3g}" for name, each in times.items()) + " ms"
 
 
 def _step_times(
@@ -102,8 +103,14 @@ def fit() -> Iterator[Result]:
         ("Adagrad", "tf_keras", read.tuned_decode_csv, {512: 1.8, 4096: 1.5}),
     ]
 
-    def run(model: Any, dataset: tf.data.Dataset, steps: int) -> None:
-        model.fit(dataset, steps_per_epoch=steps, shuffle=False, verbose=0)
+    def run(model: Any, dataset: tf.data.Dataset, steps: int) -> float:
+        # Closing an autotuned pipeline can take seconds, which are not training time.
+        ends = []
+        note = keras.callbacks.LambdaCallback(
+            on_epoch_end=lambda *_: ends.append(time.perf_counter())
+        )
+        model.fit(dataset, steps_per_epoch=steps, shuffle=False, verbose=0, callbacks=[note])
+        return ends[0]
 
     with tempfile.TemporaryDirectory() as folder:
         files = workloads.write_click_shards(Path(folder), "csv", 800_000)
@@ -120,7 +127,7 @@ def fit() -> Iterator[Result]:
                     f"`fit` from CSV, click, {_LAZY[optimizer]} against {peer} with {optimizer} "
                     f"and `{reader.__name__}`, batch {batch}"
                 )
-                detail = ", ".join(f"{name} {batch / time:,.0f}" for name, time in times.items())
+                detail = ", ".join(f"{name} {batch / each:,.0f}" for name, each in times.items())
                 yield Result(
                     measure, times[peer] / times["tfext"], target, False, f"{detail} rows/s"
                 )
@@ -145,7 +152,7 @@ def _first_step(name: str) -> float:
 
 def first_step() -> Iterator[Result]:
     times = {name: _in_fresh_process(_first_step, name) for name in ("tfext", "tf_keras")}
-    detail = ", ".join(f"{name} {time:.1f}" for name, time in times.items())
+    detail = ", ".join(f"{name} {each:.1f}" for name, each in times.items())
     measure = "Time to the first step against tf_keras, wide, Adagrad"
     yield Result(measure, times["tf_keras"] / times["tfext"], 10, False, f"{detail} s")
 
