@@ -5,16 +5,13 @@ from typing import Any
 
 import keras
 
+from tfext._compat.models import all_layers
+
 
 def build_for(model: keras.Model, batch: Any) -> None:
     """Creates all that is still missing. Only the shapes and dtypes in `batch` are read."""
     with model.distribute_strategy.scope():
         model._symbolic_build(data_batch=batch)
-
-
-def layers_within(model: keras.Model) -> list[keras.layers.Layer]:
-    """The layers of a model, at any depth."""
-    return model._flatten_layers()
 
 
 def build_from_one_replica(kinds: tuple[type, ...]) -> None:
@@ -34,7 +31,7 @@ def build_from_one_replica(kinds: tuple[type, ...]) -> None:
         if (
             iterator is not None
             and strategy.num_replicas_in_sync > 1
-            and any(isinstance(layer, kinds) for layer in layers_within(self))
+            and any(isinstance(layer, kinds) for layer in all_layers(self))
         ):
             *_, batches = next(iter(iterator))
             iterator, data_batch = None, strategy.experimental_local_results(next(batches))[0]

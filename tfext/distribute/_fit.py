@@ -7,7 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfext._compat.training import build_for, layers_within
+from tfext._compat.models import all_layers
+from tfext._compat.training import build_for
 from tfext.data._arguments import whole_number
 from tfext.distribute._checkpoints import Checkpoints
 from tfext.distribute._steps import Steps
@@ -157,7 +158,7 @@ def _prepare(model: keras.Model, input_fn: InputFn, *, must_end: bool) -> Shard:
 def _check_batch_normalization(model: keras.Model, shard: Shard) -> None:
     if model.distribute_strategy.num_replicas_in_sync == 1 or shard.is_endless:
         return
-    for layer in layers_within(model):
+    for layer in all_layers(model):
         is_local = isinstance(layer, keras.layers.BatchNormalization) and not layer.synchronized
         if is_local and layer.trainable:
             raise ValueError(

@@ -42,7 +42,7 @@ class FeatureLayer(keras.layers.Layer):
                 stacklevel=3,
             )
         tables, takes_ids = kwargs.pop("tables", None), kwargs.pop("takes_ids", False)
-        super().__init__(trainable=trainable, name=name, autocast=False, **kwargs)
+        super().__init__(trainable=trainable, name=name, **kwargs | {"autocast": False})
         self.supports_jit = takes_ids  # XLA has no strings, and would drop the checks of ids.
         self._fuse, self._takes_ids = fuse, takes_ids
         self._columns = _Columns(feature_columns)
