@@ -88,6 +88,19 @@ def test_both_signatures_predict_what_the_model_did(kind, layout, tmp_path):
         assert_allclose(found[0], alone, atol=1e-6)
 
 
+@pytest.mark.parametrize("layout, is_functional", [("dense", False), ("sparse", True)])
+def test_the_stages_of_a_split_layer_are_joined_again(layout, is_functional, tmp_path):
+    to_ids, to_vectors = DenseFeatures(make_columns()).split()
+    ids = to_ids(batch(ROWS, layout))
+    model = keras.Sequential([to_vectors, keras.layers.Dense(1)])
+    if is_functional:
+        inputs = {key: keras.Input((None,), dtype=value.dtype.name) for key, value in ids.items()}
+        model = keras.Model(inputs, model(inputs))
+    expected = model(ids)
+    model.save(tmp_path / "m.keras")
+    check(export(keras.models.load_model(tmp_path / "m.keras"), tmp_path), ROWS, expected)
+
+
 def test_training_decides_the_layout_and_saving_keeps_it(tmp_path):
     dense, sparse = batch(ROWS, "dense"), batch(ROWS, "sparse")
     model = make_model("sequential", None)
