@@ -198,7 +198,7 @@ def test_sequences_come_from_examples_and_sequence_examples(layout, rank, tmp_pa
     served = export(model, tmp_path)
     check(served, HISTORIES, expected, tensors)
     lists = {"item": [[3], [0], [1]], "xy": [[0.0, 1.0], [2.0, 0.0], [0.0, 0.0]]}
-    lists = {key: {"feature": [feature(step) for step in steps]} for key, steps in lists.items()}
+    lists = {key: tf.train.FeatureList(feature=map(feature, steps)) for key, steps in lists.items()}
     first = tf.train.SequenceExample(feature_lists={"feature_list": lists}).SerializeToString()
     mixed = tf.stack([first, examples(HISTORIES)[1]])
     assert_allclose(served.signatures["serving_examples"](mixed)["output_0"], expected, atol=1e-6)
