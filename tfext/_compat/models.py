@@ -1,7 +1,10 @@
 """The structure of models and checkpoints, which is public only in part."""
 
+import functools
 from typing import Any
 
+import keras
+from keras.src.models.functional import Functional
 from tensorflow.core.protobuf import trackable_object_graph_pb2
 
 
@@ -31,3 +34,26 @@ def reads_from(later: Any, earlier: Any) -> bool:
 def object_graph(serialized: bytes) -> Any:
     """The nodes of a TF2 checkpoint's graph of objects, the root first."""
     return trackable_object_graph_pb2.TrackableObjectGraph.FromString(serialized).nodes
+
+
+@functools.cache
+def ignore_extra_keys(layer_class: type) -> None:
+    """Makes functional models that hold such a layer drop the keys that they have no input for.
+
+    Keras does so itself from 3.16. Before, it paired a dict's values with the inputs by position,
+    so that one extra key fed every later feature to its neighbour (keras-team/keras 23258).
+    """
+    if tuple(map(int, keras.version().split(".")[:2])) >= (3, 16):
+        return
+    standardize = Functional._standardize_inputs
+
+    @functools.wraps(standardize)
+    def by_key(model: Any, inputs: Any) -> Any:
+        declared = model._inputs_struct
+        are_dicts = isinstance(inputs, dict) and isinstance(declared, dict)
+        has_extras = are_dicts and inputs.keys() > declared.keys()
+        if has_extras and any(isinstance(layer, layer_class) for layer in all_layers(model)):
+            inputs = {key: inputs[key] for key in declared}
+        return standardize(model, inputs)
+
+    Functional._standardize_inputs = by_key

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfext._backend import require_tensorflow
 from tfext._compat.layers import only_shapes_matter, own_variables
+from tfext._compat.models import ignore_extra_keys
 from tfext._compat.optimizers import save_without_copies
 from tfext._report import Report
 from tfext.feature_column import FeatureTransformationCache, StateManager, _serialization
@@ -43,6 +44,7 @@ class FeatureLayer(keras.layers.Layer):
             )
         tables, takes_ids = kwargs.pop("tables", None), kwargs.pop("takes_ids", False)
         super().__init__(trainable=trainable, name=name, **kwargs | {"autocast": False})
+        ignore_extra_keys(FeatureLayer)
         self.supports_jit = takes_ids  # XLA has no strings, and would drop the checks of ids.
         self._fuse, self._takes_ids = fuse, takes_ids
         self._columns = _Columns(feature_columns)
