@@ -38,22 +38,34 @@ def object_graph(serialized: bytes) -> Any:
 
 @functools.cache
 def ignore_extra_keys(layer_class: type) -> None:
-    """Makes functional models that hold such a layer drop the keys that they have no input for.
+    """Lets functional models that hold such a layer have features to spare, as Keras 3.16 does.
 
-    Keras does so itself from 3.16. Before, it paired a dict's values with the inputs by position,
-    so that one extra key fed every later feature to its neighbour (keras-team/keras 23258).
+    Earlier versions pair a dict's values with the inputs by position, so that one extra key feeds
+    every later feature to its neighbour (keras-team/keras 23258). Some also refuse an input that
+    no column reads.
     """
     if tuple(map(int, keras.version().split(".")[:2])) >= (3, 16):
         return
-    standardize = Functional._standardize_inputs
+    standardize, connect = Functional._standardize_inputs, keras.Function.__init__
+
+    def holds_one(model: Any) -> bool:
+        layers = [each for each in model.operations if isinstance(each, keras.layers.Layer)]
+        return any(isinstance(inner, layer_class) for each in layers for inner in all_layers(each))
 
     @functools.wraps(standardize)
     def by_key(model: Any, inputs: Any) -> Any:
         declared = model._inputs_struct
         are_dicts = isinstance(inputs, dict) and isinstance(declared, dict)
-        has_extras = are_dicts and inputs.keys() > declared.keys()
-        if has_extras and any(isinstance(layer, layer_class) for layer in all_layers(model)):
+        if are_dicts and inputs.keys() > declared.keys() and holds_one(model):
             inputs = {key: inputs[key] for key in declared}
         return standardize(model, inputs)
 
-    Functional._standardize_inputs = by_key
+    @functools.wraps(connect)
+    def with_unread_inputs(model: Any, *args: Any, **kwargs: Any) -> None:
+        try:
+            connect(model, *args, **kwargs)
+        except ValueError as error:  # This check comes last, so the model is complete.
+            if str(error) != "`inputs` not connected to `outputs`" or not holds_one(model):
+                raise
+
+    Functional._standardize_inputs, keras.Function.__init__ = by_key, with_unread_inputs
