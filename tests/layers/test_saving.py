@@ -168,3 +168,20 @@ def test_a_newer_format_is_refused():
     config = DenseFeatures([fc.numeric_column("n")]).get_config()
     with pytest.raises(ValueError, match="format version 2.*Upgrade tfext"):
         DenseFeatures.from_config(config | {"format_version": 2})
+
+
+@pytest.mark.parametrize("called", [True, False])
+def test_a_checkpoint_holds_the_layers_of_a_sequential_model(called, tmp_path):
+    def make():
+        columns = [fc.embedding_column(words("a"), 2, trainable=False)]
+        columns += fc.shared_embeddings([words("a"), words("b")], 2)
+        return keras.Sequential([DenseFeatures(columns), keras.layers.Dense(1)])
+
+    model, restored = make(), make()
+    expected = model(TENSORS)
+    if called:
+        restored(TENSORS)
+    path = tf.train.Checkpoint(model=model).write(f"{tmp_path}/m")
+    status = tf.train.Checkpoint(model=restored).read(path)
+    assert_array_equal(restored(TENSORS), expected)
+    status.assert_consumed()
