@@ -185,3 +185,37 @@ def test_a_checkpoint_holds_the_layers_of_a_sequential_model(called, tmp_path):
     status = tf.train.Checkpoint(model=restored).read(path)
     assert_array_equal(restored(TENSORS), expected)
     status.assert_consumed()
+
+
+class Shifted(fc.CategoricalColumn):
+    """Not a dataclass, so it equals only itself. It has a variable."""
+
+    name, num_buckets = "shifted", 3
+    parse_example_spec = property(lambda self: words("a").parse_example_spec)
+
+    def create_state(self, state_manager):
+        state_manager.create_variable(self, "shift", (), tf.int64, False, initializer="zeros")
+
+    def transform_feature(self, transformation_cache, state_manager):
+        shift = state_manager.get_variable(self, "shift")
+        return tf.sparse.from_dense(tf.ones([3, 1], tf.int64) + shift)
+
+    def get_config(self):
+        return {}
+
+
+def test_an_object_that_several_columns_share_loads_as_one(tmp_path):
+    scale = keras.layers.Normalization()
+    scale.adapt(np.array([[0.0], [4.0]]))
+    n, custom = fc.numeric_column("n", normalizer_fn=scale), Shifted()
+    band = fc.bucketized_column(n, [-0.25])
+    inputs = fc.make_inputs([n, custom])
+    layers = [
+        DenseFeatures([n, band, fc.indicator_column(custom), fc.embedding_column(custom, 2)]),
+        DenseFeatures([n]),
+    ]
+    model = keras.Model(inputs, keras.layers.Concatenate()([layer(inputs) for layer in layers]))
+    features = {key: TENSORS[key] for key in inputs}
+    loaded = reloaded(model, tmp_path)
+    assert len(loaded.weights) == len(model.weights)
+    assert_array_equal(loaded(features), model(features))

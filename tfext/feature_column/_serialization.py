@@ -1,6 +1,8 @@
 """Columns to JSON values and back."""
 
+import uuid
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,8 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._compat import columns as stock
+from tfext._compat.layers import restored_objects
 
 _PLAIN = (str, int, float, bool, type(None))
+_INSTANCES: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
 class Transient(dict[str, Any]):
@@ -60,16 +64,22 @@ def encode(value: Any, column: str, field: str) -> Any:
     except (TypeError, ValueError, OSError, NotImplementedError):
         # Saved weights take an initializer's place, so it need not stop the saving.
         return Transient(value) if field == "initializer" else _Unsavable(value, column, field)
-    return config
+    return _identified(config, value) if isinstance(value, keras.layers.Layer) else config
 
 
 def encode_column(column: Any) -> dict[str, Any]:
     """A column's class and config, laid out as Keras lays out any object."""
-    return {
+    entry = {
         **_entry(type(column).__name__, encode(column.get_config(), column.name, "config")),
         "module": type(column).__module__.partition("._")[0],
         "registered_name": keras.saving.get_registered_name(type(column)),
     }
+    return _identified(entry, column) if type(column).__eq__ is object.__eq__ else entry
+
+
+def _identified(entry: dict[str, Any], value: Any) -> dict[str, Any]:
+    """Marks an object that equals only itself, so that all its mentions load as one again."""
+    return {**entry, "instance": _INSTANCES.setdefault(value, uuid.uuid4().hex)}
 
 
 def decode(value: Any, sequence: Callable[[Any], Any] = list) -> Any:
@@ -91,6 +101,12 @@ def decode(value: Any, sequence: Callable[[Any], Any] = list) -> Any:
             return None
     if "module" not in value:  # Written by TensorFlow, for the column's own from_config to read.
         return value
+    if "instance" in value:
+        entry, restored = dict(value), restored_objects()
+        instance = entry.pop("instance")
+        if instance not in restored:
+            restored[instance] = decode(entry)
+        return restored[instance]
     if cls := _column_class(value):
         return cls.from_config(decode(value["config"]))
     return keras.saving.deserialize_keras_object(value)
