@@ -1,4 +1,6 @@
 import json
+import pickle
+from copy import deepcopy
 
 import keras
 import numpy as np
@@ -219,3 +221,13 @@ def test_an_object_that_several_columns_share_loads_as_one(tmp_path):
     loaded = reloaded(model, tmp_path)
     assert len(loaded.weights) == len(model.weights)
     assert_array_equal(loaded(features), model(features))
+
+
+@pytest.mark.parametrize("duplicate", [deepcopy, lambda c: pickle.loads(pickle.dumps(c))])
+def test_shared_columns_in_use_are_copied_with_their_table(duplicate):
+    columns = fc.shared_embeddings([words("a"), words("b")], 2)
+    model = built(*columns)
+    twin = built(*duplicate(columns))
+    assert_array_equal(twin(TENSORS), model(TENSORS))
+    [table] = twin.weights
+    assert table is not model.weights[0]

@@ -69,6 +69,11 @@ class SharedTable(keras.layers.Layer):
     def save_own_variables(self, store: Any) -> None:
         save_without_copies(self.weights, store)
 
+    def load_own_variables(self, store: Any) -> None:
+        if len(store.keys()):  # In a pickle or deep copy of columns, no layer has built it.
+            self.variable()
+        super().load_own_variables(store)
+
     def get_build_config(self) -> None:
         """The layers that use the table build it."""
 
