@@ -231,3 +231,9 @@ def test_shared_columns_in_use_are_copied_with_their_table(duplicate):
     assert_array_equal(twin(TENSORS), model(TENSORS))
     [table] = twin.weights
     assert table is not model.weights[0]
+
+
+def test_a_normalizer_layer_must_keep_full_precision():
+    halved = keras.layers.Rescaling(0.5, dtype="mixed_float16")
+    with pytest.raises(ValueError, match="'n'.*computes in float16.*float32"):
+        built(fc.numeric_column("n", normalizer_fn=halved))

@@ -63,6 +63,12 @@ class NumericColumn(DenseColumn):
     def create_state(self, state_manager: State) -> None:
         self._check_adapted()
         if isinstance(self.normalizer_fn, keras.layers.Layer):
+            if self.normalizer_fn.compute_dtype in ("float16", "bfloat16"):
+                raise ValueError(
+                    f"Column {self.key!r}: its normalizer_fn, layer {self.normalizer_fn.name!r}, "
+                    f"computes in {self.normalizer_fn.compute_dtype}, which rounds raw numbers or "
+                    'makes them infinite. Create that layer with dtype="float32".'
+                )
             state_manager.add_resource(self, "normalizer_fn", self.normalizer_fn)
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
