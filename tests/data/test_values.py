@@ -181,6 +181,7 @@ def test_conversions(cells, column, expected):
         (["8", "8.5"], integer("x"), ["8.5", "not an integer"]),
         ([8.0, 8.5], integer("x"), ["8.5", "not an integer"]),
         ([1.0, 2.0**60], integer("x"), ["lost the last digits"]),
+        (pa.array([2.0**24 - 1, 2.0**24], pa.float32()), integer("x"), ["lost the last digits"]),
         (["1", "9" * 20], integer("x"), ["9" * 20, "out of range for int64"]),
         ([1.0, 1e40], fc.numeric_column("x"), ["1e+40", "too large"]),
         (["1", "1_0"], fc.numeric_column("x"), ["1_0", "not a number"]),

@@ -200,7 +200,7 @@ def _to_numbers(
     numbers = []
     for position, value in enumerate(values.to_pylist()):
         try:
-            numbers.append(_number(value, kind))
+            numbers.append(_number(value, kind, values.type))
         except ValueError as problem:
             numbers.append(None)
             original = stored[position].as_py()
@@ -216,7 +216,8 @@ def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
         values = values.cast(pa.float64())
     if not pa.types.is_floating(values.type):
         return values.cast(kind, safe=not pa.types.is_floating(kind))
-    largest = np.finfo(kind.to_pandas_dtype()).max if pa.types.is_floating(kind) else 2**53 - 1
+    is_float = pa.types.is_floating(kind)
+    largest = np.finfo(kind.to_pandas_dtype()).max if is_float else _largest_exact(values.type)
     width = values.type.byte_width
     raw = np.frombuffer(values.buffers()[1] or b"", f"f{width}", len(values), width * values.offset)
     if not float(np.abs(raw).max(initial=0)) <= float(largest):
@@ -226,7 +227,12 @@ def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
     return values.cast(kind)
 
 
-def _number(value: Any, kind: pa.DataType) -> int | float | None:
+def _largest_exact(stored: pa.DataType) -> int:
+    """The largest integer of a float type that no other integer rounds to."""
+    return 2 ** (np.finfo(stored.to_pandas_dtype()).nmant + 1) - 1
+
+
+def _number(value: Any, kind: pa.DataType, stored: pa.DataType) -> int | float | None:
     """Converts one value, or raises ValueError with the end of a sentence about it."""
     if isinstance(value, str):
         text = value.strip().lower().replace("\N{MINUS SIGN}", "-")
@@ -244,6 +250,6 @@ def _number(value: Any, kind: pa.DataType) -> int | float | None:
         raise ValueError(f"is out of range for {limits.dtype}")
     if value != int(value):
         raise ValueError("is not an integer")
-    if isinstance(value, float) and abs(value) >= 2**53:
+    if isinstance(value, float) and abs(value) > _largest_exact(stored):
         raise ValueError("is stored as a float, and so has lost the last digits of an integer")
     return int(value)
