@@ -350,3 +350,34 @@ def test_refusals(tmp_path):
     with pytest.raises(ValueError, match="calls Python"):
         export(built([python], features), tmp_path)
     assert os.listdir(tmp_path) == ["data.csv"]
+
+
+def test_examples_may_store_features_in_other_types_as_for_read(tmp_path):
+    area = fc.categorical_column_with_identity("area", 9)
+    columns = [
+        fc.numeric_column("size", 2, default_value=[7, 8]),
+        fc.indicator_column(area),
+        fc.indicator_column(fc.categorical_column_with_vocabulary_list("zip", ["-1", "8"])),
+        fc.indicator_column(fc.crossed_column([area, "day"], 50)),
+    ]
+    rows = [
+        {"size": [1, 2], "area": [3.0, 4.0], "zip": [8.0], "day": [5]},
+        {"area": [float("nan")], "zip": [-1.0]},
+        {"size": [0, -1], "area": [0.0], "day": [-1, 2]},
+    ]
+    with tf.io.TFRecordWriter(f"{tmp_path}/rows.tfrecord") as writer:
+        for record in examples(rows).numpy():
+            writer.write(record)
+    [features] = tfext.data.read(tmp_path / "rows.tfrecord", columns)
+    model = built(columns, features)
+    dtypes = {"size": tf.int64, "area": tf.float32, "zip": tf.float32, "day": tf.int64}
+    served = export(model, tmp_path, example_dtypes=dtypes)
+    serve = served.signatures["serving_examples"]
+    assert_allclose(serve(examples(rows))["output_0"], model(features))
+    assert_allclose(serve(examples([{}]))["output_0"].numpy().sum(), 7 + 8)
+    for row, words in [({"area": [1.5]}, "area.*integer: 1.5"), ({"size": [1]}, "size.*needs 2")]:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=words):
+            serve(examples([row]))
+    for wrong, words in [({"aera": tf.int64}, "'aera'"), ({"area": tf.string}, "as text")]:
+        with pytest.raises(ValueError, match=words):
+            export(model, tmp_path, example_dtypes=wrong)

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfext.export._feeds import Feed
+from tfext.export._stored import converted, example_dtype
 from tfext.feature_column import _checks
 from tfext.feature_column._tensors import sparse_where
 
@@ -19,23 +20,27 @@ def from_padded(feed: Feed, padded: tf.Tensor) -> Any:
     return _in_layout(feed, sparse_where(padded, tf.not_equal(padded, feed.padding)))
 
 
-def from_examples(feeds: dict[str, Feed], examples: tf.Tensor) -> dict[str, Any]:
+def from_examples(
+    feeds: dict[str, Feed], stored: dict[str, tf.DType], examples: tf.Tensor
+) -> dict[str, Any]:
     """The features of serialized `tf.Example`s or `tf.SequenceExample`s.
 
     The parser itself pads and fills in defaults, so that most features need no further op.
     """
-    parsed = tf.io.parse_example(examples, {key: _spec(feed) for key, feed in feeds.items()})
-    if sequences := {key: _spec(feed) for key, feed in feeds.items() if feed.field.sequence}:
+    specs = {key: _spec(feed) for key, feed in feeds.items()}
+    specs |= {key: tf.io.VarLenFeature(dtype) for key, dtype in stored.items()}
+    parsed = tf.io.parse_example(examples, specs)
+    if sequences := {key: specs[key] for key, feed in feeds.items() if feed.field.sequence}:
         # parse_example passes over feature lists in silence.
         _, lists, _ = tf.io.parse_sequence_example(examples, sequence_features=sequences)
         parsed |= {key: _steps(feeds[key], parsed[key], lists[key]) for key in sequences}
+    parsed |= {key: converted(feeds[key].field, parsed[key]) for key in stored}
     return {key: _as_fed(feed, parsed[key]) for key, feed in feeds.items()}
 
 
 def _spec(feed: Feed) -> Any:
     field = feed.field
-    dtype = tf.float32 if field.dtype.is_floating else tf.int64
-    dtype = tf.string if field.dtype == tf.string else dtype
+    dtype = example_dtype(field.dtype)
     if field.shape is not None and not field.sequence:
         return tf.io.FixedLenFeature(field.shape, dtype, field.default_value)
     if feed.layout != "dense" or field.sequence:

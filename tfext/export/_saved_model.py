@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfext._compat.models import all_layers
 from tfext.export._feeds import feeds_of, input_names, second_stages
 from tfext.export._requests import from_examples, from_padded
+from tfext.export._stored import checked_dtypes
 from tfext.feature_column._base import escape
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
@@ -20,7 +21,11 @@ _SAVED_FILES = {"saved_model.pb", "fingerprint.pb", "keras_metadata.pb", "variab
 
 
 def export_saved_model(
-    model: keras.Model, path: str | os.PathLike[str], *, like: Any = None
+    model: keras.Model,
+    path: str | os.PathLike[str],
+    *,
+    like: Any = None,
+    example_dtypes: Mapping[str, Any] | None = None,
 ) -> None:
     """Writes a SavedModel that needs neither tfext nor any vocabulary file.
 
@@ -35,6 +40,8 @@ def export_saved_model(
             whole, and files that were added to it stay.
         like: A batched dataset or one batch, to show how features arrive. A subclassed model
             needs it if it reads features that no column reads.
+        example_dtypes: `tf.int64` or `tf.float32` for each key that the `tf.Example`s store in
+            another type than its column's. Values are converted where nothing is lost.
 
     Raises:
         ValueError: The model has no weights yet or runs Python in its graph, or `path` holds
@@ -47,7 +54,7 @@ def export_saved_model(
         raise ValueError(f"Model {model.name!r} is not built. Train, load or call it first.")
     path = os.fspath(path).rstrip("/")
     _check_destination(path)
-    signatures = _signatures(model, like)
+    signatures = _signatures(model, like, example_dtypes or {})
     # Only what the graphs use is saved: no optimizer, no metric and no Keras object.
     root = tf.Module()
     root.weights = list({id(v): v for each in signatures.values() for v in each.variables}.values())
@@ -62,8 +69,9 @@ def export_saved_model(
             tf.io.gfile.rmtree(draft)
 
 
-def _signatures(model: keras.Model, like: Any) -> dict[str, Any]:
+def _signatures(model: keras.Model, like: Any, example_dtypes: Mapping[str, Any]) -> dict[str, Any]:
     feeds = feeds_of(model, like)
+    stored = checked_dtypes(feeds, example_dtypes)
 
     def predict(features: dict[str, Any]) -> dict[str, tf.Tensor]:
         for layer in second_stages(model):
@@ -83,7 +91,7 @@ def _signatures(model: keras.Model, like: Any) -> dict[str, Any]:
         return predict({key: from_padded(feed, tensor) for (key, feed), tensor in pairs})
 
     def serve_examples(examples: tf.Tensor) -> dict[str, tf.Tensor]:
-        return predict(from_examples(feeds, examples))
+        return predict(from_examples(feeds, stored, examples))
 
     names = _signature_names(feeds)
     specs = [
