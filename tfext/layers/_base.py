@@ -86,6 +86,7 @@ class FeatureLayer(keras.layers.Layer):
         return super().__call__(features, *args, **kwargs)
 
     def compute_output_spec(self, features: Any, *args: Any, **kwargs: Any) -> Any:
+        """The symbolic outputs, which need no tracing of the columns."""
         self._ensure_built()  # A Sequential inside a functional model calls only this.
         batch = next((value.shape[0] for value in features.values() if value.shape), None)
         kwargs.pop("training", None)
@@ -94,6 +95,7 @@ class FeatureLayer(keras.layers.Layer):
         )
 
     def compute_output_shape(self, input_shape: Any) -> Any:
+        """The shapes of the outputs. Only the batch size is taken from the input."""
         batch = next(iter(input_shape.values()))[0] if isinstance(input_shape, dict) else None
         return self._output_like(lambda shape, dtype: (batch, *shape))
 
