@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+import tf_keras
 
 import tfext
 from benchmarks.batches import BOUNDARIES, CROSS_BUCKETS, LONGEST, WORDS, Workload
@@ -49,8 +50,6 @@ def ours_with_stock_optimizer(workload: Workload, optimizer: str) -> Contestant:
 
 
 def old_stack(workload: Workload, optimizer: str) -> Contestant:
-    import tf_keras
-
     layer = tf_keras.layers.DenseFeatures(workload.columns(tf.feature_column))
     legacy = getattr(tf_keras.optimizers.legacy, optimizer)()
     return Contestant(_compiled(tf_keras, layer, legacy), "sparse")

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
+import tf_keras
 
 import tfext
 from benchmarks import contestants, read, workloads
@@ -105,8 +106,8 @@ def fit() -> Iterator[Result]:
 
     def run(model: Any, dataset: tf.data.Dataset, steps: int) -> float:
         # Closing an autotuned pipeline can take seconds, which are not training time.
-        ends = []
-        note = keras.callbacks.LambdaCallback(
+        ends, api = [], keras if isinstance(model, keras.Model) else tf_keras
+        note = api.callbacks.LambdaCallback(
             on_epoch_end=lambda *_: ends.append(time.perf_counter())
         )
         model.fit(dataset, steps_per_epoch=steps, shuffle=False, verbose=0, callbacks=[note])
@@ -139,8 +140,6 @@ def _in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _first_step(name: str) -> float:
-    import tf_keras  # noqa: F401  Importing is not part of either time.
-
     dataset = WIDE.dataset(256, "padded", batches=1)
 
     def start() -> None:
