@@ -15,7 +15,9 @@ LAYOUTS = ["single", "padded", "sparse", "mixed"]
 
 
 def close(actual, expected):
-    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-6, strict=True)
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-6)
 
 
 def old_tables(layer, columns):
