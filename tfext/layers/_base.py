@@ -15,6 +15,7 @@ from tfext._backend import require_tensorflow
 from tfext._compat.layers import only_shapes_matter, own_variables
 from tfext._compat.models import ignore_extra_keys
 from tfext._compat.optimizers import save_without_copies
+from tfext._memory import keep_freed_memory
 from tfext._report import Report
 from tfext.feature_column import FeatureTransformationCache, StateManager, _serialization
 from tfext.feature_column._base import as_list, call_with_training, convert
@@ -109,6 +110,8 @@ class FeatureLayer(keras.layers.Layer):
             return self._output_like(
                 lambda shape, dtype: tf.compat.v1.placeholder(dtype, (None, *shape)), **options
             )
+        if training is True:
+            keep_freed_memory()
         if self._takes_ids:
             return self._finish(_stages.from_ids(self, features), **options)
         prepared = self._prepare(features, training)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfext._backend import require_tensorflow
 from tfext._compat.optimizers import Gradient, OpenOptimizer, compiling_with_xla
+from tfext._memory import keep_freed_memory
 from tfext.optimizers import _rows
 
 
@@ -42,6 +43,7 @@ class RowOptimizer(OpenOptimizer):
         require_tensorflow(type(self).__name__)
         if self.built:
             return
+        keep_freed_memory()
         keras.optimizers.Optimizer.build(self, variables)
         self._slots = [
             [self._add_slot(variable, slot) for slot in self._slots_for(tuple(variable.shape))]
