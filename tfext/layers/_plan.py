@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from tfext._compat.adam import adam_in_place
 from tfext.feature_column import StateManager
 from tfext.feature_column._base import lineage
 from tfext.feature_column._embedding import TABLE, EmbeddingColumn, LookupColumn, first_values
@@ -99,6 +100,7 @@ class Plan:
 
         height = sum(source.column.num_buckets for source in sources)
         table = state._add_weight(name, (height, width), initialize, columns[0].trainable)
+        adam_in_place(table.value)
         self.rows |= {s.name: Rows(table, s.offset, s.column.num_buckets) for s in sources}
 
     def _group(self, columns: Sequence[Any]) -> list[Group]:

@@ -1,0 +1,76 @@
+"""Keras's own Adam updates a large fused table in place, and gives what it always does."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfext import feature_column as fc
+from tfext._compat.adam import WEIGHTS_WORTH_COMPILING
+from tfext.layers import DenseFeatures
+
+BUCKETS = WEIGHTS_WORTH_COMPILING // 8
+
+
+def large_layer():
+    columns = [fc.categorical_column_with_identity(key, BUCKETS) for key in "ab"]
+    layer = DenseFeatures([fc.embedding_column(column, 4) for column in columns])
+    layer.build()
+    return layer
+
+
+def is_compiled(step):
+    library = step.graph.as_graph_def().library
+    return any(function.attr["_XlaMustCompile"].b for function in library.function)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "in_place"),
+    [
+        (keras.optimizers.Adam, {}, True),
+        (keras.optimizers.Adam, {"beta_1": 0.0, "beta_2": 0.9, "epsilon": 0.01}, True),
+        (keras.optimizers.AdamW, {"weight_decay": 0.3}, True),
+        (keras.optimizers.Adam, {"amsgrad": True}, False),
+    ],
+)
+def test_equals_adam_on_an_ordinary_variable(kind, options, in_place):
+    [table] = large_layer().weights
+    plain = keras.Variable(table.numpy())
+    signature = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, 4])
+
+    def trace(variable):
+        optimizer = kind(keras.optimizers.schedules.ExponentialDecay(0.1, 1, 0.5), **options)
+        optimizer.build([variable])
+
+        def step(ids, rows):
+            gradient = tf.IndexedSlices(rows, ids, tf.constant([2 * BUCKETS, 4]))
+            optimizer.apply([gradient], [variable])
+
+        return optimizer, tf.function(step).get_concrete_function(*signature)
+
+    (ours, our_step), (stock, stock_step) = trace(table), trace(plain)
+    assert (is_compiled(our_step), is_compiled(stock_step)) == (in_place, False)
+    rng = np.random.default_rng(0)
+    for count in 60, 0, 7, 60:
+        ids = tf.constant(rng.integers(30, size=count), tf.int32)
+        rows = tf.constant(rng.normal(size=(count, 4)), tf.float32)
+        our_step(ids, rows)
+        stock_step(ids, rows)
+    for got, expected in zip([table, *ours.variables], [plain, *stock.variables], strict=True):
+        np.testing.assert_allclose(got.numpy(), expected.numpy(), rtol=1e-5, atol=1e-6)
+
+
+def test_fit_learns_and_a_bad_batch_changes_no_moment():
+    ids = np.arange(64)[:, None] % 8
+    model = keras.Sequential([large_layer(), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.Adam(0.05), "mse")
+    features, labels = {"a": ids, "b": ids}, ids % 2
+    assert model.fit(features, labels, epochs=30, verbose=0).history["loss"][-1] < 0.01
+
+    moments = [each for each in model.optimizer.variables if each.shape[:1] == (2 * BUCKETS,)]
+    before = [moment.numpy() for moment in moments]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="is outside"):
+        model.fit(features | {"a": ids + BUCKETS}, labels, verbose=0)
+    assert len(moments) == 2
+    for moment, expected in zip(moments, before, strict=True):
+        np.testing.assert_array_equal(moment.numpy(), expected)
