@@ -32,6 +32,7 @@ class Feed:
     padding: Any
     keeps_padding: bool  # Its column tells the padding from the values by itself.
     step_size: int  # How many of a tf.Example's values make one step of a sequence.
+    was_single: bool  # Its rows may be of any width, but held one value in training.
 
 
 def input_names(model: keras.Model) -> Any:
@@ -130,4 +131,5 @@ def _feed(key: str, form: Any, field: Field | None, exact: bool, columns: list[A
             words = set(column.vocabulary_list)
             if layout != "dense" and dtype.is_integer:
                 padding = next(n for n in itertools.count(padding, -1) if n not in words)
-    return Feed(field, layout, dtype, row, padding, keeps_padding, step_size)
+    was_single = layout == "dense" and row == (None,) and tuple(form[2]) == (1,)
+    return Feed(field, layout, dtype, row, padding, keeps_padding, step_size, was_single)

@@ -86,12 +86,25 @@ def _signatures(model: keras.Model, like: Any, example_dtypes: Mapping[str, Any]
                 f"{list(feeds)} and failed. Give `like`, a dataset or a batch of its features."
             ) from error
 
+    def serve(features: dict[str, Any]) -> dict[str, tf.Tensor]:
+        """Gives the model a second graph for single values, which need no pooling."""
+        singles = {key: features[key] for key, feed in feeds.items() if feed.was_single}
+        if not singles:
+            return predict(features)
+
+        def predict_singles() -> dict[str, tf.Tensor]:
+            narrow = {key: tf.ensure_shape(value, [None, 1]) for key, value in singles.items()}
+            return predict(features | narrow)
+
+        widths = tf.stack([tf.shape(value) for value in singles.values()])[:, 1]
+        return tf.cond(tf.reduce_all(widths == 1), predict_singles, lambda: predict(features))
+
     def serve_tensors(tensors: list[tf.Tensor]) -> dict[str, tf.Tensor]:
         pairs = zip(feeds.items(), tensors, strict=True)
-        return predict({key: from_padded(feed, tensor) for (key, feed), tensor in pairs})
+        return serve({key: from_padded(feed, tensor) for (key, feed), tensor in pairs})
 
     def serve_examples(examples: tf.Tensor) -> dict[str, tf.Tensor]:
-        return predict(from_examples(feeds, stored, examples))
+        return serve(from_examples(feeds, stored, examples))
 
     names = _signature_names(feeds)
     specs = [
