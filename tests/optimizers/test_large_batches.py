@@ -47,6 +47,18 @@ def test_equals_the_eager_update(kind, row_shape, options):
     assert table.numpy()[[0, -1]].tobytes() == initial[[0, -1]].tobytes()
 
 
+@pytest.mark.parametrize("kind", ALL)
+def test_a_gradient_of_many_blocks_equals_the_eager_update(kind):
+    rng = np.random.default_rng(0)
+    initial = rng.normal(size=(100_000, 3)).astype("float32")
+    ids = tf.constant(rng.integers(100_000, size=150_000))  # About 78,000 distinct ones.
+    gradient = tf.IndexedSlices(tf.constant(rng.normal(size=(150_000, 3)), tf.float32), ids)
+    table, expected, optimizer = keras.Variable(initial), keras.Variable(initial), kind(0.1)
+    tf.function(lambda: optimizer.apply([gradient], [table]))()
+    kind(0.1).apply([gradient], [expected])
+    np.testing.assert_allclose(table.numpy(), expected.numpy(), rtol=1e-5, atol=1e-5)
+
+
 def test_every_row_can_be_updated():
     table = keras.Variable(np.zeros((MANY + 1, 1), "float32"))
     optimizer = Adagrad(1.0, initial_accumulator_value=16.0, epsilon=0.0)

@@ -88,7 +88,13 @@ class _Joined:
 
     @functools.cached_property
     def values(self) -> tf.Tensor:
-        return tf.concat(self.parts, -1)
+        return self.join(self.parts)
+
+    def join(self, parts: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Tensors that are shaped like the inputs, end to end."""
+        if self.is_grid and len(parts) > 1:  # Joining them side by side copies value by value.
+            return tf.transpose(tf.squeeze(tf.stack(parts), 2))
+        return tf.concat(parts, -1)
 
     @functools.cached_property
     def owners(self) -> tf.Tensor:
@@ -109,19 +115,12 @@ class _Joined:
         """Where dense values are not padding."""
         if self.parts[0].dtype != tf.string:
             return tf.not_equal(self.values, absent(self.values.dtype))
-        parts = [self.values] if self.is_grid else self.parts
-        return tf.concat([tf.strings.length(part) for part in parts], -1) > 0
+        return self.join([tf.strings.length(part) for part in self.parts]) > 0
 
     def hash(self, sizes: Sequence[int]) -> tf.Tensor:
-        if not self.is_grid:  # Copying this many strings would cost more than hashing them.
-            pairs = zip(map(as_text, self.parts), sizes, strict=True)
-            return tf.concat([tf.strings.to_hash_bucket_fast(*pair) for pair in pairs], -1)
-        text = as_text(self.values)
-        if len(set(sizes)) == 1:
-            return tf.strings.to_hash_bucket_fast(text, sizes[0])
-        fingerprints = tf.bitcast(tf.fingerprint(tf.reshape(text, [-1])), tf.uint64)
-        fingerprints = tf.reshape(fingerprints, [-1, len(sizes)])
-        return tf.bitcast(fingerprints % self.spread(sizes, tf.uint64), tf.int64)
+        # Input by input, since joining strings costs more than hashing them.
+        pairs = zip(map(as_text, self.parts), sizes, strict=True)
+        return self.join([tf.strings.to_hash_bucket_fast(*pair) for pair in pairs])
 
     def in_range(self, ids: tf.Tensor, least: int | None) -> tf.Tensor:
         limits = self.spread([column.num_buckets for column in self.columns])
@@ -146,7 +145,7 @@ def _identity_or_default(joined: _Joined, state: State) -> tf.Tensor:
 
 def _vocabulary(joined: _Joined, state: State) -> tf.Tensor:
     pairs = zip(joined.columns, joined.parts, strict=True)
-    return tf.concat([column._positions(part, state) for column, part in pairs], -1)
+    return joined.join([column._positions(part, state) for column, part in pairs])
 
 
 def _vocabulary_or_bucket(joined: _Joined, state: State) -> tf.Tensor:
@@ -241,9 +240,8 @@ def _offset_ids(
     if not joined.is_sparse:
         counts.append(joined.is_present())
     offsets = joined.spread([each.source.offset for each in joined.inputs], dtype)
-    return tf.cast(ids, dtype) + offsets, functools.reduce(
-        tf.logical_and, counts
-    ) if counts else None
+    counted = functools.reduce(tf.logical_and, counts) if counts else None
+    return tf.cast(ids, dtype) + offsets, counted
 
 
 def _encode_grid(joined: _Joined, state: State, dtype: tf.DType) -> Grid:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfext import _distinct
+from tfext._sums import sum_rows
 from tfext.layers._ids import Bags, Grid, Source, as_bags
 
 
@@ -39,10 +40,12 @@ class Pooling:
         count = bags.batch * len(bags.sources)
         if self.combiner == "sum":
             return tf.ones([count])
-        weights = bags.weights_or_ones()
-        if self.combiner == "mean":
-            return tf.math.unsorted_segment_sum(weights, bags.cells, count)
-        return tf.sqrt(tf.math.unsorted_segment_sum(tf.square(weights), bags.cells, count))
+        if bags.weights is None:
+            sums = tf.raw_ops.DenseBincount(input=bags.cells, size=count, weights=tf.zeros([0]))
+        else:
+            weights = bags.weights if self.combiner == "mean" else tf.square(bags.weights)
+            sums = tf.math.unsorted_segment_sum(weights, bags.cells, count)
+        return sums if self.combiner == "mean" else tf.sqrt(sums)
 
 
 def embed(blocks: Sequence[Grid | Bags], table: tf.Variable, pooling: Pooling) -> list[Piece]:
@@ -79,15 +82,10 @@ def _embed_grid(ids: tf.Tensor, table: tf.Variable, pooling: Pooling) -> tf.Tens
 
 
 def _embed_bags(bags: Bags, table: tf.Variable, pooling: Pooling) -> tf.Tensor:
-    # Pooling is a sparse matrix product, which never lays out one vector per value.
-    distinct, places = tf.unique(bags.ids)
+    distinct, places = tf.unique(bags.ids, tf.int64)
     _distinct.declare(distinct, parts={source.offset for source in bags.sources})
-    sums = tf.raw_ops.SparseTensorDenseMatMul(
-        a_indices=tf.stack([bags.cells, places], 1),
-        a_values=bags.weights_or_ones(),
-        a_shape=tf.cast([bags.batch * len(bags.sources), tf.size(distinct)], tf.int64),
-        b=pooling.gather(table, distinct),
-    )
+    rows, count = pooling.gather(table, distinct), bags.batch * len(bags.sources)
+    sums = sum_rows(rows, places, bags.cells, count, bags.weights_or_ones())
     if pooling.combiner == "sum":
         return sums
     return tf.math.divide_no_nan(sums, pooling.divisors(bags)[:, None])

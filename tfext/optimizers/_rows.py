@@ -8,17 +8,22 @@ row past the table's end, which XLA does not write.
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import tensorflow as tf
 
 from tfext import _distinct
 from tfext._compat.optimizers import compiling_with_xla
+from tfext._sums import sum_rows
+
+Update = Callable[[tf.Tensor, tf.Tensor], None]
 
 # Below this many distinct rows, a step saves too little to repay the compilation.
-ROWS_WORTH_COMPILING = 16_384
+ROWS_WORTH_COMPILING = 4096
 
 # Four lengths for each doubling, so that padding adds at most a quarter.
 _PADDED_LENGTHS = [quarters << shift for shift in range(29) for quarters in (4, 5, 6, 7)]
+
+# Padded lengths are multiples of this, once they hold four blocks.
+_BLOCK_ROWS = 16_384
 
 
 def sum_duplicates(gradient: tf.IndexedSlices, table: tf.Variable) -> tf.IndexedSlices:
@@ -34,13 +39,11 @@ def sum_duplicates(gradient: tf.IndexedSlices, table: tf.Variable) -> tf.Indexed
         ids, rows = _sum_by_hashing(ids, rows, table)
     elif _may_compile(table):
         ids = _pad_if_large(ids, filler=table.shape[0])
-        rows = tf.pad(rows, [[0, tf.size(ids) - tf.shape(rows)[0]], [0, 0]])
+        rows = _padded(rows, tf.size(ids), 0)
     return tf.IndexedSlices(tf.reshape(rows, [tf.size(ids), *row_shape]), ids)
 
 
-def run_update(
-    update: Callable[[tf.Tensor, tf.Tensor], None], gradient: tf.IndexedSlices, table: tf.Variable
-) -> None:
+def run_update(update: Update, gradient: tf.IndexedSlices, table: tf.Variable) -> None:
     """Calls `update(ids, rows)` on a result of `sum_duplicates`, compiled where that pays."""
     ids, rows = gradient.indices, gradient.values
     if compiling_with_xla():
@@ -51,7 +54,9 @@ def run_update(
     with tf.control_dependencies([rows]):
         ids = tf.identity(ids)
     if _may_compile(table):
-        compiled = tf.function(update, jit_compile=True, autograph=False)
+        compiled = tf.function(
+            lambda ids, rows: _in_blocks(update, ids, rows), jit_compile=True, autograph=False
+        )
         is_large = tf.size(ids) >= ROWS_WORTH_COMPILING
         tf.cond(is_large, lambda: compiled(ids, rows), lambda: update(ids, rows))
     else:
@@ -62,6 +67,18 @@ def run_update(
 def write(variable: tf.Variable, ids: tf.Tensor, rows: tf.Tensor) -> None:
     """Replaces rows in place."""
     tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=ids, updates=rows)
+
+
+def _in_blocks(update: Update, ids: tf.Tensor, rows: tf.Tensor) -> None:
+    """Updates a long gradient a block at a time, so that what it computes stays in the cache."""
+    blocks = tf.where(tf.size(ids) >= 4 * _BLOCK_ROWS, tf.size(ids) // _BLOCK_ROWS, 1)
+    ids, rows = tf.reshape(ids, [blocks, -1]), tf.reshape(rows, [blocks, -1, *rows.shape[1:]])
+
+    def update_block(block: tf.Tensor) -> list[tf.Tensor]:
+        update(ids[block], rows[block])
+        return [block + 1]
+
+    tf.while_loop(lambda block: block < blocks, update_block, [0])
 
 
 def _may_compile(table: tf.Variable) -> bool:
@@ -77,25 +94,20 @@ def _sum_by_hashing(ids: tf.Tensor, rows: tf.Tensor, table: tf.Variable) -> Sequ
     distinct, targets = tf.unique(ids, tf.int64)
     if _may_compile(table):
         distinct = _pad_if_large(distinct, filler=table.shape[0])
-    count = tf.size(ids, tf.int64)
-    # The pairs (target, source), built as the halves of an int64: far faster than `tf.stack`.
-    first, second = np.eye(2, dtype=np.int32).view(np.int64).ravel()
-    pairs = tf.bitcast(targets * first + tf.range(count) * second, tf.int32)
-    # A product with a matrix of ones is TensorFlow's fastest segment sum of narrow rows.
-    sums = tf.raw_ops.SparseTensorDenseMatMul(
-        a_indices=pairs,
-        a_values=tf.ones([count], rows.dtype),
-        a_shape=[tf.size(distinct, tf.int64), count],
-        b=rows,
-    )
-    return distinct, sums
+    sources, ones = tf.range(tf.size(ids, tf.int64)), tf.ones_like(ids, rows.dtype)
+    return distinct, sum_rows(rows, sources, targets, tf.size(distinct), ones)
 
 
 def _pad_if_large(ids: tf.Tensor, filler: int) -> tf.Tensor:
     count = tf.size(ids)
     padded = tf.gather(_PADDED_LENGTHS, tf.searchsorted(_PADDED_LENGTHS, [count])[0])
-    spare = tf.where(count >= ROWS_WORTH_COMPILING, padded - count, 0)
-    return tf.pad(ids, [[0, spare]], constant_values=filler)
+    return _padded(ids, tf.where(count >= ROWS_WORTH_COMPILING, padded, count), filler)
+
+
+def _padded(values: tf.Tensor, length: tf.Tensor, filler: int) -> tf.Tensor:
+    """Several times as fast as `tf.pad`."""
+    shape = [length - tf.shape(values)[0], *values.shape[1:]]
+    return tf.concat([values, tf.fill(shape, tf.constant(filler, values.dtype))], 0)
 
 
 def _sum_by_sorting(ids: tf.Tensor, rows: tf.Tensor, table: tf.Variable) -> Sequence[tf.Tensor]:
