@@ -81,7 +81,14 @@ class Workload:
         signature = tf.nest.map_structure(open_spec, made[0])
         cached = tf.data.Dataset.from_generator(lambda: made, output_signature=signature).cache()
         cached.reduce(0, lambda count, _: count)  # Fills the cache.
-        return cached.repeat()
+        return cached.repeat().with_options(untuned())
+
+
+def untuned() -> tf.data.Options:
+    """For data in memory, where the tuner would only measure each string at each stage."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return options
 
 
 def _keys(prefix: str, count: int) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tf_keras
 
 import tfext
-from benchmarks.batches import BOUNDARIES, CROSS_BUCKETS, LONGEST, WORDS, Workload
+from benchmarks.batches import BOUNDARIES, CROSS_BUCKETS, LONGEST, WORDS, Workload, untuned
 from benchmarks.workloads import DIMENSION
 
 LOSS = "binary_crossentropy"
@@ -73,7 +73,7 @@ def floor(workload: Workload, optimizer: str) -> Contestant:
     def replace(dataset: tf.data.Dataset) -> tf.data.Dataset:
         _, labels = next(iter(dataset))
         inputs = tf.random.normal([len(labels), workload.width], stddev=0.25)
-        return tf.data.Dataset.from_tensors((inputs, labels)).repeat()
+        return tf.data.Dataset.from_tensors((inputs, labels)).repeat().with_options(untuned())
 
     return Contestant(model, prepare=replace)
 

@@ -98,20 +98,22 @@ def buckets() -> Iterator[Result]:
 
 
 def fit() -> Iterator[Result]:
-    """Every turn is a `fit` of its own, so it pays for opening files and filling buffers."""
+    """Every turn is a `fit` of its own, timed after a first third that fills the buffers."""
     races = [
         ("Adam", "Keras 3", read.make_csv_dataset, {512: 10, 4096: 4}),
         ("Adagrad", "tf_keras", read.tuned_decode_csv, {512: 1.8, 4096: 1.5}),
     ]
 
     def run(model: Any, dataset: tf.data.Dataset, steps: int) -> float:
-        # Closing an autotuned pipeline can take seconds, which are not training time.
         ends, api = [], keras if isinstance(model, keras.Model) else tf_keras
         note = api.callbacks.LambdaCallback(
             on_epoch_end=lambda *_: ends.append(time.perf_counter())
         )
-        model.fit(dataset, steps_per_epoch=steps, shuffle=False, verbose=0, callbacks=[note])
-        return ends[0]
+        half = steps // 2
+        model.fit(
+            dataset, epochs=3, steps_per_epoch=half, shuffle=False, verbose=0, callbacks=[note]
+        )
+        return (ends[2] - ends[0]) * steps / (2 * half)
 
     with tempfile.TemporaryDirectory() as folder:
         files = workloads.write_click_shards(Path(folder), "csv", 800_000)

@@ -12,9 +12,9 @@ from benchmarks.contestants import Contestant
 
 
 def seconds(run: Callable[..., Any], *args: Any) -> float:
-    """How long `run` takes. It may return the moment at which its work was done."""
+    """How long `run` takes. It may return the seconds itself, to leave some of its work out."""
     start = time.perf_counter()
-    return (run(*args) or time.perf_counter()) - start
+    return run(*args) or time.perf_counter() - start
 
 
 def race(runs: dict[str, Callable[[int], Any]], turn: float, rounds: int) -> dict[str, float]:
