@@ -164,6 +164,24 @@ def test_a_row_may_be_wider_than_in_training_unless_the_input_forbids_it(tmp_pat
         served.signatures["serving_examples"](examples(rows))
 
 
+def test_a_model_trained_on_single_values_serves_rows_of_any_width(tmp_path):
+    columns = [
+        fc.embedding_column(fc.categorical_column_with_vocabulary_list("word", ["a", "b"]), 2),
+        fc.embedding_column(fc.categorical_column_with_identity("id", 3), 2),
+    ]
+    model = built(columns, {"word": tf.constant([["a"]]), "id": tf.constant([[1]], tf.int64)})
+    ids, words = model.layers[0].get_tables().values()
+    served, zeros = export(model, tmp_path).signatures["serving_examples"], np.zeros(2)
+    requests = [
+        ([{"word": ["b"], "id": [2]}, {"id": [0]}], [[ids[2], words[1]], [ids[0], zeros]]),
+        ([{"word": ["a", "b"], "id": [1]}], [[ids[1], words.mean(0)]]),
+        ([{"word": ["a"]}], [[zeros, words[0]]]),
+    ]
+    for rows, expected in requests:
+        got = served(examples(rows))["output_0"]
+        assert_allclose(got, np.reshape(expected, (len(rows), 4)), atol=1e-6)
+
+
 HISTORIES = [
     {"item": [3, 0, 1], "xy": [0.0, 1.0, 2.0, 0.0, 0.0, 0.0]},
     {"item": [2], "xy": [5.0, 6.0]},
