@@ -173,6 +173,14 @@ def test_a_tfrecord_feature_of_two_types(tmp_path):
     assert "id" in message.rpartition("parsed")[2]
 
 
+def test_a_late_tfrecord_that_is_no_example(tmp_path):
+    good = tf.train.Example(features=tf.train.Features(feature={"id": feature(1)}))
+    with tf.io.TFRecordWriter(str(tmp_path / "rows.tfrecord")) as writer:
+        for record in [good.SerializeToString()] * 20 + [b"\xff\xffjunk"]:
+            writer.write(record)
+    assert "rows.tfrecord: a record" in fault(read(tmp_path / "rows.tfrecord", ID))
+
+
 def test_sequence_examples(tmp_path):
     def example(user, **lists):
         steps = {

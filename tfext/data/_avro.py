@@ -46,7 +46,7 @@ class Avro(Format):
         records = tensorflow_io.load().experimental.columnar.AvroRecordDataset([path])
         for batch in iterate(records.batch(rows).prefetch(1)):
             expected -= len(batch)
-            yield _select(batch, schema, list(keys))
+            yield _select(batch.numpy(), schema, list(keys))
         if expected:
             raise Fault(f"is damaged: {expected:,} of its records cannot be read.")
 

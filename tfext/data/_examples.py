@@ -17,13 +17,17 @@ class Feature(NamedTuple):
     has_steps: bool  # It is in a SequenceExample's feature lists.
 
 
-@functools.lru_cache(maxsize=64)
-def parser(features: tuple[Feature, ...]) -> Callable[[tf.Tensor], Any]:
-    """Returns a function from a batch of records to a few flat tensors, for `to_arrow`."""
+def parse(records: tf.Tensor, features: tuple[Feature, ...]) -> dict[str, Any]:
+    """Turns a batch of records into a few flat arrays, for `to_arrow`."""
+    # In this thread, since the caller may be holding the last one of the shared pool.
+    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+        return {name: tensor.numpy() for name, tensor in _parser(features)(records).items()}
 
-    @tf.autograph.experimental.do_not_convert
+
+@functools.lru_cache(maxsize=64)
+def _parser(features: tuple[Feature, ...]) -> Callable[[tf.Tensor], Any]:
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
-    def parse(records: tf.Tensor) -> dict[str, tf.Tensor]:
+    def flat(records: tf.Tensor) -> dict[str, tf.Tensor]:
         parsed = _parse(records, features)
         splits = [split for _, *splits in parsed for split in splits]
         tensors = {
@@ -39,7 +43,7 @@ def parser(features: tuple[Feature, ...]) -> Callable[[tf.Tensor], Any]:
             tensors[dtype.name] = tf.concat(values, 0)
         return tensors
 
-    return parse
+    return flat
 
 
 def _parse(records: tf.Tensor, features: tuple[Feature, ...]) -> list[list[tf.Tensor]]:

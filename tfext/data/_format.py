@@ -75,7 +75,9 @@ def naming(name: str) -> Iterator[None]:
 
 def reason(error: Exception) -> str:
     """The gist of a library's error."""
-    text = error.message if isinstance(error, tf.errors.OpError) else str(error)
+    text = str(error)
+    if isinstance(error, tf.errors.OpError):  # In a function, the cause follows a traceback.
+        text = error.message.partition("\n\t [[")[0].rpartition("\n\n")[2]
     return text.rpartition("}} ")[2].strip().partition("\n")[0].partition(" [Op:")[0][:200]
 
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 
 def iterate(dataset: tf.data.Dataset) -> Iterator[Any]:
-    """Yields the elements as NumPy values, using no thread of the shared pool.
+    """Yields the elements, using no thread of the shared pool.
 
     The caller may be holding the last of those threads, and waiting for one would never end.
     """
@@ -15,4 +15,4 @@ def iterate(dataset: tf.data.Dataset) -> Iterator[Any]:
     options.threading.private_threadpool_size = 2
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
-    return dataset.with_options(options).as_numpy_iterator()
+    return iter(dataset.with_options(options))

@@ -4,6 +4,7 @@ import concurrent.futures
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from tfext.data._convert import is_list, with_lists
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 divided by the golden ratio.
 _MAX_WINDOW_BYTES = 512 << 20
 _SMALL_BLOCK = 256
+Batch = TypeVar("Batch")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +100,9 @@ def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator
         while length < goal and (more := cursor.take(min(goal - length, cursor.ready or 1))):
             pieces += more
             length += len(more[0])
-            size += more[0].nbytes
+            size += more[0].get_total_buffer_size()  # Too much for a slice, but quick.
+            if size > _MAX_WINDOW_BYTES:
+                size = sum(piece.nbytes for piece in pieces)
             if size > _MAX_WINDOW_BYTES:
                 goal = -(-length // unit) * unit
         if not pieces:
@@ -107,11 +111,11 @@ def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator
         yield pieces.pop()
 
 
-def one_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Makes the next batch in another thread while this one is in use. Arrow releases the GIL."""
     pool = concurrent.futures.ThreadPoolExecutor(1, "tfext.data")
 
-    def start() -> Callable[[], pa.RecordBatch | None]:
+    def start() -> Callable[[], Batch | None]:
         fetch = functools.partial(next, batches, None)
         try:
             return pool.submit(fetch).result

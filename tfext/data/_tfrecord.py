@@ -1,7 +1,6 @@
 """TFRecord files."""
 
 import dataclasses
-import itertools
 import struct
 from collections.abc import Collection, Iterator, Sequence
 
@@ -14,6 +13,7 @@ from tfext.data._arguments import one_of, words
 from tfext.data._examples import Feature
 from tfext.data._format import Fault, Format, Keys, Reject, no_such_fields, reason
 from tfext.data._records import iterate
+from tfext.data._rows import one_ahead
 
 _SAMPLE_RECORDS = 10_000
 _BATCH_BYTES = 4 << 20
@@ -69,14 +69,16 @@ class TFRecord(Format):
             for dtype, has_steps in [found.get(key, (None, self.sequence_example))]
         )
         rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(size, 1)))
-        dataset = self._records(path).batch(rows).map(_examples.parser(features)).prefetch(1)
         decoded = 0
+        batches = iterate(self._records(path).batch(rows))
         try:
-            for tensors in iterate(dataset):
+            for tensors in one_ahead(_examples.parse(records, features) for records in batches):
                 decoded += int(tensors["bytes"]) + _FRAME_BYTES * int(tensors["rows"])
                 yield _examples.to_arrow(tensors, features)
         except tf.errors.InvalidArgumentError as error:
             raise Fault(f"a record cannot be parsed. {reason(error)}") from None
+        except UnicodeDecodeError:  # TensorFlow's message quotes the record.
+            raise Fault("a record is not a tf.train.Example message.") from None
         self._check_end(path, decoded)
 
     def _compression(self, path: str) -> str:
@@ -87,7 +89,11 @@ class TFRecord(Format):
 
     def _records(self, path: str) -> tf.data.Dataset:
         compression = self._compression(path).upper().replace("NONE", "")
-        return tf.data.TFRecordDataset(path, compression, buffer_size=1 << 18)
+        # The op itself, since tf.data.TFRecordDataset traces a function for each file.
+        records = tf.raw_ops.TFRecordDataset(
+            filenames=path, compression_type=compression, buffer_size=1 << 18
+        )
+        return tf.data.experimental.from_variant(records, tf.TensorSpec([], tf.string))
 
     def _sample(
         self, path: str, keys: Collection[str]
@@ -100,7 +106,7 @@ class TFRecord(Format):
         size = 0
         try:
             batches = iterate(self._records(path).take(_SAMPLE_RECORDS).batch(16))
-            for record in itertools.chain.from_iterable(batches):
+            for record in (record for batch in batches for record in batch.numpy()):
                 size = max(size, len(record))
                 # An Example is encoded as a SequenceExample with no feature lists is.
                 example = tf.train.SequenceExample.FromString(record)
