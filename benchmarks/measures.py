@@ -1,9 +1,11 @@
 """Each measure races its contestants and yields results."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import functools
 import multiprocessing
+import os
 import re
 import tempfile
 import time
@@ -20,6 +22,7 @@ from benchmarks import contestants, read, workloads
 from benchmarks.batches import CLICK, MULTI, WIDE, Workload
 from benchmarks.timing import in_memory, race, seconds, trainer
 from tfext import demo
+from tfext._memory import keep_freed_memory
 
 BATCHES = (256, 4096)
 OPTIMIZERS = ("Adagrad", "Adam")
@@ -97,48 +100,72 @@ def buckets() -> Iterator[Result]:
         )
 
 
+def _fresh_process() -> concurrent.futures.Executor:
+    return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
+    with _fresh_process() as process:
+        return process.submit(function, *args).result()
+
+
+@functools.cache
+def _model(name: str, optimizer: str, tuned: bool) -> Any:
+    if tuned:
+        keep_freed_memory()
+    else:
+        os.environ["GLIBC_TUNABLES"] = "glibc.malloc.perturb=0"  # tfext then leaves glibc alone.
+    return contestants.BY_NAME[name](CLICK, optimizer).model
+
+
+def _fit_seconds(
+    entrant: tuple[str, str, bool], reader: read.Reader, files: str, batch: int, steps: int
+) -> float:
+    """The time of `steps` steps in a `fit`, after half as many that fill the buffers."""
+    model, ends, half = _model(*entrant), [], steps // 2
+    api = keras if isinstance(model, keras.Model) else tf_keras
+    note = api.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
+    dataset = reader(files, batch).repeat()
+    model.fit(dataset, epochs=3, steps_per_epoch=half, shuffle=False, verbose=0, callbacks=[note])
+    return (ends[2] - ends[0]) * steps / (2 * half)
+
+
+def _fit_times(
+    optimizer: str, readers: dict[str, read.Reader], files: str
+) -> dict[int, dict[str, float]]:
+    """Each model has two processes: with tfext's allocator settings, and untuned."""
+    with contextlib.ExitStack() as stack:
+
+        def entrant(name: str, tuned: bool) -> Callable[[int, int], float]:
+            process = stack.enter_context(_fresh_process())
+            job = functools.partial(_fit_seconds, (name, optimizer, tuned), readers[name], files)
+            return lambda batch, steps: process.submit(job, batch, steps).result()
+
+        runs = {name: entrant(name, True) for name in readers}
+        runs |= {f"untuned {name}": entrant(name, False) for name in readers}
+        return {
+            batch: race({k: functools.partial(run, batch) for k, run in runs.items()}, 3, rounds=3)
+            for batch in (512, 4096)
+        }
+
+
 def fit() -> Iterator[Result]:
-    """Every turn is a `fit` of its own, timed after a first third that fills the buffers."""
     races = [
         ("Adam", "Keras 3", read.make_csv_dataset, {512: 10, 4096: 4}),
         ("Adagrad", "tf_keras", read.tuned_decode_csv, {512: 1.8, 4096: 1.5}),
     ]
-
-    def run(model: Any, dataset: tf.data.Dataset, steps: int) -> float:
-        ends, api = [], keras if isinstance(model, keras.Model) else tf_keras
-        note = api.callbacks.LambdaCallback(
-            on_epoch_end=lambda *_: ends.append(time.perf_counter())
-        )
-        half = steps // 2
-        model.fit(
-            dataset, epochs=3, steps_per_epoch=half, shuffle=False, verbose=0, callbacks=[note]
-        )
-        return (ends[2] - ends[0]) * steps / (2 * half)
-
     with tempfile.TemporaryDirectory() as folder:
         files = workloads.write_click_shards(Path(folder), "csv", 800_000)
         for optimizer, peer, reader, targets in races:
             readers = {"tfext": read.read, peer: reader}
-            models = {name: contestants.BY_NAME[name](CLICK, optimizer).model for name in readers}
-            for batch, target in targets.items():
-                runs = {
-                    name: functools.partial(run, models[name], reader(files, batch).repeat())
-                    for name, reader in readers.items()
-                }
-                times = race(runs, turn=4, rounds=3)
+            for batch, times in _fit_times(optimizer, readers, files).items():
                 measure = (
                     f"`fit` from CSV, click, {_LAZY[optimizer]} against {peer} with {optimizer} "
                     f"and `{reader.__name__}`, batch {batch}"
                 )
                 detail = ", ".join(f"{name} {batch / each:,.0f}" for name, each in times.items())
-                yield Result(
-                    measure, times[peer] / times["tfext"], target, False, f"{detail} rows/s"
-                )
-
-
-def _in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
+                ratio = times[peer] / times["tfext"]
+                yield Result(measure, ratio, targets[batch], False, f"{detail} rows/s")
 
 
 def _first_step(name: str) -> float:
