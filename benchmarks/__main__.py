@@ -7,7 +7,6 @@ import warnings
 import tensorflow as tf
 
 from benchmarks import measures, report
-from tfext._memory import keep_freed_memory
 
 
 def main() -> None:
@@ -17,7 +16,6 @@ def main() -> None:
     only = parser.parse_args().only
     tf.get_logger().setLevel("ERROR")
     warnings.simplefilter("ignore")
-    keep_freed_memory()  # For the peers as well, whichever runs first.
     results = []
     for name in only or by_name:
         for result in by_name[name]():

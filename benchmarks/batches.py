@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from benchmarks import workloads
 from benchmarks.workloads import DIMENSION, ZIPF
+from tfext._memory import keep_freed_memory
 
 WORDS = [f"w{number}" for number in range(50)]
 BOUNDARIES = [-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5]
@@ -81,6 +82,7 @@ class Workload:
         signature = tf.nest.map_structure(open_spec, made[0])
         cached = tf.data.Dataset.from_generator(lambda: made, output_signature=signature).cache()
         cached.reduce(0, lambda count, _: count)  # Fills the cache.
+        keep_freed_memory()  # So that the generator slows down no contestant.
         return cached.repeat().with_options(untuned())
 
 

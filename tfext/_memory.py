@@ -1,11 +1,11 @@
 """Keeps a training step's scratch memory in the process for the next step.
 
 glibc gives large freed blocks back to the kernel, so each step takes a page fault for every 4 KiB
-of its tensors. On a virtual machine that can be half of its time.
+of its tensors. On a virtual machine that can be half of its time. `Dataset.from_generator` makes it
+worse: TensorFlow 2.22 then has glibc give back every block of 128 KiB, in the whole process.
 """
 
 import ctypes
-import functools
 import os
 import platform
 
@@ -18,7 +18,6 @@ _SETTINGS = {
 }
 
 
-@functools.cache
 def keep_freed_memory() -> None:
     """Tunes glibc's allocator, unless the user has."""
     is_tuned = _SETTINGS.keys() & os.environ or "glibc.malloc" in os.getenv("GLIBC_TUNABLES", "")

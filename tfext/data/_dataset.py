@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfext._memory import keep_freed_memory
 from tfext.data._packing import Packer
 from tfext.data._stream import Stream
 
@@ -29,6 +30,7 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
 
     def blocks() -> Iterator[Block]:
         """Yields a fault's message and what `packer` makes, each for several batches."""
+        keep_freed_memory()  # Which TensorFlow has turned off on seeing a generator.
         try:
             for window in stream.windows(next(iterations)):
                 batches = ([b"", *packed] for packed in packer.pack(window, stream.batch_size))

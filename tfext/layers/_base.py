@@ -110,7 +110,7 @@ class FeatureLayer(keras.layers.Layer):
             return self._output_like(
                 lambda shape, dtype: tf.compat.v1.placeholder(dtype, (None, *shape)), **options
             )
-        if training is True:
+        if training is True and tf.inside_function():
             keep_freed_memory()
         if self._takes_ids:
             return self._finish(_stages.from_ids(self, features), **options)
