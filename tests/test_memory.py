@@ -1,4 +1,4 @@
-"""Training and reading tune glibc's allocator. Importing does not, and the user's own setting stands."""
+"""Training and reading tune the allocator. Importing does not, and a user's setting stands."""
 
 import os
 import platform

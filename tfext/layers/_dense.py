@@ -26,8 +26,8 @@ class DenseFeatures(FeatureLayer):
             `embedding_column` or `indicator_column`.
         trainable: Whether the layer's variables train.
         name: The layer's name.
-        fuse: Whether like columns share one hash, one table and one gather. The values are the
-            same either way; the variables differ.
+        fuse: Whether like columns share one table and one gather. The values are the same either
+            way; the variables differ.
         output_mode: "concat" gives `[batch, total width]`; "dict" gives `[batch, width]` by
             column name; "stack" gives `[batch, columns, width]`, for columns of one width.
     """

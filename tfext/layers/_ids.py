@@ -1,4 +1,4 @@
-"""Turns the features of many categorical columns into ids, with one op for all like columns.
+"""Turns the features of many categorical columns into ids, with few ops for each column.
 
 B is the batch's rows, C the columns and N the values present.
 """

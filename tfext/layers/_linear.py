@@ -31,7 +31,7 @@ class LinearFeatures(FeatureLayer):
         sparse_combiner: How a categorical column combines a row's ids: "sum", "mean" or "sqrtn".
         trainable: Whether the layer's variables train.
         name: The layer's name.
-        fuse: Whether like columns share one hash and one gather.
+        fuse: Whether like columns share one gather.
     """
 
     def __init__(
