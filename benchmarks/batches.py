@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from benchmarks import workloads
 from benchmarks.workloads import DIMENSION, ZIPF
-from tfext._memory import keep_freed_memory
+from tfext._core.memory import keep_freed_memory
 
 WORDS = [f"w{number}" for number in range(50)]
 BOUNDARIES = [-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5]

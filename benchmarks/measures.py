@@ -22,7 +22,7 @@ from benchmarks import contestants, read, workloads
 from benchmarks.batches import CLICK, MULTI, WIDE, Workload
 from benchmarks.timing import in_memory, race, seconds, trainer
 from tfext import demo
-from tfext._memory import keep_freed_memory
+from tfext._core.memory import keep_freed_memory
 
 BATCHES = (256, 4096)
 OPTIMIZERS = ("Adagrad", "Adam")

@@ -13,7 +13,8 @@ import pytest
 
 from tests.data.files import collect, fault, integer, scalars, text
 from tfext import feature_column as fc
-from tfext.data import Csv, _csv_chunks, _csv_header, read
+from tfext._reading.formats import csv_chunks, csv_header
+from tfext.data import Csv, read
 
 COLUMNS = [text("city"), fc.numeric_column("fare")]
 CLEAN = "id,city,fare\n1,Köln,1.5\n2,,2000\n"
@@ -125,9 +126,9 @@ def test_lists_in_cells(load):
 @pytest.mark.parametrize("seed", range(6))
 def test_any_cells_survive_any_chunking(load, monkeypatch, seed):
     generator = random.Random(seed)
-    monkeypatch.setattr(_csv_chunks, "_CHUNK_BYTES", generator.randint(1, 40))
-    monkeypatch.setattr(_csv_header, "_START_BYTES", 1)
-    monkeypatch.setattr(_csv_header, "MAX_TITLE_LINES", 0)
+    monkeypatch.setattr(csv_chunks, "_CHUNK_BYTES", generator.randint(1, 40))
+    monkeypatch.setattr(csv_header, "_START_BYTES", 1)
+    monkeypatch.setattr(csv_header, "MAX_TITLE_LINES", 0)
     pieces = ["a", "é", ",", '"', '""', "\n", "\r\n", ', "', " ", ";", "\ufeff"]
     cells = ["".join(generator.choices(pieces, k=generator.randrange(5))) for _ in range(120)]
     rows = list(zip(cells[:60], map(str, range(60)), cells[60:], strict=True))
@@ -205,9 +206,9 @@ def test_header_faults_are_raised_at_the_call(load):
 
 
 def test_a_row_past_the_limit_is_refused(load, monkeypatch):
-    monkeypatch.setattr(_csv_chunks, "MAX_ROW_BYTES", 1000)
-    monkeypatch.setattr(_csv_chunks, "_CHUNK_BYTES", 100)
-    monkeypatch.setattr(_csv_header, "_START_BYTES", 100)
+    monkeypatch.setattr(csv_chunks, "MAX_ROW_BYTES", 1000)
+    monkeypatch.setattr(csv_chunks, "_CHUNK_BYTES", 100)
+    monkeypatch.setattr(csv_header, "_START_BYTES", 100)
     assert "limit of 1,000" in fault(load(CLEAN + '3,"' + "a\n" * 2000))
     with pytest.raises(ValueError, match="limit of 1,000"):
         load("a" * 2000)

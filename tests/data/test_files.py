@@ -16,7 +16,8 @@ from tests.data.files import (
     write_tfrecord,
 )
 from tfext import feature_column as fc
-from tfext.data import Csv, Parquet, TFRecord, _files, read
+from tfext._reading.formats import files
+from tfext.data import Csv, Parquet, TFRecord, read
 
 ID = [integer("id")]
 
@@ -62,7 +63,7 @@ def test_tensorflows_file_systems(folder, scheme):
 
 
 def test_arrows_file_systems(folder, monkeypatch):
-    monkeypatch.setattr(_files, "_file_system", _files._Arrow)
+    monkeypatch.setattr(files, "_file_system", files._Arrow)
     root = f"file://{folder}"
     assert ids(root) == [0, 1, 2]
     assert ids([f"{root}/*.csv", f"{root}/s?b/*", f"{root}/b.parquet"]) == [0, 1, 2]

@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from tests.data.files import WRITERS, integer, write
 from tfext import feature_column as fc
-from tfext.data import Csv, Parquet, _rows, interleave_order, make_input_fn, read
+from tfext._reading.pipeline import rows
+from tfext.data import Csv, Parquet, interleave_order, make_input_fn, read
 
 ID = [integer("id")]
 
@@ -55,15 +56,15 @@ def test_rows_interleave_as_interleave_order_says():
     for _ in range(200):
         lengths = generator.choices([0, 1, 4, 12, 30, 31], k=generator.randrange(1, 7))
         cycle, block = generator.randint(1, 7), generator.randint(1, 5)
-        rows = _rows.interleave_rows(itertools.starmap(stream, enumerate(lengths)), cycle, block)
-        order = [tuple(row.values()) for batch in rows for row in batch.to_pylist()]
+        mixed = rows.interleave_rows(itertools.starmap(stream, enumerate(lengths)), cycle, block)
+        order = [tuple(row.values()) for batch in mixed for row in batch.to_pylist()]
         assert order == interleave_order(lengths, cycle, block)
 
 
 def test_large_rows_shrink_the_buffer_but_not_the_batches(monkeypatch):
-    monkeypatch.setattr(_rows, "_MAX_WINDOW_BYTES", 100)
+    monkeypatch.setattr(rows, "_MAX_WINDOW_BYTES", 100)
     table = pa.table({"id": range(100)})
-    windows = list(_rows.windows(iter(table.to_batches(5)), 60, 6))
+    windows = list(rows.windows(iter(table.to_batches(5)), 60, 6))
     assert pa.Table.from_batches(windows) == table
     assert [len(window) for window in windows] == [18] * 5 + [10]
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 import tfext
 from tfext import feature_column as fc
+from tfext._learning import statistics
 from tfext.data import profile
-from tfext.feature_column import _statistics
 
 listed = fc.categorical_column_with_vocabulary_list
 
@@ -80,7 +80,7 @@ def test_many_values_are_estimated_and_marked(monkeypatch):
     data = pd.DataFrame({"k": np.arange(40_000)})
     column = fc.categorical_column_with_hash_bucket("k", 100_000, tf.int64)
     exact = profile(data, column)["k"]
-    monkeypatch.setattr(_statistics, "MAX_COUNTED_VALUES", 100)
+    monkeypatch.setattr(statistics, "MAX_COUNTED_VALUES", 100)
     report = profile(data, column)
     assert (exact.approximate, exact.distinct, exact.maximum) == (False, 40_000, 39_999)
     assert report["k"].distinct == pytest.approx(40_000, rel=0.012)

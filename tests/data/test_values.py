@@ -12,9 +12,9 @@ import tensorflow as tf
 
 from tests.data.files import WRITERS, collect, fault, integer, rows_of, scalars, text, write
 from tfext import feature_column as fc
+from tfext._columns.schema import fields
+from tfext._reading.pipeline.source import scan
 from tfext.data import Csv, read
-from tfext.data._source import scan
-from tfext.feature_column._schema import fields
 from tfext.layers import DenseFeatures
 
 ROWS = {

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import tfext
 from tfext import feature_column as fc
-from tfext.feature_column import _statistics
+from tfext._learning import statistics
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
 
@@ -98,7 +98,7 @@ def test_statistics_equal_numpy(frame):
 @pytest.mark.parametrize("exact", [True, False])
 def test_each_step_learns_from_the_steps_before_it(frame, exact, monkeypatch):
     if not exact:
-        monkeypatch.setattr(_statistics, "MAX_EXACT_NUMBERS", 100)
+        monkeypatch.setattr(statistics, "MAX_EXACT_NUMBERS", 100)
     steps = fc.FillMissing("median"), fc.Clip(quantiles=(0.05, 0.95)), fc.Log1p(), fc.Standardize()
     column = fc.adapt(number("gappy", *steps), frame)
     assert column.normalizer_fn.steps[0].value == pytest.approx(frame.gappy.median(), 1e-2)
@@ -146,15 +146,15 @@ def test_sketched_quantiles_repeat_and_stay_within_their_stated_error():
 
 
 def test_too_many_values_need_top_k_and_counts_keep_their_bound(frame, monkeypatch):
-    monkeypatch.setattr(_statistics, "MAX_COUNTED_VALUES", 100)
-    monkeypatch.setattr(_statistics, "_MIN_PENDING", 0)
+    monkeypatch.setattr(statistics, "MAX_COUNTED_VALUES", 100)
+    monkeypatch.setattr(statistics, "_MIN_PENDING", 0)
     with pytest.raises(ValueError, match="'word' has more than 100 distinct values.*top_k"):
         fc.adapt(words("word"), frame)
     with pytest.warns(UserWarning, match="'word'.*off by up to"):
         assert fc.adapt(words("word", top_k=5), frame).vocabulary_list == commonest(frame.word, 5)
-    counts, truth = _statistics.Counts(50), collections.Counter(frame.id)
+    counts, truth = statistics.Counts(50), collections.Counter(frame.id)
     for part in np.array_split(np.sort(frame.id)[::-1], 40):
-        counts.add(_statistics.pa.array(part))
+        counts.add(statistics.pa.array(part))
     found = dict(zip(*counts.table().to_pydict().values(), strict=True))
     assert len(found) == 50
     assert 0 < counts.error <= len(frame) / 50

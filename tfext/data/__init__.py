@@ -1,14 +1,14 @@
 """Input pipelines: files to batches by way of the columns, interleaving and mixing."""
 
-from tfext.data._avro import Avro
-from tfext.data._csv import Csv
-from tfext.data._interleave import interleave, interleave_order
-from tfext.data._mix import mix
-from tfext.data._parquet import Parquet
-from tfext.data._plot import plot_interleave
-from tfext.data._profile import profile
-from tfext.data._read import make_input_fn, read
-from tfext.data._tfrecord import TFRecord
+from tfext._learning.profile import profile
+from tfext._reading.formats.avro import Avro
+from tfext._reading.formats.csv import Csv
+from tfext._reading.formats.parquet import Parquet
+from tfext._reading.formats.tfrecord import TFRecord
+from tfext._reading.mixing.interleave import interleave, interleave_order
+from tfext._reading.mixing.mix import mix
+from tfext._reading.mixing.plot import plot_interleave
+from tfext._reading.pipeline.read import make_input_fn, read
 
 __all__ = [
     "Avro",

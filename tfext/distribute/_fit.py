@@ -9,7 +9,7 @@ import numpy as np
 
 from tfext._compat.models import all_layers
 from tfext._compat.training import build_for
-from tfext.data._arguments import whole_number
+from tfext._core.arguments import whole_number
 from tfext.distribute._checkpoints import Checkpoints
 from tfext.distribute._steps import Steps
 from tfext.distribute._workers import InputFn, Shard, is_chief, sum_over_replicas

@@ -8,14 +8,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfext._columns.cache import missing_feature
+from tfext._columns.crossed import CrossedColumn
+from tfext._columns.protocol import lineage
+from tfext._columns.schema import Field, fields
+from tfext._columns.sequence import SequenceNumericColumn
+from tfext._columns.vocabulary import VocabularyListCategoricalColumn
+from tfext._columns.weighted import WeightedCategoricalColumn
 from tfext._compat.models import all_layers
-from tfext.feature_column._base import lineage
-from tfext.feature_column._cache import missing_feature
-from tfext.feature_column._crossed import CrossedColumn
-from tfext.feature_column._schema import Field, fields
-from tfext.feature_column._sequence import SequenceNumericColumn
-from tfext.feature_column._vocabulary import VocabularyListCategoricalColumn
-from tfext.feature_column._weighted import WeightedCategoricalColumn
 from tfext.layers import _stages
 from tfext.layers._base import FeatureLayer
 from tfext.layers._features import form_of

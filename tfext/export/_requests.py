@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfext._columns import checks
+from tfext._core.tensors import sparse_where
 from tfext.export._feeds import Feed
 from tfext.export._stored import converted, example_dtype
-from tfext.feature_column import _checks
-from tfext.feature_column._tensors import sparse_where
 
 
 def from_padded(feed: Feed, padded: tf.Tensor) -> Any:
@@ -104,7 +104,7 @@ def _widened(feed: Feed, value: tf.Tensor) -> tf.Tensor:
         need = [have[0], math.prod(feed.row)]
     gaps = tf.stack(need) - have
     message = f"Feature {feed.field.key!r} has more values than an input of shape {feed.row}."
-    gaps = _checks.guard(gaps, tf.reduce_any(gaps < 0), lambda: [message])
+    gaps = checks.guard(gaps, tf.reduce_any(gaps < 0), lambda: [message])
     padding = _padding(feed, value.dtype)
     value = tf.pad(value, tf.stack([0 * gaps, gaps], 1), constant_values=padding)
     if len(feed.row) == value.shape.rank - 1:

@@ -10,11 +10,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfext._columns.protocol import escape
 from tfext._compat.models import all_layers
 from tfext.export._feeds import feeds_of, input_names, second_stages
 from tfext.export._requests import from_examples, from_padded
 from tfext.export._stored import checked_dtypes
-from tfext.feature_column._base import escape
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _SAVED_FILES = {"saved_model.pb", "fingerprint.pb", "keras_metadata.pb", "variables", "assets"}

@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfext._columns import checks
+from tfext._columns.schema import Field
 from tfext.export._feeds import Feed
-from tfext.feature_column import _checks
-from tfext.feature_column._schema import Field
 
 
 def example_dtype(dtype: tf.DType) -> tf.DType:
@@ -38,7 +38,7 @@ def converted(field: Field, stored: tf.SparseTensor) -> Any:
     if values.dtype.is_floating and not dtype.is_floating:
         inexact = (values != tf.floor(values)) | (tf.abs(values) >= 2.0**24)
         message = f"Feature {field.key!r} is stored as a float, and is not an exact integer: "
-        whole = _checks.guard(
+        whole = checks.guard(
             values, tf.reduce_any(inexact), lambda: [message, stored.values[inexact][0]]
         )
         values = tf.cast(whole, tf.int64)
@@ -55,7 +55,7 @@ def _filled(field: Field, value: tf.SparseTensor) -> tf.Tensor:
     counts = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, batch)
     fits = (counts == size) | (counts == 0) if has_default else counts == size
     message = f"Feature {field.key!r} needs {size} values in each example, but one has "
-    values = _checks.guard(value.values, ~tf.reduce_all(fits), lambda: [message, counts[~fits][0]])
+    values = checks.guard(value.values, ~tf.reduce_all(fits), lambda: [message, counts[~fits][0]])
     default = tf.constant(field.default_value if has_default else 0, value.dtype, shape)
     filled = tf.broadcast_to(default, [batch, *shape])
     return tf.tensor_scatter_nd_update(

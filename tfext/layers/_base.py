@@ -11,15 +11,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._backend import require_tensorflow
+from tfext._columns import serialization
+from tfext._columns.cache import FeatureTransformationCache
+from tfext._columns.numeric import as_rows
+from tfext._columns.protocol import as_list, call_with_training, convert
+from tfext._columns.state import StateManager
 from tfext._compat.layers import only_shapes_matter, own_variables
 from tfext._compat.models import ignore_extra_keys
 from tfext._compat.optimizers import save_without_copies
-from tfext._memory import keep_freed_memory
-from tfext._report import Report
-from tfext.feature_column import FeatureTransformationCache, StateManager, _serialization
-from tfext.feature_column._base import as_list, call_with_training, convert
-from tfext.feature_column._numeric import as_rows
+from tfext._core.backend import require_tensorflow
+from tfext._core.memory import keep_freed_memory
+from tfext._core.report import Report
 from tfext.layers import _ids, _stages
 from tfext.layers._describe import describe
 from tfext.layers._features import RawFeatures
@@ -223,7 +225,7 @@ class FeatureLayer(keras.layers.Layer):
         }
 
     def get_config(self) -> dict[str, Any]:
-        columns = [_serialization.encode_column(column) for column in self._columns.converted]
+        columns = [serialization.encode_column(column) for column in self._columns.converted]
         return self._config(columns) | {"format_version": FORMAT_VERSION}
 
     @classmethod
@@ -236,7 +238,7 @@ class FeatureLayer(keras.layers.Layer):
                 f"tfext reads up to {FORMAT_VERSION}. Upgrade tfext."
             )
         with keras.saving.custom_object_scope(custom_objects or {}):
-            config["feature_columns"] = _serialization.decode(config["feature_columns"])
+            config["feature_columns"] = serialization.decode(config["feature_columns"])
         return super().from_config(config)
 
     def save_own_variables(self, store: Any) -> None:

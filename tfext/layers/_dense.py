@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfext._columns.sequence import check_layer
 from tfext._compat import columns as stock
-from tfext.feature_column._sequence import check_layer
 from tfext.layers._base import FeatureLayer
 from tfext.layers._plan import Prepared, width_of
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext._report import Report
+from tfext._core.report import Report
 from tfext.layers._plan import Rows
 
 

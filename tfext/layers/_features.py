@@ -6,12 +6,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfext._columns.cache import missing_feature
+from tfext._columns.categorical import KeyedColumn
+from tfext._columns.crossed import CrossedColumn
+from tfext._columns.protocol import convert, lineage
 from tfext._compat import columns as stock
-from tfext.feature_column._base import convert, lineage
-from tfext.feature_column._cache import missing_feature
-from tfext.feature_column._categorical import KeyedColumn
-from tfext.feature_column._crossed import CrossedColumn
-from tfext.feature_column._tensors import as_tensor
+from tfext._core.tensors import as_tensor
 
 # Keras sorts a dict's keys and records them as JSON, so a column travels under its number.
 _SUPPLIED = "\0column "

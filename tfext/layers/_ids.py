@@ -11,20 +11,20 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfext.feature_column import _checks
-from tfext.feature_column._base import Cache, Feature, State
-from tfext.feature_column._categorical import (
+from tfext._columns import checks
+from tfext._columns.categorical import (
     HashedCategoricalColumn,
     IdentityCategoricalColumn,
     as_text,
 )
-from tfext.feature_column._numeric import BucketizedColumn
-from tfext.feature_column._pooled import weights_of
-from tfext.feature_column._tensors import ABSENT_ID, absent
-from tfext.feature_column._vocabulary import (
+from tfext._columns.numeric import BucketizedColumn
+from tfext._columns.pooled import weights_of
+from tfext._columns.protocol import Cache, Feature, State
+from tfext._columns.vocabulary import (
     VocabularyFileCategoricalColumn,
     VocabularyListCategoricalColumn,
 )
+from tfext._core.tensors import ABSENT_ID, absent
 
 # Pooling lists is serial work, so like columns go in this many independent parts.
 _LANES = 2
@@ -125,7 +125,7 @@ class _Joined:
     def in_range(self, ids: tf.Tensor, least: int | None) -> tf.Tensor:
         limits = self.spread([column.num_buckets for column in self.columns])
         names = [column.name for column in self.columns]
-        return _checks.ids_in_range(ids, least, limits, names, self.owners)
+        return checks.ids_in_range(ids, least, limits, names, self.owners)
 
 
 def _hashed(joined: _Joined, state: State) -> tf.Tensor:
@@ -198,7 +198,7 @@ def read(source: Source, cache: Cache, state: State, *, raw: bool, strict: bool)
         return Input(source, _ready, column._dense_ids(cache, state))
     if raw and (encoder := _raw_encoder(column)):
         feature = cache.get(column.key, state)
-        _checks.category_input(column.key, column.dtype, feature)
+        checks.category_input(column.key, column.dtype, feature)
         if feature.shape.rank == 2:
             return Input(source, encoder, feature)
     ids, weights = column.get_sparse_tensors(cache, state)

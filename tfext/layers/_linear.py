@@ -6,10 +6,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfext._columns import checks
+from tfext._columns.pooled import IndicatorColumn, checked_combiner, pool
+from tfext._columns.sequence import check_layer
 from tfext._compat import columns as stock
-from tfext.feature_column import _checks
-from tfext.feature_column._pooled import IndicatorColumn, checked_combiner, pool
-from tfext.feature_column._sequence import check_layer
 from tfext.layers._base import FeatureLayer
 from tfext.layers._ids import Source
 from tfext.layers._lookup import Piece, Pooling
@@ -45,7 +45,7 @@ class LinearFeatures(FeatureLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(feature_columns, trainable, name, fuse, **kwargs)
-        self.units = _checks.count(self.name, "units", units)
+        self.units = checks.count(self.name, "units", units)
         self.sparse_combiner = checked_combiner("sparse_combiner", sparse_combiner)
 
     def _planned(self, columns: list[Any]) -> list[Any]:

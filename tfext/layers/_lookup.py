@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfext import _distinct
-from tfext._sums import sum_rows
+from tfext._core.rows import declare_distinct, sum_rows
 from tfext.layers._ids import Bags, Grid, Source, as_bags
 
 
@@ -83,7 +82,7 @@ def _embed_grid(ids: tf.Tensor, table: tf.Variable, pooling: Pooling) -> tf.Tens
 
 def _embed_bags(bags: Bags, table: tf.Variable, pooling: Pooling) -> tf.Tensor:
     distinct, places = tf.unique(bags.ids, tf.int64)
-    _distinct.declare(distinct, parts={source.offset for source in bags.sources})
+    declare_distinct(distinct, parts={source.offset for source in bags.sources})
     rows, count = pooling.gather(table, distinct), bags.batch * len(bags.sources)
     sums = sum_rows(rows, places, bags.cells, count, bags.weights_or_ones())
     if pooling.combiner == "sum":

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from tfext._columns.embedding import TABLE, EmbeddingColumn, LookupColumn, first_values
+from tfext._columns.numeric import BucketizedColumn
+from tfext._columns.pooled import IndicatorColumn
+from tfext._columns.protocol import lineage
+from tfext._columns.shared import SharedEmbeddingColumn
+from tfext._columns.state import StateManager
 from tfext._compat.adam import adam_in_place
-from tfext.feature_column import StateManager
-from tfext.feature_column._base import lineage
-from tfext.feature_column._embedding import TABLE, EmbeddingColumn, LookupColumn, first_values
-from tfext.feature_column._numeric import BucketizedColumn
-from tfext.feature_column._pooled import IndicatorColumn
-from tfext.feature_column._shared import SharedEmbeddingColumn
 from tfext.layers import _ids, _lookup
 from tfext.layers._ids import Input, Source
 from tfext.layers._lookup import Piece, Pooling

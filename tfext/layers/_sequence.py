@@ -6,12 +6,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfext._columns import checks
+from tfext._columns.pooled import PooledColumn
+from tfext._columns.protocol import call_with_training
+from tfext._columns.sequence import SequenceNumericColumn, check_layer, lengths_of
 from tfext._compat import columns as stock
 from tfext._compat.layers import set_mask
-from tfext.feature_column import _checks
-from tfext.feature_column._base import call_with_training
-from tfext.feature_column._pooled import PooledColumn
-from tfext.feature_column._sequence import SequenceNumericColumn, check_layer, lengths_of
 from tfext.layers._base import FeatureLayer
 from tfext.layers._ids import Input, Source
 from tfext.layers._lookup import Piece
@@ -138,4 +138,4 @@ def _common_length(lengths: dict[str, tf.Tensor], padded: set[str]) -> tf.Tensor
         second = [stacked[column, row], " in '", tf.gather(names, column), "'. Sequences of one "]
         return ["Row ", row, *first, *second, "layer must be equally long: use two layers."]
 
-    return _checks.guard(stacked[0], tf.reduce_any(differs), message)
+    return checks.guard(stacked[0], tf.reduce_any(differs), message)

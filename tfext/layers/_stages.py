@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext.feature_column._base import escape, lineage
-from tfext.feature_column._cache import missing_feature
+from tfext._columns.cache import missing_feature
+from tfext._columns.protocol import escape, lineage
 from tfext.layers import _ids, _packing
 from tfext.layers._lookup import Piece
 from tfext.layers._plan import Prepared, width_of

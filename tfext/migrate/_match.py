@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tfext.feature_column._embedding import TABLE
+from tfext._columns.embedding import TABLE
 from tfext.layers import LinearFeatures
 from tfext.migrate._new import New
 from tfext.migrate._old import Old

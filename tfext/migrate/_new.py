@@ -9,9 +9,9 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfext._columns.embedding import TABLE
+from tfext._columns.shared import SharedEmbeddingColumn, SharedTable
 from tfext._compat.models import inner_layers, reads_from
-from tfext.feature_column._embedding import TABLE
-from tfext.feature_column._shared import SharedEmbeddingColumn, SharedTable
 from tfext.layers import LinearFeatures
 from tfext.layers._base import FeatureLayer
 

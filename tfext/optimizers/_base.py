@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from tfext._backend import require_tensorflow
 from tfext._compat.optimizers import Gradient, OpenOptimizer, compiling_with_xla
-from tfext._memory import keep_freed_memory
+from tfext._core.backend import require_tensorflow
+from tfext._core.memory import keep_freed_memory
 from tfext.optimizers import _rows
 
 

@@ -10,9 +10,8 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tfext import _distinct
 from tfext._compat.optimizers import compiling_with_xla
-from tfext._sums import sum_rows
+from tfext._core.rows import is_distinct, sum_rows
 
 Update = Callable[[tf.Tensor, tf.Tensor], None]
 
@@ -35,7 +34,7 @@ def sum_duplicates(gradient: tf.IndexedSlices, table: tf.Variable) -> tf.Indexed
     rows = tf.reshape(gradient.values, [tf.size(ids), row_shape.num_elements()])
     if compiling_with_xla():
         ids, rows = _sum_by_sorting(ids, rows, table)
-    elif not _distinct.is_declared(gradient.indices):
+    elif not is_distinct(gradient.indices):
         ids, rows = _sum_by_hashing(ids, rows, table)
     elif _may_compile(table):
         ids = _pad_if_large(ids, filler=table.shape[0])

@@ -1,0 +1,85 @@
+"""Computes each column once per batch."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tfext._columns import checks
+from tfext._columns.protocol import Feature, State, call_with_training
+from tfext._compat import columns as stock
+from tfext._core.tensors import as_tensor
+
+
+class FeatureTransformationCache:
+    """One batch of raw features, and the columns computed from it so far.
+
+    `features` maps names to dense, sparse or ragged tensors, arrays, Series or lists. A column
+    may be a key too, and then supplies its own transformed value. The mapping is copied.
+    """
+
+    def __init__(self, features: Mapping[Any, Any]) -> None:
+        self._features = dict(features)
+        self._computed: dict[Any, Any] = {}
+
+    def get(self, key: Any, state_manager: State, training: Any = None) -> Any:
+        """The raw feature named by a string, or the transformed value of a column.
+
+        A raw feature is a `tf.Tensor` or `tf.SparseTensor` of rank 2 or more: ragged input
+        becomes sparse, and rank 1 becomes `[batch, 1]`. `training` goes to a column whose
+        `transform_feature` takes it.
+
+        Raises:
+            ValueError: The feature is missing or has rank 0, or the transform returned None.
+            TypeError: `key` is neither a string nor a column.
+        """
+        if not isinstance(key, str | stock.FeatureColumn):
+            raise TypeError(f"key must be a feature's name or a FeatureColumn, but got {key!r}.")
+        if key not in self._computed:
+            self._computed[key] = self._compute(key, state_manager, training)
+        return self._computed[key]
+
+    def _compute(self, key: Any, state_manager: State, training: Any) -> Any:
+        if key in self._features:
+            return _batched(key, as_tensor(key, self._features[key]))
+        if isinstance(key, str):
+            raise missing_feature(key, self._features)
+        value = call_with_training(key.transform_feature, self, state_manager, training=training)
+        if value is None:
+            raise ValueError(
+                f"Column {key.name!r} is not supported: {type(key).__name__}.transform_feature "
+                "returned None. Return the transformed tensor."
+            )
+        return value
+
+
+def missing_feature(key: str, given: Iterable[Any]) -> ValueError:
+    names = {name.casefold(): name for name in given if isinstance(name, str)}
+    near = [names[name] for name in difflib.get_close_matches(key.casefold(), names)]
+    hint = f"Did you mean {' or '.join(map(repr, near))}?" if near else f"Got {[*names.values()]}."
+    return ValueError(f"Feature {key!r} is not in the features dictionary. {hint}")
+
+
+def _batched(key: Any, value: Any) -> Feature:
+    if isinstance(value, tf.RaggedTensor):
+        return value.to_sparse()
+    is_sparse = isinstance(value, tf.SparseTensor)
+    feature = value if is_sparse else tf.convert_to_tensor(value)
+    message = f"Feature {key!r} cannot have rank 0. Give one value per row: batch the dataset."
+    match feature.shape.rank:
+        case 0:
+            raise ValueError(message)
+        case 1 if not is_sparse:
+            return tf.expand_dims(feature, -1)
+        case 1 | None:
+            shape = tf.shape(feature, tf.int64)
+            shape = checks.guard(shape, tf.size(shape) == 0, lambda: [message])
+            shape = tf.concat([shape, tf.ones([tf.maximum(2 - tf.size(shape), 0)], tf.int64)], 0)
+            if not is_sparse:
+                return tf.reshape(feature, shape)
+            indices = tf.pad(feature.indices, [[0, 0], [0, tf.size(shape) - tf.rank(feature)]])
+            if feature.shape.rank:
+                shape = tf.ensure_shape(shape, [2])
+            return tf.SparseTensor(indices, feature.values, shape)
+    return feature

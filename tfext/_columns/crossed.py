@@ -1,0 +1,104 @@
+"""Ids for combinations of categorical features."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from tfext._columns import checks
+from tfext._columns.categorical import HashedCategoricalColumn
+from tfext._columns.protocol import Cache, CategoricalColumn, Feature, Spec, State, built_in
+
+
+@built_in
+class CrossedColumn(CategoricalColumn):
+    keys: tuple[Any, ...]
+    hash_bucket_size: int
+    hash_key: int | None = None
+
+    @property
+    def name(self) -> str:
+        return "_X_".join(sorted(key if isinstance(key, str) else key.name for key in self._leaves))
+
+    @property
+    def parse_example_spec(self) -> Spec:
+        spec: Spec = {}
+        for key in self.keys:
+            is_raw = isinstance(key, str)
+            spec |= {key: tf.io.VarLenFeature(tf.string)} if is_raw else key.parse_example_spec
+        return spec
+
+    @property
+    def parents(self) -> list[Any]:
+        return list(self.keys)
+
+    @property
+    def num_buckets(self) -> int:
+        return self.hash_bucket_size
+
+    @property
+    def _leaves(self) -> list[Any]:
+        """The keys, with an inner cross replaced by its own."""
+        return [
+            leaf
+            for key in self.keys
+            for leaf in (key._leaves if isinstance(key, CrossedColumn) else [key])
+        ]
+
+    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
+        inputs = [self._input(key, transformation_cache, state_manager) for key in self._leaves]
+        is_dense = [not isinstance(feature, tf.SparseTensor) for feature in inputs]
+        if is_dense != sorted(is_dense):
+            warnings.warn(
+                f"Column {self.name!r} hashes its dense inputs after its sparse ones, as "
+                "TensorFlow does, so the same rows get other ids from tf.Example or "
+                "tfext.data.read. List raw keys after columns: that keeps the ids of this call.",
+                stacklevel=2,
+            )
+        return tf.sparse.cross_hashed(inputs, self.hash_bucket_size, self.hash_key)
+
+    def _input(self, key: Any, transformation_cache: Cache, state_manager: State) -> Feature:
+        if isinstance(key, str):
+            feature = transformation_cache.get(key, state_manager)
+            if feature.dtype != tf.string and not feature.dtype.is_integer:
+                raise ValueError(
+                    f"Column {self.name!r} crosses strings or integers, but feature {key!r} is "
+                    f"{feature.dtype.name}. Cross a bucketized_column of it."
+                )
+            return feature
+        ids, weights = key.get_sparse_tensors(transformation_cache, state_manager)
+        if weights is not None:
+            raise ValueError(
+                f"Column {self.name!r} cannot cross the weighted column {key.name!r}. Cross "
+                "the column without its weights."
+            )
+        return ids
+
+    @classmethod
+    def _from_stock(cls, **fields: Any) -> "CrossedColumn":
+        return crossed_column(**fields)
+
+
+def crossed_column(
+    keys: Iterable[Any], hash_bucket_size: int, hash_key: int | None = None
+) -> CrossedColumn:
+    """One hashed id for each combination of the values of `keys`.
+
+    A key is a categorical column that is not hashed, or a raw feature's name. Raw features are
+    crossed as they arrive: "" and -1 in dense input count as values, and dense inputs are
+    hashed after sparse ones, so list raw keys last. `hash_key` seeds the hash.
+    """
+    listed = [] if keys is None or isinstance(keys, str) else list(keys)
+    if len(listed) < 2:
+        raise ValueError(f"keys must list at least two columns or names, but got {keys!r}.")
+    listed = [k if isinstance(k, str) else checks.categorical("crossed_column", k) for k in listed]
+    for key in listed:
+        if isinstance(key, HashedCategoricalColumn):
+            raise ValueError(
+                f"Crossing the hashed column {key.name!r} would only add collisions. Give its "
+                f"feature's name, {key.key!r}, instead."
+            )
+    name = CrossedColumn(tuple(listed), 1).name
+    size = checks.count(name, "hash_bucket_size", hash_bucket_size)
+    return CrossedColumn(tuple(listed), size, hash_key)

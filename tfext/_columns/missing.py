@@ -1,0 +1,53 @@
+"""A flag for each missing number."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfext._columns.numeric import NumericColumn, numeric_column
+from tfext._columns.protocol import Cache, DenseColumn, Spec, State, built_in, convert
+
+
+@built_in
+class MissingIndicatorColumn(DenseColumn):
+    key: str
+    shape: tuple[int, ...] = (1,)
+    dtype: tf.DType = tf.float32
+
+    @property
+    def name(self) -> str:
+        return f"{self.key}_missing"
+
+    @property
+    def parse_example_spec(self) -> Spec:
+        return self._unfilled.parse_example_spec
+
+    @property
+    def variable_shape(self) -> tf.TensorShape:
+        return tf.TensorShape(self.shape)
+
+    @property
+    def _unfilled(self) -> NumericColumn:
+        return numeric_column(self.key, self.shape, math.nan, self.dtype)
+
+    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
+        values = self._unfilled.transform_feature(transformation_cache, state_manager)
+        return tf.cast(tf.math.is_nan(values), tf.float32)
+
+
+def missing_indicator_column(source_column: Any) -> MissingIndicatorColumn:
+    """1 for each number of a numeric column that is missing or NaN, and 0 for the others.
+
+    The source must let gaps through: by a `FillMissing` step, or a `default_value` of NaN.
+    """
+    source = convert(source_column)
+    if not isinstance(source, NumericColumn):
+        raise ValueError(f"source_column must be a numeric_column, not {source!r}.")
+    if source._default is None or not np.isnan(source._default).all():
+        raise ValueError(
+            f"Column {source.name!r} lets no missing value through to be flagged. Give it "
+            "normalizer_fn=FillMissing(...) and no default_value."
+        )
+    return MissingIndicatorColumn(source.key, source.shape, source.dtype)

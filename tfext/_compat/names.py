@@ -1,0 +1,33 @@
+"""Looks up and wraps names that TensorFlow and Keras do not promise to keep."""
+
+import functools
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def private(owner: Any, attribute: str) -> Any:
+    """An attribute of an object, or of the module that a string names. It must be there."""
+    try:
+        return getattr(pkgutil.resolve_name(owner) if isinstance(owner, str) else owner, attribute)
+    except (ImportError, AttributeError) as error:
+        name = owner if isinstance(owner, str) else getattr(owner, "__name__", type(owner).__name__)
+        raise RuntimeError(
+            f"tfext needs {name}.{attribute}, which TensorFlow {tf.__version__} with Keras "
+            f"{keras.version()} does not have. Upgrade tfext, or install a release of them that "
+            "its README lists as tested."
+        ) from error
+
+
+def wrap(owner: Any, attribute: str, wrapper: Callable[..., Any]) -> None:
+    """Replaces a function or method by `wrapper`, which gets the original before its arguments."""
+    original = private(owner, attribute)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(pkgutil.resolve_name(owner) if isinstance(owner, str) else owner, attribute, wrapped)

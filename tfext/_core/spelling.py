@@ -1,0 +1,36 @@
+"""Names and values in messages."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def show(value: object) -> str:
+    """A value from the data, short enough for a message."""
+    text = repr(value.decode(errors="replace") if isinstance(value, bytes) else value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def fold(name: str) -> str:
+    return name.strip().casefold()
+
+
+def some(items: Iterable[str], limit: int) -> str:
+    """The first items, and how many more there are."""
+    listed = list(items)
+    more = f" and {len(listed) - limit} more" if len(listed) > limit else ""
+    return (", ".join(listed[:limit]) or "none") + more
+
+
+def near(name: object, names: Iterable[str]) -> str:
+    """The names that `name` may be a slip for, as "'a' or 'b'", or else nothing."""
+    spelling = {fold(each): each for each in names}
+    matches = difflib.get_close_matches(fold(str(name)), spelling)
+    return " or ".join(show(spelling[match]) for match in matches)
+
+
+def suggest(name: object, names: Iterable[object], plural: str) -> str:
+    """A sentence with the nearest names or, if none is near, with the `plural` that there are."""
+    texts = [each for each in names if isinstance(each, str)]
+    if nearest := near(name, texts):
+        return f"Did you mean {nearest}?"
+    return f"The {plural} are {some(map(show, texts), 12)}." if texts else f"There are no {plural}."

@@ -1,0 +1,1 @@
+"""`adapt` and `profile`: statistics from one pass over the data."""

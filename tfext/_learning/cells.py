@@ -1,0 +1,45 @@
+"""The values in an Arrow column that holds one value or one list per row, and null for none."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfext._columns.schema import Field
+from tfext._core.tensors import ABSENT_ID
+
+
+def categories(cells: pa.Array, keep_absent_id: bool = False) -> tuple[pa.Array, np.ndarray]:
+    """The strings or integers that are present, and the row of each."""
+    values, rows = cells, np.arange(len(cells))
+    if pa.types.is_list(cells.type):
+        values, rows = cells.flatten(), np.repeat(rows, _lengths(cells))
+    present = values.is_valid()
+    if pa.types.is_signed_integer(values.type) and not keep_absent_id:
+        present = pc.not_equal(values, ABSENT_ID).fill_null(False)
+    if present.false_count:
+        return values.filter(present), rows[present.to_numpy(zero_copy_only=False)]
+    return values, rows
+
+
+def numbers(cells: pa.Array, name: str, width: int, field: Field) -> np.ndarray:
+    """`[rows, width]` float64 with NaN for what is missing, or a sequence's `[steps, width]`."""
+    is_list = pa.types.is_list(cells.type)
+    values = (cells.flatten() if is_list else cells).to_numpy(zero_copy_only=False).astype(float)
+    if not is_list and field.shape is not None:
+        return values[:, None]
+    lengths = _lengths(cells) if is_list else np.ones(len(cells), int)
+    if (uneven := lengths[lengths % width != 0]).size:
+        raise ValueError(
+            f"Column {name!r} has {width} values per step, but a row has {uneven[0]} in all. "
+            "Correct the data or the column's shape."
+        )
+    values = values.reshape(-1, width)
+    if field.shape is None:
+        return values[~np.isnan(values).all(1)]  # Padding.
+    filled = np.full((len(cells), width), np.nan)
+    filled[lengths > 0] = values
+    return filled
+
+
+def _lengths(cells: pa.Array) -> np.ndarray:
+    return pc.list_value_length(cells).fill_null(0).to_numpy()

@@ -1,0 +1,158 @@
+"""`profile`: how well columns fit the data."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfext._columns.categorical import (
+    KeyedColumn,
+)
+from tfext._columns.crossed import CrossedColumn
+from tfext._columns.numeric import BucketizedColumn, NumericColumn
+from tfext._columns.protocol import convert, lineage, open_part
+from tfext._columns.schema import Field, fields
+from tfext._columns.sequence import SequenceNumericColumn
+from tfext._columns.state import StateManager
+from tfext._core.report import Histogram, Report
+from tfext._learning.adapt import flatten
+from tfext._learning.findings import Batch, Findings, percent
+from tfext._learning.scan import scan_rows
+from tfext._learning.watch_ids import CategoryWatcher, CrossWatcher
+from tfext._learning.watch_numbers import BucketWatcher, NumberWatcher
+from tfext._reading.formats.format import Format
+
+_SHOWN_UNKNOWN = 3
+_DERIVED = (BucketizedColumn, CrossedColumn)
+
+
+@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
+class Profile(Report):
+    """A report that also holds its figures: `profile[column]`, by the column or its name."""
+
+    num_rows: int
+    findings: Sequence[Findings]
+    _index: Mapping[Any, Findings]
+
+    def __getitem__(self, column: Any) -> Findings:
+        if convert(column) not in self._index:
+            names = [findings.name for findings in self.findings]
+            raise KeyError(f"The profile has no column {column!r}. It has {names}.")
+        return self._index[convert(column)]
+
+
+def profile(
+    source: Any,
+    columns: Any,
+    *,
+    format: Format | None = None,
+    split: tuple[float, float] | None = None,
+    shard: tuple[int, int] | None = None,
+    skip_bad_rows: bool = False,
+    progress: bool | None = None,
+) -> Profile:
+    """Reads the data once, and reports what each column finds in it.
+
+    Print the result, or end a notebook cell with it. It has a line for each column that reads a
+    raw feature, buckets or crosses: its missing rate, range, histogram, unknown values and hash
+    collisions. Notes call out what would stop or spoil training. Columns need not be adapted.
+    `source` and the options are those of `tfext.feature_column.adapt`.
+
+    Returns:
+        A report with `num_rows`, `notes`, and `findings`, one for each line. `report[column]`
+        gives those of a column or a name; for an embedding or indicator, those of its ids.
+
+    Raises:
+        ValueError: The data cannot be read, or has no rows.
+    """
+    listed = flatten(columns)
+    if not listed:
+        raise ValueError("There is nothing to profile: `columns` is empty.")
+    schema, everything, state = fields(listed), lineage(listed), StateManager()
+    watchers = _watchers(everything, schema, state)
+    count = 0
+    for rows in scan_rows(source, schema, format, split, shard, skip_bad_rows, progress, "profile"):
+        batch = Batch(rows, schema)
+        count += len(rows)
+        for watcher in watchers.values():
+            watcher.add(batch)
+    if not count:
+        raise ValueError("There is nothing to profile: the data has no rows.")
+
+    found = {column: watcher.findings() for column, watcher in watchers.items()}
+    index = {findings.name: findings for findings in reversed(found.values())}
+    for column in reversed(everything):  # Parents first.
+        parent = getattr(column, "categorical_column", None) or getattr(column, "key", None)
+        if findings := found.get(column) or index.get(parent):
+            index[column] = findings
+            index.setdefault(column.name, findings)
+    notes = [f"{each.name}: {note}" for each in found.values() for note in each.notes]
+    if waiting := [c.name for c in everything if isinstance(c, _DERIVED) and c not in found]:
+        notes.append(f"Shown once adapted: {', '.join(waiting)}.")
+    lines = [_cells(findings) for findings in found.values()]
+    headers = [header for header in lines[0] if any(str(line[header]) for line in lines)]
+    return Profile(
+        f"Profile of {count:,} row{'s' * (count > 1)}",
+        headers,
+        [[line[header] for header in headers] for line in lines],
+        notes,
+        num_rows=count,
+        findings=list(found.values()),
+        _index=index,
+    )
+
+
+def _watchers(columns: list[Any], fields: Mapping[str, Field], state: StateManager) -> Any:
+    """A watcher for each column that has figures of its own, and for each other raw key."""
+    watchers: dict[Any, Any] = {}
+    for column in columns:
+        if isinstance(column, NumericColumn | SequenceNumericColumn):
+            watchers[column] = NumberWatcher(fields[column.key], column)
+        elif isinstance(column, KeyedColumn):
+            watchers[column] = CategoryWatcher(fields[column.key], column, state)
+        elif isinstance(column, _DERIVED) and _is_adapted(column):
+            kind: Any = BucketWatcher if isinstance(column, BucketizedColumn) else CrossWatcher
+            watchers[column] = kind(column, state)
+    watched = {getattr(column, "key", None) for column in watchers}
+    for key, field in fields.items():
+        if key not in watched:
+            is_numeric = field.dtype.is_floating
+            watchers[key] = (
+                NumberWatcher(field, None) if is_numeric else CategoryWatcher(field, None, state)
+            )
+    return dict(sorted(watchers.items(), key=lambda item: getattr(item[0], "name", item[0])))
+
+
+def _is_adapted(column: Any) -> bool:
+    return not any(map(open_part, lineage([column])))
+
+
+def _cells(found: Findings) -> dict[str, Any]:
+    values = []
+    if found.distinct:
+        values.append(f"{'about ' * found.approximate}{found.distinct:,} distinct")
+    if found.minimum is not None:
+        values.append(f"{_number(found.minimum)} to {_number(found.maximum)}")
+    unknown = "" if found.oov_rate is None else percent(found.oov_rate)
+    if found.unknown:
+        shown = [f"{_short(value)} ({count:,})" for value, count in found.unknown]
+        unknown += f": {', '.join(shown[:_SHOWN_UNKNOWN])}"
+    collisions = ""
+    if found.collision_rate is not None:
+        collisions = f"{percent(found.collision_rate)}; suggest {found.suggested_buckets:,}"
+    return {
+        "Column": found.name,
+        "Kind": found.kind,
+        "Missing": percent(found.missing_rate),
+        "Values": ", ".join(values),
+        "Histogram": Histogram(found.histogram),
+        "Collisions": collisions,
+        "Unknown": unknown,
+    }
+
+
+def _short(value: Any) -> str:
+    return repr(f"{value[:21]}..." if isinstance(value, str) and len(value) > 24 else value)
+
+
+def _number(value: Any) -> str:
+    return f"{value:,.0f}" if 1_000 <= abs(value) < 1e15 else f"{value:.4g}"

@@ -1,0 +1,186 @@
+"""What `profile` gathers for categorical columns and crosses."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from tfext._columns.categorical import (
+    HashedCategoricalColumn,
+    IdentityCategoricalColumn,
+    as_text,
+)
+from tfext._columns.crossed import CrossedColumn
+from tfext._columns.protocol import lineage, open_part
+from tfext._columns.schema import Field
+from tfext._columns.state import StateManager
+from tfext._columns.vocabulary import VocabularyListCategoricalColumn, as_words
+from tfext._learning.cells import categories
+from tfext._learning.findings import BARS, Batch, Findings, constant, percent
+from tfext._learning.statistics import Counts, Distinct
+from tfext._reading.formats.format import fold, show
+
+_COUNTED_VALUES = 10_000
+_MISSING_MARKS = pa.array([b"?", b"nan", b"NaN", b"null", b"NULL", b"N/A", b"#N/A", b"\\N"])
+_ALMOST_ALL = 0.9
+_ACCEPTED_COLLISIONS = 0.1
+
+
+def _commonest(counts: Counts, limit: int) -> dict[Any, int]:
+    """Where counts are approximate these are lower bounds, and a value seen has at least 1."""
+    values, times = counts.commonest(limit).to_pydict().values()
+    return {value: max(count, 1) for value, count in zip(as_words(values), times, strict=True)}
+
+
+class _Ids:
+    """Counts distinct values by a wide hash, whose remainder is their bucket if they have one."""
+
+    def __init__(self, buckets: int | None) -> None:
+        self._buckets = buckets
+        self._wide = 2**62 - 2**62 % (buckets or 1)
+        self._distinct, self._counts = Distinct(), Counts(_COUNTED_VALUES)
+        self._rows = self._missing = 0
+
+    def _count(self, batch: Batch, rows: np.ndarray, hashes: np.ndarray) -> None:
+        self._rows += len(batch.rows)
+        self._missing += len(batch.rows) - len(np.unique(rows))
+        self._distinct.add(hashes)
+        self._counts.add(pa.array(hashes))
+
+    def _findings(self, name: str, kind: str) -> Findings:
+        hashes, distinct = self._distinct.exact(), self._distinct.count()
+        found = Findings(
+            name,
+            kind,
+            self._missing / self._rows,
+            distinct=distinct,
+            approximate=hashes is None,
+            histogram=tuple(_commonest(self._counts, BARS).values()),
+            notes=() if distinct else ("every value is missing.",),
+        )
+        if not (self._buckets and distinct):
+            return found
+        if hashes is None:
+            rate = 1 - (1 - 1 / self._buckets) ** (distinct - 1)
+        else:
+            _, sizes = np.unique(hashes % self._buckets, return_counts=True)
+            rate = float(sizes[sizes > 1].sum() / distinct)
+        needed = max(math.ceil((distinct - 1) / -math.log1p(-_ACCEPTED_COLLISIONS)), 1)
+        step = 10 ** max(len(str(needed)) - 2, 0)
+        suggested = -(-needed // step) * step
+        note = (
+            f"{percent(rate)} of its {distinct:,} distinct values share a bucket. With "
+            f"{suggested:,} buckets in place of {self._buckets:,}, about a tenth would."
+        )
+        notes = (note,) if rate > 0.5 and suggested > self._buckets else ()
+        return dataclasses.replace(
+            found, collision_rate=rate, suggested_buckets=suggested, notes=notes
+        )
+
+
+class CategoryWatcher(_Ids):
+    def __init__(self, field: Field, column: Any, state: StateManager) -> None:
+        is_hashed = isinstance(column, HashedCategoricalColumn)
+        super().__init__(column.num_buckets if is_hashed else None)
+        self._key, self._column = field.key, column
+        self._unknown, self._extremes = Counts(_COUNTED_VALUES), np.zeros(0, np.int64)
+        self._words: tuple[Any, ...] = ()
+        self._kind = "categorical"
+        self._marks: set[str] = set()
+        self._is_known: Any = None
+        if is_hashed:
+            self._kind = f"hash of {column.num_buckets:,}"
+        elif open_part(column):
+            self._kind = "vocabulary, not adapted"
+        elif isinstance(column, IdentityCategoricalColumn):
+            self._kind = f"identity of {column.num_buckets:,}"
+            self._is_known = lambda values: (values >= 0) & (values < column.num_buckets)
+        elif isinstance(column, VocabularyListCategoricalColumn):
+            self._kind = f"vocabulary of {len(column.vocabulary_list):,}"
+            self._words = column.vocabulary_list
+            strict = dataclasses.replace(column, default_value=-1)
+            self._is_known = lambda values: strict._positions(values, state) >= 0
+
+    def add(self, batch: Batch) -> None:
+        values, rows = categories(batch.rows[self._key], keep_absent_id=self._lists_absent_id)
+        if pa.types.is_integer(values.type):
+            values = values.cast(pa.int64(), safe=False)
+            seen = np.append(self._extremes, values.to_numpy())
+            self._extremes = np.array([seen.min(), seen.max()]) if len(seen) else seen
+        encoded = pc.dictionary_encode(values)
+        unique, places = constant(encoded.dictionary), encoded.indices.to_numpy()
+        hashes = tf.strings.to_hash_bucket_fast(as_text(unique), self._wide).numpy()
+        self._count(batch, rows, hashes[places])
+        if values.type == pa.binary():
+            marks = encoded.dictionary.filter(pc.is_in(encoded.dictionary, _MISSING_MARKS))
+            self._marks.update(as_words(marks.to_pylist()))
+        if self._is_known:
+            self._unknown.add(values.filter(~self._is_known(unique).numpy()[places]))
+
+    @functools.cached_property
+    def _lists_absent_id(self) -> bool:
+        return -1 in self._words
+
+    def findings(self) -> Findings:
+        found = self._findings(self._key, self._kind)
+        low, high = self._extremes.tolist() or (None, None)
+        marks = [f"{mark!r} is read as a value, not as missing." for mark in sorted(self._marks)]
+        found = dataclasses.replace(found, minimum=low, maximum=high, notes=(*found.notes, *marks))
+        if not (self._is_known and found.distinct):
+            return found
+        rate, unknown = self._unknown.total / self._counts.total, _commonest(self._unknown, 10)
+        return dataclasses.replace(
+            found,
+            oov_rate=rate,
+            unknown=tuple(unknown.items()),
+            notes=(*found.notes, *self._notes(rate, [*unknown])) if unknown else found.notes,
+        )
+
+    def _notes(self, rate: float, unknown: list[Any]) -> Iterator[str]:
+        if not self._words:
+            if self._column.default_value is None or rate >= _ALMOST_ALL:
+                yield (
+                    f"{percent(rate)} of its ids, such as {unknown[0]}, are out of range. Raise "
+                    "num_buckets, or set default_value, without which they stop training."
+                )
+            return
+        if rate >= _ALMOST_ALL:
+            yield (
+                f"the vocabulary matches almost nothing ({percent(1 - rate)} of the values). It "
+                f"starts with {show(self._words[0])}; the data has {show(unknown[0])}."
+            )
+        spelling = {fold(str(word)): word for word in self._words}
+        for value in unknown:
+            if listed := spelling.get(fold(str(value))):
+                yield f"{show(value)} and the listed {show(listed)} differ only in case or spaces."
+                return
+
+
+class CrossWatcher(_Ids):
+    def __init__(self, column: CrossedColumn, state: StateManager) -> None:
+        super().__init__(column.num_buckets)
+        self._name, self._state = column.name, state
+        keys = tuple(map(_forgiving, column._leaves))
+        self._column = dataclasses.replace(column, keys=keys, hash_bucket_size=self._wide)
+        for each in lineage([self._column]):
+            if not state._variables[each]:
+                each.create_state(state)
+
+    def add(self, batch: Batch) -> None:
+        ids = batch.cache(self._column).get(self._column, self._state)
+        self._count(batch, ids.indices.numpy()[:, 0], ids.values.numpy())
+
+    def findings(self) -> Findings:
+        return self._findings(self._name, f"cross of {self._buckets:,}")
+
+
+def _forgiving(key: Any) -> Any:
+    """An id out of range is reported on its own line, and must not stop the pass."""
+    is_strict = isinstance(key, IdentityCategoricalColumn) and key.default_value is None
+    return dataclasses.replace(key, default_value=0) if is_strict else key

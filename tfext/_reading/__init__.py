@@ -1,0 +1,1 @@
+"""From files to batches, and the order of several datasets."""

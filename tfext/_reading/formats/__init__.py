@@ -1,0 +1,1 @@
+"""Files, and the formats that decode them into Arrow record batches."""

@@ -1,0 +1,99 @@
+"""Cutting a CSV file into pieces of whole rows."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tfext._reading.formats.format import Fault, show
+
+MAX_ROW_BYTES = 16 << 20
+_CHUNK_BYTES = 2 << 20
+
+
+def chunks(
+    start: bytes, file: Any, separator: str, quote: str | None, trim: bool
+) -> Iterator[bytearray]:
+    """Yields `start` and the rest of `file` in pieces of whole rows, each good until the next.
+
+    Arrow could stream the file itself, but it reads far ahead, and it lets an unclosed quote
+    swallow the rows that follow.
+    """
+    quoting = _Quoting(separator, quote, trim) if quote else None
+    pending, text, at_end = start, bytearray(), False
+    while not at_end:
+        more = file.read_buffer(_CHUNK_BYTES)
+        at_end = not more.size
+        # One buffer for the whole file, since fresh memory costs as much as parsing does.
+        text[: len(pending)] = pending
+        text[len(pending) : len(pending) + more.size + at_end] = (
+            b"\n" if at_end else memoryview(more)
+        )
+        del text[len(pending) + more.size + at_end :], more
+        end = _after_last_line(text)
+        is_quoted = quoting and quoting.mark in text
+        if quoting and is_quoted:
+            end = quoting.end_of_rows(text, end)
+        pending = bytes(text[end:])
+        check_length(pending)
+        del text[end:]
+        if re.search(rb"[^\r\n]", text):
+            yield quoting.tighten(text) if quoting and is_quoted else text
+    if pending:
+        raise Fault(
+            f"a quote is never closed in the row {show(pending)}. If quotes are ordinary "
+            "characters in this file, pass format=Csv(quote=None)."
+        )
+
+
+def check_length(row: bytes) -> None:
+    if len(row) > MAX_ROW_BYTES:
+        raise Fault(
+            f"the row {show(row[:100])} is longer than the limit of {MAX_ROW_BYTES:,} bytes. "
+            "Look for a quote that is never closed."
+        )
+
+
+def _after_last_line(text: bytes | bytearray) -> int:
+    newline = text.rfind(b"\n")
+    return max(newline, text.rfind(b"\r", newline + 1)) + 1
+
+
+class _Quoting:
+    """A quote opens a cell only as its first character; elsewhere it is an ordinary one."""
+
+    def __init__(self, separator: str, quote: str, trim: bool) -> None:
+        self.mark = quote.encode()
+        self._trim = trim and separator != " "
+        s, q = re.escape(separator), re.escape(quote)
+        cell = rf"{q}[^{q}]*+(?:{q}{q}[^{q}]*+)*{q}(?!{q})"
+        start = rf"(?<![^{s}\r\n])"
+        space = " *+" if self._trim else ""
+        closed = rf" *[{s}\r\n]"
+        self._cell = re.compile(rf"{start}{space}({cell})".encode())
+        self._opening = re.compile(rf"{start}{space}{q}".encode())
+        self._closed = re.compile(closed.encode())
+        self._ordinary = re.compile(rf"(?:[^{q}]*+{start}{cell}(?={closed}))*".encode())
+
+    def end_of_rows(self, text: bytearray, end: int) -> int:
+        """Returns `end`, which follows a line break, or the start of the row that it would cut."""
+        ordinary = self._ordinary.match(text, 0, end)
+        position = ordinary.end() if ordinary else 0
+        while opening := self._opening.search(text, position, end):
+            cell = self._cell.match(text, opening.start(), end)
+            if cell is None:
+                before = bytes(text[: opening.start()])
+                return _after_last_line(self._cell.sub(lambda cell: bytes(len(cell[0])), before))
+            if not self._closed.match(text, cell.end()):
+                raise Fault(
+                    f"text follows the closing quote of the cell {show(bytes(cell[1]))}. Double "
+                    "each quote inside a quoted cell, or pass format=Csv(quote=None) if quotes "
+                    "are ordinary characters in this file."
+                )
+            position = cell.end()
+        return end
+
+    def tighten(self, text: bytearray) -> bytearray:
+        """Removes spaces before opening quotes, where Arrow would not see a quoted cell."""
+        if self._trim and b" " + self.mark in text:
+            return bytearray(self._cell.sub(rb"\1", text))
+        return text

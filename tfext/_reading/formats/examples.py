@@ -1,0 +1,100 @@
+"""From serialized `tf.Example`s and `tf.SequenceExample`s to Arrow, with TensorFlow's parser."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from tfext._reading.pipeline.convert import binary_array, offsets_of
+
+
+class Feature(NamedTuple):
+    key: str
+    dtype: tf.DType
+    has_steps: bool  # It is in a SequenceExample's feature lists.
+
+
+def parse(records: tf.Tensor, features: tuple[Feature, ...]) -> dict[str, Any]:
+    """Turns a batch of records into a few flat arrays, for `to_arrow`."""
+    # In this thread, since the caller may be holding the last one of the shared pool.
+    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+        return {name: tensor.numpy() for name, tensor in _parser(features)(records).items()}
+
+
+@functools.lru_cache(maxsize=64)
+def _parser(features: tuple[Feature, ...]) -> Callable[[tf.Tensor], Any]:
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    def flat(records: tf.Tensor) -> dict[str, tf.Tensor]:
+        parsed = _parse(records, features)
+        splits = [split for _, *splits in parsed for split in splits]
+        tensors = {
+            "splits": tf.concat(splits, 0),
+            "bytes": tf.reduce_sum(tf.strings.length(records)),
+            "rows": tf.size(records),
+        }
+        for dtype in {feature.dtype for feature in features}:
+            values = [values for values, *_ in parsed if values.dtype == dtype]
+            if dtype == tf.string:
+                tensors["text"] = tf.stack([tf.strings.reduce_join(part, 0) for part in values])
+                values = [tf.strings.length(part) for part in values]
+            tensors[dtype.name] = tf.concat(values, 0)
+        return tensors
+
+    return flat
+
+
+def _parse(records: tf.Tensor, features: tuple[Feature, ...]) -> list[list[tf.Tensor]]:
+    """Returns each feature's values, followed by its row splits from the outermost in."""
+    if any(feature.has_steps for feature in features):
+        context, steps = (
+            {key: tf.io.RaggedFeature(dtype) for key, dtype, has in features if has == has_steps}
+            for has_steps in (False, True)
+        )
+        context, steps, _ = tf.io.parse_sequence_example(records, context, steps)
+        ragged = [{**context, **steps}[feature.key] for feature in features]
+        return [[tensor.flat_values, *tensor.nested_row_splits] for tensor in ragged]
+    # The op itself, since tf.io.parse_example adds several more for each ragged feature.
+    parsed = tf.raw_ops.ParseExampleV2(
+        serialized=records,
+        names=[],
+        sparse_keys=[],
+        dense_keys=[],
+        ragged_keys=[feature.key for feature in features],
+        dense_defaults=[],
+        num_sparse=0,
+        sparse_types=[],
+        ragged_value_types=[feature.dtype for feature in features],
+        ragged_split_types=[tf.int32] * len(features),
+        dense_shapes=[],
+    )
+    return list(map(list, zip(parsed.ragged_values, parsed.ragged_row_splits, strict=True)))
+
+
+def to_arrow(tensors: dict[str, Any], features: tuple[Feature, ...]) -> pa.RecordBatch:
+    rows = int(tensors["rows"])
+    texts = iter(tensors.get("text", ()))
+    used = dict.fromkeys(tensors, 0)
+
+    def take(name: str, count: int) -> np.ndarray:
+        used[name] += count
+        return tensors[name][used[name] - count : used[name]]
+
+    columns = []
+    for _, dtype, has_steps in features:
+        splits = take("splits", rows + 1)
+        inner = take("splits", splits[-1] + 1) if has_steps else splits
+        numbers = take(dtype.name, inner[-1])
+        is_text = dtype == tf.string
+        column = binary_array(next(texts), offsets_of(numbers)) if is_text else pa.array(numbers)
+        lengths = inner[1:] - inner[:-1]
+        if lengths.max(initial=0) > 1:
+            column = pa.ListArray.from_arrays(inner.astype(np.int32), column)
+        elif len(column) < len(lengths):
+            column = column.take(pa.array(inner[:-1], mask=lengths == 0))
+        if has_steps:
+            column = pa.ListArray.from_arrays(splits.astype(np.int32), column)
+        columns.append(column)
+    return pa.record_batch(columns, names=[feature.key for feature in features])

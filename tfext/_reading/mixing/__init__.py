@@ -1,0 +1,1 @@
+"""Interleaving and mixing any datasets."""

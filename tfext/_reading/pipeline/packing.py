@@ -1,0 +1,168 @@
+"""Hands batches from Arrow to TensorFlow as a few byte strings each.
+
+A batch travels as one serialized vector per dtype, and the size of each field within those. So
+Python never touches a single value, and TensorFlow needs about ten ops however many single-valued
+fields there are.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from tfext._columns.schema import Field
+from tfext._reading.pipeline.convert import byte_offsets, is_list, offsets_of, value_type
+
+
+@dataclasses.dataclass(frozen=True)
+class _Slot:
+    """One dense tensor of a batch: a field's values or, for a sparse field, also its mask."""
+
+    name: str
+    field: Field
+    shape: tuple[int, ...] | None  # Of one row. None: as wide as the batch's longest.
+    is_mask: bool = False
+
+    @property
+    def dtype(self) -> tf.DType:
+        if self.is_mask:
+            return tf.bool
+        if self.field.dtype == tf.string:
+            return tf.string
+        return tf.as_dtype(value_type(self.field).to_pandas_dtype())
+
+
+class Packer:
+    """Packs record batches of `schema` in Python, and unpacks them in a graph.
+
+    Fields of a fixed shape must hold no nulls.
+    """
+
+    def __init__(self, fields: Mapping[str, Field], schema: pa.Schema) -> None:
+        self._fields = fields
+        self._groups: dict[tf.DType, list[_Slot]] = {}
+        for name, field in fields.items():
+            shape = field.shape
+            if shape is None and not is_list(schema.field(name).type):
+                shape = (1,)
+            for is_mask in [False, True][: 1 + field.sparse]:
+                slot = _Slot(name, field, shape, is_mask)
+                self._groups.setdefault(slot.dtype, []).append(slot)
+        self.width = 1 + len(self._groups)
+
+    def pack(self, rows: pa.RecordBatch, batch_size: int) -> Iterator[list[bytes]]:
+        """Yields `width` byte strings for each batch of `rows`."""
+        groups = {
+            dtype: [_Column(rows[slot.name], slot) for slot in slots]
+            for dtype, slots in self._groups.items()
+        }
+        for start in range(0, len(rows), batch_size):
+            stop = min(start + batch_size, len(rows))
+            sizes, tensors = [stop - start], []
+            for dtype, columns in groups.items():
+                parts: list[Any] = [column.values(start, stop) for column in columns]
+                counts = [part.size for part in parts]
+                if dtype == tf.string:
+                    lengths = _varints(np.concatenate(parts, axis=None))
+                    parts = [lengths, *[column.bytes(start, stop) for column in columns]]
+                sizes += counts
+                tensors.append(_serialize(dtype, sum(counts), parts))
+            yield [np.array(sizes, np.int32).tobytes(), *tensors]
+
+    def unpack(self, packed: Sequence[tf.Tensor]) -> dict[str, Any]:
+        """Returns the tensors of one batch, by name."""
+        sizes, *runs = packed
+        counts = [len(slots) for slots in self._groups.values()]
+        rows, *sizes = tf.split(tf.io.decode_raw(sizes, tf.int32), [1, *counts])
+        padded_shape = tf.concat([rows, [-1]], 0)
+        tensors, masks = {}, {}
+        for (dtype, slots), run, size in zip(self._groups.items(), runs, sizes, strict=True):
+            values = tf.io.parse_tensor(run, dtype)
+            # In just these two forms TensorFlow hands out views, and copies nothing.
+            if all(slot.shape in [(), (1,)] for slot in slots):
+                pieces = tf.unstack(tf.reshape(values, [len(slots), -1, 1]))
+            else:
+                pieces = tf.split(tf.ensure_shape(values, [None]), size, num=len(slots))
+            for slot, piece in zip(slots, pieces, strict=True):
+                if slot.shape is None:
+                    piece = tf.reshape(piece, padded_shape)
+                elif piece.shape[1:] != slot.shape:
+                    piece = tf.reshape(piece, [-1, *slot.shape])
+                if slot.is_mask:
+                    masks[slot.name] = piece
+                else:
+                    tensors[slot.name] = tf.cast(piece, slot.field.dtype)
+        for name, mask in masks.items():
+            indices = tf.where(mask)
+            values = tf.gather_nd(tensors[name], indices)
+            tensors[name] = tf.SparseTensor(indices, values, tf.shape(mask, tf.int64))
+        return {name: tensors[name] for name in self._fields}
+
+
+def _serialize(dtype: tf.DType, count: int, parts: list[Any]) -> bytes:
+    """The `TensorProto` of a vector whose `tensor_content` is `parts`, copying them only once.
+
+    The content of a string tensor is every length as a varint, followed by all the bytes.
+    """
+    dimension = b"\x08" + _varint(count)
+    shape = b"\x12" + _varint(len(dimension)) + dimension
+    size = sum(part.nbytes for part in parts)
+    header = [b"\x08", _varint(dtype.as_datatype_enum), b"\x12", _varint(len(shape)), shape]
+    return b"".join([*header, b"\x22", _varint(size), *parts])
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def _varints(numbers: np.ndarray) -> np.ndarray:
+    width = len(_varint(int(numbers.max())))
+    if width == 1:
+        return numbers.astype(np.uint8)
+    rest = numbers[:, None] >> 7 * np.arange(width, dtype=np.int32)
+    needed = rest > 0
+    needed[:, 0] = True
+    return (rest & 127 | (rest > 127) * np.uint8(128))[needed].astype(np.uint8)
+
+
+class _Column:
+    """A slot's numbers for many batches. Those of strings are their lengths, 0 for padding."""
+
+    def __init__(self, column: pa.Array, slot: _Slot) -> None:
+        self._size = math.prod(slot.shape or ())
+        self._starts: np.ndarray | None = None
+        if slot.shape is None and is_list(column.type):
+            lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+            self._starts = None if (lengths == 1).all() else offsets_of(lengths)
+        column = column.flatten() if is_list(column.type) else column
+        self._padding: Any = 0
+        if slot.is_mask:
+            self._values = column.is_valid().to_numpy(zero_copy_only=False)
+        elif slot.dtype == tf.string:
+            self._text = memoryview(column.buffers()[2] or b"")
+            self._offsets = byte_offsets(column)
+            self._values = np.diff(self._offsets)
+        else:
+            padding = np.array(0 if slot.dtype.is_floating else -1)
+            self._padding = padding.astype(slot.dtype.as_numpy_dtype).item()
+            filled = column.fill_null(self._padding) if column.null_count else column
+            self._values = filled.to_numpy()
+
+    def values(self, start: int, stop: int) -> np.ndarray:
+        if self._starts is None:
+            return self._values[start * self._size : stop * self._size]
+        lengths = np.diff(self._starts[start : stop + 1])
+        present = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        padded = np.full(present.shape, self._padding, self._values.dtype)
+        padded[present] = self._values[self._starts[start] : self._starts[stop]]
+        return padded
+
+    def bytes(self, start: int, stop: int) -> memoryview:
+        if self._starts is not None:
+            start, stop = self._starts[start], self._starts[stop]
+        return self._text[self._offsets[start * self._size] : self._offsets[stop * self._size]]

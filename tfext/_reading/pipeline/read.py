@@ -1,0 +1,151 @@
+"""`read` and `make_input_fn`."""
+
+import numbers
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tfext._core.arguments import pair, whole_number
+from tfext._reading.formats.format import Format
+from tfext._reading.pipeline.dataset import to_dataset
+from tfext._reading.pipeline.outputs import Outputs
+from tfext._reading.pipeline.stream import Stream
+
+_BATCH_SIZE = 256
+
+
+def read(
+    source: Any,
+    columns: Iterable[Any],
+    *,
+    label: Any = None,
+    weight: Any = None,
+    batch_size: int = _BATCH_SIZE,
+    shuffle: bool = False,
+    seed: int | None = None,
+    epochs: int | None = 1,
+    shard: tuple[int, int] | None = None,
+    split: tuple[float, float] | None = None,
+    keep: Iterable[str] | Mapping[str, Any] = (),
+    start_step: int = 0,
+    format: Format | None = None,
+    shuffle_buffer: int = 32_768,
+    cycle_length: int | None = None,
+    block_length: int | None = None,
+    drop_remainder: bool = False,
+    skip_bad_rows: bool = False,
+) -> tf.data.Dataset:
+    """Reads the fields that `columns` need into a dataset of batches.
+
+    An element is `features`, `(features, label)` or `(features, label, weight)`. `features` maps
+    each raw key to `[batch, *shape]` for a numeric column, and otherwise to `[batch, 1]` or
+    `[batch, longest]`, with `""`, -1 or 0.0 for what is absent. A key is a `tf.SparseTensor` only
+    where its column would take that padding for a value.
+
+    Args:
+        source: A path, glob or folder, a list of those, a DataFrame or an Arrow table. Files are
+            taken in sorted order. Names that start with `.` or `_` or end in `.crc` are left out.
+        columns: Feature columns, which give each field's type, shape and default.
+        label: A field's name, giving float32 `[batch]`; a categorical column, giving int64 ids; or
+            a dense column, giving its values. A missing or unknown label is an error.
+        weight: The same for each row's weight, always float32.
+        batch_size: Rows per batch. An epoch's last batch may be shorter.
+        shuffle: Whether to reorder the files, interleave them and shuffle rows in a buffer. The
+            order is new in each epoch, and in each iteration unless `epochs` is None.
+        seed: Makes shuffling reproducible. By default TensorFlow's global seed does, if set.
+        epochs: How many passes the dataset makes; None for no end.
+        shard: `(index, count)`. The shards are disjoint and together hold every row: whole files
+            if there are at least `count` of them, and otherwise every `count`th row.
+        split: `(start, stop)`, a fraction of the rows. A row's side depends only on its position
+            and its file's name, so `(0, 0.8)` and `(0.8, 1)` never overlap.
+        keep: More fields to put in `features`, with the type that the file gives them (text, in
+            CSV), or a dict from field to dtype.
+        start_step: How many batches to leave out at the start, counted across `epochs`.
+        format: A `Csv`, `Parquet`, `TFRecord` or `Avro`. By default each file's name tells.
+        shuffle_buffer: How many rows are shuffled together, rounded up to whole batches.
+        cycle_length: How many files are read in turn: by default 1, or up to 16 when shuffling.
+        block_length: How many rows a file gives in its turn.
+        drop_remainder: Whether to leave out each epoch's short batch.
+        skip_bad_rows: Whether to leave out rows with a bad cell or the wrong number of cells. A
+            warning gives their count for each file. A damaged file is still an error.
+
+    Raises:
+        ValueError: An argument, a path or the first file's header is wrong. A fault found later
+            ends the iteration with a `tf.errors.InvalidArgumentError` that names the file.
+    """
+    if seed is not None:
+        seed = whole_number("seed", seed, minimum=0)
+    elif shuffle and start_step:
+        raise ValueError("`start_step` needs a `seed` when shuffling, to repeat the earlier order.")
+    elif shuffle:
+        seed = _fresh_seed()
+
+    def optional(name: str, value: int | None) -> int | None:
+        return None if value is None else whole_number(name, value)
+
+    return to_dataset(
+        Stream(
+            batch_size=whole_number("batch_size", batch_size),
+            drop_remainder=drop_remainder,
+            seed=seed if shuffle else None,
+            shuffle_buffer=whole_number("shuffle_buffer", shuffle_buffer),
+            cycle_length=optional("cycle_length", cycle_length),
+            block_length=optional("block_length", block_length),
+            epochs=optional("epochs", epochs),
+            start_step=whole_number("start_step", start_step, minimum=0),
+            shard=(0, 1) if shard is None else _checked_shard(shard),
+            split=(0, 1) if split is None else _checked_split(split),
+            skip_bad_rows=skip_bad_rows,
+            outputs=Outputs(source, format, columns, label, weight, keep),
+        )
+    )
+
+
+def make_input_fn(
+    source: Any, columns: Iterable[Any], **options: Any
+) -> Callable[..., tf.data.Dataset]:
+    """Returns `input_fn(input_context=None)`, which calls `read` with these arguments.
+
+    Given a `tf.distribute.InputContext`, it reads that worker's shard, and takes `batch_size` as
+    the global one, to be divided among the replicas. The arguments, paths and first header are
+    checked here, as `read` checks them.
+    """
+    columns = list(columns)
+    read(source, columns, **options)
+
+    def input_fn(input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
+        if input_context is None:
+            return read(source, columns, **options)
+        shard = input_context.input_pipeline_id, input_context.num_input_pipelines
+        if options.get("shard") is not None and shard[1] > 1:
+            raise ValueError("Leave out `shard`: the InputContext gives each worker its own.")
+        batch_size = options.get("batch_size", _BATCH_SIZE)
+        worker = {
+            "batch_size": input_context.get_per_replica_batch_size(batch_size),
+            "shard": options.get("shard") or shard,
+        }
+        return read(source, columns, **{**options, **worker})
+
+    return input_fn
+
+
+def _fresh_seed() -> int:
+    seeds = tf.compat.v1.random.get_seed(None)
+    return secrets.randbits(64) if seeds[0] is None else abs(hash(seeds))
+
+
+def _checked_shard(shard: Any) -> tuple[int, int]:
+    index, count = pair("shard", shard, "(index, count)")
+    index, count = whole_number("shard[0]", index, minimum=0), whole_number("shard[1]", count)
+    if index >= count:
+        raise ValueError(f"`shard` is (index, count), with index below count. Received: {shard}")
+    return index, count
+
+
+def _checked_split(split: Any) -> tuple[float, float]:
+    start, stop = pair("split", split, "(start, stop), such as (0.0, 0.8)")
+    if not all(isinstance(edge, numbers.Real) for edge in split) or not 0 <= start < stop <= 1:
+        raise ValueError(f"`split` needs 0 <= start < stop <= 1. Received: split={split}")
+    return float(start), float(stop)

@@ -1,0 +1,142 @@
+"""Choosing, interleaving and shuffling rows, a whole Arrow batch at a time."""
+
+import concurrent.futures
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from tfext._reading.pipeline.convert import is_list, with_lists
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 divided by the golden ratio.
+_MAX_WINDOW_BYTES = 512 << 20
+_SMALL_BLOCK = 256
+Batch = TypeVar("Batch")
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """Picks one file's rows for a split and a shard, from their positions alone."""
+
+    salt: int
+    split: tuple[float, float]
+    shard: tuple[int, int]
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        index, count = self.shard
+        if count > 1:
+            rows = rows[rows % count == index]
+        if self.split != (0, 1):
+            # Multiples of the golden ratio fall evenly on [0, 1), so even a short run of rows,
+            # or every nth row, is split in nearly the exact proportion.
+            spread = (rows + self.salt).astype(np.uint64) * _GOLDEN
+            point = (spread >> np.uint64(11)) / 2**53
+            rows = rows[(self.split[0] <= point) & (point < self.split[1])]
+        return rows
+
+
+class _Cursor:
+    """Hands out a stream's rows in any amounts."""
+
+    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
+        self._batches = batches
+        self._batch: pa.RecordBatch | None = None
+        self.ready = 0
+
+    def take(self, count: int) -> list[pa.RecordBatch]:
+        """Returns the next `count` rows, or all that are left."""
+        pieces = []
+        while count:
+            if not self.ready:
+                self._batch = next(self._batches, None)
+            if self._batch is None:
+                break
+            self.ready = self.ready or len(self._batch)
+            pieces.append(self._batch.slice(len(self._batch) - self.ready, min(count, self.ready)))
+            self.ready -= len(pieces[-1])
+            count -= len(pieces[-1])
+        return pieces
+
+
+def interleave_rows(
+    streams: Iterable[Iterator[pa.RecordBatch]], cycle_length: int, block_length: int
+) -> Iterator[pa.RecordBatch]:
+    """Yields the rows of `streams` in the order of `interleave_order`."""
+    if cycle_length == 1:
+        yield from (batch for stream in streams for batch in stream)
+        return
+    waiting = [_Cursor(stream) for stream in streams][::-1]
+    slots: list[_Cursor | None] = [None] * min(cycle_length, len(waiting))
+    while waiting or any(slots):
+        cursors = [cursor for cursor in slots if cursor]
+        if block_length < _SMALL_BLOCK and (all(slots) or not waiting):
+            # Play at once all the rounds in which no stream runs short.
+            rounds = min(cursor.ready for cursor in cursors) // block_length
+            if rounds:
+                pieces = [cursor.take(rounds * block_length)[0] for cursor in cursors]
+                order = np.arange(len(cursors) * rounds * block_length)
+                turns = order.reshape(len(cursors), rounds, block_length).swapaxes(0, 1)
+                yield concatenate(pieces).take(turns.ravel())
+        for slot, cursor in enumerate(slots):
+            if cursor := cursor or (waiting.pop() if waiting else None):
+                pieces = cursor.take(block_length)
+                yield from pieces
+                slots[slot] = cursor if sum(map(len, pieces)) == block_length else None
+
+
+def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator[pa.RecordBatch]:
+    """Regroups rows into batches of `rows`, or fewer where they are very large.
+
+    The length of all but the last is a multiple of `unit`, which `rows` must be too.
+    """
+    cursor = _Cursor(batches)
+    while True:
+        pieces: list[pa.RecordBatch] = []
+        length = size = 0
+        goal = rows
+        while length < goal and (more := cursor.take(min(goal - length, cursor.ready or 1))):
+            pieces += more
+            length += len(more[0])
+            size += more[0].get_total_buffer_size()  # Too much for a slice, but quick.
+            if size > _MAX_WINDOW_BYTES:
+                size = sum(piece.nbytes for piece in pieces)
+            if size > _MAX_WINDOW_BYTES:
+                goal = -(-length // unit) * unit
+        if not pieces:
+            return
+        pieces = [concatenate(pieces)]
+        yield pieces.pop()
+
+
+def one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Makes the next batch in another thread while this one is in use. Arrow releases the GIL."""
+    pool = concurrent.futures.ThreadPoolExecutor(1, "tfext.data")
+
+    def start() -> Callable[[], Batch | None]:
+        fetch = functools.partial(next, batches, None)
+        try:
+            return pool.submit(fetch).result
+        except RuntimeError:  # The main thread has ended, and pools take no more work.
+            return fetch
+
+    try:
+        upcoming = start()
+        while (batch := upcoming()) is not None:
+            upcoming = start()
+            yield batch
+    finally:
+        pool.shutdown(wait=False)
+
+
+def concatenate(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(batches) == 1:
+        return batches[0]
+    if any(batch.schema != batches[0].schema for batch in batches):
+        types = zip(*(batch.schema.types for batch in batches), strict=True)
+        lists = [any(map(is_list, kinds)) for kinds in types]
+        batches = [with_lists(batch, lists) for batch in batches]
+    arrays = pa.concat_arrays([batch.to_struct_array() for batch in batches])
+    return pa.RecordBatch.from_struct_array(arrays)

@@ -1,0 +1,109 @@
+"""The label and the weight, each given as a field's name or as a column."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from tfext._columns.cache import FeatureTransformationCache
+from tfext._columns.protocol import convert
+from tfext._columns.schema import Field, fields
+from tfext._columns.state import StateManager
+from tfext._reading.formats.format import show
+from tfext._reading.pipeline.convert import Problems, offsets_of
+from tfext._reading.pipeline.packing import Packer
+
+
+class Target:
+    """A label or a weight.
+
+    A column is applied while its rows' file is still known, so that a bad label is reported, or
+    skipped, like any other bad cell.
+
+    Attributes:
+        name: Its name in a batch, which no feature's key can be.
+        inputs: The fields that it is computed from, by their names in a batch.
+        output: What it is, once built.
+    """
+
+    def __init__(self, role: str, given: Any) -> None:
+        self._role = role
+        self.name = f"\0{role}"
+        if isinstance(given, str):
+            self._column = None
+            self.output = Field(given, tf.float32, ())
+            self.inputs = {self.name: self.output}
+            return
+        if not hasattr(given, "parse_example_spec"):
+            raise ValueError(
+                f"`{role}` must be a field's name or a column. Received: {role}={given!r}"
+            )
+        self._column = convert(given)
+        self.inputs = {f"{self.name}\0{key}": field for key, field in fields([given]).items()}
+
+    def build(self, schema: pa.Schema) -> None:
+        if self._column is None:
+            return
+        self._packer = Packer(self.inputs, schema)
+        self._state = StateManager()
+        self._column.create_state(self._state)
+        function = tf.function(self._apply, autograph=False)
+        self._function = function.get_concrete_function(tf.TensorSpec([None], tf.string))
+        values = self._function.structured_outputs[0]
+        self.output = Field(self.name, values.dtype, tuple(values.shape[1:]))
+
+    def _apply(self, packed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns each row's value, and whether the row has a proper one."""
+        column: Any = self._column
+        tensors = self._packer.unpack(tf.unstack(packed, self._packer.width))
+        features = {field.key: tensors[name] for name, field in self.inputs.items()}
+        cache = FeatureTransformationCache(features)
+        is_dense = hasattr(column, "get_dense_tensor")
+        if is_dense:
+            values = tf.cast(column.get_dense_tensor(cache, self._state), tf.float32)
+            shape = [size for size in tf.TensorShape(column.variable_shape) if size != 1]
+            values = tf.reshape(values, [-1, *shape])
+        categorical = getattr(column, "categorical_column", None) if is_dense else column
+        if categorical is None:
+            return values, tf.ones(tf.shape(values)[:1], tf.bool)
+
+        ids = categorical.get_sparse_tensors(cache, self._state).id_tensor
+
+        def per_row(numbers: tf.Tensor) -> tf.Tensor:
+            numbers = tf.cast(numbers, tf.int64)
+            return tf.math.unsorted_segment_sum(numbers, ids.indices[:, 0], ids.dense_shape[0])
+
+        count = per_row(tf.ones_like(ids.values))
+        known = per_row(ids.values < 0) == 0
+        if is_dense:
+            return values, known & (count > 0)
+        dtype = tf.int64 if self._role == "label" else tf.float32
+        return tf.cast(per_row(ids.values), dtype), known & (count == 1)
+
+    def compute(self, columns: Mapping[str, pa.Array], problems: Problems) -> pa.Array:
+        if self._column is None:
+            return columns[self.name]
+        rows = pa.record_batch({name: columns[name] for name in self.inputs})
+        [packed] = self._packer.pack(rows, len(rows))
+        values, proper = (tensor.numpy() for tensor in self._function(tf.constant(packed)))
+        for row in np.flatnonzero(~proper).tolist():
+            problems.setdefault(row, self._describe(rows.slice(row, 1).to_pylist()[0]))
+        flat = pa.array(values.ravel())
+        if values[0].size == 1:
+            return flat
+        return pa.ListArray.from_arrays(offsets_of(np.full(len(rows), values[0].size)), flat)
+
+    def _describe(self, row: Mapping[str, Any]) -> str:
+        subject = f"the {self._role} {', '.join(repr(f.key) for f in self.inputs.values())}"
+        cells = [cell if isinstance(cell, list) else [cell] for cell in row.values()]
+        values = [show(value) for cell in cells for value in cell if value is not None]
+        if not values:
+            return f"{subject} is missing. Every row needs one."
+        if len(values) == 1:
+            return f"{subject} has the value {values[0]}, which is not in its column's vocabulary."
+        return (
+            f"{subject} has the values {', '.join(values[:10])}. Each must be in its column's "
+            "vocabulary, and several in one row need an indicator_column."
+        )

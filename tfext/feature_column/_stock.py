@@ -1,3 +1,0 @@
-from tfext.feature_column._base import convert
-
-__all__ = ["convert"]
