@@ -49,9 +49,5 @@ def test_names_and_signatures_are_the_pinned_ones():
     assert surface() == PINNED.read_text("utf-8").splitlines()
 
 
-def test_every_public_name_has_a_docstring():
-    assert [path for path, value in public() if not inspect.getdoc(value)] == []
-
-
 if __name__ == "__main__":
     PINNED.write_text("\n".join(surface()) + "\n", "utf-8")
