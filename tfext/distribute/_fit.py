@@ -7,8 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfext._compat.models import all_layers
-from tfext._compat.training import build_for
+from tfext._compat.models import all_layers, build_for
 from tfext._core.arguments import whole_number
 from tfext.distribute._checkpoints import Checkpoints
 from tfext.distribute._steps import Steps

@@ -16,11 +16,10 @@ from tfext._columns.cache import FeatureTransformationCache
 from tfext._columns.numeric import as_rows
 from tfext._columns.protocol import as_list, call_with_training, convert
 from tfext._columns.state import StateManager
+from tfext._compat import patches
 from tfext._compat.layers import only_shapes_matter, own_variables
-from tfext._compat.models import ignore_extra_keys
 from tfext._compat.optimizers import save_without_copies
 from tfext._core.backend import require_tensorflow
-from tfext._core.memory import keep_freed_memory
 from tfext._core.report import Report
 from tfext.layers import _ids, _stages
 from tfext.layers._describe import describe
@@ -47,7 +46,7 @@ class FeatureLayer(keras.layers.Layer):
             )
         tables, takes_ids = kwargs.pop("tables", None), kwargs.pop("takes_ids", False)
         super().__init__(trainable=trainable, name=name, **kwargs | {"autocast": False})
-        ignore_extra_keys(FeatureLayer)
+        patches.install(FeatureLayer)
         self.supports_jit = takes_ids  # XLA has no strings, and would drop the checks of ids.
         self._fuse, self._takes_ids = fuse, takes_ids
         self._columns = _Columns(feature_columns)
@@ -112,8 +111,6 @@ class FeatureLayer(keras.layers.Layer):
             return self._output_like(
                 lambda shape, dtype: tf.compat.v1.placeholder(dtype, (None, *shape)), **options
             )
-        if training is True and tf.inside_function():
-            keep_freed_memory()
         if self._takes_ids:
             return self._finish(_stages.from_ids(self, features), **options)
         prepared = self._prepare(features, training)

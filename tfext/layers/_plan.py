@@ -14,7 +14,6 @@ from tfext._columns.pooled import IndicatorColumn
 from tfext._columns.protocol import lineage
 from tfext._columns.shared import SharedEmbeddingColumn
 from tfext._columns.state import StateManager
-from tfext._compat.adam import adam_in_place
 from tfext.layers import _ids, _lookup
 from tfext.layers._ids import Input, Source
 from tfext.layers._lookup import Piece, Pooling
@@ -100,7 +99,6 @@ class Plan:
 
         height = sum(source.column.num_buckets for source in sources)
         table = state._add_weight(name, (height, width), initialize, columns[0].trainable)
-        adam_in_place(table.value)
         self.rows |= {s.name: Rows(table, s.offset, s.column.num_buckets) for s in sources}
 
     def _group(self, columns: Sequence[Any]) -> list[Group]:

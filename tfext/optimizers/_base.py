@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from tfext._compat.optimizers import Gradient, OpenOptimizer, compiling_with_xla
 from tfext._core.backend import require_tensorflow
-from tfext._core.memory import keep_freed_memory
 from tfext.optimizers import _rows
 
 
@@ -43,7 +42,6 @@ class RowOptimizer(OpenOptimizer):
         require_tensorflow(type(self).__name__)
         if self.built:
             return
-        keep_freed_memory()
         keras.optimizers.Optimizer.build(self, variables)
         self._slots = [
             [self._add_slot(variable, slot) for slot in self._slots_for(tuple(variable.shape))]

@@ -1,0 +1,128 @@
+"""Every change that tfext makes to Keras's classes and functions.
+
+Each mends something that happens outside any layer, where there is no method of ours to override.
+They are installed with the first feature layer, and act only on models that hold one.
+"""
+
+import contextlib
+import functools
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import keras
+
+from tfext._compat.models import all_layers
+from tfext._compat.names import private, wrap
+
+Original: TypeAlias = Callable[..., Any]
+
+
+@functools.cache
+def install(kind: type) -> None:
+    """Patches Keras for the models that hold a layer of this kind."""
+    patches: list[tuple[Any, str, Original]] = [
+        (keras.Sequential, "_trackable_children", _track_sequential_layers),
+        (keras.Model, "_maybe_symbolic_build", _build_from_one_replica),
+        ("keras.src.saving.saving_lib", "save_model", _save_whole),
+        ("keras.src.saving.saving_lib", "save_weights_only", _save_whole),
+    ]
+    if tuple(map(int, keras.version().split(".")[:2])) < (3, 16):
+        functional = private("keras.src.models.functional", "Functional")
+        patches.append((functional, "_standardize_inputs", _ignore_extra_keys))
+        patches.append((keras.Function, "__init__", _allow_unread_inputs))
+    for owner, attribute, patch in patches:
+        wrap(owner, attribute, functools.partial(patch, kind))
+
+
+def _holds(model: Any, kind: type) -> bool:
+    # A functional model that is still being made knows its layers only as operations.
+    parts = [model, *getattr(model, "_operations", ())]
+    layers = (part for part in parts if isinstance(part, keras.layers.Layer))
+    return any(isinstance(inner, kind) for layer in layers for inner in all_layers(layer))
+
+
+def _track_sequential_layers(
+    kind: type, children: Original, model: Any, save_type: str = "checkpoint", **kwargs: Any
+) -> dict[str, Any]:
+    """Puts the layers of a Sequential model over a dict into a `tf.train.Checkpoint`.
+
+    A checkpoint reaches them only through the functional model inside, which Keras does not make
+    for a dict of inputs. It would then hold none of the weights, in silence.
+    """
+    found = children(model, save_type, **kwargs)
+    if save_type == "checkpoint" and _holds(model, kind) and private(model, "_functional") is None:
+        # These names are part of the saved format.
+        found |= {f"layer-{number}": layer for number, layer in enumerate(model.layers)}
+    return found
+
+
+def _build_from_one_replica(
+    kind: type, build: Original, model: keras.Model, iterator: Any = None, data_batch: Any = None
+) -> None:
+    """Lets a model `fit` and `evaluate` under MirroredStrategy.
+
+    To learn the shapes of a batch, Keras averages it over the replicas, which strings and sparse
+    tensors do not survive.
+    """
+    strategy = model.distribute_strategy
+    if iterator is not None and strategy.num_replicas_in_sync > 1 and _holds(model, kind):
+        *_, batches = next(iter(iterator))
+        iterator, data_batch = None, strategy.experimental_local_results(next(batches))[0]
+    build(model, iterator=iterator, data_batch=data_batch)
+
+
+def _save_whole(
+    kind: type, save: Original, model: Any, filepath: Any, *args: Any, **kwargs: Any
+) -> None:
+    """Saves beside the file and then renames. Keras empties the file first, and may then fail."""
+    if not (_holds(model, kind) and _is_replaceable(filepath)):
+        save(model, filepath, *args, **kwargs)
+        return
+    path = Path(filepath)
+    with tempfile.TemporaryDirectory(prefix=".saving-", dir=path.resolve().parent) as folder:
+        save(model, Path(folder, path.name), *args, **kwargs)
+        for draft in list(Path(folder).iterdir()):  # Sharded weights are several files.
+            target = path.with_name(draft.name).resolve()
+            if target.exists():
+                shutil.copymode(target, draft)
+                with contextlib.suppress(PermissionError, AttributeError):  # Windows has no chown.
+                    os.chown(draft, -1, target.stat().st_gid)
+                    os.chown(draft, target.stat().st_uid, -1)
+            shutil.move(draft, target)
+
+
+def _is_replaceable(filepath: Any) -> bool:
+    """Not so a file object, a remote path, a pipe, or a place that is read-only or missing."""
+    if not isinstance(filepath, str | os.PathLike):
+        return False
+    path = Path(filepath).resolve()
+    is_writable = not os.path.exists(path) or (path.is_file() and os.access(path, os.W_OK))
+    return is_writable and os.access(path.parent, os.W_OK)
+
+
+def _ignore_extra_keys(kind: type, standardize: Original, model: Any, inputs: Any) -> Any:
+    """Lets a functional model have features to spare, as Keras 3.16 does.
+
+    Earlier versions pair a dict's values with the inputs by position, so that one extra key feeds
+    every later feature to its neighbour (keras-team/keras 23258).
+    """
+    declared = private(model, "_inputs_struct")
+    are_dicts = isinstance(inputs, dict) and isinstance(declared, dict)
+    if are_dicts and inputs.keys() > declared.keys() and _holds(model, kind):
+        inputs = {key: inputs[key] for key in declared}
+    return standardize(model, inputs)
+
+
+def _allow_unread_inputs(
+    kind: type, connect: Original, model: Any, *args: Any, **kwargs: Any
+) -> None:
+    """Lets a functional model have an input that no column reads, as Keras 3.16 does."""
+    try:
+        connect(model, *args, **kwargs)
+    except ValueError as error:  # This check comes last, so the model is complete.
+        if str(error) != "`inputs` not connected to `outputs`" or not _holds(model, kind):
+            raise
