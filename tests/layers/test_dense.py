@@ -308,10 +308,11 @@ def test_mixed_precision_casts_only_the_output(style, mixed_policy):
     features = {"x": tf.constant([[70001.0]]), "w": tf.constant([["a"]])}
     model = style(columns)
     if style is not functional:
-        with pytest.raises(ValueError, match="'x' arrived as float16.*dtype_policy"):
+        with pytest.raises(ValueError, match="'x' arrived as float16.*autocast = False"):
             model(features)
-        model.dtype_policy = "float32"
+        model.autocast = False
     model.compile(LazyAdam(), "mse")
+    assert isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
     assert np.isfinite(model.train_on_batch(features, tf.zeros([1, 1])))
 
     layer = next(layer for layer in model.layers if isinstance(layer, DenseFeatures))

@@ -1,46 +1,52 @@
 """Computes each column once per batch."""
 
-import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from tfext._columns import checks
-from tfext._columns.protocol import Feature, State, call_with_training
-from tfext._compat import columns as stock
-from tfext._core.tensors import as_tensor
+from tfext._columns.protocol import FeatureColumn, State, call_with_training
+from tfext._columns.registry import is_column
+from tfext._core.fields import Feature
+from tfext._core.guards import guard
+from tfext._core.tensors import as_tensor, missing_feature
 
 
 class FeatureTransformationCache:
     """One batch of raw features, and the columns computed from it so far.
 
-    `features` maps names to dense, sparse or ragged tensors, arrays, Series or lists. A column
-    may be a key too, and then supplies its own transformed value. The mapping is copied.
+    >>> fc.FeatureTransformationCache({"age": [31, 58]}).get("age", None).numpy().tolist()
+    [[31], [58]]
+
+    Args:
+        features: Dense, sparse or ragged tensors, arrays, Series or lists, by name. A column may
+            be a key too, and then supplies its own transformed value. The mapping is copied.
     """
 
     def __init__(self, features: Mapping[Any, Any]) -> None:
         self._features = dict(features)
         self._computed: dict[Any, Any] = {}
 
-    def get(self, key: Any, state_manager: State, training: Any = None) -> Any:
-        """The raw feature named by a string, or the transformed value of a column.
+    def get(
+        self, key: str | FeatureColumn, state_manager: State, training: bool | None = None
+    ) -> Any:
+        """A raw feature, or the transformed value of a column.
 
-        A raw feature is a `tf.Tensor` or `tf.SparseTensor` of rank 2 or more: ragged input
-        becomes sparse, and rank 1 becomes `[batch, 1]`. `training` goes to a column whose
-        `transform_feature` takes it.
-
-        Raises:
-            ValueError: The feature is missing or has rank 0, or the transform returned None.
-            TypeError: `key` is neither a string nor a column.
+        Args:
+            key: A column, or a feature's name. That gives a `tf.Tensor` or `tf.SparseTensor` of
+                rank 2 or more: ragged input becomes sparse, and rank 1 becomes `[batch, 1]`.
+            state_manager: Holds the columns' state.
+            training: Goes to a column whose `transform_feature` takes it.
         """
-        if not isinstance(key, str | stock.FeatureColumn):
+        if not (isinstance(key, str) or is_column(key)):
             raise TypeError(f"key must be a feature's name or a FeatureColumn, but got {key!r}.")
         if key not in self._computed:
             self._computed[key] = self._compute(key, state_manager, training)
         return self._computed[key]
 
-    def _compute(self, key: Any, state_manager: State, training: Any) -> Any:
+    def _compute(
+        self, key: str | FeatureColumn, state_manager: State, training: bool | None
+    ) -> Any:
         if key in self._features:
             return _batched(key, as_tensor(key, self._features[key]))
         if isinstance(key, str):
@@ -52,13 +58,6 @@ class FeatureTransformationCache:
                 "returned None. Return the transformed tensor."
             )
         return value
-
-
-def missing_feature(key: str, given: Iterable[Any]) -> ValueError:
-    names = {name.casefold(): name for name in given if isinstance(name, str)}
-    near = [names[name] for name in difflib.get_close_matches(key.casefold(), names)]
-    hint = f"Did you mean {' or '.join(map(repr, near))}?" if near else f"Got {[*names.values()]}."
-    return ValueError(f"Feature {key!r} is not in the features dictionary. {hint}")
 
 
 def _batched(key: Any, value: Any) -> Feature:
@@ -74,7 +73,7 @@ def _batched(key: Any, value: Any) -> Feature:
             return tf.expand_dims(feature, -1)
         case 1 | None:
             shape = tf.shape(feature, tf.int64)
-            shape = checks.guard(shape, tf.size(shape) == 0, lambda: [message])
+            shape = guard(shape, tf.equal(tf.size(shape), 0), lambda: [message])
             shape = tf.concat([shape, tf.ones([tf.maximum(2 - tf.size(shape), 0)], tf.int64)], 0)
             if not is_sparse:
                 return tf.reshape(feature, shape)

@@ -1,13 +1,16 @@
 """Columns that turn each value of one raw feature into an id."""
 
 import abc
-from typing import Any
+import dataclasses
+from typing import Any, Self
 
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.protocol import Cache, CategoricalColumn, Spec, State, built_in
-from tfext._core.tensors import ABSENT_ID, as_sparse
+from tfext._columns.encoding import Encoder, Input, Joined
+from tfext._columns.protocol import Cache, CategoricalColumn, Spec, State
+from tfext._columns.registry import built_in
+from tfext._core.fields import ABSENT_ID, Feature, Field, as_sparse
 
 
 class KeyedColumn(CategoricalColumn):
@@ -15,24 +18,49 @@ class KeyedColumn(CategoricalColumn):
 
     key: str
     dtype: tf.DType
+    _summarized_as = "categories"
+    _is_hashed = False
+    _words: tuple[str | int, ...] = ()  # Its vocabulary.
 
-    @property
-    def name(self) -> str:
-        return self.key
+    name = property(lambda self: self.key)
 
     @property
     def parse_example_spec(self) -> Spec:
         return {self.key: tf.io.VarLenFeature(self.dtype)}
 
-    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
-        feature = transformation_cache.get(self.key, state_manager)
-        checks.category_input(self.key, self.dtype, feature)
-        present = as_sparse(feature)
-        return present.with_values(self._ids(present.values, state_manager))
+    @property
+    def _raw_fields(self) -> list[Field]:
+        # A subclass expects what parse_example gives.
+        return [Field(self.key, self.dtype, None, sparse=not self._is_built_in, categorical=True)]
 
+    @property
     @abc.abstractmethod
-    def _ids(self, values: tf.Tensor, state_manager: State) -> tf.Tensor:
-        """The int64 id of each value."""
+    def _encoder(self) -> Encoder: ...
+
+    @property
+    @abc.abstractmethod
+    def _summary(self) -> str:
+        """What `profile` calls it."""
+
+    def _knows(self, values: tf.Tensor, state: State) -> tf.Tensor | None:
+        """Which values have an id of their own, if not all do."""
+        return None
+
+    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
+        present = as_sparse(self._feature(transformation_cache, state_manager))
+        return present.with_values(Input(self, self._encoder, present).ids(state_manager))
+
+    def _to_encode(self, cache: Cache, state: State) -> Input | None:
+        feature = self._feature(cache, state) if self._is_built_in else None
+        is_flat = feature is not None and feature.shape.rank == 2
+        return Input(self, self._encoder, feature) if is_flat else None
+
+    def _feature(self, cache: Cache, state: State) -> Feature:
+        return checks.category_input(self.key, self.dtype, cache.get(self.key, state))
+
+
+def _hashed(joined: Joined, state: State) -> tf.Tensor:
+    return joined.hash([column.num_buckets for column in joined.columns])
 
 
 @built_in
@@ -41,16 +69,23 @@ class HashedCategoricalColumn(KeyedColumn):
     hash_bucket_size: int
     dtype: tf.DType = tf.string
 
-    @property
-    def num_buckets(self) -> int:
-        return self.hash_bucket_size
-
-    def _ids(self, values: tf.Tensor, state_manager: State) -> tf.Tensor:
-        return tf.strings.to_hash_bucket_fast(as_text(values), self.hash_bucket_size)
+    num_buckets = property(lambda self: self.hash_bucket_size)
+    _encoder = Encoder(_hashed, never_negative=True)
+    _summary = property(lambda self: f"hash of {self.num_buckets:,}")
+    _id_rule, _is_hashed = "hash", True
 
     @classmethod
     def _from_stock(cls, **fields: Any) -> "HashedCategoricalColumn":
         return categorical_column_with_hash_bucket(**fields)
+
+
+def _identity(joined: Joined, state: State) -> tf.Tensor:
+    return joined.in_range(ABSENT_ID)
+
+
+def _identity_or_default(joined: Joined, state: State) -> tf.Tensor:
+    ids, defaults = joined.integers, joined.spread([c.default_value for c in joined.columns])
+    return tf.where((ids < 0) | (ids >= joined.limits), defaults, ids)
 
 
 @built_in
@@ -60,33 +95,38 @@ class IdentityCategoricalColumn(KeyedColumn):
     default_value: int | None = None
     dtype = tf.int64
 
-    @property
-    def num_buckets(self) -> int:
-        return self.number_buckets
+    num_buckets = property(lambda self: self.number_buckets)
+    _summary = property(lambda self: f"identity of {self.num_buckets:,}")
+    _id_rule = "identity"
 
-    def _ids(self, values: tf.Tensor, state_manager: State) -> tf.Tensor:
-        ids = tf.cast(values, tf.int64)
-        if self.default_value is None:
-            return checks.ids_in_range(ids, ABSENT_ID, self.num_buckets, [self.name])
-        default = tf.constant(self.default_value, tf.int64)
-        return tf.where((ids < 0) | (ids >= self.num_buckets), default, ids)
+    @property
+    def _encoder(self) -> Encoder:
+        is_strict = self.default_value is None
+        return Encoder(_identity if is_strict else _identity_or_default, not is_strict)
+
+    def _knows(self, values: tf.Tensor, state: State) -> tf.Tensor:
+        return (values >= 0) & (values < self.num_buckets)
+
+    def _forgiving(self) -> Self:
+        return dataclasses.replace(self, default_value=self.default_value or 0)
 
     @classmethod
     def _from_stock(cls, **fields: Any) -> "IdentityCategoricalColumn":
         return categorical_column_with_identity(num_buckets=fields.pop("number_buckets"), **fields)
 
 
-def as_text(values: tf.Tensor) -> tf.Tensor:
-    """Integers are hashed as their decimal digits."""
-    return values if values.dtype == tf.string else tf.as_string(values)
-
-
 def categorical_column_with_hash_bucket(
     key: str, hash_bucket_size: int, dtype: tf.DType = tf.string
 ) -> HashedCategoricalColumn:
-    """Ids for strings or integers: their Fingerprint64 modulo `hash_bucket_size`.
+    """Ids for strings or integers, by hashing. In dense input, "" and -1 mean no value.
 
-    In dense input, "" and -1 mean that there is no value.
+    >>> fc.categorical_column_with_hash_bucket("user", 1000).num_buckets
+    1000
+
+    Args:
+        key: The feature's name.
+        hash_bucket_size: The number of ids. A value's is its Fingerprint64 modulo this.
+        dtype: `tf.string` or an integer type. Integers are hashed as their digits.
     """
     size = checks.count(checks.key(key), "hash_bucket_size", hash_bucket_size)
     return HashedCategoricalColumn(key, size, checks.category_dtype(key, dtype))
@@ -95,10 +135,16 @@ def categorical_column_with_hash_bucket(
 def categorical_column_with_identity(
     key: str, num_buckets: int, default_value: int | None = None
 ) -> IdentityCategoricalColumn:
-    """Integers in `[0, num_buckets)`, used as ids.
+    """Integers, used as ids. In dense input, -1 means no value.
 
-    In dense input, -1 means that there is no value. Any other integer outside the range becomes
-    `default_value`, or without one is an error that names the column.
+    >>> day = fc.indicator_column(fc.categorical_column_with_identity("day", 3))
+    >>> tfext.layers.DenseFeatures([day])({"day": [2]}).numpy()
+    array([[0., 0., 1.]], dtype=float32)
+
+    Args:
+        key: The feature's name.
+        num_buckets: The integers lie in `[0, num_buckets)`.
+        default_value: The id of any other integer. Without it, such a one is an error.
     """
     num_buckets = checks.count(checks.key(key), "num_buckets", num_buckets)
     if default_value is not None:

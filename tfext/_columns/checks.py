@@ -1,32 +1,34 @@
-"""Checks of a column's arguments, and of its data while the graph runs."""
+"""Checks of a column's arguments, and of the type and shape of its features."""
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tfext._columns.protocol import Feature, convert
+from tfext._columns.protocol import CategoricalColumn
+from tfext._columns.registry import convert
 from tfext._compat import columns as stock
+from tfext._core.arguments import whole_number
+from tfext._core.fields import Feature
+from tfext._core.guards import guard
 
 
-def key(value: Any, argument: str = "key") -> str:
+def key(value: object, argument: str = "key") -> str:
     if not isinstance(value, str):
         raise ValueError(f"{argument} must be a feature's name, a string, but got {value!r}.")
     return value
 
 
-def count(column: str, argument: str, value: Any, least: int = 1) -> int:
-    return whole(f"Column {column!r}", argument, value, least)
+def count(column: str, argument: str, value: object, least: int = 1) -> int:
+    return whole_number(argument, value, minimum=least, owner=f"Column {column!r}")
 
 
-def whole(owner: str, argument: str, value: Any, least: int = 1) -> int:
-    # Sizes such as 1e6 are common in old code.
-    if not isinstance(value, numbers.Real) or value % 1 or value < least:
-        raise ValueError(
-            f"{owner}: {argument} must be a whole number of at least {least}, but got {value!r}."
-        )
-    return int(value)  # type: ignore[call-overload]
+def shape(column: str, given: Any) -> tuple[int, ...]:
+    sizes = list(given) if isinstance(given, Sequence | tf.TensorShape) else [given]
+    if not all(isinstance(size, numbers.Integral) for size in sizes):
+        raise TypeError(f"Column {column!r}: shape must hold integers, but got {given!r}.")
+    return tuple(count(column, "each size in shape", size) for size in sizes)
 
 
 def function(column: str, argument: str, value: Any, error: type[Exception]) -> Any:
@@ -35,13 +37,13 @@ def function(column: str, argument: str, value: Any, error: type[Exception]) -> 
     return value
 
 
-def number_dtype(column: str, dtype: Any) -> tf.DType:
+def number_dtype(column: str, dtype: tf.DType | None) -> tf.DType:
     if dtype is None or not (tf.as_dtype(dtype).is_integer or tf.as_dtype(dtype).is_floating):
         raise ValueError(f"Column {column!r}: dtype must be an integer or float type, not {dtype}.")
     return tf.as_dtype(dtype)
 
 
-def category_dtype(column: str, dtype: Any) -> tf.DType:
+def category_dtype(column: str, dtype: tf.DType) -> tf.DType:
     dtype = tf.as_dtype(dtype)
     if dtype != tf.string and not dtype.is_integer:
         raise ValueError(
@@ -51,7 +53,7 @@ def category_dtype(column: str, dtype: Any) -> tf.DType:
     return dtype
 
 
-def categorical(function: str, column: Any) -> Any:
+def categorical(function: str, column: object) -> CategoricalColumn:
     if not isinstance(column, stock.CategoricalColumn):
         raise ValueError(
             f"{function} takes a categorical column, but got {column!r}. Make one with a "
@@ -60,43 +62,35 @@ def categorical(function: str, column: Any) -> Any:
     return convert(column)
 
 
-def category_input(column: str, dtype: tf.DType, feature: Feature) -> None:
+def category_input(column: str, dtype: tf.DType, feature: Feature) -> Feature:
     if feature.dtype.is_integer if dtype.is_integer else feature.dtype == tf.string:
-        return
+        return feature
     raise ValueError(
         f"Column {column!r} takes {'integers' if dtype.is_integer else 'strings'}, but its "
         f"feature is {feature.dtype.name}. Convert the feature, or change the column's dtype."
     )
 
 
-def guard(value: tf.Tensor, failed: tf.Tensor, message: Callable[[], list[Any]]) -> tf.Tensor:
-    """`value`, or an error if `failed`. The message's parts are computed only then."""
-
-    def fail() -> tf.Tensor:
-        parts = [tf.convert_to_tensor(part) for part in message()]
-        text = tf.strings.join([p if p.dtype == tf.string else tf.as_string(p) for p in parts])
-        text = tf.strings.regex_replace(text, "'", "`")  # A graph would print each as \'.
-        with tf.control_dependencies([tf.debugging.Assert(tf.logical_not(failed), [text])]):
-            return tf.identity(value)
-
-    return tf.cond(failed, fail, lambda: value)
+def as_numbers(column: str, dtype: tf.DType, feature: Feature) -> Feature:
+    """A numeric feature, in the column's dtype if that is a float type."""
+    if feature.dtype == tf.string:
+        raise ValueError(
+            f"Column {column!r} takes numbers, but its feature holds strings. Convert the "
+            "feature, or use a categorical column."
+        )
+    return tf.cast(feature, dtype) if dtype.is_floating and feature.dtype != dtype else feature
 
 
-def ids_in_range(
-    ids: tf.Tensor, least: int | None, limits: Any, names: list[str], owners: Any = 0
-) -> tf.Tensor:
-    """`ids`, or an error naming the first one outside `[least, limit)`.
-
-    `limits` and `owners`, which index `names`, broadcast against `ids`.
-    """
-    outside = ids >= limits if least is None else (ids >= limits) | (ids < least)
-
-    def message() -> list[Any]:
-        def first(values: Any) -> tf.Tensor:
-            return tf.gather_nd(tf.broadcast_to(values, tf.shape(ids)), tf.where(outside)[0])
-
-        name = tf.gather(names, first(owners))
-        fix = "). Raise num_buckets, or set default_value to an id in that range."
-        return ["Column '", name, "': id ", first(ids), " is outside [0, ", first(limits), fix]
-
-    return guard(ids, tf.reduce_any(outside), message)
+def as_rows(column: str, values: tf.Tensor, width: int) -> tf.Tensor:
+    """`values` as `[B, width]`."""
+    if values.shape[1:] == [width]:
+        return values
+    start = f"Column {column!r} has {width} values per row, but got "
+    fix = ". Correct the column's shape, or the feature: ids must be one list per row."
+    if values.shape[1:].num_elements() not in (None, width):
+        raise ValueError(f"{start}shape {values.shape}{fix}")
+    rows = tf.shape(values)[0]
+    if not values.shape[1:].is_fully_defined():
+        found = tf.reduce_prod(tf.shape(values)[1:])
+        rows = guard(rows, tf.not_equal(found, width) & (rows > 0), lambda: [start, found, fix])
+    return tf.reshape(values, [rows, width])

@@ -1,21 +1,29 @@
 """Ids for combinations of categorical features."""
 
+import dataclasses
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.categorical import HashedCategoricalColumn
-from tfext._columns.protocol import Cache, CategoricalColumn, Feature, Spec, State, built_in
+from tfext._columns.protocol import Cache, CategoricalColumn, Spec, State, adopt
+from tfext._columns.registry import built_in
+from tfext._core.fields import Feature, Field
 
 
 @built_in
 class CrossedColumn(CategoricalColumn):
-    keys: tuple[Any, ...]
+    keys: tuple[CategoricalColumn | str, ...]
     hash_bucket_size: int
     hash_key: int | None = None
+
+    parents = property(lambda self: list(self.keys))
+    num_buckets = property(lambda self: self.hash_bucket_size)
+    _id_rule = property(lambda self: ["cross", self.hash_key and int(self.hash_key)])
+    _summarized_as = "combinations"
 
     @property
     def name(self) -> str:
@@ -25,20 +33,24 @@ class CrossedColumn(CategoricalColumn):
     def parse_example_spec(self) -> Spec:
         spec: Spec = {}
         for key in self.keys:
-            is_raw = isinstance(key, str)
-            spec |= {key: tf.io.VarLenFeature(tf.string)} if is_raw else key.parse_example_spec
+            if isinstance(key, str):
+                spec[key] = tf.io.VarLenFeature(tf.string)
+            else:
+                spec |= key.parse_example_spec
         return spec
 
     @property
-    def parents(self) -> list[Any]:
-        return list(self.keys)
+    def _raw_fields(self) -> list[Field]:
+        return [Field(key, tf.string, None, crossed=True) for key in self._raw_keys]
+
+    def _forgiving(self) -> Self:
+        keys = [
+            key if isinstance(key, str) else adopt(key)._forgiving()._as_given for key in self.keys
+        ]
+        return dataclasses.replace(self, keys=tuple(keys))
 
     @property
-    def num_buckets(self) -> int:
-        return self.hash_bucket_size
-
-    @property
-    def _leaves(self) -> list[Any]:
+    def _leaves(self) -> list[CategoricalColumn | str]:
         """The keys, with an inner cross replaced by its own."""
         return [
             leaf
@@ -58,16 +70,16 @@ class CrossedColumn(CategoricalColumn):
             )
         return tf.sparse.cross_hashed(inputs, self.hash_bucket_size, self.hash_key)
 
-    def _input(self, key: Any, transformation_cache: Cache, state_manager: State) -> Feature:
+    def _input(self, key: CategoricalColumn | str, cache: Cache, state: State) -> Feature:
         if isinstance(key, str):
-            feature = transformation_cache.get(key, state_manager)
+            feature = cache.get(key, state)
             if feature.dtype != tf.string and not feature.dtype.is_integer:
                 raise ValueError(
                     f"Column {self.name!r} crosses strings or integers, but feature {key!r} is "
                     f"{feature.dtype.name}. Cross a bucketized_column of it."
                 )
             return feature
-        ids, weights = key.get_sparse_tensors(transformation_cache, state_manager)
+        ids, weights = key.get_sparse_tensors(cache, state)
         if weights is not None:
             raise ValueError(
                 f"Column {self.name!r} cannot cross the weighted column {key.name!r}. Cross "
@@ -81,13 +93,20 @@ class CrossedColumn(CategoricalColumn):
 
 
 def crossed_column(
-    keys: Iterable[Any], hash_bucket_size: int, hash_key: int | None = None
+    keys: Iterable[CategoricalColumn | str], hash_bucket_size: int, hash_key: int | None = None
 ) -> CrossedColumn:
     """One hashed id for each combination of the values of `keys`.
 
-    A key is a categorical column that is not hashed, or a raw feature's name. Raw features are
-    crossed as they arrive: "" and -1 in dense input count as values, and dense inputs are
-    hashed after sparse ones, so list raw keys last. `hash_key` seeds the hash.
+    >>> band = fc.bucketized_column(fc.numeric_column("age"), [18, 65])
+    >>> fc.crossed_column([band, "city"], 1000).name
+    'age_bucketized_X_city'
+
+    Args:
+        keys: Categorical columns that are not hashed, or raw features' names. Raw features are
+            crossed as they arrive: "" and -1 in a tensor count as values, and dense inputs are
+            hashed after sparse ones, so list raw keys last.
+        hash_bucket_size: The number of ids.
+        hash_key: Seeds the hash.
     """
     listed = [] if keys is None or isinstance(keys, str) else list(keys)
     if len(listed) < 2:

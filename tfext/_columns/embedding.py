@@ -1,5 +1,6 @@
 """A learned vector for each id."""
 
+import abc
 import math
 import os
 from collections.abc import Callable
@@ -9,12 +10,12 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.pooled import PooledColumn, checked_combiner, pool
-from tfext._columns.protocol import Cache, State, built_in
-from tfext._columns.sequence import is_sequence
+from tfext._columns.pooled import PooledColumn, own_ids, pool_lists
+from tfext._columns.protocol import Cache, CategoricalColumn, Lookup, State, adopt
+from tfext._columns.registry import built_in
 from tfext._columns.serialization import Transient
-
-TABLE = "embedding_weights"
+from tfext._tables.pooling import Pooling, checked_combiner
+from tfext._tables.table import WEIGHTS, Part, Table, make_table
 
 
 class LookupColumn(PooledColumn):
@@ -25,35 +26,33 @@ class LookupColumn(PooledColumn):
     max_norm: float | None
     use_safe_embedding_lookup: bool
 
+    variable_shape = property(lambda self: tf.TensorShape([self.dimension]))
+    _part: Part | None = None
+
+    @abc.abstractmethod
+    def _own_table(self, state: State) -> Table: ...
+
     @property
-    def variable_shape(self) -> tf.TensorShape:
-        return tf.TensorShape([self.dimension])
+    def _pooling(self) -> Pooling:
+        safe = self.use_safe_embedding_lookup or self._is_sequence
+        return Pooling(self.combiner, self.max_norm, safe)
+
+    @property
+    def _lookup_rule(self) -> Lookup | None:
+        ids = adopt(self.categorical_column)
+        return Lookup(ids, self._pooling, self._part) if self._is_built_in else None
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
         return transformation_cache.get(self.categorical_column, state_manager)
 
-    @property
-    def _is_safe(self) -> bool:
-        return self.use_safe_embedding_lookup or is_sequence(self)
-
-    def _table(self, state_manager: State) -> tf.Variable:
-        return state_manager.get_variable(self, TABLE)
-
-    def _dense(self, transformation_cache: Cache, state_manager: State, axes: int) -> tf.Tensor:
-        return pool(
-            self.categorical_column,
-            self.categorical_column.get_sparse_tensors(transformation_cache, state_manager),
-            self._table(state_manager),
-            self.combiner,
-            axes=axes,
-            max_norm=self.max_norm,
-            safe=self._is_safe,
-        )
+    def _dense(self, cache: Cache, state: State) -> tf.Tensor:
+        found = own_ids(adopt(self.categorical_column), cache, state, strict=True)
+        return pool_lists(found, state, lambda ids: self._own_table(state).pool(ids, self._pooling))
 
 
 @built_in
 class EmbeddingColumn(LookupColumn):
-    categorical_column: Any
+    categorical_column: CategoricalColumn
     dimension: int
     combiner: str = "mean"
     initializer: Any = None
@@ -63,19 +62,19 @@ class EmbeddingColumn(LookupColumn):
     trainable: bool = True
     use_safe_embedding_lookup: bool = True
 
+    name = property(lambda self: f"{self.categorical_column.name}_embedding")
+
     @property
-    def name(self) -> str:
-        return f"{self.categorical_column.name}_embedding"
+    def _part(self) -> Part:
+        ids, values = adopt(self.categorical_column), first_values(self.name, self)
+        size = int(ids.num_buckets)
+        return Part(self.name, size, self.dimension, ids._table_kind, values, self.trainable)
+
+    def _own_table(self, state: State) -> Table:
+        return make_table(state, self, WEIGHTS, [self._part])
 
     def create_state(self, state_manager: State) -> None:
-        state_manager.create_variable(
-            self,
-            TABLE,
-            shape=(self.categorical_column.num_buckets, self.dimension),
-            dtype=tf.float32,
-            trainable=self.trainable,
-            initializer=first_values(self.name, self),
-        )
+        self._own_table(state_manager).create()
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | checkpoint_config(self)
@@ -85,19 +84,19 @@ class EmbeddingColumn(LookupColumn):
         return embedding_column(**fields)
 
 
-def first_values(name: str, owner: Any) -> Callable[..., tf.Tensor]:
+def first_values(name: str, owner: Any) -> Callable[[tuple[int, int]], tf.Tensor]:
     """The initializer of a table: the owner's checkpoint, its initializer, or the default."""
 
-    def initialize(shape: Any, dtype: Any = None, **unused: Any) -> tf.Tensor:
+    def initialize(shape: tuple[int, int]) -> tf.Tensor:
         if owner.ckpt_to_load_from is not None:
             return _load(name, owner.ckpt_to_load_from, owner.tensor_name_in_ckpt, list(shape))
         initializer = owner.initializer
         if initializer is None:
             initializer = keras.initializers.TruncatedNormal(stddev=1 / math.sqrt(shape[1]))
-        values = tf.cast(initializer(tuple(shape), dtype=tf.float32), tf.float32)
+        values = tf.cast(initializer(shape, dtype=tf.float32), tf.float32)
         if not values.shape.is_compatible_with(shape):
             raise ValueError(
-                f"Column {name!r} needs a table of shape {tuple(shape)}, but its initializer "
+                f"Column {name!r} needs a table of shape {shape}, but its initializer "
                 f"gave {values.shape}."
             )
         return values
@@ -145,7 +144,7 @@ def checked_source(name: str, initializer: Any, path: Any, tensor: str | None) -
 
 
 def embedding_column(
-    categorical_column: Any,
+    categorical_column: CategoricalColumn,
     dimension: int,
     combiner: str = "mean",
     initializer: Any = None,
@@ -155,12 +154,22 @@ def embedding_column(
     trainable: bool = True,
     use_safe_embedding_lookup: bool = True,
 ) -> EmbeddingColumn:
-    """A learned vector of `dimension` floats per id, combined over each row's ids.
+    """A learned vector per id, combined over each row's ids. A row without ids gives zeros.
 
-    `combiner` is "mean", "sqrtn" or "sum"; a row without ids gives zeros. The table starts from
-    a checkpoint's tensor, from `initializer`, or else from a truncated normal with deviation
-    `1 / sqrt(dimension)`. `max_norm` clips each vector before combining. Without
-    `use_safe_embedding_lookup`, weights of zero or less are kept under every combiner.
+    >>> tags = fc.embedding_column(fc.categorical_column_with_hash_bucket("tags", 100), 8)
+    >>> tfext.layers.DenseFeatures([tags])({"tags": [["new", "red"], []]}).shape
+    TensorShape([2, 8])
+
+    Args:
+        categorical_column: Gives the ids.
+        dimension: The length of a vector.
+        combiner: "mean", "sqrtn" or "sum".
+        initializer: By default a truncated normal with deviation `1 / sqrt(dimension)`.
+        ckpt_to_load_from: A checkpoint to take the first values from instead.
+        tensor_name_in_ckpt: The table's name in it.
+        max_norm: Clips each vector to this length before combining.
+        trainable: Whether the table trains.
+        use_safe_embedding_lookup: Whether "mean" and "sqrtn" skip weights of zero or less.
     """
     column = checks.categorical("embedding_column", categorical_column)
     return EmbeddingColumn(

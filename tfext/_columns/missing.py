@@ -1,13 +1,13 @@
 """A flag for each missing number."""
 
 import math
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfext._columns.numeric import NumericColumn, numeric_column
-from tfext._columns.protocol import Cache, DenseColumn, Spec, State, built_in, convert
+from tfext._columns.protocol import Cache, DenseColumn, State
+from tfext._columns.registry import built_in, convert
 
 
 @built_in
@@ -16,17 +16,9 @@ class MissingIndicatorColumn(DenseColumn):
     shape: tuple[int, ...] = (1,)
     dtype: tf.DType = tf.float32
 
-    @property
-    def name(self) -> str:
-        return f"{self.key}_missing"
-
-    @property
-    def parse_example_spec(self) -> Spec:
-        return self._unfilled.parse_example_spec
-
-    @property
-    def variable_shape(self) -> tf.TensorShape:
-        return tf.TensorShape(self.shape)
+    name = property(lambda self: f"{self.key}_missing")
+    parse_example_spec = property(lambda self: self._unfilled.parse_example_spec)
+    variable_shape = property(lambda self: tf.TensorShape(self.shape))
 
     @property
     def _unfilled(self) -> NumericColumn:
@@ -37,10 +29,15 @@ class MissingIndicatorColumn(DenseColumn):
         return tf.cast(tf.math.is_nan(values), tf.float32)
 
 
-def missing_indicator_column(source_column: Any) -> MissingIndicatorColumn:
+def missing_indicator_column(source_column: NumericColumn) -> MissingIndicatorColumn:
     """1 for each number of a numeric column that is missing or NaN, and 0 for the others.
 
-    The source must let gaps through: by a `FillMissing` step, or a `default_value` of NaN.
+    >>> age = fc.numeric_column("age", normalizer_fn=fc.FillMissing(40))
+    >>> tfext.layers.DenseFeatures([age, fc.missing_indicator_column(age)])({"age": [None]}).numpy()
+    array([[40., 1.]], dtype=float32)
+
+    Args:
+        source_column: A numeric column with a `FillMissing` step, or a `default_value` of NaN.
     """
     source = convert(source_column)
     if not isinstance(source, NumericColumn):

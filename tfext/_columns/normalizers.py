@@ -3,7 +3,8 @@
 import abc
 import dataclasses
 import math
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, Self
 
 import keras
 import numpy as np
@@ -12,10 +13,20 @@ import tensorflow as tf
 from tfext._columns import checks
 from tfext._columns.placeholders import Value
 from tfext._columns.protocol import not_adapted
-from tfext._learning.statistics import Distribution
 
 # One number, or one for each position of a column's shape, in row-major order.
 Numbers = Any
+Spread = Callable[[Numbers], tf.Tensor]
+
+
+class Distribution(Protocol):
+    """What `adapt` has seen at one position."""
+
+    @property
+    def mean(self) -> float: ...
+    @property
+    def variance(self) -> float: ...
+    def quantile(self, rank: float) -> float: ...
 
 
 class Normalizer(Value, abc.ABC):
@@ -23,7 +34,7 @@ class Normalizer(Value, abc.ABC):
 
     def __call__(self, values: Any) -> Any:
         """Normalizes a dense or sparse batch. The result has a float type."""
-        if self._is_open:
+        if self._is_unlearned:
             raise not_adapted("This normalizer", self)
         is_sparse = isinstance(values, tf.SparseTensor)
         numbers = values.values if is_sparse else tf.convert_to_tensor(values)
@@ -46,19 +57,19 @@ class Normalizer(Value, abc.ABC):
         return values.with_values(result) if is_sparse else tf.ensure_shape(result, numbers.shape)
 
     @abc.abstractmethod
-    def _apply(self, x: tf.Tensor, spread: Any) -> tf.Tensor:
+    def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
         """`spread` turns a setting into a tensor that lines up with `x`."""
 
     @property
-    def _is_open(self) -> bool:
+    def _is_unlearned(self) -> bool:
         return False
 
     @property
     def _steps(self) -> tuple["Normalizer", ...]:
         return (self,)
 
-    def _learn(self, seen: list[Distribution]) -> Self:
-        """A copy with nothing left open, given what arrives at each position."""
+    def _learn(self, seen: Sequence[Distribution]) -> Self:
+        """A copy with nothing left to learn, given what arrives at each position."""
         return self
 
     def _at(self, position: int) -> Self:
@@ -96,7 +107,15 @@ def _nonzero(scale: tf.Tensor) -> tf.Tensor:
 @keras.saving.register_keras_serializable("tfext")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Standardize(Normalizer):
-    """`(x - mean) / sqrt(variance)`. `adapt` learns what is left out; variance 0 only shifts."""
+    """`(x - mean) / sqrt(variance)`. Each setting is one number, or one for each position.
+
+    >>> fc.Standardize(mean=10, variance=4)([14.0]).numpy()
+    array([2.], dtype=float32)
+
+    Args:
+        mean: If left out, `adapt` learns it.
+        variance: Likewise. A variance of 0 only shifts.
+    """
 
     mean: Numbers = None
     variance: Numbers = None
@@ -107,16 +126,16 @@ class Standardize(Normalizer):
             raise ValueError(f"Standardize: variance cannot be negative, but got {self.variance}.")
 
     @property
-    def _is_open(self) -> bool:
+    def _is_unlearned(self) -> bool:
         return self.mean is None or self.variance is None
 
-    def _learn(self, seen: list[Distribution]) -> Self:
+    def _learn(self, seen: Sequence[Distribution]) -> Self:
         return type(self)(
             mean=_given_or(self.mean, [each.mean for each in seen]),
             variance=_given_or(self.variance, [each.variance for each in seen]),
         )
 
-    def _apply(self, x: tf.Tensor, spread: Any) -> tf.Tensor:
+    def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
         deviation = np.sqrt(self.variance).tolist()
         deviation = tuple(deviation) if isinstance(deviation, list) else deviation
         return (x - spread(self.mean)) / _nonzero(spread(deviation))
@@ -125,9 +144,14 @@ class Standardize(Normalizer):
 @keras.saving.register_keras_serializable("tfext")
 @dataclasses.dataclass(frozen=True)
 class MinMax(Normalizer):
-    """Maps `low` to 0 and `high` to 1, without clipping. `adapt` learns what is left out.
+    """Maps a range to 0 to 1, without clipping. If its ends are equal, it only shifts.
 
-    If the two are equal, it only shifts.
+    >>> fc.MinMax(10, 20)([15.0]).numpy()
+    array([0.5], dtype=float32)
+
+    Args:
+        low: What becomes 0. If left out, `adapt` learns the minimum.
+        high: What becomes 1. If left out, `adapt` learns the maximum.
     """
 
     low: Numbers = None
@@ -138,16 +162,16 @@ class MinMax(Normalizer):
         self._check_order(self.low, self.high)
 
     @property
-    def _is_open(self) -> bool:
+    def _is_unlearned(self) -> bool:
         return self.low is None or self.high is None
 
-    def _learn(self, seen: list[Distribution]) -> Self:
+    def _learn(self, seen: Sequence[Distribution]) -> Self:
         return type(self)(
-            _given_or(self.low, [each.values[0] for each in seen]),
-            _given_or(self.high, [each.values[-1] for each in seen]),
+            _given_or(self.low, [each.quantile(0) for each in seen]),
+            _given_or(self.high, [each.quantile(1) for each in seen]),
         )
 
-    def _apply(self, x: tf.Tensor, spread: Any) -> tf.Tensor:
+    def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
         low = spread(self.low)
         return (x - low) / _nonzero(spread(self.high) - low)
 
@@ -155,9 +179,13 @@ class MinMax(Normalizer):
 @keras.saving.register_keras_serializable("tfext")
 @dataclasses.dataclass(frozen=True)
 class Log1p(Normalizer):
-    """`log(1 + x)`, and `-log(1 - x)` below zero, so that every number has a result."""
+    """`log(1 + x)`, and `-log(1 - x)` below zero, so that every number has a result.
 
-    def _apply(self, x: tf.Tensor, spread: Any) -> tf.Tensor:
+    >>> fc.Log1p()([1 - np.e, 0.0]).numpy().round(3)
+    array([-1., 0.], dtype=float32)
+    """
+
+    def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
         sign = tf.where(x < 0, -tf.ones_like(x), tf.ones_like(x))
         return sign * tf.math.log1p(sign * x)
 
@@ -165,9 +193,15 @@ class Log1p(Normalizer):
 @keras.saving.register_keras_serializable("tfext")
 @dataclasses.dataclass(frozen=True)
 class Clip(Normalizer):
-    """Limits numbers to `[low, high]`. An end that is left out has no limit.
+    """Limits numbers to a range.
 
-    With `quantiles`, such as `(0.01, 0.99)`, in their place, `adapt` learns both ends.
+    >>> fc.Clip(0, 5)([-1.0, 9.0]).numpy()
+    array([0., 5.], dtype=float32)
+
+    Args:
+        low: The least result, if there is one.
+        high: The greatest.
+        quantiles: In their place, the ranks at which `adapt` learns both, such as `(0.01, 0.99)`.
     """
 
     low: Numbers = None
@@ -180,19 +214,19 @@ class Clip(Normalizer):
         ranks = self.quantiles
         if (self.low is None and self.high is None) == (ranks is None):
             raise ValueError(f"Clip takes either low and high or quantiles, but got {self!r}.")
-        if self._is_open and not (np.shape(ranks) == (2,) and 0 <= ranks[0] < ranks[1] <= 1):
+        if self._is_unlearned and not (np.shape(ranks) == (2,) and 0 <= ranks[0] < ranks[1] <= 1):
             raise ValueError(
                 f"Clip: quantiles must be two rising fractions, such as (0.01, 0.99), not {ranks}."
             )
 
     @property
-    def _is_open(self) -> bool:
+    def _is_unlearned(self) -> bool:
         return self.quantiles is not None
 
-    def _learn(self, seen: list[Distribution]) -> Self:
+    def _learn(self, seen: Sequence[Distribution]) -> Self:
         return type(self)(*([each.quantile(rank) for each in seen] for rank in self.quantiles))
 
-    def _apply(self, x: tf.Tensor, spread: Any) -> tf.Tensor:
+    def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
         low = spread(-math.inf if self.low is None else self.low)
         high = spread(math.inf if self.high is None else self.high)
         return tf.where(x < low, low, tf.where(x > high, high, x))
@@ -201,39 +235,46 @@ class Clip(Normalizer):
 @keras.saving.register_keras_serializable("tfext")
 @dataclasses.dataclass(frozen=True)
 class FillMissing(Normalizer):
-    """Replaces NaN by `value`: a number, or "mean" or "median" for `adapt` to learn.
+    """Replaces NaN. A `numeric_column` with this step gets every missing value as NaN.
 
-    A `numeric_column` that has this step takes missing values from files, `tf.Example` and
-    sparse features as NaN, and so needs no `default_value`.
+    >>> fc.FillMissing(7)([np.nan]).numpy()
+    array([7.], dtype=float32)
+
+    Args:
+        value: A number, or "mean" or "median" for `adapt` to learn.
     """
 
     value: Numbers = 0.0
 
     def __post_init__(self) -> None:
-        if self.value is None or (self._is_open and self.value not in ("mean", "median")):
+        if self.value is None or (self._is_unlearned and self.value not in ("mean", "median")):
             raise ValueError(
                 f'FillMissing: value must be a number, "mean" or "median", not {self.value!r}.'
             )
-        if not self._is_open:
+        if not self._is_unlearned:
             self._check_numbers("value")
 
     @property
-    def _is_open(self) -> bool:
+    def _is_unlearned(self) -> bool:
         return isinstance(self.value, str)
 
-    def _learn(self, seen: list[Distribution]) -> Self:
+    def _learn(self, seen: Sequence[Distribution]) -> Self:
         return type(self)([d.mean if self.value == "mean" else d.quantile(0.5) for d in seen])
 
-    def _apply(self, x: tf.Tensor, spread: Any) -> tf.Tensor:
+    def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
         return tf.where(tf.math.is_nan(x), spread(self.value), x)
 
 
 @keras.saving.register_keras_serializable("tfext")
 @dataclasses.dataclass(frozen=True)
 class Chain(Normalizer):
-    """Applies a list of tfext's normalizers in order.
+    """Applies tfext's normalizers in order.
 
-    `adapt` learns each step from what the steps before it give, all in one pass.
+    >>> fc.Chain([fc.FillMissing(8), fc.MinMax(0, 16)])([np.nan]).numpy()
+    array([0.5], dtype=float32)
+
+    Args:
+        steps: A list of them. `adapt` learns each from what those before it give, in one pass.
     """
 
     steps: Any
@@ -248,14 +289,14 @@ class Chain(Normalizer):
         self._set("steps", tuple(inner for step in steps for inner in step._steps))
 
     @property
-    def _is_open(self) -> bool:
-        return any(step._is_open for step in self.steps)
+    def _is_unlearned(self) -> bool:
+        return any(step._is_unlearned for step in self.steps)
 
     @property
     def _steps(self) -> tuple[Normalizer, ...]:
         return self.steps
 
-    def _apply(self, x: tf.Tensor, spread: Any) -> tf.Tensor:
+    def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
         for step in self.steps:
             x = step._apply(x, spread)
         return x
@@ -266,8 +307,8 @@ def steps_of(normalizer_fn: Any) -> tuple[Normalizer, ...]:
     return normalizer_fn._steps if isinstance(normalizer_fn, Normalizer) else ()
 
 
-def if_open(normalizer_fn: Any) -> Any:
-    return normalizer_fn if any(step._is_open for step in steps_of(normalizer_fn)) else None
+def if_unlearned(normalizer_fn: Any) -> Any:
+    return normalizer_fn if any(step._is_unlearned for step in steps_of(normalizer_fn)) else None
 
 
 def fills(normalizer_fn: Any) -> bool:

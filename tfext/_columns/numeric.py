@@ -1,29 +1,21 @@
-"""Numbers, as they are or in buckets."""
+"""Numbers, with their defaults and normalizers."""
 
-import itertools
+import dataclasses
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.normalizers import check_normalizer, fills, if_open
-from tfext._columns.placeholders import Quantiles
-from tfext._columns.protocol import (
-    Cache,
-    CategoricalColumn,
-    DenseColumn,
-    Feature,
-    Spec,
-    State,
-    built_in,
-    convert,
-)
-from tfext._core.tensors import sparse_where
+from tfext._columns.gaps import densify, fill_nan, refuse_nan
+from tfext._columns.normalizers import check_normalizer, fills, if_unlearned
+from tfext._columns.protocol import Cache, DenseColumn, Spec, State
+from tfext._columns.registry import built_in
+from tfext._core.fields import Field
 
 
 @built_in
@@ -34,20 +26,18 @@ class NumericColumn(DenseColumn):
     dtype: tf.DType = tf.float32
     normalizer_fn: Callable[[tf.Tensor], tf.Tensor] | None = None
 
+    name = property(lambda self: self.key)
+    variable_shape = property(lambda self: tf.TensorShape(self.shape))
+    _summarized_as = "numbers"
+    _unlearned = property(lambda self: if_unlearned(self.normalizer_fn))
+    _in_bulk = property(lambda self: _transform if self._is_built_in else None)
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "default_value", _nested(self.default_value))
 
     @property
-    def name(self) -> str:
-        return self.key
-
-    @property
     def parse_example_spec(self) -> Spec:
         return {self.key: tf.io.FixedLenFeature(self.shape, self.dtype, self._default)}
-
-    @property
-    def variable_shape(self) -> tf.TensorShape:
-        return tf.TensorShape(self.shape)
 
     @property
     def _default(self) -> Any:
@@ -56,9 +46,10 @@ class NumericColumn(DenseColumn):
             return _checked_default(self.key, math.nan, self.shape, self.dtype)
         return self.default_value
 
-    @property
-    def _open_part(self) -> Any:
-        return if_open(self.normalizer_fn)
+    def _forgiving(self) -> Self:
+        if self.default_value is not None or not self.dtype.is_floating:
+            return self
+        return dataclasses.replace(self, default_value=np.full(self.shape, math.nan).tolist())
 
     def create_state(self, state_manager: State) -> None:
         self._check_adapted()
@@ -72,107 +63,20 @@ class NumericColumn(DenseColumn):
             state_manager.add_resource(self, "normalizer_fn", self.normalizer_fn)
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
-        self._check_adapted()
-        values = as_numbers(self.key, self.dtype, transformation_cache.get(self.key, state_manager))
-        if isinstance(values, tf.SparseTensor):
-            values = self._densify(values)
-        if self.normalizer_fn is not None:
-            values = self.normalizer_fn(values)
-        return tf.cast(values, tf.float32)
-
-    def _densify(self, values: tf.SparseTensor) -> tf.Tensor:
-        row = self.shape if values.shape.rank == len(self.shape) + 1 else [math.prod(self.shape)]
-        default = tf.cast(0 if self._default is None else self._default, values.dtype)
-        defaults = tf.reshape(tf.broadcast_to(default, self.shape), row)
-        fix = f" holds. Give each row {math.prod(self.shape)} values, or change the shape."
-        indices = checks.guard(
-            values.indices,
-            tf.reduce_any(values.indices[:, 1:] >= row),
-            lambda: [f"Column {self.key!r}: a row has more values than shape {self.shape}{fix}"],
-        )
-        filled = tf.broadcast_to(defaults, [tf.shape(values)[0], *row])
-        return tf.tensor_scatter_nd_update(filled, indices, values.values)
+        return _transform([self], transformation_cache, state_manager)[0]
 
 
-@built_in
-class BucketizedColumn(DenseColumn, CategoricalColumn):
-    source_column: NumericColumn
-    boundaries: Any  # A tuple, or Quantiles until it is adapted.
-
-    @property
-    def name(self) -> str:
-        return f"{self.source_column.name}_bucketized"
-
-    @property
-    def parse_example_spec(self) -> Spec:
-        return self.source_column.parse_example_spec
-
-    @property
-    def parents(self) -> list[Any]:
-        return [self.source_column]
-
-    @property
-    def variable_shape(self) -> tf.TensorShape:
-        self._check_adapted()
-        return tf.TensorShape([*self.source_column.shape, len(self.boundaries) + 1])
-
-    @property
-    def num_buckets(self) -> int:
-        return self.variable_shape.num_elements()
-
-    @property
-    def _open_part(self) -> Any:
-        return self.boundaries if isinstance(self.boundaries, Quantiles) else None
-
-    def create_state(self, state_manager: State) -> None:
-        self._check_adapted()
-
-    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
-        self._check_adapted()
-        values = transformation_cache.get(self.source_column, state_manager)
-        return tf.raw_ops.Bucketize(input=values, boundaries=self.boundaries)
-
-    def get_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
-        return tf.one_hot(transformation_cache.get(self, state_manager), len(self.boundaries) + 1)
-
-    def get_sparse_tensors(self, transformation_cache: Cache, state_manager: State) -> Any:
-        ids = self._dense_ids(transformation_cache, state_manager)
-        return self.IdWeightPair(sparse_where(ids, tf.ones_like(ids, tf.bool)), None)
-
-    def _dense_ids(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
-        """`[B, width]` ids, in which each of a row's numbers has buckets of its own."""
-        width = math.prod(self.source_column.shape)
-        buckets = as_rows(self.name, transformation_cache.get(self, state_manager), width)
-        return buckets + np.arange(width) * (len(self.boundaries) + 1) if width > 1 else buckets
-
-
-def as_numbers(column: str, dtype: tf.DType, feature: Feature) -> Feature:
-    """A numeric feature, in the column's dtype if that is a float type."""
-    if feature.dtype == tf.string:
-        raise ValueError(
-            f"Column {column!r} takes numbers, but its feature holds strings. Convert the "
-            "feature, or use a categorical column."
-        )
-    return tf.cast(feature, dtype) if dtype.is_floating and feature.dtype != dtype else feature
-
-
-def as_rows(column: str, values: tf.Tensor, width: int) -> tf.Tensor:
-    """`values` as `[B, width]`."""
-    if values.shape[1:] == [width]:
-        return values
-    if values.shape[1:].num_elements() not in (None, width):
-        raise ValueError(
-            f"Column {column!r} has {width} values per row, but got shape {values.shape}. "
-            "Correct the feature or the column's shape."
-        )
-    return tf.reshape(values, [tf.shape(values)[0], width])
-
-
-def checked_shape(key: str, shape: Any) -> tuple[int, ...]:
-    sizes = list(shape) if isinstance(shape, Sequence | tf.TensorShape) else [shape]
-    if not all(isinstance(size, numbers.Integral) for size in sizes):
-        raise TypeError(f"Column {key!r}: shape must hold integers, but got {shape!r}.")
-    return tuple(checks.count(key, "each size in shape", size) for size in sizes)
+def _transform(columns: Sequence[NumericColumn], cache: Cache, state: State) -> list[tf.Tensor]:
+    fields, given, results = [], [], []
+    for column in columns:
+        column._check_adapted()
+        fields.append(Field(column.key, column.dtype, column.shape, column._default))
+        values = checks.as_numbers(column.key, column.dtype, cache.get(column.key, state))
+        given.append(densify(fields[-1], values) if isinstance(values, tf.SparseTensor) else values)
+    for column, values in zip(columns, fill_nan(fields, given), strict=True):
+        values = values if column.normalizer_fn is None else column.normalizer_fn(values)
+        results.append(tf.cast(values, tf.float32))
+    return refuse_nan(fields, given, results)
 
 
 def _checked_default(key: str, value: Any, shape: tuple[int, ...], dtype: tf.DType) -> Any:
@@ -205,14 +109,22 @@ def numeric_column(
     dtype: tf.DType = tf.float32,
     normalizer_fn: Callable[[tf.Tensor], tf.Tensor] | None = None,
 ) -> NumericColumn:
-    """Numbers, `shape` of them per row, as float32.
+    """Numbers, as float32.
 
-    `default_value`, one number or an array of `shape`, stands in for a value that a file or a
-    sparse or ragged feature lacks. Without it, files must have the value and sparse features
-    get zero. `normalizer_fn` maps a batch in `dtype` to a batch of the same shape; see
-    `Standardize`, `MinMax`, `Log1p`, `Clip`, `FillMissing` and `Chain`.
+    >>> price = fc.numeric_column("price", default_value=9)
+    >>> tfext.layers.DenseFeatures([price])({"price": [2.5, None]}).numpy().tolist()
+    [[2.5], [9.0]]
+
+    Args:
+        key: The feature's name.
+        shape: How many numbers each row has.
+        default_value: One number or an array of `shape`, which stands in for a missing value or
+            NaN. Without it these are errors, but the gaps of a sparse or ragged feature are zeros.
+        dtype: The feature's integer or float type.
+        normalizer_fn: Maps a batch in `dtype` to one of the same shape; see `Standardize`,
+            `MinMax`, `Log1p`, `Clip`, `FillMissing` and `Chain`.
     """
-    shape = checked_shape(checks.key(key), shape)
+    shape = checks.shape(checks.key(key), shape)
     dtype = checks.number_dtype(key, dtype)
     check_normalizer(key, normalizer_fn, shape)
     if fills(normalizer_fn) and not dtype.is_floating:
@@ -222,28 +134,3 @@ def numeric_column(
         )
     default_value = _checked_default(key, default_value, shape, dtype)
     return NumericColumn(key, shape, default_value, dtype, normalizer_fn)
-
-
-def bucketized_column(
-    source_column: Any, boundaries: Sequence[float] | Quantiles
-) -> BucketizedColumn:
-    """The bucket of each number of a one-dimensional numeric column.
-
-    Buckets include their lower boundary: `[0, 1]` makes `(-inf, 0)`, `[0, 1)` and `[1, inf)`.
-    The column is one-hot in `DenseFeatures`, and categorical everywhere else. Boundaries are
-    in the units of the source's normalizer; `Quantiles(n)` leaves them for `adapt` to learn.
-    """
-    source = convert(source_column)
-    if not isinstance(source, NumericColumn) or len(source.shape) > 1:
-        raise ValueError(f"source_column must be a one-dimensional numeric_column, not {source!r}.")
-    if isinstance(boundaries, Quantiles):
-        return BucketizedColumn(source, boundaries)
-    listed = np.asarray(boundaries).tolist()
-    if not (isinstance(listed, list) and listed) or not all(
-        low < high for low, high in itertools.pairwise(listed)
-    ):
-        raise ValueError(
-            f"Column {source.name!r}: boundaries must be a sorted list without repeats, "
-            f"but got {boundaries!r}."
-        )
-    return BucketizedColumn(source, tuple(listed))

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import keras
 
-from tfext._columns import checks
+from tfext._core.arguments import one_of, whole_number
 
 _Value = TypeVar("_Value", bound="Value")
 
@@ -25,38 +25,56 @@ class Value:
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
 
+    def _check_count(self, name: str, minimum: int = 1) -> None:
+        owner = type(self).__name__
+        self._set(name, whole_number(name, getattr(self, name), minimum=minimum, owner=owner))
+
 
 @keras.saving.register_keras_serializable("tfext")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Vocabulary(Value):
-    """A `vocabulary_list` for `adapt` to learn: commonest first, and ties in sorted order.
+    """A `vocabulary_list` for `adapt` to learn.
 
     The values are strings unless the column has an integer `dtype`. "" and -1 are never listed.
 
+    >>> paid = fc.categorical_column_with_vocabulary_list("paid", fc.Vocabulary(order="sorted"))
+    >>> fc.adapt(paid, {"paid": ["yes", "no", "yes"]}).vocabulary_list
+    ('no', 'yes')
+
     Args:
-        top_k: How many values to keep at most.
+        top_k: How many of the commonest values to keep at most.
         min_count: How often a value must occur to be kept.
+        order: "count" lists the commonest first, and ties in sorted order. Use "sorted" for a
+            label, so that its classes do not swap when their counts do.
     """
 
     top_k: int | None = None
     min_count: int = 1
+    order: str = "count"
 
     def __post_init__(self) -> None:
         if self.top_k is not None:
-            self._set("top_k", checks.whole("Vocabulary", "top_k", self.top_k))
-        self._set("min_count", checks.whole("Vocabulary", "min_count", self.min_count))
+            self._check_count("top_k")
+        self._check_count("min_count")
+        one_of("order", self.order, ["count", "sorted"])
 
 
 @keras.saving.register_keras_serializable("tfext")
 @dataclasses.dataclass(frozen=True)
 class Quantiles(Value):
-    """`boundaries` for `adapt` to learn: `num_buckets` buckets that are equally full.
+    """`boundaries` for `adapt` to learn, which make buckets that are equally full.
 
-    A value too common for one bucket counts as one bucket's worth, so that the other values
-    share the rest. There are fewer buckets only if the data has too few distinct values.
+    A value too common for one bucket takes just one, so that the other values share the rest.
+
+    >>> band = fc.bucketized_column(fc.numeric_column("age"), fc.Quantiles(2))
+    >>> fc.adapt(band, {"age": [20, 30, 40, 50]}).boundaries
+    (40.0,)
+
+    Args:
+        num_buckets: How many. There are fewer only if the data has too few distinct values.
     """
 
     num_buckets: int
 
     def __post_init__(self) -> None:
-        self._set("num_buckets", checks.whole("Quantiles", "num_buckets", self.num_buckets, 2))
+        self._check_count("num_buckets", 2)

@@ -1,126 +1,102 @@
-"""Columns that pool a categorical column's ids into one vector per row, or per step."""
+"""Columns that pool each list of a categorical column's ids into one vector."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from tfext._columns import checks
+from tfext._columns.encoding import CHECKED, CLIPPED, Input
 from tfext._columns.protocol import (
     Cache,
+    CategoricalColumn,
     DenseColumn,
     SequenceDenseColumn,
-    Spec,
     State,
-    built_in,
+    adopt,
 )
-from tfext._columns.sequence import check_layer, is_sequence, lengths_of
-
-COMBINERS = ("mean", "sqrtn", "sum")
+from tfext._columns.registry import built_in
+from tfext._columns.sequence import lengths_of
+from tfext._core.ids import Ids, multi_hot
 
 
 class PooledColumn(DenseColumn, SequenceDenseColumn):
-    """Pools by row, or by step if `categorical_column` is a sequence."""
+    """Pools along the last axis of the ids: by row, or by step if they are a sequence."""
 
-    categorical_column: Any
+    categorical_column: CategoricalColumn
 
-    @property
-    def parse_example_spec(self) -> Spec:
-        return self.categorical_column.parse_example_spec
-
-    @property
-    def parents(self) -> list[Any]:
-        return [self.categorical_column]
+    parse_example_spec = property(lambda self: self.categorical_column.parse_example_spec)
+    parents = property(lambda self: [self.categorical_column])
 
     def get_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
-        check_layer(self, sequence=False)
-        return self._dense(transformation_cache, state_manager, axes=1)
+        self._check_layer(sequence=False)
+        return self._dense(transformation_cache, state_manager)
 
     def get_sequence_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> Any:
-        check_layer(self, sequence=True)
+        self._check_layer(sequence=True)
         ids, _ = self.categorical_column.get_sparse_tensors(transformation_cache, state_manager)
-        dense = self._dense(transformation_cache, state_manager, axes=2)
+        dense = self._dense(transformation_cache, state_manager)
         return self.TensorSequenceLengthPair(dense, lengths_of(ids))
 
+    def _check_layer(self, sequence: bool) -> None:
+        super()._check_layer(sequence)
+        if sequence and not self._is_sequence:
+            raise ValueError(
+                f"Column {self.name!r} is not a sequence. Make it from a sequence_categorical_"
+                "column_with_* function, or give it to DenseFeatures."
+            )
+
     @abc.abstractmethod
-    def _dense(self, transformation_cache: Cache, state_manager: State, axes: int) -> tf.Tensor:
-        """One vector for each position along the first `axes` axes of the ids."""
+    def _dense(self, cache: Cache, state: State) -> tf.Tensor:
+        """One vector for each list of ids."""
 
 
-def weights_of(ids: tf.SparseTensor, weights: tf.SparseTensor | None) -> tf.Tensor:
-    """`[N]` weights, which are ones for a column without any."""
-    if weights is None:
-        return tf.ones_like(ids.values, tf.float32)
-    return tf.cast(weights.values, tf.float32)
+def own_ids(column: CategoricalColumn, cache: Cache, state: State, *, strict: bool) -> Input:
+    """What the column gives alone. An id that is too large is an error if `strict`, or skipped."""
+    return Input(column, CHECKED if strict else CLIPPED, *column.get_sparse_tensors(cache, state))
 
 
-def checked_combiner(owner: str, combiner: str | None) -> str:
-    if combiner is not None and combiner not in COMBINERS:
-        raise ValueError(f"{owner} must be one of {COMBINERS}, but got {combiner!r}.")
-    return combiner or "mean"
-
-
-def pool(
-    column: Any,
-    pair: Any,
-    table: tf.Variable,
-    combiner: str,
-    *,
-    offset: int = 0,
-    axes: int = 1,
-    max_norm: float | None = None,
-    safe: bool = True,
-) -> tf.Tensor:
-    """Combines the rows of `table`, counted from `offset`, that `column` named in `pair`.
-
-    A position without ids gets zeros. Negative ids are skipped, and if `safe`, so are weights of
-    zero or less under a combiner that divides by them.
-    """
-    sparse, weights = pair[0], weights_of(*pair)
-    ids = tf.cast(sparse.values, tf.int64)
-    ids = checks.ids_in_range(ids, None, column.num_buckets, [column.name])
-    keep = (ids >= 0) & (weights > 0) if safe and combiner != "sum" else ids >= 0
-    ids, positions = ids[keep], sparse.indices[:, :axes][keep]
-    weights = weights[keep][:, None]
-
-    def total(values: tf.Tensor) -> tf.Tensor:
-        shape = [*tf.unstack(sparse.dense_shape[:axes], axes), values.shape[1]]
-        return tf.scatter_nd(positions, values, tf.stack(shape))
-
-    rows = tf.gather(table, ids + offset)
-    if max_norm is not None:
-        rows = tf.clip_by_norm(rows, max_norm, axes=[1])
-    if combiner == "sum":
-        return total(rows * weights)
-    size = total(weights) if combiner == "mean" else tf.sqrt(total(tf.square(weights)))
-    return tf.math.divide_no_nan(total(rows * weights), size)
+def pool_lists(found: Input, state: State, pool: Callable[[Ids], tf.Tensor]) -> tf.Tensor:
+    """The vector that `pool` makes of each list along the last axis. The other axes stay."""
+    sparse, values = found.feature, found.ids(state)
+    lists, cells = sparse.dense_shape[:-1], sparse.indices[:, 0]
+    if sparse.shape.rank != 2:
+        strides = tf.math.cumprod(lists, exclusive=True, reverse=True)
+        cells = tf.reduce_sum(sparse.indices[:, :-1] * strides, 1)
+    weights = tf.ones_like(values) if found.weights is None else found.weights.values
+    rows, cells = tf.cast(tf.reduce_prod(lists), tf.int32), tf.cast(cells, tf.int32)
+    ids = Ids([found.column.name], rows, values, cells, tf.cast(weights, tf.float32))
+    vectors = pool(ids.only(values >= 0))
+    shape = sparse.shape[:-1].concatenate(vectors.shape[1:])
+    return tf.ensure_shape(tf.reshape(vectors, tf.concat([lists, vectors.shape[1:]], 0)), shape)
 
 
 @built_in
 class IndicatorColumn(PooledColumn):
-    categorical_column: Any
+    categorical_column: CategoricalColumn
 
-    @property
-    def name(self) -> str:
-        return f"{self.categorical_column.name}_indicator"
-
-    @property
-    def variable_shape(self) -> tf.TensorShape:
-        return tf.TensorShape([1, self.categorical_column.num_buckets])
+    name = property(lambda self: f"{self.categorical_column.name}_indicator")
+    variable_shape = property(lambda self: tf.TensorShape([1, self.categorical_column.num_buckets]))
+    _counted_ids = property(lambda self: self._inner_column if self._is_built_in else None)
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
-        column, axes = self.categorical_column, 2 if is_sequence(self) else 1
-        sparse, weights = column.get_sparse_tensors(transformation_cache, state_manager)
-        ids = tf.cast(sparse.values, tf.int64)
-        keep = (ids >= 0) & (ids < column.num_buckets)
-        positions = tf.concat([sparse.indices[:, :axes], ids[:, None]], axis=1)
-        shape = tf.stack([*tf.unstack(sparse.dense_shape[:axes], axes), column.num_buckets])
-        return tf.scatter_nd(positions[keep], weights_of(sparse, weights)[keep], shape)
+        column = adopt(self.categorical_column)
+        found = own_ids(column, transformation_cache, state_manager, strict=False)
+        return pool_lists(found, state_manager, lambda ids: multi_hot([ids], column.num_buckets))
 
-    def _dense(self, transformation_cache: Cache, state_manager: State, axes: int) -> tf.Tensor:
-        return transformation_cache.get(self, state_manager)
+    def _dense(self, cache: Cache, state: State) -> tf.Tensor:
+        return cache.get(self, state)
 
 
-def indicator_column(categorical_column: Any) -> IndicatorColumn:
-    """A multi-hot vector: how often each id occurs, or the sum of its weights."""
+def indicator_column(categorical_column: CategoricalColumn) -> IndicatorColumn:
+    """A multi-hot vector: how often each id occurs in a row, or the sum of its weights.
+
+    >>> tags = fc.indicator_column(fc.categorical_column_with_vocabulary_list("tags", ["a", "b"]))
+    >>> tfext.layers.DenseFeatures([tags])({"tags": [["b", "b", "a"]]}).numpy()
+    array([[1., 2.]], dtype=float32)
+
+    Args:
+        categorical_column: Gives the ids. The vector is as wide as it has buckets.
+    """
     return IndicatorColumn(checks.categorical("indicator_column", categorical_column))

@@ -1,25 +1,45 @@
-"""The protocol that every column follows."""
+"""The protocol that every column follows.
+
+Its public half is TensorFlow's. The private half is what layers, readers, `adapt` and the export
+ask of a column, so that none of them needs to know its type.
+"""
 
 import abc
 import dataclasses
 import inspect
-import re
-import reprlib
-from collections.abc import Callable, Iterable
-from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import keras
 import tensorflow as tf
 
 from tfext._columns import serialization
+from tfext._columns.encoding import Input
 from tfext._compat import columns as stock
+from tfext._core.fields import Field
+from tfext._tables.pooling import Pooling
+from tfext._tables.table import WEIGHTS, Part, Table
+
+if TYPE_CHECKING:
+    from tfext._columns.shared import SharedTable
+    from tfext._columns.state import StateManager as State
+else:
+    State = stock.StateManager  # Columns also run under TensorFlow's own.
 
 # Shapes in this package: B rows in the batch, T steps, N values present, D the dimension.
-Feature: TypeAlias = tf.Tensor | tf.SparseTensor
 Spec = dict[str, Any]
-# Columns also run under TensorFlow's own cache and state manager, so these are not ours alone.
-Cache = Any
-State = Any
+
+
+class Cache(Protocol):
+    def get(self, key: "str | FeatureColumn", state_manager: State, /) -> Any: ...
+
+
+class Lookup(NamedTuple):
+    """Says that a column's output is just the pooled rows of some ids, so a layer may fuse it."""
+
+    ids: "CategoricalColumn"
+    pooling: Pooling
+    part: Part | None  # None: the rows are in a table that it shares.
 
 
 class FeatureColumn(stock.FeatureColumn):
@@ -27,6 +47,14 @@ class FeatureColumn(stock.FeatureColumn):
 
     Write a subclass as a frozen dataclass: that gives it equality, a hash, a repr and its
     config. A column holds no variable itself; it asks the state manager for them.
+
+    >>> price = fc.numeric_column("price")
+    >>> state = fc.StateManager()
+    >>> price.create_state(state)
+    >>> price.transform_feature(fc.FeatureTransformationCache({"price": [2]}), state).numpy()
+    array([[2.]], dtype=float32)
+    >>> type(price).from_config(price.get_config()) == price
+    True
     """
 
     @property
@@ -40,29 +68,30 @@ class FeatureColumn(stock.FeatureColumn):
         """The raw features that the column reads, as `tf.io.parse_example` takes them."""
 
     @property
-    def parents(self) -> list[Any]:
+    def parents(self) -> list["FeatureColumn | str"]:
         """The columns and raw keys that this column reads directly; by default its raw keys."""
         return list(self.parse_example_spec)
 
     def create_state(self, state_manager: State) -> None:
-        """Creates the column's variables and lookup tables. The layer calls it once."""
+        """Creates the column's variables and lookup tables. The layer calls it once.
+
+        Args:
+            state_manager: Holds them.
+        """
+        self._check_adapted()
 
     @abc.abstractmethod
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
-        """Computes the column's value from its parents, which it gets from the cache."""
+        """Computes the column's value.
+
+        Args:
+            transformation_cache: Gives the values of its parents.
+            state_manager: Holds what `create_state` made.
+        """
 
     def get_config(self) -> dict[str, Any]:
         """The arguments that rebuild the column; by default its dataclass fields."""
-        if not dataclasses.is_dataclass(self):
-            raise NotImplementedError(
-                f"Column {self.name!r} cannot be saved: make {type(self).__name__} a frozen "
-                "dataclass, or give it `get_config` and `from_config`."
-            )
-        return {
-            field.name: serialization.encode(getattr(self, field.name), self.name, field.name)
-            for field in dataclasses.fields(self)
-            if field.init
-        }
+        return serialization.encode_fields(self)
 
     @classmethod
     def from_config(
@@ -79,22 +108,101 @@ class FeatureColumn(stock.FeatureColumn):
     def _from_stock(cls, **fields: Any) -> "FeatureColumn":
         return cls(**fields)
 
+    # What it is.
+
+    _is_v2_column = property(lambda self: True)
+    _is_dense = property(lambda self: isinstance(self._as_given, stock.DenseColumn))
+    _is_categorical = property(lambda self: isinstance(self._as_given, stock.CategoricalColumn))
+    _has_steps = property(lambda self: isinstance(self._as_given, stock.SequenceDenseColumn))
+    # False for a subclass, which may compute something else, and so is never fused.
+    _is_built_in = property(lambda self: "_built_in" in vars(type(self)))
+    # The object that the user's code, the cache and the state manager know.
+    _as_given = property(lambda self: self)
+
     @property
-    def _open_part(self) -> Any:
-        """The argument of this very column that `adapt` has yet to learn, if any."""
+    def _parent_columns(self) -> list["FeatureColumn"]:
+        return [adopt(parent) for parent in self.parents or () if not isinstance(parent, str)]
+
+    @property
+    def _raw_keys(self) -> list[str]:
+        return [parent for parent in self.parents or () if isinstance(parent, str)]
+
+    @property
+    def _inner_column(self) -> "CategoricalColumn | None":
+        """The categorical column that this one pools, weights or puts in order."""
+        inner = getattr(self._as_given, "categorical_column", None)
+        return adopt(inner) if isinstance(inner, stock.FeatureColumn) else None
+
+    @property
+    def _id_source(self) -> Any:
+        return self if self._inner_column is None else self._inner_column._id_source
+
+    @property
+    def _is_sequence(self) -> bool:
+        return self._inner_column is not None and self._inner_column._is_sequence
+
+    def _check_layer(self, sequence: bool) -> None:
+        if self._is_sequence and not sequence:
+            raise ValueError(
+                f"Column {self.name!r} is a sequence. Give it to SequenceFeatures, or make it "
+                "from a categorical_column_with_* function."
+            )
+
+    # What it reads.
+
+    @property
+    def _raw_fields(self) -> list[Field]:
+        """The features that it reads itself. By default as `tf.io.parse_example` gives them."""
+        keys, is_leaf = self._raw_keys, not self.parents
+        specs = self.parse_example_spec if keys or is_leaf else {}
+        return [_field(key, spec) for key, spec in specs.items() if is_leaf or key in keys]
+
+    # How a layer may run it. With these defaults it runs alone, by its public methods.
+
+    _lookup_rule: Lookup | None = None
+    _counted_ids: "CategoricalColumn | None" = None  # If its output is their multi-hot.
+    # Transforms a list of such columns in fewer ops than each would take alone.
+    _in_bulk: Callable[[Sequence[Any], Cache, State], list[Any]] | None = None
+    _step_padding: float = 0.0
+
+    def _takes_lengths(self, cache: Cache, state: State) -> bool:
+        """Whether its feature is padded in a way that only other sequences can tell."""
+        return False
+
+    def _own_table(self, state: State) -> Table | None:
+        """The table that it reads when it runs alone."""
         return None
 
-    def _check_adapted(self) -> None:
-        if self._open_part is not None:
-            raise not_adapted(f"Column {self.name!r}", self._open_part)
+    # What is saved about it.
+
+    _id_rule: Any = None  # JSON values: what decides its ids, beside sizes and parents.
 
     @property
-    def _is_v2_column(self) -> bool:
-        return True
+    def _old_table_names(self) -> tuple[str, ...]:
+        return (f"{self.name}/{WEIGHTS}",)
+
+    # What `adapt` and `profile` find out about it.
+
+    _summarized_as: str | None = None  # The kind of statistics that describe its data.
+    _unlearned: Any = None  # The argument that `adapt` has yet to learn.
+    _awaited_table: "SharedTable | None" = None  # A table whose size `adapt` has yet to learn.
+
+    def _forgiving(self) -> Self:
+        """A column that gives the same values, and takes even the data that this one refuses."""
+        return self
+
+    def _check_adapted(self) -> None:
+        if self._unlearned is not None:
+            raise not_adapted(f"Column {self.name!r}", self._unlearned)
 
 
 class DenseColumn(FeatureColumn, stock.DenseColumn):
-    """A column that gives each row a fixed number of floats."""
+    """A column that gives each row a fixed number of floats.
+
+    >>> cache = fc.FeatureTransformationCache({"xy": [[1, 2]]})
+    >>> fc.numeric_column("xy", 2).get_dense_tensor(cache, fc.StateManager()).numpy()
+    array([[1., 2.]], dtype=float32)
+    """
 
     @property
     @abc.abstractmethod
@@ -102,12 +210,23 @@ class DenseColumn(FeatureColumn, stock.DenseColumn):
         """The shape of one row's output."""
 
     def get_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
-        """A `[batch, *variable_shape]` tensor; by default the transformed feature."""
+        """A `[batch, *variable_shape]` tensor; by default the transformed feature.
+
+        Args:
+            transformation_cache: Holds the batch.
+            state_manager: Holds what `create_state` made.
+        """
         return transformation_cache.get(self, state_manager)
 
 
 class CategoricalColumn(FeatureColumn, stock.CategoricalColumn):
-    """A column that gives each row any number of ids."""
+    """A column that gives each row any number of ids.
+
+    >>> size = fc.categorical_column_with_vocabulary_list("size", ["S", "M"])
+    >>> cache = fc.FeatureTransformationCache({"size": ["M", "S"]})
+    >>> size.get_sparse_tensors(cache, fc.StateManager()).id_tensor.values.numpy()
+    array([1, 0])
+    """
 
     @property
     @abc.abstractmethod
@@ -115,104 +234,94 @@ class CategoricalColumn(FeatureColumn, stock.CategoricalColumn):
         """Ids lie in `[0, num_buckets)`. A negative id stands for no value."""
 
     def get_sparse_tensors(self, transformation_cache: Cache, state_manager: State) -> Any:
-        """An `IdWeightPair` of `tf.SparseTensor`s; by default the transformed ids and None."""
+        """An `IdWeightPair` of `tf.SparseTensor`s; by default the transformed ids and None.
+
+        Args:
+            transformation_cache: Holds the batch.
+            state_manager: Holds what `create_state` made.
+        """
         return self.IdWeightPair(transformation_cache.get(self, state_manager), None)
+
+    _ids_may_swap = False  # Whether adapting it to other data may give its values other ids.
+
+    @property
+    def _table_kind(self) -> type[Table]:
+        """The class of every table that has a row for each of its ids."""
+        return Table if self._inner_column is None else self._inner_column._table_kind
+
+    @property
+    def _shared_size(self) -> int | str:
+        """The number of ids or, until `adapt` has learned that, all that decides it."""
+        return self.num_buckets if self._inner_column is None else self._inner_column._shared_size
+
+    def _to_encode(self, cache: Cache, state: State) -> Input | None:
+        """What a layer can turn into its ids together with other columns', if anything."""
+        return None
 
 
 class SequenceDenseColumn(FeatureColumn, stock.SequenceDenseColumn):
-    """A column that gives each step of each row a fixed number of floats."""
+    """A column that gives each step of each row a fixed number of floats.
+
+    >>> cache = fc.FeatureTransformationCache({"paid": [[3.0, 4.0], [5.0]]})
+    >>> paid = fc.sequence_numeric_column("paid")
+    >>> values, lengths = paid.get_sequence_dense_tensor(cache, fc.StateManager())
+    >>> values.shape.as_list(), lengths.numpy()
+    ([2, 2, 1], array([2, 1]))
+    """
 
     @abc.abstractmethod
     def get_sequence_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> Any:
-        """A `TensorSequenceLengthPair`: `[batch, steps, *variable_shape]` and `[batch]`."""
+        """A `TensorSequenceLengthPair`: `[batch, steps, *variable_shape]` and `[batch]`.
+
+        Args:
+            transformation_cache: Holds the batch.
+            state_manager: Holds what `create_state` made.
+        """
 
 
-_Column = TypeVar("_Column", bound=FeatureColumn)
-_BUILT_IN: dict[str, Any] = {}
+def _forwarded(name: str) -> Any:
+    return property(lambda self: getattr(self._as_given, name))
 
 
-@dataclass_transform(frozen_default=True)
-def built_in(cls: type[_Column]) -> type[_Column]:
-    """Declares one of our columns, which has the name and fields of TensorFlow's."""
-    made: Any = dataclasses.dataclass(frozen=True, repr=False)(cls)
-    # The generated ones would walk a whole vocabulary.
-    made.__hash__ = lambda self: hash(self.name)
-    made.__repr__ = _short_repr
-    _BUILT_IN[cls.__name__] = keras.saving.register_keras_serializable("tfext")(made)
-    return made
+@dataclasses.dataclass(frozen=True)
+class _Adopted(DenseColumn, CategoricalColumn, SequenceDenseColumn):
+    """A column that was written on TensorFlow's bases, with our private half added."""
+
+    column: Any
+    _as_given = property(lambda self: self.column)
+    name, parse_example_spec = _forwarded("name"), _forwarded("parse_example_spec")
+    parents, create_state = _forwarded("parents"), _forwarded("create_state")
+    variable_shape, num_buckets = _forwarded("variable_shape"), _forwarded("num_buckets")
+    transform_feature = _forwarded("transform_feature")
+    get_dense_tensor = _forwarded("get_dense_tensor")
+    get_sparse_tensors = _forwarded("get_sparse_tensors")
+    get_sequence_dense_tensor = _forwarded("get_sequence_dense_tensor")
+
+    def __repr__(self) -> str:
+        return repr(self.column)
 
 
-def _short_repr(column: Any) -> str:
-    def show(value: Any) -> str:
-        is_long = isinstance(value, tuple) and len(value) > 6
-        return reprlib.repr(value) if is_long else repr(value)
-
-    shown = [
-        f"{field.name}={show(getattr(column, field.name))}"
-        for field in dataclasses.fields(column)
-        if getattr(column, field.name) is not field.default
-    ]
-    return f"{type(column).__name__}({', '.join(shown)})"
+def adopt(column: Any) -> Any:
+    """A column that answers all of our questions, for any that answers TensorFlow's."""
+    return column if isinstance(column, FeatureColumn) else _Adopted(column)
 
 
-def convert(column: Any) -> Any:
-    """Our equal of a column made by `tf.feature_column`. Anything else stays as it is."""
-    fields = stock.stock_fields(column) if isinstance(column, stock.FeatureColumn) else None
-    if fields is None:
-        return column
-    converted = {name: convert(value) for name, value in fields.items()}
-    return _BUILT_IN[type(column).__name__]._from_stock(**converted)
+def _field(key: str, spec: Any) -> Field:
+    if isinstance(spec, tf.io.FixedLenFeature):
+        return Field(key, spec.dtype, tuple(tf.TensorShape(spec.shape)), spec.default_value)
+    sequence = isinstance(spec, tf.io.FixedLenSequenceFeature)
+    return Field(key, spec.dtype, None, sequence=sequence, sparse=True)
 
 
-def as_list(columns: Any) -> list[Any]:
-    """One column or an iterable of them, as a list, not yet converted."""
-    if isinstance(columns, dict):
-        raise ValueError("Expected feature columns, but got a dict. Pass its values.")
-    is_many = isinstance(columns, Iterable) and not isinstance(columns, stock.FeatureColumn | str)
-    listed = list(columns) if is_many else [columns]
-    for column in listed:
-        if not isinstance(column, stock.FeatureColumn):
-            raise ValueError(
-                f"Expected a FeatureColumn, but got {column!r}. Make one with the functions of "
-                "tfext.feature_column, such as numeric_column."
-            )
-    return listed
-
-
-def lineage(columns: Iterable[Any]) -> list[Any]:
-    """The columns and all that they derive from, once each, every column before its parents."""
-    parents_first: dict[Any, None] = {}
-
-    def visit(column: Any) -> None:
-        if not isinstance(column, str) and column not in parents_first:
-            for parent in column.parents or ():
-                visit(parent)
-            parents_first[column] = None
-
-    for column in reversed(list(columns)):
-        visit(column)
-    return list(reversed(parents_first))
-
-
-def open_part(column: Any) -> Any:
-    return getattr(column, "_open_part", None)
-
-
-def not_adapted(subject: str, placeholder: Any) -> ValueError:
+def not_adapted(subject: str, placeholder: object) -> ValueError:
     return ValueError(
         f"{subject} is not adapted: its {placeholder!r} has yet to be learned from data. Use "
         "the columns that tfext.feature_column.adapt(columns, data) returns."
     )
 
 
-def call_with_training(method: Callable[..., Any], *args: Any, training: Any) -> Any:
+def call_with_training(method: Callable[..., Any], *args: Any, training: bool | None) -> Any:
     """Calls a column's method, passing `training` only if the method asks for it."""
     if training is not None and "training" in inspect.signature(method).parameters:
         return method(*args, training=training)
     return method(*args)
-
-
-def escape(name: str) -> str:
-    """A valid name for an op, variable or input. Distinct keys keep distinct names."""
-    escaped = re.sub(r"[^A-Za-z0-9_.-]", lambda match: f"_{ord(match[0]):x}_", name)
-    return escaped if escaped[:1].isalnum() else f"x{escaped}"

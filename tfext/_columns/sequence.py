@@ -12,43 +12,24 @@ from tfext._columns.categorical import (
     categorical_column_with_hash_bucket,
     categorical_column_with_identity,
 )
-from tfext._columns.normalizers import check_normalizer, if_open
-from tfext._columns.numeric import as_numbers, checked_shape
+from tfext._columns.normalizers import check_normalizer, if_unlearned
 from tfext._columns.placeholders import Vocabulary
-from tfext._columns.protocol import (
-    Cache,
-    CategoricalColumn,
-    SequenceDenseColumn,
-    Spec,
-    State,
-    built_in,
-)
-from tfext._columns.vocabulary import (
-    categorical_column_with_vocabulary_file,
-    categorical_column_with_vocabulary_list,
-)
-from tfext._core.tensors import ABSENT_ID, sparse_where
+from tfext._columns.protocol import Cache, CategoricalColumn, SequenceDenseColumn, State
+from tfext._columns.registry import built_in
+from tfext._columns.vocabulary import categorical_column_with_vocabulary_list
+from tfext._columns.vocabulary_file import categorical_column_with_vocabulary_file
+from tfext._core.fields import ABSENT_ID, Field, as_sparse
 
 
 @built_in
 class SequenceCategoricalColumn(CategoricalColumn):
-    categorical_column: Any
+    categorical_column: CategoricalColumn
 
-    @property
-    def name(self) -> str:
-        return self.categorical_column.name
-
-    @property
-    def parse_example_spec(self) -> Spec:
-        return self.categorical_column.parse_example_spec
-
-    @property
-    def parents(self) -> list[Any]:
-        return [self.categorical_column]
-
-    @property
-    def num_buckets(self) -> int:
-        return self.categorical_column.num_buckets
+    name = property(lambda self: self.categorical_column.name)
+    parse_example_spec = property(lambda self: self.categorical_column.parse_example_spec)
+    parents = property(lambda self: [self.categorical_column])
+    num_buckets = property(lambda self: self.categorical_column.num_buckets)
+    _is_sequence = True
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
         return transformation_cache.get(self.categorical_column, state_manager)
@@ -65,30 +46,29 @@ class SequenceNumericColumn(SequenceDenseColumn):
     dtype: tf.DType = tf.float32
     normalizer_fn: Callable[[tf.SparseTensor], tf.SparseTensor] | None = None
 
-    @property
-    def name(self) -> str:
-        return self.key
+    name = property(lambda self: self.key)
+    parse_example_spec = property(lambda self: {self.key: tf.io.VarLenFeature(self.dtype)})
+    variable_shape = property(lambda self: tf.TensorShape(self.shape))
+    _is_sequence, _summarized_as = True, "numbers"
+    _unlearned = property(lambda self: if_unlearned(self.normalizer_fn))
+    _step_padding = property(lambda self: float(self.default_value))
 
     @property
-    def parse_example_spec(self) -> Spec:
-        return {self.key: tf.io.VarLenFeature(self.dtype)}
+    def _raw_fields(self) -> list[Field]:
+        size = math.prod(self.shape)
+        return [Field(self.key, self.dtype, None, sparse=True, keeps_padding=True, step_size=size)]
 
-    @property
-    def variable_shape(self) -> tf.TensorShape:
-        return tf.TensorShape(self.shape)
-
-    @property
-    def _open_part(self) -> Any:
-        return if_open(self.normalizer_fn)
-
-    def create_state(self, state_manager: State) -> None:
-        self._check_adapted()
+    def _takes_lengths(self, cache: Cache, state: State) -> bool:
+        return not isinstance(cache.get(self.key, state), tf.SparseTensor)
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
         self._check_adapted()
-        values = as_numbers(self.key, self.dtype, transformation_cache.get(self.key, state_manager))
-        if not isinstance(values, tf.SparseTensor):
-            values = sparse_where(values, tf.equal(values, values))  # Only NaN is padding.
+        feature = transformation_cache.get(self.key, state_manager)
+        values = checks.as_numbers(self.key, self.dtype, feature)
+        if isinstance(values, tf.SparseTensor):
+            values = self._raw_fields[0].without_absent(values)
+        else:
+            values = as_sparse(values, tf.equal(values, values))  # Only NaN is padding.
         return values if self.normalizer_fn is None else self.normalizer_fn(values)
 
     def get_sequence_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> Any:
@@ -99,27 +79,6 @@ class SequenceNumericColumn(SequenceDenseColumn):
         per_step = width if values.shape.rank == 2 else 1
         steps = tf.reshape(dense, [shape[0], shape[1] // per_step, *self.shape])
         return self.TensorSequenceLengthPair(steps, -(-lengths_of(values) // per_step))
-
-
-def is_sequence(column: Any) -> bool:
-    """Whether the column is, or wraps, one of the sequence columns."""
-    if isinstance(column, SequenceCategoricalColumn | SequenceNumericColumn):
-        return True
-    return hasattr(column, "categorical_column") and is_sequence(column.categorical_column)
-
-
-def check_layer(column: Any, sequence: bool) -> None:
-    """Refuses a sequence where a row is wanted, and the other way round."""
-    if sequence and not is_sequence(column):
-        raise ValueError(
-            f"Column {column.name!r} is not a sequence. Make it from a sequence_categorical_"
-            "column_with_* function, or give it to DenseFeatures."
-        )
-    if is_sequence(column) and not sequence:
-        raise ValueError(
-            f"Column {column.name!r} is a sequence. Give it to SequenceFeatures, or make it "
-            "from a categorical_column_with_* function."
-        )
 
 
 def as_steps(values: tf.SparseTensor) -> tf.SparseTensor:
@@ -144,12 +103,22 @@ def sequence_numeric_column(
     dtype: tf.DType = tf.float32,
     normalizer_fn: Callable[[tf.SparseTensor], tf.SparseTensor] | None = None,
 ) -> SequenceNumericColumn:
-    """A sequence of numbers, `shape` of them per step, padded with `default_value`.
+    """A sequence of numbers, for `SequenceFeatures`.
 
-    In dense input zeros are real values and NaN is padding; beside other columns, a dense
-    feature takes its lengths from them. `normalizer_fn` maps a `tf.SparseTensor` to another.
+    Zeros are values and NaN is none. Beside other columns, a dense feature takes their lengths.
+
+    >>> layer = tfext.layers.SequenceFeatures([fc.sequence_numeric_column("paid")])
+    >>> layer({"paid": [[3, 0], [5]]})[0].numpy().tolist()
+    [[[3.0], [0.0]], [[5.0], [0.0]]]
+
+    Args:
+        key: The feature's name.
+        shape: How many numbers each step has.
+        default_value: Fills gaps, and the steps past a row's end.
+        dtype: The feature's integer or float type.
+        normalizer_fn: Maps a `tf.SparseTensor` to another.
     """
-    shape = checked_shape(checks.key(key), shape)
+    shape = checks.shape(checks.key(key), shape)
     check_normalizer(key, normalizer_fn, shape)
     dtype = checks.number_dtype(key, dtype)
     return SequenceNumericColumn(key, shape, default_value, dtype, normalizer_fn)
@@ -158,7 +127,15 @@ def sequence_numeric_column(
 def sequence_categorical_column_with_hash_bucket(
     key: str, hash_bucket_size: int, dtype: tf.DType = tf.string
 ) -> SequenceCategoricalColumn:
-    """A sequence of the ids that `categorical_column_with_hash_bucket` gives."""
+    """A sequence of the ids that `categorical_column_with_hash_bucket` gives.
+
+    >>> seen = fc.embedding_column(fc.sequence_categorical_column_with_hash_bucket("seen", 99), 8)
+
+    Args:
+        key: The feature's name.
+        hash_bucket_size: The number of ids.
+        dtype: `tf.string` or an integer type.
+    """
     return SequenceCategoricalColumn(
         categorical_column_with_hash_bucket(key, hash_bucket_size, dtype)
     )
@@ -167,7 +144,15 @@ def sequence_categorical_column_with_hash_bucket(
 def sequence_categorical_column_with_identity(
     key: str, num_buckets: int, default_value: int | None = None
 ) -> SequenceCategoricalColumn:
-    """A sequence of the ids that `categorical_column_with_identity` gives."""
+    """A sequence of the ids that `categorical_column_with_identity` gives.
+
+    >>> days = fc.indicator_column(fc.sequence_categorical_column_with_identity("days", 7))
+
+    Args:
+        key: The feature's name.
+        num_buckets: The integers lie in `[0, num_buckets)`.
+        default_value: The id of any other integer. Without it, such a one is an error.
+    """
     return SequenceCategoricalColumn(
         categorical_column_with_identity(key, num_buckets, default_value)
     )
@@ -180,7 +165,17 @@ def sequence_categorical_column_with_vocabulary_list(
     default_value: int = ABSENT_ID,
     num_oov_buckets: int = 0,
 ) -> SequenceCategoricalColumn:
-    """A sequence of the ids that `categorical_column_with_vocabulary_list` gives."""
+    """A sequence of the ids that `categorical_column_with_vocabulary_list` gives.
+
+    >>> moves = fc.sequence_categorical_column_with_vocabulary_list("moves", ["view", "buy"])
+
+    Args:
+        key: The feature's name.
+        vocabulary_list: Distinct strings or integers, or a `Vocabulary()` for `adapt` to learn.
+        dtype: `tf.string` or an integer type; by default that of the list.
+        default_value: The id of an unknown value. -1 is none.
+        num_oov_buckets: How many further ids unknown values are hashed into instead.
+    """
     return SequenceCategoricalColumn(
         categorical_column_with_vocabulary_list(
             key, vocabulary_list, dtype, default_value, num_oov_buckets
@@ -196,7 +191,19 @@ def sequence_categorical_column_with_vocabulary_file(
     default_value: int | None = None,
     dtype: tf.DType = tf.string,
 ) -> SequenceCategoricalColumn:
-    """A sequence of the ids that `categorical_column_with_vocabulary_file` gives."""
+    """A sequence of the ids that `categorical_column_with_vocabulary_file` gives.
+
+    >>> tf.io.write_file("moves.txt", "view\\nbuy\\n")
+    >>> moves = fc.sequence_categorical_column_with_vocabulary_file("moves", "moves.txt")
+
+    Args:
+        key: The feature's name.
+        vocabulary_file: A text file with one value per line.
+        vocabulary_size: How many of its first values to take; by default all.
+        num_oov_buckets: How many further ids unknown values are hashed into.
+        default_value: The id of an unknown value instead. By default it has none.
+        dtype: `tf.string` or an integer type.
+    """
     return SequenceCategoricalColumn(
         categorical_column_with_vocabulary_file(
             key, vocabulary_file, vocabulary_size, dtype, default_value, num_oov_buckets

@@ -1,5 +1,6 @@
 """Columns to JSON values and back."""
 
+import dataclasses
 import uuid
 import warnings
 import weakref
@@ -65,6 +66,16 @@ def encode(value: Any, column: str, field: str) -> Any:
         # Saved weights take an initializer's place, so it need not stop the saving.
         return Transient(value) if field == "initializer" else _Unsavable(value, column, field)
     return _identified(config, value) if isinstance(value, keras.layers.Layer) else config
+
+
+def encode_fields(column: Any) -> dict[str, Any]:
+    if not dataclasses.is_dataclass(type(column)):
+        raise NotImplementedError(
+            f"Column {column.name!r} cannot be saved: make {type(column).__name__} a frozen "
+            "dataclass, or give it `get_config` and `from_config`."
+        )
+    names = [field.name for field in dataclasses.fields(column) if field.init]
+    return {name: encode(getattr(column, name), column.name, name) for name in names}
 
 
 def encode_column(column: Any) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import os
 import uuid
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
@@ -16,17 +16,20 @@ from tfext._columns.embedding import (
     checkpoint_config,
     first_values,
 )
-from tfext._columns.numeric import BucketizedColumn
-from tfext._columns.pooled import checked_combiner
-from tfext._columns.protocol import State, built_in, escape, open_part
+from tfext._columns.protocol import CategoricalColumn, State, adopt
+from tfext._columns.registry import built_in, meaning
 from tfext._compat import columns as stock
-from tfext._compat.layers import restored_objects
+from tfext._compat.layers import load_variables, restored_objects
 from tfext._compat.optimizers import save_without_copies
+from tfext._core.spelling import escape
+from tfext._tables import fingerprints
+from tfext._tables.pooling import checked_combiner
+from tfext._tables.table import WEIGHTS, Part, Table, make_table
 
 
 @keras.saving.register_keras_serializable("tfext")
 class SharedTable(keras.layers.Layer):
-    """The variable behind `shared_embeddings`. It is a layer so that Keras saves it once."""
+    """Stores the table behind `shared_embeddings`. It is a layer so that Keras saves it once."""
 
     def __init__(
         self,
@@ -38,41 +41,60 @@ class SharedTable(keras.layers.Layer):
         tensor_name_in_ckpt: str | None = None,
         learns: bool = True,
         awaited: Iterable[str] = (),
+        kind: type[Table] = Table,
     ) -> None:
         super().__init__(name=escape(table_name), dtype="float32")
         self.table_name, self.num_buckets, self.dimension = table_name, num_buckets, dimension
-        self.initializer, self.learns = initializer, learns
+        self.initializer, self.learns, self.kind = initializer, learns, kind
         self.ckpt_to_load_from, self.tensor_name_in_ckpt = ckpt_to_load_from, tensor_name_in_ckpt
         self.awaited = frozenset(awaited)  # The columns from which `adapt` will learn its size.
         self._identity = uuid.uuid4().hex
+        self._readers: weakref.WeakSet[SharedEmbeddingColumn] = weakref.WeakSet()
 
     def sized(self, num_buckets: int) -> "SharedTable":
         """A new table like this one, now that its number of rows is known."""
         source = self.initializer, self.ckpt_to_load_from, self.tensor_name_in_ckpt
-        return SharedTable(self.table_name, num_buckets, self.dimension, *source, self.learns)
+        shape = num_buckets, self.dimension
+        return SharedTable(self.table_name, *shape, *source, self.learns, kind=self.kind)
 
-    def build(self, input_shape: Any = None) -> None:
-        self.embeddings = self.add_weight(
-            name="embedding_weights",
-            shape=(self.num_buckets, self.dimension),
-            initializer=first_values(self.table_name, self),
-            trainable=self.learns,
-            autocast=False,
-        )
-
-    def variable(self) -> keras.Variable:
+    def view(self) -> Table:
+        """The table, whose variables exist from the first call on."""
         if not self.built:
             with tf.init_scope():
                 self.build()
-        return self.embeddings
+        return self._table()
+
+    def _table(self) -> Table:
+        values, trains = first_values(self.table_name, self), self.learns and self.trainable
+        part = Part(self.table_name, self.num_buckets, self.dimension, self.kind, values, trains)
+        return make_table(self, None, self.name, [part])
+
+    def build(self, input_shape: Any = None) -> None:
+        self._table().create()
+
+    def create_variable(self, owner: None, name: str, shape: Sequence[int], **options: Any) -> Any:
+        suffix, fill = name.removeprefix(self.name), options["initializer"]
+        weight = self.add_weight(
+            shape, fill, trainable=self.learns, autocast=False, name=WEIGHTS + suffix
+        )
+        setattr(self, f"embeddings{suffix}", weight)  # Checkpoints find it by this name.
+
+    def get_variable(self, owner: None, name: str) -> tf.Variable:
+        return getattr(self, f"embeddings{name.removeprefix(self.name)}").value
+
+    def _fingerprints(self) -> dict[str, str]:
+        return {column.name: fingerprints.digest(meaning(column)) for column in self._readers}
 
     def save_own_variables(self, store: Any) -> None:
         save_without_copies(self.weights, store)
+        fingerprints.save(store, self._fingerprints())
 
     def load_own_variables(self, store: Any) -> None:
-        if len(store.keys()):  # In a pickle or deep copy of columns, no layer has built it.
-            self.variable()
-        super().load_own_variables(store)
+        saved, current = fingerprints.saved(store), self._fingerprints()
+        fingerprints.check({name: saved[name] for name in saved.keys() & current.keys()}, current)
+        if "0" in list(store.keys()):  # In a pickle or deep copy of columns, no layer has built it.
+            self.view()
+        load_variables(self, store)
 
     def get_build_config(self) -> None:
         """The layers that use the table build it."""
@@ -87,12 +109,14 @@ class SharedTable(keras.layers.Layer):
             "learns": self.learns,
             **checkpoint_config(self),
             **({"awaited": sorted(self.awaited)} if self.awaited else {}),
+            **({} if self.kind is Table else {"kind": keras.saving.get_registered_name(self.kind)}),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "SharedTable":
         """One new table for all the columns that shared one, within one load or copy."""
         arguments = serialization.decode(config)
+        arguments["kind"] = keras.saving.get_registered_object(config.get("kind")) or Table
         return restored_objects().setdefault(arguments.pop("identity"), cls(**arguments))
 
     def __repr__(self) -> str:
@@ -104,28 +128,29 @@ _STOCK_TABLES: weakref.WeakKeyDictionary[Any, SharedTable] = weakref.WeakKeyDict
 
 @built_in
 class SharedEmbeddingColumn(LookupColumn):
-    categorical_column: Any
+    categorical_column: CategoricalColumn
     table: SharedTable
     combiner: str = "mean"
     max_norm: float | None = None
     use_safe_embedding_lookup: bool = True
 
-    @property
-    def name(self) -> str:
-        return f"{self.categorical_column.name}_shared_embedding"
+    name = property(lambda self: f"{self.categorical_column.name}_shared_embedding")
+    dimension = property(lambda self: self.table.dimension)
+    _awaited_table = property(lambda self: self.table if self.table.awaited else None)
 
     @property
-    def dimension(self) -> int:  # type: ignore[override]
-        return self.table.dimension
+    def _old_table_names(self) -> tuple[str, ...]:
+        shared = self.table.table_name
+        return shared, f"{shared}/{WEIGHTS}", *super()._old_table_names
 
     def create_state(self, state_manager: State) -> None:
-        if self.table.awaited:
-            id_source(self)._check_adapted()
-        self.table.variable()
+        self._id_source._check_adapted()
+        self.table.view()
+        self.table._readers.add(self)
         state_manager.add_resource(self, "table", self.table)
 
-    def _table(self, state_manager: State) -> tf.Variable:
-        return self.table.variable().value
+    def _own_table(self, state: State) -> Table:
+        return self.table.view()
 
     @classmethod
     def _from_stock(cls, **fields: Any) -> "SharedEmbeddingColumn":
@@ -134,23 +159,8 @@ class SharedEmbeddingColumn(LookupColumn):
         return cls(table=_STOCK_TABLES.setdefault(creator, table), **fields)
 
 
-def id_source(column: Any) -> Any:
-    """The column that makes the ids, beneath any weights and sequence."""
-    return id_source(column.categorical_column) if hasattr(column, "categorical_column") else column
-
-
-def _size(column: Any) -> Any:
-    """The number of ids or, until `adapt` has learned that, all that decides it."""
-    source = id_source(column)
-    if open_part(source) is None:
-        return column.num_buckets
-    if isinstance(source, BucketizedColumn):
-        return f"{source.boundaries} x {source.source_column.shape[0]}"
-    return f"{source.vocabulary_list} of {source.dtype.name} + {source.num_oov_buckets}"
-
-
 def shared_embeddings(
-    categorical_columns: Iterable[Any],
+    categorical_columns: Iterable[CategoricalColumn],
     dimension: int,
     combiner: str = "mean",
     initializer: Any = None,
@@ -161,35 +171,51 @@ def shared_embeddings(
     trainable: bool = True,
     use_safe_embedding_lookup: bool = True,
 ) -> list[SharedEmbeddingColumn]:
-    """Like `embedding_column` for each of `categorical_columns`, all reading one table.
+    """An `embedding_column` for each categorical column, all reading one table.
 
-    The columns must make their ids the same way and have as many; some may be weighted or
-    sequences. They may go into different layers. Freezing any of those freezes the table.
-    Columns that leave the same `Vocabulary` or `Quantiles` open learn it together.
+    They may go into different layers, and freezing any of those freezes the table.
+
+    >>> ids = [fc.categorical_column_with_hash_bucket(key, 99) for key in ["seen", "offered"]]
+    >>> layer = tfext.layers.DenseFeatures(fc.shared_embeddings(ids, 8))
+    >>> layer({"seen": ["a"], "offered": ["b"]}).shape.as_list(), layer.count_params()
+    ([1, 16], 792)
+
+    Args:
+        categorical_columns: Columns that make their ids the same way and have as many. Some may
+            be weighted or sequences. Equal `Vocabulary`s or `Quantiles` are learned together.
+        dimension: The length of a vector.
+        combiner: "mean", "sqrtn" or "sum".
+        initializer: By default a truncated normal with deviation `1 / sqrt(dimension)`.
+        shared_embedding_collection_name: The table's name; by default made from the columns'.
+        ckpt_to_load_from: A checkpoint to take the first values from instead.
+        tensor_name_in_ckpt: The table's name in it.
+        max_norm: Clips each vector to this length before combining.
+        trainable: Whether the table trains.
+        use_safe_embedding_lookup: Whether "mean" and "sqrtn" skip weights of zero or less.
     """
     columns = [checks.categorical("shared_embeddings", column) for column in categorical_columns]
     if not columns:
         raise ValueError("shared_embeddings needs at least one categorical column.")
-    first = columns[0]
-    for other in columns[1:]:
-        kinds = [type(id_source(column)) for column in (first, other)]
-        if not (issubclass(*kinds) or issubclass(kinds[1], kinds[0])) or (
-            _size(first) != _size(other)
-        ):
+    first, *others = map(adopt, columns)
+    for other in others:
+        kinds = [type(column._id_source._as_given) for column in (first, other)]
+        sizes = first._shared_size, other._shared_size
+        if not (issubclass(*kinds) or issubclass(kinds[1], kinds[0])) or sizes[0] != sizes[1]:
             raise ValueError(
-                f"Columns {first.name!r} ({kinds[0].__name__}, {_size(first)} buckets) and "
-                f"{other.name!r} ({kinds[1].__name__}, {_size(other)} buckets) cannot share "
+                f"Columns {first.name!r} ({kinds[0].__name__}, {sizes[0]} buckets) and "
+                f"{other.name!r} ({kinds[1].__name__}, {sizes[1]} buckets) cannot share "
                 "a table. Give them the same type and number of buckets."
             )
     names = sorted(column.name for column in columns)
     name = shared_embedding_collection_name or "_".join([*names, "shared_embedding"])
-    is_open = open_part(id_source(first)) is not None
+    awaits = first._id_source._unlearned is not None
     table = SharedTable(
         name,
-        0 if is_open else first.num_buckets,
+        0 if awaits else first.num_buckets,
         checks.count(name, "dimension", dimension),
         learns=bool(trainable),
-        awaited=names if is_open else (),
+        awaited=names if awaits else (),
+        kind=first._table_kind,
         **checked_source(name, initializer, ckpt_to_load_from, tensor_name_in_ckpt),
     )
     combiner = checked_combiner(f"Column {name!r}: combiner", combiner)

@@ -7,28 +7,40 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._columns.protocol import escape
+from tfext._columns.protocol import FeatureColumn
 from tfext._compat import columns as stock
+from tfext._core.spelling import escape
 
 
 class StateManager(stock.StateManager):
     """Owns what columns may not: their variables, lookup tables and inner layers.
 
-    With a Keras `layer`, everything is attached to it, and so trains and saves with it.
-    Without one the manager stands alone, which is enough to run columns by hand.
+    >>> state, price = fc.StateManager(), fc.numeric_column("price")
+    >>> scale = state.create_variable(price, "scale", (), initializer="ones")
+    >>> state.add_variable(price, tf.Variable(0.0, name="shift"))
+    >>> state.add_resource(price, "unit", "EUR")
+    >>> state.get_variable(price, "scale") is scale, state.has_resource(price, "unit")
+    (True, True)
+    >>> state.get_resource(price, "unit")
+    'EUR'
+
+    Args:
+        layer: A Keras layer to attach everything to, so that it trains and saves with it. Without
+            one the manager stands alone, which is enough to run columns by hand.
+        trainable: False makes every variable untrainable.
     """
 
     def __init__(self, layer: keras.layers.Layer | None = None, trainable: bool = True) -> None:
         self._layer = keras.layers.Layer() if layer is None else layer
         self._trainable = trainable
-        self._variables: dict[Any, dict[str, Any]] = collections.defaultdict(dict)
+        # By column, and under None for the layer's own.
+        self._variables: dict[Any, dict[str, keras.Variable]] = collections.defaultdict(dict)
         self._resources: dict[tuple[Any, str], Any] = {}
-        self._weights: dict[str, keras.Variable] = {}
         self._attached: dict[str, list[Any]] = collections.defaultdict(list)
 
     def create_variable(
         self,
-        feature_column: Any,
+        feature_column: FeatureColumn,
         name: str,
         shape: Sequence[int],
         dtype: Any = None,
@@ -36,23 +48,54 @@ class StateManager(stock.StateManager):
         use_resource: bool = True,
         initializer: Any = None,
     ) -> tf.Variable:
-        """Creates the column's variable `name`, which must be new. It is never autocast."""
+        """Creates a variable, which is never autocast.
+
+        Args:
+            feature_column: Its owner.
+            name: A name that is new for that column.
+            shape: Its shape.
+            dtype: By default float32.
+            trainable: Whether it trains.
+            use_resource: Unused: all variables are resource variables.
+            initializer: A Keras initializer's name, or a function of a shape and `dtype`.
+        """
         if name in self._variables[feature_column]:
             raise ValueError(f"Column {feature_column.name!r} already has a variable {name!r}.")
-        path = f"{feature_column.name}.{name}"
-        variable = self._add_weight(path, shape, initializer, trainable, dtype)
-        self._variables[feature_column][name] = variable
+
+        # Keras takes only its own initializers, and names dtypes as TensorFlow's do not.
+        def initialize(shape: Sequence[int], dtype: str) -> tf.Tensor:
+            return tf.cast(initializer(tuple(shape), dtype=tf.as_dtype(dtype)), dtype)
+
+        variable = self._layer.add_weight(
+            name=escape(name if feature_column is None else f"{feature_column.name}.{name}"),
+            shape=tuple(shape),
+            dtype=tf.as_dtype(dtype or tf.float32).name,
+            initializer=initialize if callable(initializer) else initializer,
+            trainable=trainable and self._trainable,
+            autocast=False,
+        )
+        self._variables[feature_column][name] = self._attach("variable", variable)
         return variable.value
 
-    def add_variable(self, feature_column: Any, var: Any) -> None:
-        """Adopts a `keras.Variable` or `tf.Variable`, under the variable's own name."""
+    def add_variable(self, feature_column: FeatureColumn, var: Any) -> None:
+        """Adopts a variable, under its own name.
+
+        Args:
+            feature_column: Its owner.
+            var: A `keras.Variable` or `tf.Variable`.
+        """
         name = var.name.removesuffix(":0").rpartition("/")[2]
         if not isinstance(var, keras.Variable):
             var = keras.Variable(var, trainable=var.trainable, autocast=False, name=name)
         self._variables[feature_column][name] = self._attach("variable", var)
 
-    def get_variable(self, feature_column: Any, name: str) -> tf.Variable:
-        """The variable that the column created under `name`."""
+    def get_variable(self, feature_column: FeatureColumn, name: str) -> tf.Variable:
+        """A variable that was created or added.
+
+        Args:
+            feature_column: Its owner.
+            name: Its name.
+        """
         if name not in self._variables[feature_column]:
             raise ValueError(
                 f"Column {feature_column.name!r} has no variable {name!r}. Create it in "
@@ -60,8 +103,14 @@ class StateManager(stock.StateManager):
             )
         return self._variables[feature_column][name].value
 
-    def add_resource(self, feature_column: Any, name: str, resource: Any) -> None:
-        """Keeps a lookup table, a Keras layer or any other object for the column."""
+    def add_resource(self, feature_column: FeatureColumn, name: str, resource: Any) -> None:
+        """Keeps an object. One that has state is saved with the model, if `create_state` adds it.
+
+        Args:
+            feature_column: Its owner.
+            name: Its name.
+            resource: A lookup table, a Keras layer or anything else.
+        """
         self._resources[feature_column, name] = resource
         if isinstance(resource, keras.layers.Layer):
             self._attach("layer", resource)
@@ -70,39 +119,29 @@ class StateManager(stock.StateManager):
         else:
             self._attach("resource", resource)
 
-    def has_resource(self, feature_column: Any, name: str) -> bool:
-        """Whether the column has added a resource under `name`."""
+    def has_resource(self, feature_column: FeatureColumn, name: str) -> bool:
+        """Whether a resource was added.
+
+        Args:
+            feature_column: Its owner.
+            name: Its name.
+        """
         return (feature_column, name) in self._resources
 
-    def get_resource(self, feature_column: Any, name: str) -> Any:
-        """The resource that the column added under `name`."""
+    def get_resource(self, feature_column: FeatureColumn, name: str) -> Any:
+        """A resource that was added.
+
+        Args:
+            feature_column: Its owner.
+            name: Its name.
+        """
         if not self.has_resource(feature_column, name):
             raise ValueError(
                 f"Column {feature_column.name!r} has no resource {name!r}. Call add_resource first."
             )
         return self._resources[feature_column, name]
 
-    def _add_weight(
-        self, name: str, shape: Sequence[int], initializer: Any, trainable: bool, dtype: Any = None
-    ) -> keras.Variable:
-        dtype = tf.as_dtype(dtype or tf.float32)
-
-        # Keras takes only its own initializers, and names dtypes as TensorFlow's do not.
-        def initialize(shape: Sequence[int], dtype: Any = dtype) -> tf.Tensor:
-            return tf.cast(initializer(tuple(shape), dtype=tf.as_dtype(dtype)), dtype)
-
-        variable = self._layer.add_weight(
-            name=escape(name),
-            shape=tuple(shape),
-            dtype=dtype.name,
-            initializer=initialize if callable(initializer) else initializer,
-            trainable=trainable and self._trainable,
-            autocast=False,
-        )
-        self._weights[name] = variable
-        return self._attach("variable", variable)
-
-    def _trains(self, feature_column: Any) -> bool:
+    def _trains(self, feature_column: FeatureColumn) -> bool:
         """Whether the column has variables of its own that train."""
         layers = [r for (c, _), r in self._resources.items() if c == feature_column]
         inner = [w for r in layers if isinstance(r, keras.layers.Layer) for w in r.weights]

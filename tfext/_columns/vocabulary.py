@@ -1,18 +1,32 @@
 """Ids from a list of known values."""
 
 import collections
+import dataclasses
 import numbers
-import os
 from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.categorical import KeyedColumn, as_text
+from tfext._columns.categorical import KeyedColumn
+from tfext._columns.encoding import Encoder, Input, Joined
 from tfext._columns.placeholders import Vocabulary
-from tfext._columns.protocol import State, built_in
-from tfext._core.tensors import ABSENT_ID
+from tfext._columns.protocol import Cache, State
+from tfext._columns.registry import built_in
+from tfext._core.fields import ABSENT_ID, Field
+
+
+def _listed(joined: Joined, state: State) -> tf.Tensor:
+    pairs = zip(joined.columns, joined.parts, strict=True)
+    return joined.join([column._positions(part, state) for column, part in pairs])
+
+
+def _listed_or_bucket(joined: Joined, state: State) -> tf.Tensor:
+    ids = _listed(joined, state)
+    first = joined.spread([len(column.vocabulary_list) for column in joined.columns])
+    buckets = joined.hash([column.num_oov_buckets for column in joined.columns])
+    return tf.where(ids < 0, first + buckets, ids)
 
 
 @built_in
@@ -22,6 +36,13 @@ class VocabularyListCategoricalColumn(KeyedColumn):
     dtype: tf.DType = tf.string
     default_value: int = ABSENT_ID
     num_oov_buckets: int = 0
+    ordered_by_count: bool = dataclasses.field(
+        default=False, kw_only=True, compare=False, repr=False
+    )
+
+    _words = property(lambda self: () if self._unlearned else self.vocabulary_list)
+    _id_rule = property(lambda self: ["vocabulary", self.vocabulary_list])
+    _ids_may_swap = property(lambda self: self.ordered_by_count)
 
     @property
     def num_buckets(self) -> int:
@@ -29,8 +50,41 @@ class VocabularyListCategoricalColumn(KeyedColumn):
         return len(self.vocabulary_list) + self.num_oov_buckets
 
     @property
-    def _open_part(self) -> Any:
+    def _unlearned(self) -> Vocabulary | None:
         return self.vocabulary_list if isinstance(self.vocabulary_list, Vocabulary) else None
+
+    @property
+    def _shared_size(self) -> int | str:
+        if self._unlearned:
+            return f"{self.vocabulary_list} of {self.dtype.name} + {self.num_oov_buckets}"
+        return self.num_buckets
+
+    @property
+    def _summary(self) -> str:
+        return f"vocabulary of {len(self._words):,}" if self._words else "vocabulary, not adapted"
+
+    @property
+    def _raw_fields(self) -> list[Field]:
+        [field] = super()._raw_fields
+        listed = (
+            frozenset(word for word in self._words if word < 0)
+            if self.dtype.is_integer
+            else frozenset()
+        )
+        sparse = field.sparse or ABSENT_ID in listed
+        return [dataclasses.replace(field, listed=listed, sparse=sparse)]
+
+    @property
+    def _encoder(self) -> Encoder:
+        return Encoder(_listed_or_bucket, True) if self.num_oov_buckets else Encoder(_listed)
+
+    def _to_encode(self, cache: Cache, state: State) -> Input | None:
+        # A default past the last id has to be checked.
+        return super()._to_encode(cache, state) if self.default_value < self.num_buckets else None
+
+    def _knows(self, values: tf.Tensor, state: State) -> tf.Tensor | None:
+        strict = dataclasses.replace(self, default_value=ABSENT_ID)
+        return None if self._unlearned else strict._positions(values, state) >= 0
 
     def create_state(self, state_manager: State) -> None:
         self._check_adapted()
@@ -47,39 +101,15 @@ class VocabularyListCategoricalColumn(KeyedColumn):
             )
         state_manager.add_resource(self, "vocabulary", table)
 
-    def _ids(self, values: tf.Tensor, state_manager: State) -> tf.Tensor:
-        ids = self._positions(values, state_manager)
-        if not self.num_oov_buckets:
-            return ids
-        buckets = tf.strings.to_hash_bucket_fast(as_text(values), self.num_oov_buckets)
-        return tf.where(ids < 0, len(self.vocabulary_list) + buckets, ids)
-
-    def _positions(self, values: tf.Tensor, state_manager: State) -> tf.Tensor:
+    def _positions(self, values: tf.Tensor, state: State) -> tf.Tensor:
         """Each value's place in the vocabulary, or `default_value`."""
-        self.create_state(state_manager)  # tf_keras creates no state for a column's parents.
-        table = state_manager.get_resource(self, "vocabulary")
+        self.create_state(state)  # tf_keras creates no state for a column's parents.
+        table = state.get_resource(self, "vocabulary")
         return table.lookup(tf.cast(values, tf.int64) if self.dtype.is_integer else values)
 
     @classmethod
     def _from_stock(cls, **fields: Any) -> "VocabularyListCategoricalColumn":
         return categorical_column_with_vocabulary_list(**fields)
-
-
-@built_in
-class VocabularyFileCategoricalColumn(VocabularyListCategoricalColumn):
-    """Holds the file's words, so the path is only a record of where they came from."""
-
-    vocabulary_file: str = ""
-
-    @property
-    def vocabulary_size(self) -> int:
-        return len(self.vocabulary_list)
-
-    @classmethod
-    def _from_stock(cls, **fields: Any) -> "VocabularyFileCategoricalColumn":
-        if fields["default_value"] == ABSENT_ID:
-            fields["default_value"] = None
-        return categorical_column_with_vocabulary_file(**fields)
 
 
 # Words are kept as text, which JSON can hold, and bytes that are not UTF-8 survive the trip.
@@ -90,7 +120,7 @@ def as_words(values: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(v.decode(errors=_KEEP_BYTES) if isinstance(v, bytes) else v for v in values)
 
 
-def _checked_words(key: str, source: str, vocabulary: Iterable[Any] | None) -> tuple[Any, ...]:
+def checked_words(key: str, source: str, vocabulary: Iterable[Any] | None) -> tuple[Any, ...]:
     listed = vocabulary.numpy() if isinstance(vocabulary, tf.Tensor) else vocabulary
     words = [] if listed is None or isinstance(listed, str | type | Vocabulary) else list(listed)
     if not words:
@@ -112,36 +142,10 @@ def _checked_words(key: str, source: str, vocabulary: Iterable[Any] | None) -> t
     return tuple(words)
 
 
-def _checked_oov_buckets(key: str, num_oov_buckets: int | None, has_default: bool) -> int:
+def checked_oov_buckets(key: str, num_oov_buckets: int | None, has_default: bool) -> int:
     if num_oov_buckets and has_default:
         raise ValueError(f"Column {key!r}: give num_oov_buckets or default_value, not both.")
     return checks.count(key, "num_oov_buckets", num_oov_buckets or 0, least=0)
-
-
-def _read_words(key: str, path: str, file_format: str | None, dtype: tf.DType) -> list[Any]:
-    if file_format not in (None, "text", "tfrecord_gzip"):
-        raise ValueError(
-            f"Column {key!r}: file_format must be 'text' or 'tfrecord_gzip', not {file_format!r}."
-        )
-    if not tf.io.gfile.exists(path):
-        raise ValueError(f"Column {key!r}: vocabulary_file {path!r} does not exist.")
-    words: list[Any]
-    try:
-        if file_format == "tfrecord_gzip":
-            with tf.init_scope():
-                batches = tf.data.TFRecordDataset(path, "GZIP").batch(1 << 16)
-                words = [word for batch in batches.as_numpy_iterator() for word in batch]
-        else:
-            with tf.io.gfile.GFile(path, "rb") as file:
-                lines = file.read().decode("utf-8-sig").replace("\r", "\n").split("\n")
-            words = [line for line in lines if line]
-        return [int(word) for word in words] if dtype.is_integer else words
-    except (ValueError, tf.errors.OpError) as error:
-        layout = "gzip TFRecord" if file_format == "tfrecord_gzip" else "UTF-8 text"
-        raise ValueError(
-            f"Column {key!r}: cannot read vocabulary_file {path!r}: {error}. Save it as {layout} "
-            f"with one {'integer' if dtype.is_integer else 'word'} per entry."
-        ) from None
 
 
 def categorical_column_with_vocabulary_list(
@@ -151,18 +155,25 @@ def categorical_column_with_vocabulary_list(
     default_value: int = ABSENT_ID,
     num_oov_buckets: int = 0,
 ) -> VocabularyListCategoricalColumn:
-    """Ids by position in a list of strings or integers.
+    """Ids by position in a list. In dense input, "" and -1 mean no value.
 
-    An unknown value is hashed into one of `num_oov_buckets` further ids, or else becomes
-    `default_value`, whose -1 means no value. In dense input, "" and -1 mean no value too.
-    `Vocabulary()` in place of the list leaves it for `adapt` to learn.
+    >>> size = fc.categorical_column_with_vocabulary_list("size", ["S", "M"], num_oov_buckets=1)
+    >>> tfext.layers.DenseFeatures([fc.indicator_column(size)])({"size": ["XL"]}).numpy()
+    array([[0., 0., 1.]], dtype=float32)
+
+    Args:
+        key: The feature's name.
+        vocabulary_list: Distinct strings or integers, or a `Vocabulary()` for `adapt` to learn.
+        dtype: `tf.string` or an integer type; by default that of the list.
+        default_value: The id of an unknown value. -1 is none.
+        num_oov_buckets: How many further ids unknown values are hashed into instead.
     """
     checks.key(key)
     words: Any = vocabulary_list
     if isinstance(vocabulary_list, Vocabulary):
         found = tf.as_dtype(dtype or tf.string)
     else:
-        words = _checked_words(key, "vocabulary_list", vocabulary_list)
+        words = checked_words(key, "vocabulary_list", vocabulary_list)
         found = tf.int64 if isinstance(words[0], int) else tf.string
     dtype = found if dtype is None else checks.category_dtype(key, dtype)
     if dtype.is_integer != found.is_integer:
@@ -170,39 +181,5 @@ def categorical_column_with_vocabulary_list(
             f"Column {key!r}: dtype is {dtype.name}, but the vocabulary holds values such as "
             f"{words[0]!r}. Make them agree, or leave dtype out."
         )
-    buckets = _checked_oov_buckets(key, num_oov_buckets, default_value != ABSENT_ID)
+    buckets = checked_oov_buckets(key, num_oov_buckets, default_value != ABSENT_ID)
     return VocabularyListCategoricalColumn(key, words, dtype, int(default_value), buckets)
-
-
-def categorical_column_with_vocabulary_file(
-    key: str,
-    vocabulary_file: str | os.PathLike[str],
-    vocabulary_size: int | None = None,
-    dtype: tf.DType = tf.string,
-    default_value: int | None = None,
-    num_oov_buckets: int = 0,
-    file_format: str | None = None,
-) -> VocabularyFileCategoricalColumn:
-    """Like `categorical_column_with_vocabulary_list`, with the list read from a file, now.
-
-    The file is UTF-8 text with one value per line, of which empty ones are skipped, or
-    `"tfrecord_gzip"` if `file_format` or a name ending in `tfrecord.gz` says so.
-    `vocabulary_size` takes only the first values. A saved model does not need the file.
-    """
-    dtype = checks.category_dtype(checks.key(key), dtype)
-    buckets = _checked_oov_buckets(key, num_oov_buckets, default_value is not None)
-    path = os.fsdecode(vocabulary_file or "")
-    if file_format is None and path.endswith("tfrecord.gz"):
-        file_format = "tfrecord_gzip"
-    listed = _read_words(key, path, file_format, dtype)
-    if vocabulary_size is not None:
-        size = checks.count(key, "vocabulary_size", vocabulary_size)
-        if size > len(listed):
-            raise ValueError(
-                f"Column {key!r}: vocabulary_size is {size}, but {path!r} has {len(listed)} "
-                "values. Lower it, or leave it out."
-            )
-        listed = listed[:size]
-    words = _checked_words(key, f"vocabulary_file {path!r}", listed)
-    default = ABSENT_ID if default_value is None else int(default_value)
-    return VocabularyFileCategoricalColumn(key, words, dtype, default, buckets, path)

@@ -1,21 +1,26 @@
 """A weight for each id."""
 
+import math
 from typing import Any
 
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.numeric import as_numbers
-from tfext._columns.protocol import Cache, CategoricalColumn, Feature, Spec, State, built_in
-from tfext._columns.sequence import as_steps, is_sequence
-from tfext._core.tensors import as_sparse
+from tfext._columns.protocol import Cache, CategoricalColumn, Spec, State
+from tfext._columns.registry import built_in
+from tfext._columns.sequence import as_steps
+from tfext._core.fields import Feature, Field, as_sparse
+from tfext._core.guards import guard
 
 
 @built_in
 class WeightedCategoricalColumn(CategoricalColumn):
-    categorical_column: Any
+    categorical_column: CategoricalColumn
     weight_feature_key: str
     dtype: tf.DType = tf.float32
+
+    parents = property(lambda self: [self.categorical_column, self.weight_feature_key])
+    num_buckets = property(lambda self: self.categorical_column.num_buckets)
 
     @property
     def name(self) -> str:
@@ -32,44 +37,78 @@ class WeightedCategoricalColumn(CategoricalColumn):
         return {**spec, self.weight_feature_key: tf.io.VarLenFeature(self.dtype)}
 
     @property
-    def parents(self) -> list[Any]:
-        return [self.categorical_column, self.weight_feature_key]
-
-    @property
-    def num_buckets(self) -> int:
-        return self.categorical_column.num_buckets
+    def _raw_fields(self) -> list[Field]:
+        """Weights can be padded if a reader can tell, from the raw ids, that none is missing."""
+        source, key = self._id_source, self.weight_feature_key
+        is_plain = source._is_built_in and not source._parent_columns and len(source._raw_keys) == 1
+        weighs = frozenset(source._raw_keys if is_plain else ())
+        dtype = self.parse_example_spec[key].dtype
+        return [Field(key, dtype, None, sparse=not weighs, keeps_padding=True, weighs=weighs)]
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
         ids = as_sparse(transformation_cache.get(self.categorical_column, state_manager))
         feature = transformation_cache.get(self.weight_feature_key, state_manager)
-        weights = self._weight_of_each(ids, as_numbers(self.name, tf.float32, feature))
-        return ids, ids.with_values(weights)
+        start = f"Column {self.name!r}: the weights in {self.weight_feature_key!r} do not line up"
+        fix = "Give each id one weight, at the same position."
+        if len({ids.shape.rank, feature.shape.rank} - {None}) > 1:
+            raise ValueError(f"{start} with the ids: {feature.shape} and {ids.shape}. {fix}")
+        weights = _at(ids.indices, checks.as_numbers(self.name, tf.float32, feature))
+        lacking = tf.math.is_nan(weights)
+
+        def message() -> list[Any]:
+            return [f"{start} with the ids: row ", ids.indices[lacking][0, 0], f" lacks one. {fix}"]
+
+        return ids, ids.with_values(guard(weights, tf.reduce_any(lacking), message))
 
     def get_sparse_tensors(self, transformation_cache: Cache, state_manager: State) -> Any:
         pair = transformation_cache.get(self, state_manager)
-        return self.IdWeightPair(*(map(as_steps, pair) if is_sequence(self) else pair))
+        return self.IdWeightPair(*(map(as_steps, pair) if self._is_sequence else pair))
 
-    def _weight_of_each(self, ids: tf.SparseTensor, weights: Feature) -> tf.Tensor:
-        def message() -> list[str]:
-            return [
-                f"Column {self.name!r}: the weights in {self.weight_feature_key!r} do not line "
-                "up with the ids. Give each id one weight, at the same position."
-            ]
 
-        if not isinstance(weights, tf.SparseTensor):
-            outside = tf.reduce_any(ids.indices >= tf.shape(weights, tf.int64))
-            return tf.gather_nd(weights, checks.guard(ids.indices, outside, message))
-        same = tf.raw_ops.Equal(x=ids.indices, y=weights.indices, incompatible_shape_error=False)
-        differ = (tf.size(ids.values) != tf.size(weights.values)) | ~tf.reduce_all(same)
-        return checks.guard(weights.values, differ, message)
+def _at(places: tf.Tensor, weights: Feature) -> tf.Tensor:
+    """The weight at each place, or NaN. Those at other places belong to padding."""
+    shape = tf.shape(weights, tf.int64)
+    strides = tf.math.cumprod(shape, exclusive=True, reverse=True)
+
+    def pick(values: tf.Tensor, positions: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.concat([[math.nan], values], 0), tf.where(found, positions + 1, 0))
+
+    def wanted() -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.reduce_sum(places * strides, 1), tf.reduce_all(places < shape, 1)
+
+    if not isinstance(weights, tf.SparseTensor):
+        return pick(tf.reshape(weights, [-1]), *wanted())
+
+    def search() -> tf.Tensor:
+        given, (positions, inside) = tf.reduce_sum(weights.indices * strides, 1), wanted()
+        order = tf.argsort(given)
+        given = tf.concat([tf.gather(given, order), [tf.int64.max]], 0)
+        at = tf.searchsorted(given, positions, out_type=tf.int64)
+        found = inside & tf.equal(tf.gather(given, at), positions)
+        return pick(tf.gather(weights.values, order), at, found)
+
+    same = tf.raw_ops.Equal(x=places, y=weights.indices, incompatible_shape_error=False)
+    paired = tf.equal(tf.size(places), tf.size(weights.indices)) & tf.reduce_all(same)
+    return tf.cond(paired, lambda: weights.values, search)
 
 
 def weighted_categorical_column(
-    categorical_column: Any, weight_feature_key: str, dtype: tf.DType = tf.float32
+    categorical_column: CategoricalColumn, weight_feature_key: str, dtype: tf.DType = tf.float32
 ) -> WeightedCategoricalColumn:
-    """Weights each id of a categorical or sequence column by the number at its position.
+    """Weights each id by the number at its position.
 
-    The "mean" and "sqrtn" combiners skip ids whose weight is zero or less; "sum" keeps them.
+    An id without a weight is an error, and a weight without an id is ignored. The "mean" and
+    "sqrtn" combiners skip ids whose weight is zero or less; "sum" keeps them.
+
+    >>> genre = fc.categorical_column_with_identity("genre", 2)
+    >>> liked = fc.indicator_column(fc.weighted_categorical_column(genre, "stars"))
+    >>> tfext.layers.DenseFeatures([liked])({"genre": [[1, 0]], "stars": [[4, 2]]}).numpy()
+    array([[2., 4.]], dtype=float32)
+
+    Args:
+        categorical_column: A categorical or sequence column without weights.
+        weight_feature_key: The name of the feature that holds the weights.
+        dtype: That feature's integer or float type.
     """
     column = checks.categorical("weighted_categorical_column", categorical_column)
     if isinstance(column, WeightedCategoricalColumn):

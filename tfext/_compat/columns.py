@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from tensorflow.python.feature_column import feature_column_v2 as _v2
-from tensorflow.python.feature_column import feature_column_v2_types as _types
+from tfext._compat.names import private
 
-FeatureColumn: Any = _types.FeatureColumn
-DenseColumn: Any = _v2.DenseColumn
-CategoricalColumn: Any = _v2.CategoricalColumn
-SequenceDenseColumn: Any = _v2.SequenceDenseColumn
-StateManager: Any = _v2.StateManager
+_MODULE = "tensorflow.python.feature_column.feature_column_v2"
+FeatureColumn: Any = private(f"{_MODULE}_types", "FeatureColumn")
+DenseColumn: Any = private(_MODULE, "DenseColumn")
+CategoricalColumn: Any = private(_MODULE, "CategoricalColumn")
+SequenceDenseColumn: Any = private(_MODULE, "SequenceDenseColumn")
+StateManager: Any = private(_MODULE, "StateManager")
 
 
 def stock_fields(column: Any) -> dict[str, Any] | None:
@@ -21,12 +21,7 @@ def stock_fields(column: Any) -> dict[str, Any] | None:
 
 def shared_table_arguments(creator: Any) -> dict[str, Any]:
     """What `tf.feature_column.shared_embeddings` was told about its table."""
-    return {
-        "table_name": creator._name,
-        "num_buckets": int(creator._num_buckets),
-        "dimension": creator._dimension,
-        "initializer": creator._initializer,
-        "ckpt_to_load_from": creator._ckpt_to_load_from,
-        "tensor_name_in_ckpt": creator._tensor_name_in_ckpt,
-        "learns": creator._trainable,
-    }
+    names = "num_buckets dimension initializer ckpt_to_load_from tensor_name_in_ckpt"
+    renamed = {"table_name": "name", "learns": "trainable"} | {name: name for name in names.split()}
+    found = {ours: private(creator, f"_{theirs}") for ours, theirs in renamed.items()}
+    return found | {"num_buckets": int(found["num_buckets"])}

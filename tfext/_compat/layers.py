@@ -5,23 +5,24 @@ from types import FrameType
 from typing import Any
 
 import keras
-from keras.src.backend.common import masking as _masking
-from keras.src.backend.common import symbolic_scope as _symbolic_scope
 
+from tfext._compat.names import private
 
-def set_mask(tensor: Any, mask: Any) -> None:
-    """Attaches the mask that recurrent and attention layers pick up."""
-    _masking.set_keras_mask(tensor, mask)
+# Attaches the mask that recurrent and attention layers pick up.
+set_mask = private("keras.src.backend.common.masking", "set_keras_mask")
+# Whether Keras is calling a model on placeholders, just to build it.
+only_shapes_matter = private("keras.src.backend.common.symbolic_scope", "in_symbolic_scope")
 
 
 def own_variables(layer: keras.layers.Layer) -> list[keras.Variable]:
     """The layer's variables without those of inner layers, in the order that Keras loads them."""
-    return [*layer._trainable_variables, *layer._non_trainable_variables]
+    return [*private(layer, "_trainable_variables"), *private(layer, "_non_trainable_variables")]
 
 
-def only_shapes_matter() -> bool:
-    """Whether Keras is calling a model on placeholders, just to build it."""
-    return _symbolic_scope.in_symbolic_scope()
+def load_variables(layer: keras.layers.Layer, store: Any) -> None:
+    """Keras's `load_own_variables`, which would count our other entries as variables."""
+    numbered = {key: store[key] for key in list(store.keys()) if key.isdigit()}
+    keras.layers.Layer.load_own_variables(layer, numbered)
 
 
 def restored_objects() -> dict[Any, Any]:

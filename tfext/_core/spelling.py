@@ -1,6 +1,7 @@
-"""Names and values in messages."""
+"""Names and values in messages and in graphs."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -34,3 +35,9 @@ def suggest(name: object, names: Iterable[object], plural: str) -> str:
     if nearest := near(name, texts):
         return f"Did you mean {nearest}?"
     return f"The {plural} are {some(map(show, texts), 12)}." if texts else f"There are no {plural}."
+
+
+def escape(name: str) -> str:
+    """A valid name for an op, variable or input. Distinct keys keep distinct names."""
+    escaped = re.sub(r"[^A-Za-z0-9_.-]", lambda match: f"_{ord(match[0]):x}_", name)
+    return escaped if escaped[:1].isalnum() else f"x{escaped}"

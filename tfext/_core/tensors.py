@@ -1,5 +1,7 @@
-"""Raw features as tensors: from what users pass, and between dense and sparse."""
+"""Raw features as tensors, from the arrays, Series and lists that users pass."""
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,70 +9,76 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.protocol import Feature
+from tfext._core.fields import ABSENT_ID, Field
+from tfext._core.spelling import suggest
 
-ABSENT_ID = -1
+
+def missing_feature(key: str, given: Iterable[Any]) -> ValueError:
+    hint = suggest(key, given, "features")
+    return ValueError(f"Feature {key!r} is not in the features dictionary. {hint}")
 
 
-def as_tensor(key: Any, value: Any, dtype: tf.DType | None = None, *, ids: bool = True) -> Any:
-    """A tensor of some kind for an array, Series or list. Rows may differ in length.
-
-    `dtype` is what the columns expect, and `ids` says whether its integers are categories.
-    None and NaN become "" or -1 for categories, and NaN for numbers.
-    """
+def as_tensor(key: Any, value: Any, field: Field | None = None) -> Any:
+    """A tensor of some kind. None and NaN become "" or -1 for categories, and NaN for numbers."""
     if tf.is_tensor(value):
         return value
     if np.isscalar(value) or (isinstance(value, np.ndarray) and value.dtype.kind not in "OT"):
         is_float = np.asarray(value).dtype.kind == "f"
-        if not (is_float and np.ndim(value) and ids and dtype and not dtype.is_floating):
+        if not (is_float and np.ndim(value) and field and field.categorical):
             return tf.convert_to_tensor(value)
     try:
         if isinstance(value, np.ndarray) and value.ndim > 1:
-            flat = as_tensor(key, value.ravel(), dtype, ids=ids)
-            return tf.reshape(flat, value.shape)
-        return _from_arrow(pa.array(value, from_pandas=True), dtype, ids)
+            return tf.reshape(as_tensor(key, value.ravel(), field), value.shape)
+        found = _from_arrow(pa.array(value, from_pandas=True), field)
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise ValueError(
             f"Feature {key!r} cannot become a tensor: {error}. Give one value or one list per "
             "row, all of one type."
         ) from None
+    # A row must mean the same whether or not the others are as long as it is.
+    if field and field.categorical and isinstance(found, tf.RaggedTensor):
+        return field.without_absent(found.to_sparse())
+    return found
 
 
-def _from_arrow(array: Any, dtype: tf.DType | None, ids: bool) -> Any:
+def _from_arrow(array: pa.Array, field: Field | None) -> Any:
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if pa.types.is_nested(array.type):
-        values = _from_arrow(array.flatten(), dtype, ids)
+        values = _from_arrow(array.flatten(), field)
         lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
-        if isinstance(values, tf.Tensor) and len(set(lengths)) == 1:
+        least = field.shape[-1] if field and field.shape and values.shape.rank == 1 else 0
+        if isinstance(values, tf.Tensor) and len(set(lengths)) == 1 and lengths[0] >= least:
             return tf.reshape(values, [len(lengths), lengths[0], *values.shape[1:]])
         return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
-    if array.null_count == len(array) and (dtype or pa.types.is_null(array.type)):
-        array = pa.nulls(len(array), pa.string() if dtype == tf.string else pa.float32())
-    if ids and dtype and dtype.is_integer and pa.types.is_floating(array.type):
+    if array.null_count == len(array) and (field or pa.types.is_null(array.type)):
+        kind = pa.string() if field and field.dtype == tf.string else pa.float32()
+        array = pa.nulls(len(array), kind)
+    are_ids = field is None or field.categorical
+    if field and are_ids and field.dtype.is_integer and pa.types.is_floating(array.type):
         array = array.cast(pa.int64())  # pandas turns integers with gaps into floats.
-    if pa.types.is_integer(array.type) and ids:
-        array = array.fill_null(ABSENT_ID) if array.null_count else array
+    if pa.types.is_integer(array.type) and are_ids and array.null_count:
+        array = array.fill_null(_gap(field))
     elif not pa.types.is_primitive(array.type):
         array = array.cast(pa.large_binary()).fill_null(b"")
         return tf.constant(array.to_numpy(zero_copy_only=False), tf.string)
     return tf.convert_to_tensor(array.to_numpy(zero_copy_only=False))
 
 
-def absent(dtype: tf.DType) -> tf.Tensor:
-    """What marks an empty cell of a dense categorical feature."""
-    return tf.constant("") if dtype == tf.string else tf.cast(ABSENT_ID, dtype)
+def _gap(field: Field | None) -> int:
+    """An integer that is also read as a number takes that column's default, as in a file."""
+    default = np.ravel(field.default_value)[0] if field and field.shape == (1,) else None
+    return ABSENT_ID if default is None or math.isnan(default) else int(default)
 
 
-def as_sparse(feature: Feature) -> tf.SparseTensor:
-    """A categorical feature without the empty cells of its dense form."""
-    if isinstance(feature, tf.SparseTensor):
-        return feature
-    return sparse_where(feature, tf.not_equal(feature, absent(feature.dtype)))
-
-
-def sparse_where(dense: tf.Tensor, present: tf.Tensor) -> tf.SparseTensor:
-    indices = tf.where(present)
-    return tf.SparseTensor(indices, tf.gather_nd(dense, indices), tf.shape(dense, tf.int64))
+def form_of(feature: Any) -> list[Any]:
+    """The layout, the dtype and the shape of one row of a tensor or its spec, as JSON values."""
+    layout = "dense"
+    if isinstance(feature, tf.SparseTensor | tf.SparseTensorSpec):
+        layout = "sparse"
+    elif isinstance(feature, tf.RaggedTensor | tf.RaggedTensorSpec):
+        layout = "ragged"
+    row = [None] if feature.shape.rank is None else feature.shape.as_list()[1:]
+    return [layout, feature.dtype.name, row]

@@ -1,4 +1,4 @@
-"""Learns what columns leave open, and builds them anew."""
+"""Learns what columns leave to be learned, and builds them anew."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
@@ -8,16 +8,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfext._columns.numeric import BucketizedColumn
-from tfext._columns.protocol import as_list, convert, lineage, open_part
-from tfext._columns.schema import Field, fields
-from tfext._columns.shared import SharedEmbeddingColumn, SharedTable, id_source
-from tfext._columns.vocabulary import VocabularyListCategoricalColumn
-from tfext._compat import columns as stock
+from tfext._columns.protocol import FeatureColumn, adopt
+from tfext._columns.registry import as_list, convert, is_column, lineage, own
+from tfext._columns.schema import fields
+from tfext._columns.shared import SharedTable
+from tfext._core.fields import Field
 from tfext._learning.learners import NumberLearner, VocabularyLearner, boundaries
 from tfext._learning.scan import scan_rows
 
-Changes = dict[Any, dict[str, Any]]  # For each open column, its learned fields.
+Changes = dict[FeatureColumn, dict[str, Any]]  # Each column's learned fields.
+Group = tuple[FeatureColumn, ...]
 
 
 def adapt(
@@ -30,11 +30,15 @@ def adapt(
     skip_bad_rows: bool = False,
     progress: bool | None = None,
 ) -> Any:
-    """New columns, with every `Vocabulary`, `Quantiles` and open normalizer learned in one pass.
+    """New columns, with every `Vocabulary`, `Quantiles` and normalizer learned in one pass.
 
-    Columns with nothing open come back as they are, and if all do, `data` is not read. Missing
-    and infinite numbers are left out, but a `default_value` counts. Columns that share a table
-    learn one vocabulary together. The same rows in the same order give equal columns.
+    Columns with nothing to learn come back as they are, and if all do, `data` is not read.
+    Missing and infinite numbers are left out, but a `default_value` counts. Columns that share a
+    table learn one vocabulary together. The same rows in the same order give equal columns.
+
+    >>> age = fc.numeric_column("age", normalizer_fn=fc.MinMax())
+    >>> fc.adapt(age, pa.table({"age": [20, 60, 30]})).normalizer_fn
+    MinMax(low=20.0, high=60.0)
 
     Args:
         columns: A column, or lists, tuples and dicts of them. The result is laid out alike.
@@ -57,37 +61,37 @@ def adapt(
     return map_columns(_Rebuilder(_learn(flatten(columns), read)), columns)
 
 
-def flatten(columns: Any) -> list[Any]:
+def flatten(columns: Any) -> list[FeatureColumn]:
     """The columns in nested containers, converted."""
     listed: list[Any] = []
     map_columns(listed.append, columns)
-    return list(map(convert, listed))
+    return own(listed)
+
+
+def is_adapted(column: FeatureColumn) -> bool:
+    return all(each._unlearned is None for each in lineage([adopt(column)]))
 
 
 def map_columns(function: Callable[[Any], Any], columns: Any) -> Any:
     """Applies `function` to each column in nested containers."""
     if isinstance(columns, Mapping):
         return {key: map_columns(function, value) for key, value in columns.items()}
-    if isinstance(columns, Iterable) and not isinstance(columns, stock.FeatureColumn | str):
+    if isinstance(columns, Iterable) and not (isinstance(columns, str) or is_column(columns)):
         mapped = [map_columns(function, column) for column in columns]
         return tuple(mapped) if isinstance(columns, tuple) else mapped
     return function(*as_list(columns))
 
 
-def _learn(columns: list[Any], read: Callable[..., Iterable[pa.RecordBatch]]) -> Changes:
+def _learn(columns: list[FeatureColumn], read: Callable[..., Iterable[pa.RecordBatch]]) -> Changes:
     everything = lineage(columns)
-    opened = [column for column in everything if open_part(column) is not None]
-    if not opened:
+    waiting = [column for column in everything if column._unlearned is not None]
+    if not waiting:
         return {}
-    schema, groups = fields(columns), _groups(everything, opened)
-    words = {
-        group: VocabularyLearner(group)
-        for group in groups
-        if isinstance(group[0], VocabularyListCategoricalColumn)
-    }
-    buckets = [group for group in groups if isinstance(group[0], BucketizedColumn)]
+    schema, groups = fields(columns), _groups(everything, waiting)
+    words = {g: VocabularyLearner(g) for g in groups if g[0]._summarized_as == "categories"}
+    buckets = [group for group in groups if group[0]._summarized_as == "buckets"]
     sources = [column.source_column for group in buckets for column in group]
-    numeric = [*sources, *(column for column in opened if hasattr(column, "normalizer_fn"))]
+    numeric = [*sources, *(column for column in waiting if column._summarized_as == "numbers")]
     numbers = {c: NumberLearner(c, schema, c in sources) for c in dict.fromkeys(numeric)}
 
     learners: dict[Any, Any] = {**words, **numbers}
@@ -96,7 +100,7 @@ def _learn(columns: list[Any], read: Callable[..., Iterable[pa.RecordBatch]]) ->
 
     changes: Changes = {column: {"normalizer_fn": learned[column][0]} for column in numbers}
     for group in words:
-        changes |= dict.fromkeys(group, {"vocabulary_list": learned[group]})
+        changes |= dict.fromkeys(group, learned[group])
     for group in buckets:
         seen = [each for column in group for each in learned[column.source_column][1]]
         normalized = any(column.source_column.normalizer_fn is not None for column in group)
@@ -116,22 +120,22 @@ def _run(learners: list[Any], batches: Iterable[pa.RecordBatch]) -> list[Any]:
         return list(pool.map(methodcaller("learn"), learners))
 
 
-def _groups(everything: list[Any], opened: list[Any]) -> list[tuple[Any, ...]]:
-    """The open columns, each with those that must give the same ids because of a shared table."""
-    readers: dict[SharedTable, list[Any]] = {}
+def _groups(everything: list[FeatureColumn], waiting: list[FeatureColumn]) -> list[Group]:
+    """The waiting columns, each with those that must give the same ids for a shared table."""
+    readers: dict[SharedTable, list[FeatureColumn]] = {}
     for column in everything:
-        if isinstance(column, SharedEmbeddingColumn) and column.table.awaited:
-            readers.setdefault(column.table, []).append(column)
-    groups = {column: {column} for column in opened}
+        if table := column._awaited_table:
+            readers.setdefault(table, []).append(column)
+    groups = {column: {column} for column in waiting}
     for table, shared in readers.items():
         if absent := sorted(table.awaited - {c.categorical_column.name for c in shared}):
             raise ValueError(
                 f"Column {shared[0].name!r} shares its table with {absent}. Adapt them in one "
                 "call, such as adapt([first_list, second_list], data)."
             )
-        joined = set().union(*(groups[id_source(column)] for column in shared))
+        joined = set().union(*(groups[column._id_source] for column in shared))
         groups |= dict.fromkeys(joined, joined)
-    return list(dict.fromkeys(tuple(sorted(g, key=opened.index)) for g in groups.values()))
+    return list(dict.fromkeys(tuple(sorted(g, key=waiting.index)) for g in groups.values()))
 
 
 class _Rebuilder:
@@ -143,18 +147,18 @@ class _Rebuilder:
 
     def __call__(self, given: Any) -> Any:
         column = convert(given)
-        if all(open_part(each) is None for each in lineage([column])):
+        if is_adapted(column):
             return given
-        changes = dict(self._changes.get(column, {}))
+        changes = dict(self._changes.get(adopt(column), {}))
         for field in dataclasses.fields(column) if dataclasses.is_dataclass(column) else ():
             value = getattr(column, field.name)
             if field.init and field.name not in changes:
                 changes[field.name] = self._within(value)
-        if isinstance(column, SharedEmbeddingColumn) and column.table.awaited:
-            table = column.table.sized(changes["categorical_column"].num_buckets)
-            changes["table"] = self._tables.setdefault(column.table, table)
+        if table := adopt(column)._awaited_table:
+            sized = table.sized(changes["categorical_column"].num_buckets)
+            changes["table"] = self._tables.setdefault(table, sized)
         rebuilt = dataclasses.replace(column, **changes) if changes else column
-        if any(open_part(each) is not None for each in lineage([rebuilt])):
+        if not is_adapted(rebuilt):
             raise ValueError(
                 f"Column {column.name!r} cannot be rebuilt over its adapted parents. Make "
                 f"{type(column).__name__} a frozen dataclass that has them as fields, or make it "
@@ -163,6 +167,6 @@ class _Rebuilder:
         return rebuilt
 
     def _within(self, value: Any) -> Any:
-        if isinstance(value, stock.FeatureColumn):
+        if is_column(value):
             return self(value)
         return type(value)(map(self._within, value)) if type(value) in (list, tuple) else value

@@ -4,8 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfext._columns.schema import Field
-from tfext._core.tensors import ABSENT_ID
+from tfext._core.fields import ABSENT_ID, Field
 
 
 def categories(cells: pa.Array, keep_absent_id: bool = False) -> tuple[pa.Array, np.ndarray]:

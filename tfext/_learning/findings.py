@@ -10,7 +10,8 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfext._columns.cache import FeatureTransformationCache
-from tfext._columns.schema import Field
+from tfext._columns.protocol import FeatureColumn
+from tfext._core.fields import Field
 from tfext._learning.cells import categories, numbers
 
 BARS = 16
@@ -23,7 +24,7 @@ class Batch:
     rows: pa.RecordBatch
     fields: Mapping[str, Field]
 
-    def cache(self, column: Any) -> FeatureTransformationCache:
+    def cache(self, column: FeatureColumn) -> FeatureTransformationCache:
         keys = column.parse_example_spec
         return FeatureTransformationCache({key: self._tensor(self.fields[key]) for key in keys})
 
@@ -36,7 +37,7 @@ class Batch:
             if field.default_value is not None:
                 values = np.where(np.isnan(values), np.ravel(field.default_value), values)
             return tf.cast(values, field.dtype)
-        values, rows = categories(self.rows[field.key], keep_absent_id=field.sparse)
+        values, rows = categories(self.rows[field.key], keep_absent_id=not field.skips_absent_id)
         return tf.RaggedTensor.from_value_rowids(constant(values), rows, len(self.rows))
 
 

@@ -1,4 +1,4 @@
-"""What one pass over the data gathers for each open column, and the values that follow."""
+"""What one pass over the data gathers for each column, and the values that follow."""
 
 import math
 import warnings
@@ -10,8 +10,9 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfext._columns.normalizers import Chain, MinMax, Standardize, steps_of
-from tfext._columns.schema import Field
+from tfext._columns.protocol import FeatureColumn
 from tfext._columns.vocabulary import as_words
+from tfext._core.fields import Field
 from tfext._learning import statistics
 from tfext._learning.cells import categories, numbers
 from tfext._learning.statistics import Counts, Distribution, Numbers
@@ -20,7 +21,7 @@ from tfext._learning.statistics import Counts, Distribution, Numbers
 class VocabularyLearner:
     """Learns one vocabulary for all of `columns`."""
 
-    def __init__(self, columns: Sequence[Any]) -> None:
+    def __init__(self, columns: Sequence[FeatureColumn]) -> None:
         self.keys = list(dict.fromkeys(column.key for column in columns))
         self._name, self._wanted = columns[0].name, columns[0].vocabulary_list
         self._counts = Counts(max(statistics.MAX_COUNTED_VALUES, 4 * (self._wanted.top_k or 0)))
@@ -37,7 +38,8 @@ class VocabularyLearner:
                 "Give its Vocabulary a top_k, or use categorical_column_with_hash_bucket."
             )
 
-    def learn(self) -> tuple[Any, ...]:
+    def learn(self) -> dict[str, Any]:
+        """The columns' new fields."""
         counts, wanted = self._counts, self._wanted
         values = as_words(
             counts.commonest(wanted.top_k, wanted.min_count)["value"].to_numpy().tolist()
@@ -56,27 +58,31 @@ class VocabularyLearner:
                 f"vocabulary rests on counts that may be off by up to {counts.error:,}.",
                 stacklevel=1,  # It runs in a worker thread, far from the caller.
             )
-        return values
+        by_count = wanted.order == "count"
+        words = values if by_count else tuple(sorted(values))
+        return {"vocabulary_list": words, "ordered_by_count": by_count}
 
 
 class NumberLearner:
     """Learns a numeric column's normalizer and, if `bucketized`, the distribution of its output.
 
-    It watches the numbers that reach the first open step. Later steps see that summary, mapped.
+    It watches the numbers that reach the first step to learn. Later ones see that, mapped.
     """
 
-    def __init__(self, column: Any, fields: Mapping[str, Field], bucketized: bool) -> None:
+    def __init__(
+        self, column: FeatureColumn, fields: Mapping[str, Field], bucketized: bool
+    ) -> None:
         self.keys = [column.key]
         self._column, self._field = column, fields[column.key]
         self._width = math.prod(column.shape)
         steps = steps_of(column.normalizer_fn)
-        first = next((at for at, step in enumerate(steps) if step._is_open), len(steps))
+        first = next((at for at, step in enumerate(steps) if step._is_unlearned), len(steps))
         self._fixed, self._later = steps[:first], steps[first:]
         self._before = (
             (Chain(self._fixed) if self._fixed else None) if steps else column.normalizer_fn
         )
-        opened = [type(step) for step in self._later if step._is_open]
-        ranked = bucketized or opened not in ([Standardize], [MinMax])
+        waiting = [type(step) for step in self._later if step._is_unlearned]
+        ranked = bucketized or waiting not in ([Standardize], [MinMax])
         self._numbers = [Numbers(ranked) for _ in range(self._width)]
 
     def add(self, rows: pa.RecordBatch) -> None:
@@ -103,7 +109,7 @@ class NumberLearner:
         seen = [summary.distribution() for summary in self._numbers]
         steps = list(self._fixed)
         for step in self._later:
-            steps.append(step._learn(seen) if step._is_open else step)
+            steps.append(step._learn(seen) if step._is_unlearned else step)
             seen = [each.after(steps[-1]._at(position)) for position, each in enumerate(seen)]
         given = self._column.normalizer_fn
         if not self._later:

@@ -4,17 +4,13 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfext._columns.categorical import (
-    KeyedColumn,
-)
-from tfext._columns.crossed import CrossedColumn
-from tfext._columns.numeric import BucketizedColumn, NumericColumn
-from tfext._columns.protocol import convert, lineage, open_part
-from tfext._columns.schema import Field, fields
-from tfext._columns.sequence import SequenceNumericColumn
+from tfext._columns.protocol import FeatureColumn
+from tfext._columns.registry import is_column, lineage, own
+from tfext._columns.schema import fields
 from tfext._columns.state import StateManager
+from tfext._core.fields import Field
 from tfext._core.report import Histogram, Report
-from tfext._learning.adapt import flatten
+from tfext._learning.adapt import flatten, is_adapted
 from tfext._learning.findings import Batch, Findings, percent
 from tfext._learning.scan import scan_rows
 from tfext._learning.watch_ids import CategoryWatcher, CrossWatcher
@@ -22,7 +18,8 @@ from tfext._learning.watch_numbers import BucketWatcher, NumberWatcher
 from tfext._reading.formats.format import Format
 
 _SHOWN_UNKNOWN = 3
-_DERIVED = (BucketizedColumn, CrossedColumn)
+_OF_RAW_VALUES = {"numbers": NumberWatcher, "categories": CategoryWatcher}
+_OF_IDS = {"buckets": BucketWatcher, "combinations": CrossWatcher}  # These need adapted columns.
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
@@ -33,11 +30,12 @@ class Profile(Report):
     findings: Sequence[Findings]
     _index: Mapping[Any, Findings]
 
-    def __getitem__(self, column: Any) -> Findings:
-        if convert(column) not in self._index:
+    def __getitem__(self, column: FeatureColumn | str) -> Findings:
+        key = own(column)[0] if is_column(column) else column
+        if key not in self._index:
             names = [findings.name for findings in self.findings]
             raise KeyError(f"The profile has no column {column!r}. It has {names}.")
-        return self._index[convert(column)]
+        return self._index[key]
 
 
 def profile(
@@ -55,7 +53,19 @@ def profile(
     Print the result, or end a notebook cell with it. It has a line for each column that reads a
     raw feature, buckets or crosses: its missing rate, range, histogram, unknown values and hash
     collisions. Notes call out what would stop or spoil training. Columns need not be adapted.
-    `source` and the options are those of `tfext.feature_column.adapt`.
+
+    >>> size = fc.categorical_column_with_vocabulary_list("size", ["S", "M"])
+    >>> tfext.data.profile(pa.table({"size": ["S", "XL"]}), [size])["size"].oov_rate
+    0.5
+
+    Args:
+        source: Files, a table, a dict or a dataset, as for `tfext.feature_column.adapt`.
+        columns: A column, or lists, tuples and dicts of them.
+        format: As for `tfext.data.read`.
+        split: As for `read`.
+        shard: As for `read`.
+        skip_bad_rows: As for `read`.
+        progress: Whether to show a progress bar; by default in terminals and notebooks.
 
     Returns:
         A report with `num_rows`, `notes`, and `findings`, one for each line. `report[column]`
@@ -81,12 +91,12 @@ def profile(
     found = {column: watcher.findings() for column, watcher in watchers.items()}
     index = {findings.name: findings for findings in reversed(found.values())}
     for column in reversed(everything):  # Parents first.
-        parent = getattr(column, "categorical_column", None) or getattr(column, "key", None)
+        parent = column._inner_column or getattr(column, "key", None)
         if findings := found.get(column) or index.get(parent):
             index[column] = findings
             index.setdefault(column.name, findings)
     notes = [f"{each.name}: {note}" for each in found.values() for note in each.notes]
-    if waiting := [c.name for c in everything if isinstance(c, _DERIVED) and c not in found]:
+    if waiting := [c.name for c in everything if c._summarized_as in _OF_IDS and c not in found]:
         notes.append(f"Shown once adapted: {', '.join(waiting)}.")
     lines = [_cells(findings) for findings in found.values()]
     headers = [header for header in lines[0] if any(str(line[header]) for line in lines)]
@@ -101,29 +111,22 @@ def profile(
     )
 
 
-def _watchers(columns: list[Any], fields: Mapping[str, Field], state: StateManager) -> Any:
+def _watchers(
+    columns: list[FeatureColumn], fields: Mapping[str, Field], state: StateManager
+) -> Any:
     """A watcher for each column that has figures of its own, and for each other raw key."""
     watchers: dict[Any, Any] = {}
     for column in columns:
-        if isinstance(column, NumericColumn | SequenceNumericColumn):
-            watchers[column] = NumberWatcher(fields[column.key], column)
-        elif isinstance(column, KeyedColumn):
-            watchers[column] = CategoryWatcher(fields[column.key], column, state)
-        elif isinstance(column, _DERIVED) and _is_adapted(column):
-            kind: Any = BucketWatcher if isinstance(column, BucketizedColumn) else CrossWatcher
-            watchers[column] = kind(column, state)
+        if watcher := _OF_RAW_VALUES.get(column._summarized_as or ""):
+            watchers[column] = watcher(fields[column.key], column, state)
+        elif (kind := _OF_IDS.get(column._summarized_as or "")) and is_adapted(column):
+            watchers[column] = kind(column._forgiving(), state)
     watched = {getattr(column, "key", None) for column in watchers}
     for key, field in fields.items():
         if key not in watched:
-            is_numeric = field.dtype.is_floating
-            watchers[key] = (
-                NumberWatcher(field, None) if is_numeric else CategoryWatcher(field, None, state)
-            )
+            watcher = NumberWatcher if field.dtype.is_floating else CategoryWatcher
+            watchers[key] = watcher(field, None, state)
     return dict(sorted(watchers.items(), key=lambda item: getattr(item[0], "name", item[0])))
-
-
-def _is_adapted(column: Any) -> bool:
-    return not any(map(open_part, lineage([column])))
 
 
 def _cells(found: Findings) -> dict[str, Any]:

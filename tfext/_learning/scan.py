@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns.schema import Field
+from tfext._core.fields import Field
 from tfext._learning.tensor_rows import from_features
 from tfext._reading.formats.format import Format
 from tfext._reading.pipeline.read import _checked_shard, _checked_split

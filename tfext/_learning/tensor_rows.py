@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.cache import FeatureTransformationCache
-from tfext._columns.numeric import as_numbers, as_rows, numeric_column
-from tfext._columns.schema import Field
+from tfext._columns.gaps import densify
+from tfext._core.fields import Field
 from tfext._core.tensors import as_tensor
 from tfext._reading.formats.table import Table
 from tfext._reading.pipeline.convert import Problems, binary_array, convert, offsets_of, value_type
@@ -51,7 +51,7 @@ def _elements(source: Any) -> Iterator[Mapping[str, Any]]:
 def _select(features: Mapping[str, Any], fields: Mapping[str, Field]) -> dict[str, Any]:
     tensors = dict(features)
     for key in fields.keys() & tensors.keys():
-        tensors[key] = as_tensor(key, tensors[key], fields[key].dtype, ids=not fields[key].shape)
+        tensors[key] = as_tensor(key, tensors[key], fields[key])
     cache = FeatureTransformationCache(tensors)
     return {key: cache.get(key, None) for key in fields}
 
@@ -88,19 +88,19 @@ def _flat(values: tf.Tensor) -> pa.Array:
 def _cells(feature: Any, field: Field) -> pa.Array:
     """A batch of one feature, with a list for each row."""
     if field.dtype != tf.string and (field.dtype.is_floating or field.shape is not None):
-        feature = as_numbers(field.key, field.dtype, feature)
+        feature = checks.as_numbers(field.key, field.dtype, feature)
     elif not (field.sparse and feature.dtype.is_integer):  # A cross takes integers as well.
         checks.category_input(field.key, field.dtype, feature)
     if field.shape is not None and isinstance(feature, tf.SparseTensor):
-        gaps = numeric_column(field.key, field.shape, math.nan, tf.float64)
-        feature = gaps._densify(tf.cast(feature, tf.float64))
+        gaps = Field(field.key, tf.float64, field.shape, math.nan)
+        feature = densify(gaps, tf.cast(feature, tf.float64))
     if isinstance(feature, tf.SparseTensor):
         feature = tf.sparse.reorder(feature)
         values = feature.values
         lengths = np.bincount(feature.indices.numpy()[:, 0], minlength=feature.shape[0])
     else:
         width = math.prod(feature.shape[1:] if field.shape is None else field.shape)
-        values = as_rows(field.key, feature, width)
+        values = checks.as_rows(field.key, feature, width)
         lengths = np.full(feature.shape[0], width)
     problems: Problems = {}
     lists = pa.ListArray.from_arrays(offsets_of(lengths), _flat(values))

@@ -1,7 +1,6 @@
 """What `profile` gathers for categorical columns and crosses."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -11,20 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.categorical import (
-    HashedCategoricalColumn,
-    IdentityCategoricalColumn,
-    as_text,
-)
+from tfext._columns.categorical import KeyedColumn
 from tfext._columns.crossed import CrossedColumn
-from tfext._columns.protocol import lineage, open_part
-from tfext._columns.schema import Field
+from tfext._columns.encoding import as_text
+from tfext._columns.registry import lineage
 from tfext._columns.state import StateManager
-from tfext._columns.vocabulary import VocabularyListCategoricalColumn, as_words
+from tfext._columns.vocabulary import as_words
+from tfext._core.fields import ABSENT_ID, Field
+from tfext._core.spelling import fold, show
 from tfext._learning.cells import categories
 from tfext._learning.findings import BARS, Batch, Findings, constant, percent
 from tfext._learning.statistics import Counts, Distinct
-from tfext._reading.formats.format import fold, show
 
 _COUNTED_VALUES = 10_000
 _MISSING_MARKS = pa.array([b"?", b"nan", b"NaN", b"null", b"NULL", b"N/A", b"#N/A", b"\\N"])
@@ -85,30 +81,16 @@ class _Ids:
 
 
 class CategoryWatcher(_Ids):
-    def __init__(self, field: Field, column: Any, state: StateManager) -> None:
-        is_hashed = isinstance(column, HashedCategoricalColumn)
-        super().__init__(column.num_buckets if is_hashed else None)
-        self._key, self._column = field.key, column
+    def __init__(self, field: Field, column: KeyedColumn | None, state: StateManager) -> None:
+        super().__init__(column.num_buckets if column and column._is_hashed else None)
+        self._field, self._column, self._state = field, column, state
         self._unknown, self._extremes = Counts(_COUNTED_VALUES), np.zeros(0, np.int64)
-        self._words: tuple[Any, ...] = ()
-        self._kind = "categorical"
+        self._words = column._words if column else ()
         self._marks: set[str] = set()
-        self._is_known: Any = None
-        if is_hashed:
-            self._kind = f"hash of {column.num_buckets:,}"
-        elif open_part(column):
-            self._kind = "vocabulary, not adapted"
-        elif isinstance(column, IdentityCategoricalColumn):
-            self._kind = f"identity of {column.num_buckets:,}"
-            self._is_known = lambda values: (values >= 0) & (values < column.num_buckets)
-        elif isinstance(column, VocabularyListCategoricalColumn):
-            self._kind = f"vocabulary of {len(column.vocabulary_list):,}"
-            self._words = column.vocabulary_list
-            strict = dataclasses.replace(column, default_value=-1)
-            self._is_known = lambda values: strict._positions(values, state) >= 0
+        self._has_unknown = False
 
     def add(self, batch: Batch) -> None:
-        values, rows = categories(batch.rows[self._key], keep_absent_id=self._lists_absent_id)
+        values, rows = categories(batch.rows[self._field.key], ABSENT_ID in self._field.listed)
         if pa.types.is_integer(values.type):
             values = values.cast(pa.int64(), safe=False)
             seen = np.append(self._extremes, values.to_numpy())
@@ -120,19 +102,17 @@ class CategoryWatcher(_Ids):
         if values.type == pa.binary():
             marks = encoded.dictionary.filter(pc.is_in(encoded.dictionary, _MISSING_MARKS))
             self._marks.update(as_words(marks.to_pylist()))
-        if self._is_known:
-            self._unknown.add(values.filter(~self._is_known(unique).numpy()[places]))
-
-    @functools.cached_property
-    def _lists_absent_id(self) -> bool:
-        return -1 in self._words
+        if self._column and (known := self._column._knows(unique, self._state)) is not None:
+            self._has_unknown = True
+            self._unknown.add(values.filter(~known.numpy()[places]))
 
     def findings(self) -> Findings:
-        found = self._findings(self._key, self._kind)
+        kind = self._column._summary if self._column else "categorical"
+        found = self._findings(self._field.key, kind)
         low, high = self._extremes.tolist() or (None, None)
         marks = [f"{mark!r} is read as a value, not as missing." for mark in sorted(self._marks)]
         found = dataclasses.replace(found, minimum=low, maximum=high, notes=(*found.notes, *marks))
-        if not (self._is_known and found.distinct):
+        if not (self._has_unknown and found.distinct):
             return found
         rate, unknown = self._unknown.total / self._counts.total, _commonest(self._unknown, 10)
         return dataclasses.replace(
@@ -144,7 +124,7 @@ class CategoryWatcher(_Ids):
 
     def _notes(self, rate: float, unknown: list[Any]) -> Iterator[str]:
         if not self._words:
-            if self._column.default_value is None or rate >= _ALMOST_ALL:
+            if getattr(self._column, "default_value", None) is None or rate >= _ALMOST_ALL:
                 yield (
                     f"{percent(rate)} of its ids, such as {unknown[0]}, are out of range. Raise "
                     "num_buckets, or set default_value, without which they stop training."
@@ -166,10 +146,9 @@ class CrossWatcher(_Ids):
     def __init__(self, column: CrossedColumn, state: StateManager) -> None:
         super().__init__(column.num_buckets)
         self._name, self._state = column.name, state
-        keys = tuple(map(_forgiving, column._leaves))
-        self._column = dataclasses.replace(column, keys=keys, hash_bucket_size=self._wide)
+        self._column = dataclasses.replace(column, hash_bucket_size=self._wide)
         for each in lineage([self._column]):
-            if not state._variables[each]:
+            if not state._variables[each._as_given]:
                 each.create_state(state)
 
     def add(self, batch: Batch) -> None:
@@ -178,9 +157,3 @@ class CrossWatcher(_Ids):
 
     def findings(self) -> Findings:
         return self._findings(self._name, f"cross of {self._buckets:,}")
-
-
-def _forgiving(key: Any) -> Any:
-    """An id out of range is reported on its own line, and must not stop the pass."""
-    is_strict = isinstance(key, IdentityCategoricalColumn) and key.default_value is None
-    return dataclasses.replace(key, default_value=0) if is_strict else key

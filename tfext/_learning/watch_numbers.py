@@ -2,21 +2,20 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from tfext._columns.normalizers import fills
-from tfext._columns.numeric import BucketizedColumn, NumericColumn
-from tfext._columns.schema import Field
+from tfext._columns.protocol import FeatureColumn
 from tfext._columns.state import StateManager
+from tfext._core.fields import Field
 from tfext._learning.cells import categories
 from tfext._learning.findings import BARS, Batch, Findings
 from tfext._learning.statistics import Numbers
 
 
 class NumberWatcher:
-    def __init__(self, field: Field, column: Any) -> None:
+    def __init__(self, field: Field, column: FeatureColumn | None, state: StateManager) -> None:
         self._field, self._column = field, column
         self._numbers, self._cells, self._missing = Numbers(ranked=True), 0, 0
 
@@ -48,7 +47,7 @@ class NumberWatcher:
     def _notes(self) -> Iterator[str]:
         if self._missing == self._cells:
             yield "every value is missing."
-        elif self._missing and isinstance(self._column, NumericColumn):
+        elif self._missing and self._column and not self._column._is_sequence:
             default = self._column.default_value
             unfilled = default is None or np.isnan(default).any()
             if unfilled and not fills(self._column.normalizer_fn):
@@ -61,7 +60,7 @@ class NumberWatcher:
 
 
 class BucketWatcher:
-    def __init__(self, column: BucketizedColumn, state: StateManager) -> None:
+    def __init__(self, column: FeatureColumn, state: StateManager) -> None:
         self._column, self._state = column, state
         self._sizes = np.zeros(len(column.boundaries) + 1, np.int64)
         self._cells = self._missing = 0

@@ -1,24 +1,16 @@
 """The form in which a model takes each of its features."""
 
 import dataclasses
-import itertools
-import math
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfext._columns.cache import missing_feature
-from tfext._columns.crossed import CrossedColumn
-from tfext._columns.protocol import lineage
-from tfext._columns.schema import Field, fields
-from tfext._columns.sequence import SequenceNumericColumn
-from tfext._columns.vocabulary import VocabularyListCategoricalColumn
-from tfext._columns.weighted import WeightedCategoricalColumn
+from tfext._columns.schema import fields
 from tfext._compat.models import all_layers
-from tfext.layers import _stages
-from tfext.layers._base import FeatureLayer
-from tfext.layers._features import form_of
+from tfext._core.fields import Field
+from tfext._core.tensors import form_of, missing_feature
+from tfext.layers import FeatureLayer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,10 +21,12 @@ class Feed:
     layout: str  # "dense", "sparse" or "ragged".
     dtype: tf.DType
     row: tuple[Any, ...]  # One row's shape, with None for an open size.
-    padding: Any
-    keeps_padding: bool  # Its column tells the padding from the values by itself.
-    step_size: int  # How many of a tf.Example's values make one step of a sequence.
     was_single: bool  # Its rows may be of any width, but held one value in training.
+
+    @property
+    def keeps_padding(self) -> bool:
+        """Whether the model tells the padding from the values by itself."""
+        return self.layout == "dense" or self.field.keeps_padding or self.field.shape is not None
 
 
 def input_names(model: keras.Model) -> Any:
@@ -55,22 +49,21 @@ def second_stages(model: keras.Model) -> list[FeatureLayer]:
 def feeds_of(model: keras.Model, like: Any) -> dict[str, Feed]:
     """What the model takes, by key: as `like`, its calls, its inputs or its columns show."""
     layers, split = feature_layers(model), second_stages(model)
-    columns = lineage(column for layer in layers for column in layer._columns.converted)
-    wanted = fields(columns)
+    wanted = fields([column for layer in layers for column in layer.feature_columns])
     noted = {key: form for layer in layers for key, form in layer._raw.forms.items()}
     shown = {} if like is None else _forms_of(like)
     # A cross takes the padding of a dense key for values, so its width matters.
-    exact = {key for c in columns if isinstance(c, CrossedColumn) for key in c.keys}
+    exact = {key for key, field in wanted.items() if field.crossed}
     forms = {key: _default_form(field) for key, field in wanted.items()} | noted | shown
     if isinstance(model, keras.Function):
         pairs = zip(*map(keras.tree.flatten, (input_names(model), model.input)), strict=True)
-        ids = tuple(_stages.prefix(layer) for layer in split)
+        ids = tuple(layer._id_prefix() for layer in split)
         declared = {
             key: _input_form(each, (noted | shown).get(key))
             for key, each in pairs
             if not key.startswith(ids)
         }
-        staged = fields([column for layer in split for column in layer._columns.converted])
+        staged = fields([column for layer in split for column in layer.feature_columns])
         forms, exact = {key: forms[key] for key in staged} | declared, exact | set(declared)
     elif like is not None and (missing := wanted.keys() - shown.keys()):
         raise missing_feature(min(missing), shown)
@@ -79,9 +72,7 @@ def feeds_of(model: keras.Model, like: Any) -> dict[str, Feed]:
             f"Model {model.name!r} has no feature layer and no inputs. Give `like`, a dataset or "
             "a batch of its features."
         )
-    return {
-        key: _feed(key, forms[key], wanted.get(key), key in exact, columns) for key in sorted(forms)
-    }
+    return {key: _feed(key, forms[key], wanted.get(key), key in exact) for key in sorted(forms)}
 
 
 def _forms_of(like: Any) -> dict[str, Any]:
@@ -110,7 +101,7 @@ def _default_form(field: Field) -> list[Any]:
     return ["sparse" if field.sparse else "dense", field.dtype.name, row]
 
 
-def _feed(key: str, form: Any, field: Field | None, exact: bool, columns: list[Any]) -> Feed:
+def _feed(key: str, form: Any, field: Field | None, exact: bool) -> Feed:
     layout, dtype, row = form[0], tf.as_dtype(form[1]), tuple(form[2])
     if field is None:
         field = Field(key, dtype, row if layout == "dense" and None not in row else None)
@@ -120,16 +111,5 @@ def _feed(key: str, form: Any, field: Field | None, exact: bool, columns: list[A
         row = field.shape
     elif field.shape is None and (layout != "dense" or not exact):
         row = (None,) * min(len(row), 2) + row[2:]  # The next batch may be wider.
-    padding: Any = "" if dtype == tf.string else float("nan") if dtype.is_floating else -1
-    keeps_padding, step_size = field.shape is not None, 1
-    for column in columns:
-        if isinstance(column, WeightedCategoricalColumn) and column.weight_feature_key == key:
-            padding, keeps_padding = 0, True
-        elif isinstance(column, SequenceNumericColumn) and column.key == key:
-            keeps_padding, step_size = True, math.prod(column.shape)
-        elif isinstance(column, VocabularyListCategoricalColumn) and column.key == key:
-            words = set(column.vocabulary_list)
-            if layout != "dense" and dtype.is_integer:
-                padding = next(n for n in itertools.count(padding, -1) if n not in words)
     was_single = layout == "dense" and row == (None,) and tuple(form[2]) == (1,)
-    return Feed(field, layout, dtype, row, padding, keeps_padding, step_size, was_single)
+    return Feed(field, layout, dtype, row, was_single)

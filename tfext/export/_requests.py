@@ -1,92 +1,88 @@
 """From what a client sends to the features that the model takes."""
 
+import dataclasses
+import itertools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from tfext._columns import checks
-from tfext._core.tensors import sparse_where
+from tfext._core.fields import ABSENT_ID, Feature, Field, absent, as_sparse
+from tfext._core.guards import guard
+from tfext._core.spelling import suggest
+from tfext._examples.features import parse_fields
+from tfext._examples.parser import Dtypes, stored_dtype
 from tfext.export._feeds import Feed
-from tfext.export._stored import converted, example_dtype
 
 
 def from_padded(feed: Feed, padded: tf.Tensor) -> Any:
     """A plain tensor in the layout that the model was fed."""
-    if feed.layout == "dense" or feed.keeps_padding:
+    if feed.keeps_padding:
         return padded
-    if feed.dtype.is_floating:
-        return _in_layout(feed, sparse_where(padded, ~tf.math.is_nan(padded)))
-    return _in_layout(feed, sparse_where(padded, tf.not_equal(padded, feed.padding)))
+    if ABSENT_ID not in feed.field.listed:
+        return _in_layout(feed, as_sparse(padded))
+    padding = next(n for n in itertools.count(ABSENT_ID, -1) if n not in feed.field.listed)
+    return _in_layout(feed, as_sparse(padded, tf.not_equal(padded, padding)))
+
+
+def checked_dtypes(feeds: Mapping[str, Feed], dtypes: Dtypes) -> Dtypes:
+    stored = {key: stored_dtype(tf.as_dtype(dtype)) for key, dtype in dtypes.items()}
+    for key, dtype in stored.items():
+        if key not in feeds:
+            hint = suggest(key, feeds, "features that it reads")
+            raise ValueError(f"example_dtypes names {key!r}, which the model lacks. {hint}")
+        if dtype == tf.string and feeds[key].field.dtype != tf.string:
+            raise ValueError(
+                f"example_dtypes says that {key!r} is stored as text, but its column takes "
+                "numbers. Store it as int64 or float."
+            )
+    return stored
 
 
 def from_examples(
-    feeds: dict[str, Feed], stored: dict[str, tf.DType], examples: tf.Tensor
+    feeds: Mapping[str, Feed], stored: Dtypes, keep_empty: bool, examples: tf.Tensor
 ) -> dict[str, Any]:
-    """The features of serialized `tf.Example`s or `tf.SequenceExample`s.
-
-    The parser itself pads and fills in defaults, so that most features need no further op.
-    """
-    specs = {key: _spec(feed) for key, feed in feeds.items()}
-    specs |= {key: tf.io.VarLenFeature(dtype) for key, dtype in stored.items()}
-    parsed = tf.io.parse_example(examples, specs)
-    if sequences := {key: specs[key] for key, feed in feeds.items() if feed.field.sequence}:
-        # parse_example passes over feature lists in silence.
-        _, lists, _ = tf.io.parse_sequence_example(examples, sequence_features=sequences)
-        parsed |= {key: _steps(feeds[key], parsed[key], lists[key]) for key in sequences}
-    parsed |= {key: converted(feeds[key].field, parsed[key]) for key in stored}
+    """The features of serialized `tf.Example`s or `tf.SequenceExample`s."""
+    fields = {key: _to_parse(feed, key in stored) for key, feed in feeds.items()}
+    nested = [key for key, feed in feeds.items() if len(feed.row) > 1]
+    parsed = parse_fields(examples, fields, stored, nested)
+    for key, feed in feeds.items():
+        # A sparse feature that `read` gives has no absent values, and its other features are dense.
+        if feed.field.sparse and feed.layout != "dense" and not keep_empty:
+            parsed[key] = feed.field.without_absent(parsed[key])
     return {key: _as_fed(feed, parsed[key]) for key, feed in feeds.items()}
 
 
-def _spec(feed: Feed) -> Any:
+def _to_parse(feed: Feed, is_converted: bool) -> Field:
+    """The field in the form that is nearest to the model's."""
     field = feed.field
-    dtype = example_dtype(field.dtype)
-    if field.shape is not None and not field.sequence:
-        return tf.io.FixedLenFeature(field.shape, dtype, field.default_value)
-    if feed.layout != "dense" or field.sequence:
-        return tf.io.VarLenFeature(dtype)
-    padding = _padding(feed, dtype)
-    if feed.row in ((), (1,)):
-        return tf.io.FixedLenFeature(feed.row, dtype, tf.fill(feed.row, padding))
-    return tf.io.FixedLenSequenceFeature((), dtype, allow_missing=True, default_value=padding)
+    if field.shape is not None or field.sequence:
+        return field
+    if feed.layout == "dense" and feed.row in ((), (1,)) and not is_converted:
+        with tf.init_scope():
+            padding = absent(stored_dtype(field.dtype)).numpy()
+        return dataclasses.replace(field, shape=feed.row, default_value=padding)
+    return dataclasses.replace(field, sparse=feed.layout != "dense")
 
 
-def _padding(feed: Feed, dtype: tf.DType) -> tf.Tensor:
-    is_nan = feed.padding != feed.padding
-    return tf.constant(-1 if is_nan and dtype.is_integer else feed.padding, dtype)
-
-
-def _steps(feed: Feed, values: tf.SparseTensor, lists: tf.SparseTensor) -> tf.SparseTensor:
-    """Each row's `[B, T, V]` feature list, or if it has none, its `[B, N]` plain values."""
-    rows, steps, places = tf.unstack(lists.indices, 3, axis=1)
-    batch, length, width = tf.unstack(lists.dense_shape, 3)
-    listed = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, batch) > 0
-    values = tf.sparse.retain(values, ~tf.gather(listed, values.indices[:, 0]))
-    if len(feed.row) < 2:  # The steps lie end to end.
-        indices = [values.indices, tf.stack([rows, steps * width + places], 1)]
-        shapes = [values.dense_shape, tf.stack([batch, length * width])]
-    else:
-        step = feed.step_size
-        place = values.indices[:, 1]
-        indices = [tf.stack([values.indices[:, 0], place // step, place % step], 1), lists.indices]
-        shapes = [tf.stack([batch, -(-values.dense_shape[1] // step), step]), lists.dense_shape]
-    joined = tf.concat([values.values, lists.values], 0)
-    shape = tf.maximum(*shapes)
-    return tf.sparse.reorder(tf.SparseTensor(tf.concat(indices, 0), joined, shape))
-
-
-def _as_fed(feed: Feed, value: Any) -> Any:
+def _as_fed(feed: Feed, value: Feature) -> Any:
     # A float column that happened to be fed whole numbers must not lose its fractions.
     if value.dtype != feed.dtype and (feed.dtype.is_floating or not value.dtype.is_floating):
         value = tf.cast(value, feed.dtype)
     is_sparse = isinstance(value, tf.SparseTensor)
-    if feed.layout != "dense":
-        return _in_layout(feed, value if is_sparse else sparse_where(value, tf.equal(value, value)))
+    if is_sparse and feed.layout != "dense":
+        return _in_layout(feed, value)
     if is_sparse:
-        value = tf.sparse.to_dense(value, _padding(feed, value.dtype))
+        value = tf.sparse.to_dense(value, absent(value.dtype))
     if not value.shape[1:].is_fully_defined():
         return _widened(feed, value)
-    return value if value.shape[1:] == feed.row else tf.reshape(value, [-1, *feed.row])
+    value = value if value.shape[1:] == feed.row else tf.reshape(value, [-1, *feed.row])
+    return (
+        value
+        if feed.layout == "dense"
+        else _in_layout(feed, as_sparse(value, tf.ones_like(value, tf.bool)))
+    )
 
 
 def _widened(feed: Feed, value: tf.Tensor) -> tf.Tensor:
@@ -104,9 +100,8 @@ def _widened(feed: Feed, value: tf.Tensor) -> tf.Tensor:
         need = [have[0], math.prod(feed.row)]
     gaps = tf.stack(need) - have
     message = f"Feature {feed.field.key!r} has more values than an input of shape {feed.row}."
-    gaps = checks.guard(gaps, tf.reduce_any(gaps < 0), lambda: [message])
-    padding = _padding(feed, value.dtype)
-    value = tf.pad(value, tf.stack([0 * gaps, gaps], 1), constant_values=padding)
+    gaps = guard(gaps, tf.reduce_any(gaps < 0), lambda: [message])
+    value = tf.pad(value, tf.stack([0 * gaps, gaps], 1), constant_values=absent(value.dtype))
     if len(feed.row) == value.shape.rank - 1:
         return tf.ensure_shape(value, [None, *feed.row])
     if not feed.row:

@@ -10,11 +10,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._columns.protocol import escape
 from tfext._compat.models import all_layers
+from tfext._core.spelling import escape
+from tfext._examples.parser import Dtypes
 from tfext.export._feeds import feeds_of, input_names, second_stages
-from tfext.export._requests import from_examples, from_padded
-from tfext.export._stored import checked_dtypes
+from tfext.export._requests import checked_dtypes, from_examples, from_padded
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _SAVED_FILES = {"saved_model.pb", "fingerprint.pb", "keras_metadata.pb", "variables", "assets"}
@@ -25,7 +25,8 @@ def export_saved_model(
     path: str | os.PathLike[str],
     *,
     like: Any = None,
-    example_dtypes: Mapping[str, Any] | None = None,
+    example_dtypes: Dtypes | None = None,
+    keep_empty: bool = False,
 ) -> None:
     """Writes a SavedModel that needs neither tfext nor any vocabulary file.
 
@@ -33,6 +34,13 @@ def export_saved_model(
     takes `examples`, serialized `tf.Example`s. Both hand each feature to the model as it arrived
     in training (dense, sparse or ragged, and in that dtype), so both predict what the model did.
     Outputs keep their keys, or are named "output_0" and so on.
+
+    >>> model = keras.Sequential([tfext.layers.DenseFeatures([fc.numeric_column("km")])])
+    >>> _ = model({"km": tf.constant([[1.0]])})
+    >>> tfext.export_saved_model(model, "served/1")
+    >>> served = tf.saved_model.load("served/1")
+    >>> served.signatures["serving_default"](km=[[2.5]])["output_0"].numpy()
+    array([[2.5]], dtype=float32)
 
     Args:
         model: A Sequential, functional or subclassed Keras 3 model over a dict of features.
@@ -42,6 +50,8 @@ def export_saved_model(
             needs it if it reads features that no column reads.
         example_dtypes: `tf.int64` or `tf.float32` for each key that the `tf.Example`s store in
             another type than its column's. Values are converted where nothing is lost.
+        keep_empty: Whether "" and -1 in a `tf.Example` are values for a cross or a custom column,
+            as they are after `tf.io.parse_example`. By default they are none, as in `read`.
 
     Raises:
         ValueError: The model has no weights yet or runs Python in its graph, or `path` holds
@@ -54,7 +64,7 @@ def export_saved_model(
         raise ValueError(f"Model {model.name!r} is not built. Train, load or call it first.")
     path = os.fspath(path).rstrip("/")
     _check_destination(path)
-    signatures = _signatures(model, like, example_dtypes or {})
+    signatures = _signatures(model, like, example_dtypes or {}, keep_empty)
     # Only what the graphs use is saved: no optimizer, no metric and no Keras object.
     root = tf.Module()
     root.weights = list({id(v): v for each in signatures.values() for v in each.variables}.values())
@@ -69,7 +79,9 @@ def export_saved_model(
             tf.io.gfile.rmtree(draft)
 
 
-def _signatures(model: keras.Model, like: Any, example_dtypes: Mapping[str, Any]) -> dict[str, Any]:
+def _signatures(
+    model: keras.Model, like: Any, example_dtypes: Dtypes, keep_empty: bool
+) -> dict[str, Any]:
     feeds = feeds_of(model, like)
     stored = checked_dtypes(feeds, example_dtypes)
 
@@ -104,7 +116,7 @@ def _signatures(model: keras.Model, like: Any, example_dtypes: Mapping[str, Any]
         return serve({key: from_padded(feed, tensor) for (key, feed), tensor in pairs})
 
     def serve_examples(examples: tf.Tensor) -> dict[str, tf.Tensor]:
-        return serve(from_examples(feeds, stored, examples))
+        return serve(from_examples(feeds, stored, keep_empty, examples))
 
     names = _signature_names(feeds)
     specs = [

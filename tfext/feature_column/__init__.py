@@ -1,5 +1,6 @@
 """Feature columns: the functions of `tf.feature_column`, and the protocol for your own."""
 
+from tfext._columns.bucketized import bucketized_column
 from tfext._columns.cache import FeatureTransformationCache
 from tfext._columns.categorical import (
     categorical_column_with_hash_bucket,
@@ -9,7 +10,7 @@ from tfext._columns.crossed import crossed_column
 from tfext._columns.embedding import embedding_column
 from tfext._columns.missing import missing_indicator_column
 from tfext._columns.normalizers import Chain, Clip, FillMissing, Log1p, MinMax, Standardize
-from tfext._columns.numeric import bucketized_column, numeric_column
+from tfext._columns.numeric import numeric_column
 from tfext._columns.placeholders import Quantiles, Vocabulary
 from tfext._columns.pooled import indicator_column
 from tfext._columns.protocol import (
@@ -28,10 +29,8 @@ from tfext._columns.sequence import (
 )
 from tfext._columns.shared import shared_embeddings
 from tfext._columns.state import StateManager
-from tfext._columns.vocabulary import (
-    categorical_column_with_vocabulary_file,
-    categorical_column_with_vocabulary_list,
-)
+from tfext._columns.vocabulary import categorical_column_with_vocabulary_list
+from tfext._columns.vocabulary_file import categorical_column_with_vocabulary_file
 from tfext._columns.weighted import weighted_categorical_column
 from tfext._learning.adapt import adapt
 

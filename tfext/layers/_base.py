@@ -1,10 +1,9 @@
 """What the feature layers share: their columns, their inputs, their tables and their config."""
 
-import difflib
-import functools
+import contextlib
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import keras
@@ -12,29 +11,36 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._columns import serialization
-from tfext._columns.cache import FeatureTransformationCache
-from tfext._columns.numeric import as_rows
-from tfext._columns.protocol import as_list, call_with_training, convert
+from tfext._columns.protocol import FeatureColumn
+from tfext._columns.registry import as_list, own
 from tfext._columns.state import StateManager
 from tfext._compat import patches
-from tfext._compat.layers import only_shapes_matter, own_variables
-from tfext._compat.optimizers import save_without_copies
+from tfext._compat.layers import only_shapes_matter
 from tfext._core.backend import require_tensorflow
+from tfext._core.guards import same_rows
 from tfext._core.report import Report
-from tfext.layers import _ids, _stages
+from tfext._core.spelling import escape, suggest
+from tfext._tables.fingerprints import InCheckpoints
+from tfext._tables.table import Rows
+from tfext.layers import _saving, _stages
+from tfext.layers._batch import Batch
 from tfext.layers._describe import describe
 from tfext.layers._features import RawFeatures
-from tfext.layers._lookup import Piece
-from tfext.layers._plan import Group, Plan, Prepared, Rows, width_of
+from tfext.layers._plan import Group, Plan, Prepared
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class FeatureLayer(keras.layers.Layer):
     """A layer over a dict of features, whose columns are sorted by name."""
 
     def __init__(
-        self, feature_columns: Any, trainable: bool, name: str | None, fuse: bool, **kwargs: Any
+        self,
+        feature_columns: Iterable[FeatureColumn],
+        trainable: bool,
+        name: str | None,
+        fuse: bool,
+        **kwargs: Any,
     ) -> None:
         require_tensorflow(type(self).__name__)
         if os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True"):
@@ -50,11 +56,12 @@ class FeatureLayer(keras.layers.Layer):
         self.supports_jit = takes_ids  # XLA has no strings, and would drop the checks of ids.
         self._fuse, self._takes_ids = fuse, takes_ids
         self._columns = _Columns(feature_columns)
-        self._raw = RawFeatures(self._columns.converted)
-        self._plan = Plan(self._planned(self._columns.converted), fuse, tables)
+        self._raw = RawFeatures(self._columns.own)
+        self._plan = Plan(self._planned(self._columns.own), fuse, tables)
         self._state = StateManager(self)
+        self._row_meanings = InCheckpoints(lambda: _saving.meanings(self))
 
-    def _planned(self, columns: list[Any]) -> list[Any]:
+    def _planned(self, columns: list[FeatureColumn]) -> list[FeatureColumn]:
         """Checks the columns, and returns those whose dense output the layer needs."""
         raise NotImplementedError
 
@@ -67,13 +74,14 @@ class FeatureLayer(keras.layers.Layer):
         raise NotImplementedError
 
     @property
-    def feature_columns(self) -> list[Any]:
+    def feature_columns(self) -> list[FeatureColumn]:
         """The columns as they were given, sorted by name."""
         return list(self._columns.given)
 
     def build(self, input_shape: Any = None) -> None:
         """Creates the tables, which do not depend on the input."""
-        self._plan.create_state(self._state, self._columns.converted)
+        self._plan.create_state(self._state, self._columns.own)
+        self._columns.held_at_build = set(_saving.held_objects(self))
 
     def _ensure_built(self) -> None:
         if not self.built:
@@ -101,11 +109,11 @@ class FeatureLayer(keras.layers.Layer):
         batch = next(iter(input_shape.values()))[0] if isinstance(input_shape, dict) else None
         return self._output_like(lambda shape, dtype: (batch, *shape))
 
-    def call(self, features: Any, training: Any = None) -> Any:
+    def call(self, features: Any, training: bool | None = None) -> Any:
         """The layer's output for a dict of features."""
         return self._run(features, training)
 
-    def _run(self, features: Any, training: Any, **options: Any) -> Any:
+    def _run(self, features: Any, training: bool | None, **options: Any) -> Any:
         if only_shapes_matter():
             # Keras builds a loaded model by calling it with floats for all features, even strings.
             return self._output_like(
@@ -113,42 +121,29 @@ class FeatureLayer(keras.layers.Layer):
             )
         if self._takes_ids:
             return self._finish(_stages.from_ids(self, features), **options)
-        prepared = self._prepare(features, training)
-        embedded = [p for group in self._groups() for p in group.embed(prepared.read, self._state)]
-        return self._finish(prepared._replace(pieces=embedded + prepared.pieces), **options)
+        with self._batch(features, training) as batch:
+            prepared = self._prepare(batch)
+            embedded = [piece for group in self._groups() for piece in group.embed(batch)]
+            return self._finish(prepared._replace(pieces=embedded + prepared.pieces), **options)
 
     def _groups(self) -> list[Group]:
         """The fused lookups."""
         return self._plan.groups
 
-    def _prepare(self, features: Any, training: Any) -> Prepared:
+    def _prepare(self, batch: Batch) -> Prepared:
         """Runs everything but the fused lookups."""
-        cache, read = self._start(features, training)
-        return Prepared(read, self._dense_pieces(cache, read, training))
+        return Prepared(self._plan.dense_pieces(batch))
 
-    def _start(
-        self, features: Any, training: Any
-    ) -> tuple[FeatureTransformationCache, Callable[..., Any]]:
-        """A cache for one call, and the function that reads a fused column's input from it."""
+    @contextlib.contextmanager
+    def _batch(self, features: dict[str, Any], training: bool | None) -> Iterator[Batch]:
+        """A scope whose ops run once the features are known to have the same rows."""
         if training is True or not self._raw.forms:
             self._raw.note_forms(features)
-        values = self._raw.unwrap(features)
-        cache = FeatureTransformationCache(values)
-        # A column among the keys may stand in for any raw feature beneath it.
-        raw = all(isinstance(key, str) for key in values)
-        return cache, functools.partial(_ids.read, cache=cache, state=self._state, raw=raw)
-
-    def _dense_pieces(self, cache: Any, read: Callable[..., Any], training: Any) -> list[Piece]:
-        counted = [self._plan.columns[source.name] for source in self._plan.counted]
-        supplied = any(column in cache._features for column in counted)
-        pieces = [] if supplied else self._plan.count(read, self._state)
-        for column in self._plan.plain + (counted if supplied else []):
-            dense = call_with_training(
-                column.get_dense_tensor, cache, self._state, training=training
-            )
-            dense = as_rows(column.name, tf.cast(dense, tf.float32), width_of(column))
-            pieces.append(Piece([column.name], dense))
-        return pieces
+        batch = Batch(self._raw.unwrap(features), self._state, training)
+        keys = [key for key in self._raw.by_row if key in features and batch.is_raw]
+        with tf.control_dependencies(same_rows({k: batch.cache.get(k, self._state) for k in keys})):
+            batch.transform_in_bulk(self._raw.lineage if self._fuse else [])
+            yield batch
 
     def split(self) -> tuple[Callable[[Any], dict[str, tf.Tensor]], Self]:
         """The layer as two stages, `(to_ids, to_vectors)`, so that XLA can compile the second.
@@ -156,6 +151,11 @@ class FeatureLayer(keras.layers.Layer):
         `to_ids(features)` does all string work and checks every id; use it in `Dataset.map`.
         `to_vectors` is a layer with this one's weights, which takes the dict that `to_ids` gives
         and supports `jit_compile=True`. Splitting it again, as after loading, gives its `to_ids`.
+
+        >>> user = fc.embedding_column(fc.categorical_column_with_hash_bucket("user", 99), 4)
+        >>> to_ids, to_vectors = tfext.layers.DenseFeatures([user]).split()
+        >>> to_vectors(to_ids({"user": ["ann"]})).shape
+        TensorShape([1, 4])
         """
         self._ensure_built()
         _stages.check_splittable(self)
@@ -168,13 +168,21 @@ class FeatureLayer(keras.layers.Layer):
     def _twin(self) -> Self:
         config = self._config(self._columns.given) | {"takes_ids": True}
         twin = super().from_config(config)
-        twin._plan, twin._state, twin._raw = self._plan, self._state, self._raw
+        twin._columns, twin._raw = self._columns, self._raw
+        twin._plan, twin._state = self._plan, self._state
         self._state._attach_all(twin)
         twin.built = True
         return twin
 
     def describe(self) -> Report:
-        """Each column's output slice, table and memory. Print it, or show it in a notebook."""
+        """Each column's output slice, table and memory. Print it, or show it in a notebook.
+
+        >>> print(tfext.layers.DenseFeatures([fc.numeric_column("xy", 2)], name="f").describe())
+        DenseFeatures 'f'
+        ...
+        xy      Numeric  0:2
+        ...
+        """
         return describe(self)
 
     def _repr_html_(self) -> str:
@@ -182,34 +190,56 @@ class FeatureLayer(keras.layers.Layer):
 
     def _tables(self) -> dict[str, Rows]:
         self._ensure_built()
-        return self._plan.rows
+        return self._plan.rows(self._state)
 
-    def _rows(self, column: Any) -> tuple[str, Rows]:
+    def _rows(self, column: FeatureColumn | str) -> Rows:
         name, tables = getattr(column, "name", column), self._tables()
         if name not in tables:
-            near = difflib.get_close_matches(str(name), tables, cutoff=0.3)
-            raise ValueError(
-                f"Layer {self.name!r} has no table for column {name!r}. Closest: {near}."
-            )
-        return name, tables[name]
+            hint = suggest(name, tables, "tables")
+            raise ValueError(f"Layer {self.name!r} has no table for column {name!r}. {hint}")
+        return tables[name]
 
-    def get_table(self, column: Any) -> np.ndarray:
-        """A copy of the `[num_buckets, dimension]` table of a column, given itself or by name."""
-        _, (variable, start, size) = self._rows(column)
-        return tf.gather(variable.value, tf.range(start, start + size, dtype=tf.int64)).numpy()
+    def get_table(self, column: FeatureColumn | str) -> np.ndarray:
+        """A copy of a column's `[num_buckets, dimension]` table.
 
-    def set_table(self, column: Any, values: Any) -> None:
-        """Replaces the table of a column, given itself or by name, wherever the plan keeps it."""
-        name, (variable, start, size) = self._rows(column)
-        values, shape = np.asarray(values, np.float32), (size, variable.shape[1])
-        if values.shape != shape:
-            raise ValueError(f"Column {name!r} has a table of shape {shape}, not {values.shape}.")
-        rows = tf.range(start, start + size, dtype=tf.int64)
-        variable.value.scatter_update(tf.IndexedSlices(tf.convert_to_tensor(values), rows))
+        >>> day = fc.categorical_column_with_identity("day", 7)
+        >>> tfext.layers.LinearFeatures([day]).get_table("day").shape
+        (7, 1)
+
+        Args:
+            column: The column, or its name.
+        """
+        return self._rows(column).read()
+
+    def set_table(self, column: FeatureColumn | str, values: np.ndarray) -> None:
+        """Replaces a column's table, wherever the layer keeps it.
+
+        >>> day = fc.categorical_column_with_identity("day", 2)
+        >>> layer = tfext.layers.LinearFeatures([day])
+        >>> layer.set_table(day, [[3], [5]])
+        >>> layer({"day": [1]}).numpy()
+        array([[5.]], dtype=float32)
+
+        Args:
+            column: The column, or its name.
+            values: A `[num_buckets, dimension]` array.
+        """
+        rows, name = self._rows(column), getattr(column, "name", column)
+        if (shape := np.shape(values)) != rows.shape:
+            raise ValueError(f"Column {name!r} has a table of shape {rows.shape}, not {shape}.")
+        rows.write(values)
 
     def get_tables(self) -> dict[str, np.ndarray]:
-        """A copy of every column's table, by column name."""
-        return {name: self.get_table(name) for name in sorted(self._tables())}
+        """A copy of every column's table, by column name.
+
+        >>> list(tfext.layers.LinearFeatures([fc.numeric_column("age")]).get_tables())
+        ['age']
+        """
+        return {name: rows.read() for name, rows in sorted(self._tables().items())}
+
+    def _id_prefix(self) -> str:
+        """How the keys of its ids start, so that those of several layers fit one dict."""
+        return f"{escape(self.name)}."
 
     def _config(self, columns: list[Any]) -> dict[str, Any]:
         """The constructor's arguments."""
@@ -222,7 +252,7 @@ class FeatureLayer(keras.layers.Layer):
         }
 
     def get_config(self) -> dict[str, Any]:
-        columns = [serialization.encode_column(column) for column in self._columns.converted]
+        columns = [serialization.encode_column(column._as_given) for column in self._columns.own]
         return self._config(columns) | {"format_version": FORMAT_VERSION}
 
     @classmethod
@@ -239,7 +269,10 @@ class FeatureLayer(keras.layers.Layer):
         return super().from_config(config)
 
     def save_own_variables(self, store: Any) -> None:
-        save_without_copies(own_variables(self), store)
+        _saving.save(self, store)
+
+    def load_own_variables(self, store: Any) -> None:
+        _saving.load(self, store)
 
     def get_build_config(self) -> dict[str, Any] | None:
         return {"input_shape": None, "forms": self._raw.forms} if self.built else None
@@ -252,7 +285,7 @@ class FeatureLayer(keras.layers.Layer):
 class _Columns:
     """A layer's columns, kept where Keras and TensorFlow do not wrap them for tracking."""
 
-    def __init__(self, feature_columns: Any) -> None:
+    def __init__(self, feature_columns: Iterable[FeatureColumn]) -> None:
         self.given = sorted(as_list(feature_columns), key=lambda column: column.name)
         if not self.given:
             raise ValueError("feature_columns is empty. Give at least one column.")
@@ -262,4 +295,5 @@ class _Columns:
                     f"Duplicate column name {first.name!r}: {first!r} and {second!r}. Remove one, "
                     "or copy the feature under a second key."
                 )
-        self.converted = [convert(column) for column in self.given]
+        self.own = own(self.given)
+        self.held_at_build: set[str] = set()

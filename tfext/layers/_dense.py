@@ -1,15 +1,14 @@
 """One vector per row."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfext._columns.sequence import check_layer
-from tfext._compat import columns as stock
+from tfext._columns.protocol import FeatureColumn
 from tfext.layers._base import FeatureLayer
-from tfext.layers._plan import Prepared, width_of
+from tfext.layers._plan import Prepared
 
 _MODES = ("concat", "dict", "stack")
 
@@ -21,20 +20,26 @@ class DenseFeatures(FeatureLayer):
     Features may be dense, sparse or ragged tensors, arrays, Series or lists. Keys that no column
     reads are ignored. Columns work in float32, and only the output follows the dtype policy.
 
+    >>> user = fc.embedding_column(fc.categorical_column_with_hash_bucket("user", 99), 4)
+    >>> layer = tfext.layers.DenseFeatures([user, fc.numeric_column("age")])
+    >>> layer({"age": [31, 58], "user": ["ann", "bo"]}).shape
+    TensorShape([2, 5])
+
     Args:
         feature_columns: Dense columns, ours or TensorFlow's. Wrap a categorical column in
             `embedding_column` or `indicator_column`.
         trainable: Whether the layer's variables train.
         name: The layer's name.
-        fuse: Whether like columns share one table and one gather. The values are the same either
-            way; the variables differ.
+        fuse: Whether embeddings of one dimension share a table, and columns run together. The
+            values are the same either way; the variables differ.
         output_mode: "concat" gives `[batch, total width]`; "dict" gives `[batch, width]` by
             column name; "stack" gives `[batch, columns, width]`, for columns of one width.
+        **kwargs: Those of every Keras layer, such as `dtype`.
     """
 
     def __init__(
         self,
-        feature_columns: Any,
+        feature_columns: Iterable[FeatureColumn],
         trainable: bool = True,
         name: str | None = None,
         fuse: bool = True,
@@ -51,10 +56,10 @@ class DenseFeatures(FeatureLayer):
         """Where each column lies along the last axis of the concatenated output, by column name."""
         return self._plan.slices()
 
-    def _planned(self, columns: list[Any]) -> list[Any]:
+    def _planned(self, columns: list[FeatureColumn]) -> list[FeatureColumn]:
         for column in columns:
-            check_layer(column, sequence=False)
-            if not isinstance(column, stock.DenseColumn):
+            column._check_layer(sequence=False)
+            if not column._is_dense:
                 raise ValueError(
                     f"DenseFeatures takes a DenseColumn, but got {column!r}. Wrap a categorical "
                     "column in embedding_column or indicator_column."
@@ -65,15 +70,12 @@ class DenseFeatures(FeatureLayer):
         mode = output_mode or self._output_mode
         if mode not in _MODES:
             raise ValueError(f"output_mode must be one of {_MODES}, but got {mode!r}.")
-        if mode == "stack" and len(set(self._widths().values())) > 1:
+        if mode == "stack" and len(set(self._plan.widths().values())) > 1:
             raise ValueError(
-                f'output_mode="stack" needs columns of one width, but got {self._widths()}. Give '
-                "the embeddings one dimension, and the other columns a layer of their own."
+                f'output_mode="stack" needs columns of one width, but got {self._plan.widths()}. '
+                "Give the embeddings one dimension, and the other columns a layer of their own."
             )
         return mode
-
-    def _widths(self) -> dict[str, int]:
-        return {name: width_of(column) for name, column in self._plan.columns.items()}
 
     @tf.autograph.experimental.do_not_convert
     def __call__(
@@ -93,7 +95,9 @@ class DenseFeatures(FeatureLayer):
         join = keras.ops.stack if mode == "stack" else keras.ops.concatenate
         return join([outputs[name] for name in self._plan.columns], axis=1)
 
-    def call(self, features: Any, training: Any = None, output_mode: str | None = None) -> Any:
+    def call(
+        self, features: Any, training: bool | None = None, output_mode: str | None = None
+    ) -> Any:
         """The output for `features`, in the layer's `output_mode` unless the call gives one."""
         return self._run(features, training, output_mode=output_mode)
 
@@ -110,7 +114,7 @@ class DenseFeatures(FeatureLayer):
         return output
 
     def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
-        widths = self._widths()
+        widths = self._plan.widths()
         match self._mode(options.get("output_mode")):
             case "dict":
                 return {name: make((width,), self.compute_dtype) for name, width in widths.items()}

@@ -1,47 +1,46 @@
 """What a layer holds, column by column."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
+from tfext._columns.protocol import FeatureColumn
 from tfext._core.report import Report
-from tfext.layers._plan import Rows
+from tfext._tables.table import WEIGHTS, Rows
+
+if TYPE_CHECKING:
+    from tfext.layers._base import FeatureLayer
 
 
-def describe(layer: Any) -> Report:
+def describe(layer: "FeatureLayer") -> Report:
     tables, slices = layer._tables(), getattr(layer, "output_slices", None)
-    rows = []
-    for column in layer._columns.converted:
-        own = [
-            t
-            for name, t in tables.items()
-            if name.removesuffix("/embedding_weights") == column.name
-        ]
+    lines = []
+    for column in layer._columns.own:
+        own = [tables[key] for key in (f"{column.name}/{WEIGHTS}", column.name) if key in tables]
         place = "all" if slices is None else "{0.start}:{0.stop}".format(slices[column.name])
-        memory = sum(table.size * table.variable.shape[1] * 4 for table in own)
-        cells = [", ".join(map(_place, own)), _size(memory) if own else ""]
-        rows.append([column.name, _kind(column), place, *cells])
+        memory = _size(sum(rows.size * rows.table.row_bytes for rows in own)) if own else ""
+        places = ", ".join(_place(rows, layer.trainable) for rows in own)
+        lines.append([column.name, _kind(column), place, places, memory])
     total = sum(math.prod(w.shape) * tf.as_dtype(w.dtype).size for w in layer.weights)
     return Report(
         f"{type(layer).__name__} {layer.name!r}",
         ["Column", "Kind", "Output", "Table", "Memory"],
-        rows,
+        lines,
         [f"{layer.count_params():,} weights, {_size(total)} before optimizer state."],
     )
 
 
-def _kind(column: Any) -> str:
-    name = type(column).__name__.removesuffix("Column").removesuffix("Categorical")
-    inner = getattr(column, "categorical_column", None)
-    return name if inner is None else f"{name}({_kind(inner)})"
+def _kind(column: FeatureColumn) -> str:
+    name = type(column._as_given).__name__.removesuffix("Column").removesuffix("Categorical")
+    return name if column._inner_column is None else f"{name}({_kind(column._inner_column)})"
 
 
-def _place(table: Rows) -> str:
-    variable, start, size = table
-    owner = variable.path.split("/")[-2] if variable.name == "embedding_weights" else variable.name
-    frozen = "" if variable.trainable else ", frozen"
-    return f"{size:,} x {variable.shape[1]} in {owner} from row {start:,}{frozen}"
+def _place(rows: Rows, layer_trains: bool) -> str:
+    table, start, size = rows
+    name = table.name if table.owner is None else f"{table.owner.name}.{table.name}"
+    frozen = "" if table.trainable and layer_trains else ", frozen"
+    return f"{size:,} x {table.dimension} in {name} from row {start:,}{frozen}"
 
 
 def _size(count: float) -> str:

@@ -1,19 +1,21 @@
 """A weighted sum of features: the wide part of a model."""
 
-from collections.abc import Callable
+import collections
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.pooled import IndicatorColumn, checked_combiner, pool
-from tfext._columns.sequence import check_layer
-from tfext._compat import columns as stock
+from tfext._columns.pooled import own_ids, pool_lists
+from tfext._columns.protocol import CategoricalColumn, FeatureColumn
+from tfext._core.ids import Ids
+from tfext._tables.pooling import Pooling, checked_combiner
+from tfext._tables.table import WEIGHTS, Part, Rows, Table, make_table
 from tfext.layers._base import FeatureLayer
-from tfext.layers._ids import Source
-from tfext.layers._lookup import Piece, Pooling
-from tfext.layers._plan import Group, Prepared, Rows, end_to_end, width_of
+from tfext.layers._batch import Batch, Source
+from tfext.layers._plan import Group, Piece, Prepared
 
 
 @keras.saving.register_keras_serializable("tfext")
@@ -25,18 +27,23 @@ class LinearFeatures(FeatureLayer):
     `get_table` gives a column's weights; an embedding column's own table is under its name
     followed by "/embedding_weights".
 
+    >>> layer = tfext.layers.LinearFeatures([fc.crossed_column(["city", "day"], 1000)])
+    >>> layer({"city": ["Oslo"], "day": ["Mon"]}).numpy()
+    array([[0.]], dtype=float32)
+
     Args:
         feature_columns: Categorical or dense columns, ours or TensorFlow's.
         units: The number of outputs.
         sparse_combiner: How a categorical column combines a row's ids: "sum", "mean" or "sqrtn".
         trainable: Whether the layer's variables train.
         name: The layer's name.
-        fuse: Whether like columns share one gather.
+        fuse: Whether the categorical columns are looked up together.
+        **kwargs: Those of every Keras layer, such as `dtype`.
     """
 
     def __init__(
         self,
-        feature_columns: Any,
+        feature_columns: Iterable[FeatureColumn],
         units: int = 1,
         sparse_combiner: str = "sum",
         trainable: bool = True,
@@ -48,63 +55,60 @@ class LinearFeatures(FeatureLayer):
         self.units = checks.count(self.name, "units", units)
         self.sparse_combiner = checked_combiner("sparse_combiner", sparse_combiner)
 
-    def _planned(self, columns: list[Any]) -> list[Any]:
+    def _planned(self, columns: list[FeatureColumn]) -> list[FeatureColumn]:
         for column in columns:
-            check_layer(column, sequence=False)
-            if not isinstance(column, stock.DenseColumn | stock.CategoricalColumn):
+            column._check_layer(sequence=False)
+            if not (column._is_dense or column._is_categorical):
                 raise ValueError(
                     f"LinearFeatures takes dense or categorical columns, not {column}."
                 )
-        return [column for column in columns if _id_column(column) is None]
+        return [column for column in columns if _ids_of(column) is None]
 
-    def _sources(self) -> list[Source]:
-        """The columns that gather, in the row order of their one table."""
-        named = [(column.name, _id_column(column)) for column in self._columns.converted]
-        return end_to_end((name, column) for name, column in named if column is not None)
+    def _weight_tables(self) -> list[Table]:
+        """The tables of the columns that gather, one of each kind, and then the others' kernel."""
+        parts = collections.defaultdict(list)
+        for column in self._columns.own:
+            if ids := _ids_of(column):
+                kind = ids._table_kind
+                name = "table" if kind is Table else f"table_{kind.__name__}"
+                parts[name].append(Part(column.name, int(ids.num_buckets), self.units, kind))
+        for name, width in self._plan.widths().items():
+            parts["kernel"].append(Part(name, width, self.units, Table))
+        return [make_table(self._state, None, name, each) for name, each in parts.items()]
 
     def build(self, input_shape: Any = None) -> None:
         """Creates the weights, which do not depend on the input."""
         super().build(input_shape)
-        heights = {
-            "table": sum(source.column.num_buckets for source in self._sources()),
-            "kernel": sum(map(width_of, self._plan.columns.values())),
-        }
-        for name, height in heights.items():
-            if height:
-                self._state._add_weight(name, (height, self.units), tf.zeros, trainable=True)
-        self._state._add_weight("bias", (self.units,), tf.zeros, trainable=True)
-
-    def _weight(self, name: str) -> keras.Variable:
-        return self._state._weights[name]
+        for table in self._weight_tables():
+            table.create()
+        self._state.create_variable(None, "bias", (self.units,), initializer="zeros")
 
     @property
     def bias(self) -> keras.Variable:
         """The `[units]` variable that is added to the sums, once the layer is built."""
-        return self._weight("bias")
+        return self._state._variables[None]["bias"]
 
     def _gathers(self) -> list[Group]:
         """Indicators are apart, because they always sum, and skip ids that are too large."""
-        names = {c.name for c in self._columns.converted if type(c) is IndicatorColumn}
-        kinds = [(Pooling(self.sparse_combiner), True), (Pooling("sum"), False)]
-        return [
-            Group(self._weight("table"), pooling, sources, strict)
-            for pooling, strict in kinds
-            if (sources := [s for s in self._sources() if (s.name in names) != strict])
-        ]
+        groups = []
+        for table in self._weight_tables():
+            sources = [
+                Source(c.name, ids, table.starts[c.name], strict=c._is_categorical, pools_all=True)
+                for c in self._columns.own
+                if c.name in table.starts and (ids := _ids_of(c))
+            ]
+            for combiner, strict in (self.sparse_combiner, True), ("sum", False):
+                if alike := [source for source in sources if source.strict == strict]:
+                    groups.append(Group(table, Pooling(combiner), alike))
+        return groups
 
     def _groups(self) -> list[Group]:
         return super()._groups() + (self._gathers() if self._fuse else [])
 
-    def _dense_pieces(self, cache: Any, read: Callable[..., Any], training: Any) -> list[Piece]:
-        pieces = super()._dense_pieces(cache, read, training)
-        for table, pooling, sources, strict in [] if self._fuse else self._gathers():
-            for name, column, offset in sources:
-                ids, weights = column.get_sparse_tensors(cache, self._state)
-                if not strict:
-                    ids = ids.with_values(tf.where(ids.values < column.num_buckets, ids.values, -1))
-                term = pool(column, (ids, weights), table.value, pooling.combiner, offset=offset)
-                pieces.append(Piece([name], term))
-        return pieces
+    def _prepare(self, batch: Batch) -> Prepared:
+        groups = [] if self._fuse else self._gathers()
+        terms = [_alone(group, source, batch) for group in groups for source in group.sources]
+        return Prepared(self._plan.dense_pieces(batch) + terms)
 
     def _finish(self, prepared: Prepared, **options: Any) -> Any:
         terms, dense = [], []
@@ -115,16 +119,13 @@ class LinearFeatures(FeatureLayer):
                 by_column = tf.reshape(piece.values, [-1, len(piece.names), self.units])
                 terms.append(tf.reduce_sum(by_column, 1))
         if dense:
-            terms.append(tf.concat(self._plan.in_order(dense), 1) @ self._weight("kernel").value)
+            kernel = self._state.get_variable(None, "kernel")
+            terms.append(tf.concat(self._plan.in_order(dense), 1) @ kernel)
         return tf.cast(tf.add_n(terms) + self.bias.value, self.compute_dtype)
 
     def _tables(self) -> dict[str, Rows]:
-        tables = {f"{name}/embedding_weights": rows for name, rows in super()._tables().items()}
-        for name, column, offset in self._sources():
-            tables[name] = Rows(self._weight("table"), offset, column.num_buckets)
-        for name, place in self._plan.slices().items():
-            tables[name] = Rows(self._weight("kernel"), place.start, place.stop - place.start)
-        return tables
+        tables = {f"{name}/{WEIGHTS}": rows for name, rows in super()._tables().items()}
+        return tables | {k: v for table in self._weight_tables() for k, v in table.rows().items()}
 
     def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
         return make((self.units,), self.compute_dtype)
@@ -136,8 +137,19 @@ class LinearFeatures(FeatureLayer):
         }
 
 
-def _id_column(column: Any) -> Any:
+def _ids_of(column: FeatureColumn) -> CategoricalColumn | None:
     """The categorical column whose ids select this column's weights, if there is one."""
-    if type(column) is IndicatorColumn:
-        return column.categorical_column
-    return column if isinstance(column, stock.CategoricalColumn) else None
+    return column if column._is_categorical else column._counted_ids  # type: ignore[return-value]
+
+
+def _alone(group: Group, source: Source, batch: Batch) -> Piece:
+    found = own_ids(source.column, batch.cache, batch.state, strict=source.strict)
+    ids = found.feature
+    by_row = tf.SparseTensor(
+        ids.indices[:, :2], ids.values, tf.ensure_shape(ids.dense_shape[:2], [2])
+    )
+
+    def pool(ids: Ids) -> tf.Tensor:
+        return group.table.pool(ids._replace(values=ids.values + source.start), group.pooling)
+
+    return Piece([source.name], pool_lists(found._replace(feature=by_row), batch.state, pool))

@@ -1,54 +1,53 @@
-"""Decides which columns run together, owns their tables, and runs them."""
+"""Decides which columns run together, creates their tables, and runs them."""
 
 import collections
+import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-import keras
 import tensorflow as tf
 
-from tfext._columns.embedding import TABLE, EmbeddingColumn, LookupColumn, first_values
-from tfext._columns.numeric import BucketizedColumn
-from tfext._columns.pooled import IndicatorColumn
-from tfext._columns.protocol import lineage
-from tfext._columns.shared import SharedEmbeddingColumn
+from tfext._columns.checks import as_rows
+from tfext._columns.protocol import FeatureColumn, call_with_training
+from tfext._columns.registry import lineage, width_of
 from tfext._columns.state import StateManager
-from tfext.layers import _ids, _lookup
-from tfext.layers._ids import Input, Source
-from tfext.layers._lookup import Piece, Pooling
+from tfext._core.ids import multi_hot
+from tfext._tables.pooling import Pooling
+from tfext._tables.table import Rows, Table, make_table
+from tfext.layers._batch import Batch, Source
 
 
-class Rows(NamedTuple):
-    """One column's part of a variable."""
+class Piece(NamedTuple):
+    """`[B, total width]` values: the outputs of the named columns, side by side."""
 
-    variable: keras.Variable
-    start: int
-    size: int
+    names: Sequence[str]
+    values: tf.Tensor
+
+
+class Prepared(NamedTuple):
+    """The outputs that are done. For sequences they have a row for each step."""
+
+    pieces: list[Piece]
+    lengths: tf.Tensor | None = None
+    steps: tf.Tensor | None = None
 
 
 class Group(NamedTuple):
     """Columns that read one table and pool alike."""
 
-    table: keras.Variable
+    table: Table
     pooling: Pooling
     sources: list[Source]
-    strict: bool = True  # Whether an id that is too large is an error, or is skipped.
 
-    def inputs(self, read: Callable[..., Input]) -> list[Input]:
-        return [read(source, strict=self.strict) for source in self.sources]
+    def piece(self, names: Sequence[str], vectors: tf.Tensor) -> Piece:
+        return Piece(names, tf.reshape(vectors, [-1, len(names) * self.table.dimension]))
 
-    def embed(self, read: Callable[..., Input], state: StateManager) -> list[Piece]:
-        return _lookup.embed(_ids.encode(self.inputs(read), state), self.table.value, self.pooling)
-
-
-class Prepared(NamedTuple):
-    """A batch on its way: how to read the groups' inputs, and the outputs that are done."""
-
-    read: Any
-    pieces: list[Piece]
-    lengths: tf.Tensor | None = None  # For sequences, whose pieces have a row for each step.
-    steps: tf.Tensor | None = None
+    def embed(self, batch: Batch) -> list[Piece]:
+        blocks = batch.encode(self.sources)
+        if len(blocks) > 1:  # Then the table's whole gradient names each row once.
+            blocks = [block.with_cells() for block in blocks]
+        return [self.piece(b.names, self.table.pool(b, self.pooling, dedupe=True)) for b in blocks]
 
 
 class Plan:
@@ -58,69 +57,89 @@ class Plan:
     variables and their order, so it is saved, and its default is part of the saved format.
     """
 
-    def __init__(self, columns: Sequence[Any], fuse: bool, tables: list[list[str]] | None) -> None:
+    def __init__(self, columns: list[FeatureColumn], fuse: bool, tables: list[list[str]] | None):
         self.columns = {column.name: column for column in columns}
-        self.tables = _default_tables(columns, fuse) if tables is None else tables
-        self.shared = [c for c in columns if fuse and type(c) is SharedEmbeddingColumn]
-        counted = [c for c in columns if fuse and type(c) in (IndicatorColumn, BucketizedColumn)]
-        self.counted = end_to_end((c.name, getattr(c, "categorical_column", c)) for c in counted)
-        fused = {*itertools.chain(*self.tables), *(c.name for c in self.shared + counted)}
+        self._rules = {c.name: rule for c in columns if fuse and (rule := c._lookup_rule)}
+        self._parts = {name: rule.part for name, rule in self._rules.items() if rule.part}
+        self.tables = self._default_tables() if tables is None else tables
+        self._shared = [name for name in self._rules if name not in self._parts]
+        self.counted: list[Source] = []
+        self._width = 0
+        for column in columns:
+            if fuse and (ids := column._counted_ids):
+                self.counted.append(Source(column.name, ids, self._width, strict=False))
+                self._width += ids.num_buckets
+        fused = {*itertools.chain(*self.tables, self._shared), *(s.name for s in self.counted)}
         self.plain = [column for column in columns if column.name not in fused]
         self.groups: list[Group] = []
-        self.rows: dict[str, Rows] = {}
+        self._fused_rows: dict[str, Rows] = {}
 
-    def create_state(self, state: StateManager, others: Sequence[Any] = ()) -> None:
+    def _default_tables(self) -> list[list[str]]:
+        """One table for each kind, dimension and trainability, its columns in output order."""
+        # A column that a custom one reads needs a variable of its own.
+        parents = {p for column in lineage(self.columns.values()) for p in column._parent_columns}
+        tables = collections.defaultdict(list)
+        for name, part in self._parts.items():
+            if self.columns[name] not in parents:
+                tables[part.layout].append(name)
+        return list(tables.values())
+
+    def create_state(self, state: StateManager, others: Sequence[FeatureColumn]) -> None:
         """Creates the fused tables, then whatever these columns and `others` ask for."""
         for number, names in enumerate(self.tables):
-            self._create_table(f"table_{number}", [self.columns[name] for name in names], state)
-        fused = [self.columns[name] for name in self.rows]
+            table = make_table(state, None, f"table_{number}", [self._parts[n] for n in names])
+            table.create()
+            self._fused_rows |= table.rows()
+        fused = [self.columns[name] for name in self._fused_rows]
         for column in lineage([*self.columns.values(), *others]):
             # A custom column may have created its parent's variables, as the old stack required.
-            if column not in fused and not state._variables[column]:
+            if column not in fused and not state._variables[column._as_given]:
                 column.create_state(state)
+        groups: dict[object, Group] = {}
+        rows = self.rows(state)
+        for name in [*self._fused_rows, *self._shared]:
+            (table, start, _), (ids, pooling, _) = rows[name], self._rules[name]
+            group = groups.setdefault((id(table.variable()), pooling), Group(table, pooling, []))
+            group.sources.append(Source(name, ids, start))
+        self.groups = list(groups.values())
+
+    def rows(self, state: StateManager) -> dict[str, Rows]:
+        """Where each column that has a table keeps its rows."""
+        rows = dict(self._fused_rows)
         for name, column in self.columns.items():
-            if isinstance(column, LookupColumn) and name not in self.rows:
-                is_shared = isinstance(column, SharedEmbeddingColumn)
-                table = (
-                    column.table.variable() if is_shared else state._variables[column].get(TABLE)
-                )
-                if table is not None:
-                    self.rows[name] = Rows(table, 0, table.shape[0])
-        self.groups = self._group([*fused, *self.shared])
+            if name not in rows and (table := column._own_table(state)):
+                with contextlib.suppress(ValueError):  # A subclass may have variables of its own.
+                    table.variable()
+                    rows[name] = Rows(table, 0, table.height)
+        return rows
 
-    def _create_table(self, name: str, columns: Sequence[Any], state: StateManager) -> None:
-        sources = end_to_end((column.name, column.categorical_column) for column in columns)
-        width = columns[0].dimension
-
-        def initialize(shape: Any, dtype: Any) -> tf.Tensor:
-            shapes = [(source.column.num_buckets, width) for source in sources]
-            pairs = zip(columns, shapes, strict=True)
-            return tf.concat([first_values(c.name, c)(shape) for c, shape in pairs], 0)
-
-        height = sum(source.column.num_buckets for source in sources)
-        table = state._add_weight(name, (height, width), initialize, columns[0].trainable)
-        self.rows |= {s.name: Rows(table, s.offset, s.column.num_buckets) for s in sources}
-
-    def _group(self, columns: Sequence[Any]) -> list[Group]:
-        groups: dict[Any, Group] = {}
-        for column in columns:
-            table, start, _ = self.rows[column.name]
-            pooling = Pooling(column.combiner, column.max_norm, column._is_safe)
-            group = groups.setdefault((id(table), pooling), Group(table, pooling, []))
-            group.sources.append(Source(column.name, column.categorical_column, start))
-        return list(groups.values())
-
-    def count(self, read: Callable[..., Input], state: StateManager) -> list[Piece]:
+    def count(self, batch: Batch) -> list[Piece]:
         """The outputs of the fused indicator and bucketized columns."""
-        inputs = [read(source, strict=False) for source in self.counted]
-        return [_lookup.count_ids(_ids.encode(inputs, state), self.counted)] if inputs else []
+        if not self.counted:
+            return []
+        names = [source.name for source in self.counted]
+        return [Piece(names, multi_hot(batch.encode(self.counted), self._width))]
+
+    def dense_pieces(self, batch: Batch) -> list[Piece]:
+        """The outputs of all but the fused lookups."""
+        counted = [self.columns[source.name] for source in self.counted]
+        supplied = any(column in batch.keys for column in counted)
+        pieces = [] if supplied else self.count(batch)
+        for column in self.plain + (counted if supplied else []):
+            dense = call_with_training(
+                column.get_dense_tensor, batch.cache, batch.state, training=batch.training
+            )
+            dense = as_rows(column.name, tf.cast(dense, tf.float32), width_of(column))
+            pieces.append(Piece([column.name], dense))
+        return pieces
+
+    def widths(self) -> dict[str, int]:
+        return {name: width_of(column) for name, column in self.columns.items()}
 
     def slices(self) -> dict[str, slice]:
         """Where each column lies in the concatenated output."""
-        slices, start = {}, 0
-        for name, column in self.columns.items():
-            slices[name] = slice(start, start := start + width_of(column))
-        return slices
+        edges = itertools.pairwise(itertools.accumulate(self.widths().values(), initial=0))
+        return {name: slice(*edge) for name, edge in zip(self.columns, edges, strict=True)}
 
     def in_order(self, pieces: Iterable[Piece], *, apart: bool = False) -> list[tf.Tensor]:
         """The pieces in output order, cut only where that needs it, or `apart` at every column."""
@@ -135,27 +154,3 @@ class Plan:
             parts = tf.split(values, list(widths.values()), 1) if len(widths) > 1 else [values]
             runs |= dict(zip(widths, parts, strict=True))
         return [runs[start] for start in sorted(runs)]
-
-
-def width_of(column: Any) -> int:
-    return tf.TensorShape(column.variable_shape).num_elements()
-
-
-def end_to_end(named_columns: Iterable[tuple[str, Any]]) -> list[Source]:
-    """Sources whose ids follow one another without overlap."""
-    sources, offset = [], 0
-    for name, column in named_columns:
-        sources.append(Source(name, column, offset))
-        offset += column.num_buckets
-    return sources
-
-
-def _default_tables(columns: Sequence[Any], fuse: bool) -> list[list[str]]:
-    """One table for each dimension and trainability, its columns in output order."""
-    # A column that a custom one reads needs a variable of its own.
-    parents = {parent for column in lineage(columns) for parent in column.parents or ()}
-    tables = collections.defaultdict(list)
-    for column in columns:
-        if fuse and type(column) is EmbeddingColumn and column not in parents:
-            tables[column.dimension, column.trainable].append(column.name)
-    return list(tables.values())

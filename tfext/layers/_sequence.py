@@ -1,21 +1,27 @@
 """One vector per step of each row."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfext._columns import checks
-from tfext._columns.pooled import PooledColumn
-from tfext._columns.protocol import call_with_training
-from tfext._columns.sequence import SequenceNumericColumn, check_layer, lengths_of
-from tfext._compat import columns as stock
+from tfext._columns.protocol import FeatureColumn, call_with_training
+from tfext._columns.registry import width_of
+from tfext._columns.sequence import lengths_of
 from tfext._compat.layers import set_mask
+from tfext._core.guards import guard
 from tfext.layers._base import FeatureLayer
-from tfext.layers._ids import Input, Source
-from tfext.layers._lookup import Piece
-from tfext.layers._plan import Prepared, width_of
+from tfext.layers._batch import Batch
+from tfext.layers._plan import Piece, Prepared
+
+_LOST_MASK = (
+    "In Keras 3.16.0, LSTM, GRU, SimpleRNN, Bidirectional and TimeDistributed use the mask of "
+    "SequenceFeatures but do not pass it on. A layer after one that returns sequences then reads "
+    "the padding, so that a row's score depends on the longest row of its batch. Set "
+    "`layer.supports_masking = True` on each of them, also after loading, or use another release."
+)
 
 
 @keras.saving.register_keras_serializable("tfext")
@@ -25,84 +31,76 @@ class SequenceFeatures(FeatureLayer):
     Input is sparse, ragged, or dense and padded with "" or -1. In each row all columns must have
     the same length, which ends at the last step that has a value. `values` carries a Keras mask.
 
+    >>> seen = fc.embedding_column(fc.sequence_categorical_column_with_identity("seen", 9), 4)
+    >>> values, lengths = tfext.layers.SequenceFeatures([seen])({"seen": [[1, 7, 2], [4]]})
+    >>> values.shape.as_list(), lengths.numpy()
+    ([2, 3, 4], array([3, 1]))
+
     Args:
         feature_columns: `sequence_numeric_column`s, and embeddings or indicators of sequence
             categorical columns, ours or TensorFlow's.
         trainable: Whether the layer's variables train.
         name: The layer's name.
-        fuse: Whether like columns share one table and one gather.
+        fuse: Whether embeddings of one dimension share a table, and columns run together.
+        **kwargs: Those of every Keras layer, such as `dtype`.
     """
 
     def __init__(
         self,
-        feature_columns: Any,
+        feature_columns: Iterable[FeatureColumn],
         trainable: bool = True,
         name: str | None = None,
         fuse: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(feature_columns, trainable, name, fuse, **kwargs)
+        if keras.version() == "3.16.0":
+            warnings.warn(_LOST_MASK, stacklevel=2)
 
     @property
     def output_slices(self) -> dict[str, slice]:
         """Where each column lies along the last axis of the values, by column name."""
         return self._plan.slices()
 
-    def _planned(self, columns: list[Any]) -> list[Any]:
+    def _planned(self, columns: list[FeatureColumn]) -> list[FeatureColumn]:
         for column in columns:
-            if not isinstance(column, stock.SequenceDenseColumn):
+            if not column._has_steps:
                 raise ValueError(
                     f"SequenceFeatures takes a SequenceDenseColumn, but got {column!r}. Use "
                     "sequence_numeric_column, or wrap a sequence categorical column in "
                     "embedding_column or indicator_column."
                 )
-            if isinstance(column, PooledColumn):
-                check_layer(column, sequence=True)
+            column._check_layer(sequence=True)
         return columns
 
-    def call(self, features: Any, training: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
+    def call(self, features: Any, training: bool | None = None) -> tuple[tf.Tensor, tf.Tensor]:
         """The values of all steps, sorted by column name, and each row's length as int64."""
         values, lengths = self._run(features, training)
         set_mask(values, tf.sequence_mask(lengths, tf.shape(values)[1]))
         return values, lengths
 
-    def _prepare(self, features: Any, training: Any) -> Prepared:
-        cache, read = self._start(features, training)
-        plan, state = self._plan, self._state
+    def _prepare(self, batch: Batch) -> Prepared:
+        plan, cache, state = self._plan, batch.cache, self._state
         sources = [*plan.counted, *(source for group in plan.groups for source in group.sources)]
         ids = {s.name: s.column.get_sparse_tensors(cache, state).id_tensor for s in sources}
         lengths = {name: lengths_of(sparse) for name, sparse in ids.items()}
         dense = {}
         for column in plan.plain:
             dense[column.name], lengths[column.name] = call_with_training(
-                column.get_sequence_dense_tensor, cache, state, training=training
+                column.get_sequence_dense_tensor, cache, state, training=batch.training
             )
-        padded = [
-            column
-            for column in plan.plain
-            if isinstance(column, SequenceNumericColumn)
-            and isinstance(cache.get(column.key, state), tf.Tensor)
-        ]
-        length = _common_length(lengths, {column.name for column in padded})
-        shapes = [tf.shape(each, tf.int64)[:2] for each in [*ids.values(), *dense.values()]]
-        batch, steps = tf.unstack(tf.reduce_max(shapes, 0), 2)
-
-        def read_steps(source: Source, strict: bool) -> Input:
-            """Each step as a row of its own, which is all that the plan knows."""
-            found = read(source, strict=strict)
-            rows = found.feature.indices[:, 0] * steps + found.feature.indices[:, 1]
-            indices = tf.stack([rows, found.feature.indices[:, 2]], 1)
-            shape = tf.stack([batch * steps, found.feature.dense_shape[2]])
-            return found._replace(feature=tf.SparseTensor(indices, found.feature.values, shape))
-
-        pieces = plan.count(read_steps, state)
+        padded = {column.name for column in plan.plain if column._takes_lengths(cache, state)}
+        length = _common_length(lengths, padded)
+        widths = [tf.shape(each, tf.int64)[1] for each in [*ids.values(), *dense.values()]]
+        batch.steps = steps = tf.reduce_max(widths)
+        pieces = plan.count(batch)
         for column in plan.plain:
             values = _as_steps(column, dense[column.name], steps)
-            if column in padded:
+            if column.name in padded:
                 real = tf.sequence_mask(length, steps)[..., None]
-                values = tf.where(real, values, float(column.default_value))
+                values = tf.where(real, values, column._step_padding)
             pieces.append(Piece([column.name], tf.reshape(values, [-1, width_of(column)])))
-        return Prepared(read_steps, pieces, length, steps)
+        return Prepared(pieces, length, steps)
 
     def _finish(self, prepared: Prepared, **options: Any) -> Any:
         values = tf.concat(self._plan.in_order(prepared.pieces), 1)
@@ -111,16 +109,16 @@ class SequenceFeatures(FeatureLayer):
             return tf.cast(tf.reshape(values, shape), self.compute_dtype), prepared.lengths
 
     def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
-        width = sum(map(width_of, self._plan.columns.values()))
+        width = sum(self._plan.widths().values())
         return make((None, width), self.compute_dtype), make((), "int64")
 
 
-def _as_steps(column: Any, dense: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+def _as_steps(column: FeatureColumn, dense: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
     """`[B, steps, width]`, since another column's feature may be padded further."""
     shape = tf.shape(dense, tf.int64)
     values = tf.reshape(tf.cast(dense, tf.float32), [shape[0], shape[1], width_of(column)])
-    fill = float(column.default_value) if isinstance(column, SequenceNumericColumn) else 0.0
-    return tf.pad(values, [[0, 0], [0, steps - shape[1]], [0, 0]], constant_values=fill)
+    padding = [[0, 0], [0, steps - shape[1]], [0, 0]]
+    return tf.pad(values, padding, constant_values=column._step_padding)
 
 
 def _common_length(lengths: dict[str, tf.Tensor], padded: set[str]) -> tf.Tensor:
@@ -138,4 +136,4 @@ def _common_length(lengths: dict[str, tf.Tensor], padded: set[str]) -> tf.Tensor
         second = [stacked[column, row], " in '", tf.gather(names, column), "'. Sequences of one "]
         return ["Row ", row, *first, *second, "layer must be equally long: use two layers."]
 
-    return checks.guard(stacked[0], tf.reduce_any(differs), message)
+    return guard(stacked[0], tf.reduce_any(differs), message)

@@ -1,45 +1,43 @@
 """A layer in two stages: features to ids on the host, and ids to vectors anywhere."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from tfext._columns.cache import missing_feature
-from tfext._columns.protocol import escape, lineage
-from tfext.layers import _ids, _packing
-from tfext.layers._lookup import Piece
-from tfext.layers._plan import Prepared, width_of
+from tfext._columns.registry import lineage
+from tfext._core.tensors import missing_feature
+from tfext.layers import _packing
+from tfext.layers._plan import Piece, Prepared
+
+if TYPE_CHECKING:
+    from tfext.layers._base import FeatureLayer
 
 
-def check_splittable(layer: Any) -> None:
+def check_splittable(layer: "FeatureLayer") -> None:
     if not layer._fuse:
         raise ValueError(f"Layer {layer.name!r} cannot be split with fuse=False. Leave it out.")
     looked_up = {source.name for group in layer._groups() for source in group.sources}
-    columns = layer._columns.converted
-    parents = [parent for column in columns for parent in column.parents or ()]
+    columns = layer._columns.own
+    parents = [parent for column in columns for parent in column._parent_columns]
     for column in lineage([*(c for c in columns if c.name not in looked_up), *parents]):
-        if layer._state._trains(column):
+        if layer._state._trains(column._as_given):
             raise ValueError(
                 f"Layer {layer.name!r} cannot be split: column {column.name!r} would run in the "
                 "input pipeline, where its variables cannot train. Give it a layer of its own."
             )
 
 
-def prefix(layer: Any) -> str:
-    """How the keys of this layer's ids start, so that those of several layers fit one dict."""
-    return f"{escape(layer.name)}."
-
-
-def to_ids(layer: Any, features: Any) -> dict[str, tf.Tensor]:
+def to_ids(layer: "FeatureLayer", features: Any) -> dict[str, tf.Tensor]:
     """Everything that needs no table, as dense numbers whose first axis is the batch."""
-    prepared = layer._prepare(layer._raw.select(features), training=None)
     packed: dict[str, tf.Tensor] = {}
-    for number, group in enumerate(layer._groups()):
-        blocks = _ids.encode(group.inputs(prepared.read), layer._state)
-        packed |= {f"{k}_{number}": v for k, v in _packing.pack(blocks, group).items()}
-    if prepared.pieces:
-        packed["dense"] = tf.concat(layer._plan.in_order(prepared.pieces), 1)
+    with layer._batch(layer._raw.select(features), training=None) as batch:
+        prepared = layer._prepare(batch)
+        for number, group in enumerate(layer._groups()):
+            own = _packing.pack(batch.encode(group.sources), group)
+            packed |= {f"{key}_{number}": value for key, value in own.items()}
+        if prepared.pieces:
+            packed["dense"] = tf.concat(layer._plan.in_order(prepared.pieces), 1)
     packed = {key: _as_bits(value) for key, value in packed.items()}
     if prepared.lengths is not None:
         leading = tf.stack([tf.size(prepared.lengths, tf.int64), prepared.steps])
@@ -47,12 +45,16 @@ def to_ids(layer: Any, features: Any) -> dict[str, tf.Tensor]:
             shape = tf.concat([leading, tf.shape(value, tf.int64)[1:]], 0)
             packed[key] = tf.ensure_shape(tf.reshape(value, shape), [None, None, value.shape[1]])
         packed["lengths"] = prepared.lengths
-    return {prefix(layer) + key: value for key, value in packed.items()}
+    return {layer._id_prefix() + key: value for key, value in packed.items()}
 
 
-def select(layer: Any, ids: Any) -> dict[str, Any]:
+def select(layer: "FeatureLayer", ids: Any) -> dict[str, Any]:
     """This layer's part of a dict of ids."""
-    keys = [key for key in ids if key.startswith(prefix(layer))] if isinstance(ids, Mapping) else []
+    keys = (
+        [key for key in ids if key.startswith(layer._id_prefix())]
+        if isinstance(ids, Mapping)
+        else []
+    )
     if not keys:
         raise ValueError(
             f"Layer {layer.name!r} is the second stage of a split, and got none of its ids. Map "
@@ -61,9 +63,9 @@ def select(layer: Any, ids: Any) -> dict[str, Any]:
     return {key: ids[key] for key in keys}
 
 
-def from_ids(layer: Any, ids: Mapping[str, tf.Tensor]) -> Prepared:
+def from_ids(layer: "FeatureLayer", ids: Mapping[str, tf.Tensor]) -> Prepared:
     """The pieces of the layer's output, for what `to_ids` gave."""
-    packed = {key.removeprefix(prefix(layer)): value for key, value in ids.items()}
+    packed = {key.removeprefix(layer._id_prefix()): value for key, value in ids.items()}
     lengths, steps = packed.pop("lengths", None), None
     if lengths is not None:
         steps = tf.shape(next(iter(packed.values())), tf.int64)[1]
@@ -71,18 +73,16 @@ def from_ids(layer: Any, ids: Mapping[str, tf.Tensor]) -> Prepared:
     pieces = []
     for number, group in enumerate(layer._groups()):
         if f"ids_{number}" not in packed:
-            raise missing_feature(f"{prefix(layer)}ids_{number}", ids)
+            raise missing_feature(f"{layer._id_prefix()}ids_{number}", ids)
         own = {k.rpartition("_")[0]: v for k, v in packed.items() if k.endswith(f"_{number}")}
         if "weights" in own:
             own["weights"] = tf.bitcast(own["weights"], tf.float32)
         pieces.append(_packing.embed(own, group))
     looked_up = {name for piece in pieces for name in piece.names}
-    if names := [name for name in layer._plan.columns if name not in looked_up]:
-        width = sum(width_of(layer._plan.columns[name]) for name in names)
-        pieces.append(
-            Piece(names, tf.reshape(tf.bitcast(packed["dense"], tf.float32), [-1, width]))
-        )
-    return Prepared(None, pieces, lengths, steps)
+    if widths := {k: width for k, width in layer._plan.widths().items() if k not in looked_up}:
+        dense = tf.bitcast(packed["dense"], tf.float32)
+        pieces.append(Piece(list(widths), tf.reshape(dense, [-1, sum(widths.values())])))
+    return Prepared(pieces, lengths, steps)
 
 
 def _as_bits(value: tf.Tensor) -> tf.Tensor:

@@ -1,7 +1,6 @@
 """Checks the pairs, then moves the weights."""
 
 import dataclasses
-import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,8 @@ import keras
 import tensorflow as tf
 
 from tfext._compat.models import all_layers
-from tfext.layers._base import FeatureLayer
+from tfext._core.spelling import suggest
+from tfext.layers import FeatureLayer
 from tfext.migrate._match import match
 from tfext.migrate._new import New, new_weights
 from tfext.migrate._old import Old, old_weights
@@ -19,7 +19,11 @@ from tfext.migrate._old import Old, old_weights
 class Report:
     """What `load_weights` found. Print it to read it.
 
-    Attributes:
+    >>> tfext.migrate.Report({"dense/kernel": "logits/kernel"}, {}, {})
+    1 matched, 0 missing, 0 unused
+    matched  dense/kernel <- logits/kernel
+
+    Args:
         matched: The old weight's name, by the new one's.
         missing: Why a new weight has no old one, by its name.
         unused: The shape of each old weight that went nowhere, by its name. Optimizer state and
@@ -54,6 +58,14 @@ def load_weights(
     Tables are found by column name. Other layers are found by the shapes of their weights, and
     between equals by the names or attributes that you gave them, or by the order in which they
     run. Optimizer state stays behind.
+
+    >>> old = tf.Variable([[3.0], [5.0]], name="day_embedding/embedding_weights")
+    >>> path = tf.train.Checkpoint(table=old).write("old")
+    >>> day = fc.embedding_column(fc.categorical_column_with_identity("day", 2), 1)
+    >>> layer = tfext.layers.DenseFeatures([day])
+    >>> report = tfext.migrate.load_weights(layer, path)
+    >>> layer({"day": [1]}).numpy()
+    array([[5.]], dtype=float32)
 
     Args:
         model: A model that has been built or called, or a layer.
@@ -122,8 +134,9 @@ def _named(weights: Sequence[Any], part: str, side: str) -> list[Any]:
         w for w in weights if f"/{part}/" in f"/{w.name}/" or part in getattr(w, "scopes", ())
     ]
     if not within:
-        near = difflib.get_close_matches(part, [weight.name for weight in weights], 5, 0)
-        raise ValueError(
-            f"names has {part!r}, which is in no {side} weight's name. Closest: {near}."
+        steps = sorted(
+            {step for weight in weights for step in [weight.name, *weight.name.split("/")]}
         )
+        hint = suggest(part, steps, "names")
+        raise ValueError(f"names has {part!r}, which is in no {side} weight's name. {hint}")
     return exact or within

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tfext._columns.embedding import TABLE
+from tfext._tables.table import WEIGHTS
 from tfext.layers import LinearFeatures
 from tfext.migrate._new import New
 from tfext.migrate._old import Old
@@ -32,7 +32,9 @@ def match(new: Sequence[New], old: Sequence[Old]) -> dict[New, Old | str]:
     by_scope = {_as_scope(ending): first for ending, first in endings.items()}
     for each in old:
         if ending := _ending(each, endings) or _ending(each, by_scope):
-            is_wide = ending.endswith(f"/{TABLE}") and each.name.replace(TABLE, "weights") in names
+            is_wide = (
+                ending.endswith(f"/{WEIGHTS}") and each.name.replace(WEIGHTS, "weights") in names
+            )
             kinds[ending, is_wide][1].append([each])
         else:
             others.append(each)
@@ -47,7 +49,7 @@ def match(new: Sequence[New], old: Sequence[Old]) -> dict[New, Old | str]:
 def _is_wide(weight: New) -> bool:
     """An embedding column has one table in a model's deep part and another in its wide part."""
     ending = weight.endings[0]
-    return isinstance(weight.layers[-1], LinearFeatures) and ending.endswith(f"/{TABLE}")
+    return isinstance(weight.layers[-1], LinearFeatures) and ending.endswith(f"/{WEIGHTS}")
 
 
 def _as_scope(ending: str) -> str:

@@ -1,7 +1,6 @@
 """The weights of the new model, with what is known about each that the old one may share."""
 
 import dataclasses
-import functools
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,11 +8,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfext._columns.embedding import TABLE
-from tfext._columns.shared import SharedEmbeddingColumn, SharedTable
+from tfext._columns.shared import SharedTable
 from tfext._compat.models import inner_layers, reads_from
-from tfext.layers import LinearFeatures
-from tfext.layers._base import FeatureLayer
+from tfext._tables.table import WEIGHTS
+from tfext.layers import FeatureLayer, LinearFeatures
 
 
 @dataclasses.dataclass(eq=False)
@@ -86,25 +84,19 @@ def _is_automatic(layer: keras.layers.Layer) -> bool:
 
 def _of_columns(layer: FeatureLayer) -> Iterator[tuple[Any, ...]]:
     """Each weight's place in memory, followed by the last fields of `New`."""
-    columns = {column.name: column for column in layer._columns.converted}
-    tables = layer._tables()
-    for role, (variable, start, size) in tables.items():
-        column = columns.get(role) or columns[role.removesuffix(f"/{TABLE}")]
-        if isinstance(layer, LinearFeatures) and role in columns:
-            endings: tuple[str, ...] = (f"{role}/weights",)
-        elif isinstance(column, SharedEmbeddingColumn):
-            shared = column.table.table_name
-            endings = (shared, f"{shared}/{TABLE}", f"{column.name}/{TABLE}")
-        else:
-            endings = (f"{column.name}/{TABLE}",)
-        assign = functools.partial(layer.set_table, role)
-        yield (id(variable), start), role, (size, variable.shape[1]), assign, endings
+    columns = {column.name: column for column in layer._columns.own}
+    for role, rows in layer._tables().items():
+        is_linear = isinstance(layer, LinearFeatures) and role in columns
+        column = columns.get(role) or columns[role.removesuffix(f"/{WEIGHTS}")]
+        endings = (f"{role}/weights",) if is_linear else column._old_table_names
+        yield (id(rows.table.variable()), rows.start), role, rows.shape, rows.write, endings
     others = [
         (f"{column.name}/{name}", variable)
         for column, variables in layer._state._variables.items()
         for name, variable in variables.items()
+        if column is not None
     ]
     if isinstance(layer, LinearFeatures):
         others.append(("bias_weights", layer.bias))
     for role, variable in others:
-        yield (id(variable), 0), role, tuple(variable.shape), variable.assign, (role,)
+        yield (id(variable.value), 0), role, tuple(variable.shape), variable.assign, (role,)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from tfext._examples import parser
 from tfext._reading.pipeline.convert import binary_array, offsets_of
 
 
@@ -48,29 +49,14 @@ def _parser(features: tuple[Feature, ...]) -> Callable[[tf.Tensor], Any]:
 
 def _parse(records: tf.Tensor, features: tuple[Feature, ...]) -> list[list[tf.Tensor]]:
     """Returns each feature's values, followed by its row splits from the outermost in."""
-    if any(feature.has_steps for feature in features):
-        context, steps = (
-            {key: tf.io.RaggedFeature(dtype) for key, dtype, has in features if has == has_steps}
-            for has_steps in (False, True)
-        )
-        context, steps, _ = tf.io.parse_sequence_example(records, context, steps)
-        ragged = [{**context, **steps}[feature.key] for feature in features]
-        return [[tensor.flat_values, *tensor.nested_row_splits] for tensor in ragged]
-    # The op itself, since tf.io.parse_example adds several more for each ragged feature.
-    parsed = tf.raw_ops.ParseExampleV2(
-        serialized=records,
-        names=[],
-        sparse_keys=[],
-        dense_keys=[],
-        ragged_keys=[feature.key for feature in features],
-        dense_defaults=[],
-        num_sparse=0,
-        sparse_types=[],
-        ragged_value_types=[feature.dtype for feature in features],
-        ragged_split_types=[tf.int32] * len(features),
-        dense_shapes=[],
+    context, steps = (
+        {key: dtype for key, dtype, has in features if has == has_steps}
+        for has_steps in (False, True)
     )
-    return list(map(list, zip(parsed.ragged_values, parsed.ragged_row_splits, strict=True)))
+    found = parser.parse(records, context)
+    for key, lists in parser.parse_steps(records, steps).items():
+        found[key] = [lists.flat_values, *lists.nested_row_splits]
+    return [found[feature.key] for feature in features]
 
 
 def to_arrow(tensors: dict[str, Any], features: tuple[Feature, ...]) -> pa.RecordBatch:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from tfext._core.arguments import one_of, words
+from tfext._examples.parser import stored_dtype
 from tfext._reading.formats import examples, files
 from tfext._reading.formats.examples import Feature
 from tfext._reading.formats.format import Fault, Format, Keys, Reject, no_such_fields, reason
@@ -64,7 +65,7 @@ class TFRecord(Format):
     def _batches(self, path: str, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
         found, size = self._sample(path, keys)
         features = tuple(
-            Feature(key, dtype or _stored_as(keys[key]), has_steps)
+            Feature(key, dtype or stored_dtype(keys[key]), has_steps)
             for key in keys
             for dtype, has_steps in [found.get(key, (None, self.sequence_example))]
         )
@@ -149,7 +150,3 @@ class TFRecord(Format):
                 size = sum(map(len, iter(lambda: file.read(1 << 20), b"")))
         if size != decoded:
             raise Fault(f"is cut off, within the record that starts at byte {decoded:,}.")
-
-
-def _stored_as(dtype: tf.DType) -> tf.DType:
-    return tf.float32 if dtype.is_floating else tf.int64 if dtype.is_integer else tf.string

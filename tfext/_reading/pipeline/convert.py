@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.schema import Field
+from tfext._core.fields import Field
 from tfext._reading.formats.format import Fault, Format, show
 
 Problems = dict[int, str]

@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.schema import Field, fields
+from tfext._columns.schema import fields
+from tfext._core.fields import Field
 from tfext._reading.formats.format import Format
 from tfext._reading.pipeline.convert import Problems, element_type, is_list, offsets_of, value_type
 from tfext._reading.pipeline.source import Source
 from tfext._reading.pipeline.targets import Target
+from tfext._reading.pipeline.weights import check_weights
 
 
 class Outputs:
@@ -62,6 +64,7 @@ class Outputs:
             if field.shape is not None:
                 role = "" if name in self._features else name.split("\0")[1]
                 columns[name] = _fill(columns[name], field, role, problems)
+        check_weights(self._features, columns, problems)
         for target in self._targets:
             columns[target.name] = target.compute(columns, problems)
         return pa.record_batch([columns[name] for name in self.fields], names=list(self.fields))

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.schema import Field
+from tfext._core.fields import Field, as_sparse, is_present
 from tfext._reading.pipeline.convert import byte_offsets, is_list, offsets_of, value_type
 
 
@@ -98,9 +98,9 @@ class Packer:
                 else:
                     tensors[slot.name] = tf.cast(piece, slot.field.dtype)
         for name, mask in masks.items():
-            indices = tf.where(mask)
-            values = tf.gather_nd(tensors[name], indices)
-            tensors[name] = tf.SparseTensor(indices, values, tf.shape(mask, tf.int64))
+            if self._fields[name].skips_absent_id and tensors[name].dtype.is_integer:
+                mask &= is_present(tensors[name])
+            tensors[name] = as_sparse(tensors[name], mask)
         return {name: tensors[name] for name in self._fields}
 
 

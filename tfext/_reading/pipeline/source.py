@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfext._columns.schema import Field
+from tfext._core.fields import Field
 from tfext._reading.formats import files, table
 from tfext._reading.formats.avro import Avro
 from tfext._reading.formats.csv import Csv

@@ -1,5 +1,6 @@
 """The label and the weight, each given as a field's name or as a column."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,9 +9,11 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfext._columns.cache import FeatureTransformationCache
-from tfext._columns.protocol import convert
-from tfext._columns.schema import Field, fields
+from tfext._columns.protocol import FeatureColumn
+from tfext._columns.registry import is_column, own
+from tfext._columns.schema import fields
 from tfext._columns.state import StateManager
+from tfext._core.fields import Field
 from tfext._reading.formats.format import show
 from tfext._reading.pipeline.convert import Problems, offsets_of
 from tfext._reading.pipeline.packing import Packer
@@ -28,7 +31,7 @@ class Target:
         output: What it is, once built.
     """
 
-    def __init__(self, role: str, given: Any) -> None:
+    def __init__(self, role: str, given: FeatureColumn | str) -> None:
         self._role = role
         self.name = f"\0{role}"
         if isinstance(given, str):
@@ -36,11 +39,18 @@ class Target:
             self.output = Field(given, tf.float32, ())
             self.inputs = {self.name: self.output}
             return
-        if not hasattr(given, "parse_example_spec"):
+        if not is_column(given):
             raise ValueError(
                 f"`{role}` must be a field's name or a column. Received: {role}={given!r}"
             )
-        self._column = convert(given)
+        [self._column] = own(given)
+        if self._column._id_source._is_categorical and self._column._id_source._ids_may_swap:
+            warnings.warn(
+                f"The {role} {given.name!r} numbers its classes by how common they were when it "
+                "was adapted, so they may swap the next time. List them, or adapt it with "
+                'Vocabulary(order="sorted").',
+                stacklevel=4,
+            )
         self.inputs = {f"{self.name}\0{key}": field for key, field in fields([given]).items()}
 
     def build(self, schema: pa.Schema) -> None:
@@ -60,12 +70,12 @@ class Target:
         tensors = self._packer.unpack(tf.unstack(packed, self._packer.width))
         features = {field.key: tensors[name] for name, field in self.inputs.items()}
         cache = FeatureTransformationCache(features)
-        is_dense = hasattr(column, "get_dense_tensor")
+        is_dense = column._is_dense
         if is_dense:
             values = tf.cast(column.get_dense_tensor(cache, self._state), tf.float32)
             shape = [size for size in tf.TensorShape(column.variable_shape) if size != 1]
             values = tf.reshape(values, [-1, *shape])
-        categorical = getattr(column, "categorical_column", None) if is_dense else column
+        categorical = column._inner_column if is_dense else column
         if categorical is None:
             return values, tf.ones(tf.shape(values)[:1], tf.bool)
 

@@ -1,0 +1,101 @@
+"""Ids from a file of known values."""
+
+import os
+from typing import Any
+
+import tensorflow as tf
+
+from tfext._columns import checks
+from tfext._columns.registry import built_in
+from tfext._columns.vocabulary import (
+    VocabularyListCategoricalColumn,
+    checked_oov_buckets,
+    checked_words,
+)
+from tfext._core.fields import ABSENT_ID
+
+
+@built_in
+class VocabularyFileCategoricalColumn(VocabularyListCategoricalColumn):
+    """Holds the file's words, so the path is only a record of where they came from."""
+
+    vocabulary_file: str = ""
+
+    @property
+    def vocabulary_size(self) -> int:
+        return len(self.vocabulary_list)
+
+    @classmethod
+    def _from_stock(cls, **fields: Any) -> "VocabularyFileCategoricalColumn":
+        if fields["default_value"] == ABSENT_ID:
+            fields["default_value"] = None
+        return categorical_column_with_vocabulary_file(**fields)
+
+
+def _read_words(key: str, path: str, file_format: str | None, dtype: tf.DType) -> list[Any]:
+    if file_format not in (None, "text", "tfrecord_gzip"):
+        raise ValueError(
+            f"Column {key!r}: file_format must be 'text' or 'tfrecord_gzip', not {file_format!r}."
+        )
+    if not tf.io.gfile.exists(path):
+        raise ValueError(f"Column {key!r}: vocabulary_file {path!r} does not exist.")
+    words: list[Any]
+    try:
+        if file_format == "tfrecord_gzip":
+            with tf.init_scope():
+                batches = tf.data.TFRecordDataset(path, "GZIP").batch(1 << 16)
+                words = [word for batch in batches.as_numpy_iterator() for word in batch]
+        else:
+            with tf.io.gfile.GFile(path, "rb") as file:
+                lines = file.read().decode("utf-8-sig").replace("\r", "\n").split("\n")
+            words = [line for line in lines if line]
+        return [int(word) for word in words] if dtype.is_integer else words
+    except (ValueError, tf.errors.OpError) as error:
+        layout = "gzip TFRecord" if file_format == "tfrecord_gzip" else "UTF-8 text"
+        raise ValueError(
+            f"Column {key!r}: cannot read vocabulary_file {path!r}: {error}. Save it as {layout} "
+            f"with one {'integer' if dtype.is_integer else 'word'} per entry."
+        ) from None
+
+
+def categorical_column_with_vocabulary_file(
+    key: str,
+    vocabulary_file: str | os.PathLike[str],
+    vocabulary_size: int | None = None,
+    dtype: tf.DType = tf.string,
+    default_value: int | None = None,
+    num_oov_buckets: int = 0,
+    file_format: str | None = None,
+) -> VocabularyFileCategoricalColumn:
+    """Ids by position in a file, which is read now. A saved model does not need it.
+
+    >>> tf.io.write_file("sizes.txt", "S\\nM\\n")
+    >>> fc.categorical_column_with_vocabulary_file("size", "sizes.txt").vocabulary_list
+    ('S', 'M')
+
+    Args:
+        key: The feature's name.
+        vocabulary_file: A text file with one value per line. Empty lines are skipped.
+        vocabulary_size: How many of its first values to take; by default all.
+        dtype: `tf.string` or an integer type.
+        default_value: The id of an unknown value. By default it has none.
+        num_oov_buckets: How many further ids unknown values are hashed into instead.
+        file_format: "text", or "tfrecord_gzip", which a name ending in `tfrecord.gz` implies.
+    """
+    dtype = checks.category_dtype(checks.key(key), dtype)
+    buckets = checked_oov_buckets(key, num_oov_buckets, default_value is not None)
+    path = os.fsdecode(vocabulary_file or "")
+    if file_format is None and path.endswith("tfrecord.gz"):
+        file_format = "tfrecord_gzip"
+    listed = _read_words(key, path, file_format, dtype)
+    if vocabulary_size is not None:
+        size = checks.count(key, "vocabulary_size", vocabulary_size)
+        if size > len(listed):
+            raise ValueError(
+                f"Column {key!r}: vocabulary_size is {size}, but {path!r} has {len(listed)} "
+                "values. Lower it, or leave it out."
+            )
+        listed = listed[:size]
+    words = checked_words(key, f"vocabulary_file {path!r}", listed)
+    default = ABSENT_ID if default_value is None else int(default_value)
+    return VocabularyFileCategoricalColumn(key, words, dtype, default, buckets, path)

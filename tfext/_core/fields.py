@@ -1,0 +1,110 @@
+"""What a raw feature is, and what counts as no value in it.
+
+The absence rule: null, NaN, "" and, among categories, -1 all mean that there is no value.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+Feature: TypeAlias = tf.Tensor | tf.SparseTensor
+ABSENT_ID = -1
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """One raw feature, as the layers, the readers and the export all take it."""
+
+    key: str
+    dtype: tf.DType
+    shape: tuple[int, ...] | None  # None: any number of values per row.
+    default_value: Any = None
+    sequence: bool = False
+    sparse: bool = False  # Padding would be mistaken for a value.
+    categorical: bool = False  # Its integers name categories.
+    crossed: bool = False  # A cross reads it, which takes strings and integers alike.
+    keeps_padding: bool = False  # Its column tells padding from values by their positions.
+    step_size: int = 1  # How many values make one step of a sequence.
+    listed: frozenset[int] = frozenset()  # The negative integers that a vocabulary lists.
+    weighs: frozenset[str] = frozenset()  # The keys of the ids that it holds the weights of.
+
+    @property
+    def skips_absent_id(self) -> bool:
+        return self.categorical and not self.keeps_padding and ABSENT_ID not in self.listed
+
+    def without_absent(self, feature: tf.SparseTensor) -> tf.SparseTensor:
+        """The values that count, each in its place."""
+        if feature.dtype.is_integer and not self.skips_absent_id:
+            return feature
+        return tf.sparse.retain(feature, is_present(feature.values))
+
+
+def absent(dtype: tf.DType) -> tf.Tensor:
+    """What stands for no value in a dense tensor, and so pads its short rows."""
+    if dtype == tf.string or dtype.is_floating:
+        return tf.constant(math.nan if dtype.is_floating else "", dtype)
+    return tf.constant(np.array(ABSENT_ID).astype(dtype.as_numpy_dtype))
+
+
+def is_present(values: tf.Tensor) -> tf.Tensor:
+    if values.dtype.is_floating:
+        return ~tf.math.is_nan(values)
+    return tf.not_equal(values, absent(values.dtype))
+
+
+def as_sparse(feature: Feature, present: tf.Tensor | None = None) -> tf.SparseTensor:
+    """A dense feature without its padding, or with just what is `present`. A sparse one stays."""
+    if isinstance(feature, tf.SparseTensor):
+        return feature
+    indices = tf.where(is_present(feature) if present is None else present)
+    return tf.SparseTensor(indices, tf.gather_nd(feature, indices), tf.shape(feature, tf.int64))
+
+
+def merge(fields: Iterable[Field], *, strict: bool = True) -> dict[str, Field]:
+    """One field per key that suits all who read it. If `strict`, they must agree."""
+    found: dict[str, Field] = {}
+    for field in sorted(fields, key=lambda field: (field.key, field.crossed)):
+        known = found.setdefault(field.key, field)
+        if field.crossed:  # Other columns decide its type.
+            changes = {"sparse": known.shape is None, "categorical": True, "crossed": True}
+            found[field.key] = dataclasses.replace(known, **changes)  # type: ignore[arg-type]
+        elif known is not field:
+            if strict:
+                _check_agreement(known, field)
+            found[field.key] = _merged(known, field)
+    return found
+
+
+def _merged(a: Field, b: Field) -> Field:
+    # Integers serve a numeric column too, but floats do not serve a categorical one.
+    dtype = max(a, b, key=lambda f: (f.dtype.is_integer == (f.shape is None), f.dtype.size)).dtype
+    shape = b.shape if a.shape is None else a.shape
+    return Field(
+        a.key,
+        dtype,
+        shape,
+        b.default_value if a.default_value is None else a.default_value,
+        sequence=a.sequence or b.sequence,
+        sparse=shape is None and (a.sparse or b.sparse),
+        categorical=a.categorical or b.categorical,
+        keeps_padding=a.keeps_padding or b.keeps_padding,
+        step_size=max(a.step_size, b.step_size),
+        listed=a.listed | b.listed,
+        weighs=a.weighs | b.weighs,
+    )
+
+
+def _check_agreement(a: Field, b: Field) -> None:
+    if (a.dtype == tf.string) != (b.dtype == tf.string) or len({a.shape, b.shape} - {None}) > 1:
+        first, second = (f.dtype.name + f" of shape {f.shape}" * bool(f.shape) for f in (a, b))
+        raise ValueError(
+            f"Feature {a.key!r} is read both as {first} and as {second}. Give its columns one "
+            "type and shape."
+        )
+    defaults = [field.default_value for field in (a, b) if field.default_value is not None]
+    if len({repr(np.array(each, a.dtype.as_numpy_dtype).tolist()) for each in defaults}) > 1:
+        raise ValueError(f"Feature {a.key!r} has two default values, {defaults}. Keep one.")

@@ -1,0 +1,61 @@
+"""Checks of the data while a graph runs."""
+
+import collections
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfext._core.fields import Feature
+
+
+def guard(value: tf.Tensor, failed: tf.Tensor, message: Callable[[], list[Any]]) -> tf.Tensor:
+    """`value`, or an error if `failed`. The message's parts are computed only then."""
+
+    def fail() -> tf.Tensor:
+        parts = [tf.convert_to_tensor(part) for part in message()]
+        text = tf.strings.join([p if p.dtype == tf.string else tf.as_string(p) for p in parts])
+        text = tf.strings.regex_replace(text, "'", "`")  # A graph would print each as \'.
+        with tf.control_dependencies([tf.debugging.Assert(tf.logical_not(failed), [text])]):
+            return tf.identity(value)
+
+    # XLA drops assertions, and cannot compile the strings of their messages.
+    is_compiled = tf.__internal__.get_enclosing_xla_context() is not None
+    return value if is_compiled else tf.cond(failed, fail, lambda: value)
+
+
+def same_rows(features: Mapping[str, Feature]) -> list[tf.Tensor]:
+    """Refuses features of different numbers of rows. What reads them must wait for the result."""
+    known = {key: each.shape[0] for key, each in features.items() if each.shape[0] is not None}
+    if len(set(known.values())) > 1:
+        [(usual, _)] = collections.Counter(known.values()).most_common(1)
+        odd, other = (min(k for k in known if (known[k] == usual) == same) for same in (0, 1))
+        raise ValueError("".join(map(str, _uneven(odd, known[odd], other, usual))))
+    if len(known) == len(features) or len(features) < 2:
+        return []
+
+    # The shapes end to end, since an op for each feature would cost as much as its lookup.
+    kinds = collections.defaultdict(list)
+    for key, each in features.items():
+        kinds["sparse" if isinstance(each, tf.SparseTensor) else each.dtype].append(key)
+    names, shapes = [key for keys in kinds.values() for key in keys], []
+    for kind, keys in kinds.items():
+        alike = [features[key] for key in keys]
+        is_sparse = isinstance(kind, str)
+        shapes += [each.dense_shape for each in alike] if is_sparse else tf.shape_n(alike, tf.int64)
+    shapes = [shape if shape.shape[0] else tf.reshape(shape[0], [1]) for shape in shapes]
+    rows = tf.gather(tf.concat(shapes, 0), np.cumsum([0, *(s.shape[0] for s in shapes[:-1])]))
+
+    def message() -> list[Any]:
+        shared = tf.math.count_nonzero(tf.equal(rows[:, None], rows), 1)
+        other = tf.argmax(shared)
+        odd = tf.where(tf.not_equal(rows, rows[other]))[0, 0]
+        return _uneven(tf.gather(names, odd), rows[odd], tf.gather(names, other), rows[other])
+
+    return [guard(rows, tf.reduce_min(rows) < tf.reduce_max(rows), message)]
+
+
+def _uneven(odd: Any, count: Any, other: Any, usual: Any) -> list[Any]:
+    first = ["Feature '", odd, "' has ", count, " rows, but '", other, "' has ", usual]
+    return [*first, ". Give every feature one entry for each row of the batch."]

@@ -1,0 +1,1 @@
+"""The one parser of `tf.Example`s and `tf.SequenceExample`s, for the readers and for serving."""

@@ -1,0 +1,126 @@
+"""Serialized records to the features that fields describe, in stock ops alone."""
+
+import collections
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfext._core.fields import Feature, Field, absent, is_present
+from tfext._core.guards import guard
+from tfext._examples.parser import Dtypes, Lists, parse, parse_steps, stored_dtype
+
+
+def parse_fields(
+    records: tf.Tensor, fields: Mapping[str, Field], stored: Dtypes, nested: Collection[str] = ()
+) -> dict[str, Feature]:
+    """Each field, in the `stored_dtype` of its own dtype.
+
+    One of a fixed shape is `[B, *shape]`, with its default where a record has no values. One that
+    is sparse or a sequence is a `tf.SparseTensor`, with "" and -1 left in. The others are padded.
+
+    Args:
+        records: `[B]` serialized `tf.Example`s or `tf.SequenceExample`s.
+        fields: What to parse, by key.
+        stored: The records' type for each key where it may be another.
+        nested: The sequences to give as `[B, T, values]`. The others' steps lie end to end.
+    """
+    dtypes = {key: stored.get(key, stored_dtype(field.dtype)) for key, field in fields.items()}
+    steps = {key: dtypes[key] for key, field in fields.items() if field.sequence}
+    fixed = {k: dtypes[k] for k, f in fields.items() if f.shape is not None and k not in steps}
+    padded = {
+        key: absent(dtypes[key])
+        for key, field in fields.items()
+        if not (key in fixed or key in steps or field.sparse)
+        and dtypes[key] == stored_dtype(field.dtype)
+    }
+    sparse = {key: dtypes[key] for key in fields if key not in fixed and key not in padded}
+    found = parse(records, fixed, sparse, padded)
+    for key, lists in parse_steps(records, steps).items():
+        found[key] = _steps(fields[key], found[key], lists.to_sparse(), key in nested)
+
+    for key in sparse:
+        field, value = fields[key], found[key]
+        if value.dtype.is_floating and not field.dtype.is_floating:
+            value = tf.sparse.retain(value, is_present(value.values))
+        found[key] = value = value.with_values(_converted(field, value.values))
+        if not (field.sparse or field.sequence):
+            found[key] = tf.sparse.to_dense(value, absent(value.dtype))
+    alike = collections.defaultdict(list)
+    for key in fixed:
+        found[key] = found[key]._replace(values=_converted(fields[key], found[key].values))
+        alike[found[key].values.dtype, fields[key].shape].append(key)
+    for keys in alike.values():
+        filled = _filled([fields[key] for key in keys], [found[key] for key in keys])
+        found |= zip(keys, filled, strict=True)
+    return found
+
+
+def _converted(field: Field, values: tf.Tensor) -> tf.Tensor:
+    """The values in the field's type, if nothing is lost."""
+    dtype = stored_dtype(field.dtype)
+    if values.dtype.is_floating and not dtype.is_floating:
+        if field.default_value is not None and dtype.is_integer:  # NaN counts as left out.
+            defaults = np.ravel(field.default_value).astype(np.float32)
+            places = tf.range(tf.size(values)) % len(defaults)
+            values = tf.where(is_present(values), values, tf.gather(defaults, places))
+        inexact = tf.not_equal(values, tf.floor(values)) | (tf.abs(values) >= 2.0**24)
+        message = f"Feature {field.key!r} is stored as a float, and is not an exact integer: "
+        floats = values
+        whole = guard(floats, tf.reduce_any(inexact), lambda: [message, floats[inexact][0]])
+        values = tf.cast(whole, tf.int64)
+    if values.dtype == dtype:
+        return values
+    return tf.as_string(values) if dtype == tf.string else tf.cast(values, dtype)
+
+
+def _filled(fields: Sequence[Field], parsed: Sequence[Lists]) -> list[tf.Tensor]:
+    """Fields of one type and shape together. TensorFlow's own defaults refuse an empty list."""
+    shape, dtype = fields[0].shape or (), parsed[0].values.dtype
+    size, splits = math.prod(shape), tf.stack([each.splits for each in parsed])
+    counts = splits[:, 1:] - splits[:, :-1]
+    least = [[size if field.default_value is None else 0] for field in fields]
+    wrong = tf.not_equal(counts, size) & tf.not_equal(counts, least)
+
+    def message() -> list[Any]:
+        place = tf.where(wrong)[0]
+        key, count = tf.gather([f.key for f in fields], place[0]), tf.gather_nd(counts, place)
+        fix = ". Correct it, or give a numeric_column whose feature may be absent a default_value."
+        return ["Feature '", key, f"' needs {size} values per example, but one has ", count, fix]
+
+    present = guard(counts, tf.reduce_any(wrong), message) // size
+    unused = "" if dtype == tf.string else 0
+    defaults = [unused if f.default_value is None else f.default_value for f in fields]
+    flat = tf.constant([v for each in defaults for v in np.resize(each, size).tolist()], dtype)
+    rows = tf.reshape(tf.concat([flat, *(each.values for each in parsed)], 0), [-1, *shape])
+    places = tf.reshape(tf.cumsum(tf.reshape(present, [-1])), tf.shape(present)) + (len(fields) - 1)
+    own_default = np.arange(len(fields), dtype=np.int32)[:, None]
+    return tf.unstack(tf.gather(rows, tf.where(present > 0, places, own_default)), len(fields))
+
+
+def _steps(
+    field: Field, values: tf.SparseTensor, lists: tf.SparseTensor, nested: bool
+) -> tf.SparseTensor:
+    """Each row's `[B, T, V]` feature list or, if it has none, its `[B, N]` plain values."""
+    rows, steps, places = tf.unstack(lists.indices, 3, axis=1)
+    batch, size = lists.dense_shape[0], field.step_size
+    widths = tf.math.unsorted_segment_max(places + 1, rows, batch)
+    values = tf.sparse.retain(values, tf.gather(widths, values.indices[:, 0]) <= 0)
+    if nested:
+        row, place = tf.unstack(values.indices, 2, axis=1)
+        indices = tf.concat([tf.stack([row, place // size, place % size], 1), lists.indices], 0)
+        plain_shape = tf.stack([batch, -(-values.dense_shape[1] // size), size])
+        shape = tf.maximum(plain_shape, lists.dense_shape)
+    else:
+        if field.categorical:
+            fix = "Give export_saved_model a batch with such steps as `like`."
+            message = f"Feature {field.key!r} has a step of several values. {fix}"
+            places = guard(places, tf.reduce_any(places > 0), lambda: [message])
+        places += steps * tf.gather(tf.maximum(widths, size), rows)
+        indices = tf.concat([values.indices, tf.stack([rows, places], 1)], 0)
+        longest = lists.dense_shape[1] * tf.maximum(lists.dense_shape[2], size)
+        shape = tf.maximum(values.dense_shape, tf.stack([batch, longest]))
+    joined = tf.concat([values.values, lists.values], 0)
+    return tf.sparse.reorder(tf.SparseTensor(indices, joined, shape))

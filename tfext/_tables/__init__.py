@@ -1,0 +1,1 @@
+"""The rows behind embedding, shared, sequence and linear columns."""

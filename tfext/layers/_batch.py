@@ -1,0 +1,125 @@
+"""Turns the features of many categorical columns into ids, with few ops for each column."""
+
+import collections
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfext._columns.cache import FeatureTransformationCache
+from tfext._columns.encoding import Input, Joined
+from tfext._columns.pooled import own_ids
+from tfext._columns.protocol import CategoricalColumn, FeatureColumn
+from tfext._columns.state import StateManager
+from tfext._core.fields import ABSENT_ID
+from tfext._core.guards import guard, same_rows
+from tfext._core.ids import Ids
+
+# Pooling lists is serial work, so columns of one kind go in this many independent parts.
+_LANES = 2
+
+
+class Source(NamedTuple):
+    """The categorical `column` behind the output `name`. Its ids count from `start`."""
+
+    name: str
+    column: CategoricalColumn
+    start: int
+    strict: bool = True  # Whether an id that is too large is an error, or is skipped.
+    pools_all: bool = False  # Whether several lists in a row are one, or are an error.
+
+
+class Batch:
+    """One call's features, and what has been computed from them."""
+
+    def __init__(self, features: dict[Any, Any], state: StateManager, training: bool | None):
+        self.cache, self.state = FeatureTransformationCache(features), state
+        self.training, self.keys = training, features.keys()
+        # A column among the keys may stand in for any raw feature beneath it.
+        self.is_raw = all(isinstance(key, str) for key in features)
+        self.steps: tf.Tensor | None = None  # Once set, each step of a sequence counts as a row.
+
+    def transform_in_bulk(self, columns: Sequence[FeatureColumn]) -> None:
+        alike = collections.defaultdict(list)
+        for column in columns:
+            if self.is_raw and column._in_bulk and self.keys >= set(column._raw_keys):
+                alike[column._in_bulk].append(column)
+        for transform, group in alike.items():
+            self.cache._computed |= zip(
+                group, transform(group, self.cache, self.state), strict=True
+            )
+
+    def encode(self, sources: Sequence[Source]) -> list[Ids]:
+        """The ids of all sources: first those with one value per row, and then the lists."""
+        inputs = {source: self._read(source) for source in sources}
+        families = collections.defaultdict(list)
+        for source, (_, encoder, feature, weights) in inputs.items():
+            is_sparse = isinstance(feature, tf.SparseTensor)
+            is_single = not is_sparse and feature.shape[1] == 1
+            layout = is_sparse, feature.shape.rank, feature.dtype, weights is None
+            families[is_single, layout, encoder].append(source)
+        # Narrow ids are faster, above all in finding the distinct ones.
+        height = max(source.start + source.column.num_buckets for source in sources)
+        dtype = tf.int32 if height < tf.int32.max else tf.int64
+        # The raw features of our own columns were checked on entry.
+        is_ours = self.is_raw and all(source.column._id_source._is_built_in for source in sources)
+        named = {} if is_ours else {source.name: inputs[source].feature for source in sources}
+        grids: list[Ids] = []
+        lists: list[Ids] = []
+        with tf.control_dependencies(same_rows(named)):
+            for (is_single, *_), family in families.items():
+                size = len(family) if is_single else math.ceil(len(family) / _LANES)
+                for at in range(0, len(family), size):
+                    lane = {source: inputs[source] for source in family[at : at + size]}
+                    (grids if is_single else lists).append(self._ids(lane, dtype, is_single))
+        if not grids:
+            return lists
+        names = [name for grid in grids for name in grid.names]
+        return [Ids(names, grids[0].rows, tf.concat([grid.values for grid in grids], 1)), *lists]
+
+    def _read(self, source: Source) -> Input:
+        column = source.column
+        found = column._to_encode(self.cache, self.state) if self.is_raw else None
+        found = found or own_ids(column, self.cache, self.state, strict=source.strict)
+        ids = found.feature
+        if self.steps is not None:
+            indices = tf.stack(
+                [ids.indices[:, 0] * self.steps + ids.indices[:, 1], ids.indices[:, 2]], 1
+            )
+            shape = tf.stack([ids.dense_shape[0] * self.steps, ids.dense_shape[2]])
+            return found._replace(feature=tf.SparseTensor(indices, ids.values, shape))
+        if ids.shape.rank == 2 or source.pools_all:
+            return found
+        return found._replace(feature=_one_list_per_row(source.name, ids))
+
+    def _ids(self, inputs: dict[Source, Input], dtype: tf.DType, is_single: bool) -> Ids:
+        listed, names = list(inputs.values()), [source.name for source in inputs]
+        joined, encoder = Joined(listed), listed[0].encoder
+        values = encoder.encode(joined, self.state)
+        tests = [] if encoder.never_negative else [values >= 0]
+        tests += [] if joined.is_sparse else [joined.is_present()]
+        present = functools.reduce(tf.logical_and, tests) if tests else None
+        values = tf.cast(values, dtype) + joined.spread([s.start for s in inputs], dtype)
+        count, weights = tf.shape(listed[0].feature)[0], None
+        if is_single:
+            return Ids(names, count, tf.where(present, values, tf.constant(ABSENT_ID, dtype)))
+        if joined.is_sparse:
+            rows = tf.cast(tf.concat([each.feature.indices for each in listed], 0)[:, 0], tf.int32)
+        else:
+            rows = tf.range(count)[:, None]
+        if given := [each.weights.values for each in listed if each.weights is not None]:
+            weights = tf.concat([tf.cast(each, tf.float32) for each in given], 0)
+        cells = tf.reshape(rows * len(names) + joined.owners, [-1])
+        ids = Ids(names, count, tf.reshape(values, [-1]), cells, weights)
+        return ids if present is None else ids.only(tf.reshape(present, [-1]))
+
+
+def _one_list_per_row(name: str, ids: tf.SparseTensor) -> tf.SparseTensor:
+    start = f"Column {name!r} pools one list of ids per row, but its rows have "
+    fix = " lists. Flatten the feature to rank 2, or use a sequence column."
+    if (known := ids.shape[1:-1].num_elements()) not in (None, 1):
+        raise ValueError(f"{start}{known}{fix}")
+    lists = tf.reduce_prod(ids.dense_shape[1:-1])
+    return ids.with_values(guard(ids.values, tf.not_equal(lists, 1), lambda: [start, lists, fix]))

@@ -1,0 +1,100 @@
+"""What a layer saves beside its variables: what their rows mean, and custom columns' state."""
+
+import pathlib
+import tempfile
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfext._columns.protocol import adopt
+from tfext._columns.registry import lineage, meaning
+from tfext._compat.layers import load_variables, own_variables
+from tfext._compat.optimizers import save_without_copies
+from tfext._tables import fingerprints
+from tfext._tables.table import WEIGHTS
+
+if TYPE_CHECKING:
+    from tfext.layers._base import FeatureLayer
+
+_STATE = "state"
+
+
+def meanings(layer: "FeatureLayer", places: Mapping[str, Any] | None = None) -> dict[str, str]:
+    """A fingerprint of each column that has ids or weights, by name."""
+    found, places = {}, places or {}
+    for column in layer._columns.own:
+        name = column.name
+        if any(each._is_categorical for each in lineage([column])) or name in layer._tables():
+            where = [places.get(key) for key in (name, f"{name}/{WEIGHTS}")]
+            found[name] = fingerprints.digest([meaning(column), where])
+    return found
+
+
+def _by_position(layer: "FeatureLayer") -> dict[str, str]:
+    """Keras loads variables in order, so in its files the place of the rows counts too."""
+    order = {id(variable.value): at for at, variable in enumerate(own_variables(layer))}
+    tables = layer._tables().items()
+    return meanings(layer, {k: [order.get(id(v.table.variable())), v.start] for k, v in tables})
+
+
+def save(layer: "FeatureLayer", store: Any) -> None:
+    save_without_copies(own_variables(layer), store)
+    if not layer.built:
+        return
+    fingerprints.save(store, _by_position(layer))
+    held = held_objects(layer)
+    for name in sorted(held.keys() - layer._columns.held_at_build):
+        if _files({name: held.pop(name)}):
+            raise ValueError(
+                f"Layer {layer.name!r} cannot be saved: {name!r} has state, but does not exist "
+                "until the column runs, so it could not be loaded. Create it in create_state."
+            )
+    for name, content in _files(held).items():
+        store[name] = content
+
+
+def load(layer: "FeatureLayer", store: Any) -> None:
+    if saved := fingerprints.saved(store):
+        fingerprints.check(saved, _by_position(layer))
+    load_variables(layer, store)
+    if names := [key for key in list(store.keys()) if key.startswith(f"{_STATE}.")]:
+        with tempfile.TemporaryDirectory() as folder:
+            for name in names:
+                np.asarray(store[name]).tofile(pathlib.Path(folder, pathlib.Path(name).name))
+            _checkpoint(held_objects(layer)).read(f"{folder}/{_STATE}").assert_consumed()
+
+
+def held_objects(layer: "FeatureLayer") -> dict[str, Any]:
+    """What custom columns keep that Keras does not save, such as a `MutableHashTable`."""
+    held = [(adopt(column), name, x) for (column, name), x in layer._state._resources.items()]
+    for column in lineage(layer._columns.own):
+        attributes: Iterable[tuple[str, Any]] = getattr(column._as_given, "__dict__", {}).items()
+        trackable = tf.__internal__.tracking.Trackable
+        held += [(column, name, x) for name, x in attributes if isinstance(x, trackable)]
+    return {
+        f"{column.name}/{name}": value
+        for column, name, value in held
+        if not (column._is_built_in or isinstance(value, keras.layers.Layer | keras.Variable))
+    }
+
+
+def _checkpoint(objects: dict[str, Any]) -> tf.train.Checkpoint:
+    holder = tf.Module()
+    holder.objects = objects
+    return tf.train.Checkpoint(holder)
+
+
+def _files(objects: dict[str, Any]) -> dict[str, np.ndarray]:
+    """A checkpoint's files by name, if the objects have any state."""
+    with tempfile.TemporaryDirectory() as folder:
+        if (
+            objects
+            and tf.train.list_variables(_checkpoint(objects).write(f"{folder}/{_STATE}"))[1:]
+        ):
+            return {
+                file.name: np.fromfile(file, np.uint8) for file in pathlib.Path(folder).iterdir()
+            }
+    return {}
