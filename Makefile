@@ -21,6 +21,7 @@ lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports
 
 bench: .venv/ready
 	.venv/bin/python $(INSTALL) keras-rs

@@ -34,6 +34,6 @@ setup(
             "pytest-xdist",
             "tf_keras",
         ],
-        "lint": ["mypy", "ruff"],
+        "lint": ["import-linter", "mypy", "ruff"],
     },
 )

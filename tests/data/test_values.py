@@ -126,12 +126,12 @@ def test_strings_of_any_length():
 
 
 def test_a_null_inside_a_list_keeps_its_place():
-    table = pa.table({"tags": [["a", None, "c"]], "scores": [[1, 2, None]], "x": [[None, 1.0]]})
+    table = pa.table({"tags": [["a", None, "c"]], "scores": [[1, None, 3]], "x": [[None, 1.0]]})
     columns = [
         fc.weighted_categorical_column(text("tags"), "scores"),
         fc.sequence_numeric_column("x"),
     ]
-    expected = {"tags": [["a", "", "c"]], "scores": [[1, 2, 0]], "x": [[None, 1]]}
+    expected = {"tags": [["a", "", "c"]], "scores": [[1, 0, 3]], "x": [[None, 1]]}
     assert collect(read(table, columns)) == expected
 
 

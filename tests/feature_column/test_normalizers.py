@@ -49,7 +49,9 @@ def test_sequences_are_normalized_by_position_and_padded_after(steps):
 
 
 def test_a_saved_model_has_equal_columns_and_outputs(tmp_path):
-    columns = [fc.numeric_column(f"x{n}", normalizer_fn=case[0]) for n, case in enumerate(CASES)]
+    columns = [
+        fc.numeric_column(f"x{n}", 1, NAN, normalizer_fn=case[0]) for n, case in enumerate(CASES)
+    ]
     columns += [fc.numeric_column("y", 2, NAN, normalizer_fn=fc.Chain([fc.FillMissing([1, 2])]))]
     columns += [fc.missing_indicator_column(columns[-1])]
     inputs = fc.make_inputs(columns)

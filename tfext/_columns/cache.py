@@ -28,7 +28,7 @@ class FeatureTransformationCache:
         self._computed: dict[Any, Any] = {}
 
     def get(
-        self, key: str | FeatureColumn, state_manager: State, training: bool | None = None
+        self, key: str | FeatureColumn, state_manager: State | None, training: bool | None = None
     ) -> Any:
         """A raw feature, or the transformed value of a column.
 
@@ -45,7 +45,7 @@ class FeatureTransformationCache:
         return self._computed[key]
 
     def _compute(
-        self, key: str | FeatureColumn, state_manager: State, training: bool | None
+        self, key: str | FeatureColumn, state_manager: State | None, training: bool | None
     ) -> Any:
         if key in self._features:
             return _batched(key, as_tensor(key, self._features[key]))

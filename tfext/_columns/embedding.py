@@ -27,7 +27,10 @@ class LookupColumn(PooledColumn):
     use_safe_embedding_lookup: bool
 
     variable_shape = property(lambda self: tf.TensorShape([self.dimension]))
-    _part: Part | None = None
+
+    @property
+    def _part(self) -> Part | None:
+        return None
 
     @abc.abstractmethod
     def _own_table(self, state: State) -> Table: ...

@@ -159,7 +159,10 @@ class FeatureColumn(stock.FeatureColumn):
 
     # How a layer may run it. With these defaults it runs alone, by its public methods.
 
-    _lookup_rule: Lookup | None = None
+    @property
+    def _lookup_rule(self) -> Lookup | None:
+        return None
+
     _counted_ids: "CategoricalColumn | None" = None  # If its output is their multi-hot.
     # Transforms a list of such columns in fewer ops than each would take alone.
     _in_bulk: Callable[[Sequence[Any], Cache, State], list[Any]] | None = None

@@ -40,7 +40,7 @@ class StateManager(stock.StateManager):
 
     def create_variable(
         self,
-        feature_column: FeatureColumn,
+        feature_column: FeatureColumn | None,
         name: str,
         shape: Sequence[int],
         dtype: Any = None,
@@ -51,7 +51,7 @@ class StateManager(stock.StateManager):
         """Creates a variable, which is never autocast.
 
         Args:
-            feature_column: Its owner.
+            feature_column: Its owner, or None for the layer itself.
             name: A name that is new for that column.
             shape: Its shape.
             dtype: By default float32.
@@ -60,7 +60,7 @@ class StateManager(stock.StateManager):
             initializer: A Keras initializer's name, or a function of a shape and `dtype`.
         """
         if name in self._variables[feature_column]:
-            raise ValueError(f"Column {feature_column.name!r} already has a variable {name!r}.")
+            raise ValueError(f"{_owner(feature_column)} already has a variable {name!r}.")
 
         # Keras takes only its own initializers, and names dtypes as TensorFlow's do not.
         def initialize(shape: Sequence[int], dtype: str) -> tf.Tensor:
@@ -89,7 +89,7 @@ class StateManager(stock.StateManager):
             var = keras.Variable(var, trainable=var.trainable, autocast=False, name=name)
         self._variables[feature_column][name] = self._attach("variable", var)
 
-    def get_variable(self, feature_column: FeatureColumn, name: str) -> tf.Variable:
+    def get_variable(self, feature_column: FeatureColumn | None, name: str) -> tf.Variable:
         """A variable that was created or added.
 
         Args:
@@ -98,7 +98,7 @@ class StateManager(stock.StateManager):
         """
         if name not in self._variables[feature_column]:
             raise ValueError(
-                f"Column {feature_column.name!r} has no variable {name!r}. Create it in "
+                f"{_owner(feature_column)} has no variable {name!r}. Create it in "
                 "create_state, and call that first."
             )
         return self._variables[feature_column][name].value
@@ -137,7 +137,7 @@ class StateManager(stock.StateManager):
         """
         if not self.has_resource(feature_column, name):
             raise ValueError(
-                f"Column {feature_column.name!r} has no resource {name!r}. Call add_resource first."
+                f"{_owner(feature_column)} has no resource {name!r}. Call add_resource first."
             )
         return self._resources[feature_column, name]
 
@@ -159,6 +159,10 @@ class StateManager(stock.StateManager):
             setattr(self._layer, _attribute(kind, len(attached)), value)
             attached.append(value)
         return value
+
+
+def _owner(column: FeatureColumn | None) -> str:
+    return "The layer" if column is None else f"Column {column.name!r}"
 
 
 def _attribute(kind: str, number: int) -> str:

@@ -39,7 +39,8 @@ def same_rows(features: Mapping[str, Feature]) -> list[tf.Tensor]:
     kinds = collections.defaultdict(list)
     for key, each in features.items():
         kinds["sparse" if isinstance(each, tf.SparseTensor) else each.dtype].append(key)
-    names, shapes = [key for keys in kinds.values() for key in keys], []
+    names = [key for keys in kinds.values() for key in keys]
+    shapes: list[tf.Tensor] = []
     for kind, keys in kinds.items():
         alike = [features[key] for key in keys]
         is_sparse = isinstance(kind, str)

@@ -27,6 +27,13 @@ class Ids(NamedTuple):
     def weights_or_ones(self) -> tf.Tensor:
         return tf.ones_like(self.values, tf.float32) if self.weights is None else self.weights
 
+    @property
+    def places(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """The row and the column of each value."""
+        return tf.math.floordiv(self.cells, len(self.names)), tf.math.mod(
+            self.cells, len(self.names)
+        )
+
     def only(self, keep: tf.Tensor) -> "Ids":
         places = tf.where(keep)
         values, cells = tf.gather_nd(self.values, places), tf.gather_nd(self.cells, places)
@@ -43,7 +50,7 @@ class Ids(NamedTuple):
 def multi_hot(blocks: Sequence[Ids], width: int) -> tf.Tensor:
     """`[B, width]`: how often each id occurs in each row, or the sum of its weights."""
     parts = [block.with_cells() for block in blocks]
-    rows = tf.concat([part.cells // len(part.names) for part in parts], 0)
+    rows = tf.concat([part.places[0] for part in parts], 0)
     values = tf.concat([tf.cast(part.values, tf.int32) for part in parts], 0)
     weights = tf.concat([part.weights_or_ones for part in parts], 0)
     counts = tf.scatter_nd(tf.stack([rows, values], 1), weights, [parts[0].rows, width])

@@ -94,7 +94,8 @@ def _filled(fields: Sequence[Field], parsed: Sequence[Lists]) -> list[tf.Tensor]
     unused = "" if dtype == tf.string else 0
     defaults = [unused if f.default_value is None else f.default_value for f in fields]
     flat = tf.constant([v for each in defaults for v in np.resize(each, size).tolist()], dtype)
-    rows = tf.reshape(tf.concat([flat, *(each.values for each in parsed)], 0), [-1, *shape])
+    with tf.control_dependencies([present]):
+        rows = tf.reshape(tf.concat([flat, *(each.values for each in parsed)], 0), [-1, *shape])
     places = tf.reshape(tf.cumsum(tf.reshape(present, [-1])), tf.shape(present)) + (len(fields) - 1)
     own_default = np.arange(len(fields), dtype=np.int32)[:, None]
     return tf.unstack(tf.gather(rows, tf.where(present > 0, places, own_default)), len(fields))

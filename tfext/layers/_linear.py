@@ -139,7 +139,7 @@ class LinearFeatures(FeatureLayer):
 
 def _ids_of(column: FeatureColumn) -> CategoricalColumn | None:
     """The categorical column whose ids select this column's weights, if there is one."""
-    return column if column._is_categorical else column._counted_ids  # type: ignore[return-value]
+    return column if column._is_categorical else column._counted_ids
 
 
 def _alone(group: Group, source: Source, batch: Batch) -> Piece:

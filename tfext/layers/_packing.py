@@ -23,8 +23,8 @@ def pack(blocks: Sequence[Ids], group: Group) -> dict[str, tf.Tensor]:
     for ids in [group.pooling.without_skipped(block.with_cells()) for block in blocks]:
         divisors = tf.gather(group.pooling.divisors(ids), ids.cells)
         weights = tf.math.divide_no_nan(ids.weights_or_ones, divisors)
-        columns = tf.gather([place[name] for name in ids.names], ids.cells % len(ids.names))
-        parts.append((ids.cells // len(ids.names), ids.values, weights, columns))
+        row, column = ids.places
+        parts.append((row, ids.values, weights, tf.gather([place[n] for n in ids.names], column)))
     rows, values, weights, columns = (tf.concat(each, 0) for each in zip(*parts, strict=True))
 
     order = tf.argsort(rows, stable=True)

@@ -1,0 +1,164 @@
+"""Input that once gave a wrong number, or one that depended on the rest of its batch."""
+
+import math
+import warnings
+
+import keras
+import numpy as np
+import pyarrow as pa
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tfext
+from tests.layers.test_dense import hashed, identity
+from tests.serving import examples
+from tfext import feature_column as fc
+from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
+
+REFUSED = (ValueError, tf.errors.InvalidArgumentError)
+both_paths = pytest.mark.parametrize("fuse", [True, False])
+
+
+def traced(layer, features):
+    """Calls the layer in a graph that knows only the rank of each feature."""
+
+    def spec(value):
+        kind = type(tf.type_spec_from_value(value))
+        return kind([None] * value.shape.rank, value.dtype)
+
+    return tf.function(layer, input_signature=[{k: spec(v) for k, v in features.items()}])(features)
+
+
+@both_paths
+def test_nan_is_the_default_before_the_normalizer(fuse):
+    columns = [
+        fc.numeric_column("a", default_value=0),
+        fc.numeric_column("b", default_value=3, normalizer_fn=tf.math.square),
+        fc.numeric_column("c", 2, default_value=[4, 5]),
+        fc.numeric_column("d", default_value=math.nan),
+        fc.numeric_column("e", normalizer_fn=lambda x: tf.where(tf.math.is_nan(x), 6.0, x)),
+        fc.numeric_column("f", default_value=7, dtype=tf.int64),
+    ]
+    features = {key: tf.constant([[math.nan], [1]]) for key in "abdef"}
+    features["c"] = tf.constant([[math.nan, 2], [1, math.nan]])
+    layer, expected = (
+        DenseFeatures(columns, fuse=fuse),
+        [[0, 9, 4, 2, math.nan, 6, 7], [1, 1, 1, 5, 1, 1, 1]],
+    )
+    assert_array_equal(layer(features), expected)
+    assert_array_equal(traced(layer, features), expected)
+
+
+@both_paths
+def test_nan_without_a_default_names_its_column(fuse):
+    columns = [fc.numeric_column("a"), fc.bucketized_column(fc.numeric_column("b"), [0])]
+    with pytest.raises(REFUSED, match="Column .b. got NaN.*default_value"):
+        DenseFeatures(columns, fuse=fuse)({"a": [math.inf, -math.inf], "b": [1, None]})
+
+
+def test_a_list_means_the_same_beside_a_longer_one():
+    layer = DenseFeatures([hashed("w"), fc.numeric_column("x", default_value=2)])
+    alone = layer({"w": [["a", "", None]], "x": [[]]})
+    assert_allclose(layer({"w": [["a", "", None], ["b"]], "x": [[], [1]]})[:1], alone)
+
+
+@both_paths
+@pytest.mark.parametrize("graph", [True, False])
+@pytest.mark.parametrize("kind", [DenseFeatures, LinearFeatures])
+def test_a_feature_with_fewer_rows_is_named(kind, graph, fuse):
+    layer = kind([hashed(key) for key in "abcd"], fuse=fuse)
+    for short in "ac":
+        features = {key: tf.ragged.constant([["x"], ["y", "z"], []]) for key in "abcd"}
+        features[short] = features[short][:2]
+        with pytest.raises(REFUSED, match=f"Feature .{short}. has 2 rows, but ... has 3"):
+            traced(layer, features) if graph else layer(features)
+
+
+@both_paths
+@pytest.mark.parametrize("pool", [lambda ids: fc.embedding_column(ids, 2), fc.indicator_column])
+def test_dense_features_refuses_several_lists_in_a_row(pool, fuse):
+    layer = DenseFeatures([pool(fc.categorical_column_with_identity("k", 4))], fuse=fuse)
+    for call in layer, lambda features: traced(layer, features):
+        with pytest.raises(REFUSED, match="Column .k_.*one list (of ids )?per row"):
+            call({"k": tf.constant([[[0], [1], [2]]])})
+        assert_allclose(call({"k": tf.constant([[[0, 1]]])}), layer({"k": [[0, 1]]}))
+
+
+def test_get_dense_tensor_keeps_the_list_axis_as_tensorflows_does():
+    ids = tf.constant(np.random.default_rng(0).integers(-1, 4, (2, 3, 2)))
+    results = []
+    for module in fc, tf.feature_column:
+        values = tf.constant_initializer(np.arange(8.0))
+        column = module.embedding_column(
+            module.categorical_column_with_identity("k", 4), 2, "mean", values
+        )
+        column.create_state(state := fc.StateManager())
+        results.append(column.get_dense_tensor(fc.FeatureTransformationCache({"k": ids}), state))
+    assert results[0].shape == (2, 3, 2)
+    assert_allclose(*results)
+
+
+@pytest.mark.parametrize("ids", [[[-1]], [[-1, -1]]])
+@pytest.mark.parametrize("path", ["fused", "plain", "split", "xla"])
+def test_a_batch_without_ids_changes_no_row(path, ids):
+    layer, features = DenseFeatures([identity("k")], fuse=path != "plain"), {"k": tf.constant(ids)}
+    before = layer.get_table("k_embedding")
+    if path in ("split", "xla"):
+        to_ids, layer = layer.split()
+        features = to_ids(features)
+    model = keras.Sequential([layer])
+    model.compile(tfext.optimizers.Ftrl(0.1), "mse", jit_compile=path == "xla")
+    model.train_on_batch(features, tf.ones([1, 2]))
+    assert_array_equal(layer.get_table("k_embedding"), before)
+
+
+@pytest.mark.versions
+def test_stacked_lstms_keep_the_mask_or_the_layer_says_how():
+    columns = [fc.embedding_column(fc.sequence_categorical_column_with_identity("k", 4), 2)]
+    inputs, first = fc.make_inputs(columns), keras.layers.LSTM(3, return_sequences=True)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        steps = SequenceFeatures(columns)
+    assert bool(caught) == (not first.supports_masking)
+    if caught:
+        assert "Keras 3.16.0" in str(caught[0].message)
+        assert "supports_masking = True" in str(caught[0].message)
+        first.supports_masking = True
+    model = keras.Model(
+        inputs, keras.layers.LSTM(3, bias_initializer="ones")(first(steps(inputs)[0]))
+    )
+    alone = model({"k": tf.constant([[1]])})
+    assert_allclose(model({"k": tf.constant([[1, -1, -1], [2, 3, 0]])})[:1], alone, atol=1e-6)
+
+
+@pytest.mark.parametrize("pool", [lambda column: column, fc.indicator_column])
+def test_a_label_whose_classes_follow_their_counts_warns(pool):
+    def adapted(answers, **options):
+        column = fc.categorical_column_with_vocabulary_list("y", fc.Vocabulary(**options))
+        return fc.adapt(column, {"y": answers})
+
+    table, columns = pa.table({"x": [1.0], "y": ["yes"]}), [fc.numeric_column("x")]
+    with pytest.warns(UserWarning, match='label \'y.*order="sorted"'):
+        tfext.data.read(table, columns, label=pool(adapted(["yes", "yes", "no"])))
+    for answers in ["yes", "yes", "no"], ["no", "no", "yes"]:
+        label = adapted(answers, order="sorted")
+        assert label.vocabulary_list == ("no", "yes")
+        with warnings.catch_warnings(action="error"):
+            tfext.data.read(table, columns, label=pool(label))
+    assert adapted(["b", "c", "c", "a", "b"], order="sorted", top_k=2).vocabulary_list == ("b", "c")
+
+
+@pytest.mark.parametrize("keep_empty", [True, False])
+def test_a_model_trained_on_parsed_examples_can_keep_empty_strings(keep_empty, tmp_path):
+    columns, records = (
+        [fc.indicator_column(fc.crossed_column(["a", "b"], 9))],
+        examples([{"a": [""], "b": ["x"]}]),
+    )
+    model = keras.Sequential([DenseFeatures(columns)])
+    trained = model(tf.io.parse_example(records, fc.make_parse_example_spec(columns)))
+    tfext.export_saved_model(model, tmp_path / "m", keep_empty=keep_empty)
+    served = tf.saved_model.load(tmp_path / "m")
+    assert trained.numpy().sum() == 1
+    assert_array_equal(
+        served.signatures["serving_examples"](records)["output_0"], trained * keep_empty
+    )
