@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from benchmarks import workloads
 from benchmarks.workloads import DIMENSION, ZIPF
-from tfext._core.memory import keep_freed_memory
 
 WORDS = [f"w{number}" for number in range(50)]
 BOUNDARIES = [-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5]
@@ -72,17 +71,10 @@ class Workload:
     def dataset(self, size: int, lists_as: str, batches: int = 12) -> tf.data.Dataset:
         """A few different batches, over and over."""
         made = [self.batch(size, seed, lists_as) for seed in range(batches)]
-
-        def open_spec(value: Any) -> Any:
-            if isinstance(value, tf.RaggedTensor):
-                return tf.RaggedTensorSpec([None, None], value.dtype)
-            kind = tf.SparseTensorSpec if isinstance(value, tf.SparseTensor) else tf.TensorSpec
-            return kind([None, 1 if value.shape[1] == 1 else None], value.dtype)
-
-        signature = tf.nest.map_structure(open_spec, made[0])
-        cached = tf.data.Dataset.from_generator(lambda: made, output_signature=signature).cache()
+        # A batch of another size, never read, leaves the shapes open as a reader's are.
+        listed = tf.data.experimental.from_list([*made, self.batch(1, 0, lists_as)])
+        cached = listed.take(batches).cache()
         cached.reduce(0, lambda count, _: count)  # Fills the cache.
-        keep_freed_memory()  # So that the generator slows down no contestant.
         return cached.repeat().with_options(untuned())
 
 

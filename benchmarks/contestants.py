@@ -1,4 +1,4 @@
-"""The same model five ways, and the floor: its dense layers alone."""
+"""The same model in several ways, and the floor: its dense layers alone."""
 
 import dataclasses
 from collections.abc import Callable
@@ -47,6 +47,11 @@ def ours(workload: Workload, optimizer: str) -> Contestant:
 def ours_with_stock_optimizer(workload: Workload, optimizer: str) -> Contestant:
     layer = tfext.layers.DenseFeatures(workload.columns(tfext.feature_column))
     return Contestant(_compiled(keras, layer, optimizer.lower()), "padded")
+
+
+def ours_with_dense_adam(workload: Workload, optimizer: str) -> Contestant:
+    layer = tfext.layers.DenseFeatures(workload.columns(tfext.feature_column))
+    return Contestant(_compiled(keras, layer, tfext.optimizers.Adam()), "padded")
 
 
 def old_stack(workload: Workload, optimizer: str) -> Contestant:
@@ -178,7 +183,8 @@ def keras_rs(workload: Workload, optimizer: str) -> Contestant:
 
 BY_NAME: dict[str, Callable[[Workload, str], Contestant]] = {
     "tfext": ours,
-    "tfext, Keras optimizer": ours_with_stock_optimizer,
+    "tfext with Keras's Adam": ours_with_stock_optimizer,
+    "tfext with its Adam": ours_with_dense_adam,
     "floor": floor,
     "tf_keras": old_stack,
     "Keras 3": keras_layers,

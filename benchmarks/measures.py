@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import multiprocessing
-import os
 import re
 import tempfile
 import time
@@ -22,7 +21,6 @@ from benchmarks import contestants, read, workloads
 from benchmarks.batches import CLICK, MULTI, WIDE, Workload
 from benchmarks.timing import in_memory, race, seconds, trainer
 from tfext import demo
-from tfext._core.memory import keep_freed_memory
 
 BATCHES = (256, 4096)
 OPTIMIZERS = ("Adagrad", "Adam")
@@ -59,21 +57,22 @@ def _step_times(
 
 def _against_floor(workload: Workload, others: list[str]) -> Iterator[Result]:
     for optimizer in OPTIMIZERS:
-        stock = ["tfext, Keras optimizer"] if others and optimizer == "Adam" else []
-        names = ["tfext", "floor", *others, *stock]
-        for batch, times in _step_times(workload, optimizer, names).items():
-            if stock:
-                pair = {"tfext": times.pop(stock[0]), "Keras 3": times["Keras 3"]}
-                measure = f"Step with Keras's Adam against Keras 3 layers, click, batch {batch}"
-                yield Result(
-                    measure, pair["Keras 3"] / pair["tfext"], 1, False, _milliseconds(pair)
-                )
+        for batch, times in _step_times(workload, optimizer, ["tfext", "floor", *others]).items():
             measure = f"Step over the floor, {workload.name}, {_LAZY[optimizer]}, batch {batch}"
             yield Result(measure, times["tfext"] / times["floor"], 1.4, True, _milliseconds(times))
 
 
 def click() -> Iterator[Result]:
     return _against_floor(CLICK, ["tf_keras", "Keras 3", "FeatureSpace", "keras-rs"])
+
+
+def adam() -> Iterator[Result]:
+    ours = ["tfext with Keras's Adam", "tfext with its Adam"]
+    for batch, times in _step_times(CLICK, "Adam", [*ours, "Keras 3"]).items():
+        for name in ours:
+            measure = f"Step of {name} against Keras 3 layers, click, batch {batch}"
+            pair = {"tfext": times[name], "Keras 3": times["Keras 3"]}
+            yield Result(measure, pair["Keras 3"] / pair["tfext"], 1, False, _milliseconds(pair))
 
 
 def wide() -> Iterator[Result]:
@@ -110,16 +109,53 @@ def _in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
 
 
 @functools.cache
-def _model(name: str, optimizer: str, tuned: bool) -> Any:
-    if tuned:
-        keep_freed_memory()
-    else:
-        os.environ["GLIBC_TUNABLES"] = "glibc.malloc.perturb=0"  # tfext then leaves glibc alone.
+def _model(name: str, optimizer: str) -> Any:
     return contestants.BY_NAME[name](CLICK, optimizer).model
 
 
+@functools.cache
+def _stepper(after_generator: bool, keeps_memory: bool, batch: int) -> Callable[[int], None]:
+    if after_generator:
+        list(tf.data.Dataset.from_generator(lambda: [0], output_signature=tf.TensorSpec([])))
+    if keeps_memory:
+        tfext.keep_freed_memory()
+    return in_memory(contestants.Contestant(_model("tfext", "Adagrad"), "padded"), CLICK, batch)
+
+
+def _step_seconds(after_generator: bool, keeps_memory: bool, batch: int, steps: int) -> float:
+    return seconds(_stepper(after_generator, keeps_memory, batch), steps)
+
+
+def _race_in_processes(
+    jobs: dict[str, Callable[[int, int], float]], batches: tuple[int, ...], turn: float, rounds: int
+) -> dict[int, dict[str, float]]:
+    """Gives each `job(batch, steps)` a process, since one's allocator settings affect all of it."""
+    with contextlib.ExitStack() as stack:
+        processes = {name: stack.enter_context(_fresh_process()) for name in jobs}
+
+        def run(name: str, batch: int, steps: int) -> float:
+            return processes[name].submit(jobs[name], batch, steps).result()
+
+        return {
+            batch: race({name: functools.partial(run, name, batch) for name in jobs}, turn, rounds)
+            for batch in batches
+        }
+
+
+def allocator() -> Iterator[Result]:
+    for after_generator, process in (False, "no generator"), (True, "after `from_generator`"):
+        jobs = {
+            name: functools.partial(_step_seconds, after_generator, name == "with")
+            for name in ("without", "with")
+        }
+        for batch, times in _race_in_processes(jobs, BATCHES, 0.3, rounds=5).items():
+            measure = f"Gain from `keep_freed_memory`, {process}, click, Adagrad, batch {batch}"
+            ratio = times["without"] / times["with"]
+            yield Result(measure, ratio, None, False, _milliseconds(times))
+
+
 def _fit_seconds(
-    entrant: tuple[str, str, bool], reader: read.Reader, files: str, batch: int, steps: int
+    entrant: tuple[str, str], reader: read.Reader, files: str, batch: int, steps: int
 ) -> float:
     """The time of `steps` steps in a `fit`, after half as many that fill the buffers."""
     model, ends, half = _model(*entrant), [], steps // 2
@@ -130,25 +166,6 @@ def _fit_seconds(
     return (ends[2] - ends[0]) * steps / (2 * half)
 
 
-def _fit_times(
-    optimizer: str, readers: dict[str, read.Reader], files: str
-) -> dict[int, dict[str, float]]:
-    """Each model has two processes: with tfext's allocator settings, and untuned."""
-    with contextlib.ExitStack() as stack:
-
-        def entrant(name: str, tuned: bool) -> Callable[[int, int], float]:
-            process = stack.enter_context(_fresh_process())
-            job = functools.partial(_fit_seconds, (name, optimizer, tuned), readers[name], files)
-            return lambda batch, steps: process.submit(job, batch, steps).result()
-
-        runs = {name: entrant(name, True) for name in readers}
-        runs |= {f"untuned {name}": entrant(name, False) for name in readers}
-        return {
-            batch: race({k: functools.partial(run, batch) for k, run in runs.items()}, 3, rounds=3)
-            for batch in (512, 4096)
-        }
-
-
 def fit() -> Iterator[Result]:
     races = [
         ("Adam", "Keras 3", read.make_csv_dataset, {512: 10, 4096: 4}),
@@ -157,8 +174,11 @@ def fit() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         files = workloads.write_click_shards(Path(folder), "csv", 800_000)
         for optimizer, peer, reader, targets in races:
-            readers = {"tfext": read.read, peer: reader}
-            for batch, times in _fit_times(optimizer, readers, files).items():
+            jobs = {
+                name: functools.partial(_fit_seconds, (name, optimizer), each, files)
+                for name, each in {"tfext": read.read, peer: reader}.items()
+            }
+            for batch, times in _race_in_processes(jobs, (512, 4096), 3, rounds=3).items():
                 measure = (
                     f"`fit` from CSV, click, {_LAZY[optimizer]} against {peer} with {optimizer} "
                     f"and `{reader.__name__}`, batch {batch}"
@@ -269,4 +289,4 @@ def quality() -> Iterator[Result]:
     yield Result(measure, scores["LazyAdam"] / scores["Adam"], None, False, detail)
 
 
-ALL = [fit, click, wide, multi, buckets, first_step, serving, memory, quality]
+ALL = [fit, click, adam, allocator, wide, multi, buckets, first_step, serving, memory, quality]

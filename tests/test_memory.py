@@ -1,43 +1,51 @@
-"""Training and reading tune the allocator. Importing does not, and a user's setting stands."""
+"""Only `keep_freed_memory` changes the allocator."""
 
-import os
+import ctypes
 import platform
-import subprocess
-import sys
+from unittest import mock
 
 import pytest
 
-SCRIPT = """
-import ctypes
-import keras
-import pyarrow
 import tfext
+
+pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc is tuned.")
+
+SCRIPT = """
+import ctypes, numpy as np, tensorflow as tf, tfext
+from tfext import feature_column as fc
+
+def resident_megabytes():
+    return int(open("/proc/self/statm").read().split()[1]) * 4096 / 1e6
 
 def maps_a_large_block():
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.POINTER(ctypes.c_size_t)
-    blocks = [libc.malloc(31 << 20) for _ in range(8)]  # More than the heap has to spare.
+    blocks = [libc.malloc(31 << 20) for _ in range(12)]  # More than the heap has to spare.
     return any(block[-1] & 2 for block in blocks)  # The IS_MMAPPED bit of its header.
 
-print(maps_a_large_block())
-{action}
+model = tfext.models.dnn([fc.embedding_column(fc.categorical_column_with_identity("id", 9), 2)])
+model.train_on_batch({"id": np.arange(8)}, np.arange(8) % 2)
+arrays = [np.ones(40_000_000, np.uint8) for _ in range(40)]
+held = resident_megabytes()
+del arrays[:39]
+print(round((held - resident_megabytes()) / 40), maps_a_large_block())
+
+tfext.keep_freed_memory()
+list(tf.data.Dataset.from_generator(lambda: [0], output_signature=tf.TensorSpec([])))
 print(maps_a_large_block())
 """
-TRAIN = "tfext.optimizers.LazyAdam().build([keras.Variable(0.0)])"
-READ = "list(tfext.data.read(pyarrow.table({'x': [1]}), [], keep=['x']))"
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc is tuned.")
-@pytest.mark.parametrize(
-    ("action", "setting", "is_mapped"),
-    [
-        (TRAIN, {}, False),
-        (f"{TRAIN}; {READ}", {}, False),
-        (f"{TRAIN}; {READ}", {"MALLOC_TRIM_THRESHOLD_": "131072"}, True),
-    ],
-)
-def test_large_blocks_come_from_the_heap(action, setting, is_mapped):
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("MALLOC_", "GLIBC_"))}
-    command = [sys.executable, "-c", SCRIPT.format(action=action)]
-    output = subprocess.check_output(command, env=inherited | setting, text=True)
-    assert output.split() == ["True", str(is_mapped)]
+@pytest.mark.versions
+def test_training_gives_memory_back_unless_asked_to_keep_it(run_python):
+    assert run_python(SCRIPT).split() == ["39", "True", "False"]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_older_glibc_accepts_the_values_and_a_refusal_is_reported(monkeypatch):
+    libc = mock.Mock(mallopt=lambda setting, value: setting != -3 or value <= 32 << 20)
+    monkeypatch.setattr(ctypes, "CDLL", lambda _: libc)
+    tfext.keep_freed_memory()
+    libc.mallopt = lambda setting, value: setting != -3
+    with pytest.warns(UserWarning, match="refused M_MMAP_THRESHOLD"):
+        tfext.keep_freed_memory()

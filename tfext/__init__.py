@@ -1,6 +1,7 @@
 """Feature columns, input pipelines and scoped settings for TensorFlow and Keras 3."""
 
 from tfext import data, distribute, feature_column, layers, migrate, models, optimizers
+from tfext._core.memory import keep_freed_memory
 from tfext._moved import alias_old_modules as _alias_old_modules
 from tfext.config import Config
 from tfext.export import export_saved_model
@@ -11,6 +12,7 @@ __all__ = [
     "distribute",
     "export_saved_model",
     "feature_column",
+    "keep_freed_memory",
     "layers",
     "migrate",
     "models",

@@ -192,6 +192,18 @@ def mirrored(strategy):
     for weight in model.weights:
         first, second = strategy.experimental_local_results(weight.value)
         np.testing.assert_array_equal(first.numpy(), second.numpy())
+    with strategy.scope():
+        saved, fresh = ready_model(), ready_model()
+    saved.fit(batches, verbose=0, shuffle=False)
+    saved.save_weights("ready.weights.h5")
+    fresh.load_weights("ready.weights.h5")
+    assert_same_state(state(fresh), state(saved), tolerance=0)
+    assert all(
+        isinstance(v.value, tf.distribute.DistributedValues) for v in fresh.optimizer.variables
+    )
+    resumed = input_fn(epochs=None, start_step=model.optimizer.iterations.numpy())()
+    unbroken = input_fn(epochs=None)().skip(2 * len(list(batches)))
+    np.testing.assert_array_equal(next(iter(resumed))[2], next(iter(unbroken))[2])
     predictions = model.predict(batches, verbose=0)
     np.testing.assert_allclose(
         predictions, np.vstack([alone(features) for features, _, _ in batches]), atol=1e-5

@@ -1,5 +1,7 @@
 """The loop itself, with no strategy. Keras's `fit` is the oracle."""
 
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -141,3 +143,11 @@ def test_refuses(input_fn, options, message):
 def test_refuses_an_uncompiled_model():
     with pytest.raises(ValueError, match="compile"):
         distribute.evaluate(keras.Sequential([keras.layers.Dense(1)]), ordered)
+
+
+@pytest.mark.parametrize(("task", "writes"), [("chief", True), ("evaluator", False), ("ps", False)])
+def test_only_a_training_task_can_be_the_chief(monkeypatch, task, writes):
+    cluster = {name: ["localhost:0"] for name in ("chief", "evaluator", "ps")}
+    config = {"cluster": cluster, "task": {"type": task, "index": 0}}
+    monkeypatch.setenv("TF_CONFIG", json.dumps(config))
+    assert distribute.is_chief(keras.Sequential()) == writes

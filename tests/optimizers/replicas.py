@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext import optimizers
+from tfext.optimizers._adam import WEIGHTS_WORTH_COMPILING
 from tfext.optimizers._rows import ROWS_WORTH_COMPILING as MANY
 
 CASES = [
@@ -14,6 +15,7 @@ CASES = [
     (optimizers.Adagrad, {"clipnorm": 0.5}, 50),
     (optimizers.RowwiseAdagrad, {"clipvalue": 0.5}, 50),
     (optimizers.Ftrl, {}, 50),
+    (optimizers.Adam, {}, WEIGHTS_WORTH_COMPILING // 2),
 ]
 
 

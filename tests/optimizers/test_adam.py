@@ -1,4 +1,4 @@
-"""Keras's own Adam updates a large fused table in place, and gives what it always does."""
+"""`Adam` updates a large table in place, and gives what Keras's does."""
 
 import keras
 import numpy as np
@@ -6,8 +6,9 @@ import pytest
 import tensorflow as tf
 
 from tfext import feature_column as fc
-from tfext._compat.adam import WEIGHTS_WORTH_COMPILING
 from tfext.layers import DenseFeatures
+from tfext.optimizers import Adam
+from tfext.optimizers._adam import WEIGHTS_WORTH_COMPILING
 
 BUCKETS = WEIGHTS_WORTH_COMPILING // 8
 
@@ -24,21 +25,21 @@ def is_compiled(step):
     return any(function.attr["_XlaMustCompile"].b for function in library.function)
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
-    ("kind", "options", "in_place"),
+    "options",
     [
-        (keras.optimizers.Adam, {}, True),
-        (keras.optimizers.Adam, {"beta_1": 0.0, "beta_2": 0.9, "epsilon": 0.01}, True),
-        (keras.optimizers.AdamW, {"weight_decay": 0.3}, True),
-        (keras.optimizers.Adam, {"amsgrad": True}, False),
+        {},
+        {"beta_1": 0.0, "beta_2": 0.9, "epsilon": 0.01, "weight_decay": 0.3},
+        {"amsgrad": True, "beta_2": 0.5, "clipnorm": 1.0},
     ],
 )
-def test_equals_adam_on_an_ordinary_variable(kind, options, in_place):
-    [table] = large_layer().weights
-    plain = keras.Variable(table.numpy())
+def test_equals_keras_adam_which_the_layer_leaves_alone(options):
+    [table], [plain] = large_layer().weights, large_layer().weights
+    plain.assign(table)
     signature = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, 4])
 
-    def trace(variable):
+    def trace(kind, variable):
         optimizer = kind(keras.optimizers.schedules.ExponentialDecay(0.1, 1, 0.5), **options)
         optimizer.build([variable])
 
@@ -48,8 +49,8 @@ def test_equals_adam_on_an_ordinary_variable(kind, options, in_place):
 
         return optimizer, tf.function(step).get_concrete_function(*signature)
 
-    (ours, our_step), (stock, stock_step) = trace(table), trace(plain)
-    assert (is_compiled(our_step), is_compiled(stock_step)) == (in_place, False)
+    (ours, our_step), (stock, stock_step) = trace(Adam, table), trace(keras.optimizers.Adam, plain)
+    assert (is_compiled(our_step), is_compiled(stock_step)) == (True, False)
     rng = np.random.default_rng(0)
     for count in 60, 0, 7, 60:
         ids = tf.constant(rng.integers(30, size=count), tf.int32)
@@ -63,7 +64,7 @@ def test_equals_adam_on_an_ordinary_variable(kind, options, in_place):
 def test_fit_learns_and_a_bad_batch_changes_no_moment():
     ids = np.arange(64)[:, None] % 8
     model = keras.Sequential([large_layer(), keras.layers.Dense(1)])
-    model.compile(keras.optimizers.Adam(0.05), "mse")
+    model.compile(Adam(0.05), "mse")
     features, labels = {"a": ids, "b": ids}, ids % 2
     assert model.fit(features, labels, epochs=30, verbose=0).history["loss"][-1] < 0.01
 

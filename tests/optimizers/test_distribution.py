@@ -4,7 +4,7 @@ import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-NAMES = ["LazyAdam", "Adagrad", "RowwiseAdagrad", "Ftrl"]
+NAMES = ["LazyAdam", "Adagrad", "RowwiseAdagrad", "Ftrl", "Adam"]
 
 
 def test_two_logical_devices(run_python):

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from tests.optimizers.reference import ALL, Reference
-from tfext.optimizers import Adagrad, Ftrl, LazyAdam
+from tfext.optimizers import Adagrad, Adam, Ftrl, LazyAdam
 
 ROWS = 1009  # No other dimension has this size.
 IDS = np.random.default_rng(0).integers(1, 20, (20, 3))
@@ -40,7 +40,8 @@ def gradients_of(model, ids=IDS, labels=LABELS):
 
 
 def ops_as_large_as_the_table(model):
-    model.optimizer.build(model.trainable_weights)
+    if not model.optimizer.built:
+        model.optimizer.build(model.trainable_weights)
     step = tf.function(lambda: model.optimizer.apply(gradients_of(model)), autograph=False)
     graph = step.get_concrete_function().graph.as_graph_def(add_shapes=True)
     nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
@@ -114,7 +115,7 @@ def test_a_checkpoint_holds_the_state(tmp_path, build_first):
 
 @pytest.mark.parametrize(
     ("kind", "stock"),
-    [(LazyAdam, "adam"), (Adagrad, "adagrad"), (Ftrl, "ftrl")],
+    [(LazyAdam, "adam"), (Adam, "adam"), (Adagrad, "adagrad"), (Ftrl, "ftrl")],
 )
 def test_state_moves_over_from_the_keras_optimizer(tmp_path, kind, stock):
     old, new = make_model(stock), make_model(kind())
@@ -168,11 +169,22 @@ def test_a_table_is_not_copied_by_the_next_forward_pass():
     assert np.shares_memory(first, second)
 
 
+@pytest.mark.versions
 def test_loss_scaling_does_not_visit_the_whole_table(mixed_float16):
     model = make_model(LazyAdam())
     assert isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
     assert not ops_as_large_as_the_table(model)
     assert ops_as_large_as_the_table(make_model("sgd"))
+
+
+@pytest.mark.versions
+def test_a_loss_scaler_of_the_user_is_sparse_and_saved_as_keras_own(tmp_path):
+    model = make_model(keras.optimizers.LossScaleOptimizer(LazyAdam(), initial_scale=4.0))
+    assert not ops_as_large_as_the_table(model)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert type(loaded.optimizer) is keras.optimizers.LossScaleOptimizer
+    assert not ops_as_large_as_the_table(loaded)
 
 
 def test_loss_scaling_skips_a_step_whose_rows_overflow():

@@ -1,6 +1,5 @@
 """Single updates against NumPy and against Keras's optimizers."""
 
-import doctest
 import inspect
 
 import keras
@@ -9,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from tests.optimizers.reference import ALL, Reference, slices
-from tfext.optimizers import Adagrad, Ftrl, LazyAdam, RowwiseAdagrad
+from tfext.optimizers import Adagrad, Adam, Ftrl, LazyAdam, RowwiseAdagrad
 
 STOCK = {
     LazyAdam: keras.optimizers.Adam,
@@ -138,7 +137,9 @@ def test_equals_keras_on_dense_gradients(kind, options):
     )
 
 
-@pytest.mark.parametrize(("kind", "stock"), [*STOCK.items(), (RowwiseAdagrad, STOCK[Adagrad])])
+@pytest.mark.parametrize(
+    ("kind", "stock"), [*STOCK.items(), (RowwiseAdagrad, STOCK[Adagrad]), (Adam, STOCK[LazyAdam])]
+)
 def test_takes_the_arguments_of_keras(kind, stock):
     assert inspect.signature(kind) == inspect.signature(stock)
     assert kind(name="same").get_config() == stock(name="same").get_config()
@@ -183,7 +184,24 @@ def test_ftrl_from_an_empty_accumulator_survives_a_zero_gradient():
     assert table.numpy().tolist() == [[0], [-0.5]]
 
 
-def test_docstring_example():
-    names = {"keras": keras, "tf": tf, "LazyAdam": LazyAdam}
-    example = doctest.DocTestParser().get_doctest(LazyAdam.__doc__, names, "LazyAdam", None, 0)
-    assert doctest.DocTestRunner().run(example) == (0, 3)
+@pytest.mark.parametrize(
+    ("kind", "jit_compile"), [(k, False) for k in [*ALL, Adam]] + [(Ftrl, True)]
+)
+def test_a_step_at_rate_zero_moves_no_weight(kind, jit_compile):
+    rng = np.random.default_rng(0)
+    initial = [normal(rng, shape) for shape in TABLES + OTHERS]
+    variables = [keras.Variable(array) for array in initial]
+    warm_up = keras.optimizers.schedules.PolynomialDecay(0.0, 1, end_learning_rate=0.1)
+    optimizer = kind(warm_up, weight_decay=0.1)
+    optimizer.build(variables)
+    step = tf.function(optimizer.apply, jit_compile=True) if jit_compile else optimizer.apply
+    step(random_gradients(rng, 9))
+    for variable, array in zip(variables, initial, strict=True):
+        np.testing.assert_array_equal(variable.numpy(), array)
+    step(gradients := random_gradients(rng, 9))
+    assert all(np.isfinite(each.numpy()).all() for each in variables + optimizer.variables)
+    if kind is Ftrl:  # Whose state is left alone too, so that this step is like a first one.
+        reference = Reference(Ftrl, initial, 0.1, weight_decay=0.1)
+        reference.apply(gradients)
+        for variable, expected in zip(variables, reference.arrays, strict=True):
+            np.testing.assert_allclose(variable.numpy(), expected, rtol=1e-5, atol=1e-5)

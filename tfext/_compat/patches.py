@@ -40,7 +40,7 @@ def install(kind: type) -> None:
 
 def _holds(model: Any, kind: type) -> bool:
     # A functional model that is still being made knows its layers only as operations.
-    parts = [model, *getattr(model, "_operations", ())]
+    parts = [model, *getattr(model, "operations", ())]
     layers = (part for part in parts if isinstance(part, keras.layers.Layer))
     return any(isinstance(inner, kind) for layer in layers for inner in all_layers(layer))
 

@@ -48,6 +48,12 @@ def fit(
 
     Returns:
         The metrics of the epochs that this call ran, over the rows of all workers.
+
+    >>> columns = [fc.numeric_column("x")]
+    >>> model = tfext.models.linear(columns)
+    >>> input_fn = tfext.data.make_input_fn(pa.table({"x": [1.0], "y": [1]}), columns, label="y")
+    >>> tfext.distribute.fit(model, input_fn, epochs=2, verbose=0).epoch
+    [0, 1]
     """
     epochs = whole_number("epochs", epochs, minimum=0)
     checkpoint_steps = whole_number("checkpoint_steps", checkpoint_steps)
@@ -117,7 +123,17 @@ def evaluate(model: keras.Model, input_fn: InputFn) -> dict[str, Any]:
     """The loss and metrics of a compiled model, by name, over the rows of all workers.
 
     Every worker makes the same call and gets the same result. Each row counts once, however
-    uneven the shards are. The dataset must end.
+    uneven the shards are.
+
+    Args:
+        model: A model that was created and compiled inside `strategy.scope()`.
+        input_fn: As for `fit`. Its dataset must end.
+
+    >>> columns = [fc.numeric_column("x")]
+    >>> model = tfext.models.linear(columns)
+    >>> input_fn = tfext.data.make_input_fn(pa.table({"x": [1.0], "y": [1]}), columns, label="y")
+    >>> sorted(tfext.distribute.evaluate(model, input_fn))
+    ['accuracy', 'auc', 'loss']
     """
     return _Evaluation(model, input_fn)()
 

@@ -11,8 +11,22 @@ InputFn: TypeAlias = Callable[[tf.distribute.InputContext], tf.data.Dataset]
 
 
 def is_chief(model: keras.Model) -> bool:
-    """Whether this process is the one that should write files. Without a cluster, it is."""
+    """Whether this process is the one that should write files. Without a cluster, it is.
+
+    In a cluster that is the "chief" task, or else worker 0, and never an "evaluator" or a "ps".
+
+    Args:
+        model: A model, which knows the strategy that it was made under.
+
+    >>> model = tfext.models.linear([fc.numeric_column("age")])
+    >>> tfext.distribute.is_chief(model)
+    True
+    """
     strategy = model.distribute_strategy
+    # An evaluator often has no strategy, or one of its own in which it comes first.
+    cluster = strategy.cluster_resolver or tf.distribute.cluster_resolver.TFConfigClusterResolver()
+    if cluster.task_type in ("evaluator", "ps"):
+        return False
     ids = strategy.experimental_distribute_values_from_function(
         lambda context: context.replica_id_in_sync_group
     )

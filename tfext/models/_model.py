@@ -8,6 +8,7 @@ import tensorflow as tf
 from keras import ops
 
 from tfext import layers, optimizers
+from tfext._compat import optimizer_state
 from tfext.models._optimizer import WideAndDeepOptimizer
 from tfext.models._tasks import TASKS, check_task
 
@@ -35,6 +36,11 @@ class FeatureModel(keras.Model):
         hidden: Any layer from `[batch, width]` to `[batch, units]`. A dense layer follows it.
         task: "binary" for labels 0 and 1, "multiclass" for class ids, or "regression".
         num_outputs: The number of classes of a multiclass task, or of targets of a regression.
+        **kwargs: The arguments of `keras.Model`, such as `name`.
+
+    >>> deep = tfext.layers.DenseFeatures([fc.numeric_column("age")])
+    >>> model = tfext.models.FeatureModel(deep=deep, hidden=keras.layers.Dense(8, "gelu"))
+    >>> model.compile(tfext.optimizers.LazyAdam(0.01), metrics=["precision"])
     """
 
     def __init__(
@@ -48,14 +54,14 @@ class FeatureModel(keras.Model):
         num_outputs: int = 1,
         **kwargs: Any,
     ) -> None:
-        check_task(task, num_outputs)
+        num_outputs = check_task(task, num_outputs)
         if not (deep or fields) and (hidden or not wide):
             raise ValueError("Give `deep` or `fields`, or else `wide` without `hidden`.")
         if wide and wide.units != num_outputs:
             raise ValueError(f"`wide` has units={wide.units}, but num_outputs={num_outputs}.")
         # A mixed policy would otherwise round raw features before the columns see them.
         super().__init__(autocast=False, **kwargs)
-        self.task, self.num_outputs = task, int(num_outputs)
+        self.task, self.num_outputs = task, num_outputs
         self.wide, self.deep, self.fields, self.hidden = wide, deep, fields, hidden
         self._build_parts()
         self.compile()
@@ -106,9 +112,12 @@ class FeatureModel(keras.Model):
     def compile(self, optimizer: Any = None, loss: Any = None, **options: Any) -> None:
         """Keras's `compile`, in which whatever is left out suits the task.
 
-        `optimizer` is one for the whole model, or a dict with the key "wide", "deep" or both. By
-        default `wide` gets Ftrl and all else Adagrad. The default metrics follow sample weights;
-        giving `metrics` or `weighted_metrics` replaces them.
+        Args:
+            optimizer: One for the whole model, or a dict with the key "wide", "deep" or both. By
+                default `wide` gets Ftrl and all else Adagrad.
+            loss: By default cross-entropy, or for regression the squared error.
+            **options: Keras's other arguments. The default metrics follow sample weights; giving
+                `metrics` or `weighted_metrics` replaces them.
         """
         if optimizer is None or (isinstance(optimizer, Mapping) and "class_name" not in optimizer):
             optimizer = self._optimizer_of_parts(optimizer or {})
@@ -151,15 +160,17 @@ class FeatureModel(keras.Model):
         return [variable for variable in self.variables if id(variable) not in weights]
 
     def save_own_variables(self, store: Any) -> None:
-        """Saves the random state of dropout, which Keras leaves out."""
+        """Saves what Keras leaves out: the random state of dropout, and the optimizer's kind."""
         for number, variable in enumerate(self._random_states()):
             store[str(number)] = variable.numpy()
+        optimizer_state.save_kinds(self, store)
 
     def load_own_variables(self, store: Any) -> None:
-        """Restores the random state of dropout, unless the file has it for other layers."""
-        if len(store.keys()) == len(states := self._random_states()):
+        """Restores the state of dropout and of the optimizer, unless the file has it for others."""
+        if len({*store.keys()} - {optimizer_state.KINDS}) == len(states := self._random_states()):
             for number, variable in enumerate(states):
                 variable.assign(store[str(number)])
+        optimizer_state.prepare_to_load(self, store)
 
     def get_config(self) -> dict[str, Any]:
         parts = {name: getattr(self, name) for name in _PARTS}

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import keras
 
-from tfext._compat.optimizers import OpenOptimizer
+from tfext._compat.optimizers import TableOptimizer
 
 
 @keras.saving.register_keras_serializable("tfext")
-class WideAndDeepOptimizer(OpenOptimizer):  # So that loss scaling keeps gradients sparse.
+class WideAndDeepOptimizer(TableOptimizer):
     """Hands the wide variables to `wide`, and all others to `deep`.
 
     Its `learning_rate`, which callbacks read and set, is that of `deep`.
@@ -43,6 +43,7 @@ class WideAndDeepOptimizer(OpenOptimizer):  # So that loss scaling keeps gradien
                 yield part, places
 
     def build(self, variables: Sequence[Any]) -> None:
+        self._keep_finite_check_sparse()
         if self.built:
             return
         super().build(variables)

@@ -1,11 +1,11 @@
 """Linear, DNN, wide and deep, and DeepFM."""
 
-import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
 
+from tfext._core.arguments import whole_number
 from tfext.layers import DenseFeatures, LinearFeatures
 from tfext.models._model import FeatureModel
 from tfext.models._tasks import check_task
@@ -14,7 +14,14 @@ from tfext.models._tasks import check_task
 def linear(columns: Iterable[Any], *, task: str = "binary", num_outputs: int = 1) -> FeatureModel:
     """Logistic, softmax or linear regression over categorical or dense columns, with Ftrl.
 
-    See `FeatureModel` for `task` and `num_outputs`, and its `compile` for other optimizers.
+    Args:
+        columns: Categorical columns, which get a weight for each id, and dense ones.
+        task: "binary", "multiclass" or "regression".
+        num_outputs: The number of classes of a multiclass task, or of targets of a regression.
+
+    >>> model = tfext.models.linear([fc.categorical_column_with_hash_bucket("page", 1000)])
+    >>> model({"page": tf.constant(["home"])}).numpy().tolist()
+    [[0.5]]
     """
     wide = _wide(columns, task, num_outputs)
     return FeatureModel(wide=wide, task=task, num_outputs=num_outputs, name="linear")
@@ -31,8 +38,15 @@ def dnn(
 ) -> FeatureModel:
     """Fully connected layers over dense columns, with Adagrad.
 
-    There is a layer for each of `hidden_units`, which may be empty, and `dropout` follows each.
-    See `FeatureModel` for `task` and `num_outputs`.
+    Args:
+        columns: Dense columns, such as numeric, embedding and indicator ones.
+        hidden_units: The width of each fully connected layer. It may be empty.
+        activation: The activation of those layers.
+        dropout: The share of each one's outputs to drop in training.
+        task: "binary", "multiclass" or "regression".
+        num_outputs: The number of classes of a multiclass task, or of targets of a regression.
+
+    >>> model = tfext.models.dnn([fc.numeric_column("age")], task="multiclass", num_outputs=3)
     """
     return FeatureModel(
         deep=DenseFeatures(columns, name="deep"),
@@ -55,8 +69,19 @@ def wide_and_deep(
 ) -> FeatureModel:
     """The sum of a `linear` and a `dnn` model's logits (Cheng and others, 2016).
 
-    One `fit` trains the wide part with Ftrl and the deep part with Adagrad. Neither list may be
-    empty, and a column may be in both.
+    One `fit` trains the wide part with Ftrl and the deep part with Adagrad.
+
+    Args:
+        wide_columns: At least one column, as for `linear`.
+        deep_columns: At least one column, as for `dnn`. A column may be in both lists.
+        hidden_units: The width of each fully connected layer. It may be empty.
+        activation: The activation of those layers.
+        dropout: The share of each one's outputs to drop in training.
+        task: "binary", "multiclass" or "regression".
+        num_outputs: The number of classes of a multiclass task, or of targets of a regression.
+
+    >>> page = fc.categorical_column_with_hash_bucket("page", 1000)
+    >>> model = tfext.models.wide_and_deep([page], [fc.embedding_column(page, 8)])
     """
     return FeatureModel(
         wide=_wide(wide_columns, task, num_outputs),
@@ -79,9 +104,19 @@ def deep_fm(
 ) -> FeatureModel:
     """A factorization machine and a `dnn` on the same embeddings (Guo and others, 2017).
 
-    The embedding columns are the fields: at least two, of one dimension. Each of their ids also
-    gets a linear weight. Other dense columns go to the linear part and the hidden layers. The
-    pairwise term has a learned weight for each dimension and output, where the paper's has ones.
+    The pairwise term has a learned weight for each dimension and output; the paper's has ones.
+
+    Args:
+        columns: Two or more embedding columns of one dimension, each of whose ids also gets a
+            linear weight. Other dense columns go to the linear part and the hidden layers.
+        hidden_units: The width of each fully connected layer. It may be empty.
+        activation: The activation of those layers.
+        dropout: The share of each one's outputs to drop in training.
+        task: "binary", "multiclass" or "regression".
+        num_outputs: The number of classes of a multiclass task, or of targets of a regression.
+
+    >>> ids = [fc.categorical_column_with_hash_bucket(key, 1000) for key in ("user", "item")]
+    >>> model = tfext.models.deep_fm([fc.embedding_column(column, 8) for column in ids])
     """
     columns = list(columns)
     fields = [column for column in columns if _is_embedding(column)]
@@ -109,19 +144,18 @@ def _is_embedding(column: Any) -> bool:
 
 
 def _wide(columns: Iterable[Any], task: str, num_outputs: int) -> LinearFeatures:
-    check_task(task, num_outputs)
-    return LinearFeatures(columns, units=num_outputs, name="wide")
+    return LinearFeatures(columns, units=check_task(task, num_outputs), name="wide")
 
 
 def _hidden(hidden_units: Sequence[int], activation: Any, dropout: float) -> keras.Model | None:
-    if isinstance(hidden_units, numbers.Number | str):
+    if isinstance(hidden_units, str) or not isinstance(hidden_units, Iterable):
         raise ValueError(
             "`hidden_units` is a list with each layer's width, such as [128, 64]. "
             f"Received: hidden_units={hidden_units!r}"
         )
     stack = []
     for units in hidden_units:
-        stack.append(keras.layers.Dense(units, activation))
+        stack.append(keras.layers.Dense(whole_number("hidden_units", units), activation))
         if dropout:
             stack.append(keras.layers.Dropout(dropout))
     return keras.Sequential(stack, name="hidden") if stack else None

@@ -1,11 +1,12 @@
 """The kinds of target, each with its activation, loss and metrics."""
 
-import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
 from keras import metrics
+
+from tfext._core.arguments import one_of, whole_number
 
 
 class Task(NamedTuple):
@@ -34,18 +35,14 @@ TASKS = {
 }
 
 
-def check_task(task: str, num_outputs: int) -> None:
-    if task not in TASKS:
-        raise ValueError(f"`task` must be one of {list(TASKS)}. Received: task={task!r}")
-    least = 2 if task == "multiclass" else 1
+def check_task(task: str, num_outputs: int) -> int:
+    """`num_outputs` as an int, if it suits the task."""
+    one_of("task", task, list(TASKS))
     if task == "binary" and num_outputs != 1:
         raise ValueError(
             'A binary task has one output. For more classes, give task="multiclass". '
             f"Received: num_outputs={num_outputs!r}"
         )
-    if not isinstance(num_outputs, numbers.Integral) or num_outputs < least:
-        meaning = "classes" if task == "multiclass" else "targets"
-        raise ValueError(
-            f"A {task} task needs `num_outputs`, the number of {meaning}, of at least {least}. "
-            f"Received: num_outputs={num_outputs!r}"
-        )
+    minimum, counted = (2, "classes") if task == "multiclass" else (1, "targets")
+    owner = f"The number of {counted} of a {task} task"
+    return whole_number("num_outputs", num_outputs, minimum=minimum, owner=owner)

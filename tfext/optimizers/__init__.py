@@ -1,7 +1,7 @@
-"""Keras optimizers whose cost follows the rows that a batch touches, not the size of the table."""
+"""Keras optimizers for large tables. All but `Adam` visit only the rows that a batch uses."""
 
 from tfext.optimizers._adagrad import Adagrad, RowwiseAdagrad
-from tfext.optimizers._adam import LazyAdam
+from tfext.optimizers._adam import Adam, LazyAdam
 from tfext.optimizers._ftrl import Ftrl
 
-__all__ = ["Adagrad", "Ftrl", "LazyAdam", "RowwiseAdagrad"]
+__all__ = ["Adagrad", "Adam", "Ftrl", "LazyAdam", "RowwiseAdagrad"]

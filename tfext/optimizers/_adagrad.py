@@ -12,9 +12,15 @@ from tfext.optimizers._base import RowOptimizer, Slot
 class Adagrad(RowOptimizer, keras.optimizers.Adagrad):
     """Adagrad that reads and writes only the rows that a sparse gradient names.
 
-    It takes the arguments of `keras.optimizers.Adagrad` and gives its results on the same gradient
-    made dense, except that untouched rows have no weight decay. Repeated rows are summed before
-    they are clipped or squared.
+    It gives the results of `keras.optimizers.Adagrad` on the same gradient made dense, except that
+    untouched rows have no weight decay. Repeated rows are summed before clipping or squaring.
+
+    Args:
+        learning_rate: A number or a schedule. Try 0.05; the default of 0.001 is Keras's.
+        **kwargs: The other arguments of `keras.optimizers.Adagrad`.
+
+    >>> model = keras.Sequential([keras.layers.Embedding(1000, 8)])
+    >>> model.compile(tfext.optimizers.Adagrad(0.05), "mse")
     """
 
     def _slots_for(self, shape: Sequence[int]) -> list[Slot]:
@@ -44,10 +50,19 @@ class Adagrad(RowOptimizer, keras.optimizers.Adagrad):
 class RowwiseAdagrad(RowOptimizer, keras.optimizers.Adagrad):
     """Adagrad with one accumulator for each row, which grows by the row's mean squared gradient.
 
-    It takes the arguments of `keras.optimizers.Adagrad`. A table of width 16 needs a sixteenth of
-    that optimizer's state. Every variable is treated alike: a row is an entry of its first axis,
-    so a dense kernel has one accumulator for each input, and vectors and scalars get plain Adagrad.
-    Rows that a sparse gradient does not name are left alone, also by weight decay.
+    A table of width 16 needs a sixteenth of Adagrad's state. Every variable is treated alike: a
+    row is an entry of its first axis, so a dense kernel has one accumulator for each input, and
+    vectors and scalars get plain Adagrad. Rows that a sparse gradient does not name are left
+    alone, also by weight decay.
+
+    Args:
+        learning_rate: A number or a schedule. Try 0.05; the default of 0.001 is Keras's.
+        **kwargs: The other arguments of `keras.optimizers.Adagrad`.
+
+    >>> optimizer = tfext.optimizers.RowwiseAdagrad(0.05)
+    >>> optimizer.build([keras.Variable(tf.zeros([1000, 16]))])
+    >>> tuple(optimizer.variables[-1].shape)
+    (1000, 1)
     """
 
     def _slots_for(self, shape: Sequence[int]) -> list[Slot]:

@@ -1,26 +1,98 @@
-"""Adam that leaves untouched rows alone."""
+"""Adam that moves all rows of a table in place, and Adam that leaves untouched rows alone."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tfext._compat.names import private
+from tfext._compat.optimizers import Gradient, TableOptimizer
+from tfext._core.backend import require_tensorflow
 from tfext.optimizers._base import RowOptimizer, Slot
+from tfext.optimizers._rows import may_compile
+
+# Smaller tables save too little to repay the compilation.
+WEIGHTS_WORTH_COMPILING = 1 << 20
+
+
+@keras.saving.register_keras_serializable(package="tfext")
+class Adam(TableOptimizer, keras.optimizers.Adam):
+    """Keras's Adam, with the same numbers and state, which updates large tables in place.
+
+    Keras's computes several arrays of a table's size in each step. This one needs none for a table
+    of a million weights or more on a CPU. It still moves every row; `LazyAdam` does not.
+
+    Args:
+        learning_rate: A number or a schedule.
+        **kwargs: The other arguments of `keras.optimizers.Adam`.
+
+    >>> model = keras.Sequential([keras.layers.Embedding(100_000, 16)])
+    >>> model.compile(tfext.optimizers.Adam(0.001), "mse")
+    """
+
+    def build(self, variables: Sequence[Any]) -> None:
+        """Creates the state for these variables."""
+        require_tensorflow(type(self).__name__)
+        self._keep_finite_check_sparse()
+        super().build(variables)
+
+    def update_step(self, gradient: Gradient, variable: Any, learning_rate: Any) -> None:
+        """Updates one variable from its gradient."""
+        is_large = math.prod(variable.shape) >= WEIGHTS_WORTH_COMPILING
+        is_table = isinstance(variable, tf.Variable) and isinstance(gradient, tf.IndexedSlices)
+        if is_large and is_table and may_compile(variable):
+            self._update_in_place(gradient, variable, tf.cast(learning_rate, variable.dtype))
+        else:
+            super().update_step(gradient, variable, learning_rate)
+
+    def _update_in_place(
+        self, gradient: tf.IndexedSlices, table: tf.Variable, rate: tf.Tensor
+    ) -> None:
+        names = ["_momentums", "_velocities", *(["_velocity_hats"] if self.amsgrad else [])]
+        moments = [private(self, name)[self._position(table)].value for name in names]
+        momentum, velocity, scale = moments[0], moments[1], moments[-1]
+
+        @tf.function(jit_compile=True, autograph=False)
+        def decay() -> None:
+            momentum.assign_sub(momentum * (1 - self.beta_1))
+            velocity.assign_sub(velocity * (1 - self.beta_2))
+
+        @tf.function(jit_compile=True, autograph=False)
+        def move(rate: tf.Tensor) -> None:
+            if self.amsgrad:
+                scale.assign(tf.maximum(scale, velocity))
+            table.assign_sub(momentum * rate / (tf.sqrt(scale) + self.epsilon))
+
+        rows, ids = tf.cast(gradient.values, table.dtype), gradient.indices
+        with tf.control_dependencies([rows]):  # A step that fails must change nothing.
+            decay()
+        # As in Keras, a row that is named twice adds two squares, not the square of its sum.
+        additions = rows * (1 - self.beta_1), tf.square(rows) * (1 - self.beta_2)
+        for moment, added in zip((momentum, velocity), additions, strict=True):
+            tf.raw_ops.ResourceScatterAdd(resource=moment.handle, indices=ids, updates=added)
+        power_1, power_2 = _beta_powers(self, table.dtype)
+        move(rate * tf.sqrt(1 - power_2) / (1 - power_1))
 
 
 @keras.saving.register_keras_serializable(package="tfext")
 class LazyAdam(RowOptimizer, keras.optimizers.Adam):
     """Adam that updates only the rows that a sparse gradient names.
 
-    It takes the arguments of `keras.optimizers.Adam` and follows it on dense gradients. On sparse
-    ones, Adam decays the moments of every row and keeps moving rows that the batch did not use;
-    here such a row keeps its weights and moments exactly, and has no weight decay. Bias correction
-    uses the optimizer's step count, not the row's. Repeated rows are summed before clipping.
+    It follows `keras.optimizers.Adam` on dense gradients. On sparse ones, Adam decays the moments
+    of every row and keeps moving rows that the batch did not use; here such a row keeps its
+    weights and moments exactly, and has no weight decay. Bias correction uses the optimizer's step
+    count, not the row's. Repeated rows are summed before clipping.
+
+    Args:
+        learning_rate: A number or a schedule.
+        **kwargs: The other arguments of `keras.optimizers.Adam`.
 
     >>> table = keras.Variable(tf.zeros([3, 1]))
-    >>> LazyAdam(0.5).apply([tf.IndexedSlices(tf.ones([2, 1]), tf.constant([2, 2]))], [table])
+    >>> gradient = tf.IndexedSlices(tf.ones([2, 1]), tf.constant([2, 2]))
+    >>> tfext.optimizers.LazyAdam(0.5).apply([gradient], [table])
     >>> table.numpy().round(3).tolist()
     [[0.0], [0.0], [-0.5]]
     """
@@ -37,7 +109,7 @@ class LazyAdam(RowOptimizer, keras.optimizers.Adam):
         moments = [momentum, velocity]
         if self.amsgrad:
             moments.append(tf.maximum(slots[2], velocity))
-        power_1, power_2 = self._beta_powers(weights.dtype)
+        power_1, power_2 = _beta_powers(self, weights.dtype)
         rate *= tf.sqrt(1 - power_2) / (1 - power_1)
         return momentum * -rate / (tf.sqrt(moments[-1]) + self.epsilon), *moments
 
@@ -47,7 +119,7 @@ class LazyAdam(RowOptimizer, keras.optimizers.Adam):
         if self.amsgrad or weights.dtype != tf.float32 or not isinstance(self.beta_2, float):
             super()._update_whole(gradient, rate, weights, *slots)
             return
-        power_1, power_2 = self._beta_powers(weights.dtype)
+        power_1, power_2 = _beta_powers(self, weights.dtype)
         # The kernel rounds beta_2 before it subtracts it from 1, and Keras rounds after. Until the
         # velocity settles, that would change the sixth digit of each step.
         rounding = math.sqrt((1 - float(np.float32(self.beta_2))) / (1 - self.beta_2)) - 1
@@ -64,8 +136,7 @@ class LazyAdam(RowOptimizer, keras.optimizers.Adam):
             grad=gradient,
         )
 
-    def _beta_powers(self, dtype: tf.DType) -> list[tf.Tensor]:
-        step = tf.cast(self.iterations + 1, dtype)
-        return [
-            tf.pow(tf.convert_to_tensor(beta, dtype), step) for beta in (self.beta_1, self.beta_2)
-        ]
+
+def _beta_powers(adam: keras.optimizers.Adam, dtype: tf.DType) -> list[tf.Tensor]:
+    step = tf.cast(adam.iterations + 1, dtype)
+    return [tf.pow(tf.convert_to_tensor(beta, dtype), step) for beta in (adam.beta_1, adam.beta_2)]

@@ -40,9 +40,10 @@ class RowOptimizer(OpenOptimizer):
     def build(self, variables: Sequence[Any]) -> None:
         """Creates the state for these variables, which may be any part of a model's."""
         require_tensorflow(type(self).__name__)
+        self._keep_finite_check_sparse()
         if self.built:
             return
-        keras.optimizers.Optimizer.build(self, variables)
+        self._build_without_slots(variables)
         self._slots = [
             [self._add_slot(variable, slot) for slot in self._slots_for(tuple(variable.shape))]
             for variable in variables

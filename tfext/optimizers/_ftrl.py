@@ -12,10 +12,19 @@ from tfext.optimizers._base import RowOptimizer, Slot
 class Ftrl(RowOptimizer, keras.optimizers.Ftrl):
     """FTRL-Proximal that updates only the rows that a sparse gradient names.
 
-    It takes the arguments of `keras.optimizers.Ftrl` and follows it on dense gradients. Rows that
-    a sparse gradient does not name keep their weights, where Keras's would recompute them and so
-    erase their initial values. Repeated rows are summed before they are clipped or squared. With
-    `initial_accumulator_value=0`, a weight that has had only zero gradients is 0, not NaN.
+    It follows `keras.optimizers.Ftrl` on dense gradients. Rows that a sparse gradient does not
+    name keep their weights, where Keras's would recompute them and so erase their initial values.
+    Repeated rows are summed before they are clipped or squared. Where Keras's gives NaN, this one
+    does not: a step at learning rate 0 changes nothing, and with `initial_accumulator_value=0`, a
+    weight that has had only zero gradients is 0.
+
+    Args:
+        learning_rate: A number or a schedule. Try 0.1; the default of 0.001 is Keras's.
+        l1_regularization_strength: The larger it is, the more weights are exactly 0.
+        **kwargs: The other arguments of `keras.optimizers.Ftrl`.
+
+    >>> model = tfext.models.linear([fc.categorical_column_with_hash_bucket("page", 1000)])
+    >>> model.compile(tfext.optimizers.Ftrl(0.1, l1_regularization_strength=0.01))
     """
 
     def _slots_for(self, shape: Sequence[int]) -> list[Slot]:
@@ -33,7 +42,9 @@ class Ftrl(RowOptimizer, keras.optimizers.Ftrl):
         l1, l2 = self.l1_regularization_strength, self.l2_regularization_strength
         quadratic = damping / rate + (2 * l2 + self.beta / rate)
         solution = tf.math.divide_no_nan(tf.clip_by_value(linear, -l1, l1) - linear, quadratic)
-        return solution - weights, accumulator, linear
+        # At rate 0, where a warm-up starts, the divisions above have no finite result.
+        before, after = (tf.zeros_like(rate), *slots), (solution - weights, accumulator, linear)
+        return [tf.where(rate == 0, *pair) for pair in zip(before, after, strict=True)]
 
     def _damping(self, accumulator: tf.Tensor) -> tf.Tensor:
         """How many times smaller than the learning rate each weight's own rate has become."""

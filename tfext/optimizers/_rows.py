@@ -36,7 +36,7 @@ def sum_duplicates(gradient: tf.IndexedSlices, table: tf.Variable) -> tf.Indexed
         ids, rows = _sum_by_sorting(ids, rows, table)
     elif not is_distinct(gradient.indices):
         ids, rows = _sum_by_hashing(ids, rows, table)
-    elif _may_compile(table):
+    elif may_compile(table):
         ids = _pad_if_large(ids, filler=table.shape[0])
         rows = _padded(rows, tf.size(ids), 0)
     return tf.IndexedSlices(tf.reshape(rows, [tf.size(ids), *row_shape]), ids)
@@ -52,7 +52,7 @@ def run_update(update: Update, gradient: tf.IndexedSlices, table: tf.Variable) -
     # with access by rows, or follows it. So wait for the forward pass, and reset the table after.
     with tf.control_dependencies([rows]):
         ids = tf.identity(ids)
-    if _may_compile(table):
+    if may_compile(table):
         compiled = tf.function(
             lambda ids, rows: _in_blocks(update, ids, rows), jit_compile=True, autograph=False
         )
@@ -80,7 +80,8 @@ def _in_blocks(update: Update, ids: tf.Tensor, rows: tf.Tensor) -> None:
     tf.while_loop(lambda block: block < blocks, update_block, [0])
 
 
-def _may_compile(table: tf.Variable) -> bool:
+def may_compile(table: tf.Variable) -> bool:
+    """Whether an update of this table can be an XLA program of its own."""
     return (
         table.shape[0] >= ROWS_WORTH_COMPILING
         and tf.DeviceSpec.from_string(table.device).device_type == "CPU"
@@ -91,7 +92,7 @@ def _may_compile(table: tf.Variable) -> bool:
 
 def _sum_by_hashing(ids: tf.Tensor, rows: tf.Tensor, table: tf.Variable) -> Sequence[tf.Tensor]:
     distinct, targets = tf.unique(ids, tf.int64)
-    if _may_compile(table):
+    if may_compile(table):
         distinct = _pad_if_large(distinct, filler=table.shape[0])
     sources, ones = tf.range(tf.size(ids, tf.int64)), tf.ones_like(ids, rows.dtype)
     return distinct, sum_rows(rows, sources, targets, tf.size(distinct), ones)

@@ -1,0 +1,152 @@
+"""What tfext changes in Keras, and when. Among that, a failed save keeps the earlier file."""
+
+import errno
+import io
+import os
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras.src.saving import saving_lib
+
+import tfext
+from tfext import feature_column as fc
+from tfext._compat import patches
+
+pytestmark = pytest.mark.versions
+
+CHANGES = """
+import inspect, sys, keras, tensorflow
+
+def functions():
+    found = {}
+    for name, module in list(sys.modules.items()):
+        if name.startswith("keras.src."):
+            classes = [each for each in vars(module).values() if inspect.isclass(each)]
+            for owner in [module, *(each for each in classes if each.__module__ == name)]:
+                for key, value in vars(owner).items():
+                    if inspect.isfunction(value):
+                        found[f"{owner.__name__.rpartition('.')[2]}.{key}", name] = value
+    return found
+
+def print_changes():
+    modules = {module for _, module in before}
+    print(*sorted(k[0] for k, v in functions().items() if k[1] in modules and before.get(k) != v))
+
+before = functions()
+import tfext
+scaled = keras.optimizers.LossScaleOptimizer(tfext.optimizers.Adam())
+scaled.build([keras.Variable(0.0)])
+print_changes()
+tfext.layers.DenseFeatures([tfext.feature_column.numeric_column("x")]).build()
+print_changes()
+"""
+
+
+def test_keras_is_patched_by_the_first_layer_and_not_before(run_python):
+    on_import, with_a_layer = run_python(CHANGES).splitlines()
+    expected = {"Model._maybe_symbolic_build", "Sequential._trackable_children"}
+    expected |= {"saving_lib.save_model", "saving_lib.save_weights_only"}
+    if tuple(map(int, keras.version().split(".")[:2])) < (3, 16):
+        expected |= {"Function.__init__", "Functional._standardize_inputs"}
+    assert (on_import, set(with_a_layer.split())) == ("", expected)
+
+
+def test_a_name_that_has_moved_is_an_error(monkeypatch):
+    monkeypatch.setattr(keras, "Sequential", type("Sequential", (), {}))
+    with pytest.raises(RuntimeError, match="needs Sequential._trackable_children"):
+        patches.install(type("Other", (), {}))
+    monkeypatch.delattr(keras.src.optimizers.base_optimizer.BaseOptimizer, "_clip_gradients")
+    with pytest.raises(RuntimeError, match="needs Optimizer._clip_gradients"):
+        tfext.optimizers.Adagrad().build([])
+
+
+def make_model(weight=1.0, normalizer_fn=None):
+    column = fc.numeric_column("x", normalizer_fn=normalizer_fn)
+    model = keras.Sequential([tfext.layers.LinearFeatures([column])])
+    model({"x": tf.ones([1, 1])})
+    model.layers[0].set_table("x", [[weight]])
+    return model
+
+
+def save(model, path):
+    if path.suffix == ".keras":
+        model.save(path)
+    else:
+        model.save_weights(path, max_shard_size=1 if path.suffix == ".json" else None)
+
+
+def saved_weight(path):
+    model = make_model()
+    model.load_weights(path)
+    return model.layers[0].get_table("x").item()
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_refused_model_changes_no_file(tmp_path):
+    make_model().save(tmp_path / "m.keras")
+    before = contents(tmp_path)
+    for name in "m.keras", "new.keras":
+        with pytest.raises((ValueError, TypeError), match="lambda"):
+            make_model(normalizer_fn=lambda x: x).save(tmp_path / name)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.weights.h5", "m.weights.json"])
+def test_a_full_disk_changes_no_file(tmp_path, monkeypatch, name):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    save(make_model(2.0), tmp_path / name)
+    before = contents(tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(tfext.layers.LinearFeatures, "save_own_variables", fail)
+        save(make_model(3.0), tmp_path / name)
+    assert contents(tmp_path) == before
+    save(make_model(4.0), tmp_path / name)
+    assert saved_weight(tmp_path / name) == 4
+    assert contents(tmp_path).keys() == before.keys()
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.weights.h5"])
+def test_links_and_permissions_stay(tmp_path, name):
+    link, target, plain = tmp_path / name, tmp_path / "store" / "blob", tmp_path / "plain"
+    target.parent.mkdir()
+    link.symlink_to(target)
+    save(make_model(), link)
+    plain.touch()
+    assert target.stat().st_mode == plain.stat().st_mode
+    target.chmod(0o640)
+    save(make_model(2.0), link)
+    assert link.is_symlink() and target.stat().st_mode & 0o777 == 0o640
+    assert saved_weight(link) == 2
+
+
+def test_file_objects_folders_and_remote_paths_still_work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, buffer = make_model(2.0), io.BytesIO()
+    saving_lib.save_model(model, buffer)
+    for _ in range(2):
+        model.save("folder", zipped=False)
+    # Keras's list of remote schemes lacks the one that needs no network.
+    monkeypatch.setattr(saving_lib.file_utils, "is_remote_path", lambda path: "://" in str(path))
+    model.save("ram://models/m.keras")
+    remote = io.BytesIO(tf.io.gfile.GFile("ram://models/m.keras", "rb").read())
+    for source in buffer, "folder", remote:
+        np.testing.assert_array_equal(saving_lib.load_model(source)({"x": tf.ones([1, 1])}), [[2]])
+    with pytest.raises(FileNotFoundError, match="missing/m.keras"):
+        model.save("missing/m.keras")
+    assert os.listdir() == ["folder"]
+
+
+def test_other_models_are_saved_by_keras_alone(tmp_path):
+    make_model()
+    model, path = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)]), tmp_path / "m.keras"
+    path.touch()
+    inode = path.stat().st_ino
+    model.save(path)
+    assert path.stat().st_ino == inode
