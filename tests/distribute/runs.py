@@ -194,7 +194,9 @@ def mirrored(strategy):
         np.testing.assert_array_equal(first.numpy(), second.numpy())
     with strategy.scope():
         saved, fresh = ready_model(), ready_model()
-    saved.fit(batches, verbose=0, shuffle=False)
+        saved.optimizer.build(saved.trainable_variables)
+    for variable in saved.optimizer.variables:
+        variable.assign(np.full(variable.shape, 3))
     saved.save_weights("ready.weights.h5")
     fresh.load_weights("ready.weights.h5")
     assert_same_state(state(fresh), state(saved), tolerance=0)

@@ -4,6 +4,7 @@ import h5py
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.fixtures.write_ready_1 import BATCH, PATH, make_model
 from tfext.optimizers import Adagrad, Ftrl, LazyAdam, RowwiseAdagrad
@@ -103,3 +104,12 @@ def test_no_state_is_made_for_an_untrained_file_or_without_compiling(tmp_path):
     loaded = keras.saving.load_model(tmp_path / "m.keras", compile=False)
     assert not fresh.optimizer.built and not loaded.optimizer.built
     assert_equal(loaded.weights, model.weights)
+
+
+def test_loss_scaling_around_two_optimizers_sees_an_overflow_in_a_repeated_row():
+    model = compiled(policy="mixed_float16")
+    model.optimizer.build(model.trainable_variables)
+    rows = tf.IndexedSlices(
+        tf.constant([[np.inf], [1.0]]), tf.constant([1, 1]), tf.constant([4, 1])
+    )
+    assert not model.optimizer.check_finite([rows])

@@ -3,6 +3,7 @@
 Keras skips the state unless the optimizer is built, and then goes by the number of variables alone.
 """
 
+import inspect
 import posixpath
 import re
 import traceback
@@ -40,7 +41,8 @@ def prepare_to_load(model: keras.Model, store: Any) -> None:
 
     # `load_model` has built the saved optimizer already, unless it was told not to compile.
     load_model = private("keras.src.saving.saving_lib", "load_model").__code__
-    is_asked = all(frame.f_code is not load_model for frame, _ in traceback.walk_stack(None))
+    callers = traceback.walk_stack(inspect.currentframe())
+    is_asked = all(frame.f_code is not load_model for frame, _ in callers)
     if is_asked and is_same and not model.optimizer.built and not fits():
         with model.distribute_strategy.scope():
             model.optimizer.build(model.trainable_variables)

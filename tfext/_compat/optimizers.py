@@ -1,5 +1,6 @@
 """Opens the steps of a Keras optimizer that would otherwise cost a whole table."""
 
+import inspect
 import traceback
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -54,7 +55,7 @@ class TableOptimizer(keras.optimizers.Optimizer):
         `compile` makes that wrapper by itself under `mixed_float16`, so a subclass would go unused,
         and tells the wrapped optimizer nothing. Only the one object changes, and saves as before.
         """
-        for frame, _ in traceback.walk_stack(None):
+        for frame, _ in traceback.walk_stack(inspect.currentframe()):
             caller = frame.f_locals.get("self") if frame.f_code.co_name == "build" else None
             if isinstance(caller, keras.optimizers.LossScaleOptimizer):
                 wrap(caller, "check_finite", _check_stored_values)
