@@ -2,6 +2,7 @@
 
 import contextlib
 import decimal
+import functools
 import math
 import re
 from collections.abc import Sequence
@@ -45,6 +46,12 @@ def value_type(field: Field) -> pa.DataType:
     if field.dtype.is_floating and field.dtype.size < 4:
         return pa.float32()
     return pa.from_numpy_dtype(field.dtype.as_numpy_dtype)
+
+
+@functools.cache
+def numpy_type(kind: pa.DataType) -> np.dtype:
+    """Arrow's `to_pandas_dtype`, which on older releases needs pandas."""
+    return pa.array([], kind).to_numpy(zero_copy_only=False).dtype
 
 
 def arrow_type(field: Field, stored: pa.DataType) -> pa.DataType:
@@ -217,7 +224,7 @@ def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if not pa.types.is_floating(values.type):
         return values.cast(kind, safe=not pa.types.is_floating(kind))
     is_float = pa.types.is_floating(kind)
-    largest = np.finfo(kind.to_pandas_dtype()).max if is_float else _largest_exact(values.type)
+    largest = np.finfo(numpy_type(kind)).max if is_float else _largest_exact(values.type)
     width = values.type.byte_width
     raw = np.frombuffer(values.buffers()[1] or b"", f"f{width}", len(values), width * values.offset)
     if not float(np.abs(raw).max(initial=0)) <= float(largest):
@@ -229,7 +236,7 @@ def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def _largest_exact(stored: pa.DataType) -> int:
     """The largest integer of a float type that no other integer rounds to."""
-    return 2 ** (np.finfo(stored.to_pandas_dtype()).nmant + 1) - 1
+    return 2 ** (np.finfo(numpy_type(stored)).nmant + 1) - 1
 
 
 def _number(value: Any, kind: pa.DataType, stored: pa.DataType) -> int | float | None:
@@ -241,7 +248,7 @@ def _number(value: Any, kind: pa.DataType, stored: pa.DataType) -> int | float |
         value = _WORDS[text] if text in _WORDS else decimal.Decimal(text)
     if value is None or value != value:
         return None
-    limits: Any = (np.finfo if pa.types.is_floating(kind) else np.iinfo)(kind.to_pandas_dtype())
+    limits: Any = (np.finfo if pa.types.is_floating(kind) else np.iinfo)(numpy_type(kind))
     if pa.types.is_floating(kind):
         if float(limits.max) * (1 + 1e-8) < abs(value) and abs(value) != math.inf:
             raise ValueError(f"is too large for {limits.dtype}")

@@ -11,7 +11,14 @@ import tensorflow as tf
 
 from tfext._columns.schema import Field, fields
 from tfext._reading.formats.format import Format
-from tfext._reading.pipeline.convert import Problems, element_type, is_list, offsets_of, value_type
+from tfext._reading.pipeline.convert import (
+    Problems,
+    element_type,
+    is_list,
+    numpy_type,
+    offsets_of,
+    value_type,
+)
 from tfext._reading.pipeline.source import Source
 from tfext._reading.pipeline.targets import Target
 
@@ -79,7 +86,7 @@ def _kept(key: str, dtype: Any, stored: pa.DataType) -> Field:
     if dtype is None and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
         dtype = tf.uint64 if kind == pa.uint64() else tf.int64
     elif dtype is None:
-        dtype = kind.to_pandas_dtype() if pa.types.is_floating(kind) else tf.string
+        dtype = numpy_type(kind) if pa.types.is_floating(kind) else tf.string
     dtype = tf.as_dtype(dtype)
     if dtype.is_floating and not is_list(stored):
         return Field(key, dtype, (1,), (math.nan,))
@@ -105,7 +112,7 @@ def _fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.A
             for row in (np.flatnonzero(absent) // size).tolist():
                 problems.setdefault(row, f"{what} is missing. {fix}")
             default = 0
-        defaults = np.resize(np.array(default, value_type(field).to_pandas_dtype()), size)
+        defaults = np.resize(np.array(default, numpy_type(value_type(field))), size)
         fill = pa.scalar(defaults[0]) if size == 1 else pa.array(np.tile(defaults, len(column)))
         values = pc.coalesce(values, fill)
     if is_list(column.type):

@@ -16,7 +16,13 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns.schema import Field
-from tfext._reading.pipeline.convert import byte_offsets, is_list, offsets_of, value_type
+from tfext._reading.pipeline.convert import (
+    byte_offsets,
+    is_list,
+    numpy_type,
+    offsets_of,
+    value_type,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +40,7 @@ class _Slot:
             return tf.bool
         if self.field.dtype == tf.string:
             return tf.string
-        return tf.as_dtype(value_type(self.field).to_pandas_dtype())
+        return tf.as_dtype(numpy_type(value_type(self.field)))
 
 
 class Packer:
