@@ -66,7 +66,7 @@ def test_names_and_values_stay_text():
     with tf.name_scope(name):
         c["<i>"] = "</table><script>"
         c["<i>"]
-    cells = ElementTree.fromstring(c.record()._repr_html_()).findall("tbody/tr/td")
+    cells = ElementTree.fromstring(c.record()._repr_html_()).findall("table/tbody/tr/td")
     shown = r"<b>&\x1b[2J\n"
     assert ["".join(cell.itertext()) for cell in cells[:4]] == [
         shown,

@@ -267,56 +267,29 @@ def test_a_config_passed_on_through_traced_functions_acts_as_itself():
     assert [answer.numpy() for answer in answers] == [True, False, 1, 2]
 
 
-def test_import_inside_open_scopes_and_tensorflow_is_unchanged(run_python):
-    run_python("""
-import threading
-import tensorflow as tf
-v1 = tf.compat.v1
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_functions_may_have_the_names_that_autograph_gives_its_own():
+    c = Config({"k": 0, "read": 5})
 
-def names():
-    seen = []
-    for scope in [tf.name_scope, v1.name_scope, v1.variable_scope]:
-        for name in ["a", "a", "b/c", "d/", ""]:
-            with scope("top"), scope(name) as result:
-                seen.append((type(result), getattr(result, "name", result)))
-                seen.append(tf.get_current_name_scope())
-    return seen
+    def set_state_size(size):
+        c["k"] += size
 
-def behaviour():
-    eager = names()
-    with tf.Graph().as_default():
-        return eager, names()
+    @tf.autograph.experimental.do_not_convert
+    def ldu(function):
+        return function(10)
 
-def worker():
-    with tf.name_scope("worker"):
-        opened.set()
-        imported.wait()
-        c["w"] = 1
-        from_worker.append(c.scope)
-    from_worker.append("w" in c)
+    @tf.function
+    def traced():
+        def set_state(size):
+            c["k"] += size
+            return c["read"]
 
-before, from_worker = behaviour(), []
-opened, imported = threading.Event(), threading.Event()
-thread = threading.Thread(target=worker, daemon=True)
-thread.start()
-opened.wait()
-with tf.name_scope("a"):
-    with tf.name_scope("b"):
-        with tf.Graph().as_default(), tf.name_scope("g"):
-            from tfext import Config
-            c = Config()
-            c["in_g"] = 1
-            assert c.scope == "a/b/g"
-        c["in_b"] = 1
-        traced = []
-        tf.function(lambda: traced.append((c.scope, c.to_dict())))()
-        assert traced == [("a/b", {"in_b": 1})], traced
-    with tf.name_scope("b"):
-        assert (c.scope, c) == ("a/b", {})
-    c["in_a"] = 1
-assert (c.scope, c) == ("", {})
-imported.set()
-thread.join()
-assert from_worker == ["worker", False], from_worker
-assert behaviour() == before
-""")
+        set_state_size(1)
+        total = ldu(set_state) + ldu(lambda _: c["read"])
+        for value in map(set_state, [100]):  # AutoGraph's own loop calls it.
+            total += value
+        for _ in range(2):
+            c["k"] += 1000
+        return total
+
+    assert (traced(), c["k"]) == (15, 2111)

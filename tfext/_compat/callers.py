@@ -1,29 +1,35 @@
 """Tells the user's code from TensorFlow's when one of them touches a Config."""
 
+import functools
 import os
 import sys
-from types import FrameType
+from types import FrameType, FunctionType
 
-import tensorflow as tf
-from tensorflow.python.util import tf_stack
+from tfext._compat.names import private
 
-_IN_BETWEEN = ("tfext.config.", "collections.abc", "tensorflow.python.autograph.impl.")
+_TF = "tensorflow.python."
+_STATE_CARRIERS = (
+    "autograph.operators.control_flow",
+    "autograph.operators.variables",
+    "data.ops.dataset_autograph",
+)
 
 
 def find_caller() -> FrameType:
     """The frame that called the Config's method."""
     frame = sys._getframe(1)
-    while frame.f_back and _module(frame).startswith(_IN_BETWEEN):
+    in_between = ("tfext.config.", "collections.abc", *_modules("autograph.impl.api"))
+    while frame.f_back and _module(frame).startswith(in_between):
         frame = frame.f_back
     return frame
 
 
 def source_line(frame: FrameType) -> str:
     """`file.py:line` as the user wrote it, even if AutoGraph has rewritten the code."""
+    stacks = _TF + "util.tf_stack"
+    mapper = private(stacks, "_source_mapper_stacks")[private(stacks, "_get_thread_key")()][-1]
     place = frame.f_code.co_filename, frame.f_lineno
-    if _is_rewritten(frame):
-        mapper = tf_stack._source_mapper_stacks[tf_stack._get_thread_key()][-1]
-        place = mapper.get_effective_source_map().get(place, place)
+    place = private(mapper, "get_effective_source_map")().get(place, place)
     return f"{os.path.basename(place[0])}:{place[1]}"
 
 
@@ -31,25 +37,27 @@ def is_carrying_state(frame: FrameType) -> bool:
     """Whether AutoGraph is saving or restoring `c["key"]` around an `if` or loop on a tensor.
 
     It does so for every item that the body assigns, unaware of the name scopes opened in there.
+    Its operators are handed functions that it wrote. Those with the user's code in them reach each
+    variable through AutoGraph's module; those that carry state do not.
     """
-    if not (frame.f_back and _is_rewritten(frame)):
+    caller, code = frame.f_back, frame.f_code
+    if not caller or _module(caller) not in _modules(*_STATE_CARRIERS):
         return False
-    return frame.f_code.co_name.startswith("set_state") or frame.f_back.f_code.co_name == "ldu"
+    handed = (each.__code__ for each in caller.f_locals.values() if type(each) is FunctionType)
+    transpiler = private(_TF + "autograph.impl.api", "_TRANSPILER")
+    own_names = private(transpiler, "get_extra_locals")().keys()
+    return code in handed and own_names.isdisjoint(code.co_freevars)
 
 
 def is_flattening(frame: FrameType) -> bool:
     """Whether `tf.nest` is walking the mapping, as it does on every attribute of a `tf.Module`."""
-    return _module(frame).startswith("tensorflow.python.util.nest")
-
-
-def in_graph_control_flow() -> bool:
-    """Whether a branch or a loop's body is being traced."""
-    return getattr(tf.compat.v1.get_default_graph(), "is_control_flow_graph", False)
+    return _module(frame) in _modules("util.nest", "util.nest_util")
 
 
 def _module(frame: FrameType) -> str:
     return frame.f_globals.get("__name__") or ""
 
 
-def _is_rewritten(frame: FrameType) -> bool:
-    return "__autograph_generated_file" in frame.f_code.co_filename
+@functools.cache
+def _modules(*names: str) -> tuple[str, ...]:
+    return tuple(private(_TF + name, "__name__") for name in names)

@@ -1,147 +1,120 @@
-"""Keeps, for each thread, the stack of name scopes that the user's code has open.
+"""Reports the name scopes that the user's code opens and closes.
 
 TensorFlow's own current name cannot serve: it is empty at the top of a traced function, renames a
-second `x` to `x_1`, and looks the same after a scope is left and entered again. So importing this
-module wraps `__enter__` and `__exit__` of the three scope classes. The wrappers only watch:
-arguments, results and errors pass through.
+second `x` to `x_1`, and looks the same after a scope is left and entered again. So `watch` wraps
+the three scope classes. The wrappers only watch: arguments, results and errors pass through.
 """
 
 import functools
+import gc
+import re
 import sys
-import threading
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context
+
+from tfext._compat.names import private, wrap
 
 ScopePath = tuple[str, ...]
 
-# TensorFlow opens scopes of its own, and different ones eagerly and in a graph, so they do not
-# count. These two modules open scopes on the user's behalf.
-_PROXIES = ("tensorflow.python.module.module", "tensorflow.python.autograph.impl.api")
+_CLASSES = (tf.name_scope, tf.compat.v1.name_scope, tf.compat.v1.variable_scope)
 
 
-@dataclass(eq=False, slots=True, weakref_slot=True)
-class Scope:
-    """One visit to a scope. Entering the same name again makes a new one."""
-
-    path: ScopePath
-    opener: object = None  # Set on the outermost of the scopes that one `with` opened.
-    tf_name: str | None = None  # Set on the innermost: what TensorFlow called it.
-
-
-ROOT = Scope(())
-
-
-class _Stack(threading.local):
-    def __init__(self) -> None:
-        self.scopes = [ROOT]
-        # Scopes older than the wrappers end unseen, since `with` looks up `__exit__` on entry.
-        # Each has a test of whether it is still open.
-        self.adopted: list[Callable[[], bool]] = []
-        self.adopt(_eager_name)
-
-    def adopt(self, current_name: Callable[[], str]) -> None:
-        def is_open(parts: ScopePath) -> bool:
-            return _split(current_name())[: len(parts)] == parts
-
-        parts = _split(current_name())
-        for depth, part in enumerate(parts, 1):
-            self.scopes.append(Scope((*self.scopes[-1].path, part)))
-            self.adopted.append(functools.partial(is_open, parts[:depth]))
-
-    def drop_ended(self) -> None:
-        while self.adopted and len(self.scopes) == len(self.adopted) + 1:
-            if self.adopted[-1]():
-                return
-            del self.adopted[-1], self.scopes[-1]
-
-    def push(self, opener: object, name: str | None, tf_name: str | None) -> None:
-        """Opens one scope for each new part of the path, and at least one."""
-        here = self.scopes[-1].path
-        if name is None:
-            path = here
-        elif name and not name.endswith("/"):
-            path = here + _split(name)
-        else:  # An absolute name, which a graph may have spelled its own way.
-            reopened = (s.path for s in reversed(self.scopes) if name and s.tf_name == name)
-            path = next(reopened, _split(name))
-        opened = [Scope(path[:n]) for n in range(1, len(path)) if path[:n] != here[:n]]
-        opened.append(Scope(path, tf_name=tf_name))
-        opened[0].opener = opener
-        self.scopes += opened
-
-    def pop(self, opener: object) -> None:
-        """Ends the opener's newest visit and, as TensorFlow does, any left open inside it."""
-        scopes = self.scopes
-        for index in range(len(scopes) - 1, 0, -1):
-            if scopes[index].opener is opener:
-                del scopes[index:]
-                return
-
-
-def open_scopes() -> list[Scope]:
-    """This thread's open scopes, from the innermost to `ROOT`."""
-    _stack.drop_ended()
-    return _stack.scopes[::-1]
-
-
-def _split(name: str) -> ScopePath:
+def split(name: str) -> ScopePath:
     return tuple(filter(None, name.split("/")))
 
 
-def _eager_name() -> str:
-    # Unlike the public getter, this answers inside a trace too, and creates no eager context.
-    eager = context.context_safe()
-    return (eager and eager.scope_name) or ""
+def watch(
+    before: Callable[[], object],
+    entered: Callable[[object, str | None, str], None],
+    leaving: Callable[[object], None],
+) -> None:
+    """From now on calls these. `entered` gets the scope, the name it adds, and TensorFlow's."""
+    # TensorFlow opens scopes of its own, and different ones eagerly and in a graph, so they do not
+    # count. These two modules open scopes on the user's behalf.
+    proxies = (tf.Module.__module__, private("tensorflow.python.autograph.impl.api", "__name__"))
 
-
-def _name_scope_name(scope: Any) -> str:
-    return tf.compat.as_str(scope.name or "")
-
-
-def _variable_scope_name(scope: Any) -> str | None:
-    """The name that the scope adds to the path, or None if it stays where it is."""
-    given = scope._default_name if scope._name_or_scope is None else scope._name_or_scope
-    if isinstance(given, tf.compat.v1.VariableScope):
-        is_current = given.name == tf.compat.v1.get_variable_scope().name
-        given = None if is_current else given.name.rpartition("/")[2]
-    return given or None
-
-
-def _watch(scope_class: Any, name_of: Callable[[Any], str | None]) -> None:
-    enter, leave = scope_class.__enter__, scope_class.__exit__
-
-    @functools.wraps(enter)
-    def watched_enter(self: Any) -> Any:
-        _stack.drop_ended()
-        caller = sys._getframe(1).f_globals.get("__name__") or ""
-        if caller.startswith("tensorflow.python.") and caller not in _PROXIES:
-            return enter(self)
-        name = name_of(self)
-        result = enter(self)
-        _stack.push(self, name, getattr(result, "original_name_scope", result))
+    def enter(original: Callable[..., Any], scope: object) -> Any:
+        before()
+        caller = sys._getframe(2).f_globals.get("__name__") or ""
+        if caller.startswith("tensorflow.") and caller not in proxies:
+            return original(scope)
+        name, result = _name_of(scope), original(scope)
+        entered(scope, name, result if isinstance(result, str) else result.original_name_scope)
         return result
 
-    @functools.wraps(leave)
-    def watched_exit(self: Any, *args: Any, **kwargs: Any) -> Any:
-        _stack.pop(self)
-        return leave(self, *args, **kwargs)
+    def leave(original: Callable[..., Any], scope: object, *args: Any, **kwargs: Any) -> Any:
+        leaving(scope)
+        return original(scope, *args, **kwargs)
 
-    scope_class.__enter__, scope_class.__exit__ = watched_enter, watched_exit
-
-
-def _adopt_graph_scopes() -> None:
-    graph = weakref.ref(tf.compat.v1.get_default_graph())
-    _stack.adopt(lambda: alive.get_name_scope() if (alive := graph()) else "")
+    for scope_class in _CLASSES:
+        wrap(scope_class, "__enter__", enter)
+        wrap(scope_class, "__exit__", leave)
 
 
-_stack = _Stack()
-if not tf.executing_eagerly():
-    _adopt_graph_scopes()
-_watch(tf.name_scope, _name_scope_name)
-_watch(tf.compat.v1.name_scope, _name_scope_name)
-_watch(tf.compat.v1.variable_scope, _variable_scope_name)
+def already_open() -> list[tuple[str, Callable[[], bool]]]:
+    """The user's scopes in this thread's current name, each with a test of whether it still is.
+
+    Scopes older than the wrappers end unseen, since `with` looks up `__exit__` on entry.
+    """
+    found: list[tuple[str, Callable[[], bool]]] = []
+    graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+    for source in _name_sources(graph):
+        parts = source()
+        for depth, part in enumerate(parts, 1):
+            name = part if part in _given_names() else re.sub(r"_\d+$", "", part)
+            if name in _given_names():
+                found.append((name, functools.partial(_is_open, source, parts[:depth])))
+    return found
+
+
+def _name_sources(graph: tf.Graph | None) -> list[Callable[[], ScopePath]]:
+    """What gives the current name outside all graphs, and in each graph down to this one."""
+    if graph is None:
+        return [_eager_name]
+    is_nested = isinstance(graph, private("tensorflow.python.framework.func_graph", "FuncGraph"))
+    outer = private(graph, "outer_graph") if is_nested else None
+    # The name in a branch or a loop's body starts with the one around it.
+    start = len(split(outer.get_name_scope())) if outer and is_control_flow(graph) else 0
+    weak = weakref.ref(graph)
+    return [
+        *_name_sources(outer),
+        lambda: split(g.get_name_scope())[start:] if (g := weak()) else (),
+    ]
+
+
+def is_control_flow(graph: tf.Graph) -> bool:
+    """Whether the graph is a branch or a loop's body."""
+    graphs = "tensorflow.python.ops.control_flow_v2_func_graphs"
+    return isinstance(graph, private(graphs, "ControlFlowFuncGraph"))
+
+
+def _is_open(source: Callable[[], ScopePath], parts: ScopePath) -> bool:
+    return source()[: len(parts)] == parts
+
+
+def _eager_name() -> ScopePath:
+    # Unlike the public getter, this answers inside a trace too, and creates no eager context.
+    eager = private("tensorflow.python.eager.context", "context_safe")()
+    return split((eager and private(eager, "scope_name")) or "")
+
+
+@functools.cache
+def _given_names() -> set[str]:
+    """The names of the scope objects alive, to tell the user's from those that a graph made up."""
+    kinds = [kind for base in _CLASSES for kind in [base, *base.__subclasses__()]]
+    scopes = (each for each in gc.get_referrers(*kinds) if type(each) in kinds)
+    return {part for scope in scopes for part in split(_name_of(scope) or "")}
+
+
+def _name_of(scope: Any) -> str | None:
+    """The name that the scope adds to the path, or None if it stays where it is."""
+    if not isinstance(scope, tf.compat.v1.variable_scope):
+        return tf.compat.as_str(scope.name or "")
+    given = private(scope, "_name_or_scope")
+    if isinstance(given, tf.compat.v1.VariableScope):
+        is_current = given.name == tf.compat.v1.get_variable_scope().name
+        return None if is_current else given.name.rpartition("/")[2] or None
+    return (private(scope, "_default_name") if given is None else given) or None

@@ -6,6 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfext._compat.names import private
+
 VERSIONS = (
     "tensorflow-io 0.37.1 works with TensorFlow 2.16 only, on Python 3.11 or 3.12: "
     "In tfext's checkout, pip install '.[io]' installs both."
@@ -17,7 +19,7 @@ def load() -> Any:
     try:
         package = importlib.import_module("tensorflow_io")
         # The library of ops loads on first use.
-        dir(importlib.import_module("tensorflow_io.python.ops").core_ops)
+        dir(private("tensorflow_io.python.ops", "core_ops"))
     except (ImportError, NotImplementedError, OSError, tf.errors.OpError) as error:
         raise ImportError(
             f"tensorflow-io is missing or cannot load on TensorFlow {tf.__version__}. {VERSIONS}"

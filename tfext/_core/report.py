@@ -21,14 +21,14 @@ class Report:
     notes: Sequence[str] = ()
 
     def __repr__(self) -> str:
-        rows = [[_printable(cell) for cell in row] for row in [self.headers, *self.rows]]
+        rows = [[printable(cell) for cell in row] for row in [self.headers, *self.rows]]
         widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
         rows.insert(1, ["-" * width for width in widths])
         lines = [
             "  ".join(c + " " * (w - _width(c)) for c, w in zip(row, widths, strict=True)).rstrip()
             for row in rows
         ]
-        return "\n".join([_printable(self.title), *lines, *map(_printable, self.notes)])
+        return "\n".join([printable(self.title), *lines, *map(printable, self.notes)])
 
     def _repr_html_(self) -> str:
         def line(tag: str, cells: Sequence[Any]) -> str:
@@ -69,7 +69,7 @@ class Histogram:
         return f'<span style="display:flex;gap:1px;align-items:flex-end">{bars}</span>'
 
 
-def _printable(cell: Any) -> str:
+def printable(cell: Any) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cell))
 
 
@@ -78,4 +78,4 @@ def _width(text: str) -> int:
 
 
 def _html(cell: Any) -> str:
-    return cell._repr_html_() if hasattr(cell, "_repr_html_") else html.escape(_printable(cell))
+    return cell._repr_html_() if hasattr(cell, "_repr_html_") else html.escape(printable(cell))

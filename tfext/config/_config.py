@@ -1,7 +1,6 @@
 """The mapping whose contents follow `tf.name_scope`."""
 
 import argparse
-import difflib
 import types
 import warnings
 import weakref
@@ -11,10 +10,12 @@ from typing import Any, NamedTuple, TypeVar
 import tensorflow as tf
 
 from tfext._compat import callers
-from tfext._compat.scopes import ROOT, Scope, ScopePath, open_scopes
+from tfext._compat.scopes import ScopePath, is_control_flow
+from tfext._core.spelling import suggest
 from tfext.config._overrides import Override, Overrides, parse_overrides
 from tfext.config._record import INITIAL, OVERRIDE, Record, Recorder
 from tfext.config._snapshot import Snapshot
+from tfext.config._stack import ROOT, Scope, follow_scopes, open_scopes
 from tfext.config._tracing import ConfigTraceType
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -32,20 +33,37 @@ class _Setting(NamedTuple):
 
 
 class Config(MutableMapping[str, Any]):
-    """Settings that an outer name scope sets and inner ones read or replace until they end.
+    """A dict of settings in which a value lasts until the `tf.name_scope` that set it ends.
 
-    A value belongs to the innermost `tf.name_scope`, `variable_scope` or Keras layer that is open
-    in this thread when it is set. Outside all of them it belongs to the root, which threads share.
-    Deleting a key hides it until the scope ends. A copy or pickle holds the root, the overrides and
+    Inner scopes see the values of outer ones, and may replace or delete them for as long as they
+    last. A `variable_scope` or a running Keras layer is a scope too. Outside all scopes is the
+    root, which threads and asyncio tasks share. A copy or pickle holds the root, the overrides and
     the lock.
 
     Args:
         values: The root's values, even if a scope is open: a mapping, an `argparse.Namespace` or
             absl's `FLAGS`. They are read once. Keys are strings; values are any object.
         overrides: Anything that `override` takes.
+
+    >>> c = tfext.Config({"units": 64})
+    >>> with tf.name_scope("head"):
+    ...     c["units"] = 1
+    ...     c.set_default("activation", "sigmoid")
+    ...     c.scope, c.to_dict()
+    'sigmoid'
+    ('head', {'units': 1, 'activation': 'sigmoid'})
+    >>> c["units"], c.get("activation"), list(c.iteritems())
+    (64, None, [('units', 64)])
+    >>> c.override("head/units=10", "haed/units=20")
+    >>> with tf.name_scope("head"):
+    ...     c.snapshot("units")
+    {'units': 10}
+    >>> c.unused_overrides()
+    ['haed/units']
     """
 
     def __init__(self, values: Any = None, *, overrides: Overrides = ()) -> None:
+        follow_scopes()
         # Weak keys free a scope's values as it ends. None marks a deleted key.
         self._settings: weakref.WeakKeyDictionary[Scope, dict[str, _Setting | None]]
         self._settings = weakref.WeakKeyDictionary()
@@ -81,7 +99,9 @@ class Config(MutableMapping[str, Any]):
             return
         self._check_keys([key])
         line = callers.source_line(caller)
-        if key in self._carried.get(scope, ()) and callers.in_graph_control_flow():
+        if key in self._carried.get(scope, ()) and is_control_flow(
+            tf.compat.v1.get_default_graph()
+        ):
             warnings.warn(
                 f"{line} sets {key!r} in an `if` or loop on a tensor. That happens once, while"
                 " tracing, whatever the tensor holds. Open a name scope inside the body, or compute"
@@ -109,13 +129,23 @@ class Config(MutableMapping[str, Any]):
 
     @_plain_python
     def get(self, key: str, default: Any = None) -> Any:
-        """The visible value, or else `default`."""
+        """The key's value in the current scope.
+
+        Args:
+            key: The setting's name.
+            default: What to return if no open scope has the key.
+        """
         setting = self._read(key)
         return default if setting is None else setting.value
 
     @_plain_python
     def set_default(self, key: str, default: Any = None) -> Any:
-        """Sets the key in the current scope unless it is visible, and returns its value."""
+        """Sets the key in the current scope unless it has a value there, and returns its value.
+
+        Args:
+            key: The setting's name.
+            default: The value to set.
+        """
         setting, searched = self._find(key)
         if setting is None:
             self[key] = default
@@ -142,9 +172,11 @@ class Config(MutableMapping[str, Any]):
 
     @_plain_python
     def snapshot(self, *keys: str) -> Snapshot:
-        """A frozen dict of these keys' values, or of all visible values if no key is named.
+        """A frozen dict of the current values, for a layer to keep and save.
 
-        What it holds counts as read, so naming the keys keeps `unused_overrides` sharp.
+        Args:
+            *keys: The keys to take; all, if none is named. They count as read, so
+                `unused_overrides` finds more slips when you name them.
         """
         return Snapshot({key: self[key] for key in keys} if keys else self.to_dict())
 
@@ -180,8 +212,17 @@ class Config(MutableMapping[str, Any]):
     def lock(self, *more_keys: str) -> None:
         """From now on, setting or overriding an unknown key is a KeyError, in every thread.
 
-        The known keys are those that the code has set in the open scopes, and `more_keys`. If an
-        override already given has another key, this raises and the Config stays as it was.
+        The known keys are those that the code has set in the open scopes. If an override already
+        given has another key, this raises and the Config stays as it was.
+
+        Args:
+            *more_keys: Keys to allow besides those.
+
+        >>> c = tfext.Config({"units": 64})
+        >>> c.lock("activation")
+        >>> c["unit"] = 8
+        Traceback (most recent call last):
+        KeyError: "'unit' is unknown to this locked Config. Did you mean 'units'? ..."
         """
         known = frozenset([*self._keys_set(), *more_keys, *(self._known_keys or ())])
         _require_known(self._overrides, known)
@@ -189,7 +230,11 @@ class Config(MutableMapping[str, Any]):
 
     @_plain_python
     def record(self) -> Record:
-        """The values read so far, by all threads, with where each was set."""
+        """The values read so far, by all threads, with where each was set.
+
+        >>> tfext.Config({"units": 64}).record()
+        (nothing has been read)
+        """
         return self._recorder.record()
 
     def __tf_tracing_type__(self, context: object) -> ConfigTraceType:
@@ -247,26 +292,16 @@ class Config(MutableMapping[str, Any]):
         return f"in scope {self.scope!r}" if self.scope else "at the root scope"
 
     def _missing(self, key: object) -> KeyError:
-        return KeyError(f"{key!r} is not set {self._where()}. {_suggest(key, self)}")
+        return KeyError(f"{key!r} is not set {self._where()}. {suggest(key, sorted(self), 'keys')}")
 
 
 def _require_known(keys: Iterable[str], known: frozenset[str]) -> None:
     for key in keys:
         if key not in known:
             raise KeyError(
-                f"{key!r} is unknown to this locked Config. {_suggest(key, known)}"
+                f"{key!r} is unknown to this locked Config. {suggest(key, sorted(known), 'keys')}"
                 " To allow a new key, give it an initial value or name it in lock()."
             )
-
-
-def _suggest(key: object, candidates: Iterable[str]) -> str:
-    keys = sorted(candidates)
-    near = difflib.get_close_matches(str(key).lower(), [key.lower() for key in keys])
-    if near:
-        spelled = {key.lower(): key for key in keys}
-        return f"Did you mean {' or '.join(repr(spelled[match]) for match in near)}?"
-    more = f" and {len(keys) - 10} more" if len(keys) > 10 else ""
-    return f"The keys are {keys[:10]}{more}." if keys else "There are no keys."
 
 
 def _as_dict(values: Any) -> dict[str, Any]:

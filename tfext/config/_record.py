@@ -1,6 +1,5 @@
 """The record of which values a run read, and its three forms: tree, table and JSON."""
 
-import html
 import json
 import warnings
 from collections.abc import Iterable, Iterator
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfext._compat.scopes import ScopePath
+from tfext._core.report import Report, printable
 from tfext.config import _literals
 from tfext.config._overrides import address_of
 
@@ -15,20 +15,25 @@ INITIAL = "initial values"
 OVERRIDE = "override "
 
 _WIDEST_VALUE = 60
-_CELL = 'style="text-align: left; vertical-align: top; padding: 0.2em 0.8em"'
 
 
 @dataclass(frozen=True, kw_only=True)
 class Read:
-    """One line of a `Record`.
+    """One line of a `Record`: a key, as one scope read it.
 
-    Attributes:
+    Args:
         scope: The path of the scope that read the key; empty for the root.
         key: The setting's name.
         text: The latest value, as a literal or else as a short label. The value is not kept.
         set_in: The path of the scope that held the value.
         set_by: `file.py:line`, `override <address>` or `initial values`.
         varied: Whether earlier reads gave another value.
+
+    >>> c = tfext.Config({"units": 64})
+    >>> with tf.name_scope("head"):
+    ...     units = c["units"]
+    >>> [(read.scope, read.key, read.text, read.set_by) for read in c.record()]
+    [('head', 'units', '64', 'initial values')]
     """
 
     scope: str
@@ -43,6 +48,23 @@ class Record:
     """What `Config.record` returns: the reads so far, grouped by scope in order of first use.
 
     It prints as a tree, shows as a table in a notebook, and iterates as `Read` objects.
+
+    Args:
+        reads: Its lines.
+        literals: What `to_json` writes: each value's text, by its `scope/key` address.
+        lost: The addresses that `to_json` warns of.
+
+    >>> c = tfext.Config({"units": 64}, overrides="head/units=1")
+    >>> with tf.name_scope("head"):
+    ...     units = c["units"]
+    >>> c.record()
+    (root)
+    └─ head/
+       └─ units = 1  override head/units
+    >>> print(c.record().to_json())
+    {
+      "head/units": 1
+    }
     """
 
     def __init__(self, reads: Iterable[Read], literals: dict[str, str], lost: list[str]) -> None:
@@ -76,32 +98,15 @@ class Record:
         return "{" + ",".join(lines) + "\n}\n"
 
     def __repr__(self) -> str:
-        rows = [(_printable(left), _printable(right)) for left, right in self._tree.rows("")]
+        rows = [(printable(left), printable(right)) for left, right in self._tree.rows("")]
         width = max((len(left) for left, right in rows if right), default=0)
         lines = (f"{left:{width}}  {right}".rstrip() for left, right in rows)
         return "\n".join(["(root)", *lines]) if rows else "(nothing has been read)"
 
     def _repr_html_(self) -> str:
-        head = "".join(
-            f"<th {_CELL}>{title}</th>" for title in ("Scope", "Key", "Value", "Set in", "Set by")
-        )
-        rows, previous = [], None
-        for read in self:
-            is_first = read.scope != previous
-            scope = _label(read.scope) if is_first else ""
-            texts = (scope, read.key, _value(read), _label(read.set_in), read.set_by)
-            cells = [html.escape(_printable(text)) for text in texts]
-            cells[2] = f"<code>{cells[2]}</code>"
-            if read.set_by.startswith(OVERRIDE):
-                cells[1:] = [f"<b>{cell}</b>" for cell in cells[1:]]
-            rule = ' style="border-top: 1px solid #8886"' if is_first else ""
-            rows.append(f"<tr{rule}>{''.join(f'<td {_CELL}>{cell}</td>' for cell in cells)}</tr>")
-            previous = read.scope
-        # The classes stop a notebook from typesetting text between dollar signs.
-        return (
-            '<table class="tex2jax_ignore mathjax_ignore" style="border-collapse: collapse">'
-            f"<thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
-        )
+        rows = [(_label(r.scope), r.key, _value(r), _label(r.set_in), r.set_by) for r in self]
+        headers = ("Scope", "Key", "Value", "Set in", "Set by")
+        return Report("Settings that were read", headers, rows)._repr_html_()
 
 
 class Recorder:
@@ -187,7 +192,3 @@ def _label(scope: str) -> str:
 def _value(read: Read) -> str:
     text = read.text if len(read.text) <= _WIDEST_VALUE else read.text[: _WIDEST_VALUE - 3] + "..."
     return f"{text} (varied)" if read.varied else text
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

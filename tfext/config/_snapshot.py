@@ -8,6 +8,12 @@ class Snapshot(dict[str, Any]):
 
     Being a dict, it goes into a layer's `get_config` as it is, and comes back from a saved model as
     a plain dict. The values themselves are not copied.
+
+    >>> c = tfext.Config({"units": 64})
+    >>> settings = c.snapshot()
+    >>> c["units"] = 8
+    >>> settings
+    {'units': 64}
     """
 
     def __new__(cls, *values: Any) -> Any:
