@@ -6,7 +6,7 @@ ARGS ?=
 
 INSTALL := -m pip install --quiet
 
-.PHONY: demo test test-colab test-io lint bench notebooks bazel packages
+.PHONY: demo test test-slow test-colab test-io test-installs lint bench notebooks bazel packages
 
 demo: .venv/ready
 	.venv/bin/python -m tfext.demo
@@ -14,8 +14,16 @@ demo: .venv/ready
 test: .venv/ready
 	.venv/bin/python -m pytest -n 2 $(ARGS)
 
+test-slow: .venv/ready
+	.venv/bin/python -m pytest -n 2 -m slow $(ARGS)
+
 test-colab test-io: test-%: .venv-%/ready
 	.venv-$*/bin/python -m pytest -n 2 $(ARGS)
+
+test-installs:
+	PYTHON=$(PYTHON_IO) .ci/try-beside . tensorflow==2.16.2
+	PYTHON=$(PYTHON_IO) .ci/try-beside . tensorflow==2.17.1
+	PYTHON=$(PYTHON_IO) .ci/try-beside ".[io]"
 
 lint: .venv/ready
 	.venv/bin/ruff check .

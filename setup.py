@@ -18,6 +18,9 @@ setup(
         "keras>=3.13.2",
         "numpy>=1.26",
         "pyarrow>=17",
+        # pyarrow 26 needs NumPy 2 and does not tell pip. TensorFlow 2.16 and 2.17, which end at
+        # Python 3.12, need NumPy 1.
+        "pyarrow<26; python_version < '3.13'",
         "datasketches>=5.2",
         "tqdm>=4.66",
     ],

@@ -1,4 +1,3 @@
-import itertools
 import os
 import subprocess
 import sys
@@ -9,20 +8,6 @@ import pytest
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 ROOT = Path(__file__).parent.parent
-
-
-def pytest_addoption(parser):
-    parser.addoption("--sample", type=int, default=1, help="run every nth test of each file")
-
-
-def pytest_collection_modifyitems(config, items):
-    """Takes the sample. tensorflow-io's tests stay whole, since only one version set runs them."""
-    by_file = itertools.groupby(items, lambda item: item.path.name)
-    items[:] = [
-        item
-        for name, tests in by_file
-        for item in list(tests)[:: 1 if "tensorflow_io" in name else config.option.sample]
-    ]
 
 
 @pytest.fixture(scope="session")
