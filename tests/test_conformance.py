@@ -206,6 +206,7 @@ def test_saved_model(trained, tmp_path):
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format_1"
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("file", ["model.keras", "model.weights.h5", "checkpoint"])
 def test_format_version_1_opens_and_trains_on(file, tmp_path):
     if file == "model.keras":

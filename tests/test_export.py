@@ -75,6 +75,7 @@ def check(served, rows, expected, tensors=None):
     assert_allclose(by_examples["output_0"], expected, atol=1e-6)
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("layout", ["dense", "sparse", "ragged"])
 @pytest.mark.parametrize("kind", ["sequential", "functional", "subclassed"])
 def test_both_signatures_predict_what_the_model_did(kind, layout, tmp_path):
@@ -188,6 +189,7 @@ HISTORIES = [
 ]
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("rank", [2, 3])
 @pytest.mark.parametrize("layout", ["dense", "sparse", "ragged"])
 def test_sequences_come_from_examples_and_sequence_examples(layout, rank, tmp_path):
@@ -304,6 +306,7 @@ print(found + [served(tf.constant(examples["examples"]))["output_0"].numpy().tol
     assert_allclose(json.loads(printed), [model(features)] * 4, atol=1e-6)
 
 
+@pytest.mark.versions
 def test_keras_exports_a_functional_model_with_open_inputs(tmp_path):
     columns = [
         fc.embedding_column(fc.categorical_column_with_vocabulary_list("a b", ["x", "y"]), 2)

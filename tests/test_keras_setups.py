@@ -16,6 +16,7 @@ def test_another_backend_is_refused_with_the_fix(make, monkeypatch):
         make()
 
 
+@pytest.mark.versions
 def test_with_legacy_keras_a_keras_3_model_works_and_tf_keras_is_explained(run_python):
     script = """
 import warnings, keras, tensorflow as tf, tfext
@@ -29,6 +30,7 @@ print(model.train_on_batch({"x": tf.ones([1])}, tf.fill([1], 2.0)), caught[0].me
     assert printed.startswith("4.0 DenseFeatures is a Keras 3 layer, but TF_USE_LEGACY_KERAS")
 
 
+@pytest.mark.versions
 def test_importing_is_silent_and_needs_no_optional_package(run_python):
     script = """
 import contextlib, io, sys

@@ -44,6 +44,7 @@ def like_estimator(name):
 PREDICTIONS = json.loads((ESTIMATORS / "predictions.json").read_text())
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("name", PREDICTIONS)
 def test_estimator_checkpoints(name):
     model = like_estimator(name)
@@ -159,6 +160,7 @@ def called(model):
     return model
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("make", [sequential, functional, subclassed])
 def test_tf_keras_models_live_and_saved(make, tmp_path):
     old = trained(make, "adam" if make is functional else tf_keras.optimizers.legacy.Adagrad())

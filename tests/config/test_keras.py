@@ -5,6 +5,8 @@ import tensorflow as tf
 
 from tfext import Config
 
+pytestmark = pytest.mark.versions
+
 X = np.ones((2, 2), "float32")
 
 

@@ -45,6 +45,7 @@ def test_an_empty_record():
     assert "nothing" in str(record)
 
 
+@pytest.mark.versions
 def test_traced_code_is_located_in_its_source():
     c = Config()
 
@@ -114,6 +115,7 @@ def test_numpy_scalars_are_recorded_as_numbers():
     assert json.loads(c.record().to_json()) == {"rate": 0.1, "units": 8}
 
 
+@pytest.mark.versions
 def test_a_module_looking_for_its_variables_reads_nothing():
     module, variable = tf.Module(), tf.Variable(1.0)
     module.c = Config({"v": variable}, overrides="typo=1")

@@ -7,6 +7,8 @@ import tensorflow as tf
 
 from tfext import Config
 
+pytestmark = pytest.mark.versions
+
 v1 = tf.compat.v1
 
 

@@ -48,6 +48,7 @@ SAVED = {
 }
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("form", SAVED)
 def test_untidy_files_equal_the_clean_one(load, form):
     assert scalars(load(SAVED[form])) == EXPECTED
@@ -113,6 +114,7 @@ def test_trimming_can_be_turned_off(load):
     assert scalars(load("city,fare\n a , 1 \n", trim=False)) == {"city": [" a "], "fare": [1]}
 
 
+@pytest.mark.versions
 def test_lists_in_cells(load):
     columns = [text("tags"), integer("ids")]
     dataset = load(
@@ -149,6 +151,7 @@ def zipped(data):
     return file.getvalue()
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("extension", "compress"),
     [
@@ -173,6 +176,7 @@ def test_a_gzip_file_cut_off_far_from_its_header(load):
     assert "trips.csv.gz: cannot be read" in fault(load(data[:-100], name="trips.csv.gz"))
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("row", "words"),
     [

@@ -50,6 +50,7 @@ def test_folders_globs_and_lists(folder, monkeypatch):
     assert scalars(dataset) == {"id": [0]}
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("scheme", ["file", "ram"])
 def test_tensorflows_file_systems(folder, scheme):
     root = f"file://{folder}" if scheme == "file" else f"ram://{folder.name}"
@@ -62,6 +63,7 @@ def test_tensorflows_file_systems(folder, scheme):
         read(f"{root}/nothing/*.csv", ID)
 
 
+@pytest.mark.versions
 def test_arrows_file_systems(folder, monkeypatch):
     monkeypatch.setattr(files, "_file_system", files._Arrow)
     root = f"file://{folder}"
@@ -109,6 +111,7 @@ def test_empty_files_do_not_hide_the_first_header(tmp_path, extension):
         read(tmp_path, [integer("x")])
 
 
+@pytest.mark.versions
 def test_a_cut_off_parquet_file(tmp_path):
     write(tmp_path, "parquet", {"id": [1]}, "a")
     path = write(tmp_path, "parquet", {"id": [2]}, "b")
@@ -133,6 +136,7 @@ def test_single_values_and_lists_mix_across_files(tmp_path):
     assert collect(read(tmp_path, ID)) == {"id": [[1, -1], [-1, -1], [2, 3]]}
 
 
+@pytest.mark.versions
 def test_parquet_partitions_are_fields(tmp_path):
     for number, name in enumerate(["New%20York", "__HIVE_DEFAULT_PARTITION__"]):
         (tmp_path / f"city={name}").mkdir()
@@ -174,6 +178,7 @@ def test_a_tfrecord_feature_of_two_types(tmp_path):
     assert "id" in message.rpartition("parsed")[2]
 
 
+@pytest.mark.versions
 def test_a_late_tfrecord_that_is_no_example(tmp_path):
     good = tf.train.Example(features=tf.train.Features(feature={"id": feature(1)}))
     with tf.io.TFRecordWriter(str(tmp_path / "rows.tfrecord")) as writer:
@@ -182,6 +187,7 @@ def test_a_late_tfrecord_that_is_no_example(tmp_path):
     assert "rows.tfrecord: a record" in fault(read(tmp_path / "rows.tfrecord", ID))
 
 
+@pytest.mark.versions
 def test_sequence_examples(tmp_path):
     def example(user, **lists):
         steps = {
@@ -209,6 +215,7 @@ def test_sequence_examples(tmp_path):
         read(path, columns)
 
 
+@pytest.mark.versions
 def test_one_thread_does_not_deadlock_and_an_open_iterator_lets_python_exit(tmp_path, run_python):
     write(tmp_path, "tfrecord", {"id": [0, 1] * 500})
     script = """

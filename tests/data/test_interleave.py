@@ -38,6 +38,7 @@ def test_worked_examples(cycle, expected, calls):
     assert "".join(str(source + 1) for source, _ in interleave_order([6] * 5, cycle, 4)) == expected
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("calls", [None, AUTOTUNE])
 def test_order_is_tensorflows(calls):
     @tf.function(input_signature=[tf.TensorSpec(shape, tf.int64) for shape in ([None], [], [])])
@@ -137,6 +138,7 @@ def test_mix_when_a_source_runs_out(on_exhausted, expected):
     assert values(mix(datasets, [1, 1, 0], on_exhausted=on_exhausted).take(10)) == expected
 
 
+@pytest.mark.versions
 def test_mix_samples_with_a_seed():
     def draw(seed):
         return mix(constants(2), [4, 1], seed=seed).batch(2000).take(1)

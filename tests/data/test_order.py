@@ -128,6 +128,7 @@ class Recorder(keras.Model):
         return epochs
 
 
+@pytest.mark.versions
 @pytest.mark.filterwarnings("ignore:Your input ran out of data")
 @pytest.mark.parametrize("extension", ["csv", "parquet"])
 def test_fit_sees_every_row_in_every_epoch(tmp_path, extension):
@@ -140,6 +141,7 @@ def test_fit_sees_every_row_in_every_epoch(tmp_path, extension):
     assert rows[0] != rows[1] != rows[2]
 
 
+@pytest.mark.versions
 def test_fit_resumes_from_start_step(tmp_path):
     options = {"shuffle": True, "seed": 3, "epochs": None, "batch_size": 4}
     whole = Recorder().record(
@@ -208,6 +210,7 @@ def test_shards_are_disjoint_and_complete_with_no_seed(tmp_path, lengths):
     assert all(parts)
 
 
+@pytest.mark.versions
 def test_input_fn_shards_and_divides_the_batch(tmp_path):
     input_fn = make_input_fn(shards(tmp_path, [12]), iter(ID), batch_size=8)
     assert batches(input_fn()) == [list(range(8)), [8, 9, 10, 11]]

@@ -31,6 +31,7 @@ def shared(buckets):
     return sum(size for size in sizes.values() if size > 1) / len(buckets)
 
 
+@pytest.mark.versions
 def test_numbers_and_buckets_equal_numpy(frame):
     x = fc.numeric_column("x")
     report = profile(frame, [fc.indicator_column(fc.bucketized_column(x, [0, 1]))])
@@ -56,6 +57,7 @@ def test_unknown_values_equal_a_counter(frame, options):
     assert (found.distinct, found.notes) == (present.nunique(), ())
 
 
+@pytest.mark.versions
 def test_collisions_are_those_of_tensorflows_hashes(frame):
     ids = fc.categorical_column_with_identity("id", 12)
     cross = fc.crossed_column([ids, "word"], 3001)

@@ -12,6 +12,8 @@ from tfext import feature_column as fc
 from tfext._compat import tensorflow_io
 from tfext.data import interleave, mix, read
 
+pytestmark = pytest.mark.versions
+
 
 def test_without_it_the_error_names_versions_that_work(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_io", None)

@@ -62,6 +62,7 @@ def stored(request, tmp_path):
     return store
 
 
+@pytest.mark.versions
 def test_every_format_gives_the_same_tensors(stored):
     dataset = read(columns=columns_from(fc), batch_size=2, **stored(ROWS))
     assert collect(dataset) == {
@@ -146,6 +147,7 @@ def test_scan_shows_nulls_before_defaults(stored):
     assert table["zip"].null_count == 1
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("cells", "column", "expected"),
     [
@@ -208,6 +210,7 @@ def test_other_types_are_refused_at_the_call(cells, words):
         read(pa.table({"x": cells}), [integer("x")])
 
 
+@pytest.mark.versions
 def test_a_dataframe_with_an_index_and_awkward_columns():
     frame = pd.DataFrame(
         {"City": pd.Categorical(["a", None]), "n": pd.array([None, 2], "Int64"), "mixed": [1, "a"]},
@@ -255,6 +258,7 @@ def test_a_missing_label_is_an_error_even_if_the_feature_has_a_default():
     assert "the label `y` is missing" in fault(read(pa.table({"y": [1, None]}), columns, label="y"))
 
 
+@pytest.mark.versions
 def test_keep_passes_fields_through(tmp_path):
     rows = {"x": [1, 2], "id": [2**60 + 1, 7], "fare": [0.1, None]}
     got = scalars(read(pa.table(rows), [integer("x")], keep=["id", "fare", "x"]))

@@ -43,6 +43,7 @@ class Interrupt(keras.callbacks.Callback):
             raise KeyboardInterrupt
 
 
+@pytest.mark.versions
 def test_matches_keras_with_validation_and_averaged_weights():
     ours, theirs = make_model(use_ema=True), make_model(use_ema=True)
     history = distribute.fit(ours, ordered, epochs=2, validation_input_fn=ordered, verbose=0)

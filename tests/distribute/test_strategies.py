@@ -97,6 +97,7 @@ def check_restart_matches_unbroken_run():
     assert not Path("out-1").read_text()
 
 
+@pytest.mark.versions
 def test_two_logical_devices(run_python):
     script = f"""
 import signal

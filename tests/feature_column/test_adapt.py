@@ -46,6 +46,7 @@ def frame():
     )
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     "options", [{}, {"top_k": 300}, {"min_count": 4}, {"top_k": 9, "min_count": 900}]
 )
@@ -161,6 +162,7 @@ def test_too_many_values_need_top_k_and_counts_keep_their_bound(frame, monkeypat
     assert all(0 <= truth[value] - found.get(value, 0) <= counts.error for value in truth)
 
 
+@pytest.mark.versions
 def test_every_source_gives_equal_columns_in_one_pass(frame, tmp_path):
     columns = [words("word"), words("id", tf.int64), buckets(number("x", fc.Standardize()))]
     columns += [number("gappy", fc.FillMissing("mean"))]

@@ -22,6 +22,7 @@ def ids_of(column, features):
     return column.get_sparse_tensors(cache, fc.StateManager()).id_tensor.values.numpy().tolist()
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("name", STOCK_FUNCTIONS)
 def test_arguments_and_defaults_are_tensorflows(name):
     def arguments(module):
@@ -185,6 +186,7 @@ def test_the_default_initializer_is_the_old_truncated_normal():
     assert not np.array_equal(a, b)
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("fuse", [True, False])
 def test_a_table_starts_from_a_checkpoint(fuse, tmp_path):
     values = np.arange(6, dtype=np.float32).reshape(3, 2)
@@ -236,6 +238,7 @@ def test_a_cross_whose_ids_depend_on_the_container_warns_with_a_fix_that_keeps_t
     assert ids == ids_of(fixed, features) == ids_of(fixed, features | ragged)
 
 
+@pytest.mark.versions
 def test_stock_shared_columns_become_one_table():
     with tf.Graph().as_default():
         ids = [tf.feature_column.categorical_column_with_identity(key, 3) for key in "ab"]

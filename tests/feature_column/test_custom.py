@@ -72,6 +72,7 @@ class ThirdParty(tf.__internal__.feature_column.DenseColumn):
 FEATURES = {"w": tf.constant([["a"], ["bb"]]), "x": tf.constant([[1.0], [2.0]])}
 
 
+@pytest.mark.versions
 def test_custom_columns_train_save_and_load_beside_fused_ones(tmp_path):
     embedded = fc.embedding_column(fc.categorical_column_with_hash_bucket("w", 5), 2)
     columns = [Scaled(fc.numeric_column("x")), embedded, Scaled(embedded)]
@@ -146,6 +147,7 @@ def test_the_state_manager_alone():
         state.get_resource(column, "r")
 
 
+@pytest.mark.versions
 def test_our_columns_train_in_the_old_layer():
     words = fc.categorical_column_with_vocabulary_list("w", ["a"], num_oov_buckets=1)
     buckets = fc.bucketized_column(fc.numeric_column("x"), [1.5])

@@ -63,6 +63,7 @@ def functional(columns):
 STYLES = [sequential, functional, Subclassed]
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("style", STYLES)
 def test_every_style_of_model_learns_saves_and_loads(style, tmp_path):
     keras.utils.set_random_seed(0)
@@ -79,6 +80,7 @@ def test_every_style_of_model_learns_saves_and_loads(style, tmp_path):
     assert_array_equal(loaded.predict(dataset, verbose=0), predicted)
 
 
+@pytest.mark.versions
 def test_fit_takes_tensors_and_extra_keys():
     columns, features, label = toy_problem()
     model = sequential(columns)
@@ -302,6 +304,7 @@ def mixed_policy():
     keras.config.set_dtype_policy("float32")
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("style", STYLES)
 def test_mixed_precision_casts_only_the_output(style, mixed_policy):
     columns = [fc.numeric_column("x", normalizer_fn=lambda x: x - 70000), hashed("w")]

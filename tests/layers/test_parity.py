@@ -82,6 +82,7 @@ def check_against_old_layer(old_class, new_class, recipes, features, seed):
             close(gradient, tf.convert_to_tensor(expected_gradients.get(name, 0 * tables[name])))
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("seed", range(12))
 def test_dense_features(seed, layout):
@@ -91,6 +92,7 @@ def test_dense_features(seed, layout):
     check_against_old_layer(old, DenseFeatures, recipes, scenario.features, seed)
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("layout", ["padded", "sparse"])
 @pytest.mark.parametrize("seed", range(8))
 def test_sequence_features(seed, layout):
@@ -135,6 +137,7 @@ def test_an_empty_batch_gives_an_empty_output_and_zero_gradients(layout, fuse):
     assert not any(table.any() for table in gradient_tables(layer, gradients).values())
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("combiner", ["sum", "mean", "sqrtn"])
 @pytest.mark.parametrize("seed", range(6))
 def test_linear_features(seed, combiner):

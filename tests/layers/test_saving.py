@@ -31,6 +31,7 @@ def reloaded(model, folder):
     return keras.models.load_model(folder / "m.keras")
 
 
+@pytest.mark.versions
 def test_a_fresh_process_predicts_and_trains_on_without_the_files(tmp_path, run_python):
     vocabulary = tmp_path / "words.txt"
     vocabulary.write_text("x\ny\n")
@@ -172,6 +173,7 @@ def test_a_newer_format_is_refused():
         DenseFeatures.from_config(config | {"format_version": 2})
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("called", [True, False])
 def test_a_checkpoint_holds_the_layers_of_a_sequential_model(called, tmp_path):
     def make():
@@ -206,6 +208,7 @@ class Shifted(fc.CategoricalColumn):
         return {}
 
 
+@pytest.mark.versions
 def test_an_object_that_several_columns_share_loads_as_one(tmp_path):
     scale = keras.layers.Normalization()
     scale.adapt(np.array([[0.0], [4.0]]))

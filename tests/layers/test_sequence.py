@@ -69,6 +69,7 @@ def test_columns_of_different_lengths_are_named():
         layer({"clicks": [[0, 1], [2]], "prices": ragged([[1.0, 2], [3, 4]])})
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("reader", ["lstm", "attention"])
 def test_padding_is_masked_in_a_functional_model(reader, tmp_path):
     candidate = fc.categorical_column_with_identity("candidate", 3)

@@ -94,6 +94,7 @@ def test_output_follows_the_formula(recipe):
     np.testing.assert_allclose(model(features), expected, atol=1e-5)
 
 
+@pytest.mark.versions
 def test_each_part_follows_its_own_optimizer():
     model = RECIPES["wide_and_deep"]()
     assert isinstance(model.optimizer.wide, tfext.optimizers.Ftrl)
@@ -187,6 +188,7 @@ for name in {list(made)}:
             np.testing.assert_array_equal(theirs, ours.numpy())
 
 
+@pytest.mark.versions
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_saves_and_exports_before_any_call(tmp_path):
     model = RECIPES["deep_fm"]()

@@ -13,6 +13,7 @@ from tfext.optimizers._rows import sum_duplicates
 ROWS = 2 * MANY
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("kind", "row_shape", "options"),
     [

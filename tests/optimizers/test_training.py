@@ -61,6 +61,7 @@ def mixed_float16():
     keras.config.set_dtype_policy("float32")
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_fit_matches_numpy(jit_compile):
     model = make_model(LazyAdam(0.01, clipnorm=0.5), jit_compile=jit_compile)
@@ -127,6 +128,7 @@ def test_state_moves_over_from_the_keras_optimizer(tmp_path, kind, stock):
         np.testing.assert_array_equal(ours.numpy(), theirs.numpy())
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("max_shard_size", [None, 2e-5])
 def test_a_weights_file_holds_the_state_at_the_time_of_saving(tmp_path, max_shard_size):
     model = make_model(LazyAdam(0.1))
@@ -151,6 +153,7 @@ def test_two_optimizers_share_a_model():
             np.testing.assert_allclose(array, expected, atol=1e-6)
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("kind", "option"),
     list(zip(ALL, ["global_clipnorm", "clipnorm", "clipvalue", "loss_scale_factor"], strict=True)),
@@ -175,6 +178,7 @@ def test_loss_scaling_does_not_visit_the_whole_table(mixed_float16):
     assert ops_as_large_as_the_table(make_model("sgd"))
 
 
+@pytest.mark.versions
 def test_loss_scaling_skips_a_step_whose_rows_overflow():
     table = keras.Variable(np.zeros((3, 1), "float32"))
     inner = Adagrad(1.0, initial_accumulator_value=16.0)

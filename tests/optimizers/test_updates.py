@@ -116,6 +116,7 @@ WHOLE_TABLE_OPTIONS = [
 ]
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("kind", "options"),
     [case for case in CASES if case[0] in STOCK] + [(LazyAdam, o) for o in WHOLE_TABLE_OPTIONS],
@@ -138,6 +139,7 @@ def test_equals_keras_on_dense_gradients(kind, options):
     )
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(("kind", "stock"), [*STOCK.items(), (RowwiseAdagrad, STOCK[Adagrad])])
 def test_takes_the_arguments_of_keras(kind, stock):
     assert inspect.signature(kind) == inspect.signature(stock)
