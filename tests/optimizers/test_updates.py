@@ -115,6 +115,7 @@ WHOLE_TABLE_OPTIONS = [
 ]
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("kind", "options"),
     [case for case in CASES if case[0] in STOCK] + [(LazyAdam, o) for o in WHOLE_TABLE_OPTIONS],
