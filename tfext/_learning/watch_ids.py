@@ -21,10 +21,10 @@ from tfext._columns.protocol import lineage, open_part
 from tfext._columns.schema import Field
 from tfext._columns.state import StateManager
 from tfext._columns.vocabulary import VocabularyListCategoricalColumn, as_words
+from tfext._core.spelling import fold, show
 from tfext._learning.cells import categories
 from tfext._learning.findings import BARS, Batch, Findings, constant, percent
 from tfext._learning.statistics import Counts, Distinct
-from tfext._reading.formats.format import fold, show
 
 _COUNTED_VALUES = 10_000
 _MISSING_MARKS = pa.array([b"?", b"nan", b"NaN", b"null", b"NULL", b"N/A", b"#N/A", b"\\N"])

@@ -28,7 +28,12 @@ class Avro(Format):
     A field may be a number, a boolean, text, an enum, an array of those, or a union of one of
     those with null. Logical types, such as dates, read as the numbers that store them. Fields of
     other types may be present as long as no column asks for them.
+
+    >>> tfext.data.Avro()  # Pass it as `format` where the files' names do not end in .avro.
+    Avro()
     """
+
+    _suffixes = ("avro",)
 
     def _schema(self, path: str, keys: Sequence[str]) -> pa.Schema:
         tensorflow_io.load()

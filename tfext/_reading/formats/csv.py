@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfext._core.arguments import one_of, whole_number, words
+from tfext._core.spelling import fold, show
 from tfext._reading.formats import csv_chunks, csv_header, files
 from tfext._reading.formats.csv_cells import Splitter
 from tfext._reading.formats.csv_header import Header
-from tfext._reading.formats.format import Fault, Format, Keys, Reject, find_fields, fold, show
+from tfext._reading.formats.format import Fault, Format, Keys, Reject, find_fields
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,7 @@ class Csv(Format):
     at most 100 lines of title. Blank lines, rows of only separators and repeats of the header
     are not rows. A row may be 16 MiB long.
 
-    Attributes:
+    Args:
         separator: The character between cells. By default, whichever of comma, tab, `;` and `|`
             splits the header into the fields being read.
         names: The name of every cell of a row, for files that have no header.
@@ -41,7 +42,15 @@ class Csv(Format):
         encoding: Any of Python's text encodings.
         compression: `"none"`, `"gzip"`, `"zlib"`, `"bz2"`, `"zstd"`, `"lz4"`, `"xz"` or `"zip"`.
             By default the file's name tells.
+
+    >>> _ = open("films.csv", "w").write("genres;rating\\nwar|drama;4,5\\n")
+    >>> csv = tfext.data.Csv(lists={"genres": "|"}, decimal=",")
+    >>> [batch] = tfext.data.read("films.csv", [fc.numeric_column("rating")], format=csv)
+    >>> batch["rating"].numpy().tolist()
+    [[4.5]]
     """
+
+    _suffixes = ("csv", "tsv", "tab", "psv", "txt")
 
     separator: str | None = None
     names: Sequence[str] | None = None

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tfext._reading.formats.format import Fault, show
+from tfext._core.spelling import show
+from tfext._reading.formats.format import Fault
 
 MAX_ROW_BYTES = 16 << 20
 _CHUNK_BYTES = 2 << 20

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from tfext._core.spelling import fold
 from tfext._reading.formats import csv_chunks
-from tfext._reading.formats.format import fold
 
 SEPARATORS = [",", "\t", ";", "|"]
 MAX_TITLE_LINES = 100

@@ -2,15 +2,16 @@
 
 import abc
 import contextlib
-import difflib
 import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import tensorflow as tf
+
+from tfext._core.spelling import fold, near, show, some
 
 Keys = Mapping[str, tf.DType]
 """The fields to read, each with the dtype that it is meant to become."""
@@ -24,7 +25,12 @@ class Fault(ValueError):
 
 
 class Format(abc.ABC):
-    """A way to decode files into Arrow record batches, with the types that the files hold."""
+    """A way to decode files into Arrow record batches, with the types that the files hold.
+
+    Once a subclass is defined, it reads the files whose names have one of its `_suffixes`.
+    """
+
+    _suffixes: ClassVar[Sequence[str]] = ()
 
     @abc.abstractmethod
     def _schema(self, path: Any, keys: Sequence[str]) -> pa.Schema | None:
@@ -81,16 +87,6 @@ def reason(error: Exception) -> str:
     return text.rpartition("}} ")[2].strip().partition("\n")[0].partition(" [Op:")[0][:200]
 
 
-def show(value: Any) -> str:
-    """A value from the data, short enough for a message."""
-    text = repr(value.decode(errors="replace") if isinstance(value, bytes) else value)
-    return text if len(text) <= 80 else f"{text[:77]}..."
-
-
-def fold(name: str) -> str:
-    return name.strip().casefold()
-
-
 def find_fields(keys: Collection[str], names: Sequence[str], advice: str = "") -> list[int]:
     """Returns where each key is in `names`. Case and outer spaces count only to break a tie."""
     exact: dict[str, list[int]] = {}
@@ -108,14 +104,7 @@ def find_fields(keys: Collection[str], names: Sequence[str], advice: str = "") -
 
 
 def no_such_fields(missing: Sequence[str], names: Sequence[str]) -> str:
-    spelling = {fold(name): name for name in names}
-
     def describe(key: str) -> str:
-        near = [show(spelling[name]) for name in difflib.get_close_matches(fold(key), spelling)]
-        return f"{key!r} (did you mean {' or '.join(near)}?)" if near else repr(key)
+        return f"{key!r} (did you mean {close}?)" if (close := near(key, names)) else repr(key)
 
-    def some(items: Sequence[str], form: Callable[[str], str], limit: int) -> str:
-        more = f" and {len(items) - limit} more" if len(items) > limit else ""
-        return ", ".join(map(form, items[:limit])) + more
-
-    return f"has no field {some(missing, describe, 5)}. It has {some(names, show, 12) or 'none'}."
+    return f"has no field {some(map(describe, missing), 5)}. It has {some(map(show, names), 12)}."

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from tfext._core.arguments import words
+from tfext._core.spelling import fold
 from tfext._reading.formats import files
-from tfext._reading.formats.format import Format, Keys, Reject, find_fields, fold
+from tfext._reading.formats.format import Format, Keys, Reject, find_fields
 
 _BATCH_ROWS = 8192
 _BATCH_BYTES = 8 << 20
@@ -24,9 +25,18 @@ class Parquet(Format):
     A list is a multi-valued field. A folder named `key=value` on a file's path, as Spark and Hive
     write partitions, supplies a text field that the file itself lacks.
 
-    Attributes:
+    Args:
         missing: Text that means the same as null, such as the `"nan"` that `astype(str)` leaves.
+
+    >>> import pyarrow.parquet
+    >>> pyarrow.parquet.write_table(pa.table({"city": ["Ulm", "nan"]}), "trips.parquet")
+    >>> parquet = tfext.data.Parquet(missing=["nan"])
+    >>> [batch] = tfext.data.read("trips.parquet", [], keep=["city"], format=parquet)
+    >>> batch["city"].numpy().tolist()
+    [[b'Ulm'], [b'']]
     """
+
+    _suffixes = ("parquet", "parq", "pq")
 
     missing: Sequence[str] = ()
 

@@ -30,13 +30,23 @@ class TFRecord(Format):
     Any feature may hold several values, and one that a record leaves out or leaves empty is absent.
     A feature that none of the first file's first 10,000 records names is taken for a mistake.
 
-    Attributes:
+    Args:
         sequence_example: Whether the records are `SequenceExample`s. Each field is then found in
             the context or in the feature lists, where a step holds one value (or, for a sequence
             of vectors, one vector).
         optional: Features that are so rare that those first records may all lack them.
         compression: `"none"`, `"gzip"` or `"zlib"`. By default the file's name tells.
+
+    >>> age = tf.train.Feature(int64_list={"value": [39]})
+    >>> with tf.io.TFRecordWriter("people", "GZIP") as writer:
+    ...     writer.write(tf.train.Example(features={"feature": {"age": age}}).SerializeToString())
+    >>> records = tfext.data.TFRecord(compression="gzip")
+    >>> [batch] = tfext.data.read("people", [fc.numeric_column("age")], format=records)
+    >>> batch["age"].numpy().tolist()
+    [[39.0]]
     """
+
+    _suffixes = ("tfrecord", "tfrecords", "tfrec", "tfr")
 
     sequence_example: bool = False
     optional: Sequence[str] = ()

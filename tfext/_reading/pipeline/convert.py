@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns.schema import Field
-from tfext._reading.formats.format import Fault, Format, show
+from tfext._core.spelling import show
+from tfext._reading.formats.format import Fault, Format
 
 Problems = dict[int, str]
 """What is wrong with each bad row, by its position in a batch."""

@@ -13,20 +13,9 @@ import pyarrow as pa
 
 from tfext._columns.schema import Field
 from tfext._reading.formats import files, table
-from tfext._reading.formats.avro import Avro
-from tfext._reading.formats.csv import Csv
 from tfext._reading.formats.format import Fault, Format, naming
-from tfext._reading.formats.parquet import Parquet
-from tfext._reading.formats.tfrecord import TFRecord
 from tfext._reading.pipeline.convert import Problems, arrow_type, convert, is_list, with_lists
 from tfext._reading.pipeline.rows import Selection
-
-_FORMATS: dict[str, type[Format]] = {
-    **dict.fromkeys(["csv", "tsv", "tab", "psv", "txt"], Csv),
-    **dict.fromkeys(["parquet", "parq", "pq"], Parquet),
-    **dict.fromkeys(["tfrecord", "tfrecords", "tfrec", "tfr"], TFRecord),
-    "avro": Avro,
-}
 
 
 def scan(
@@ -106,10 +95,11 @@ class Source:
 
 
 def _format_of(path: str) -> Format:
+    formats = {suffix: kind for kind in Format.__subclasses__() for suffix in kind._suffixes}
     # The last telling word, so that train.csv.gz and train.tfrecord-00000-of-00002 both work.
     for word in reversed(re.findall("[a-z]+", os.path.basename(path).lower())):
-        if word in _FORMATS:
-            return _FORMATS[word]()
+        if word in formats:
+            return formats[word]()
     raise ValueError(
         f"The name of {path} does not tell its format. Pass format=tfext.data.Csv(), Parquet(), "
         "TFRecord() or Avro(), or a glob that leaves this file out."

@@ -11,7 +11,7 @@ from tfext._columns.cache import FeatureTransformationCache
 from tfext._columns.protocol import convert
 from tfext._columns.schema import Field, fields
 from tfext._columns.state import StateManager
-from tfext._reading.formats.format import show
+from tfext._core.spelling import show
 from tfext._reading.pipeline.convert import Problems, offsets_of
 from tfext._reading.pipeline.packing import Packer
 
