@@ -1,5 +1,6 @@
 """Finding files, and the binary formats."""
 
+import pyarrow.json
 import pytest
 import tensorflow as tf
 
@@ -17,6 +18,7 @@ from tests.data.files import (
 )
 from tfext import feature_column as fc
 from tfext._reading.formats import files
+from tfext._reading.formats.format import Format
 from tfext.data import Csv, Parquet, TFRecord, read
 
 ID = [integer("id")]
@@ -67,6 +69,23 @@ def test_arrows_file_systems(folder, monkeypatch):
     root = f"file://{folder}"
     assert ids(root) == [0, 1, 2]
     assert ids([f"{root}/*.csv", f"{root}/s?b/*", f"{root}/b.parquet"]) == [0, 1, 2]
+
+
+def test_a_new_format_needs_no_edit_to_the_reader(tmp_path):
+    class JsonLines(Format):
+        _suffixes = ("toyjson",)
+
+        def _schema(self, path, keys):
+            return pyarrow.json.read_json(path).select(keys).schema
+
+        def _batches(self, path, keys, reject):
+            return iter(pyarrow.json.read_json(path).select(list(keys)).to_batches())
+
+    (tmp_path / "a.toyjson").write_text('{"id": 4}\n{"id": 5}\n')
+    write(tmp_path, "csv", {"id": [6]}, "b")
+    assert ids(tmp_path) == [4, 5, 6]
+    column = fc.categorical_column_with_vocabulary_list("id", fc.Vocabulary(), tf.int64)
+    assert sorted(fc.adapt(column, tmp_path).vocabulary_list) == [4, 5, 6]
 
 
 def test_paths_are_checked_at_the_call(tmp_path):

@@ -1,6 +1,6 @@
 """One pass over files, a table, a dataset or a dict, for `adapt` and `profile`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ from tfext._columns.schema import Field
 from tfext._learning.tensor_rows import from_features
 from tfext._reading.formats.format import Format
 from tfext._reading.pipeline.read import _checked_shard, _checked_split
+from tfext._reading.pipeline.rows import windows
 from tfext._reading.pipeline.source import scan
 
 _ROWS = 16_384
@@ -31,7 +32,6 @@ def scan_rows(
     """
     from tqdm.auto import tqdm  # In a notebook it imports the widgets, or warns of their lack.
 
-    batches: Iterable[pa.RecordBatch]
     if isinstance(source, tf.data.Dataset | Mapping):
         if skip_bad_rows or any(option is not None for option in (format, split, shard)):
             raise ValueError(
@@ -47,23 +47,6 @@ def scan_rows(
         )
     hidden = None if progress is None else not progress
     with tqdm(desc=title, unit=" rows", unit_scale=True, disable=hidden) as bar:
-        for rows in _evenly(batches):
+        for rows in windows(batches, _ROWS, _ROWS):
             yield rows
             bar.update(len(rows))
-
-
-def _evenly(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    def joined(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
-        columns = zip(*(part.columns for part in parts), strict=True)
-        return pa.record_batch(list(map(pa.concat_arrays, columns)), schema=parts[0].schema)
-
-    held: list[pa.RecordBatch] = []
-    room = _ROWS
-    for batch in batches:
-        while len(batch) >= room:
-            yield joined([*held, batch.slice(0, room)])
-            batch, held, room = batch.slice(room), [], _ROWS
-        held.append(batch)
-        room -= len(batch)
-    if room < _ROWS:
-        yield joined(held)

@@ -1,4 +1,4 @@
-"""Running a small tf.data pipeline from inside `read`'s generator."""
+"""Running a small tf.data pipeline from inside `read`'s Python."""
 
 from collections.abc import Iterator
 from typing import Any

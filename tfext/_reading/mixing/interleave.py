@@ -32,6 +32,10 @@ def interleave(
 
     Raises:
         ValueError: A length is not positive, or `num_parallel_calls` exceeds `cycle_length`.
+
+    >>> twice = lambda x: tf.data.Dataset.from_tensors(x).repeat(2)
+    >>> [int(x) for x in tfext.data.interleave(tf.data.Dataset.range(3), twice, cycle_length=2)]
+    [0, 1, 0, 1, 2, 2]
     """
     if not isinstance(dataset, tf.data.Dataset):
         raise TypeError(
@@ -58,10 +62,15 @@ def interleave_order(
 ) -> list[tuple[int, int]]:
     """Returns the `(source, position)` of each element that `interleave` yields, in order.
 
-    `lengths` holds the number of elements of each source. A source keeps its slot until a turn
-    finds it empty. That ends the turn, and the next source starts on the slot's following turn.
+    A source keeps its slot until a turn finds it empty. That ends the turn, and the next source
+    starts on the slot's following turn.
 
-    >>> interleave_order([3, 1, 2], cycle_length=2)
+    Args:
+        lengths: The number of elements of each source.
+        cycle_length: As in `interleave`.
+        block_length: As in `interleave`.
+
+    >>> tfext.data.interleave_order([3, 1, 2], cycle_length=2)
     [(0, 0), (1, 0), (0, 1), (0, 2), (2, 0), (2, 1)]
     """
     return [(step.source, step.position) for step in schedule(lengths, cycle_length, block_length)]
@@ -77,22 +86,24 @@ def schedule(lengths: Iterable[int], cycle_length: int, block_length: int) -> It
     """Yields where each element of an interleave comes from."""
     sizes = [whole_number(f"lengths[{i}]", size, minimum=0) for i, size in enumerate(lengths)]
     block_length = whole_number("block_length", block_length)
-    slot_count = min(_slot_count(cycle_length), len(sizes))
-    occupied: dict[int, tuple[int, int]] = {}
-    opened = 0
-    while occupied or opened < len(sizes):
-        for slot in range(slot_count):
-            if slot in occupied:
-                source, start = occupied.pop(slot)
-            elif opened < len(sizes):
-                source, start = opened, 0
-                opened += 1
-            else:
-                continue
-            stop = start + block_length
+    taken, ended = [0] * len(sizes), set[int]()
+    for slots in rounds(len(sizes), _slot_count(cycle_length), ended):
+        for slot, source in slots.items():
+            start, stop = taken[source], taken[source] + block_length
             yield from (Step(slot, source, at) for at in range(start, min(stop, sizes[source])))
-            if stop <= sizes[source]:
-                occupied[slot] = source, stop
+            taken[source] = stop
+            if stop > sizes[source]:
+                ended.add(source)
+
+
+def rounds(count: int, cycle_length: int, ended: set[int]) -> Iterator[dict[int, int]]:
+    """Yields each round's source by slot. The caller adds those that run short to `ended`."""
+    waiting = iter(range(count))
+    slots = dict(zip(range(cycle_length), waiting, strict=False))
+    while slots:
+        yield slots
+        following = {s: next(waiting, None) if held in ended else held for s, held in slots.items()}
+        slots = {slot: source for slot, source in following.items() if source is not None}
 
 
 def _slot_count(cycle_length: int) -> int:

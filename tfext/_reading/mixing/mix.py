@@ -28,6 +28,10 @@ def mix(
             the mix. `"continue"` goes on without it until all have run out. `"repeat"` starts it
             again, so that the mix is endless; a source with no element at all is passed over.
         seed: If given, each element's source is drawn at random, the same way in every iteration.
+
+    >>> zeros, ones = (tf.data.Dataset.from_tensors(x).repeat() for x in (0, 1))
+    >>> [int(x) for x in tfext.data.mix([zeros, ones], [2, 1]).take(6)]
+    [0, 1, 0, 0, 1, 0]
     """
     if isinstance(datasets, tf.data.Dataset):
         raise TypeError("`datasets` must be a list of datasets. Received a single dataset.")

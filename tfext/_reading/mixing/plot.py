@@ -32,6 +32,8 @@ def plot_interleave(
 
     Returns:
         The axes.
+
+    >>> tfext.data.plot_interleave([3, 1, 2], cycle_length=2).figure.savefig("order.png")
     """
     try:
         from matplotlib import colormaps, patches, pyplot, ticker

@@ -1,24 +1,19 @@
 """Turns a stream of Arrow rows into a `tf.data.Dataset`."""
 
-import atexit
 import itertools
 import re
-import threading
-import time
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.memory import keep_freed_memory
+from tfext._reading.pipeline.bridge import Block, from_blocks
 from tfext._reading.pipeline.packing import Packer
 from tfext._reading.pipeline.stream import Stream
 
 _BLOCK_ROWS = 8192
 _MAX_BLOCKS_AHEAD = 8
-_EXIT_SECONDS = 10
-Block = tuple[np.ndarray, ...]
 
 
 def to_dataset(stream: Stream) -> tf.data.Dataset:
@@ -29,8 +24,7 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
     batches_per_block = min(max(_BLOCK_ROWS // stream.batch_size, 1), 256)
 
     def blocks() -> Iterator[Block]:
-        """Yields a fault's message and what `packer` makes, each for several batches."""
-        keep_freed_memory()  # Which TensorFlow has turned off on seeing a generator.
+        """Yields several batches at a time, each as a fault's message and what `packer` makes."""
         try:
             for window in stream.windows(next(iterations)):
                 batches = ([b"", *packed] for packed in packer.pack(window, stream.batch_size))
@@ -38,7 +32,7 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
                 while block := list(itertools.islice(batches, batches_per_block)):
                     yield tuple(np.array(block, object).T)
         except ValueError as fault:
-            # Raised here, it would reach the user inside this generator's traceback.
+            # Raised here, it would reach the user inside a traceback.
             yield tuple(np.array([[_unescaped(str(fault))] + [b""] * packer.width], object).T)
 
     @tf.autograph.experimental.do_not_convert
@@ -46,10 +40,7 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
         with tf.control_dependencies([tf.raw_ops.Assert(condition=fault == "", data=[fault])]):
             return outputs.arrange(packer.unpack(packed))
 
-    signature = (tf.TensorSpec([None], tf.string),) * (1 + packer.width)
-    dataset = tf.data.Dataset.from_generator(
-        lambda: _until_exit(blocks()), output_signature=signature
-    )
+    dataset = from_blocks(blocks, 1 + packer.width)
     # Enough blocks to train on while the next shuffle buffer fills.
     ahead = 0 if stream.seed is None else stream.shuffle_buffer // _BLOCK_ROWS
     dataset = dataset.prefetch(min(max(ahead, 2), _MAX_BLOCKS_AHEAD)).unbatch().map(unpack)
@@ -57,7 +48,7 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
 
     options = tf.data.Options()
-    # The generator would otherwise hold one of the few threads that run the model's ops.
+    # Python would otherwise hold one of the few threads that run the model's ops.
     options.threading.private_threadpool_size = 0
     # Nothing here needs tuning, and closing an iterator can wait seconds for the tuner's thread.
     options.autotune.enabled = False
@@ -66,28 +57,6 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
     if stream.shard[1] > 1:
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return dataset.prefetch(4).with_options(options)
-
-
-def _until_exit(blocks: Iterator[Block]) -> Iterator[Block]:
-    """Stops reading ahead when Python exits. A TensorFlow thread still in Python would abort it."""
-    busy, exiting = threading.Lock(), threading.Event()
-
-    def stop() -> None:
-        exiting.set()
-        if busy.acquire(timeout=_EXIT_SECONDS):
-            busy.release()
-        time.sleep(0.05)  # For TensorFlow's own Python around this generator.
-
-    atexit.register(stop)
-    try:
-        while not exiting.is_set():
-            with busy:
-                block = next(blocks, None)
-            if block is None:
-                return
-            yield block
-    finally:
-        atexit.unregister(stop)
 
 
 def _unescaped(message: str) -> bytes:

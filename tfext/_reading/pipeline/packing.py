@@ -1,8 +1,8 @@
 """Hands batches from Arrow to TensorFlow as a few byte strings each.
 
-A batch travels as one serialized vector per dtype, and the size of each field within those. So
-Python never touches a single value, and TensorFlow needs about ten ops however many single-valued
-fields there are.
+A batch travels as the bytes of one vector per dtype, and the size of each field within those.
+Strings travel as their lengths, and their text joined. So Python never touches a single value, and
+TensorFlow needs about ten ops however many single-valued fields there are.
 """
 
 import dataclasses
@@ -53,7 +53,7 @@ class Packer:
             for is_mask in [False, True][: 1 + field.sparse]:
                 slot = _Slot(name, field, shape, is_mask)
                 self._groups.setdefault(slot.dtype, []).append(slot)
-        self.width = 1 + len(self._groups)
+        self.width = 2 + len(self._groups)
 
     def pack(self, rows: pa.RecordBatch, batch_size: int) -> Iterator[list[bytes]]:
         """Yields `width` byte strings for each batch of `rows`."""
@@ -63,26 +63,24 @@ class Packer:
         }
         for start in range(0, len(rows), batch_size):
             stop = min(start + batch_size, len(rows))
-            sizes, tensors = [stop - start], []
-            for dtype, columns in groups.items():
-                parts: list[Any] = [column.values(start, stop) for column in columns]
-                counts = [part.size for part in parts]
-                if dtype == tf.string:
-                    lengths = _varints(np.concatenate(parts, axis=None))
-                    parts = [lengths, *[column.bytes(start, stop) for column in columns]]
-                sizes += counts
-                tensors.append(_serialize(dtype, sum(counts), parts))
-            yield [np.array(sizes, np.int32).tobytes(), *tensors]
+            parts: list[Any] = [
+                [each.values(start, stop) for each in group] for group in groups.values()
+            ]
+            sizes = [stop - start, *(part.size for group in parts for part in group)]
+            text = b"".join(each.bytes(start, stop) for each in groups.get(tf.string, ()))
+            yield [np.array(sizes, np.int32).tobytes(), text, *map(b"".join, parts)]
 
     def unpack(self, packed: Sequence[tf.Tensor]) -> dict[str, Any]:
         """Returns the tensors of one batch, by name."""
-        sizes, *runs = packed
+        sizes, text, *runs = packed
         counts = [len(slots) for slots in self._groups.values()]
         rows, *sizes = tf.split(tf.io.decode_raw(sizes, tf.int32), [1, *counts])
         padded_shape = tf.concat([rows, [-1]], 0)
         tensors, masks = {}, {}
         for (dtype, slots), run, size in zip(self._groups.items(), runs, sizes, strict=True):
-            values = tf.io.parse_tensor(run, dtype)
+            values = _decode(run, tf.int32 if dtype == tf.string else dtype)
+            if dtype == tf.string:
+                values = tf.strings.substr(text, tf.cumsum(values, exclusive=True), values)
             # In just these two forms TensorFlow hands out views, and copies nothing.
             if all(slot.shape in [(), (1,)] for slot in slots):
                 pieces = tf.unstack(tf.reshape(values, [len(slots), -1, 1]))
@@ -104,30 +102,10 @@ class Packer:
         return {name: tensors[name] for name in self._fields}
 
 
-def _serialize(dtype: tf.DType, count: int, parts: list[Any]) -> bytes:
-    """The `TensorProto` of a vector whose `tensor_content` is `parts`, copying them only once.
-
-    The content of a string tensor is every length as a varint, followed by all the bytes.
-    """
-    dimension = b"\x08" + _varint(count)
-    shape = b"\x12" + _varint(len(dimension)) + dimension
-    size = sum(part.nbytes for part in parts)
-    header = [b"\x08", _varint(dtype.as_datatype_enum), b"\x12", _varint(len(shape)), shape]
-    return b"".join([*header, b"\x22", _varint(size), *parts])
-
-
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
-
-
-def _varints(numbers: np.ndarray) -> np.ndarray:
-    width = len(_varint(int(numbers.max())))
-    if width == 1:
-        return numbers.astype(np.uint8)
-    rest = numbers[:, None] >> 7 * np.arange(width, dtype=np.int32)
-    needed = rest > 0
-    needed[:, 0] = True
-    return (rest & 127 | (rest > 127) * np.uint8(128))[needed].astype(np.uint8)
+def _decode(run: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    decodable = {tf.uint32: tf.int32, tf.uint64: tf.int64}.get(dtype, dtype)
+    values = tf.io.decode_raw(run, decodable)
+    return values if decodable == dtype else tf.bitcast(values, dtype)
 
 
 class _Column:

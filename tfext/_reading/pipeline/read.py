@@ -74,6 +74,12 @@ def read(
     Raises:
         ValueError: An argument, a path or the first file's header is wrong. A fault found later
             ends the iteration with a `tf.errors.InvalidArgumentError` that names the file.
+
+    >>> _ = open("trips.csv", "w").write("fare,tipped\\n12.5,1\\n8,0\\n")
+    >>> fare = fc.numeric_column("fare")
+    >>> [(features, labels)] = tfext.data.read("trips.csv", [fare], label="tipped")
+    >>> features["fare"].numpy().tolist(), labels.numpy().tolist()
+    ([[12.5], [8.0]], [1.0, 0.0])
     """
     if seed is not None:
         seed = whole_number("seed", seed, minimum=0)
@@ -111,6 +117,17 @@ def make_input_fn(
     Given a `tf.distribute.InputContext`, it reads that worker's shard, and takes `batch_size` as
     the global one, to be divided among the replicas. The arguments, paths and first header are
     checked here, as `read` checks them.
+
+    Args:
+        source: As for `read`.
+        columns: As for `read`.
+        **options: Any of `read`'s other arguments.
+
+    >>> table = pa.table({"x": [0, 1, 2, 3]})
+    >>> input_fn = tfext.data.make_input_fn(table, [fc.numeric_column("x")], batch_size=4)
+    >>> [batch] = input_fn(tf.distribute.InputContext(2, 1, num_replicas_in_sync=2))
+    >>> batch["x"].numpy().tolist()
+    [[1.0], [3.0]]
     """
     columns = list(columns)
     read(source, columns, **options)

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from tfext._reading.mixing.interleave import rounds
 from tfext._reading.pipeline.convert import is_list, with_lists
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 divided by the golden ratio.
@@ -68,23 +69,18 @@ def interleave_rows(
     if cycle_length == 1:
         yield from (batch for stream in streams for batch in stream)
         return
-    waiting = [_Cursor(stream) for stream in streams][::-1]
-    slots: list[_Cursor | None] = [None] * min(cycle_length, len(waiting))
-    while waiting or any(slots):
-        cursors = [cursor for cursor in slots if cursor]
-        if block_length < _SMALL_BLOCK and (all(slots) or not waiting):
-            # Play at once all the rounds in which no stream runs short.
-            rounds = min(cursor.ready for cursor in cursors) // block_length
-            if rounds:
-                pieces = [cursor.take(rounds * block_length)[0] for cursor in cursors]
-                order = np.arange(len(cursors) * rounds * block_length)
-                turns = order.reshape(len(cursors), rounds, block_length).swapaxes(0, 1)
-                yield concatenate(pieces).take(turns.ravel())
-        for slot, cursor in enumerate(slots):
-            if cursor := cursor or (waiting.pop() if waiting else None):
-                pieces = cursor.take(block_length)
-                yield from pieces
-                slots[slot] = cursor if sum(map(len, pieces)) == block_length else None
+    cursors, ended = [_Cursor(stream) for stream in streams], set[int]()
+    for slots in rounds(len(cursors), cycle_length, ended):
+        # Play at once all the rounds in which no stream runs short.
+        whole = min(cursors[source].ready for source in slots.values()) // block_length
+        if whole and block_length < _SMALL_BLOCK:
+            pieces = [cursors[source].take(whole * block_length)[0] for source in slots.values()]
+            order = np.arange(len(slots) * whole * block_length).reshape(len(slots), whole, -1)
+            yield concatenate(pieces).take(order.swapaxes(0, 1).ravel())
+        for source in slots.values():
+            yield from (pieces := cursors[source].take(block_length))
+            if sum(map(len, pieces)) < block_length:
+                ended.add(source)
 
 
 def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator[pa.RecordBatch]:
