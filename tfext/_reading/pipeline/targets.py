@@ -14,7 +14,7 @@ from tfext._columns.registry import is_column, own
 from tfext._columns.schema import fields
 from tfext._columns.state import StateManager
 from tfext._core.fields import Field
-from tfext._reading.formats.format import show
+from tfext._core.spelling import show
 from tfext._reading.pipeline.convert import Problems, offsets_of
 from tfext._reading.pipeline.packing import Packer
 
