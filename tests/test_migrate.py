@@ -276,3 +276,33 @@ def test_refusals(tmp_path):
         load_weights(sequential(True), layer)
     with pytest.raises(TypeError, match="source must be a tf_keras model"):
         load_weights(layer, layer)
+
+
+def towers(is_old, embedded, order="ab"):
+    k, features = library(is_old)
+    inputs, outputs = {key: k.Input((1,), dtype="int32", name=key) for key in "ab"}, {}
+    for key in "ab" if is_old else "ba":
+        column = tf.feature_column.numeric_column(key)
+        if embedded:
+            ids = tf.feature_column.categorical_column_with_identity(key, 3)
+            column = tf.feature_column.embedding_column(ids, 3)
+        outputs[key] = k.layers.Dense(3)(k.layers.Dense(3, "tanh")(features([column])(inputs)))
+    joined = k.layers.add([outputs[key] for key in order])
+    return k.Model(inputs, k.layers.Dense(1)(joined))
+
+
+@pytest.mark.parametrize(("embedded", "order"), [(True, "ab"), (True, "ba"), (False, "ba")])
+def test_parallel_towers_are_told_apart_by_their_columns(embedded, order, tmp_path):
+    old, inputs = towers(True, embedded), {"a": tf.constant([[1]]), "b": tf.constant([[2]])}
+    old.save_weights(f"{tmp_path}/old")
+    new = towers(False, embedded, order)
+    load_weights(new, old)
+    close(new(inputs), old(inputs))
+
+    new = towers(False, embedded, order)
+    if order == "ab":
+        load_weights(new, tmp_path / "old")
+        close(new(inputs), old(inputs))
+    else:  # A file shows only the order of the layers, which is now another.
+        with pytest.raises(ValueError, match="cannot tell which weight is its own"):
+            load_weights(new, tmp_path / "old")

@@ -44,6 +44,8 @@ def number_dtype(column: str, dtype: tf.DType | None) -> tf.DType:
 
 
 def category_dtype(column: str, dtype: tf.DType) -> tf.DType:
+    if type(dtype) is int:  # TensorFlow 1 has num_oov_buckets in its place.
+        raise ValueError(f"Column {column!r}: dtype is {dtype}. Pass the arguments by name.")
     dtype = tf.as_dtype(dtype)
     if dtype != tf.string and not dtype.is_integer:
         raise ValueError(

@@ -72,13 +72,7 @@ class CrossedColumn(CategoricalColumn):
 
     def _input(self, key: CategoricalColumn | str, cache: Cache, state: State) -> Feature:
         if isinstance(key, str):
-            feature = cache.get(key, state)
-            if feature.dtype != tf.string and not feature.dtype.is_integer:
-                raise ValueError(
-                    f"Column {self.name!r} crosses strings or integers, but feature {key!r} is "
-                    f"{feature.dtype.name}. Cross a bucketized_column of it."
-                )
-            return feature
+            return cache.get(key, state)  # TensorFlow casts floats and booleans to int64.
         ids, weights = key.get_sparse_tensors(cache, state)
         if weights is not None:
             raise ValueError(

@@ -1,6 +1,7 @@
 """A learned vector for each id."""
 
 import abc
+import inspect
 import math
 import os
 from collections.abc import Callable
@@ -96,7 +97,11 @@ def first_values(name: str, owner: Any) -> Callable[[tuple[int, int]], tf.Tensor
         initializer = owner.initializer
         if initializer is None:
             initializer = keras.initializers.TruncatedNormal(stddev=1 / math.sqrt(shape[1]))
-        values = tf.cast(initializer(shape, dtype=tf.float32), tf.float32)
+        initializer = initializer() if isinstance(initializer, type) else initializer
+        options = {"dtype": tf.float32}
+        if "partition_info" in inspect.signature(initializer).parameters:  # TensorFlow 1's.
+            options["partition_info"] = None
+        values = tf.cast(initializer(shape, **options), tf.float32)
         if not values.shape.is_compatible_with(shape):
             raise ValueError(
                 f"Column {name!r} needs a table of shape {shape}, but its initializer "

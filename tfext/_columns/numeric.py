@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.gaps import densify, fill_nan, refuse_nan
-from tfext._columns.normalizers import check_normalizer, fills, if_unlearned
+from tfext._columns.normalizers import check_normalizer, fills, if_unlearned, steps_of
 from tfext._columns.protocol import Cache, DenseColumn, Spec, State
 from tfext._columns.registry import built_in
 from tfext._core.fields import Field
@@ -71,7 +71,10 @@ def _transform(columns: Sequence[NumericColumn], cache: Cache, state: State) -> 
     for column in columns:
         column._check_adapted()
         fields.append(Field(column.key, column.dtype, column.shape, column._default))
-        values = checks.as_numbers(column.key, column.dtype, cache.get(column.key, state))
+        values = cache.get(column.key, state)
+        is_users = column.normalizer_fn is not None and not steps_of(column.normalizer_fn)
+        if not (is_users and values.dtype == tf.string):  # Which their function may parse.
+            values = checks.as_numbers(column.key, column.dtype, values)
         given.append(densify(fields[-1], values) if isinstance(values, tf.SparseTensor) else values)
     for column, values in zip(columns, fill_nan(fields, given), strict=True):
         values = values if column.normalizer_fn is None else column.normalizer_fn(values)

@@ -180,6 +180,8 @@ class FeatureColumn(stock.FeatureColumn):
 
     _id_rule: Any = None  # JSON values: what decides its ids, beside sizes and parents.
 
+    _old_scope_name = property(lambda self: self.name)
+
     @property
     def _old_table_names(self) -> tuple[str, ...]:
         return (f"{self.name}/{WEIGHTS}",)

@@ -40,7 +40,7 @@ def _short_repr(column: Any) -> str:
 
 
 def is_column(value: object) -> bool:
-    return isinstance(value, stock.FeatureColumn)
+    return isinstance(value, stock.FeatureColumn | stock.SharedColumnV1)
 
 
 def convert(column: Any) -> Any:
@@ -49,7 +49,7 @@ def convert(column: Any) -> Any:
     if fields is None:
         return column
     converted = {name: convert(value) for name, value in fields.items()}
-    return _BUILT_IN[type(column).__name__]._from_stock(**converted)
+    return _BUILT_IN[type(column).__name__.lstrip("_")]._from_stock(**converted)
 
 
 def as_list(columns: Any) -> list[FeatureColumn]:

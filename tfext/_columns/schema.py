@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tfext._columns.protocol import FeatureColumn, Spec
-from tfext._columns.registry import as_list, lineage, own
+from tfext._columns.registry import as_list, convert, lineage, own
 from tfext._core.fields import Field, merge
 from tfext._core.spelling import escape
 from tfext._core.tensors import missing_feature
@@ -33,6 +33,7 @@ def make_parse_example_spec(feature_columns: Iterable[FeatureColumn]) -> Spec:
     """
     specs: Spec = {}
     for column in as_list(feature_columns):
+        column = column if hasattr(column, "parse_example_spec") else convert(column)
         for key, spec in column.parse_example_spec.items():
             if specs.setdefault(key, spec) != spec:
                 raise ValueError(

@@ -75,9 +75,9 @@ class SequenceNumericColumn(SequenceDenseColumn):
         values = tf.cast(transformation_cache.get(self, state_manager), tf.float32)
         dense = tf.sparse.to_dense(tf.sparse.reorder(values), float(self.default_value))
         width, shape = math.prod(self.shape), tf.shape(dense)
-        # Rank 2 input holds each row's steps end to end.
+        steps = tf.reshape(dense, [shape[0], tf.reduce_prod(shape[1:]) // width, *self.shape])
+        # Rank 2 input holds each row's steps end to end. Otherwise its second axis counts them.
         per_step = width if values.shape.rank == 2 else 1
-        steps = tf.reshape(dense, [shape[0], shape[1] // per_step, *self.shape])
         return self.TensorSequenceLengthPair(steps, -(-lengths_of(values) // per_step))
 
 

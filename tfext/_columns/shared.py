@@ -62,15 +62,15 @@ class SharedTable(keras.layers.Layer):
         if not self.built:
             with tf.init_scope():
                 self.build()
-        return self._table()
+        return make_table(self, None, self.name, [self.part])
 
-    def _table(self) -> Table:
+    @property
+    def part(self) -> Part:
         values, trains = first_values(self.table_name, self), self.learns and self.trainable
-        part = Part(self.table_name, self.num_buckets, self.dimension, self.kind, values, trains)
-        return make_table(self, None, self.name, [part])
+        return Part(self.table_name, self.num_buckets, self.dimension, self.kind, values, trains)
 
     def build(self, input_shape: Any = None) -> None:
-        self._table().create()
+        make_table(self, None, self.name, [self.part]).create()
 
     def create_variable(self, owner: None, name: str, shape: Sequence[int], **options: Any) -> Any:
         suffix, fill = name.removeprefix(self.name), options["initializer"]
@@ -123,7 +123,7 @@ class SharedTable(keras.layers.Layer):
         return f"SharedTable({self.table_name!r}, {self.num_buckets} x {self.dimension})"
 
 
-_STOCK_TABLES: weakref.WeakKeyDictionary[Any, SharedTable] = weakref.WeakKeyDictionary()
+_STOCK_TABLES: weakref.WeakKeyDictionary[Any, dict[str, SharedTable]] = weakref.WeakKeyDictionary()
 
 
 @built_in
@@ -136,6 +136,7 @@ class SharedEmbeddingColumn(LookupColumn):
 
     name = property(lambda self: f"{self.categorical_column.name}_shared_embedding")
     dimension = property(lambda self: self.table.dimension)
+    _old_scope_name = property(lambda self: self.table.table_name)
     _awaited_table = property(lambda self: self.table if self.table.awaited else None)
 
     @property
@@ -145,18 +146,20 @@ class SharedEmbeddingColumn(LookupColumn):
 
     def create_state(self, state_manager: State) -> None:
         self._id_source._check_adapted()
-        self.table.view()
+        self._own_table(state_manager)
         self.table._readers.add(self)
         state_manager.add_resource(self, "table", self.table)
 
     def _own_table(self, state: State) -> Table:
-        return self.table.view()
+        return getattr(state, "_shared_table", SharedTable.view)(self.table)
 
     @classmethod
     def _from_stock(cls, **fields: Any) -> "SharedEmbeddingColumn":
-        creator = fields.pop("shared_embedding_column_creator")
-        table = SharedTable(**stock.shared_table_arguments(creator))
-        return cls(table=_STOCK_TABLES.setdefault(creator, table), **fields)
+        owner, arguments = stock.take_shared_table(fields)
+        tables = _STOCK_TABLES.setdefault(owner, {})
+        return cls(
+            table=tables.setdefault(arguments["table_name"], SharedTable(**arguments)), **fields
+        )
 
 
 def shared_embeddings(
@@ -223,3 +226,6 @@ def shared_embeddings(
         SharedEmbeddingColumn(column, table, combiner, max_norm, use_safe_embedding_lookup)
         for column in columns
     ]
+
+
+shared_embedding_columns = shared_embeddings  # Its name in TensorFlow 1.

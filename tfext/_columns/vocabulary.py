@@ -14,6 +14,7 @@ from tfext._columns.encoding import Encoder, Input, Joined
 from tfext._columns.placeholders import Vocabulary
 from tfext._columns.protocol import Cache, State
 from tfext._columns.registry import built_in
+from tfext._columns.state import StateManager
 from tfext._core.fields import ABSENT_ID, Field
 
 
@@ -101,8 +102,9 @@ class VocabularyListCategoricalColumn(KeyedColumn):
             )
         state_manager.add_resource(self, "vocabulary", table)
 
-    def _positions(self, values: tf.Tensor, state: State) -> tf.Tensor:
+    def _positions(self, values: tf.Tensor, state: State | None) -> tf.Tensor:
         """Each value's place in the vocabulary, or `default_value`."""
+        state = state or StateManager()
         self.create_state(state)  # tf_keras creates no state for a column's parents.
         table = state.get_resource(self, "vocabulary")
         return table.lookup(tf.cast(values, tf.int64) if self.dtype.is_integer else values)

@@ -9,6 +9,8 @@ FeatureColumn: Any = private(f"{_MODULE}_types", "FeatureColumn")
 DenseColumn: Any = private(_MODULE, "DenseColumn")
 CategoricalColumn: Any = private(_MODULE, "CategoricalColumn")
 SequenceDenseColumn: Any = private(_MODULE, "SequenceDenseColumn")
+# What `tf.compat.v1.feature_column.shared_embedding_columns` makes has only TensorFlow 1's base.
+SharedColumnV1: Any = private(_MODULE.removesuffix("_v2"), "_SharedEmbeddingColumn")
 StateManager: Any = private(_MODULE, "StateManager")
 
 
@@ -19,9 +21,13 @@ def stock_fields(column: Any) -> dict[str, Any] | None:
     return None
 
 
-def shared_table_arguments(creator: Any) -> dict[str, Any]:
-    """What `tf.feature_column.shared_embeddings` was told about its table."""
-    names = "num_buckets dimension initializer ckpt_to_load_from tensor_name_in_ckpt"
-    renamed = {"table_name": "name", "learns": "trainable"} | {name: name for name in names.split()}
-    found = {ours: private(creator, f"_{theirs}") for ours, theirs in renamed.items()}
-    return found | {"num_buckets": int(found["num_buckets"])}
+def take_shared_table(fields: dict[str, Any]) -> tuple[object, dict[str, Any]]:
+    """Pops the table from a shared column's fields: what identifies it, and its arguments."""
+    names = ["dimension", "initializer", "ckpt_to_load_from", "tensor_name_in_ckpt", "trainable"]
+    if owner := fields.pop("shared_embedding_column_creator", None):
+        found = {name: private(owner, f"_{name}") for name in [*names, "name"]}
+    else:
+        found = {name: fields.pop(name) for name in names}
+        owner, found["name"] = found["initializer"], fields.pop("shared_embedding_collection_name")
+    found["table_name"], found["learns"] = found.pop("name"), found.pop("trainable")
+    return owner, found | {"num_buckets": int(fields["categorical_column"].num_buckets)}

@@ -17,17 +17,15 @@ def inner_layers(layer: keras.layers.Layer) -> list[Any]:
     return list(private(layer, "_flatten_layers")(include_self=False, recursive=False))
 
 
-def reads_from(later: keras.layers.Layer, earlier: keras.layers.Layer) -> bool:
-    """Whether, in a functional model, a layer's input derives from another's output."""
-    pending = list(private(later, "_inbound_nodes"))
-    seen: set[int] = set()
+def layers_before(layer: Any) -> list[Any]:
+    """The layers that a layer's input derives from, in a functional model of either Keras."""
+    kind = "operation" if isinstance(layer, keras.Operation) else "layer"
+    pending, seen = list(private(layer, "_inbound_nodes")), {}
     while pending:
         parents = [node for node in private(pending.pop(), "parent_nodes") if id(node) not in seen]
-        if any(private(node, "operation") is earlier for node in parents):
-            return True
-        seen.update(map(id, parents))
+        seen |= {id(node): private(node, kind) for node in parents}
         pending += parents
-    return False
+    return [each for each in seen.values() if kind == "layer" or isinstance(each, keras.Layer)]
 
 
 def build_for(model: keras.Model, batch: Any) -> None:

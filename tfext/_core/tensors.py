@@ -22,6 +22,12 @@ def as_tensor(key: Any, value: Any, field: Field | None = None) -> Any:
     """A tensor of some kind. None and NaN become "" or -1 for categories, and NaN for numbers."""
     if tf.is_tensor(value):
         return value
+    if isinstance(value, tf.compat.v1.SparseTensorValue):
+        return tf.SparseTensor.from_value(value)
+    if isinstance(value, tf.compat.v1.ragged.RaggedTensorValue):
+        return tf.RaggedTensor.from_nested_row_splits(value.flat_values, value.nested_row_splits)
+    if isinstance(value, list | tuple) and any(map(tf.is_tensor, tf.nest.flatten(value[:1]))):
+        return tf.convert_to_tensor(value)
     if np.isscalar(value) or (isinstance(value, np.ndarray) and value.dtype.kind not in "OT"):
         is_float = np.asarray(value).dtype.kind == "f"
         if not (is_float and np.ndim(value) and field and field.categorical):

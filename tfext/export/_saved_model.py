@@ -109,7 +109,9 @@ def _signatures(
             return predict(features | narrow)
 
         widths = tf.stack([tf.shape(value) for value in singles.values()])[:, 1]
-        return tf.cond(tf.reduce_all(widths == 1), predict_singles, lambda: predict(features))
+        return tf.cond(
+            tf.reduce_all(tf.equal(widths, 1)), predict_singles, lambda: predict(features)
+        )
 
     def serve_tensors(tensors: list[tf.Tensor]) -> dict[str, tf.Tensor]:
         pairs = zip(feeds.items(), tensors, strict=True)

@@ -27,12 +27,13 @@ from tfext._columns.sequence import (
     sequence_categorical_column_with_vocabulary_list,
     sequence_numeric_column,
 )
-from tfext._columns.shared import shared_embeddings
+from tfext._columns.shared import shared_embedding_columns, shared_embeddings
 from tfext._columns.state import StateManager
 from tfext._columns.vocabulary import categorical_column_with_vocabulary_list
 from tfext._columns.vocabulary_file import categorical_column_with_vocabulary_file
 from tfext._columns.weighted import weighted_categorical_column
 from tfext._learning.adapt import adapt
+from tfext.layers import input_layer, linear_model
 
 __all__ = [
     "adapt",
@@ -59,6 +60,8 @@ __all__ = [
     "crossed_column",
     "embedding_column",
     "indicator_column",
+    "input_layer",
+    "linear_model",
     "make_inputs",
     "make_parse_example_spec",
     "numeric_column",
@@ -67,6 +70,7 @@ __all__ = [
     "sequence_categorical_column_with_vocabulary_file",
     "sequence_categorical_column_with_vocabulary_list",
     "sequence_numeric_column",
+    "shared_embedding_columns",
     "shared_embeddings",
     "weighted_categorical_column",
 ]

@@ -17,7 +17,6 @@ from tfext._columns.state import StateManager
 from tfext._compat import patches
 from tfext._compat.layers import only_shapes_matter
 from tfext._core.backend import require_tensorflow
-from tfext._core.guards import same_rows
 from tfext._core.report import Report
 from tfext._core.spelling import escape, suggest
 from tfext._tables.fingerprints import InCheckpoints
@@ -50,12 +49,14 @@ class FeatureLayer(keras.layers.Layer):
                 "unset the variable.",
                 stacklevel=3,
             )
+        if kwargs.pop("partitioner", None) is not None:
+            raise ValueError("Keras 3 has no partitioned variables. Leave `partitioner` out.")
         tables, takes_ids = kwargs.pop("tables", None), kwargs.pop("takes_ids", False)
         super().__init__(trainable=trainable, name=name, **kwargs | {"autocast": False})
         patches.install(FeatureLayer)
         self.supports_jit = takes_ids  # XLA has no strings, and would drop the checks of ids.
         self._fuse, self._takes_ids = fuse, takes_ids
-        self._columns = _Columns(feature_columns)
+        self._columns = Columns(feature_columns)
         self._raw = RawFeatures(self._columns.own)
         self._plan = Plan(self._planned(self._columns.own), fuse, tables)
         self._state = StateManager(self)
@@ -136,12 +137,10 @@ class FeatureLayer(keras.layers.Layer):
 
     @contextlib.contextmanager
     def _batch(self, features: dict[str, Any], training: bool | None) -> Iterator[Batch]:
-        """A scope whose ops run once the features are known to have the same rows."""
         if training is True or not self._raw.forms:
             self._raw.note_forms(features)
         batch = Batch(self._raw.unwrap(features), self._state, training)
-        keys = [key for key in self._raw.by_row if key in features and batch.is_raw]
-        with tf.control_dependencies(same_rows({k: batch.cache.get(k, self._state) for k in keys})):
+        with batch.checked(self._raw.by_row):
             batch.transform_in_bulk(self._raw.lineage if self._fuse else [])
             yield batch
 
@@ -282,7 +281,7 @@ class FeatureLayer(keras.layers.Layer):
         self._raw.forms = config.get("forms", {})
 
 
-class _Columns:
+class Columns:
     """A layer's columns, kept where Keras and TensorFlow do not wrap them for tracking."""
 
     def __init__(self, feature_columns: Iterable[FeatureColumn]) -> None:

@@ -4,6 +4,7 @@ import collections
 import functools
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -40,6 +41,11 @@ class Batch:
         # A column among the keys may stand in for any raw feature beneath it.
         self.is_raw = all(isinstance(key, str) for key in features)
         self.steps: tf.Tensor | None = None  # Once set, each step of a sequence counts as a row.
+
+    def checked(self, keys: Sequence[str]) -> AbstractContextManager[None]:
+        """A scope whose ops run once these features are known to have the same rows."""
+        given = [key for key in keys if key in self.keys and self.is_raw]
+        return tf.control_dependencies(same_rows({k: self.cache.get(k, self.state) for k in given}))
 
     def transform_in_bulk(self, columns: Sequence[FeatureColumn]) -> None:
         alike = collections.defaultdict(list)

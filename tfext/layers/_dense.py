@@ -57,14 +57,7 @@ class DenseFeatures(FeatureLayer):
         return self._plan.slices()
 
     def _planned(self, columns: list[FeatureColumn]) -> list[FeatureColumn]:
-        for column in columns:
-            column._check_layer(sequence=False)
-            if not column._is_dense:
-                raise ValueError(
-                    f"DenseFeatures takes a DenseColumn, but got {column!r}. Wrap a categorical "
-                    "column in embedding_column or indicator_column."
-                )
-        return columns
+        return list(map(check_dense, columns))
 
     def _mode(self, output_mode: str | None) -> str:
         mode = output_mode or self._output_mode
@@ -82,9 +75,11 @@ class DenseFeatures(FeatureLayer):
         self,
         features: Mapping[Any, Any],
         cols_to_output_tensors: dict[Any, Any] | None = None,
+        training: bool | None = None,
         **kwargs: Any,
     ) -> Any:
         """Runs the layer. A dict given as `cols_to_output_tensors` gets each column's output."""
+        kwargs |= {} if training is None else {"training": training}
         if cols_to_output_tensors is None:
             return super().__call__(features, **kwargs)
         mode = self._mode(kwargs.pop("output_mode", None))
@@ -124,3 +119,13 @@ class DenseFeatures(FeatureLayer):
 
     def _config(self, columns: list[Any]) -> dict[str, Any]:
         return super()._config(columns) | {"output_mode": self._output_mode}
+
+
+def check_dense(column: FeatureColumn) -> FeatureColumn:
+    column._check_layer(sequence=False)
+    if not column._is_dense:
+        raise ValueError(
+            f"DenseFeatures takes a DenseColumn, but got {column!r}. Wrap a categorical column in "
+            "embedding_column or indicator_column."
+        )
+    return column

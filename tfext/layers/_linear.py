@@ -56,13 +56,7 @@ class LinearFeatures(FeatureLayer):
         self.sparse_combiner = checked_combiner("sparse_combiner", sparse_combiner)
 
     def _planned(self, columns: list[FeatureColumn]) -> list[FeatureColumn]:
-        for column in columns:
-            column._check_layer(sequence=False)
-            if not (column._is_dense or column._is_categorical):
-                raise ValueError(
-                    f"LinearFeatures takes dense or categorical columns, not {column}."
-                )
-        return [column for column in columns if _ids_of(column) is None]
+        return [column for column in map(check_linear, columns) if _ids_of(column) is None]
 
     def _weight_tables(self) -> list[Table]:
         """The tables of the columns that gather, one of each kind, and then the others' kernel."""
@@ -107,7 +101,7 @@ class LinearFeatures(FeatureLayer):
 
     def _prepare(self, batch: Batch) -> Prepared:
         groups = [] if self._fuse else self._gathers()
-        terms = [_alone(group, source, batch) for group in groups for source in group.sources]
+        terms = [alone(group, source, batch) for group in groups for source in group.sources]
         return Prepared(self._plan.dense_pieces(batch) + terms)
 
     def _finish(self, prepared: Prepared, **options: Any) -> Any:
@@ -137,12 +131,20 @@ class LinearFeatures(FeatureLayer):
         }
 
 
+def check_linear(column: FeatureColumn) -> FeatureColumn:
+    if not column._is_categorical:  # Whose ids count alike in any order.
+        column._check_layer(sequence=False)
+        if not column._is_dense:
+            raise ValueError(f"LinearFeatures takes dense or categorical columns, not {column}.")
+    return column
+
+
 def _ids_of(column: FeatureColumn) -> CategoricalColumn | None:
     """The categorical column whose ids select this column's weights, if there is one."""
     return column if column._is_categorical else column._counted_ids
 
 
-def _alone(group: Group, source: Source, batch: Batch) -> Piece:
+def alone(group: Group, source: Source, batch: Batch) -> Piece:
     found = own_ids(source.column, batch.cache, batch.state, strict=source.strict)
     ids = found.feature
     by_row = tf.SparseTensor(

@@ -125,13 +125,8 @@ class Plan:
         counted = [self.columns[source.name] for source in self.counted]
         supplied = any(column in batch.keys for column in counted)
         pieces = [] if supplied else self.count(batch)
-        for column in self.plain + (counted if supplied else []):
-            dense = call_with_training(
-                column.get_dense_tensor, batch.cache, batch.state, training=batch.training
-            )
-            dense = as_rows(column.name, tf.cast(dense, tf.float32), width_of(column))
-            pieces.append(Piece([column.name], dense))
-        return pieces
+        alone = self.plain + (counted if supplied else [])
+        return pieces + [Piece([column.name], dense_output(column, batch)) for column in alone]
 
     def widths(self) -> dict[str, int]:
         return {name: width_of(column) for name, column in self.columns.items()}
@@ -154,3 +149,11 @@ class Plan:
             parts = tf.split(values, list(widths.values()), 1) if len(widths) > 1 else [values]
             runs |= dict(zip(widths, parts, strict=True))
         return [runs[start] for start in sorted(runs)]
+
+
+def dense_output(column: FeatureColumn, batch: Batch) -> tf.Tensor:
+    """What a column gives when it runs alone, as `[B, width]`."""
+    dense = call_with_training(
+        column.get_dense_tensor, batch.cache, batch.state, training=batch.training
+    )
+    return as_rows(column.name, tf.cast(dense, tf.float32), width_of(column))

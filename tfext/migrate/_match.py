@@ -1,20 +1,21 @@
 """Pairs new weights with old ones, wherever only one pairing makes sense.
 
 Columns' weights pair by column name. Other layers pair by the roles and shapes of their weights.
-Between equals, the names and attributes that both models use decide, and then the order in
-which the layers must run. Nothing is paired on a guess.
+Between equals, the names and attributes that both models use decide, then the order in which the
+layers must run, and then the columns that feed them. Nothing is paired on a guess.
 """
 
 import collections
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tfext._tables.table import WEIGHTS
 from tfext.layers import LinearFeatures
 from tfext.migrate._new import New
 from tfext.migrate._old import Old
+from tfext.migrate._towers import feeders
 
 # A unit is a list of weights that pair as one: a layer's, or a column's single table.
 Unit = list[Any]
@@ -43,7 +44,11 @@ def match(new: Sequence[New], old: Sequence[Old]) -> dict[New, Old | str]:
     for side, units in enumerate(layers):
         for unit in units:
             kinds[tuple((weight.role, weight.shape) for weight in unit)][side].append(unit)
-    return {w: found for ours, theirs in kinds.values() for w, found in _pair(ours, theirs)}
+    found = {w: each for ours, theirs in kinds.values() for w, each in _pair(ours, theirs, {})}
+    if all(isinstance(each, Old) for each in found.values()):
+        return found
+    fed = feeders(new, old, found)
+    return {w: each for ours, theirs in kinds.values() for w, each in _pair(ours, theirs, fed)}
 
 
 def _is_wide(weight: New) -> bool:
@@ -82,7 +87,9 @@ def _labels(weight: Any) -> set[str]:
     return words | {*weight.scopes} if isinstance(weight, Old) else words
 
 
-def _pair(ours: list[Unit], theirs: list[Unit]) -> Iterable[tuple[New, Old | str]]:
+def _pair(
+    ours: list[Unit], theirs: list[Unit], fed: Mapping[Any, Any]
+) -> Iterable[tuple[New, Old | str]]:
     """Pairs units that look alike."""
     sides = [[_labels(unit[0]) for unit in units] for units in (ours, theirs)]
     common = set().union(*sides[0]) & set().union(*sides[1])
@@ -91,13 +98,26 @@ def _pair(ours: list[Unit], theirs: list[Unit]) -> Iterable[tuple[New, Old | str
         for unit, labels in zip(units, sides[side], strict=True):
             groups[frozenset(labels & common)][side].append(unit)
     for new, old in groups.values():
-        neighbours = [*itertools.pairwise(new), *itertools.pairwise(old)]
-        if len(new) == len(old) and all(a[0].precedes(b[0]) for a, b in neighbours):
-            yield from zip(itertools.chain(*new), itertools.chain(*old), strict=True)
-            continue
-        for unit in new:
-            for place, weight in enumerate(unit):
-                yield weight, _reason(unit, [each[place].name for each in old or theirs])
+        towers = [(new, old)]
+        if not _in_order(new, old):
+            columns = {fed.get(unit[0]) for unit in new}
+            towers = [_fed_by(each, (new, old), fed) for each in columns]
+        for some, others in towers:
+            if _in_order(some, others):
+                yield from zip(itertools.chain(*some), itertools.chain(*others), strict=True)
+                continue
+            for unit in some:
+                for place, weight in enumerate(unit):
+                    yield weight, _reason(unit, [each[place].name for each in old or theirs])
+
+
+def _in_order(new: list[Unit], old: list[Unit]) -> bool:
+    neighbours = [*itertools.pairwise(new), *itertools.pairwise(old)]
+    return len(new) == len(old) and all(a[0].precedes(b[0]) for a, b in neighbours)
+
+
+def _fed_by(columns: Any, sides: Iterable[list[Unit]], fed: Mapping[Any, Any]) -> Any:
+    return tuple([unit for unit in units if fed.get(unit[0]) == columns] for units in sides)
 
 
 def _reason(unit: Unit, candidates: list[str]) -> str:

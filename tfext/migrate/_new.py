@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from tfext._columns.shared import SharedTable
-from tfext._compat.models import inner_layers, reads_from
+from tfext._compat.models import inner_layers, layers_before
 from tfext._tables.table import WEIGHTS
 from tfext.layers import FeatureLayer, LinearFeatures
 
@@ -34,7 +34,7 @@ class New:
         pairs = zip(self.layers, self.layers[1:], other.layers[1:], strict=False)
         for parent, ours, theirs in pairs:
             if ours is not theirs:
-                is_chained = isinstance(parent, keras.Function) and reads_from(theirs, ours)
+                is_chained = isinstance(parent, keras.Function) and ours in layers_before(theirs)
                 return is_chained or isinstance(parent, keras.Sequential)
         return False
 

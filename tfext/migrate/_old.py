@@ -30,6 +30,7 @@ class Old:
     read: Callable[[], np.ndarray]
     has_attributes: bool = True
     scopes: tuple[str, ...] = ()  # The names of the layers around it, as far as they are known.
+    layer: Any = None  # The layer of a live functional model that holds it.
 
     def __post_init__(self) -> None:
         self.role = self.name.rpartition("/")[2]
@@ -126,11 +127,13 @@ def _from_objects(reader: Any) -> Iterator[Old]:
 
 def _from_live(model: Any) -> Iterator[Old]:
     names: dict[tuple[str, ...], str] = {}
+    layers = tf.train.TrackableView.children(model) if getattr(model, "inputs", None) else {}
     for steps, node in _walk(model, tf.train.TrackableView.children, {}):
         if isinstance(node, tf.Variable):
             scopes = tuple(names[steps[:n]] for n in range(len(steps)) if steps[:n] in names)
             name = node.name.removesuffix(":0")
-            yield Old(name, steps, tuple(node.shape), node.numpy, scopes=scopes)
+            layer = layers.get(steps[0]) if _NUMBERED.fullmatch(steps[0]) else None
+            yield Old(name, steps, tuple(node.shape), node.numpy, scopes=scopes, layer=layer)
         elif isinstance(node, tf.Module):
             names[steps] = node.name
 
