@@ -4,7 +4,6 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from tfext._compat.adam import WEIGHTS_WORTH_COMPILING
 
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures
