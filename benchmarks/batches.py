@@ -1,6 +1,7 @@
 """The three training workloads, as columns and as batches in memory."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -72,8 +73,8 @@ class Workload:
         """A few different batches, over and over."""
         made = [self.batch(size, seed, lists_as) for seed in range(batches)]
         # A batch of another size, never read, leaves the shapes open as a reader's are.
-        listed = tf.data.experimental.from_list([*made, self.batch(1, 0, lists_as)])
-        cached = listed.take(batches).cache()
+        singles = map(tf.data.Dataset.from_tensors, [*made, self.batch(1, 0, lists_as)])
+        cached = functools.reduce(tf.data.Dataset.concatenate, singles).take(batches).cache()
         cached.reduce(0, lambda count, _: count)  # Fills the cache.
         return cached.repeat().with_options(untuned())
 
