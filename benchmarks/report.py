@@ -1,4 +1,4 @@
-"""Writes results into the docs, as a table and as a chart."""
+"""Prints results beside their targets, and writes the figures into the docs."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from benchmarks.measures import Result
 
 DOCS = Path(__file__).parent.parent / "docs"
-_HEADER = "| Measure | Ratio | Target | Measured |\n|---|---|---|---|\n"
+_HEADER = "| Measure | Ratio | Measured |\n|---|---|---|\n"
 
 
 def is_met(result: Result) -> bool:
@@ -28,7 +28,7 @@ def row(result: Result) -> str:
 
 def write(results: Sequence[Result]) -> None:
     page = DOCS / "performance.md"
-    table = _HEADER + "".join(f"{row(result)}\n" for result in results)
+    table = _HEADER + "".join(f"| {r.measure} | {r.ratio:.2f} | {r.detail} |\n" for r in results)
     old_table = re.escape(_HEADER) + r"(\|.*\n)*"
     page.write_text(re.sub(old_table, lambda _: table, page.read_text("utf-8"), count=1), "utf-8")
     chart(results).savefig(DOCS / "performance.png", dpi=100)
@@ -46,16 +46,11 @@ def chart(results: Sequence[Result]) -> Figure:
         figure.subplots(2, height_ratios=heights), panels.items(), strict=True
     ):
         names = [result.measure.replace("`", "") for result in panel]
-        colours = ["tab:blue" if is_met(result) else "tab:orange" for result in panel]
-        axes.barh(names, [result.ratio for result in panel], color=colours)
-        axes.scatter([result.target for result in panel], names, marker="|", s=180, color="black")
+        axes.barh(names, [result.ratio for result in panel])
         for name, result in zip(names, panel, strict=True):
-            axes.text(
-                max(result.ratio, result.target or 0), name, f"  {result.ratio:.2f}", va="center"
-            )
+            axes.text(result.ratio, name, f"  {result.ratio:.2f}", va="center")
         axes.set_title(title, loc="left")
         axes.margins(x=0.15, y=0.02)
         axes.invert_yaxis()
         axes.spines[["top", "right"]].set_visible(False)
-    figure.supxlabel("A black mark is the target. Orange bars miss it.", fontsize="medium")
     return figure

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import tfext
 from tests.conftest import ROOT
-from tests.fixtures import write_format_1
+from tests.fixtures import write_format_1, write_format_2
 from tests.serving import batch, examples
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
@@ -208,22 +208,30 @@ FORMAT_1 = ROOT / "tests" / "fixtures" / "format_1"
 
 @pytest.mark.versions
 @pytest.mark.parametrize("file", ["model.keras", "model.weights.h5", "checkpoint"])
-def test_format_version_1_opens_and_trains_on(file, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_version_opens_and_trains_on(version, file, tmp_path):
+    folder = FORMAT_1.with_name(f"format_{version}")
     if file == "model.keras":
-        model = keras.models.load_model(FORMAT_1 / file)
+        model = keras.models.load_model(folder / file)
     else:
         model = write_format_1.make_model(tmp_path)
         model.optimizer.build(model.trainable_variables)
         if file == "checkpoint":
-            status = tf.train.Checkpoint(model=model).read(str(FORMAT_1 / file))
+            status = tf.train.Checkpoint(model=model).read(str(folder / file))
             status.assert_existing_objects_matched()
         else:
-            model.load_weights(FORMAT_1 / file)
-    expected = json.loads((FORMAT_1 / "predictions.json").read_text())
+            model.load_weights(folder / file)
+    expected = json.loads((folder / "predictions.json").read_text())
     assert_allclose(model(write_format_1.FEATURES), expected["saved"], atol=1e-6)
     # The next step depends on the optimizer's state.
     model.train_on_batch(write_format_1.FEATURES, write_format_1.LABELS)
     assert_allclose(model(write_format_1.FEATURES), expected["one step later"], atol=1e-5)
+
+
+def test_a_lookup_table_of_format_version_2_opens_whole():
+    model = keras.models.load_model(FORMAT_1.with_name("format_2") / "stock.keras")
+    assert isinstance(model.layers[0].feature_columns[0], write_format_2.Stock)
+    assert_allclose(model({"item": write_format_1.FEATURES["item"]}), [[0], [7], [0]])
 
 
 def test_a_file_of_a_newer_format_is_refused(tmp_path):

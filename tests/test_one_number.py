@@ -278,7 +278,7 @@ def old_stack(case, records):
     return tf_keras.layers.DenseFeatures(columns)(features).numpy()
 
 
-SEEDS = [(0, True), (1, False)]
+SEEDS = [pytest.param(0, True, marks=pytest.mark.versions), (1, False)]
 SEEDS += [pytest.param(seed, seed % 3 > 0, marks=pytest.mark.slow) for seed in range(2, 8)]
 
 

@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_array_equal
 
+import tfext
 from tests.conftest import ROOT
 from tests.fixtures.write_pickle_1 import make_objects
 from tfext import feature_column as fc
@@ -141,6 +142,22 @@ def test_a_mutable_hash_table_is_saved_or_refused(made, tmp_path):
         return
     model.save(tmp_path / "m.keras")
     assert_array_equal(keras.models.load_model(tmp_path / "m.keras")(FEATURES), [[10], [20]])
+
+
+def test_the_checkpoints_of_fit_hold_both(tmp_path):
+    def fit(*listed):
+        columns = [Remembered("by the column"), fc.embedding_column(words("b", *listed), 1)]
+        model = built(DenseFeatures(columns))
+        model.compile("sgd", "mse")
+        if not list(tmp_path.iterdir()):
+            columns[0].own.insert(FEATURES["a"], [[3.0], [4.0]])
+        data = tf.data.Dataset.from_tensors((FEATURES, [0.0, 1.0]))
+        tfext.distribute.fit(model, lambda _: data, checkpoint_dir=tmp_path, verbose=0)
+        return model(FEATURES)
+
+    assert_array_equal(fit(1, 2), fit(1, 2))
+    with pytest.raises(ValueError, match="Column 'b_embedding' gives its rows another meaning"):
+        fit(2, 1)
 
 
 @pytest.mark.versions

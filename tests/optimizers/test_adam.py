@@ -61,6 +61,22 @@ def test_equals_keras_adam_which_the_layer_leaves_alone(options):
         np.testing.assert_allclose(got.numpy(), expected.numpy(), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.versions
+@pytest.mark.parametrize("name", ["adam", "adamw"])
+def test_only_the_compiled_optimizer_of_a_feature_model_updates_in_place(name):
+    def in_place(first, batch):
+        model = keras.Sequential([first])
+        model(batch)
+        model.compile(name, "mse")
+        model.optimizer.build(model.trainable_variables)
+        step = tf.function(lambda: model.train_step((batch, tf.zeros([1, 1]))), autograph=False)
+        return is_compiled(step.get_concrete_function())
+
+    ids = tf.constant([1])
+    assert in_place(large_layer(), {"a": ids, "b": ids})
+    assert not in_place(keras.layers.Embedding(2 * BUCKETS, 4), ids)
+
+
 def test_fit_learns_and_a_bad_batch_changes_no_moment():
     ids = np.arange(64)[:, None] % 8
     model = keras.Sequential([large_layer(), keras.layers.Dense(1)])

@@ -20,7 +20,8 @@ def inner_layers(layer: keras.layers.Layer) -> list[Any]:
 def layers_before(layer: Any) -> list[Any]:
     """The layers that a layer's input derives from, in a functional model of either Keras."""
     kind = "operation" if isinstance(layer, keras.Operation) else "layer"
-    pending, seen = list(private(layer, "_inbound_nodes")), {}
+    pending = list(private(layer, "_inbound_nodes"))
+    seen: dict[int, Any] = {}
     while pending:
         parents = [node for node in private(pending.pop(), "parent_nodes") if id(node) not in seen]
         seen |= {id(node): private(node, kind) for node in parents}

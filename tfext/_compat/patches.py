@@ -22,10 +22,19 @@ Original: TypeAlias = Callable[..., Any]
 
 
 @functools.cache
-def install(kind: type) -> None:
-    """Patches Keras for the models that hold a layer of this kind."""
+def install(kind: type, on_compile: Callable[[object], None]) -> None:
+    """Patches Keras for the models that hold such a layer. `on_compile` gets their optimizers."""
+
+    def compile(
+        kind: type, original: Original, model: keras.Model, *args: Any, **kwargs: Any
+    ) -> None:
+        original(model, *args, **kwargs)
+        if _holds(model, kind):
+            on_compile(model.optimizer)
+
     patches: list[tuple[Any, str, Original]] = [
         (keras.Sequential, "_trackable_children", _track_sequential_layers),
+        (keras.Model, "compile", compile),
         (keras.Model, "_maybe_symbolic_build", _build_from_one_replica),
         ("keras.src.saving.saving_lib", "save_model", _save_whole),
         ("keras.src.saving.saving_lib", "save_weights_only", _save_whole),

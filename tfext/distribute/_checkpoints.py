@@ -6,7 +6,9 @@ import warnings
 import keras
 import tensorflow as tf
 
+from tfext._compat.models import all_layers
 from tfext.distribute._workers import Shard, is_chief, sum_over_replicas
+from tfext.layers import FeatureLayer
 
 _KEPT = 2
 
@@ -20,11 +22,15 @@ class Checkpoints:
         # This also holds every worker back until the chief has finished any earlier checkpoint.
         [self._input] = sum_over_replicas(self._strategy, [shard.fingerprint()])
         self._position = tf.Variable([0, 0, self._input], dtype=tf.int64)
+        layers = [layer for layer in all_layers(model) if isinstance(layer, FeatureLayer)]
+        self._held = [layer._held_objects() for layer in layers]
         # Metrics are left out: reading them needs all workers, and the rest only one.
         self._checkpoint = tf.train.Checkpoint(
             model=[variable.value for variable in model.variables],
             optimizer=[variable.value for variable in model.optimizer.variables],
             position=self._position,
+            meanings=[layer._row_meanings for layer in layers],
+            held=self._held,
         )
         # Inside a strategy's scope, all workers have to create this variable together.
         self._checkpoint.save_counter.assign(0)
@@ -39,13 +45,16 @@ class Checkpoints:
     def restore(self) -> tuple[int, int]:
         """Loads the newest checkpoint, and returns its epoch and step: zeros if there is none."""
         if path := self._manager.latest_checkpoint:
+            if not any(name.startswith("held/") for name, _ in tf.train.list_variables(path)):
+                self._checkpoint.held = []  # Format version 1 has none.
             try:
                 self._checkpoint.restore(path).expect_partial().assert_consumed()
             except (AssertionError, ValueError) as error:
                 raise ValueError(
                     f"The checkpoint {path!r} is of another model or optimizer. Build them as in "
-                    "the run that wrote it, or give a new checkpoint_dir."
+                    "the run that wrote it, or give a new checkpoint_dir. " + str(error)[:500]
                 ) from error
+            self._checkpoint.held = self._held
         epoch, step, saved_input = self._position.numpy().tolist()
         replicas = self._strategy.num_replicas_in_sync
         if sum_over_replicas(self._strategy, [epoch, step]) != [epoch * replicas, step * replicas]:

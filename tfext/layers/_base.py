@@ -26,6 +26,7 @@ from tfext.layers._batch import Batch
 from tfext.layers._describe import describe
 from tfext.layers._features import RawFeatures
 from tfext.layers._plan import Group, Plan, Prepared
+from tfext.optimizers import speed_up_adam
 
 FORMAT_VERSION = 2
 
@@ -53,7 +54,7 @@ class FeatureLayer(keras.layers.Layer):
             raise ValueError("Keras 3 has no partitioned variables. Leave `partitioner` out.")
         tables, takes_ids = kwargs.pop("tables", None), kwargs.pop("takes_ids", False)
         super().__init__(trainable=trainable, name=name, **kwargs | {"autocast": False})
-        patches.install(FeatureLayer)
+        patches.install(FeatureLayer, speed_up_adam)
         self.supports_jit = takes_ids  # XLA has no strings, and would drop the checks of ids.
         self._fuse, self._takes_ids = fuse, takes_ids
         self._columns = Columns(feature_columns)
@@ -266,6 +267,9 @@ class FeatureLayer(keras.layers.Layer):
         with keras.saving.custom_object_scope(custom_objects or {}):
             config["feature_columns"] = serialization.decode(config["feature_columns"])
         return super().from_config(config)
+
+    def _held_objects(self) -> dict[str, Any]:
+        return _saving.held_objects(self)
 
     def save_own_variables(self, store: Any) -> None:
         _saving.save(self, store)

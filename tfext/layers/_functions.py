@@ -126,7 +126,7 @@ def input_layer(
                 outputs[given] = dense_output(column, batch)
         for wanted, found in (cols_to_vars, made), (cols_to_output_tensors, outputs):
             if wanted is not None:
-                wanted.update(found)  # type: ignore[arg-type]
+                wanted.update(found)
         return tf.concat(list(outputs.values()), 1)
 
 

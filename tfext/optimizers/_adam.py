@@ -1,5 +1,6 @@
 """Adam that moves all rows of a table in place, and Adam that leaves untouched rows alone."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -41,40 +42,59 @@ class Adam(TableOptimizer, keras.optimizers.Adam):
 
     def update_step(self, gradient: Gradient, variable: Any, learning_rate: Any) -> None:
         """Updates one variable from its gradient."""
-        is_large = math.prod(variable.shape) >= WEIGHTS_WORTH_COMPILING
-        is_table = isinstance(variable, tf.Variable) and isinstance(gradient, tf.IndexedSlices)
-        if is_large and is_table and may_compile(variable):
-            self._update_in_place(gradient, variable, tf.cast(learning_rate, variable.dtype))
-        else:
-            super().update_step(gradient, variable, learning_rate)
+        _update(self, gradient, variable, learning_rate)
 
-    def _update_in_place(
-        self, gradient: tf.IndexedSlices, table: tf.Variable, rate: tf.Tensor
-    ) -> None:
-        names = ["_momentums", "_velocities", *(["_velocity_hats"] if self.amsgrad else [])]
-        moments = [private(self, name)[self._position(table)].value for name in names]
-        momentum, velocity, scale = moments[0], moments[1], moments[-1]
 
-        @tf.function(jit_compile=True, autograph=False)
-        def decay() -> None:
-            momentum.assign_sub(momentum * (1 - self.beta_1))
-            velocity.assign_sub(velocity * (1 - self.beta_2))
+def speed_up_adam(optimizer: object) -> None:
+    """Gives this one object, if it is or wraps Keras's Adam or AdamW, the step of ours.
 
-        @tf.function(jit_compile=True, autograph=False)
-        def move(rate: tf.Tensor) -> None:
-            if self.amsgrad:
-                scale.assign(tf.maximum(scale, velocity))
-            table.assign_sub(momentum * rate / (tf.sqrt(scale) + self.epsilon))
+    Keras's would take six times as long on a fused table as on a table for each column.
+    """
+    if isinstance(optimizer, keras.optimizers.Optimizer):
+        if type(optimizer).update_step is keras.optimizers.Adam.update_step:
+            optimizer.update_step = functools.partial(_update, optimizer)
+        for inner in list(vars(optimizer).values()):
+            speed_up_adam(inner)
 
-        rows, ids = tf.cast(gradient.values, table.dtype), gradient.indices
-        with tf.control_dependencies([rows]):  # A step that fails must change nothing.
-            decay()
-        # As in Keras, a row that is named twice adds two squares, not the square of its sum.
-        additions = rows * (1 - self.beta_1), tf.square(rows) * (1 - self.beta_2)
-        for moment, added in zip((momentum, velocity), additions, strict=True):
-            tf.raw_ops.ResourceScatterAdd(resource=moment.handle, indices=ids, updates=added)
-        power_1, power_2 = _beta_powers(self, table.dtype)
-        move(rate * tf.sqrt(1 - power_2) / (1 - power_1))
+
+def _update(adam: keras.optimizers.Adam, gradient: Gradient, variable: Any, rate: Any) -> None:
+    is_large = math.prod(variable.shape) >= WEIGHTS_WORTH_COMPILING
+    is_table = isinstance(variable, tf.Variable) and isinstance(gradient, tf.IndexedSlices)
+    if is_large and is_table and may_compile(variable):
+        _update_in_place(adam, gradient, variable, tf.cast(rate, variable.dtype))
+    else:
+        keras.optimizers.Adam.update_step(adam, gradient, variable, rate)
+
+
+def _update_in_place(
+    adam: keras.optimizers.Adam, gradient: tf.IndexedSlices, table: tf.Variable, rate: tf.Tensor
+) -> None:
+    names = ["_momentums", "_velocities", *(["_velocity_hats"] if adam.amsgrad else [])]
+    moments = [
+        private(adam, name)[private(adam, "_get_variable_index")(table)].value for name in names
+    ]
+    momentum, velocity, scale = moments[0], moments[1], moments[-1]
+
+    @tf.function(jit_compile=True, autograph=False)
+    def decay() -> None:
+        momentum.assign_sub(momentum * (1 - adam.beta_1))
+        velocity.assign_sub(velocity * (1 - adam.beta_2))
+
+    @tf.function(jit_compile=True, autograph=False)
+    def move(rate: tf.Tensor) -> None:
+        if adam.amsgrad:
+            scale.assign(tf.maximum(scale, velocity))
+        table.assign_sub(momentum * rate / (tf.sqrt(scale) + adam.epsilon))
+
+    rows, ids = tf.cast(gradient.values, table.dtype), gradient.indices
+    with tf.control_dependencies([rows]):  # A step that fails must change nothing.
+        decay()
+    # As in Keras, a row that is named twice adds two squares, not the square of its sum.
+    additions = rows * (1 - adam.beta_1), tf.square(rows) * (1 - adam.beta_2)
+    for moment, added in zip((momentum, velocity), additions, strict=True):
+        tf.raw_ops.ResourceScatterAdd(resource=moment.handle, indices=ids, updates=added)
+    power_1, power_2 = _beta_powers(adam, table.dtype)
+    move(rate * tf.sqrt(1 - power_2) / (1 - power_1))
 
 
 @keras.saving.register_keras_serializable(package="tfext")
