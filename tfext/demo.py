@@ -12,7 +12,6 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
@@ -32,7 +31,7 @@ def find_flights() -> Path:
     return Path(package.origin).parent / "data" / "flights.csv.zip"
 
 
-def flight_columns() -> list[Any]:
+def flight_columns() -> list[fc.FeatureColumn]:
     """Only what is known before departure: the schedule, the route and the aircraft."""
     month = fc.categorical_column_with_identity("month", 13)
     day = fc.categorical_column_with_identity("day", 32)
@@ -64,7 +63,7 @@ def small() -> keras.Initializer:
     return keras.initializers.RandomNormal(stddev=0.01)
 
 
-def read_flights(columns: list[Any]) -> tuple[tf.data.Dataset, tf.data.Dataset]:
+def read_flights(columns: list[fc.FeatureColumn]) -> tuple[tf.data.Dataset, tf.data.Dataset]:
     """A random four fifths for training, and the fifth that is held out."""
     read = functools.partial(
         tfext.data.read,
@@ -78,7 +77,7 @@ def read_flights(columns: list[Any]) -> tuple[tf.data.Dataset, tf.data.Dataset]:
     return read(split=(0, 0.8), shuffle=True, seed=0), read(split=(0.8, 1)).cache()
 
 
-def make_model(columns: list[Any], optimizer: keras.Optimizer) -> keras.Model:
+def make_model(columns: list[fc.FeatureColumn], optimizer: keras.Optimizer) -> keras.Model:
     keras.utils.set_random_seed(0)
     model = keras.Sequential(
         [

@@ -37,13 +37,15 @@ class VocabularyListCategoricalColumn(KeyedColumn):
     dtype: tf.DType = tf.string
     default_value: int = ABSENT_ID
     num_oov_buckets: int = 0
-    ordered_by_count: bool = dataclasses.field(
-        default=False, kw_only=True, compare=False, repr=False
+    learned_by: Vocabulary | None = dataclasses.field(
+        default=None, kw_only=True, compare=False, repr=False
     )
 
     _words = property(lambda self: () if self._unlearned else self.vocabulary_list)
     _id_rule = property(lambda self: ["vocabulary", self.vocabulary_list])
-    _ids_may_swap = property(lambda self: self.ordered_by_count)
+    _ids_may_swap = property(
+        lambda self: bool(self.learned_by and self.learned_by.order == "count")
+    )
 
     @property
     def num_buckets(self) -> int:

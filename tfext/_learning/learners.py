@@ -58,9 +58,8 @@ class VocabularyLearner:
                 f"vocabulary rests on counts that may be off by up to {counts.error:,}.",
                 stacklevel=1,  # It runs in a worker thread, far from the caller.
             )
-        by_count = wanted.order == "count"
-        words = values if by_count else tuple(sorted(values))
-        return {"vocabulary_list": words, "ordered_by_count": by_count}
+        words = values if wanted.order == "count" else tuple(sorted(values))
+        return {"vocabulary_list": words, "learned_by": wanted}
 
 
 class NumberLearner:

@@ -5,13 +5,16 @@ from typing import Any
 
 import keras
 
+from tfext._columns.protocol import FeatureColumn
 from tfext._core.arguments import whole_number
 from tfext.layers import DenseFeatures, LinearFeatures
 from tfext.models._model import FeatureModel
 from tfext.models._tasks import check_task
 
 
-def linear(columns: Iterable[Any], *, task: str = "binary", num_outputs: int = 1) -> FeatureModel:
+def linear(
+    columns: Iterable[FeatureColumn], *, task: str = "binary", num_outputs: int = 1
+) -> FeatureModel:
     """Logistic, softmax or linear regression over categorical or dense columns, with Ftrl.
 
     Args:
@@ -28,7 +31,7 @@ def linear(columns: Iterable[Any], *, task: str = "binary", num_outputs: int = 1
 
 
 def dnn(
-    columns: Iterable[Any],
+    columns: Iterable[FeatureColumn],
     *,
     hidden_units: Sequence[int] = (128, 64),
     activation: Any = "relu",
@@ -58,8 +61,8 @@ def dnn(
 
 
 def wide_and_deep(
-    wide_columns: Iterable[Any],
-    deep_columns: Iterable[Any],
+    wide_columns: Iterable[FeatureColumn],
+    deep_columns: Iterable[FeatureColumn],
     *,
     hidden_units: Sequence[int] = (128, 64),
     activation: Any = "relu",
@@ -94,7 +97,7 @@ def wide_and_deep(
 
 
 def deep_fm(
-    columns: Iterable[Any],
+    columns: Iterable[FeatureColumn],
     *,
     hidden_units: Sequence[int] = (128, 64),
     activation: Any = "relu",
@@ -139,11 +142,11 @@ def deep_fm(
     )
 
 
-def _is_embedding(column: Any) -> bool:
+def _is_embedding(column: FeatureColumn) -> bool:
     return hasattr(column, "categorical_column") and hasattr(column, "combiner")
 
 
-def _wide(columns: Iterable[Any], task: str, num_outputs: int) -> LinearFeatures:
+def _wide(columns: Iterable[FeatureColumn], task: str, num_outputs: int) -> LinearFeatures:
     return LinearFeatures(columns, units=check_task(task, num_outputs), name="wide")
 
 
