@@ -5,6 +5,7 @@ from tfext._core.memory import keep_freed_memory
 from tfext._moved import alias_old_modules as _alias_old_modules
 from tfext.config import Config
 from tfext.export import export_saved_model
+from tfext.migrate import warm_start
 
 __all__ = [
     "Config",
@@ -17,6 +18,7 @@ __all__ = [
     "migrate",
     "models",
     "optimizers",
+    "warm_start",
 ]
 
 _alias_old_modules()

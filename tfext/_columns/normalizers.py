@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.placeholders import Value
-from tfext._columns.protocol import not_adapted
+from tfext._columns.protocol import FeatureColumn, Unmovable, not_adapted
 
 # One number, or one for each position of a column's shape, in row-major order.
 Numbers = Any
@@ -329,3 +329,23 @@ def check_normalizer(key: str, normalizer_fn: Any, shape: tuple[int, ...]) -> No
                     f"Column {key!r} has shape {shape}, but its {type(step).__name__} has "
                     f"{len(setting)} numbers for {name}. Give one, or one for each position."
                 )
+
+
+def check_same_normalizer(
+    new: FeatureColumn, old: FeatureColumn, form: Callable[[Any], Any]
+) -> None:
+    """Ours are compared by their settings. Functions are not equal once loaded, so they are run."""
+
+    def results(column: FeatureColumn) -> np.ndarray:
+        samples = np.multiply.outer(
+            [-700.0, -3, -0.5, 0.25, 1, 9, 4000, 1e6], np.ones(column.shape)
+        )
+        found = (column.normalizer_fn or tf.identity)(form(tf.cast(samples, column.dtype)))
+        return np.float32(getattr(found, "values", found))
+
+    if new.normalizer_fn != old.normalizer_fn and (
+        steps_of(new.normalizer_fn)
+        or steps_of(old.normalizer_fn)
+        or not np.array_equal(results(new), results(old), equal_nan=True)
+    ):
+        raise Unmovable(f"its normalizer was {old.normalizer_fn!r:.80}")

@@ -12,8 +12,14 @@ import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.gaps import densify, fill_nan, refuse_nan
-from tfext._columns.normalizers import check_normalizer, fills, if_unlearned, steps_of
-from tfext._columns.protocol import Cache, DenseColumn, Spec, State
+from tfext._columns.normalizers import (
+    check_normalizer,
+    check_same_normalizer,
+    fills,
+    if_unlearned,
+    steps_of,
+)
+from tfext._columns.protocol import Cache, DenseColumn, FeatureColumn, Spec, State
 from tfext._columns.registry import built_in
 from tfext._core.fields import Field
 
@@ -50,6 +56,11 @@ class NumericColumn(DenseColumn):
         if self.default_value is not None or not self.dtype.is_floating:
             return self
         return dataclasses.replace(self, default_value=np.full(self.shape, math.nan).tolist())
+
+    def _rows_from(self, old: FeatureColumn, state: State, old_state: State) -> np.ndarray:
+        rows = super()._rows_from(old, state, old_state)
+        check_same_normalizer(self, old, lambda values: values)
+        return rows
 
     def create_state(self, state_manager: State) -> None:
         self._check_adapted()

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfext._columns import serialization
@@ -23,6 +24,7 @@ from tfext._tables.table import WEIGHTS, Part, Table
 if TYPE_CHECKING:
     from tfext._columns.shared import SharedTable
     from tfext._columns.state import StateManager as State
+    from tfext._tables.dynamic import DynamicVocabulary
 else:
     State = stock.StateManager  # Columns also run under TensorFlow's own.
 
@@ -40,6 +42,10 @@ class Lookup(NamedTuple):
     ids: "CategoricalColumn"
     pooling: Pooling
     part: Part | None  # None: the rows are in a table that it shares.
+
+
+class Unmovable(Exception):
+    """Says why a column cannot take over the weights of an earlier one."""
 
 
 class FeatureColumn(stock.FeatureColumn):
@@ -176,6 +182,12 @@ class FeatureColumn(stock.FeatureColumn):
         """The table that it reads when it runs alone."""
         return None
 
+    # If it admits ids in training: what holds them, and the step that admits a batch's.
+    _growing_vocabulary: "Callable[[State], DynamicVocabulary] | None" = None
+
+    def _learn_ids(self, cache: Cache, state: State) -> None:
+        pass
+
     # What is saved about it.
 
     _id_rule: Any = None  # JSON values: what decides its ids, beside sizes and parents.
@@ -186,11 +198,51 @@ class FeatureColumn(stock.FeatureColumn):
     def _old_table_names(self) -> tuple[str, ...]:
         return (f"{self.name}/{WEIGHTS}",)
 
+    @property
+    def _id_count(self) -> int:
+        """How many ids or, if it has none, outputs it has."""
+        if self._is_categorical:
+            return int(self.num_buckets)
+        has_outputs = self._is_dense or self._has_steps
+        return tf.TensorShape(self.variable_shape).num_elements() if has_outputs else 0
+
+    def _rows_from(self, old: "FeatureColumn", state: State, old_state: State) -> np.ndarray:
+        """For each of those, the one of an earlier column that meant the same, or -1."""
+        if self._inner_column and old._inner_column and self._wraps_like(old):
+            return self._inner_column._rows_from(old._inner_column, state, old_state)
+        self._check_like(old, state, old_state)
+        if self._id_count != old._id_count:
+            raise Unmovable(
+                f"it had {old._id_count:,} {'buckets' if old._is_categorical else 'outputs'}"
+            )
+        if self._id_rule != old._id_rule:
+            raise Unmovable("it had other boundaries or another hash_key")
+        return np.arange(self._id_count)
+
+    def _wraps_like(self, old: "FeatureColumn") -> bool:
+        has_rows = self._is_built_in or hasattr(self, "_pooling")
+        return has_rows and type(self).__name__ == type(old).__name__
+
+    def _check_like(
+        self, old: "FeatureColumn", state: State, old_state: State, *, same_class: bool = True
+    ) -> None:
+        """Raises unless an earlier column was of this kind, and was given the same values."""
+        if same_class and type(self._as_given).__name__ != type(old._as_given).__name__:
+            raise Unmovable(f"it was a {type(old._as_given).__name__}")
+        names = ([getattr(p, "name", p) for p in column.parents or ()] for column in (self, old))
+        if next(names) != (before := next(names)):
+            raise Unmovable(f"it read {before}")
+        for ours, theirs in zip(self._parent_columns, old._parent_columns, strict=True):
+            rows = ours._rows_from(theirs, state, old_state)
+            rows = rows[: len(getattr(theirs, "_words", ())) or theirs._id_count - 1]
+            if ((rows != np.arange(len(rows))) & (rows >= 0)).any():
+                raise Unmovable(f"the ids of {ours.name!r} have moved")
+
     # What `adapt` and `profile` find out about it.
 
     _summarized_as: str | None = None  # The kind of statistics that describe its data.
     _unlearned: Any = None  # The argument that `adapt` has yet to learn.
-    _awaited_table: "SharedTable | None" = None  # A table whose size `adapt` has yet to learn.
+    _table_in_common: "SharedTable | None" = None  # Whose size follows its vocabulary.
 
     def _forgiving(self) -> Self:
         """A column that gives the same values, and takes even the data that this one refuses."""
@@ -258,6 +310,15 @@ class CategoricalColumn(FeatureColumn, stock.CategoricalColumn):
     def _shared_size(self) -> int | str:
         """The number of ids or, until `adapt` has learned that, all that decides it."""
         return self.num_buckets if self._inner_column is None else self._inner_column._shared_size
+
+    def _sharing(self, table: "SharedTable") -> Self:
+        """The column as a reader of that table, which may have to hold its vocabulary."""
+        inner = self._inner_column and self._inner_column._sharing(table)
+        return (
+            self
+            if inner == self._inner_column
+            else dataclasses.replace(self, categorical_column=inner)
+        )
 
     def _to_encode(self, cache: Cache, state: State) -> Input | None:
         """What a layer can turn into its ids together with other columns', if anything."""

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
@@ -12,9 +13,16 @@ from tfext._columns.categorical import (
     categorical_column_with_hash_bucket,
     categorical_column_with_identity,
 )
-from tfext._columns.normalizers import check_normalizer, if_unlearned
+from tfext._columns.dynamic import categorical_column_with_dynamic_vocabulary
+from tfext._columns.normalizers import check_normalizer, check_same_normalizer, if_unlearned
 from tfext._columns.placeholders import Vocabulary
-from tfext._columns.protocol import Cache, CategoricalColumn, SequenceDenseColumn, State
+from tfext._columns.protocol import (
+    Cache,
+    CategoricalColumn,
+    FeatureColumn,
+    SequenceDenseColumn,
+    State,
+)
 from tfext._columns.registry import built_in
 from tfext._columns.vocabulary import categorical_column_with_vocabulary_list
 from tfext._columns.vocabulary_file import categorical_column_with_vocabulary_file
@@ -57,6 +65,11 @@ class SequenceNumericColumn(SequenceDenseColumn):
     def _raw_fields(self) -> list[Field]:
         size = math.prod(self.shape)
         return [Field(self.key, self.dtype, None, sparse=True, keeps_padding=True, step_size=size)]
+
+    def _rows_from(self, old: FeatureColumn, state: State, old_state: State) -> np.ndarray:
+        rows = super()._rows_from(old, state, old_state)
+        check_same_normalizer(self, old, tf.sparse.from_dense)
+        return rows
 
     def _takes_lengths(self, cache: Cache, state: State) -> bool:
         return not isinstance(cache.get(self.key, state), tf.SparseTensor)
@@ -208,4 +221,21 @@ def sequence_categorical_column_with_vocabulary_file(
         categorical_column_with_vocabulary_file(
             key, vocabulary_file, vocabulary_size, dtype, default_value, num_oov_buckets
         )
+    )
+
+
+def sequence_categorical_column_with_dynamic_vocabulary(
+    key: str, capacity: int, **options: Any
+) -> SequenceCategoricalColumn:
+    """A sequence of the ids that `categorical_column_with_dynamic_vocabulary` gives.
+
+    >>> seen = fc.sequence_categorical_column_with_dynamic_vocabulary("seen", 1000, min_count=2)
+
+    Args:
+        key: The feature's name.
+        capacity: How many values have an id at a time.
+        **options: The other arguments of that function.
+    """
+    return SequenceCategoricalColumn(
+        categorical_column_with_dynamic_vocabulary(key, capacity, **options)
     )

@@ -18,6 +18,7 @@ from tfext._columns.embedding import (
 )
 from tfext._columns.protocol import CategoricalColumn, State, adopt
 from tfext._columns.registry import built_in, meaning
+from tfext._columns.state import StateManager
 from tfext._compat import columns as stock
 from tfext._compat.layers import load_variables, restored_objects
 from tfext._compat.optimizers import save_without_copies
@@ -42,12 +43,17 @@ class SharedTable(keras.layers.Layer):
         learns: bool = True,
         awaited: Iterable[str] = (),
         kind: type[Table] = Table,
+        ids: CategoricalColumn | None = None,
+        sharers: Iterable[str] = (),
     ) -> None:
         super().__init__(name=escape(table_name), dtype="float32")
         self.table_name, self.num_buckets, self.dimension = table_name, num_buckets, dimension
         self.initializer, self.learns, self.kind = initializer, learns, kind
         self.ckpt_to_load_from, self.tensor_name_in_ckpt = ckpt_to_load_from, tensor_name_in_ckpt
         self.awaited = frozenset(awaited)  # The columns from which `adapt` will learn its size.
+        self.sharers = frozenset(sharers or awaited)  # The names of all its categorical columns.
+        # A column whose vocabulary grows in training, and is that of all who read the table.
+        self.ids, self.state = ids, StateManager(self)
         self._identity = uuid.uuid4().hex
         self._readers: weakref.WeakSet[SharedEmbeddingColumn] = weakref.WeakSet()
 
@@ -55,7 +61,9 @@ class SharedTable(keras.layers.Layer):
         """A new table like this one, now that its number of rows is known."""
         source = self.initializer, self.ckpt_to_load_from, self.tensor_name_in_ckpt
         shape = num_buckets, self.dimension
-        return SharedTable(self.table_name, *shape, *source, self.learns, kind=self.kind)
+        return SharedTable(
+            self.table_name, *shape, *source, self.learns, kind=self.kind, sharers=self.sharers
+        )
 
     def view(self) -> Table:
         """The table, whose variables exist from the first call on."""
@@ -71,11 +79,14 @@ class SharedTable(keras.layers.Layer):
 
     def build(self, input_shape: Any = None) -> None:
         make_table(self, None, self.name, [self.part]).create()
+        if self.ids is not None:
+            self.ids.create_state(self.state)
 
     def create_variable(self, owner: None, name: str, shape: Sequence[int], **options: Any) -> Any:
-        suffix, fill = name.removeprefix(self.name), options["initializer"]
+        suffix, dtype = name.removeprefix(self.name), options["dtype"].name
+        trains = self.learns and (options["trainable"] or not suffix)
         weight = self.add_weight(
-            shape, fill, trainable=self.learns, autocast=False, name=WEIGHTS + suffix
+            shape, options["initializer"], dtype, trains, autocast=False, name=WEIGHTS + suffix
         )
         setattr(self, f"embeddings{suffix}", weight)  # Checkpoints find it by this name.
 
@@ -109,6 +120,8 @@ class SharedTable(keras.layers.Layer):
             "learns": self.learns,
             **checkpoint_config(self),
             **({"awaited": sorted(self.awaited)} if self.awaited else {}),
+            **({"sharers": sorted(self.sharers)} if self.sharers else {}),
+            **({} if self.ids is None else {"ids": serialization.encode_column(self.ids)}),
             **({} if self.kind is Table else {"kind": keras.saving.get_registered_name(self.kind)}),
         }
 
@@ -137,7 +150,7 @@ class SharedEmbeddingColumn(LookupColumn):
     name = property(lambda self: f"{self.categorical_column.name}_shared_embedding")
     dimension = property(lambda self: self.table.dimension)
     _old_scope_name = property(lambda self: self.table.table_name)
-    _awaited_table = property(lambda self: self.table if self.table.awaited else None)
+    _table_in_common = property(lambda self: self.table)
 
     @property
     def _old_table_names(self) -> tuple[str, ...]:
@@ -219,11 +232,18 @@ def shared_embeddings(
         learns=bool(trainable),
         awaited=names if awaits else (),
         kind=first._table_kind,
+        sharers=names,
         **checked_source(name, initializer, ckpt_to_load_from, tensor_name_in_ckpt),
     )
     combiner = checked_combiner(f"Column {name!r}: combiner", combiner)
     return [
-        SharedEmbeddingColumn(column, table, combiner, max_norm, use_safe_embedding_lookup)
+        SharedEmbeddingColumn(
+            adopt(column)._sharing(table)._as_given,
+            table,
+            combiner,
+            max_norm,
+            use_safe_embedding_lookup,
+        )
         for column in columns
     ]
 

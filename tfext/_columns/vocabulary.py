@@ -6,13 +6,14 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.categorical import KeyedColumn
 from tfext._columns.encoding import Encoder, Input, Joined
 from tfext._columns.placeholders import Vocabulary
-from tfext._columns.protocol import Cache, State
+from tfext._columns.protocol import Cache, FeatureColumn, State, Unmovable
 from tfext._columns.registry import built_in
 from tfext._columns.state import StateManager
 from tfext._core.fields import ABSENT_ID, Field
@@ -88,6 +89,17 @@ class VocabularyListCategoricalColumn(KeyedColumn):
     def _knows(self, values: tf.Tensor, state: State) -> tf.Tensor | None:
         strict = dataclasses.replace(self, default_value=ABSENT_ID)
         return None if self._unlearned else strict._positions(values, state) >= 0
+
+    def _rows_from(self, old: FeatureColumn, state: State, old_state: State) -> np.ndarray:
+        self._check_like(old, state, old_state, same_class=not getattr(old, "_words", ()))
+        if old.dtype.is_integer != self.dtype.is_integer:
+            raise Unmovable(f"its values were {old.dtype.name}")
+        places = {word: at for at, word in enumerate(old._words)}
+        buckets = np.arange(self.num_oov_buckets) + len(places)
+        is_same = old.num_oov_buckets == self.num_oov_buckets
+        return np.append(
+            [places.get(word, -1) for word in self._words], np.where(is_same, buckets, -1)
+        )
 
     def create_state(self, state_manager: State) -> None:
         self._check_adapted()

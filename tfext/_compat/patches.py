@@ -22,15 +22,15 @@ Original: TypeAlias = Callable[..., Any]
 
 
 @functools.cache
-def install(kind: type, on_compile: Callable[[object], None]) -> None:
-    """Patches Keras for the models that hold such a layer. `on_compile` gets their optimizers."""
+def install(kind: type, on_compile: Callable[[keras.Model], None]) -> None:
+    """Patches Keras for the models that hold such a layer. `on_compile` gets each of them."""
 
     def compile(
         kind: type, original: Original, model: keras.Model, *args: Any, **kwargs: Any
     ) -> None:
         original(model, *args, **kwargs)
         if _holds(model, kind):
-            on_compile(model.optimizer)
+            on_compile(model)
 
     patches: list[tuple[Any, str, Original]] = [
         (keras.Sequential, "_trackable_children", _track_sequential_layers),

@@ -29,6 +29,7 @@ def adapt(
     shard: tuple[int, int] | None = None,
     skip_bad_rows: bool = False,
     progress: bool | None = None,
+    extend: bool = False,
 ) -> Any:
     """New columns, with every `Vocabulary`, `Quantiles` and normalizer learned in one pass.
 
@@ -49,6 +50,8 @@ def adapt(
         shard: As for `read`. Workers that are to train one model need the same columns.
         skip_bad_rows: As for `read`. Only the fields to learn from are looked at.
         progress: Whether to show a progress bar; by default in terminals and notebooks.
+        extend: Whether vocabularies that are already lists get the data's new values, after their
+            own, so that no listed value's id moves. Boundaries and normalizers stay as they are.
 
     Raises:
         ValueError: The data cannot be read, or a column has no values to learn from.
@@ -58,7 +61,7 @@ def adapt(
         return scan_rows(data, wanted, format, split, shard, skip_bad_rows, progress, "adapt")
 
     columns = map_columns(lambda column: column, columns)  # Iterators can be walked only once.
-    return map_columns(_Rebuilder(_learn(flatten(columns), read)), columns)
+    return map_columns(_Rebuilder(_learn(flatten(columns), read, extend)), columns)
 
 
 def flatten(columns: Any) -> list[FeatureColumn]:
@@ -82,9 +85,15 @@ def map_columns(function: Callable[[Any], Any], columns: Any) -> Any:
     return function(*as_list(columns))
 
 
-def _learn(columns: list[FeatureColumn], read: Callable[..., Iterable[pa.RecordBatch]]) -> Changes:
+def _learn(
+    columns: list[FeatureColumn], read: Callable[..., Iterable[pa.RecordBatch]], extend: bool
+) -> Changes:
     everything = lineage(columns)
-    waiting = [column for column in everything if column._unlearned is not None]
+    waiting = [
+        column
+        for column in everything
+        if column._unlearned is not None or (extend and getattr(column, "_words", ()))
+    ]
     if not waiting:
         return {}
     schema, groups = fields(columns), _groups(everything, waiting)
@@ -124,11 +133,11 @@ def _groups(everything: list[FeatureColumn], waiting: list[FeatureColumn]) -> li
     """The waiting columns, each with those that must give the same ids for a shared table."""
     readers: dict[SharedTable, list[FeatureColumn]] = {}
     for column in everything:
-        if table := column._awaited_table:
+        if (table := column._table_in_common) and column._id_source in waiting:
             readers.setdefault(table, []).append(column)
     groups = {column: {column} for column in waiting}
     for table, shared in readers.items():
-        if absent := sorted(table.awaited - {c.categorical_column.name for c in shared}):
+        if absent := sorted(table.sharers - {c.categorical_column.name for c in shared}):
             raise ValueError(
                 f"Column {shared[0].name!r} shares its table with {absent}. Adapt them in one "
                 "call, such as adapt([first_list, second_list], data)."
@@ -147,18 +156,18 @@ class _Rebuilder:
 
     def __call__(self, given: Any) -> Any:
         column = convert(given)
-        if is_adapted(column):
+        if self._changes.keys().isdisjoint(lineage([adopt(column)])):
             return given
         changes = dict(self._changes.get(adopt(column), {}))
         for field in dataclasses.fields(column) if dataclasses.is_dataclass(column) else ():
             value = getattr(column, field.name)
             if field.init and field.name not in changes:
                 changes[field.name] = self._within(value)
-        if table := adopt(column)._awaited_table:
+        if table := adopt(column)._table_in_common:
             sized = table.sized(changes["categorical_column"].num_buckets)
             changes["table"] = self._tables.setdefault(table, sized)
         rebuilt = dataclasses.replace(column, **changes) if changes else column
-        if not is_adapted(rebuilt):
+        if not is_adapted(rebuilt) or (rebuilt is column and not dataclasses.is_dataclass(column)):
             raise ValueError(
                 f"Column {column.name!r} cannot be rebuilt over its adapted parents. Make "
                 f"{type(column).__name__} a frozen dataclass that has them as fields, or make it "

@@ -10,6 +10,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfext._columns.normalizers import Chain, MinMax, Standardize, steps_of
+from tfext._columns.placeholders import Vocabulary
 from tfext._columns.protocol import FeatureColumn
 from tfext._columns.vocabulary import as_words
 from tfext._core.fields import Field
@@ -23,7 +24,14 @@ class VocabularyLearner:
 
     def __init__(self, columns: Sequence[FeatureColumn]) -> None:
         self.keys = list(dict.fromkeys(column.key for column in columns))
-        self._name, self._wanted = columns[0].name, columns[0].vocabulary_list
+        first = columns[0]
+        self._name, self._known = first.name, first._words
+        self._wanted = first._unlearned or first.learned_by or Vocabulary()
+        if others := [column.name for column in columns if column._words != self._known]:
+            raise ValueError(
+                f"Columns {first.name!r} and {others[0]!r} share a table, but list other values, "
+                "so they cannot be extended together. Give them one vocabulary."
+            )
         self._counts = Counts(max(statistics.MAX_COUNTED_VALUES, 4 * (self._wanted.top_k or 0)))
 
     def add(self, rows: pa.RecordBatch) -> None:
@@ -45,9 +53,9 @@ class VocabularyLearner:
             counts.commonest(wanted.top_k, wanted.min_count)["value"].to_numpy().tolist()
         )
         self._check_size()
-        if not counts.total:
+        if not (counts.total or self._known):
             raise _no_values(self._name)
-        if not values:
+        if not (values or self._known):
             raise ValueError(
                 f"Column {self._name!r}: none of its {counts.total:,} values occurs "
                 f"{wanted.min_count} times. Lower min_count."
@@ -59,6 +67,8 @@ class VocabularyLearner:
                 stacklevel=1,  # It runs in a worker thread, far from the caller.
             )
         words = values if wanted.order == "count" else tuple(sorted(values))
+        if known := set(self._known):
+            return {"vocabulary_list": (*self._known, *(w for w in words if w not in known))}
         return {"vocabulary_list": words, "learned_by": wanted}
 
 

@@ -67,13 +67,20 @@ class Table:
     def write(self, ids: tf.Tensor, rows: tf.Tensor) -> None:
         self.variable().scatter_update(tf.IndexedSlices(rows, ids))
 
-    def add_variable(self, suffix: str, shape: Sequence[int], fill: Callable[[], Any]) -> None:
+    def add_variable(
+        self,
+        suffix: str,
+        shape: Sequence[int],
+        fill: Callable[[], Any],
+        dtype: tf.DType = tf.float32,
+        trainable: bool = True,
+    ) -> None:
         self.store.create_variable(
             self.owner,
             self.name + suffix,
             shape=tuple(shape),
-            dtype=tf.float32,
-            trainable=self.trainable,
+            dtype=dtype,
+            trainable=trainable and self.trainable,
             initializer=lambda *unused, **also_unused: fill(),
         )
 
@@ -125,6 +132,11 @@ class Table:
 
         # A batch without gaps is spared a pass over all its vectors, forwards and backwards.
         return tf.cond(tf.reduce_min(ids) < 0, zero_gaps, lambda: rows)
+
+
+def copies(value: Any) -> Sequence[Any]:
+    """A variable or tensor as each of this worker's replicas has it."""
+    return value.values if isinstance(value, tf.distribute.DistributedValues) else [value]
 
 
 def make_table(store: Store, owner: Any, name: str, parts: Sequence[Part]) -> Table:

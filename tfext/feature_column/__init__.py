@@ -7,6 +7,7 @@ from tfext._columns.categorical import (
     categorical_column_with_identity,
 )
 from tfext._columns.crossed import crossed_column
+from tfext._columns.dynamic import categorical_column_with_dynamic_vocabulary
 from tfext._columns.embedding import embedding_column
 from tfext._columns.missing import missing_indicator_column
 from tfext._columns.normalizers import Chain, Clip, FillMissing, Log1p, MinMax, Standardize
@@ -21,6 +22,7 @@ from tfext._columns.protocol import (
 )
 from tfext._columns.schema import make_inputs, make_parse_example_spec
 from tfext._columns.sequence import (
+    sequence_categorical_column_with_dynamic_vocabulary,
     sequence_categorical_column_with_hash_bucket,
     sequence_categorical_column_with_identity,
     sequence_categorical_column_with_vocabulary_file,
@@ -53,6 +55,7 @@ __all__ = [
     "SequenceDenseColumn",
     "StateManager",
     "bucketized_column",
+    "categorical_column_with_dynamic_vocabulary",
     "categorical_column_with_hash_bucket",
     "categorical_column_with_identity",
     "categorical_column_with_vocabulary_file",
@@ -65,6 +68,7 @@ __all__ = [
     "make_inputs",
     "make_parse_example_spec",
     "numeric_column",
+    "sequence_categorical_column_with_dynamic_vocabulary",
     "sequence_categorical_column_with_hash_bucket",
     "sequence_categorical_column_with_identity",
     "sequence_categorical_column_with_vocabulary_file",

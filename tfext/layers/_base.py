@@ -16,17 +16,18 @@ from tfext._columns.registry import as_list, own
 from tfext._columns.state import StateManager
 from tfext._compat import patches
 from tfext._compat.layers import only_shapes_matter
+from tfext._compat.models import all_layers
 from tfext._core.backend import require_tensorflow
 from tfext._core.report import Report
 from tfext._core.spelling import escape, suggest
 from tfext._tables.fingerprints import InCheckpoints
-from tfext._tables.table import Rows
+from tfext._tables.table import WEIGHTS, Rows
 from tfext.layers import _saving, _stages
 from tfext.layers._batch import Batch
 from tfext.layers._describe import describe
 from tfext.layers._features import RawFeatures
-from tfext.layers._plan import Group, Plan, Prepared
-from tfext.optimizers import speed_up_adam
+from tfext.layers._plan import Group, Piece, Plan, Prepared
+from tfext.optimizers import parts_of, reset_rows_in, speed_up_adam
 
 FORMAT_VERSION = 2
 
@@ -54,7 +55,7 @@ class FeatureLayer(keras.layers.Layer):
             raise ValueError("Keras 3 has no partitioned variables. Leave `partitioner` out.")
         tables, takes_ids = kwargs.pop("tables", None), kwargs.pop("takes_ids", False)
         super().__init__(trainable=trainable, name=name, **kwargs | {"autocast": False})
-        patches.install(FeatureLayer, speed_up_adam)
+        patches.install(FeatureLayer, _prepare_optimizer)
         self.supports_jit = takes_ids  # XLA has no strings, and would drop the checks of ids.
         self._fuse, self._takes_ids = fuse, takes_ids
         self._columns = Columns(feature_columns)
@@ -82,8 +83,16 @@ class FeatureLayer(keras.layers.Layer):
 
     def build(self, input_shape: Any = None) -> None:
         """Creates the tables, which do not depend on the input."""
-        self._plan.create_state(self._state, self._columns.own)
+        self._create_state()
+        columns = {column.name: column._id_source for column in self._columns.own}
+        for name, rows in self._tables_so_far().items():
+            source = columns.get(name) or columns[name.removesuffix(f"/{WEIGHTS}")]
+            if source._growing_vocabulary:
+                source._growing_vocabulary(self._state).subscribe(rows)
         self._columns.held_at_build = set(_saving.held_objects(self))
+
+    def _create_state(self) -> None:
+        self._plan.create_state(self._state, self._columns.own)
 
     def _ensure_built(self) -> None:
         if not self.built:
@@ -92,10 +101,13 @@ class FeatureLayer(keras.layers.Layer):
 
     @tf.autograph.experimental.do_not_convert  # Nothing here needs it, and it takes seconds.
     def __call__(self, features: Mapping[Any, Any], *args: Any, **kwargs: Any) -> Any:
-        # Keras would take a list for several inputs, and stumble over keys that we do not need.
-        features = _stages.select(self, features) if self._takes_ids else self._raw.select(features)
+        features = self._select(features)
         self._ensure_built()
         return super().__call__(features, *args, **kwargs)
+
+    def _select(self, features: Mapping[Any, Any]) -> dict[str, Any]:
+        """Keras would take a list for several inputs, and stumble over keys that we do not need."""
+        return _stages.select(self, features) if self._takes_ids else self._raw.select(features)
 
     def compute_output_spec(self, features: Any, *args: Any, **kwargs: Any) -> Any:
         """The symbolic outputs, which need no tracing of the columns."""
@@ -143,7 +155,26 @@ class FeatureLayer(keras.layers.Layer):
         batch = Batch(self._raw.unwrap(features), self._state, training)
         with batch.checked(self._raw.by_row):
             batch.transform_in_bulk(self._raw.lineage if self._fuse else [])
+            if training is True and self.trainable:
+                for column in self._raw.lineage:
+                    column._learn_ids(batch.cache, self._state)
             yield batch
+
+    @contextlib.contextmanager
+    def _giving(self, values: np.ndarray) -> Iterator[None]:
+        """Makes the layer pass over its features, and give these outputs of its dense columns."""
+
+        def run(features: Any, training: bool | None, **options: Any) -> Any:
+            return self._given(tf.constant(values, tf.float32), **options)
+
+        vars(self).update(_run=run, _select=lambda features: {"rows": tf.zeros(len(values))})
+        try:
+            yield
+        finally:
+            del vars(self)["_run"], vars(self)["_select"]
+
+    def _given(self, values: tf.Tensor, **options: Any) -> Any:
+        return self._finish(Prepared([Piece(list(self._plan.columns), values)]), **options)
 
     def split(self) -> tuple[Callable[[Any], dict[str, tf.Tensor]], Self]:
         """The layer as two stages, `(to_ids, to_vectors)`, so that XLA can compile the second.
@@ -190,6 +221,9 @@ class FeatureLayer(keras.layers.Layer):
 
     def _tables(self) -> dict[str, Rows]:
         self._ensure_built()
+        return self._tables_so_far()
+
+    def _tables_so_far(self) -> dict[str, Rows]:
         return self._plan.rows(self._state)
 
     def _rows(self, column: FeatureColumn | str) -> Rows:
@@ -283,6 +317,14 @@ class FeatureLayer(keras.layers.Layer):
     def build_from_config(self, config: dict[str, Any]) -> None:
         super().build_from_config(config)
         self._raw.forms = config.get("forms", {})
+
+
+def _prepare_optimizer(model: keras.Model) -> None:
+    layers = [layer for layer in all_layers(model) if isinstance(layer, FeatureLayer)]
+    for part in parts_of(model.optimizer):
+        speed_up_adam(part)
+        if any(column._growing_vocabulary for layer in layers for column in layer._raw.lineage):
+            reset_rows_in(part)
 
 
 class Columns:

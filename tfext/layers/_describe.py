@@ -23,11 +23,13 @@ def describe(layer: "FeatureLayer") -> Report:
         places = ", ".join(_place(rows, layer.trainable) for rows in own)
         lines.append([column.name, _kind(column), place, places, memory])
     total = sum(math.prod(w.shape) * tf.as_dtype(w.dtype).size for w in layer.weights)
+    growing = [(c.name, c._growing_vocabulary) for c in layer._raw.lineage]
+    fills = [f"{name}: {vocabulary(layer._state)}." for name, vocabulary in growing if vocabulary]
     return Report(
         f"{type(layer).__name__} {layer.name!r}",
         ["Column", "Kind", "Output", "Table", "Memory"],
         lines,
-        [f"{layer.count_params():,} weights, {_size(total)} before optimizer state."],
+        [f"{layer.count_params():,} weights, {_size(total)} before optimizer state.", *fills],
     )
 
 

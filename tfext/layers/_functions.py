@@ -89,6 +89,12 @@ class _ScopedState(StateManager):
 @contextlib.contextmanager
 def _batch(name: str, features: Any, columns: Columns, state: StateManager) -> Iterator[Batch]:
     raw = RawFeatures(columns.own)
+    for column in raw.lineage:
+        if column._growing_vocabulary:
+            raise ValueError(
+                f"Column {column.name!r} admits ids in training, which {name} cannot tell from "
+                "serving. Use DenseFeatures or LinearFeatures."
+            )
     batch = Batch(raw.unwrap(raw.select(features)), state, training=None)
     with v1.variable_scope(None, default_name=name), batch.checked(raw.by_row):
         yield batch

@@ -70,9 +70,8 @@ class LinearFeatures(FeatureLayer):
             parts["kernel"].append(Part(name, width, self.units, Table))
         return [make_table(self._state, None, name, each) for name, each in parts.items()]
 
-    def build(self, input_shape: Any = None) -> None:
-        """Creates the weights, which do not depend on the input."""
-        super().build(input_shape)
+    def _create_state(self) -> None:
+        super()._create_state()
         for table in self._weight_tables():
             table.create()
         self._state.create_variable(None, "bias", (self.units,), initializer="zeros")
@@ -117,9 +116,16 @@ class LinearFeatures(FeatureLayer):
             terms.append(tf.concat(self._plan.in_order(dense), 1) @ kernel)
         return tf.cast(tf.add_n(terms) + self.bias.value, self.compute_dtype)
 
-    def _tables(self) -> dict[str, Rows]:
-        tables = {f"{name}/{WEIGHTS}": rows for name, rows in super()._tables().items()}
+    def _tables_so_far(self) -> dict[str, Rows]:
+        tables = {f"{name}/{WEIGHTS}": rows for name, rows in super()._tables_so_far().items()}
         return tables | {k: v for table in self._weight_tables() for k, v in table.rows().items()}
+
+    def _given(self, values: tf.Tensor, **options: Any) -> Any:
+        """Each unit means what it did, whatever the columns."""
+        shape = [len(values), self.units]
+        return tf.cast(
+            tf.random.stateless_uniform(shape, [0, 0], 1, 9, tf.int32), self.compute_dtype
+        )
 
     def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
         return make((self.units,), self.compute_dtype)

@@ -16,6 +16,7 @@ from tfext.layers._base import FeatureLayer
 from tfext.layers._batch import Batch
 from tfext.layers._plan import Piece, Prepared
 
+_PROBED_STEPS = 8  # Enough for a convolution or two.
 _LOST_MASK = (
     "In Keras 3.16.0, LSTM, GRU, SimpleRNN, Bidirectional and TimeDistributed use the mask of "
     "SequenceFeatures but do not pass it on. A layer after one that returns sequences then reads "
@@ -107,6 +108,11 @@ class SequenceFeatures(FeatureLayer):
         shape = [tf.size(prepared.lengths, tf.int64), prepared.steps, values.shape[1]]
         with tf.control_dependencies([prepared.lengths]):  # Which were checked.
             return tf.cast(tf.reshape(values, shape), self.compute_dtype), prepared.lengths
+
+    def _given(self, values: tf.Tensor, **options: Any) -> Any:
+        steps = tf.constant(_PROBED_STEPS, tf.int64)
+        piece = Piece(list(self._plan.columns), tf.repeat(values, _PROBED_STEPS, 0))
+        return self._finish(Prepared([piece], tf.fill([len(values)], steps), steps))
 
     def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
         width = sum(self._plan.widths().values())

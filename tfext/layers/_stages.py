@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 def check_splittable(layer: "FeatureLayer") -> None:
     if not layer._fuse:
         raise ValueError(f"Layer {layer.name!r} cannot be split with fuse=False. Leave it out.")
+    for column in layer._raw.lineage:
+        if column._growing_vocabulary:
+            raise ValueError(
+                f"Layer {layer.name!r} cannot be split: column {column.name!r} admits ids in the "
+                "training step, which the input pipeline runs ahead of. Give it a layer of its own."
+            )
     looked_up = {source.name for group in layer._groups() for source in group.sources}
     columns = layer._columns.own
     parents = [parent for column in columns for parent in column._parent_columns]

@@ -64,7 +64,7 @@ def _walk(layers: tuple[Any, ...], steps: tuple[str, ...]) -> Iterator[tuple[Any
         own = {key: value for key, value in vars(layer).items() if key != "_layers"}
         attributes = dict(_held(own, ()))
     for inner in inner_layers(layer):
-        named = () if _is_automatic(inner) else (inner.name,)
+        named = () if is_automatic(inner) else (inner.name,)
         yield from _walk((*layers, inner), (*steps, *attributes.get(id(inner), ()), *named))
 
 
@@ -77,7 +77,7 @@ def _held(value: Any, path: tuple[str, ...]) -> Iterator[tuple[int, tuple[str, .
             yield from _held(item, (*path, str(key)))
 
 
-def _is_automatic(layer: keras.layers.Layer) -> bool:
+def is_automatic(layer: keras.layers.Layer) -> bool:
     """Names such as "dense_3" count the layers of a process, and so say nothing about a model."""
     return re.sub(r"_\d+$", "", layer.name).replace("_", "") == type(layer).__name__.lower()
 

@@ -14,6 +14,7 @@ from tfext._compat.optimizers import Gradient, TableOptimizer
 from tfext._core.backend import require_tensorflow
 from tfext.optimizers._base import RowOptimizer, Slot
 from tfext.optimizers._rows import may_compile
+from tfext.optimizers._state import reset_rows
 
 # Smaller tables save too little to repay the compilation.
 WEIGHTS_WORTH_COMPILING = 1 << 20
@@ -42,19 +43,17 @@ class Adam(TableOptimizer, keras.optimizers.Adam):
 
     def update_step(self, gradient: Gradient, variable: Any, learning_rate: Any) -> None:
         """Updates one variable from its gradient."""
+        reset_rows(self, gradient, variable)
         _update(self, gradient, variable, learning_rate)
 
 
-def speed_up_adam(optimizer: object) -> None:
-    """Gives this one object, if it is or wraps Keras's Adam or AdamW, the step of ours.
+def speed_up_adam(optimizer: keras.optimizers.Optimizer) -> None:
+    """Gives this one object, if it is Keras's Adam or AdamW, the step of ours.
 
     Keras's would take six times as long on a fused table as on a table for each column.
     """
-    if isinstance(optimizer, keras.optimizers.Optimizer):
-        if type(optimizer).update_step is keras.optimizers.Adam.update_step:
-            optimizer.update_step = functools.partial(_update, optimizer)
-        for inner in list(vars(optimizer).values()):
-            speed_up_adam(inner)
+    if type(optimizer).update_step is keras.optimizers.Adam.update_step:
+        optimizer.update_step = functools.partial(_update, optimizer)
 
 
 def _update(adam: keras.optimizers.Adam, gradient: Gradient, variable: Any, rate: Any) -> None:

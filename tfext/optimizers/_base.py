@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfext._compat.optimizers import Gradient, OpenOptimizer, compiling_with_xla
 from tfext._core.backend import require_tensorflow
 from tfext.optimizers import _rows
+from tfext.optimizers._state import reset_rows
 
 
 class Slot(NamedTuple):
@@ -98,6 +99,7 @@ class RowOptimizer(OpenOptimizer):
 
     def update_step(self, gradient: Gradient, variable: Any, learning_rate: Any) -> None:
         """Updates one variable from a gradient that `apply` has summed and clipped."""
+        reset_rows(self, gradient, variable)
         slots = [slot.value for slot in self._slots[self._position(variable)]]
         weights = _backing(variable)
         gradient = tf.cast(gradient, weights.dtype)

@@ -1,0 +1,125 @@
+"""A row for each value that training meets."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfext._columns import checks
+from tfext._columns.categorical import KeyedColumn
+from tfext._columns.encoding import Encoder, Joined
+from tfext._columns.protocol import Cache, FeatureColumn, State, Unmovable
+from tfext._columns.registry import built_in
+from tfext._core.arguments import one_of
+from tfext._core.fields import as_sparse
+from tfext._tables.dynamic import DynamicTable, DynamicVocabulary
+from tfext._tables.roster import COUNT_BITS
+
+if TYPE_CHECKING:
+    from tfext._columns.shared import SharedTable
+
+
+def _keys(values: tf.Tensor) -> tf.Tensor:
+    if values.dtype == tf.string:
+        return tf.strings.to_hash_bucket_fast(values, tf.int64.max)
+    return tf.cast(values, tf.int64)
+
+
+def _rows(joined: Joined, state: State) -> tf.Tensor:
+    pairs = zip(joined.columns, joined.parts, strict=True)
+    return joined.join([column._vocabulary(state).ids(_keys(part)) for column, part in pairs])
+
+
+@built_in
+class DynamicCategoricalColumn(KeyedColumn):
+    key: str
+    capacity: int
+    dtype: tf.DType = tf.string
+    min_count: int = 1
+    evict: str = "least_recent"
+    shared: "SharedTable | None" = None  # Holds the vocabulary, for all columns that read it.
+
+    num_buckets = property(lambda self: self.capacity + 1)
+    _encoder = Encoder(_rows, never_negative=True)
+    _summary = property(lambda self: f"dynamic vocabulary of {self.capacity:,}")
+    _id_rule, _table_kind = "dynamic", DynamicTable
+
+    @property
+    def _shared_size(self) -> str:
+        return f"{self.capacity} {self.dtype.name}, {self.min_count} times, {self.evict}"
+
+    def create_state(self, state_manager: State) -> None:
+        def add(name: str, values: np.ndarray) -> tf.Variable:
+            options: Any = {"trainable": False, "initializer": lambda shape, dtype: values}
+            return state_manager.create_variable(self, name, values.shape, tf.int64, **options)
+
+        if self.shared is None and not state_manager.has_resource(self, "vocabulary"):
+            made = DynamicVocabulary(
+                self.capacity, self.min_count, self.evict == "least_often", add
+            )
+            state_manager.add_resource(self, "vocabulary", made)
+            for number, roster in enumerate(made.rosters):
+                state_manager.add_resource(self, f"index_{number}", roster.index)
+        elif self.shared is not None:
+            self.shared.view()
+            state_manager.add_resource(self, "table", self.shared)
+
+    def _vocabulary(self, state: State) -> DynamicVocabulary:
+        if self.shared is not None:
+            return self.shared.state.get_resource(self.shared.ids, "vocabulary")
+        return state.get_resource(self, "vocabulary")
+
+    _growing_vocabulary = property(lambda self: self._vocabulary)
+
+    def _learn_ids(self, cache: Cache, state: State) -> None:
+        self._vocabulary(state).learn(_keys(as_sparse(self._feature(cache, state)).values))
+
+    def _sharing(self, table: "SharedTable") -> Self:
+        table.ids = table.ids or dataclasses.replace(self, shared=None)
+        return dataclasses.replace(self, shared=table)
+
+    def _rows_from(self, old: FeatureColumn, state: State, old_state: State) -> np.ndarray:
+        self._check_like(old, state, old_state)
+        if old.dtype.is_integer != self.dtype.is_integer:
+            raise Unmovable(f"its values were {old.dtype.name}")
+        rows = self._vocabulary(state).roster.rows_from(old._vocabulary(old_state).roster)
+        return np.append(rows, old.capacity)
+
+
+def categorical_column_with_dynamic_vocabulary(
+    key: str,
+    capacity: int,
+    *,
+    dtype: tf.DType = tf.string,
+    min_count: int = 1,
+    evict: str = "least_recent",
+) -> DynamicCategoricalColumn:
+    """Gives each value an id of its own when training first meets it.
+
+    Unknown values share one more id, `capacity`. Evaluation and serving admit none.
+
+    >>> user = fc.categorical_column_with_dynamic_vocabulary("user", 2)
+    >>> layer = tfext.layers.DenseFeatures([fc.indicator_column(user)])
+    >>> _ = layer({"user": ["ann"]}, training=True)
+    >>> layer({"user": ["ann", "bo"]}).numpy().tolist()
+    [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]
+
+    Args:
+        key: The feature's name.
+        capacity: How many values have an id at a time. When all are taken, a new value evicts
+            another, whose vector and optimizer state start anew.
+        dtype: `tf.string` or an integer type.
+        min_count: How often a value must be seen before it gets an id.
+        evict: "least_recent" evicts the value that was seen longest ago, and "least_often" the
+            one that was seen the fewest times.
+    """
+    capacity = checks.count(checks.key(key), "capacity", capacity)
+    one_of("evict", evict, ["least_recent", "least_often"])
+    if checks.count(key, "min_count", min_count) >= 2**COUNT_BITS:
+        raise ValueError(
+            f"Column {key!r}: min_count must be below {2**COUNT_BITS}, not {min_count}."
+        )
+    return DynamicCategoricalColumn(
+        key, capacity, checks.category_dtype(key, dtype), int(min_count), evict
+    )
