@@ -237,3 +237,22 @@ def mirrored_with_an_empty_replica(strategy):
     model.compile("sgd", "mse")
     with pytest.raises(ValueError, match="strategy.scope"):
         tfext.distribute.fit(model, lambda _: data.batch(4))
+
+
+def dynamic(strategy):
+    """Trains on the same global batches of 8 under any strategy, and saves each key's vector."""
+    keys = np.random.default_rng(0).integers(0, 30, (12, 8))
+    column = fc.categorical_column_with_dynamic_vocabulary("k", 10, dtype=tf.int64, min_count=2)
+    with strategy.scope():
+        vectors = fc.embedding_column(column, 1, initializer=keras.initializers.Ones())
+        model = keras.Sequential([tfext.layers.DenseFeatures([vectors])])
+        model.compile(tfext.optimizers.Adagrad(0.5), "mse")
+
+    def own_part(context):
+        parts = np.split(keys, context.num_input_pipelines, 1)[context.input_pipeline_id].ravel()
+        rows = tf.data.Dataset.from_tensor_slices(({"k": parts}, np.float32(parts)))
+        return rows.batch(context.get_per_replica_batch_size(8))
+
+    tfext.distribute.fit(model, own_part, verbose=0)
+    assert " 0 evicted" not in str(model.layers[0].describe())
+    np.save(f"dynamic-{strategy.num_replicas_in_sync}-{os.getpid()}", model({"k": tf.range(30)}))

@@ -113,3 +113,23 @@ runs.mirrored_with_an_empty_replica(strategy)
 print("done")
 """
     assert run_python(script).split()[-1] == "done"
+
+
+@pytest.mark.slow
+def test_workers_and_replicas_agree_on_a_dynamic_vocabulary(tmp_path, monkeypatch, run_python):
+    monkeypatch.chdir(tmp_path)
+    with two_workers("dynamic") as workers:
+        assert [worker.wait(TIMEOUT) for worker in workers] == [0, 0], errors()
+    run_python("""
+import tensorflow as tf
+cpu = tf.config.list_physical_devices("CPU")[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+from tests.distribute import runs
+runs.dynamic(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
+""")
+    runs.dynamic(tf.distribute.get_strategy())
+    [alone] = [np.load(path) for path in tmp_path.glob("dynamic-1-*")]
+    others = [np.load(path) for path in tmp_path.glob("dynamic-2-*")]
+    assert len(others) == 3
+    for other in others:
+        np.testing.assert_allclose(other, alone, atol=1e-5)

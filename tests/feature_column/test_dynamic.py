@@ -193,7 +193,8 @@ import sys
 sys.modules["tfext"] = None
 import tensorflow as tf
 served = tf.saved_model.load("served")
-serve = lambda: served.signatures["serving_examples"](tf.constant({examples(rows).numpy().tolist()}))
+records = tf.constant({examples(rows).numpy().tolist()})
+serve = lambda: served.signatures["serving_examples"](records)
 print([serve()["output_0"].numpy().tolist() for _ in range(2)])
 """)
     assert_allclose(json.loads(printed), [expected] * 2, atol=1e-6)

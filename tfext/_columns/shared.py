@@ -86,7 +86,12 @@ class SharedTable(keras.layers.Layer):
         suffix, dtype = name.removeprefix(self.name), options["dtype"].name
         trains = self.learns and (options["trainable"] or not suffix)
         weight = self.add_weight(
-            shape, options["initializer"], dtype, trains, autocast=False, name=WEIGHTS + suffix
+            shape,
+            options["initializer"],
+            dtype,
+            trainable=trains,
+            autocast=False,
+            name=WEIGHTS + suffix,
         )
         setattr(self, f"embeddings{suffix}", weight)  # Checkpoints find it by this name.
 

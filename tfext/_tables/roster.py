@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfext._core.fields import ABSENT_ID
 from tfext._tables.table import copies
 
+_NO_KEY = np.array([ABSENT_ID], np.int64)
 _FAN = 16
 _MAX_ROOTS = 4096
 # A row's priority holds its count and the time of its last use, the one that decides on top.
@@ -46,7 +47,7 @@ class Roster:
         self._starts = np.cumsum([0, *(math.ceil(size / _FAN) for size in self._sizes)]).tolist()
         self._keys = add("keys", np.full(capacity, ABSENT_ID))
         self._tree = add("priorities", self._grown(np.arange(-capacity, 0)))  # Empty rows go first.
-        self._stamp = add("stamp", np.array([ABSENT_ID]))
+        self._stamp = add("stamp", _NO_KEY)
         with tf.init_scope():  # It keeps its stamp under the one key that is never admitted.
             self.index = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, ABSENT_ID)
 
@@ -54,15 +55,17 @@ class Roster:
         """Each key's row, or -1."""
 
         def rebuild() -> None:
-            held = tf.concat([self._keys, [ABSENT_ID]], 0)
+            held = tf.concat([self._keys, _NO_KEY], 0)
             rows = tf.concat([tf.range(self.capacity, dtype=tf.int64), self._stamp], 0)
             tf.raw_ops.LookupTableImportV2(
                 table_handle=self.index.resource_handle, keys=held, values=rows
             )
 
-        absent = tf.constant([ABSENT_ID], tf.int64)
-        tf.cond(tf.equal(self.index.lookup(absent), self._stamp)[0], lambda: None, rebuild)
-        return tf.where(tf.equal(keys, ABSENT_ID), keys, self.index.lookup(keys))
+        tf.cond(
+            tf.reduce_all(tf.equal(self.index.lookup(_NO_KEY), self._stamp)), lambda: None, rebuild
+        )
+        rows = tf.ensure_shape(self.index.lookup(keys), keys.shape)
+        return tf.where(tf.equal(keys, ABSENT_ID), keys, rows)
 
     def counts(self, rows: tf.Tensor) -> tf.Tensor:
         return self._decoded(self._tree.gather_nd(_place(rows, 0)))[0]
@@ -151,7 +154,7 @@ class Roster:
         """Returns the keys that the rows had."""
         before, stamp = tf.gather(self._keys, rows), _digest([self._stamp, rows, keys])
         self.index.remove(before)
-        self.index.insert(tf.concat([keys, [ABSENT_ID]], 0), tf.concat([rows, stamp], 0))
+        self.index.insert(tf.concat([keys, _NO_KEY], 0), tf.concat([rows, stamp], 0))
         for held, own_stamp in zip(copies(self._keys), copies(self._stamp), strict=True):
             tf.raw_ops.ResourceScatterUpdate(resource=held.handle, indices=rows, updates=keys)
             own_stamp.assign(stamp, read_value=False)
