@@ -124,6 +124,17 @@ def test_a_subclass_that_overrides_a_method_is_not_fused_past_it():
     assert_array_equal(doubled({"w": ["a"]}), [[2]])
 
 
+def test_a_subclass_has_the_features_that_it_declares():
+    class Defaulted(type(fc.categorical_column_with_hash_bucket("w", 5))):
+        parse_example_spec = {
+            "w": tf.io.FixedLenFeature([1], tf.string, "none"),
+            "x": tf.io.FixedLenFeature([2], tf.float32),
+        }
+
+    inputs = fc.make_inputs([Defaulted("w", 5)])
+    assert {key: each.shape for key, each in inputs.items()} == {"w": (None, 1), "x": (None, 2)}
+
+
 def test_a_column_without_a_config_says_how_to_get_one():
     class Plain(fc.DenseColumn):
         name, parse_example_spec, variable_shape, transform_feature = "plain", {}, [1], None

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 import tfext
 from tests.conftest import ROOT
+from tests.feature_column.test_custom import Scaled
 from tests.fixtures.write_pickle_1 import make_objects
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures
@@ -78,13 +79,34 @@ def test_rows_with_another_meaning_are_refused_by_name(change, layer, form, tmp_
     assert_array_equal(other.layers[0](FEATURES), before)
 
 
-def test_tables_that_changed_places_are_refused(tmp_path):
+@pytest.mark.parametrize("form", ["weights.h5", "checkpoint"])
+def test_tables_that_changed_places_are_refused(form, tmp_path):
     def make(frozen):
         columns = [fc.embedding_column(identity(k, 3), 2, trainable=k != frozen) for k in "ab"]
         return built(DenseFeatures(columns))
 
     with pytest.raises(ValueError, match="'a_embedding' gives its rows another meaning or order"):
-        moved(make("a"), make("b"), "weights.h5", tmp_path)
+        moved(make("a"), make("b"), form, tmp_path)
+
+
+def test_tensorflows_column_beneath_a_custom_one_is_checked(tmp_path):
+    def make(module, *listed):
+        ids = module.categorical_column_with_vocabulary_list("a", listed)
+        return built(DenseFeatures([Scaled(module.indicator_column(ids))]))
+
+    saved = make(tf.feature_column, 1, 2)
+    assert_array_equal(
+        moved(saved, make(fc, 1, 2), "weights.h5", tmp_path)(FEATURES), saved(FEATURES)
+    )
+    with pytest.raises(ValueError, match="another meaning"):
+        moved(saved, make(tf.feature_column, 2, 1), "weights.h5", tmp_path)
+
+
+def test_a_column_that_a_custom_one_reads_loads_as_one(tmp_path):
+    column = fc.embedding_column(identity("a", 3), 2, initializer=keras.initializers.Ones())
+    model = built(DenseFeatures([column, Scaled(column)]))
+    model.save(tmp_path / "m.keras")
+    assert_array_equal(keras.models.load_model(tmp_path / "m.keras")(FEATURES), model(FEATURES))
 
 
 def test_what_leaves_the_rows_their_meaning_may_change(tmp_path):

@@ -162,3 +162,47 @@ def test_a_model_trained_on_parsed_examples_can_keep_empty_strings(keep_empty, t
     assert_array_equal(
         served.signatures["serving_examples"](records)["output_0"], trained * keep_empty
     )
+
+
+def test_an_empty_list_of_numbers_is_missing():
+    with pytest.raises(REFUSED, match="Column .x. got NaN"):
+        DenseFeatures([fc.numeric_column("x")])({"x": [[], [1.0]]})
+
+
+def test_a_gap_in_integers_that_are_ids_and_numbers_is_never_the_number_minus_one():
+    ids = fc.indicator_column(fc.categorical_column_with_identity("n", 3))
+    layer = DenseFeatures([fc.numeric_column("n", default_value=2), ids])
+    assert_array_equal(layer({"n": [None]}), [[2, 0, 0, 1]])
+    with pytest.raises(ValueError, match="'n' cannot become a tensor: it has a gap"):
+        DenseFeatures([fc.numeric_column("n"), ids])({"n": [None, 1]})
+
+
+def test_serving_neither_pads_nor_narrows_integers_in_silence(tmp_path):
+    ids = fc.categorical_column_with_identity("k", 3, default_value=0)
+    weighted = fc.indicator_column(fc.weighted_categorical_column(ids, "w", tf.int64))
+    both = [
+        fc.numeric_column("x", default_value=2),
+        fc.indicator_column(fc.crossed_column(["k", "x"], 99)),
+    ]
+
+    class Model(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = DenseFeatures([weighted, *both])
+            self.steps = SequenceFeatures([fc.sequence_numeric_column("s", dtype=tf.int64)])
+
+        def call(self, features):
+            return {"dense": self.dense(features), "lengths": self.steps(features)[1]}
+
+    model, one = Model(), tf.constant([[1]], tf.int64)
+    model({"k": tf.ragged.constant([[1]]), "w": one, "s": one, "x": tf.ones([1, 1])})
+    tfext.export_saved_model(model, tmp_path / "m")
+    served = tf.saved_model.load(tmp_path / "m")
+    serve, row = served.signatures["serving_examples"], {"k": [1], "w": [4], "s": [5], "x": [2.0]}
+    longer = {"k": [0, 1, 2], "w": [1, 1, 1], "s": [1, 2, 3], "x": [1.0]}
+    found = serve(examples([row, row | {"x": [math.nan]}, longer]))
+    assert_array_equal(found["lengths"], [1, 1, 3])
+    assert_array_equal(found["dense"][0], found["dense"][1])
+    for bad, message in [({"k": [1, 2]}, "lacks a weight"), ({"k": [2**32 + 1]}, "was int32")]:
+        with pytest.raises(REFUSED, match=message):
+            serve(examples([row | bad, longer]))

@@ -31,7 +31,9 @@ class KeyedColumn(CategoricalColumn):
     @property
     def _raw_fields(self) -> list[Field]:
         # A subclass expects what parse_example gives.
-        return [Field(self.key, self.dtype, None, sparse=not self._is_built_in, categorical=True)]
+        changes: Any = {"sparse": False} if self._is_built_in else {}
+        fields = super()._raw_fields
+        return [dataclasses.replace(f, categorical=f.key == self.key, **changes) for f in fields]
 
     @property
     @abc.abstractmethod

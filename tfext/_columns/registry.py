@@ -94,6 +94,8 @@ def width_of(column: FeatureColumn) -> int:
 def meaning(column: FeatureColumn) -> list[Any]:
     """What each of the column's ids or outputs stands for. Saved files hold a digest of this."""
     is_dense = column._is_dense or column._has_steps
-    sizes = [column._is_categorical and int(column.num_buckets), is_dense and width_of(column)]
-    parents = [p if isinstance(p, str) else meaning(adopt(p)) for p in column.parents or ()]
+    sizes = [column._is_categorical and column.num_buckets, is_dense and width_of(column)]
+    parents = [
+        p if isinstance(p, str) else meaning(adopt(convert(p))) for p in column.parents or ()
+    ]
     return [sizes, column._id_rule, parents]

@@ -1,5 +1,6 @@
 """Columns whose values keep their order, one step each."""
 
+import dataclasses
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -56,7 +57,9 @@ class SequenceNumericColumn(SequenceDenseColumn):
     @property
     def _raw_fields(self) -> list[Field]:
         size = math.prod(self.shape)
-        return [Field(self.key, self.dtype, None, sparse=True, keeps_padding=True, step_size=size)]
+        return [
+            dataclasses.replace(f, keeps_padding=True, step_size=size) for f in super()._raw_fields
+        ]
 
     def _takes_lengths(self, cache: Cache, state: State) -> bool:
         return not isinstance(cache.get(self.key, state), tf.SparseTensor)

@@ -65,7 +65,8 @@ def encode(value: Any, column: str, field: str) -> Any:
     except (TypeError, ValueError, OSError, NotImplementedError):
         # Saved weights take an initializer's place, so it need not stop the saving.
         return Transient(value) if field == "initializer" else _Unsavable(value, column, field)
-    return _identified(config, value) if isinstance(value, keras.layers.Layer) else config
+    is_object = isinstance(value, keras.layers.Layer | keras.initializers.Initializer)
+    return _identified(config, value) if is_object else config
 
 
 def encode_fields(column: Any) -> dict[str, Any]:

@@ -68,14 +68,11 @@ class VocabularyListCategoricalColumn(KeyedColumn):
 
     @property
     def _raw_fields(self) -> list[Field]:
-        [field] = super()._raw_fields
-        listed = (
-            frozenset(word for word in self._words if word < 0)
-            if self.dtype.is_integer
-            else frozenset()
+        listed = frozenset(
+            word for word in self._words if not isinstance(word, str | bytes) and word < 0
         )
-        sparse = field.sparse or ABSENT_ID in listed
-        return [dataclasses.replace(field, listed=listed, sparse=sparse)]
+        changes: Any = {"listed": listed} | ({"sparse": True} if ABSENT_ID in listed else {})
+        return [dataclasses.replace(field, **changes) for field in super()._raw_fields]
 
     @property
     def _encoder(self) -> Encoder:

@@ -52,7 +52,7 @@ class WeightedCategoricalColumn(CategoricalColumn):
         fix = "Give each id one weight, at the same position."
         if len({ids.shape.rank, feature.shape.rank} - {None}) > 1:
             raise ValueError(f"{start} with the ids: {feature.shape} and {ids.shape}. {fix}")
-        weights = _at(ids.indices, checks.as_numbers(self.name, tf.float32, feature))
+        weights = weights_at(ids.indices, checks.as_numbers(self.name, tf.float32, feature))
         lacking = tf.math.is_nan(weights)
 
         def message() -> list[Any]:
@@ -65,7 +65,7 @@ class WeightedCategoricalColumn(CategoricalColumn):
         return self.IdWeightPair(*(map(as_steps, pair) if self._is_sequence else pair))
 
 
-def _at(places: tf.Tensor, weights: Feature) -> tf.Tensor:
+def weights_at(places: tf.Tensor, weights: Feature) -> tf.Tensor:
     """The weight at each place, or NaN. Those at other places belong to padding."""
     shape = tf.shape(weights, tf.int64)
     strides = tf.math.cumprod(shape, exclusive=True, reverse=True)

@@ -34,7 +34,8 @@ def install(kind: type, on_compile: Callable[[object], None]) -> None:
 
     patches: list[tuple[Any, str, Original]] = [
         (keras.Sequential, "_trackable_children", _track_sequential_layers),
-        (keras.Model, "compile", compile),
+        # Not on Model, or Keras would take it for overridden and load no model compiled.
+        (private("keras.src.trainers.trainer", "Trainer"), "compile", compile),
         (keras.Model, "_maybe_symbolic_build", _build_from_one_replica),
         ("keras.src.saving.saving_lib", "save_model", _save_whole),
         ("keras.src.saving.saving_lib", "save_weights_only", _save_whole),

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._core.fields import ABSENT_ID, Field
+from tfext._core.fields import ABSENT_ID, Field, is_present
 from tfext._core.spelling import suggest
 
 
@@ -41,9 +41,10 @@ def as_tensor(key: Any, value: Any, field: Field | None = None) -> Any:
             f"Feature {key!r} cannot become a tensor: {error}. Give one value or one list per "
             "row, all of one type."
         ) from None
-    # A row must mean the same whether or not the others are as long as it is.
-    if field and field.categorical and isinstance(found, tf.RaggedTensor):
-        return field.without_absent(found.to_sparse())
+    # A row must mean the same whether or not the others are as long, and so make a dense tensor.
+    if field and field.categorical and not field.crossed and isinstance(found, tf.RaggedTensor):
+        sparse = found.to_sparse()
+        return tf.sparse.retain(sparse, is_present(sparse.values))
     return found
 
 
@@ -55,6 +56,9 @@ def _from_arrow(array: pa.Array, field: Field | None) -> Any:
     if pa.types.is_nested(array.type):
         values = _from_arrow(array.flatten(), field)
         lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
+        if field and field.shape and values.shape.rank == 1 and not lengths.all():
+            gap = [None] * math.prod(field.shape)  # An empty row is missing, as in a file.
+            return _from_arrow(pa.array([row or gap for row in array.to_pylist()]), field)
         least = field.shape[-1] if field and field.shape and values.shape.rank == 1 else 0
         if isinstance(values, tf.Tensor) and len(set(lengths)) == 1 and lengths[0] >= least:
             return tf.reshape(values, [len(lengths), lengths[0], *values.shape[1:]])
@@ -75,8 +79,12 @@ def _from_arrow(array: pa.Array, field: Field | None) -> Any:
 
 def _gap(field: Field | None) -> int:
     """An integer that is also read as a number takes that column's default, as in a file."""
-    default = np.ravel(field.default_value)[0] if field and field.shape == (1,) else None
-    return ABSENT_ID if default is None or math.isnan(default) else int(default)
+    if field is None or field.shape is None:
+        return ABSENT_ID
+    default = np.ravel(np.array(field.default_value, float))[0]
+    if math.isnan(default):
+        raise TypeError("it has a gap, but is read both as ids and as numbers without a default")
+    return int(default)
 
 
 def form_of(feature: Any) -> list[Any]:

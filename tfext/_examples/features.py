@@ -62,7 +62,7 @@ def _converted(field: Field, values: tf.Tensor) -> tf.Tensor:
     """The values in the field's type, if nothing is lost."""
     dtype = stored_dtype(field.dtype)
     if values.dtype.is_floating and not dtype.is_floating:
-        if field.default_value is not None and dtype.is_integer:  # NaN counts as left out.
+        if _default(field) is not None and dtype.is_integer:  # NaN counts as left out.
             defaults = np.ravel(field.default_value).astype(np.float32)
             places = tf.range(tf.size(values)) % len(defaults)
             values = tf.where(is_present(values), values, tf.gather(defaults, places))
@@ -76,12 +76,19 @@ def _converted(field: Field, values: tf.Tensor) -> tf.Tensor:
     return tf.as_string(values) if dtype == tf.string else tf.cast(values, dtype)
 
 
+def _default(field: Field) -> Any:
+    """Integers cannot hold the NaN that a `FillMissing` step on the same key asks for."""
+    is_nan = field.dtype.is_integer and np.isnan(np.array(field.default_value, float)).any()
+    return None if is_nan else field.default_value
+
+
 def _filled(fields: Sequence[Field], parsed: Sequence[Lists]) -> list[tf.Tensor]:
     """Fields of one type and shape together. TensorFlow's own defaults refuse an empty list."""
     shape, dtype = fields[0].shape or (), parsed[0].values.dtype
     size, splits = math.prod(shape), tf.stack([each.splits for each in parsed])
     counts = splits[:, 1:] - splits[:, :-1]
-    least = [[size if field.default_value is None else 0] for field in fields]
+    defaults = [_default(field) for field in fields]
+    least = [[size if default is None else 0] for default in defaults]
     wrong = tf.not_equal(counts, size) & tf.not_equal(counts, least)
 
     def message() -> list[Any]:
@@ -92,7 +99,7 @@ def _filled(fields: Sequence[Field], parsed: Sequence[Lists]) -> list[tf.Tensor]
 
     present = guard(counts, tf.reduce_any(wrong), message) // size
     unused = "" if dtype == tf.string else 0
-    defaults = [unused if f.default_value is None else f.default_value for f in fields]
+    defaults = [unused if default is None else default for default in defaults]
     flat = tf.constant([v for each in defaults for v in np.resize(each, size).tolist()], dtype)
     with tf.control_dependencies([present]):
         rows = tf.reshape(tf.concat([flat, *(each.values for each in parsed)], 0), [-1, *shape])

@@ -15,7 +15,10 @@ _Trackable: Any = tf.__internal__.tracking.Trackable
 
 
 def digest(meaning: Any) -> str:
-    return hashlib.sha256(json.dumps(meaning).encode()).hexdigest()[:32]
+    text = json.dumps(
+        meaning, default=lambda value: repr(value) if isinstance(value, bytes) else value.tolist()
+    )
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def save(store: Any, fingerprints: Mapping[str, str]) -> None:

@@ -21,6 +21,7 @@ class Feed:
     layout: str  # "dense", "sparse" or "ragged".
     dtype: tf.DType
     row: tuple[Any, ...]  # One row's shape, with None for an open size.
+    is_exact: bool  # The model takes no other form.
     was_single: bool  # Its rows may be of any width, but held one value in training.
 
     @property
@@ -112,4 +113,4 @@ def _feed(key: str, form: Any, field: Field | None, exact: bool) -> Feed:
     elif field.shape is None and (layout != "dense" or not exact):
         row = (None,) * min(len(row), 2) + row[2:]  # The next batch may be wider.
     was_single = layout == "dense" and row == (None,) and tuple(form[2]) == (1,)
-    return Feed(field, layout, dtype, row, was_single)
+    return Feed(field, layout, dtype, row, exact, was_single)

@@ -8,7 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext._core.fields import ABSENT_ID, Feature, Field, absent, as_sparse
+from tfext._columns.gaps import fill_nan
+from tfext._columns.weighted import weights_at
+from tfext._core.fields import ABSENT_ID, Feature, Field, absent, as_sparse, is_present
 from tfext._core.guards import guard
 from tfext._core.spelling import suggest
 from tfext._examples.features import parse_fields
@@ -51,7 +53,32 @@ def from_examples(
         # A sparse feature that `read` gives has no absent values, and its other features are dense.
         if feed.field.sparse and feed.layout != "dense" and not keep_empty:
             parsed[key] = feed.field.without_absent(parsed[key])
+        if _holds_integer_weights(feed) and feed.layout == "dense":
+            for ids in sorted(feed.field.weighs):
+                parsed[key] = _one_for_each_id(key, parsed[key], ids, parsed[ids])
     return {key: _as_fed(feed, parsed[key]) for key, feed in feeds.items()}
+
+
+def with_shared_defaults(feeds: Mapping[str, Feed], features: dict[str, Any]) -> dict[str, Any]:
+    """A numeric column's default also serves the other columns of its key, as it does in `read`."""
+    fields = [feed.field for feed in feeds.values() if feed.layout == "dense" and feed.field.shape]
+    shared = [field for field in fields if field.crossed or field.keeps_padding]
+    filled = fill_nan(shared, [features[field.key] for field in shared])
+    return features | {field.key: value for field, value in zip(shared, filled, strict=True)}
+
+
+def _holds_integer_weights(feed: Feed) -> bool:
+    return bool(feed.field.weighs) and feed.dtype.is_integer and feed.field.shape is None
+
+
+def _one_for_each_id(
+    key: str, weights: tf.SparseTensor, name: str, ids: Feature
+) -> tf.SparseTensor:
+    """Integers have no NaN to be padded with, by which the column would find those missing."""
+    given = weights.with_values(tf.zeros_like(weights.values, tf.float32))
+    lacking = tf.reduce_any(tf.math.is_nan(weights_at(as_sparse(ids).indices, given)))
+    message = f"Feature {key!r} lacks a weight for an id of {name!r}. Give each id one weight."
+    return weights.with_values(guard(weights.values, lacking, lambda: [message]))
 
 
 def _to_parse(feed: Feed, is_converted: bool) -> Field:
@@ -59,6 +86,8 @@ def _to_parse(feed: Feed, is_converted: bool) -> Field:
     field = feed.field
     if field.shape is not None or field.sequence:
         return field
+    if _holds_integer_weights(feed):
+        return dataclasses.replace(field, sparse=True)
     if feed.layout == "dense" and feed.row in ((), (1,)) and not is_converted:
         with tf.init_scope():
             padding = absent(stored_dtype(field.dtype)).numpy()
@@ -69,9 +98,11 @@ def _to_parse(feed: Feed, is_converted: bool) -> Field:
 def _as_fed(feed: Feed, value: Feature) -> Any:
     # A float column that happened to be fed whole numbers must not lose its fractions.
     if value.dtype != feed.dtype and (feed.dtype.is_floating or not value.dtype.is_floating):
-        value = tf.cast(value, feed.dtype)
+        value = _cast(feed, value)
     is_sparse = isinstance(value, tf.SparseTensor)
-    if is_sparse and feed.layout != "dense":
+    # Padding among integer steps would count as steps.
+    hides_padding = feed.field.keeps_padding and value.dtype.is_integer and not feed.is_exact
+    if is_sparse and (feed.layout != "dense" or hides_padding):
         return _in_layout(feed, value)
     if is_sparse:
         value = tf.sparse.to_dense(value, absent(value.dtype))
@@ -83,6 +114,17 @@ def _as_fed(feed: Feed, value: Feature) -> Any:
         if feed.layout == "dense"
         else _in_layout(feed, as_sparse(value, tf.ones_like(value, tf.bool)))
     )
+
+
+def _cast(feed: Feed, value: Feature) -> Feature:
+    if isinstance(value, tf.SparseTensor):
+        return value.with_values(_cast(feed, value.values))
+    cast = tf.cast(value, feed.dtype)
+    if not feed.dtype.is_integer or feed.dtype.size == 8:
+        return cast
+    wraps = tf.not_equal(tf.cast(cast, value.dtype), value) & is_present(value)
+    message = f"Feature {feed.field.key!r} was {feed.dtype.name} in training, which cannot hold "
+    return guard(cast, tf.reduce_any(wraps), lambda: [message, value[wraps][0]])
 
 
 def _widened(feed: Feed, value: tf.Tensor) -> tf.Tensor:
@@ -112,7 +154,7 @@ def _widened(feed: Feed, value: tf.Tensor) -> tf.Tensor:
 
 
 def _in_layout(feed: Feed, value: tf.SparseTensor) -> Any:
-    if feed.layout == "sparse" or value.shape.rank != 2:
+    if feed.layout != "ragged" or value.shape.rank != 2:
         return value
     rows = value.indices[:, 0]
     return tf.RaggedTensor.from_value_rowids(

@@ -14,7 +14,7 @@ from tfext._compat.models import all_layers
 from tfext._core.spelling import escape
 from tfext._examples.parser import Dtypes
 from tfext.export._feeds import feeds_of, input_names, second_stages
-from tfext.export._requests import checked_dtypes, from_examples, from_padded
+from tfext.export._requests import checked_dtypes, from_examples, from_padded, with_shared_defaults
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _SAVED_FILES = {"saved_model.pb", "fingerprint.pb", "keras_metadata.pb", "variables", "assets"}
@@ -100,7 +100,9 @@ def _signatures(
 
     def serve(features: dict[str, Any]) -> dict[str, tf.Tensor]:
         """Gives the model a second graph for single values, which need no pooling."""
-        singles = {key: features[key] for key, feed in feeds.items() if feed.was_single}
+        features = with_shared_defaults(feeds, features)
+        dense = {key: value for key, value in features.items() if isinstance(value, tf.Tensor)}
+        singles = {key: value for key, value in dense.items() if feeds[key].was_single}
         if not singles:
             return predict(features)
 

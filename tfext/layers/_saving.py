@@ -2,7 +2,7 @@
 
 import pathlib
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -14,7 +14,7 @@ from tfext._columns.registry import lineage, meaning
 from tfext._compat.layers import load_variables, own_variables
 from tfext._compat.optimizers import save_without_copies
 from tfext._tables import fingerprints
-from tfext._tables.table import WEIGHTS
+from tfext._tables.table import WEIGHTS, Rows
 
 if TYPE_CHECKING:
     from tfext.layers._base import FeatureLayer
@@ -22,29 +22,32 @@ if TYPE_CHECKING:
 _STATE = "state"
 
 
-def meanings(layer: "FeatureLayer", places: Mapping[str, Any] | None = None) -> dict[str, str]:
-    """A fingerprint of each column that has ids or weights, by name."""
-    found, places = {}, places or {}
+def meanings(layer: "FeatureLayer") -> dict[str, str]:
+    """A fingerprint of each column that has ids or weights, by name.
+
+    Files find a variable by its position, so the place of the rows counts too.
+    """
+    tables, found = layer._tables(), {}
+    orders = [own_variables(layer), layer._state._attached["variable"]]
+    positions = [{id(each.value): at for at, each in enumerate(order)} for order in orders]
+
+    def place(rows: Rows) -> list[int | None]:
+        return [rows.start, *(each.get(id(rows.table.variable())) for each in positions)]
+
     for column in layer._columns.own:
-        name = column.name
-        if any(each._is_categorical for each in lineage([column])) or name in layer._tables():
-            where = [places.get(key) for key in (name, f"{name}/{WEIGHTS}")]
-            found[name] = fingerprints.digest([meaning(column), where])
+        places = [
+            place(tables[key]) for key in (column.name, f"{column.name}/{WEIGHTS}") if key in tables
+        ]
+        if places or any(each._is_categorical for each in lineage([column])):
+            found[column.name] = fingerprints.digest([meaning(column), places])
     return found
-
-
-def _by_position(layer: "FeatureLayer") -> dict[str, str]:
-    """Keras loads variables in order, so in its files the place of the rows counts too."""
-    order = {id(variable.value): at for at, variable in enumerate(own_variables(layer))}
-    tables = layer._tables().items()
-    return meanings(layer, {k: [order.get(id(v.table.variable())), v.start] for k, v in tables})
 
 
 def save(layer: "FeatureLayer", store: Any) -> None:
     save_without_copies(own_variables(layer), store)
     if not layer.built:
         return
-    fingerprints.save(store, _by_position(layer))
+    fingerprints.save(store, meanings(layer))
     held = held_objects(layer)
     for name in sorted(held.keys() - layer._columns.held_at_build):
         if _files({name: held.pop(name)}):
@@ -58,7 +61,7 @@ def save(layer: "FeatureLayer", store: Any) -> None:
 
 def load(layer: "FeatureLayer", store: Any) -> None:
     if saved := fingerprints.saved(store):
-        fingerprints.check(saved, _by_position(layer))
+        fingerprints.check(saved, meanings(layer))
     load_variables(layer, store)
     if names := [key for key in list(store.keys()) if key.startswith(f"{_STATE}.")]:
         with tempfile.TemporaryDirectory() as folder:
