@@ -1,5 +1,6 @@
 """Columns whose values keep their order, one step each."""
 
+import dataclasses
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -64,7 +65,9 @@ class SequenceNumericColumn(SequenceDenseColumn):
     @property
     def _raw_fields(self) -> list[Field]:
         size = math.prod(self.shape)
-        return [Field(self.key, self.dtype, None, sparse=True, keeps_padding=True, step_size=size)]
+        return [
+            dataclasses.replace(f, keeps_padding=True, step_size=size) for f in super()._raw_fields
+        ]
 
     def _rows_from(self, old: FeatureColumn, state: State, old_state: State) -> np.ndarray:
         rows = super()._rows_from(old, state, old_state)
