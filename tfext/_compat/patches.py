@@ -34,8 +34,8 @@ def install(kind: type, on_compile: Callable[[object], None]) -> None:
 
     patches: list[tuple[Any, str, Original]] = [
         (keras.Sequential, "_trackable_children", _track_sequential_layers),
-        # Not on Model, or Keras would take it for overridden and load no model compiled.
-        (private("keras.src.trainers.trainer", "Trainer"), "compile", compile),
+        # Where it is defined, or Keras would take it for overridden and load no model compiled.
+        (next(c for c in keras.Model.__mro__ if "compile" in vars(c)), "compile", compile),
         (keras.Model, "_maybe_symbolic_build", _build_from_one_replica),
         ("keras.src.saving.saving_lib", "save_model", _save_whole),
         ("keras.src.saving.saving_lib", "save_weights_only", _save_whole),
