@@ -7,7 +7,9 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfext
+from examples import retrain
 from tests.feature_column.test_custom import Scaled
+from tests.fixtures.write_format_2 import Stock
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
@@ -199,6 +201,22 @@ def test_a_refusal_changes_no_weight(old_layers, new_layers, message):
         tfext.warm_start(new, old)
     for weight, earlier in zip(new.get_weights(), before, strict=True):
         assert_array_equal(weight, earlier)
+
+
+def test_a_custom_columns_lookup_table_comes_along():
+    columns, features = [Stock(), Stock()], {"item": tf.constant([[4]], tf.int64)}
+    columns[0].table.insert(features["item"], [[7.0]])
+    old, new = (keras.Sequential([DenseFeatures([column])]) for column in columns)
+    old(features)
+    tfext.warm_start(new, old)
+    assert new(features) == 7
+
+
+@pytest.mark.slow
+def test_the_example_learns_in_every_way(real_data):
+    results = retrain.main(real_data / "movielens", count=3, epochs=1)
+    assert len(results) == 4
+    assert all(min(scores) > 0.55 for scores, _ in results.values())
 
 
 def test_another_optimizer_is_named():

@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from tfext._columns import serialization
 from tfext._columns.protocol import FeatureColumn
-from tfext._columns.registry import as_list, own
 from tfext._columns.state import StateManager
 from tfext._compat import patches
 from tfext._compat.layers import only_shapes_matter
@@ -25,7 +24,7 @@ from tfext._tables.table import WEIGHTS, Rows
 from tfext.layers import _saving, _stages
 from tfext.layers._batch import Batch
 from tfext.layers._describe import describe
-from tfext.layers._features import RawFeatures
+from tfext.layers._features import Columns, RawFeatures
 from tfext.layers._plan import Group, Piece, Plan, Prepared
 from tfext.optimizers import parts_of, reset_rows_in, speed_up_adam
 
@@ -305,6 +304,9 @@ class FeatureLayer(keras.layers.Layer):
     def _held_objects(self) -> dict[str, Any]:
         return _saving.held_objects(self)
 
+    def _copy_held_objects(self, old: "FeatureLayer") -> None:
+        _saving.copy_held(self, old)
+
     def save_own_variables(self, store: Any) -> None:
         _saving.save(self, store)
 
@@ -325,20 +327,3 @@ def _prepare_optimizer(model: keras.Model) -> None:
         speed_up_adam(part)
         if any(column._growing_vocabulary for layer in layers for column in layer._raw.lineage):
             reset_rows_in(part)
-
-
-class Columns:
-    """A layer's columns, kept where Keras and TensorFlow do not wrap them for tracking."""
-
-    def __init__(self, feature_columns: Iterable[FeatureColumn]) -> None:
-        self.given = sorted(as_list(feature_columns), key=lambda column: column.name)
-        if not self.given:
-            raise ValueError("feature_columns is empty. Give at least one column.")
-        for first, second in zip(self.given, self.given[1:], strict=False):
-            if first.name == second.name:
-                raise ValueError(
-                    f"Duplicate column name {first.name!r}: {first!r} and {second!r}. Remove one, "
-                    "or copy the feature under a second key."
-                )
-        self.own = own(self.given)
-        self.held_at_build: set[str] = set()

@@ -1,18 +1,35 @@
-"""The features that a layer is called with, checked and made fit for Keras."""
+"""A layer's columns and the features that it is called with, checked and made fit for Keras."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfext._columns.protocol import FeatureColumn
-from tfext._columns.registry import is_column, lineage, own
+from tfext._columns.registry import as_list, is_column, lineage, own
 from tfext._core.fields import merge
 from tfext._core.tensors import as_tensor, form_of, missing_feature
 
 # Keras sorts a dict's keys and records them as JSON, so a column travels under its number.
 _SUPPLIED = "\0column "
+
+
+class Columns:
+    """A layer's columns, kept where Keras and TensorFlow do not wrap them for tracking."""
+
+    def __init__(self, feature_columns: Iterable[FeatureColumn]) -> None:
+        self.given = sorted(as_list(feature_columns), key=lambda column: column.name)
+        if not self.given:
+            raise ValueError("feature_columns is empty. Give at least one column.")
+        for first, second in zip(self.given, self.given[1:], strict=False):
+            if first.name == second.name:
+                raise ValueError(
+                    f"Duplicate column name {first.name!r}: {first!r} and {second!r}. Remove one, "
+                    "or copy the feature under a second key."
+                )
+        self.own = own(self.given)
+        self.held_at_build: set[str] = set()
 
 
 class RawFeatures:

@@ -16,10 +16,9 @@ from tfext._columns.shared import SharedTable
 from tfext._columns.state import StateManager
 from tfext._tables.pooling import Pooling, checked_combiner
 from tfext._tables.table import WEIGHTS, Part, Table, make_table
-from tfext.layers._base import Columns
 from tfext.layers._batch import Batch, Source
 from tfext.layers._dense import check_dense
-from tfext.layers._features import RawFeatures
+from tfext.layers._features import Columns, RawFeatures
 from tfext.layers._linear import alone, check_linear
 from tfext.layers._plan import Group, dense_output
 

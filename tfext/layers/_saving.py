@@ -2,7 +2,7 @@
 
 import pathlib
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -63,11 +63,22 @@ def load(layer: "FeatureLayer", store: Any) -> None:
     if saved := fingerprints.saved(store):
         fingerprints.check(saved, meanings(layer))
     load_variables(layer, store)
-    if names := [key for key in list(store.keys()) if key.startswith(f"{_STATE}.")]:
-        with tempfile.TemporaryDirectory() as folder:
-            for name in names:
-                np.asarray(store[name]).tofile(pathlib.Path(folder, pathlib.Path(name).name))
-            _checkpoint(held_objects(layer)).read(f"{folder}/{_STATE}").assert_consumed()
+    names = [key for key in list(store.keys()) if key.startswith(f"{_STATE}.")]
+    _restore(held_objects(layer), {name: store[name] for name in names})
+
+
+def copy_held(layer: "FeatureLayer", old: "FeatureLayer") -> None:
+    ours, theirs = held_objects(layer), held_objects(old)
+    both = sorted(ours.keys() & theirs.keys())
+    _restore({key: ours[key] for key in both}, _files({key: theirs[key] for key in both}))
+
+
+def _restore(objects: dict[str, Any], files: Mapping[str, Any]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            np.asarray(content).tofile(pathlib.Path(folder, pathlib.Path(name).name))
+        if files:
+            _checkpoint(objects).read(f"{folder}/{_STATE}").assert_consumed()
 
 
 def held_objects(layer: "FeatureLayer") -> dict[str, Any]:

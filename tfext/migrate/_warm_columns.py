@@ -88,8 +88,10 @@ def plan_layer(plan: Plan, new: FeatureLayer, old: FeatureLayer | None) -> np.nd
         plan.changes.append(Change(new.name, column.name, *counts, note))
         outputs.append(kept)
     plan.changes += list(dropped(new.name, list(earlier.values())))
-    if old is not None and isinstance(new, LinearFeatures):
-        plan.add(Move(new.bias, old.bias))
+    if old is not None:
+        plan.steps.append(functools.partial(new._copy_held_objects, old))
+        if isinstance(new, LinearFeatures):
+            plan.add(Move(new.bias, old.bias))
     return np.concatenate(outputs)
 
 
