@@ -20,11 +20,8 @@ from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 pytestmark = pytest.mark.filterwarnings("ignore:In Keras 3.16.0")
 
 
-@keras.saving.register_keras_serializable("tests")
 class ScaledTable(Table):
     """Keeps each row as a quarter of itself, and a factor of 4."""
-
-    get_config = None  # Keras registers only classes that have one.
 
     def create(self):
         self.add_variable("", (self.height, self.dimension), lambda: self.first_values() / 4)

@@ -109,14 +109,14 @@ class SharedTable(keras.layers.Layer):
             "learns": self.learns,
             **checkpoint_config(self),
             **({"awaited": sorted(self.awaited)} if self.awaited else {}),
-            **({} if self.kind is Table else {"kind": keras.saving.get_registered_name(self.kind)}),
+            **({} if self.kind is Table else {"kind": self.kind.__name__}),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "SharedTable":
         """One new table for all the columns that shared one, within one load or copy."""
         arguments = serialization.decode(config)
-        arguments["kind"] = keras.saving.get_registered_object(config.get("kind")) or Table
+        arguments["kind"] = Table.kinds[config["kind"]] if "kind" in config else Table
         return restored_objects().setdefault(arguments.pop("identity"), cls(**arguments))
 
     def __repr__(self) -> str:

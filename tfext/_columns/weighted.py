@@ -80,15 +80,16 @@ def weights_at(places: tf.Tensor, weights: Feature) -> tf.Tensor:
         return pick(tf.reshape(weights, [-1]), *wanted())
 
     def search() -> tf.Tensor:
-        given, (positions, inside) = tf.reduce_sum(weights.indices * strides, 1), wanted()
-        order = tf.argsort(given)
-        given = tf.concat([tf.gather(given, order), [tf.int64.max]], 0)
-        at = tf.searchsorted(given, positions, out_type=tf.int64)
-        found = inside & tf.equal(tf.gather(given, at), positions)
+        held, (positions, inside) = tf.reduce_sum(weights.indices * strides, 1), wanted()
+        order = tf.argsort(held)
+        held = tf.concat([tf.gather(held, order), [tf.int64.max]], 0)
+        at = tf.searchsorted(held, positions, out_type=tf.int64)
+        found = inside & tf.equal(tf.gather(held, at), positions)
         return pick(tf.gather(weights.values, order), at, found)
 
-    same = tf.raw_ops.Equal(x=places, y=weights.indices, incompatible_shape_error=False)
-    paired = tf.equal(tf.size(places), tf.size(weights.indices)) & tf.reduce_all(same)
+    count, given = tf.shape(places)[0], tf.shape(weights.indices)[0]
+    same = tf.equal(places[:given], weights.indices[:count])
+    paired = tf.equal(count, given) & tf.reduce_all(same)
     return tf.cond(paired, lambda: weights.values, search)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -47,6 +47,11 @@ class Table:
     Another kind of table overrides `create`, `gather` and `write`, and a categorical column
     chooses it with `_table_kind`.
     """
+
+    kinds: ClassVar[dict[str, type["Table"]]] = {}  # By the name under which they are saved.
+
+    def __init_subclass__(cls) -> None:
+        Table.kinds[cls.__name__] = cls
 
     def __init__(self, store: Store, owner: Any, name: str, parts: Sequence[Part]) -> None:
         self.store, self.owner, self.name, self.parts = store, owner, name, parts
