@@ -140,6 +140,7 @@ def tensors(row):
     return {key: tf.constant([values], dtypes.get(key)) for key, values in row.items()}
 
 
+SLOWER_ROUTES = ["weights.h5", "checkpoint", "warm_start", "training"]
 DAYS = [batch(f"u{n % 5}", n % 4, [n % 3, 9]) for n in range(8)]
 
 
@@ -157,10 +158,13 @@ def test_shared_columns_have_one_vocabulary(trained):
     assert (output[:2] != trained(tensors(batch("u0", 77, [9])))[0, :2]).numpy().all()
 
 
-@pytest.mark.parametrize("route", ["keras", "weights.h5", "checkpoint", "warm_start", "training"])
+@pytest.mark.parametrize(
+    "route", ["keras", *(pytest.param(each, marks=pytest.mark.slow) for each in SLOWER_ROUTES)]
+)
 def test_the_mapping_survives(route, trained, tmp_path):
-    copy = everywhere()
-    copy.train_on_batch(tensors(batch("other", 55, [56])), tf.ones([1, 12]))
+    if route not in ("keras", "training"):
+        copy = everywhere()
+        copy.train_on_batch(tensors(batch("other", 55, [56])), tf.ones([1, 12]))
     if route == "keras":
         trained.save(tmp_path / "m.keras")
         copy = keras.models.load_model(tmp_path / "m.keras")
@@ -180,6 +184,7 @@ def test_the_mapping_survives(route, trained, tmp_path):
         assert_array_equal(copy(tensors(row)), trained(tensors(row)))
 
 
+@pytest.mark.slow
 @pytest.mark.versions
 def test_evaluation_and_serving_admit_nothing(trained, tmp_path, run_python):
     rows, before = [*DAYS, batch("new", 70, [71])], trained.get_weights()

@@ -66,7 +66,7 @@ class DynamicCategoricalColumn(KeyedColumn):
             state_manager.add_resource(self, "table", self.shared)
 
     def _vocabulary(self, state: State) -> DynamicVocabulary:
-        if self.shared is not None:
+        if self.shared and self.shared.ids:
             return self.shared.state.get_resource(self.shared.ids, "vocabulary")
         return state.get_resource(self, "vocabulary")
 

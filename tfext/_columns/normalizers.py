@@ -341,7 +341,7 @@ def check_same_normalizer(
             [-700.0, -3, -0.5, 0.25, 1, 9, 4000, 1e6], np.ones(column.shape)
         )
         found = (column.normalizer_fn or tf.identity)(form(tf.cast(samples, column.dtype)))
-        return np.float32(getattr(found, "values", found))
+        return np.asarray(getattr(found, "values", found), np.float32)
 
     if new.normalizer_fn != old.normalizer_fn and (
         steps_of(new.normalizer_fn)

@@ -127,14 +127,14 @@ class SharedTable(keras.layers.Layer):
             **({"awaited": sorted(self.awaited)} if self.awaited else {}),
             **({"sharers": sorted(self.sharers)} if self.sharers else {}),
             **({} if self.ids is None else {"ids": serialization.encode_column(self.ids)}),
-            **({} if self.kind is Table else {"kind": keras.saving.get_registered_name(self.kind)}),
+            **({} if self.kind is Table else {"kind": self.kind.__name__}),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "SharedTable":
         """One new table for all the columns that shared one, within one load or copy."""
         arguments = serialization.decode(config)
-        arguments["kind"] = keras.saving.get_registered_object(config.get("kind")) or Table
+        arguments["kind"] = Table.kinds[config["kind"]] if "kind" in config else Table
         return restored_objects().setdefault(arguments.pop("identity"), cls(**arguments))
 
     def __repr__(self) -> str:

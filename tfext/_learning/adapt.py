@@ -92,7 +92,7 @@ def _learn(
     waiting = [
         column
         for column in everything
-        if column._unlearned is not None or (extend and getattr(column, "_words", ()))
+        if column._unlearned is not None or (extend and bool(getattr(column, "_words", ())))
     ]
     if not waiting:
         return {}

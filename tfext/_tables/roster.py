@@ -68,7 +68,7 @@ class Roster:
         return tf.where(tf.equal(keys, ABSENT_ID), keys, rows)
 
     def counts(self, rows: tf.Tensor) -> tf.Tensor:
-        return self._decoded(self._tree.gather_nd(_place(rows, 0)))[0]
+        return self._decoded(copies(self._tree)[0].gather_nd(_place(rows, 0)))[0]
 
     def rank(self, rows: tf.Tensor, seen: Seen) -> None:
         """Sets the priority of these rows."""

@@ -166,11 +166,11 @@ class FeatureLayer(keras.layers.Layer):
         def run(features: Any, training: bool | None, **options: Any) -> Any:
             return self._given(tf.constant(values, tf.float32), **options)
 
-        vars(self).update(_run=run, _select=lambda features: {"rows": tf.zeros(len(values))})
+        self.__dict__.update(_run=run, _select=lambda features: {"rows": tf.zeros(len(values))})
         try:
             yield
         finally:
-            del vars(self)["_run"], vars(self)["_select"]
+            del self.__dict__["_run"], self.__dict__["_select"]
 
     def _given(self, values: tf.Tensor, **options: Any) -> Any:
         return self._finish(Prepared([Piece(list(self._plan.columns), values)]), **options)

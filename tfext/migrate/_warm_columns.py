@@ -124,9 +124,8 @@ def _plan_column(
         pair = new._tables()[column.name], old._tables()[column.name]
         _plan_rows(plan, new, old, column.name, *pair, outputs)
     for ours, theirs in zip(lineage([column]), lineage([before]), strict=False):
-        if ours._growing_vocabulary:
-            pair = ours._growing_vocabulary(new._state), theirs._growing_vocabulary(old._state)
-            plan.steps.append(functools.partial(pair[0].take_over, pair[1]))
+        if (growing := ours._growing_vocabulary) and (grown := theirs._growing_vocabulary):
+            plan.steps.append(functools.partial(growing(new._state).take_over, grown(old._state)))
         elif not ours._is_built_in and not ours._own_table(new._state):
             earlier = old._state._variables[theirs._as_given]
             for name, variable in new._state._variables[ours._as_given].items():

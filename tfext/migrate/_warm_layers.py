@@ -92,7 +92,8 @@ def plan_others(
     for number, (new, old) in enumerate(zip(ours, theirs, strict=True)):
         calls = zip(*(each[number] for each in arrivals), strict=True)
         found = [(sources_of(call[:2], call[2:]), call[2].shape[-1]) for call in calls]
-        if any(sources is None or not np.array_equal(sources, found[0][0]) for sources, _ in found):
+        distinct = {None if sources is None else sources.tobytes() for sources, _ in found}
+        if None in distinct or len(distinct) > 1:
             raise refusal(new, "its input mixes the columns in a way that has changed with them")
         sources, width = found[0] if found else (None, 0)
         is_same = sources is None or np.array_equal(sources, np.arange(width))

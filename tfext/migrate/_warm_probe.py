@@ -19,7 +19,7 @@ from tfext.layers import FeatureLayer
 
 _ROWS = 32
 # Their sums and products are exact in half precision.
-_MARKS = np.float32([-1.5, -1, -0.5, 0.5, 1, 1.5])
+_MARKS = np.array([-1.5, -1, -0.5, 0.5, 1, 1.5], np.float32)
 Arrivals = dict[int, list[np.ndarray]]  # By layer, for each call: `[_ROWS, slices, width]`.
 
 
@@ -73,7 +73,7 @@ def sources_of(new: Sequence[np.ndarray], old: Sequence[np.ndarray]) -> np.ndarr
         is_own = (blank == blank[0]).all(0) & (blank != marked).any(0)
         return ((at, (blank[:, part, at] + 0).tobytes()) for part, at in np.argwhere(~is_own))
 
-    waiting = collections.defaultdict(collections.deque)
+    waiting: dict[bytes, collections.deque[int]] = collections.defaultdict(collections.deque)
     for at, values in positions(*old):
         waiting[values].append(at)
     sources = np.full(new[0].shape[-1], -1)
