@@ -97,6 +97,21 @@ def test_the_first_call_may_be_inside_dataset_map():
     assert_array_equal(next(iter(mapped)), layer(features))
 
 
+@pytest.mark.versions
+def test_a_layer_that_keras_builds_from_shapes_draws_its_first_values_once():
+    draws = []
+
+    def counted(shape, dtype):
+        draws.append(shape)
+        return tf.ones(shape)
+
+    layer = DenseFeatures([identity("a", initializer=counted), identity("b")])
+    with keras.StatelessScope():
+        layer.build(None)
+    assert len(draws) == 1
+    assert_array_equal(layer({"a": [0], "b": [0]})[0, :2], [1, 1])
+
+
 ROWS = [["a", "b", "a"], [], ["c"]]
 PADDED = [["a", "b", "a"], ["", "", ""], ["c", "", ""]]
 

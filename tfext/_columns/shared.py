@@ -19,7 +19,7 @@ from tfext._columns.embedding import (
 from tfext._columns.protocol import CategoricalColumn, State, adopt
 from tfext._columns.registry import built_in, meaning
 from tfext._compat import columns as stock
-from tfext._compat.layers import load_variables, restored_objects
+from tfext._compat.layers import creating_variables, load_variables, restored_objects
 from tfext._compat.optimizers import save_without_copies
 from tfext._core.spelling import escape
 from tfext._tables import fingerprints
@@ -60,7 +60,7 @@ class SharedTable(keras.layers.Layer):
     def view(self) -> Table:
         """The table, whose variables exist from the first call on."""
         if not self.built:
-            with tf.init_scope():
+            with creating_variables():
                 self.build()
         return make_table(self, None, self.name, [self.part])
 

@@ -1,17 +1,37 @@
 """What the feature layers need from Keras and Keras does not offer in public."""
 
+import contextlib
 import inspect
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from tfext._compat.names import private
 
+_GLOBALS = "keras.src.backend.common.global_state"
 # Attaches the mask that recurrent and attention layers pick up.
 set_mask = private("keras.src.backend.common.masking", "set_keras_mask")
 # Whether Keras is calling a model on placeholders, just to build it.
 only_shapes_matter = private("keras.src.backend.common.symbolic_scope", "in_symbolic_scope")
+
+
+@contextlib.contextmanager
+def creating_variables() -> Iterator[None]:
+    """A scope in which a new variable exists at once, and outside any graph that is being traced.
+
+    While Keras only works out shapes, it would run the initializer for each look at the value.
+    """
+    get, put = (private(_GLOBALS, f"{verb}_global_attribute") for verb in ("get", "set"))
+    before = get("stateless_scope")
+    put("stateless_scope", None)
+    try:
+        with tf.init_scope():
+            yield
+    finally:
+        put("stateless_scope", before)
 
 
 def own_variables(layer: keras.layers.Layer) -> list[keras.Variable]:

@@ -15,7 +15,7 @@ from tfext._columns.protocol import FeatureColumn
 from tfext._columns.registry import as_list, own
 from tfext._columns.state import StateManager
 from tfext._compat import patches
-from tfext._compat.layers import only_shapes_matter
+from tfext._compat.layers import creating_variables, only_shapes_matter
 from tfext._core.backend import require_tensorflow
 from tfext._core.report import Report
 from tfext._core.spelling import escape, suggest
@@ -82,13 +82,16 @@ class FeatureLayer(keras.layers.Layer):
 
     def build(self, input_shape: Any = None) -> None:
         """Creates the tables, which do not depend on the input."""
-        self._plan.create_state(self._state, self._columns.own)
+        with creating_variables():  # The first call may be inside Dataset.map.
+            self._create_state()
         self._columns.held_at_build = set(_saving.held_objects(self))
+
+    def _create_state(self) -> None:
+        self._plan.create_state(self._state, self._columns.own)
 
     def _ensure_built(self) -> None:
         if not self.built:
-            with tf.init_scope():  # The first call may be inside Dataset.map.
-                self.build(None)
+            self.build(None)
 
     @tf.autograph.experimental.do_not_convert  # Nothing here needs it, and it takes seconds.
     def __call__(self, features: Mapping[Any, Any], *args: Any, **kwargs: Any) -> Any:

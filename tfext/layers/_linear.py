@@ -70,9 +70,8 @@ class LinearFeatures(FeatureLayer):
             parts["kernel"].append(Part(name, width, self.units, Table))
         return [make_table(self._state, None, name, each) for name, each in parts.items()]
 
-    def build(self, input_shape: Any = None) -> None:
-        """Creates the weights, which do not depend on the input."""
-        super().build(input_shape)
+    def _create_state(self) -> None:
+        super()._create_state()
         for table in self._weight_tables():
             table.create()
         self._state.create_variable(None, "bias", (self.units,), initializer="zeros")
