@@ -14,7 +14,7 @@ from tfext._columns import serialization
 from tfext._columns.protocol import FeatureColumn
 from tfext._columns.state import StateManager
 from tfext._compat import patches
-from tfext._compat.layers import only_shapes_matter
+from tfext._compat.layers import creating_variables, only_shapes_matter
 from tfext._compat.models import all_layers
 from tfext._core.backend import require_tensorflow
 from tfext._core.report import Report
@@ -82,7 +82,8 @@ class FeatureLayer(keras.layers.Layer):
 
     def build(self, input_shape: Any = None) -> None:
         """Creates the tables, which do not depend on the input."""
-        self._create_state()
+        with creating_variables():  # The first call may be inside Dataset.map.
+            self._create_state()
         columns = {column.name: column._id_source for column in self._columns.own}
         for name, rows in self._tables_so_far().items():
             source = columns.get(name) or columns[name.removesuffix(f"/{WEIGHTS}")]
@@ -95,8 +96,7 @@ class FeatureLayer(keras.layers.Layer):
 
     def _ensure_built(self) -> None:
         if not self.built:
-            with tf.init_scope():  # The first call may be inside Dataset.map.
-                self.build(None)
+            self.build(None)
 
     @tf.autograph.experimental.do_not_convert  # Nothing here needs it, and it takes seconds.
     def __call__(self, features: Mapping[Any, Any], *args: Any, **kwargs: Any) -> Any:
