@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.encoding import READY, Input
+from tfext._columns.keys import Named
 from tfext._columns.numeric import NumericColumn
 from tfext._columns.placeholders import Quantiles
 from tfext._columns.protocol import Cache, CategoricalColumn, DenseColumn, State
@@ -19,11 +20,11 @@ from tfext._core.fields import as_sparse
 
 
 @built_in
-class BucketizedColumn(DenseColumn, CategoricalColumn):
+class BucketizedColumn(Named, DenseColumn, CategoricalColumn):
     source_column: NumericColumn
     boundaries: Any  # A tuple, or Quantiles until it is adapted.
 
-    name = property(lambda self: f"{self.source_column.name}_bucketized")
+    _default_name = property(lambda self: f"{self.source_column.name}_bucketized")
     parse_example_spec = property(lambda self: self.source_column.parse_example_spec)
     parents = property(lambda self: [self.source_column])
     num_buckets = property(lambda self: self.variable_shape.num_elements())
@@ -71,7 +72,10 @@ class BucketizedColumn(DenseColumn, CategoricalColumn):
 
 
 def bucketized_column(
-    source_column: NumericColumn, boundaries: Sequence[float] | Quantiles
+    source_column: NumericColumn,
+    boundaries: Sequence[float] | Quantiles,
+    *,
+    name: str | None = None,
 ) -> BucketizedColumn:
     """The bucket of each number: one-hot in `DenseFeatures`, and an id everywhere else.
 
@@ -83,12 +87,13 @@ def bucketized_column(
         source_column: A one-dimensional numeric column.
         boundaries: Rising numbers, in the units of the source's normalizer; a bucket includes its
             lower one. Or `Quantiles(n)`, for `adapt` to learn.
+        name: The column's name; by default the source's, followed by "_bucketized".
     """
     source = convert(source_column)
     if not isinstance(source, NumericColumn) or len(source.shape) > 1:
         raise ValueError(f"source_column must be a one-dimensional numeric_column, not {source!r}.")
     if isinstance(boundaries, Quantiles):
-        return BucketizedColumn(source, boundaries)
+        return BucketizedColumn(source, boundaries, given_name=name)
     listed = np.asarray(boundaries).tolist()
     if not (isinstance(listed, list) and listed) or not all(
         low < high for low, high in itertools.pairwise(listed)
@@ -97,4 +102,4 @@ def bucketized_column(
             f"Column {source.name!r}: boundaries must be a sorted list without repeats, "
             f"but got {boundaries!r}."
         )
-    return BucketizedColumn(source, tuple(listed))
+    return BucketizedColumn(source, tuple(listed), given_name=name)

@@ -26,6 +26,7 @@ class FeatureTransformationCache:
     def __init__(self, features: Mapping[Any, Any]) -> None:
         self._features = dict(features)
         self._computed: dict[Any, Any] = {}
+        self._training: bool | tf.Tensor | None = None  # A layer says whether the batch trains.
 
     def get(
         self, key: str | FeatureColumn, state_manager: State | None, training: bool | None = None

@@ -1,35 +1,57 @@
-"""Columns that turn each value of one raw feature into an id."""
+"""Columns that turn each value of one feature into an id."""
 
 import abc
 import dataclasses
+import numbers
 from typing import Any, Self
 
 import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.encoding import Encoder, Input, Joined
+from tfext._columns.keys import Key, ReadsKey
 from tfext._columns.protocol import Cache, CategoricalColumn, Spec, State
 from tfext._columns.registry import built_in
+from tfext._columns.serialization import OPTIONAL
 from tfext._core.fields import ABSENT_ID, Feature, Field, as_sparse
 
 
-class KeyedColumn(CategoricalColumn):
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _WithDropout(ReadsKey):
+    dropout: float = dataclasses.field(default=0.0, kw_only=True, metadata=OPTIONAL)
+
+    _differs_in_training = property(lambda self: self.dropout > 0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (isinstance(self.dropout, numbers.Real) and 0 <= self.dropout < 1):
+            raise ValueError(
+                f"Column {self.name!r}: dropout must be in [0, 1), but got {self.dropout!r}."
+            )
+
+    def _drops(self, cache: Cache) -> bool:
+        """Whether this batch loses values. Under TensorFlow's own cache none does."""
+        training = getattr(cache, "_training", None)
+        return self.dropout > 0 and training is not None and training is not False
+
+
+class KeyedColumn(_WithDropout, CategoricalColumn):
     """Reads the feature `key`, of strings or integers as `dtype` says."""
 
-    key: str
     dtype: tf.DType
+    _field = property(lambda self: Field(self.name, self.dtype, None, categorical=True))
     _summarized_as = "categories"
     _is_hashed = False
     _words: tuple[str | int, ...] = ()  # Its vocabulary.
 
-    name = property(lambda self: self.key)
-
     @property
     def parse_example_spec(self) -> Spec:
-        return {self.key: tf.io.VarLenFeature(self.dtype)}
+        return self._spec(tf.io.VarLenFeature(self.dtype))
 
     @property
     def _raw_fields(self) -> list[Field]:
+        if not isinstance(self.key, str):
+            return []
         # A subclass expects what parse_example gives.
         return [Field(self.key, self.dtype, None, sparse=not self._is_built_in, categorical=True)]
 
@@ -46,17 +68,28 @@ class KeyedColumn(CategoricalColumn):
         """Which values have an id of their own, if not all do."""
         return None
 
+    def _unknown_ids(self, values: tf.Tensor, state: State) -> tf.Tensor:
+        """The int64 id, or one for each value, that they would get if unknown. For `dropout`."""
+        raise NotImplementedError(f"Column {self.name!r} has no row for unknown values.")
+
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
         present = as_sparse(self._feature(transformation_cache, state_manager))
-        return present.with_values(Input(self, self._encoder, present).ids(state_manager))
+        ids = Input(self, self._encoder, present).ids(state_manager)
+        if self._drops(transformation_cache):
+            share = self.dropout * tf.cast(transformation_cache._training, tf.float32)  # type: ignore[attr-defined]
+            dropped = tf.random.uniform(tf.shape(ids)) < share
+            ids = tf.where(dropped, self._unknown_ids(present.values, state_manager), ids)
+        return present.with_values(ids)
 
     def _to_encode(self, cache: Cache, state: State) -> Input | None:
-        feature = self._feature(cache, state) if self._is_built_in else None
+        # Values are dropped once, in the cache, so that all who read the column lose the same.
+        is_plain = self._is_built_in and not self._drops(cache)
+        feature = self._feature(cache, state) if is_plain else None
         is_flat = feature is not None and feature.shape.rank == 2
         return Input(self, self._encoder, feature) if is_flat else None
 
     def _feature(self, cache: Cache, state: State) -> Feature:
-        return checks.category_input(self.key, self.dtype, cache.get(self.key, state))
+        return checks.category_input(self.name, self.dtype, cache.get(self.key, state))
 
 
 def _hashed(joined: Joined, state: State) -> tf.Tensor:
@@ -65,7 +98,7 @@ def _hashed(joined: Joined, state: State) -> tf.Tensor:
 
 @built_in
 class HashedCategoricalColumn(KeyedColumn):
-    key: str
+    key: Key
     hash_bucket_size: int
     dtype: tf.DType = tf.string
 
@@ -90,7 +123,7 @@ def _identity_or_default(joined: Joined, state: State) -> tf.Tensor:
 
 @built_in
 class IdentityCategoricalColumn(KeyedColumn):
-    key: str
+    key: Key
     number_buckets: int
     default_value: int | None = None
     dtype = tf.int64
@@ -116,7 +149,7 @@ class IdentityCategoricalColumn(KeyedColumn):
 
 
 def categorical_column_with_hash_bucket(
-    key: str, hash_bucket_size: int, dtype: tf.DType = tf.string
+    key: Key, hash_bucket_size: int, dtype: tf.DType = tf.string, *, name: str | None = None
 ) -> HashedCategoricalColumn:
     """Ids for strings or integers, by hashing. In dense input, "" and -1 mean no value.
 
@@ -124,16 +157,17 @@ def categorical_column_with_hash_bucket(
     1000
 
     Args:
-        key: The feature's name.
+        key: The feature's name, or `tokens` or a `time_part` of one.
         hash_bucket_size: The number of ids. A value's is its Fingerprint64 modulo this.
         dtype: `tf.string` or an integer type. Integers are hashed as their digits.
+        name: The column's name; by default the key's.
     """
     size = checks.count(checks.key(key), "hash_bucket_size", hash_bucket_size)
-    return HashedCategoricalColumn(key, size, checks.category_dtype(key, dtype))
+    return HashedCategoricalColumn(key, size, checks.category_dtype(key, dtype), given_name=name)
 
 
 def categorical_column_with_identity(
-    key: str, num_buckets: int, default_value: int | None = None
+    key: Key, num_buckets: int, default_value: int | None = None, *, name: str | None = None
 ) -> IdentityCategoricalColumn:
     """Integers, used as ids. In dense input, -1 means no value.
 
@@ -142,16 +176,18 @@ def categorical_column_with_identity(
     array([[0., 0., 1.]], dtype=float32)
 
     Args:
-        key: The feature's name.
+        key: The feature's name, or a `time_part` of one.
         num_buckets: The integers lie in `[0, num_buckets)`.
         default_value: The id of any other integer. Without it, such a one is an error.
+        name: The column's name; by default the key's.
     """
-    num_buckets = checks.count(checks.key(key), "num_buckets", num_buckets)
+    column = checks.number_key(key)
+    num_buckets = checks.count(column, "num_buckets", num_buckets)
     if default_value is not None:
-        default_value = checks.count(key, "default_value", default_value, least=0)
+        default_value = checks.count(column, "default_value", default_value, least=0)
         if default_value >= num_buckets:
             raise ValueError(
-                f"Column {key!r}: default_value must be in [0, {num_buckets}), "
+                f"Column {column!r}: default_value must be in [0, {num_buckets}), "
                 f"but got {default_value}."
             )
-    return IdentityCategoricalColumn(key, num_buckets, default_value)
+    return IdentityCategoricalColumn(key, num_buckets, default_value, given_name=name)

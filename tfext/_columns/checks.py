@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfext._columns.keys import DerivedFeature, Key, name_of
 from tfext._columns.protocol import CategoricalColumn
 from tfext._columns.registry import convert
 from tfext._compat import columns as stock
@@ -14,7 +15,18 @@ from tfext._core.fields import Feature
 from tfext._core.guards import guard
 
 
-def key(value: object, argument: str = "key") -> str:
+def key(value: object) -> str:
+    """The name of a raw or derived feature."""
+    return value.name if isinstance(value, DerivedFeature) else raw_key(value)
+
+
+def number_key(value: object) -> str:
+    if isinstance(value, DerivedFeature) and value._gives == tf.string:
+        raise ValueError(f"{value!r} gives strings, not numbers. Hash it, or use a vocabulary.")
+    return key(value)
+
+
+def raw_key(value: object, argument: str = "key") -> str:
     if not isinstance(value, str):
         raise ValueError(f"{argument} must be a feature's name, a string, but got {value!r}.")
     return value
@@ -43,7 +55,9 @@ def number_dtype(column: str, dtype: tf.DType | None) -> tf.DType:
     return tf.as_dtype(dtype)
 
 
-def category_dtype(column: str, dtype: tf.DType) -> tf.DType:
+def category_dtype(key: Key, dtype: tf.DType) -> tf.DType:
+    """The type of a categorical column's values. A derived feature decides it itself."""
+    column = name_of(key)
     if type(dtype) is int:  # TensorFlow 1 has num_oov_buckets in its place.
         raise ValueError(f"Column {column!r}: dtype is {dtype}. Pass the arguments by name.")
     dtype = tf.as_dtype(dtype)
@@ -52,7 +66,7 @@ def category_dtype(column: str, dtype: tf.DType) -> tf.DType:
             f"Column {column!r}: dtype must be string or an integer type, not {dtype.name}. "
             "For floats, use bucketized_column."
         )
-    return dtype
+    return dtype if isinstance(key, str) else key._gives
 
 
 def categorical(function: str, column: object) -> CategoricalColumn:

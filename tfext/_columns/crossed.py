@@ -9,14 +9,15 @@ import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.categorical import HashedCategoricalColumn
+from tfext._columns.keys import DerivedFeature, Key, Named, name_of
 from tfext._columns.protocol import Cache, CategoricalColumn, Spec, State, adopt
 from tfext._columns.registry import built_in
-from tfext._core.fields import Feature, Field
+from tfext._core.fields import Feature, Field, as_sparse
 
 
 @built_in
-class CrossedColumn(CategoricalColumn):
-    keys: tuple[CategoricalColumn | str, ...]
+class CrossedColumn(Named, CategoricalColumn):
+    keys: tuple[CategoricalColumn | Key, ...]
     hash_bucket_size: int
     hash_key: int | None = None
 
@@ -26,8 +27,8 @@ class CrossedColumn(CategoricalColumn):
     _summarized_as = "combinations"
 
     @property
-    def name(self) -> str:
-        return "_X_".join(sorted(key if isinstance(key, str) else key.name for key in self._leaves))
+    def _default_name(self) -> str:
+        return "_X_".join(sorted(map(name_of, self._leaves)))
 
     @property
     def parse_example_spec(self) -> Spec:
@@ -50,7 +51,7 @@ class CrossedColumn(CategoricalColumn):
         return dataclasses.replace(self, keys=tuple(keys))
 
     @property
-    def _leaves(self) -> list[CategoricalColumn | str]:
+    def _leaves(self) -> list[CategoricalColumn | Key]:
         """The keys, with an inner cross replaced by its own."""
         return [
             leaf
@@ -70,9 +71,11 @@ class CrossedColumn(CategoricalColumn):
             )
         return tf.sparse.cross_hashed(inputs, self.hash_bucket_size, self.hash_key)
 
-    def _input(self, key: CategoricalColumn | str, cache: Cache, state: State) -> Feature:
+    def _input(self, key: CategoricalColumn | Key, cache: Cache, state: State) -> Feature:
         if isinstance(key, str):
             return cache.get(key, state)  # TensorFlow casts floats and booleans to int64.
+        if isinstance(key, DerivedFeature):
+            return as_sparse(cache.get(key, state))
         ids, weights = key.get_sparse_tensors(cache, state)
         if weights is not None:
             raise ValueError(
@@ -87,7 +90,11 @@ class CrossedColumn(CategoricalColumn):
 
 
 def crossed_column(
-    keys: Iterable[CategoricalColumn | str], hash_bucket_size: int, hash_key: int | None = None
+    keys: Iterable[CategoricalColumn | Key],
+    hash_bucket_size: int,
+    hash_key: int | None = None,
+    *,
+    name: str | None = None,
 ) -> CrossedColumn:
     """One hashed id for each combination of the values of `keys`.
 
@@ -96,22 +103,22 @@ def crossed_column(
     'age_bucketized_X_city'
 
     Args:
-        keys: Categorical columns that are not hashed, or raw features' names. Raw features are
-            crossed as they arrive: "" and -1 in a tensor count as values, and dense inputs are
-            hashed after sparse ones, so list raw keys last.
+        keys: Categorical columns that are not hashed, `tokens`, `time_part`s, or raw features'
+            names. Raw features are crossed as they arrive: "" and -1 in a tensor count as values,
+            and dense inputs are hashed after sparse ones, so list raw keys last.
         hash_bucket_size: The number of ids.
         hash_key: Seeds the hash.
+        name: The column's name; by default those of the keys, sorted and joined by "_X_".
     """
     listed = [] if keys is None or isinstance(keys, str) else list(keys)
     if len(listed) < 2:
         raise ValueError(f"keys must list at least two columns or names, but got {keys!r}.")
-    listed = [k if isinstance(k, str) else checks.categorical("crossed_column", k) for k in listed]
+    listed = [k if isinstance(k, Key) else checks.categorical("crossed_column", k) for k in listed]
     for key in listed:
         if isinstance(key, HashedCategoricalColumn):
             raise ValueError(
                 f"Crossing the hashed column {key.name!r} would only add collisions. Give its "
                 f"feature's name, {key.key!r}, instead."
             )
-    name = CrossedColumn(tuple(listed), 1).name
-    size = checks.count(name, "hash_bucket_size", hash_bucket_size)
-    return CrossedColumn(tuple(listed), size, hash_key)
+    size = checks.count(CrossedColumn(tuple(listed), 1).name, "hash_bucket_size", hash_bucket_size)
+    return CrossedColumn(tuple(listed), size, hash_key, given_name=name)

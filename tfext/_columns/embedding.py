@@ -66,7 +66,7 @@ class EmbeddingColumn(LookupColumn):
     trainable: bool = True
     use_safe_embedding_lookup: bool = True
 
-    name = property(lambda self: f"{self.categorical_column.name}_embedding")
+    _default_name = property(lambda self: f"{self.categorical_column.name}_embedding")
 
     @property
     def _part(self) -> Part:
@@ -161,6 +161,8 @@ def embedding_column(
     max_norm: float | None = None,
     trainable: bool = True,
     use_safe_embedding_lookup: bool = True,
+    *,
+    name: str | None = None,
 ) -> EmbeddingColumn:
     """A learned vector per id, combined over each row's ids. A row without ids gives zeros.
 
@@ -178,6 +180,7 @@ def embedding_column(
         max_norm: Clips each vector to this length before combining.
         trainable: Whether the table trains.
         use_safe_embedding_lookup: Whether "mean" and "sqrtn" skip weights of zero or less.
+        name: The column's name; by default that of the ids, followed by "_embedding".
     """
     column = checks.categorical("embedding_column", categorical_column)
     return EmbeddingColumn(
@@ -187,5 +190,6 @@ def embedding_column(
         max_norm=max_norm,
         trainable=bool(trainable),
         use_safe_embedding_lookup=use_safe_embedding_lookup,
+        given_name=name,
         **checked_source(column.name, initializer, ckpt_to_load_from, tensor_name_in_ckpt),
     )

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.encoding import CHECKED, CLIPPED, Input
+from tfext._columns.keys import Named
 from tfext._columns.protocol import (
     Cache,
     CategoricalColumn,
@@ -21,7 +22,7 @@ from tfext._columns.sequence import lengths_of
 from tfext._core.ids import Ids, multi_hot
 
 
-class PooledColumn(DenseColumn, SequenceDenseColumn):
+class PooledColumn(Named, DenseColumn, SequenceDenseColumn):
     """Pools along the last axis of the ids: by row, or by step if they are a sequence."""
 
     categorical_column: CategoricalColumn
@@ -76,7 +77,7 @@ def pool_lists(found: Input, state: State, pool: Callable[[Ids], tf.Tensor]) -> 
 class IndicatorColumn(PooledColumn):
     categorical_column: CategoricalColumn
 
-    name = property(lambda self: f"{self.categorical_column.name}_indicator")
+    _default_name = property(lambda self: f"{self.categorical_column.name}_indicator")
     variable_shape = property(lambda self: tf.TensorShape([1, self.categorical_column.num_buckets]))
     _counted_ids = property(lambda self: self._inner_column if self._is_built_in else None)
 
@@ -89,7 +90,9 @@ class IndicatorColumn(PooledColumn):
         return cache.get(self, state)
 
 
-def indicator_column(categorical_column: CategoricalColumn) -> IndicatorColumn:
+def indicator_column(
+    categorical_column: CategoricalColumn, *, name: str | None = None
+) -> IndicatorColumn:
     """A multi-hot vector: how often each id occurs in a row, or the sum of its weights.
 
     >>> tags = fc.indicator_column(fc.categorical_column_with_vocabulary_list("tags", ["a", "b"]))
@@ -98,5 +101,8 @@ def indicator_column(categorical_column: CategoricalColumn) -> IndicatorColumn:
 
     Args:
         categorical_column: Gives the ids. The vector is as wide as it has buckets.
+        name: The column's name; by default that of the ids, followed by "_indicator".
     """
-    return IndicatorColumn(checks.categorical("indicator_column", categorical_column))
+    return IndicatorColumn(
+        checks.categorical("indicator_column", categorical_column), given_name=name
+    )

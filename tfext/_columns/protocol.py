@@ -167,6 +167,7 @@ class FeatureColumn(stock.FeatureColumn):
     # Transforms a list of such columns in fewer ops than each would take alone.
     _in_bulk: Callable[[Sequence[Any], Cache, State], list[Any]] | None = None
     _step_padding: float = 0.0
+    _differs_in_training = False
 
     def _takes_lengths(self, cache: Cache, state: State) -> bool:
         """Whether its feature is padded in a way that only other sequences can tell."""

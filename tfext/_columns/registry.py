@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tfext._columns.protocol import FeatureColumn, adopt
+from tfext._columns.serialization import fields_in_use
 from tfext._compat import columns as stock
 
 _Column = TypeVar("_Column", bound=FeatureColumn)
@@ -33,7 +34,7 @@ def _short_repr(column: Any) -> str:
 
     shown = [
         f"{field.name}={show(getattr(column, field.name))}"
-        for field in dataclasses.fields(column)
+        for field in fields_in_use(column)
         if field.repr and getattr(column, field.name) is not field.default
     ]
     return f"{type(column).__name__}({', '.join(shown)})"

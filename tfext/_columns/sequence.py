@@ -12,13 +12,14 @@ from tfext._columns.categorical import (
     categorical_column_with_hash_bucket,
     categorical_column_with_identity,
 )
+from tfext._columns.keys import Key, ReadsKey, name_of
 from tfext._columns.normalizers import check_normalizer, if_unlearned
 from tfext._columns.placeholders import Vocabulary
 from tfext._columns.protocol import Cache, CategoricalColumn, SequenceDenseColumn, State
 from tfext._columns.registry import built_in
 from tfext._columns.vocabulary import categorical_column_with_vocabulary_list
 from tfext._columns.vocabulary_file import categorical_column_with_vocabulary_file
-from tfext._core.fields import ABSENT_ID, Field, as_sparse
+from tfext._core.fields import ABSENT_ID, Feature, Field, as_sparse
 
 
 @built_in
@@ -39,34 +40,39 @@ class SequenceCategoricalColumn(CategoricalColumn):
 
 
 @built_in
-class SequenceNumericColumn(SequenceDenseColumn):
-    key: str
+class SequenceNumericColumn(ReadsKey, SequenceDenseColumn):
+    key: Key
     shape: tuple[int, ...] = (1,)
     default_value: float = 0.0
     dtype: tf.DType = tf.float32
     normalizer_fn: Callable[[tf.SparseTensor], tf.SparseTensor] | None = None
 
-    name = property(lambda self: self.key)
-    parse_example_spec = property(lambda self: {self.key: tf.io.VarLenFeature(self.dtype)})
+    parse_example_spec = property(lambda self: self._spec(tf.io.VarLenFeature(self.dtype)))
     variable_shape = property(lambda self: tf.TensorShape(self.shape))
     _is_sequence, _summarized_as = True, "numbers"
     _unlearned = property(lambda self: if_unlearned(self.normalizer_fn))
     _step_padding = property(lambda self: float(self.default_value))
 
     @property
-    def _raw_fields(self) -> list[Field]:
-        size = math.prod(self.shape)
-        return [Field(self.key, self.dtype, None, sparse=True, keeps_padding=True, step_size=size)]
+    def _field(self) -> Field:
+        key, size = name_of(self.key), math.prod(self.shape)
+        return Field(key, self.dtype, None, sparse=True, keeps_padding=True, step_size=size)
+
+    _raw_fields = property(lambda self: [] if self._is_derived else [self._field])
+
+    def _feature(self, cache: Cache, state: State) -> Feature:
+        feature = cache.get(self.key, state)
+        return as_sparse(feature) if self._is_derived else feature
 
     def _takes_lengths(self, cache: Cache, state: State) -> bool:
-        return not isinstance(cache.get(self.key, state), tf.SparseTensor)
+        return not isinstance(self._feature(cache, state), tf.SparseTensor)
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
         self._check_adapted()
-        feature = transformation_cache.get(self.key, state_manager)
-        values = checks.as_numbers(self.key, self.dtype, feature)
+        feature = self._feature(transformation_cache, state_manager)
+        values = checks.as_numbers(self.name, self.dtype, feature)
         if isinstance(values, tf.SparseTensor):
-            values = self._raw_fields[0].without_absent(values)
+            values = self._field.without_absent(values)
         else:
             values = as_sparse(values, tf.equal(values, values))  # Only NaN is padding.
         return values if self.normalizer_fn is None else self.normalizer_fn(values)
@@ -97,11 +103,13 @@ def lengths_of(values: tf.SparseTensor) -> tf.Tensor:
 
 
 def sequence_numeric_column(
-    key: str,
+    key: Key,
     shape: int | Sequence[int] = (1,),
     default_value: float = 0.0,
     dtype: tf.DType = tf.float32,
     normalizer_fn: Callable[[tf.SparseTensor], tf.SparseTensor] | None = None,
+    *,
+    name: str | None = None,
 ) -> SequenceNumericColumn:
     """A sequence of numbers, for `SequenceFeatures`.
 
@@ -112,84 +120,95 @@ def sequence_numeric_column(
     [[[3.0], [0.0]], [[5.0], [0.0]]]
 
     Args:
-        key: The feature's name.
+        key: The feature's name, or a `time_part` of one.
         shape: How many numbers each step has.
         default_value: Fills gaps, and the steps past a row's end.
         dtype: The feature's integer or float type.
         normalizer_fn: Maps a `tf.SparseTensor` to another.
+        name: The column's name; by default the key's.
     """
-    shape = checks.shape(checks.key(key), shape)
-    check_normalizer(key, normalizer_fn, shape)
-    dtype = checks.number_dtype(key, dtype)
-    return SequenceNumericColumn(key, shape, default_value, dtype, normalizer_fn)
+    column = checks.number_key(key)
+    shape, dtype = checks.shape(column, shape), checks.number_dtype(column, dtype)
+    check_normalizer(column, normalizer_fn, shape)
+    return SequenceNumericColumn(key, shape, default_value, dtype, normalizer_fn, given_name=name)
 
 
 def sequence_categorical_column_with_hash_bucket(
-    key: str, hash_bucket_size: int, dtype: tf.DType = tf.string
+    key: Key, hash_bucket_size: int, dtype: tf.DType = tf.string, *, name: str | None = None
 ) -> SequenceCategoricalColumn:
     """A sequence of the ids that `categorical_column_with_hash_bucket` gives.
 
     >>> seen = fc.embedding_column(fc.sequence_categorical_column_with_hash_bucket("seen", 99), 8)
 
     Args:
-        key: The feature's name.
+        key: The feature's name, or `tokens` or a `time_part` of one.
         hash_bucket_size: The number of ids.
         dtype: `tf.string` or an integer type.
+        name: The column's name; by default the key's.
     """
     return SequenceCategoricalColumn(
-        categorical_column_with_hash_bucket(key, hash_bucket_size, dtype)
+        categorical_column_with_hash_bucket(key, hash_bucket_size, dtype, name=name)
     )
 
 
 def sequence_categorical_column_with_identity(
-    key: str, num_buckets: int, default_value: int | None = None
+    key: Key, num_buckets: int, default_value: int | None = None, *, name: str | None = None
 ) -> SequenceCategoricalColumn:
     """A sequence of the ids that `categorical_column_with_identity` gives.
 
     >>> days = fc.indicator_column(fc.sequence_categorical_column_with_identity("days", 7))
 
     Args:
-        key: The feature's name.
+        key: The feature's name, or a `time_part` of one.
         num_buckets: The integers lie in `[0, num_buckets)`.
         default_value: The id of any other integer. Without it, such a one is an error.
+        name: The column's name; by default the key's.
     """
     return SequenceCategoricalColumn(
-        categorical_column_with_identity(key, num_buckets, default_value)
+        categorical_column_with_identity(key, num_buckets, default_value, name=name)
     )
 
 
 def sequence_categorical_column_with_vocabulary_list(
-    key: str,
+    key: Key,
     vocabulary_list: Iterable[Any] | Vocabulary,
     dtype: tf.DType | None = None,
     default_value: int = ABSENT_ID,
     num_oov_buckets: int = 0,
+    *,
+    dropout: float = 0.0,
+    name: str | None = None,
 ) -> SequenceCategoricalColumn:
     """A sequence of the ids that `categorical_column_with_vocabulary_list` gives.
 
     >>> moves = fc.sequence_categorical_column_with_vocabulary_list("moves", ["view", "buy"])
 
     Args:
-        key: The feature's name.
+        key: The feature's name, or `tokens` or a `time_part` of one.
         vocabulary_list: Distinct strings or integers, or a `Vocabulary()` for `adapt` to learn.
         dtype: `tf.string` or an integer type; by default that of the list.
         default_value: The id of an unknown value. -1 is none.
         num_oov_buckets: How many further ids unknown values are hashed into instead.
+        dropout: The share of values that count as unknown in training, to train their row.
+        name: The column's name; by default the key's.
     """
     return SequenceCategoricalColumn(
         categorical_column_with_vocabulary_list(
-            key, vocabulary_list, dtype, default_value, num_oov_buckets
+            key, vocabulary_list, dtype, default_value, num_oov_buckets, dropout=dropout, name=name
         )
     )
 
 
 def sequence_categorical_column_with_vocabulary_file(
-    key: str,
+    key: Key,
     vocabulary_file: str | os.PathLike[str],
     vocabulary_size: int | None = None,
     num_oov_buckets: int = 0,
     default_value: int | None = None,
     dtype: tf.DType = tf.string,
+    *,
+    dropout: float = 0.0,
+    name: str | None = None,
 ) -> SequenceCategoricalColumn:
     """A sequence of the ids that `categorical_column_with_vocabulary_file` gives.
 
@@ -197,15 +216,24 @@ def sequence_categorical_column_with_vocabulary_file(
     >>> moves = fc.sequence_categorical_column_with_vocabulary_file("moves", "moves.txt")
 
     Args:
-        key: The feature's name.
+        key: The feature's name, or `tokens` or a `time_part` of one.
         vocabulary_file: A text file with one value per line.
         vocabulary_size: How many of its first values to take; by default all.
         num_oov_buckets: How many further ids unknown values are hashed into.
         default_value: The id of an unknown value instead. By default it has none.
         dtype: `tf.string` or an integer type.
+        dropout: The share of values that count as unknown in training, to train their row.
+        name: The column's name; by default the key's.
     """
     return SequenceCategoricalColumn(
         categorical_column_with_vocabulary_file(
-            key, vocabulary_file, vocabulary_size, dtype, default_value, num_oov_buckets
+            key,
+            vocabulary_file,
+            vocabulary_size,
+            dtype,
+            default_value,
+            num_oov_buckets,
+            dropout=dropout,
+            name=name,
         )
     )

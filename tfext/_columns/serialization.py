@@ -15,6 +15,8 @@ from tfext._compat import columns as stock
 from tfext._compat.layers import restored_objects
 
 _PLAIN = (str, int, float, bool, type(None))
+# Marks a setting that is saved only if it is used, so that other configs stay as they were.
+OPTIONAL = {"optional": True}
 _INSTANCES: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
@@ -68,13 +70,21 @@ def encode(value: Any, column: str, field: str) -> Any:
     return _identified(config, value) if isinstance(value, keras.layers.Layer) else config
 
 
+def fields_in_use(column: Any) -> list[dataclasses.Field[Any]]:
+    return [
+        field
+        for field in sorted(dataclasses.fields(column), key=lambda field: bool(field.kw_only))
+        if field.metadata != OPTIONAL or getattr(column, field.name) != field.default
+    ]
+
+
 def encode_fields(column: Any) -> dict[str, Any]:
     if not dataclasses.is_dataclass(type(column)):
         raise NotImplementedError(
             f"Column {column.name!r} cannot be saved: make {type(column).__name__} a frozen "
             "dataclass, or give it `get_config` and `from_config`."
         )
-    names = [field.name for field in dataclasses.fields(column) if field.init]
+    names = [field.name for field in fields_in_use(column) if field.init]
     return {name: encode(getattr(column, name), column.name, name) for name in names}
 
 

@@ -134,7 +134,7 @@ class SharedEmbeddingColumn(LookupColumn):
     max_norm: float | None = None
     use_safe_embedding_lookup: bool = True
 
-    name = property(lambda self: f"{self.categorical_column.name}_shared_embedding")
+    _default_name = property(lambda self: f"{self.categorical_column.name}_shared_embedding")
     dimension = property(lambda self: self.table.dimension)
     _old_scope_name = property(lambda self: self.table.table_name)
     _awaited_table = property(lambda self: self.table if self.table.awaited else None)
@@ -173,6 +173,8 @@ def shared_embeddings(
     max_norm: float | None = None,
     trainable: bool = True,
     use_safe_embedding_lookup: bool = True,
+    *,
+    name: Sequence[str] | None = None,
 ) -> list[SharedEmbeddingColumn]:
     """An `embedding_column` for each categorical column, all reading one table.
 
@@ -195,6 +197,7 @@ def shared_embeddings(
         max_norm: Clips each vector to this length before combining.
         trainable: Whether the table trains.
         use_safe_embedding_lookup: Whether "mean" and "sqrtn" skip weights of zero or less.
+        name: A name for each column; by default that of its ids, followed by "_shared_embedding".
     """
     columns = [checks.categorical("shared_embeddings", column) for column in categorical_columns]
     if not columns:
@@ -210,21 +213,26 @@ def shared_embeddings(
                 "a table. Give them the same type and number of buckets."
             )
     names = sorted(column.name for column in columns)
-    name = shared_embedding_collection_name or "_".join([*names, "shared_embedding"])
+    if name is not None and (isinstance(name, str) or len(name) != len(columns)):
+        raise ValueError(f"name must list one name for each of {names}, but got {name!r}.")
+    joined = "_".join([*sorted(map(str, name or names)), "shared_embedding"])
+    table_name = shared_embedding_collection_name or joined
     awaits = first._id_source._unlearned is not None
     table = SharedTable(
-        name,
+        table_name,
         0 if awaits else first.num_buckets,
-        checks.count(name, "dimension", dimension),
+        checks.count(table_name, "dimension", dimension),
         learns=bool(trainable),
         awaited=names if awaits else (),
         kind=first._table_kind,
-        **checked_source(name, initializer, ckpt_to_load_from, tensor_name_in_ckpt),
+        **checked_source(table_name, initializer, ckpt_to_load_from, tensor_name_in_ckpt),
     )
-    combiner = checked_combiner(f"Column {name!r}: combiner", combiner)
+    combiner = checked_combiner(f"Column {table_name!r}: combiner", combiner)
     return [
-        SharedEmbeddingColumn(column, table, combiner, max_norm, use_safe_embedding_lookup)
-        for column in columns
+        SharedEmbeddingColumn(
+            column, table, combiner, max_norm, use_safe_embedding_lookup, given_name=own
+        )
+        for column, own in zip(columns, name or [None] * len(columns), strict=True)
     ]
 
 

@@ -10,10 +10,12 @@ import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.categorical import KeyedColumn
-from tfext._columns.encoding import Encoder, Input, Joined
+from tfext._columns.encoding import Encoder, Input, Joined, as_text
+from tfext._columns.keys import Key
 from tfext._columns.placeholders import Vocabulary
 from tfext._columns.protocol import Cache, State
 from tfext._columns.registry import built_in
+from tfext._columns.serialization import OPTIONAL
 from tfext._columns.state import StateManager
 from tfext._core.fields import ABSENT_ID, Field
 
@@ -32,13 +34,13 @@ def _listed_or_bucket(joined: Joined, state: State) -> tf.Tensor:
 
 @built_in
 class VocabularyListCategoricalColumn(KeyedColumn):
-    key: str
+    key: Key
     vocabulary_list: Any  # A tuple, or a Vocabulary until it is adapted.
     dtype: tf.DType = tf.string
     default_value: int = ABSENT_ID
     num_oov_buckets: int = 0
     learned_by: Vocabulary | None = dataclasses.field(
-        default=None, kw_only=True, compare=False, repr=False
+        default=None, kw_only=True, compare=False, repr=False, metadata=OPTIONAL
     )
 
     _words = property(lambda self: () if self._unlearned else self.vocabulary_list)
@@ -46,6 +48,17 @@ class VocabularyListCategoricalColumn(KeyedColumn):
     _ids_may_swap = property(
         lambda self: bool(self.learned_by and self.learned_by.order == "count")
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_row = self.default_value >= 0 and (
+            self._unlearned or self.default_value < len(self._words)
+        )
+        if self.dropout and not (self.num_oov_buckets or is_row):
+            raise ValueError(
+                f"Column {self.name!r}: dropout trains the row of unknown values, and there is "
+                "none. Set num_oov_buckets=1, or a default_value that is one of its ids."
+            )
 
     @property
     def num_buckets(self) -> int:
@@ -68,14 +81,15 @@ class VocabularyListCategoricalColumn(KeyedColumn):
 
     @property
     def _raw_fields(self) -> list[Field]:
-        [field] = super()._raw_fields
         listed = (
             frozenset(word for word in self._words if word < 0)
             if self.dtype.is_integer
             else frozenset()
         )
-        sparse = field.sparse or ABSENT_ID in listed
-        return [dataclasses.replace(field, listed=listed, sparse=sparse)]
+        return [
+            dataclasses.replace(field, listed=listed, sparse=field.sparse or ABSENT_ID in listed)
+            for field in super()._raw_fields
+        ]
 
     @property
     def _encoder(self) -> Encoder:
@@ -86,8 +100,14 @@ class VocabularyListCategoricalColumn(KeyedColumn):
         return super()._to_encode(cache, state) if self.default_value < self.num_buckets else None
 
     def _knows(self, values: tf.Tensor, state: State) -> tf.Tensor | None:
-        strict = dataclasses.replace(self, default_value=ABSENT_ID)
+        strict = dataclasses.replace(self, default_value=ABSENT_ID, dropout=0.0)
         return None if self._unlearned else strict._positions(values, state) >= 0
+
+    def _unknown_ids(self, values: tf.Tensor, state: State) -> tf.Tensor:
+        if not self.num_oov_buckets:
+            return tf.constant(self.default_value, tf.int64)
+        buckets = tf.strings.to_hash_bucket_fast(as_text(values), self.num_oov_buckets)
+        return len(self.vocabulary_list) + buckets
 
     def create_state(self, state_manager: State) -> None:
         self._check_adapted()
@@ -153,11 +173,14 @@ def checked_oov_buckets(key: str, num_oov_buckets: int | None, has_default: bool
 
 
 def categorical_column_with_vocabulary_list(
-    key: str,
+    key: Key,
     vocabulary_list: Iterable[Any] | Vocabulary,
     dtype: tf.DType | None = None,
     default_value: int = ABSENT_ID,
     num_oov_buckets: int = 0,
+    *,
+    dropout: float = 0.0,
+    name: str | None = None,
 ) -> VocabularyListCategoricalColumn:
     """Ids by position in a list. In dense input, "" and -1 mean no value.
 
@@ -166,24 +189,29 @@ def categorical_column_with_vocabulary_list(
     array([[0., 0., 1.]], dtype=float32)
 
     Args:
-        key: The feature's name.
+        key: The feature's name, or `tokens` or a `time_part` of one.
         vocabulary_list: Distinct strings or integers, or a `Vocabulary()` for `adapt` to learn.
         dtype: `tf.string` or an integer type; by default that of the list.
         default_value: The id of an unknown value. -1 is none.
         num_oov_buckets: How many further ids unknown values are hashed into instead.
+        dropout: The share of values that count as unknown in training, to train their row.
+        name: The column's name; by default the key's.
     """
-    checks.key(key)
+    column = checks.key(key)
     words: Any = vocabulary_list
     if isinstance(vocabulary_list, Vocabulary):
-        found = tf.as_dtype(dtype or tf.string)
+        found = checks.category_dtype(key, dtype or tf.string)
     else:
-        words = checked_words(key, "vocabulary_list", vocabulary_list)
+        words = checked_words(column, "vocabulary_list", vocabulary_list)
         found = tf.int64 if isinstance(words[0], int) else tf.string
-    dtype = found if dtype is None else checks.category_dtype(key, dtype)
+    dtype = checks.category_dtype(key, found if dtype is None else dtype)
     if dtype.is_integer != found.is_integer:
+        fix = "Make them agree, or leave dtype out" if isinstance(key, str) else "Make them agree"
         raise ValueError(
-            f"Column {key!r}: dtype is {dtype.name}, but the vocabulary holds values such as "
-            f"{words[0]!r}. Make them agree, or leave dtype out."
+            f"Column {column!r}: dtype is {dtype.name}, but the vocabulary holds values such as "
+            f"{words[0]!r}. {fix}."
         )
-    buckets = checked_oov_buckets(key, num_oov_buckets, default_value != ABSENT_ID)
-    return VocabularyListCategoricalColumn(key, words, dtype, int(default_value), buckets)
+    buckets = checked_oov_buckets(column, num_oov_buckets, default_value != ABSENT_ID)
+    return VocabularyListCategoricalColumn(
+        key, words, dtype, int(default_value), buckets, dropout=dropout, given_name=name
+    )

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfext._columns import checks
+from tfext._columns.keys import Key
 from tfext._columns.registry import built_in
 from tfext._columns.vocabulary import (
     VocabularyListCategoricalColumn,
@@ -59,13 +60,16 @@ def _read_words(key: str, path: str, file_format: str | None, dtype: tf.DType) -
 
 
 def categorical_column_with_vocabulary_file(
-    key: str,
+    key: Key,
     vocabulary_file: str | os.PathLike[str],
     vocabulary_size: int | None = None,
     dtype: tf.DType = tf.string,
     default_value: int | None = None,
     num_oov_buckets: int = 0,
     file_format: str | None = None,
+    *,
+    dropout: float = 0.0,
+    name: str | None = None,
 ) -> VocabularyFileCategoricalColumn:
     """Ids by position in a file, which is read now. A saved model does not need it.
 
@@ -74,28 +78,32 @@ def categorical_column_with_vocabulary_file(
     ('S', 'M')
 
     Args:
-        key: The feature's name.
+        key: The feature's name, or `tokens` or a `time_part` of one.
         vocabulary_file: A text file with one value per line. Empty lines are skipped.
         vocabulary_size: How many of its first values to take; by default all.
         dtype: `tf.string` or an integer type.
         default_value: The id of an unknown value. By default it has none.
         num_oov_buckets: How many further ids unknown values are hashed into instead.
         file_format: "text", or "tfrecord_gzip", which a name ending in `tfrecord.gz` implies.
+        dropout: The share of values that count as unknown in training, to train their row.
+        name: The column's name; by default the key's.
     """
-    dtype = checks.category_dtype(checks.key(key), dtype)
-    buckets = checked_oov_buckets(key, num_oov_buckets, default_value is not None)
+    column, dtype = checks.key(key), checks.category_dtype(key, dtype)
+    buckets = checked_oov_buckets(column, num_oov_buckets, default_value is not None)
     path = os.fsdecode(vocabulary_file or "")
     if file_format is None and path.endswith("tfrecord.gz"):
         file_format = "tfrecord_gzip"
-    listed = _read_words(key, path, file_format, dtype)
+    listed = _read_words(column, path, file_format, dtype)
     if vocabulary_size is not None:
-        size = checks.count(key, "vocabulary_size", vocabulary_size)
+        size = checks.count(column, "vocabulary_size", vocabulary_size)
         if size > len(listed):
             raise ValueError(
-                f"Column {key!r}: vocabulary_size is {size}, but {path!r} has {len(listed)} "
+                f"Column {column!r}: vocabulary_size is {size}, but {path!r} has {len(listed)} "
                 "values. Lower it, or leave it out."
             )
         listed = listed[:size]
-    words = checked_words(key, f"vocabulary_file {path!r}", listed)
+    words = checked_words(column, f"vocabulary_file {path!r}", listed)
     default = ABSENT_ID if default_value is None else int(default_value)
-    return VocabularyFileCategoricalColumn(key, words, dtype, default, buckets, path)
+    return VocabularyFileCategoricalColumn(
+        key, words, dtype, default, buckets, path, dropout=dropout, given_name=name
+    )

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfext._columns import checks
+from tfext._columns.keys import Named
 from tfext._columns.protocol import Cache, CategoricalColumn, Spec, State
 from tfext._columns.registry import built_in
 from tfext._columns.sequence import as_steps
@@ -14,7 +15,7 @@ from tfext._core.guards import guard
 
 
 @built_in
-class WeightedCategoricalColumn(CategoricalColumn):
+class WeightedCategoricalColumn(Named, CategoricalColumn):
     categorical_column: CategoricalColumn
     weight_feature_key: str
     dtype: tf.DType = tf.float32
@@ -23,7 +24,7 @@ class WeightedCategoricalColumn(CategoricalColumn):
     num_buckets = property(lambda self: self.categorical_column.num_buckets)
 
     @property
-    def name(self) -> str:
+    def _default_name(self) -> str:
         return f"{self.categorical_column.name}_weighted_by_{self.weight_feature_key}"
 
     @property
@@ -93,7 +94,11 @@ def _at(places: tf.Tensor, weights: Feature) -> tf.Tensor:
 
 
 def weighted_categorical_column(
-    categorical_column: CategoricalColumn, weight_feature_key: str, dtype: tf.DType = tf.float32
+    categorical_column: CategoricalColumn,
+    weight_feature_key: str,
+    dtype: tf.DType = tf.float32,
+    *,
+    name: str | None = None,
 ) -> WeightedCategoricalColumn:
     """Weights each id by the number at its position.
 
@@ -109,9 +114,12 @@ def weighted_categorical_column(
         categorical_column: A categorical or sequence column without weights.
         weight_feature_key: The name of the feature that holds the weights.
         dtype: That feature's integer or float type.
+        name: The column's name; by default such as "genre_weighted_by_stars".
     """
     column = checks.categorical("weighted_categorical_column", categorical_column)
     if isinstance(column, WeightedCategoricalColumn):
         raise ValueError(f"Column {column.name!r} has weights already. Multiply them in the data.")
-    key = checks.key(weight_feature_key, "weight_feature_key")
-    return WeightedCategoricalColumn(column, key, checks.number_dtype(column.name, dtype))
+    key = checks.raw_key(weight_feature_key, "weight_feature_key")
+    return WeightedCategoricalColumn(
+        column, key, checks.number_dtype(column.name, dtype), given_name=name
+    )

@@ -31,6 +31,7 @@ class Field:
     step_size: int = 1  # How many values make one step of a sequence.
     listed: frozenset[int] = frozenset()  # The negative integers that a vocabulary lists.
     weighs: frozenset[str] = frozenset()  # The keys of the ids that it holds the weights of.
+    is_time: bool = False  # It is read as times, which text and integers can hold alike.
 
     @property
     def skips_absent_id(self) -> bool:
@@ -67,16 +68,37 @@ def as_sparse(feature: Feature, present: tf.Tensor | None = None) -> tf.SparseTe
 def merge(fields: Iterable[Field], *, strict: bool = True) -> dict[str, Field]:
     """One field per key that suits all who read it. If `strict`, they must agree."""
     found: dict[str, Field] = {}
-    for field in sorted(fields, key=lambda field: (field.key, field.crossed)):
+    for field in sorted(fields, key=_precedence):
         known = found.setdefault(field.key, field)
         if field.crossed:  # Other columns decide its type.
             changes = {"sparse": known.shape is None, "categorical": True, "crossed": True}
             found[field.key] = dataclasses.replace(known, **changes)  # type: ignore[arg-type]
+        elif field.is_time:
+            found[field.key] = _as_time(known, strict)
         elif known is not field:
             if strict:
                 _check_agreement(known, field)
             found[field.key] = _merged(known, field)
     return found
+
+
+def _precedence(field: Field) -> tuple[Any, ...]:
+    return field.key, field.crossed, field.is_time, field.is_time and field.dtype == tf.string
+
+
+def _as_time(known: Field, strict: bool) -> Field:
+    """Beside a column of numbers a time is seconds since 1970, which float32 would round."""
+    dtype = tf.string if known.dtype == tf.string else tf.int64
+    # A numeric column's default stands in for the time too. Without one, a gap has to stay NaN.
+    has_default = dtype.is_integer and known.default_value is not None
+    is_filled = has_default and (np.array(known.default_value, float) % 1 == 0).all()
+    if strict and has_default and not is_filled:
+        raise ValueError(
+            f"Feature {known.key!r} is read as a time, in whole seconds, which cannot hold its "
+            f"default {known.default_value}. Give its numeric column a whole default_value."
+        )
+    categorical = known.categorical or bool(is_filled)
+    return dataclasses.replace(known, dtype=dtype, categorical=categorical, is_time=True)
 
 
 def _merged(a: Field, b: Field) -> Field:

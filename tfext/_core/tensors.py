@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
+from tfext._core import times
 from tfext._core.fields import ABSENT_ID, Field
 from tfext._core.spelling import suggest
 
@@ -28,7 +29,9 @@ def as_tensor(key: Any, value: Any, field: Field | None = None) -> Any:
         return tf.RaggedTensor.from_nested_row_splits(value.flat_values, value.nested_row_splits)
     if isinstance(value, list | tuple) and any(map(tf.is_tensor, tf.nest.flatten(value[:1]))):
         return tf.convert_to_tensor(value)
-    if np.isscalar(value) or (isinstance(value, np.ndarray) and value.dtype.kind not in "OT"):
+    is_time = field is not None and field.is_time
+    value, for_arrow = (times.fit_for_arrow(value), "OTM") if is_time else (value, "OT")
+    if np.isscalar(value) or (isinstance(value, np.ndarray) and value.dtype.kind not in for_arrow):
         is_float = np.asarray(value).dtype.kind == "f"
         if not (is_float and np.ndim(value) and field and field.categorical):
             return tf.convert_to_tensor(value)
@@ -62,6 +65,8 @@ def _from_arrow(array: pa.Array, field: Field | None) -> Any:
     if array.null_count == len(array) and (field or pa.types.is_null(array.type)):
         kind = pa.string() if field and field.dtype == tf.string else pa.float32()
         array = pa.nulls(len(array), kind)
+    if field and field.is_time:
+        array = times.as_text(array)
     are_ids = field is None or field.categorical
     if field and are_ids and field.dtype.is_integer and pa.types.is_floating(array.type):
         array = array.cast(pa.int64())  # pandas turns integers with gaps into floats.

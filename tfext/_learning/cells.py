@@ -1,10 +1,43 @@
 """The values in an Arrow column that holds one value or one list per row, and null for none."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import tensorflow as tf
 
+from tfext._columns.cache import FeatureTransformationCache
+from tfext._columns.keys import Key
+from tfext._columns.protocol import FeatureColumn
 from tfext._core.fields import ABSENT_ID, Field
+
+
+def cells_of(rows: pa.RecordBatch, key: Key) -> pa.Array:
+    """A raw feature, or a derived one as the model's own ops compute it."""
+    if isinstance(key, str):
+        return rows[key]
+    values, owners = categories(rows[key.key])
+    raw = tf.RaggedTensor.from_value_rowids(constant(values), owners, len(rows))
+    try:
+        derived = FeatureTransformationCache({key.key: raw}).get(key, None)
+    except tf.errors.InvalidArgumentError as error:
+        raise ValueError(error.message) from None
+    offsets = np.searchsorted(derived.indices.numpy()[:, 0], np.arange(len(rows) + 1))
+    kind = pa.binary() if derived.dtype == tf.string else pa.int64()
+    return pa.ListArray.from_arrays(
+        offsets.astype(np.int32), pa.array(derived.values.numpy(), kind)
+    )
+
+
+def field_of(column: FeatureColumn, fields: Mapping[str, Field]) -> Field:
+    """What describes the cells of a column's key."""
+    return column._field if column._is_derived else fields[column.key]
+
+
+def constant(values: pa.Array) -> tf.Tensor:
+    dtype = tf.string if values.type == pa.binary() else None
+    return tf.constant(values.to_numpy(zero_copy_only=False), dtype)
 
 
 def categories(cells: pa.Array, keep_absent_id: bool = False) -> tuple[pa.Array, np.ndarray]:
@@ -27,9 +60,10 @@ def numbers(cells: pa.Array, name: str, width: int, field: Field) -> np.ndarray:
     if not is_list and field.shape is not None:
         return values[:, None]
     lengths = _lengths(cells) if is_list else np.ones(len(cells), int)
-    if (uneven := lengths[lengths % width != 0]).size:
+    unit, most = ("step", np.inf) if field.shape is None else ("row", width)
+    if (uneven := lengths[(lengths % width != 0) | (lengths > most)]).size:
         raise ValueError(
-            f"Column {name!r} has {width} values per step, but a row has {uneven[0]} in all. "
+            f"Column {name!r} has {width} values per {unit}, but a row has {uneven[0]} in all. "
             "Correct the data or the column's shape."
         )
     values = values.reshape(-1, width)

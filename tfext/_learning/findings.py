@@ -10,9 +10,10 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfext._columns.cache import FeatureTransformationCache
+from tfext._columns.keys import Key
 from tfext._columns.protocol import FeatureColumn
-from tfext._core.fields import Field
-from tfext._learning.cells import categories, numbers
+from tfext._core.fields import ABSENT_ID, Field
+from tfext._learning.cells import categories, cells_of, constant, numbers
 
 BARS = 16
 
@@ -23,27 +24,30 @@ class Batch:
 
     rows: pa.RecordBatch
     fields: Mapping[str, Field]
+    _cells: dict[Key, pa.Array] = dataclasses.field(default_factory=dict)
+
+    def cells(self, key: Key) -> pa.Array:
+        if key not in self._cells:
+            self._cells[key] = cells_of(self.rows, key)
+        return self._cells[key]
 
     def cache(self, column: FeatureColumn) -> FeatureTransformationCache:
         keys = column.parse_example_spec
         return FeatureTransformationCache({key: self._tensor(self.fields[key]) for key in keys})
 
-    def numbers(self, field: Field) -> np.ndarray:
-        return numbers(self.rows[field.key], field.key, math.prod(field.shape or ()), field)
+    def numbers(self, key: Key, field: Field) -> np.ndarray:
+        return numbers(self.cells(key), field.key, math.prod(field.shape or ()), field)
 
     def _tensor(self, field: Field) -> Any:
         if field.shape is not None and field.dtype != tf.string:
-            values = self.numbers(field)
+            values = self.numbers(field.key, field)
             if field.default_value is not None:
                 values = np.where(np.isnan(values), np.ravel(field.default_value), values)
+            if field.is_time:
+                values = np.nan_to_num(values, nan=ABSENT_ID)
             return tf.cast(values, field.dtype)
         values, rows = categories(self.rows[field.key], keep_absent_id=not field.skips_absent_id)
         return tf.RaggedTensor.from_value_rowids(constant(values), rows, len(self.rows))
-
-
-def constant(values: pa.Array) -> tf.Tensor:
-    dtype = tf.string if values.type == pa.binary() else None
-    return tf.constant(values.to_numpy(zero_copy_only=False), dtype)
 
 
 @dataclasses.dataclass(frozen=True)

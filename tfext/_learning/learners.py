@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from tfext._columns.keys import raw_key
 from tfext._columns.normalizers import Chain, MinMax, Standardize, steps_of
 from tfext._columns.protocol import FeatureColumn
 from tfext._columns.vocabulary import as_words
 from tfext._core.fields import Field
 from tfext._learning import statistics
-from tfext._learning.cells import categories, numbers
+from tfext._learning.cells import categories, cells_of, field_of, numbers
 from tfext._learning.statistics import Counts, Distribution, Numbers
 
 
@@ -22,13 +23,14 @@ class VocabularyLearner:
     """Learns one vocabulary for all of `columns`."""
 
     def __init__(self, columns: Sequence[FeatureColumn]) -> None:
-        self.keys = list(dict.fromkeys(column.key for column in columns))
+        self._sources = list(dict.fromkeys(column.key for column in columns))
+        self.keys = [raw_key(key) for key in self._sources]
         self._name, self._wanted = columns[0].name, columns[0].vocabulary_list
         self._counts = Counts(max(statistics.MAX_COUNTED_VALUES, 4 * (self._wanted.top_k or 0)))
 
     def add(self, rows: pa.RecordBatch) -> None:
-        for key in self.keys:
-            self._counts.add(categories(rows[key])[0])
+        for key in self._sources:
+            self._counts.add(categories(cells_of(rows, key))[0])
         self._check_size()
 
     def _check_size(self) -> None:
@@ -71,8 +73,8 @@ class NumberLearner:
     def __init__(
         self, column: FeatureColumn, fields: Mapping[str, Field], bucketized: bool
     ) -> None:
-        self.keys = [column.key]
-        self._column, self._field = column, fields[column.key]
+        self.keys = [raw_key(column.key)]
+        self._column, self._field = column, field_of(column, fields)
         self._width = math.prod(column.shape)
         steps = steps_of(column.normalizer_fn)
         first = next((at for at, step in enumerate(steps) if step._is_unlearned), len(steps))
@@ -85,7 +87,8 @@ class NumberLearner:
         self._numbers = [Numbers(ranked) for _ in range(self._width)]
 
     def add(self, rows: pa.RecordBatch) -> None:
-        values = numbers(rows[self._column.key], self._column.name, self._width, self._field)
+        cells = cells_of(rows, self._column.key)
+        values = numbers(cells, self._column.name, self._width, self._field)
         if self._field.default_value is not None:
             values = np.where(np.isnan(values), np.ravel(self._field.default_value), values)
         if self._before is not None and len(values):

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tfext._columns.keys import raw_key
 from tfext._columns.protocol import FeatureColumn
 from tfext._columns.registry import is_column, lineage, own
 from tfext._columns.schema import fields
@@ -11,6 +12,7 @@ from tfext._columns.state import StateManager
 from tfext._core.fields import Field
 from tfext._core.report import Histogram, Report
 from tfext._learning.adapt import flatten, is_adapted
+from tfext._learning.cells import field_of
 from tfext._learning.findings import Batch, Findings, percent
 from tfext._learning.scan import scan_rows
 from tfext._learning.watch_ids import CategoryWatcher, CrossWatcher
@@ -90,6 +92,8 @@ def profile(
 
     found = {column: watcher.findings() for column, watcher in watchers.items()}
     index = {findings.name: findings for findings in reversed(found.values())}
+    for column, findings in found.items():  # A column may have another name than its key.
+        index.setdefault(getattr(column, "key", column), findings)
     for column in reversed(everything):  # Parents first.
         parent = column._inner_column or getattr(column, "key", None)
         if findings := found.get(column) or index.get(parent):
@@ -118,10 +122,10 @@ def _watchers(
     watchers: dict[Any, Any] = {}
     for column in columns:
         if watcher := _OF_RAW_VALUES.get(column._summarized_as or ""):
-            watchers[column] = watcher(fields[column.key], column, state)
+            watchers[column] = watcher(field_of(column, fields), column, state)
         elif (kind := _OF_IDS.get(column._summarized_as or "")) and is_adapted(column):
             watchers[column] = kind(column._forgiving(), state)
-    watched = {getattr(column, "key", None) for column in watchers}
+    watched = {raw_key(column.key) for column in watchers if hasattr(column, "key")}
     for key, field in fields.items():
         if key not in watched:
             watcher = NumberWatcher if field.dtype.is_floating else CategoryWatcher

@@ -87,7 +87,9 @@ def _flat(values: tf.Tensor) -> pa.Array:
 
 def _cells(feature: Any, field: Field) -> pa.Array:
     """A batch of one feature, with a list for each row."""
-    if field.dtype != tf.string and (field.dtype.is_floating or field.shape is not None):
+    if field.is_time:
+        pass  # Text or numbers, as a file may hold them.
+    elif field.dtype != tf.string and (field.dtype.is_floating or field.shape is not None):
         feature = checks.as_numbers(field.key, field.dtype, feature)
     elif not (field.sparse and feature.dtype.is_integer):  # A cross takes integers as well.
         checks.category_input(field.key, field.dtype, feature)

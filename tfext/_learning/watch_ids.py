@@ -18,8 +18,8 @@ from tfext._columns.state import StateManager
 from tfext._columns.vocabulary import as_words
 from tfext._core.fields import ABSENT_ID, Field
 from tfext._core.spelling import fold, show
-from tfext._learning.cells import categories
-from tfext._learning.findings import BARS, Batch, Findings, constant, percent
+from tfext._learning.cells import categories, constant
+from tfext._learning.findings import BARS, Batch, Findings, percent
 from tfext._learning.statistics import Counts, Distinct
 
 _COUNTED_VALUES = 10_000
@@ -84,13 +84,14 @@ class CategoryWatcher(_Ids):
     def __init__(self, field: Field, column: KeyedColumn | None, state: StateManager) -> None:
         super().__init__(column.num_buckets if column and column._is_hashed else None)
         self._field, self._column, self._state = field, column, state
+        self._key, self._name = (column.key, column.name) if column else (field.key, field.key)
         self._unknown, self._extremes = Counts(_COUNTED_VALUES), np.zeros(0, np.int64)
         self._words = column._words if column else ()
         self._marks: set[str] = set()
         self._has_unknown = False
 
     def add(self, batch: Batch) -> None:
-        values, rows = categories(batch.rows[self._field.key], ABSENT_ID in self._field.listed)
+        values, rows = categories(batch.cells(self._key), ABSENT_ID in self._field.listed)
         if pa.types.is_integer(values.type):
             values = values.cast(pa.int64(), safe=False)
             seen = np.append(self._extremes, values.to_numpy())
@@ -108,7 +109,7 @@ class CategoryWatcher(_Ids):
 
     def findings(self) -> Findings:
         kind = self._column._summary if self._column else "categorical"
-        found = self._findings(self._field.key, kind)
+        found = self._findings(self._name, kind)
         low, high = self._extremes.tolist() or (None, None)
         marks = [f"{mark!r} is read as a value, not as missing." for mark in sorted(self._marks)]
         found = dataclasses.replace(found, minimum=low, maximum=high, notes=(*found.notes, *marks))

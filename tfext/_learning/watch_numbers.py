@@ -9,7 +9,7 @@ from tfext._columns.normalizers import fills
 from tfext._columns.protocol import FeatureColumn
 from tfext._columns.state import StateManager
 from tfext._core.fields import Field
-from tfext._learning.cells import categories
+from tfext._learning.cells import categories, field_of
 from tfext._learning.findings import BARS, Batch, Findings
 from tfext._learning.statistics import Numbers
 
@@ -17,23 +17,23 @@ from tfext._learning.statistics import Numbers
 class NumberWatcher:
     def __init__(self, field: Field, column: FeatureColumn | None, state: StateManager) -> None:
         self._field, self._column = field, column
+        self._key, self._name = (column.key, column.name) if column else (field.key, field.key)
         self._numbers, self._cells, self._missing = Numbers(ranked=True), 0, 0
 
     def add(self, batch: Batch) -> None:
-        values = batch.numbers(self._field).ravel()
+        values = batch.numbers(self._key, self._field).ravel()
         self._numbers.add(values)
         if self._field.shape is not None:
             self._cells, self._missing = self._cells + len(values), self._numbers.missing
             return
-        _, rows = categories(batch.rows[self._field.key], keep_absent_id=True)
+        _, rows = categories(batch.cells(self._key), keep_absent_id=True)
         self._cells += len(batch.rows)
         self._missing += len(batch.rows) - len(np.unique(rows))
 
     def findings(self) -> Findings:
-        kind = "sequence of numbers" if self._field.sequence else "numeric"
-        found = Findings(
-            self._field.key, kind, self._missing / self._cells, notes=(*self._notes(),)
-        )
+        is_sequence = self._field.sequence or (self._column and self._column._is_sequence)
+        kind = "sequence of numbers" if is_sequence else "numeric"
+        found = Findings(self._name, kind, self._missing / self._cells, notes=(*self._notes(),))
         if not self._numbers.count:
             return found
         seen = self._numbers.distribution()
@@ -67,7 +67,7 @@ class BucketWatcher:
 
     def add(self, batch: Batch) -> None:
         source, cache = self._column.source_column, batch.cache(self._column)
-        missing = np.isnan(batch.numbers(batch.fields[source.key]))
+        missing = np.isnan(batch.numbers(source.key, field_of(source, batch.fields)))
         self._cells, self._missing = self._cells + missing.size, self._missing + int(missing.sum())
         has_number = ~np.isnan(cache.get(source, self._state).numpy())
         ids = cache.get(self._column, self._state).numpy()[has_number]

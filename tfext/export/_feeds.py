@@ -106,7 +106,9 @@ def _feed(key: str, form: Any, field: Field | None, exact: bool) -> Feed:
     if field is None:
         field = Field(key, dtype, row if layout == "dense" and None not in row else None)
     elif (field.dtype == tf.string) != (dtype == tf.string):  # Such as integers in a cross.
-        field = dataclasses.replace(field, dtype=dtype)
+        # A record's floats would round a time.
+        stored = tf.int64 if field.is_time and dtype.is_floating else dtype
+        field = dataclasses.replace(field, dtype=stored)
     if field.shape is not None and (layout != "dense" or None in row):
         row = field.shape
     elif field.shape is None and (layout != "dense" or not exact):

@@ -87,7 +87,7 @@ def _signatures(
 
     def predict(features: dict[str, Any]) -> dict[str, tf.Tensor]:
         for layer in second_stages(model):
-            features = features | layer.split()[0](features)
+            features = features | layer.split()[0](features, training=False)
         if isinstance(model, keras.Function):
             features = keras.tree.map_structure(features.get, input_names(model))
         try:

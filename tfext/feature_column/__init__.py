@@ -29,6 +29,8 @@ from tfext._columns.sequence import (
 )
 from tfext._columns.shared import shared_embedding_columns, shared_embeddings
 from tfext._columns.state import StateManager
+from tfext._columns.times import time_part
+from tfext._columns.tokens import tokens
 from tfext._columns.vocabulary import categorical_column_with_vocabulary_list
 from tfext._columns.vocabulary_file import categorical_column_with_vocabulary_file
 from tfext._columns.weighted import weighted_categorical_column
@@ -72,5 +74,7 @@ __all__ = [
     "sequence_numeric_column",
     "shared_embedding_columns",
     "shared_embeddings",
+    "time_part",
+    "tokens",
     "weighted_categorical_column",
 ]

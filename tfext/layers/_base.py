@@ -145,10 +145,11 @@ class FeatureLayer(keras.layers.Layer):
             batch.transform_in_bulk(self._raw.lineage if self._fuse else [])
             yield batch
 
-    def split(self) -> tuple[Callable[[Any], dict[str, tf.Tensor]], Self]:
+    def split(self) -> tuple[Callable[..., dict[str, tf.Tensor]], Self]:
         """The layer as two stages, `(to_ids, to_vectors)`, so that XLA can compile the second.
 
         `to_ids(features)` does all string work and checks every id; use it in `Dataset.map`.
+        If a column has `dropout`, it also needs `training=True` or `training=False`.
         `to_vectors` is a layer with this one's weights, which takes the dict that `to_ids` gives
         and supports `jit_compile=True`. Splitting it again, as after loading, gives its `to_ids`.
 
@@ -163,7 +164,11 @@ class FeatureLayer(keras.layers.Layer):
         if not self._takes_ids:
             with tf.init_scope():
                 second = self._twin()
-        return tf.autograph.experimental.do_not_convert(lambda x: _stages.to_ids(self, x)), second
+
+        def to_ids(features: Any, *, training: bool | None = None) -> dict[str, tf.Tensor]:
+            return _stages.to_ids(self, features, training)
+
+        return tf.autograph.experimental.do_not_convert(to_ids), second
 
     def _twin(self) -> Self:
         config = self._config(self._columns.given) | {"takes_ids": True}
@@ -296,7 +301,7 @@ class Columns:
             if first.name == second.name:
                 raise ValueError(
                     f"Duplicate column name {first.name!r}: {first!r} and {second!r}. Remove one, "
-                    "or copy the feature under a second key."
+                    "or give one another `name=`."
                 )
         self.own = own(self.given)
         self.held_at_build: set[str] = set()

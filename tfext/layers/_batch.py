@@ -38,6 +38,7 @@ class Batch:
     def __init__(self, features: dict[Any, Any], state: StateManager, training: bool | None):
         self.cache, self.state = FeatureTransformationCache(features), state
         self.training, self.keys = training, features.keys()
+        self.cache._training = training
         # A column among the keys may stand in for any raw feature beneath it.
         self.is_raw = all(isinstance(key, str) for key in features)
         self.steps: tf.Tensor | None = None  # Once set, each step of a sequence counts as a row.

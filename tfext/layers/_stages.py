@@ -28,10 +28,16 @@ def check_splittable(layer: "FeatureLayer") -> None:
             )
 
 
-def to_ids(layer: "FeatureLayer", features: Any) -> dict[str, tf.Tensor]:
+def to_ids(layer: "FeatureLayer", features: Any, training: bool | None) -> dict[str, tf.Tensor]:
     """Everything that needs no table, as dense numbers whose first axis is the batch."""
+    if training is None and (asking := [c for c in layer._raw.lineage if c._differs_in_training]):
+        raise ValueError(
+            f"Column {asking[0].name!r} gives other ids in training, and the input pipeline cannot "
+            "tell when that is. Call to_ids(features, training=True) for the data to train on, "
+            "and to_ids(features, training=False) for all other data."
+        )
     packed: dict[str, tf.Tensor] = {}
-    with layer._batch(layer._raw.select(features), training=None) as batch:
+    with layer._batch(layer._raw.select(features), training) as batch:
         prepared = layer._prepare(batch)
         for number, group in enumerate(layer._groups()):
             own = _packing.pack(batch.encode(group.sources), group)
