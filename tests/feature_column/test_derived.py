@@ -16,7 +16,6 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfext
-from tests.conftest import run_python
 from tests.serving import batch, examples
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
@@ -66,7 +65,7 @@ def test_tokens_are_the_words_that_python_finds(layout):
 
 
 @pytest.mark.slow
-def test_tokens_do_not_follow_the_locale():
+def test_tokens_do_not_follow_the_locale(run_python):
     script = """
 from tfext import feature_column as fc
 words = fc.FeatureTransformationCache({"t": ["I \\u0130"]}).get(fc.tokens("t"), None)
@@ -102,7 +101,13 @@ def test_seconds_since_1970(form):
 
 def stored_times():
     times = [*random_times(3, 1700, 2200, 60), EPOCH - dt.timedelta(seconds=1), None]
-    for unit, zone in ("s", None), ("ms", "UTC"), ("us", "-03:30"), ("ns", None), ("ns", "+09:00"):
+    for unit, zone in (
+        ("s", None),
+        ("ms", "UTC"),
+        ("us", "Etc/GMT+3"),
+        ("ns", None),
+        ("ns", "Etc/GMT-9"),
+    ):
         yield pa.array(times, pa.timestamp(unit, zone)), times
     days = [time and time.replace(hour=0) for time in times]
     yield pa.array([day and day.date() for day in days]), days

@@ -2,40 +2,20 @@
 
 import abc
 import dataclasses
-import numbers
 from typing import Any, Self
 
 import tensorflow as tf
 
 from tfext._columns import checks
+from tfext._columns.dropout import WithDropout
 from tfext._columns.encoding import Encoder, Input, Joined
-from tfext._columns.keys import Key, ReadsKey
+from tfext._columns.keys import Key
 from tfext._columns.protocol import Cache, CategoricalColumn, Spec, State
 from tfext._columns.registry import built_in
-from tfext._columns.serialization import OPTIONAL
 from tfext._core.fields import ABSENT_ID, Feature, Field, as_sparse
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class _WithDropout(ReadsKey):
-    dropout: float = dataclasses.field(default=0.0, kw_only=True, metadata=OPTIONAL)
-
-    _differs_in_training = property(lambda self: self.dropout > 0)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not (isinstance(self.dropout, numbers.Real) and 0 <= self.dropout < 1):
-            raise ValueError(
-                f"Column {self.name!r}: dropout must be in [0, 1), but got {self.dropout!r}."
-            )
-
-    def _drops(self, cache: Cache) -> bool:
-        """Whether this batch loses values. Under TensorFlow's own cache none does."""
-        training = getattr(cache, "_training", None)
-        return self.dropout > 0 and training is not None and training is not False
-
-
-class KeyedColumn(_WithDropout, CategoricalColumn):
+class KeyedColumn(WithDropout, CategoricalColumn):
     """Reads the feature `key`, of strings or integers as `dtype` says."""
 
     dtype: tf.DType
@@ -68,17 +48,10 @@ class KeyedColumn(_WithDropout, CategoricalColumn):
         """Which values have an id of their own, if not all do."""
         return None
 
-    def _unknown_ids(self, values: tf.Tensor, state: State) -> tf.Tensor:
-        """The int64 id, or one for each value, that they would get if unknown. For `dropout`."""
-        raise NotImplementedError(f"Column {self.name!r} has no row for unknown values.")
-
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
         present = as_sparse(self._feature(transformation_cache, state_manager))
         ids = Input(self, self._encoder, present).ids(state_manager)
-        if self._drops(transformation_cache):
-            share = self.dropout * tf.cast(transformation_cache._training, tf.float32)  # type: ignore[attr-defined]
-            dropped = tf.random.uniform(tf.shape(ids)) < share
-            ids = tf.where(dropped, self._unknown_ids(present.values, state_manager), ids)
+        ids = self._dropped(ids, present.values, transformation_cache, state_manager)
         return present.with_values(ids)
 
     def _to_encode(self, cache: Cache, state: State) -> Input | None:

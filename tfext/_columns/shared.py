@@ -1,5 +1,6 @@
 """One embedding table for several columns, in any number of layers."""
 
+import itertools
 import os
 import uuid
 import weakref
@@ -232,7 +233,7 @@ def shared_embeddings(
         SharedEmbeddingColumn(
             column, table, combiner, max_norm, use_safe_embedding_lookup, given_name=own
         )
-        for column, own in zip(columns, name or [None] * len(columns), strict=True)
+        for column, own in zip(columns, name or itertools.repeat(None), strict=False)
     ]
 
 

@@ -84,7 +84,8 @@ class CategoryWatcher(_Ids):
     def __init__(self, field: Field, column: KeyedColumn | None, state: StateManager) -> None:
         super().__init__(column.num_buckets if column and column._is_hashed else None)
         self._field, self._column, self._state = field, column, state
-        self._key, self._name = (column.key, column.name) if column else (field.key, field.key)
+        self._key = column.key if column else field.key
+        self._name = column.name if column else field.key
         self._unknown, self._extremes = Counts(_COUNTED_VALUES), np.zeros(0, np.int64)
         self._words = column._words if column else ()
         self._marks: set[str] = set()

@@ -17,7 +17,8 @@ from tfext._learning.statistics import Numbers
 class NumberWatcher:
     def __init__(self, field: Field, column: FeatureColumn | None, state: StateManager) -> None:
         self._field, self._column = field, column
-        self._key, self._name = (column.key, column.name) if column else (field.key, field.key)
+        self._key = column.key if column else field.key
+        self._name = column.name if column else field.key
         self._numbers, self._cells, self._missing = Numbers(ranked=True), 0, 0
 
     def add(self, batch: Batch) -> None:
