@@ -1,5 +1,6 @@
 """Columns whose values keep their order, one step each."""
 
+import dataclasses
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +13,7 @@ from tfext._columns.categorical import (
     categorical_column_with_hash_bucket,
     categorical_column_with_identity,
 )
-from tfext._columns.keys import Key, ReadsKey, name_of
+from tfext._columns.keys import Key, ReadsKey
 from tfext._columns.normalizers import check_normalizer, if_unlearned
 from tfext._columns.placeholders import Vocabulary
 from tfext._columns.protocol import Cache, CategoricalColumn, SequenceDenseColumn, State
@@ -49,16 +50,17 @@ class SequenceNumericColumn(ReadsKey, SequenceDenseColumn):
 
     parse_example_spec = property(lambda self: self._spec(tf.io.VarLenFeature(self.dtype)))
     variable_shape = property(lambda self: tf.TensorShape(self.shape))
+    _field = property(lambda self: Field(self.name, self.dtype, None, keeps_padding=True))
     _is_sequence, _summarized_as = True, "numbers"
     _unlearned = property(lambda self: if_unlearned(self.normalizer_fn))
     _step_padding = property(lambda self: float(self.default_value))
 
     @property
-    def _field(self) -> Field:
-        key, size = name_of(self.key), math.prod(self.shape)
-        return Field(key, self.dtype, None, sparse=True, keeps_padding=True, step_size=size)
-
-    _raw_fields = property(lambda self: [] if self._is_derived else [self._field])
+    def _raw_fields(self) -> list[Field]:
+        size = math.prod(self.shape)
+        return [
+            dataclasses.replace(f, keeps_padding=True, step_size=size) for f in super()._raw_fields
+        ]
 
     def _feature(self, cache: Cache, state: State) -> Feature:
         feature = cache.get(self.key, state)

@@ -81,15 +81,11 @@ class VocabularyListCategoricalColumn(KeyedColumn):
 
     @property
     def _raw_fields(self) -> list[Field]:
-        listed = (
-            frozenset(word for word in self._words if word < 0)
-            if self.dtype.is_integer
-            else frozenset()
+        listed = frozenset(
+            word for word in self._words if not isinstance(word, str | bytes) and word < 0
         )
-        return [
-            dataclasses.replace(field, listed=listed, sparse=field.sparse or ABSENT_ID in listed)
-            for field in super()._raw_fields
-        ]
+        changes: Any = {"listed": listed} | ({"sparse": True} if ABSENT_ID in listed else {})
+        return [dataclasses.replace(field, **changes) for field in super()._raw_fields]
 
     @property
     def _encoder(self) -> Encoder:
