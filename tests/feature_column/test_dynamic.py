@@ -112,6 +112,14 @@ def test_a_new_key_in_an_evicted_row_trains_as_the_first_did(fuse, optimizer):
     assert_array_equal(model(users("ann")), [[3, 3]])
 
 
+def test_it_takes_a_derived_key_a_name_and_dropout():
+    words = dynamic(fc.tokens("text"), 2, dropout=0.5, name="words")
+    layer, text = DenseFeatures([fc.indicator_column(words)]), {"text": ["Red shoe, red"] * 400}
+    tf.random.set_seed(0)
+    assert_allclose(layer(text, training=True).numpy().mean(0), [1, 0.5, 1.5], atol=0.15)
+    assert_array_equal(layer(text, output_mode="dict")["words_indicator"][0], [2, 1, 0])
+
+
 def everywhere():
     keras.utils.set_random_seed(0)
     user, item = dynamic("user", 4), dynamic("item", 3, dtype=tf.int64)

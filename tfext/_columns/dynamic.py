@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfext._columns import checks
 from tfext._columns.categorical import KeyedColumn
 from tfext._columns.encoding import Encoder, Joined
+from tfext._columns.keys import Key
 from tfext._columns.protocol import Cache, FeatureColumn, State, Unmovable
 from tfext._columns.registry import built_in
 from tfext._core.arguments import one_of
@@ -33,7 +34,7 @@ def _rows(joined: Joined, state: State) -> tf.Tensor:
 
 @built_in
 class DynamicCategoricalColumn(KeyedColumn):
-    key: str
+    key: Key
     capacity: int
     dtype: tf.DType = tf.string
     min_count: int = 1
@@ -72,6 +73,9 @@ class DynamicCategoricalColumn(KeyedColumn):
 
     _growing_vocabulary = property(lambda self: self._vocabulary)
 
+    def _unknown_ids(self, values: tf.Tensor, state: State) -> tf.Tensor:
+        return tf.constant(self.capacity, tf.int64)
+
     def _learn_ids(self, cache: Cache, state: State) -> None:
         self._vocabulary(state).learn(_keys(as_sparse(self._feature(cache, state)).values))
 
@@ -88,12 +92,14 @@ class DynamicCategoricalColumn(KeyedColumn):
 
 
 def categorical_column_with_dynamic_vocabulary(
-    key: str,
+    key: Key,
     capacity: int,
     *,
     dtype: tf.DType = tf.string,
     min_count: int = 1,
     evict: str = "least_recent",
+    dropout: float = 0.0,
+    name: str | None = None,
 ) -> DynamicCategoricalColumn:
     """Gives each value an id of its own when training first meets it.
 
@@ -106,20 +112,27 @@ def categorical_column_with_dynamic_vocabulary(
     [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]
 
     Args:
-        key: The feature's name.
+        key: The feature's name, or `tokens` or a `time_part` of one.
         capacity: How many values have an id at a time. When all are taken, a new value evicts
             another, whose vector and optimizer state start anew.
         dtype: `tf.string` or an integer type.
         min_count: How often a value must be seen before it gets an id.
         evict: "least_recent" evicts the value that was seen longest ago, and "least_often" the
             one that was seen the fewest times.
+        dropout: The share of values that count as unknown in training, to train their row.
+        name: The column's name; by default the key's.
     """
-    capacity = checks.count(checks.key(key), "capacity", capacity)
+    column = checks.key(key)
+    capacity, min_count = (
+        checks.count(column, "capacity", capacity),
+        checks.count(column, "min_count", min_count),
+    )
     one_of("evict", evict, ["least_recent", "least_often"])
-    if checks.count(key, "min_count", min_count) >= 2**COUNT_BITS:
+    if min_count >= 2**COUNT_BITS:
         raise ValueError(
-            f"Column {key!r}: min_count must be below {2**COUNT_BITS}, not {min_count}."
+            f"Column {column!r}: min_count must be below {2**COUNT_BITS}, not {min_count}."
         )
+    dtype = checks.category_dtype(key, dtype)
     return DynamicCategoricalColumn(
-        key, capacity, checks.category_dtype(key, dtype), int(min_count), evict
+        key, capacity, dtype, min_count, evict, dropout=dropout, given_name=name
     )

@@ -175,10 +175,11 @@ class FeatureLayer(keras.layers.Layer):
     def _given(self, values: tf.Tensor, **options: Any) -> Any:
         return self._finish(Prepared([Piece(list(self._plan.columns), values)]), **options)
 
-    def split(self) -> tuple[Callable[[Any], dict[str, tf.Tensor]], Self]:
+    def split(self) -> tuple[Callable[..., dict[str, tf.Tensor]], Self]:
         """The layer as two stages, `(to_ids, to_vectors)`, so that XLA can compile the second.
 
         `to_ids(features)` does all string work and checks every id; use it in `Dataset.map`.
+        If a column has `dropout`, it also needs `training=True` or `training=False`.
         `to_vectors` is a layer with this one's weights, which takes the dict that `to_ids` gives
         and supports `jit_compile=True`. Splitting it again, as after loading, gives its `to_ids`.
 
@@ -193,7 +194,11 @@ class FeatureLayer(keras.layers.Layer):
         if not self._takes_ids:
             with tf.init_scope():
                 second = self._twin()
-        return tf.autograph.experimental.do_not_convert(lambda x: _stages.to_ids(self, x)), second
+
+        def to_ids(features: Any, *, training: bool | None = None) -> dict[str, tf.Tensor]:
+            return _stages.to_ids(self, features, training)
+
+        return tf.autograph.experimental.do_not_convert(to_ids), second
 
     def _twin(self) -> Self:
         config = self._config(self._columns.given) | {"takes_ids": True}

@@ -26,7 +26,7 @@ class Columns:
             if first.name == second.name:
                 raise ValueError(
                     f"Duplicate column name {first.name!r}: {first!r} and {second!r}. Remove one, "
-                    "or copy the feature under a second key."
+                    "or give one another `name=`."
                 )
         self.own = own(self.given)
         self.held_at_build: set[str] = set()
