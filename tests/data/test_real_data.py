@@ -33,10 +33,13 @@ def test_parquet_testing(real_data):
         for key, kind in zip(table.column_names, table.schema.types, strict=True):
             inner = kind.value_type if pa.types.is_list(kind) else kind
             if pa.types.is_nested(inner):
-                with pytest.raises(ValueError, match=f"{path.name}: '{key}' (has the type|holds)"):
+                with pytest.raises(ValueError, match=f"{path.name}: '{key}' (is a struct|holds)"):
                     read(path, [text(key)])
                 continue
-            column = table[key].cast(pa.string()) if pa.types.is_temporal(kind) else table[key]
+            column = table[key]
+            if pa.types.is_temporal(kind):
+                texts = (f"{at:%F %T.%f}".rstrip("0").rstrip(".") for at in column.to_pylist())
+                column = pa.array([each.removesuffix(" 00:00:00") for each in texts])
             is_number = pa.types.is_integer(inner) or pa.types.is_boolean(inner)
             rows = [[cell] if inner == kind else cell or [] for cell in column.to_pylist()]
             width, absent = max(1, *map(len, rows)), -1 if is_number else ""

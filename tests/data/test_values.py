@@ -201,7 +201,7 @@ def test_bad_cells_are_named_or_skipped(cells, column, words):
 
 @pytest.mark.parametrize(
     ("cells", "words"),
-    [([[[1]]], "nested 2 deep"), ([{"a": 1}], "struct"), ([datetime.date.min], "date32")],
+    [([[[1]]], "nested 2 deep"), ([{"a": 1}], "is a struct"), ([datetime.date.min], "date32")],
 )
 def test_other_types_are_refused_at_the_call(cells, words):
     with pytest.raises(ValueError, match=f"'x'.*{words}"):

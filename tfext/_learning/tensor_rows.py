@@ -14,8 +14,9 @@ from tfext._columns.cache import FeatureTransformationCache
 from tfext._columns.numeric import as_numbers, as_rows, numeric_column
 from tfext._columns.schema import Field
 from tfext._core.tensors import as_tensor
+from tfext._reading.formats.arrays import binary_array
 from tfext._reading.formats.table import Table
-from tfext._reading.pipeline.convert import Problems, binary_array, convert, offsets_of, value_type
+from tfext._reading.pipeline.convert import Problems, convert, offsets_of, value_type
 
 
 def from_features(source: Any, fields: Mapping[str, Field], rows: int) -> Iterator[pa.RecordBatch]:

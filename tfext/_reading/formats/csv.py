@@ -5,17 +5,19 @@ import contextlib
 import dataclasses
 import itertools
 import re
+import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import tensorflow as tf
 
 from tfext._core.arguments import one_of, whole_number, words
-from tfext._core.spelling import fold, show
-from tfext._reading.formats import csv_chunks, csv_header, files
-from tfext._reading.formats.csv_cells import Splitter
+from tfext._core.spelling import fold
+from tfext._reading.formats import csv_advice, csv_chunks, csv_header, files
+from tfext._reading.formats.csv_cells import Splitter, instants
 from tfext._reading.formats.csv_header import Header
+from tfext._reading.formats.csv_lists import ListSplitter
 from tfext._reading.formats.format import Fault, Format, Keys, Reject, find_fields
 
 
@@ -33,12 +35,16 @@ class Csv(Format):
         names: The name of every cell of a row, for files that have no header.
         skip_lines: How many lines to pass over at the top of each file.
         lists: Maps each multi-valued field to the text between its values: `{"genres": "|"}`.
+            Lists in brackets, as pandas, NumPy, JSON, DuckDB and Postgres write them, work too.
+        times: Fields of ISO 8601 timestamps, to be read as the text that a stored timestamp gives.
         missing: Words that mean the same as an empty cell, in every field: `["NA", "?"]`.
         decimal: The decimal mark.
         thousands: The mark between groups of three digits, if any.
         pad_short_rows: Whether a row may leave out empty cells at its end.
         trim: Whether to remove white space around cells and around the values of lists.
         quote: The character that encloses cells, or None if there is none.
+        escape: The character before a quote within a quoted cell, such as Spark's backslash. By
+            default such a quote is doubled.
         encoding: Any of Python's text encodings.
         compression: `"none"`, `"gzip"`, `"zlib"`, `"bz2"`, `"zstd"`, `"lz4"`, `"xz"` or `"zip"`.
             By default the file's name tells.
@@ -56,23 +62,27 @@ class Csv(Format):
     names: Sequence[str] | None = None
     skip_lines: int = 0
     lists: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    times: Sequence[str] | None = None
     missing: Sequence[str] = ()
     decimal: str = "."
     thousands: str | None = None
     pad_short_rows: bool = False
     trim: bool = True
     quote: str | None = '"'
+    escape: str | None = None
     encoding: str = "utf-8"
     compression: str | None = None
 
     def __post_init__(self) -> None:
-        for name in "separator", "quote":
+        for name in "separator", "quote", "escape":
             mark = getattr(self, name)
             if mark is not None and not re.fullmatch(r"[\x01-\t\x0e-\x7f]", str(mark)):
                 raise ValueError(f"`{name}` must be one ASCII character. Received: {mark!r}")
-        if self.names is not None:
-            words("names", self.names)
-        words("missing", self.missing)
+        if self.escape and self.quote is None:
+            raise ValueError("`escape` applies within quoted cells, so it needs a `quote`.")
+        for name in "names", "times", "missing":
+            if name == "missing" or getattr(self, name) is not None:
+                words(name, getattr(self, name))
         if not isinstance(self.lists, Mapping) or not all(self.lists.values()):
             raise ValueError(
                 "`lists` must map each field to the text between its values, as in "
@@ -94,7 +104,7 @@ class Csv(Format):
         if header is None:
             return None
         self._positions(header, keys)
-        lists = self._list_separators(header, keys)
+        lists = self._lists(header, keys)
         return pa.schema(
             (key, pa.list_(pa.string()) if key in lists else pa.string()) for key in keys
         )
@@ -105,23 +115,36 @@ class Csv(Format):
             if header is None:
                 return
             positions = self._positions(header, keys)
-            lists = self._list_separators(header, keys)
-            splitter = Splitter(
-                header.names, header.separator, self.quote, self.trim, self.pad_short_rows
-            )
-            texts = csv_chunks.chunks(header.rest, file, header.separator, self.quote, self.trim)
+            lists = self._lists(header, keys)
+            times = _among(keys, self.times or (), header, "times")
+            marks = header.separator, self.quote, self.escape
+            splitter = Splitter(header.names, *marks[:2], self.trim, self.pad_short_rows)
+            total = None
 
             def decode(text: bytearray, chunk: int) -> pa.RecordBatch:
+                nonlocal total
                 cells, misfits = splitter.split(text, positions)
-                for misfit in misfits:
-                    reject(self._describe(misfit, header, is_first=misfit.number + chunk == 1))
-                columns = [
-                    self._split(column, lists[key]) if key in lists else column
-                    for key, column in zip(keys, cells, strict=True)
-                ]
-                return pa.record_batch(columns, names=list(keys))
+                for row in misfits:
+                    is_first = row.number + chunk == 1
+                    reject(csv_advice.for_misfit(row, header, is_first, self.names is not None))
+                total = csv_advice.total_row(text, header.separator)
+                columns = dict(zip(keys, cells, strict=True))
+                columns |= {key: split(columns[key]) for key, split in lists.items()}
+                columns |= {key: instants(key, columns[key], self.missing) for key in times}
+                return pa.record_batch(list(columns.values()), names=list(keys))
 
+            texts = csv_chunks.chunks(header.rest, file, *marks, self.trim)
             yield from map(decode, texts, itertools.count())
+        for doubt in csv_advice.for_edges(header, total):
+            warnings.warn(f"{path}: {doubt}", stacklevel=1)
+
+    def _doubts(self, path: str, vocabularies: Mapping[str, Sequence[str]]) -> Iterator[str]:
+        if self.trim:
+            yield from csv_advice.for_spaced_words(vocabularies)
+        with contextlib.suppress(Fault, OSError, pa.ArrowException):  # Iterating will tell.
+            batches = self._batches(path, dict.fromkeys(vocabularies, tf.string), lambda _: None)
+            for batch in itertools.islice(batches, 1):
+                yield from csv_advice.for_categories(batch, check_times=self.times is None)
 
     @contextlib.contextmanager
     def _open(self, path: str) -> Iterator[pa.NativeFile]:
@@ -135,13 +158,15 @@ class Csv(Format):
                 ) from None
 
     def _header(self, file: pa.NativeFile, keys: Collection[str]) -> Header | None:
-        lines = csv_header.read_start(file, self.skip_lines)
-        separators = [self.separator] if self.separator else csv_header.SEPARATORS
+        start = csv_header.Start(file, self.skip_lines, self.quote, self.escape)
+        # A comma comes last if it is the decimal mark, for the sake of a file with one field.
+        usual = sorted(csv_header.SEPARATORS, key=lambda mark: mark == self.decimal)
+        separators = [self.separator] if self.separator else usual
         if self.names is not None:
-            return csv_header.assume_header(lines, list(self.names), separators, self.quote)
-        if not any(line.strip() for line in lines):
+            return csv_header.assume_header(start, list(self.names), separators)
+        if start.is_empty:
             return None  # Spark writes such a file for a partition with no rows.
-        return csv_header.find_header(lines, keys, separators, self.quote)
+        return csv_header.find_header(start, keys, separators)
 
     def _positions(self, header: Header, keys: Collection[str]) -> list[int]:
         advice = ""
@@ -152,27 +177,11 @@ class Csv(Format):
             )
         return find_fields(keys, header.names, advice)
 
-    def _list_separators(self, header: Header, keys: Collection[str]) -> dict[str, str]:
-        find_fields(list(self.lists), header.names, "Csv(lists=...) names it.")
-        separators = {fold(name): separator for name, separator in self.lists.items()}
-        return {key: separators[fold(key)] for key in keys if fold(key) in separators}
-
-    def _describe(self, row: Any, header: Header, is_first: bool) -> str:
-        advice = " If rows leave out empty cells at their end, pass Csv(pad_short_rows=True)."
-        if row.actual_columns > row.expected_columns:
-            advice = f" A cell that holds {header.separator!r} must be quoted."
-        if is_first and self.names is not None:
-            advice += " Check Csv(names=...), or pass over a title with Csv(skip_lines=1)."
-        return (
-            f"the row {show(row.text)} has {row.actual_columns} cells instead of "
-            f"{row.expected_columns}.{advice}"
-        )
-
-    def _split(self, text: pa.Array, separator: str) -> pa.Array:
-        absent = pc.is_in(text, pa.array(["", *self.missing]))
-        lists = pc.split_pattern(pc.if_else(absent, "", text), separator)
-        values = pc.utf8_trim_whitespace(lists.values) if self.trim else lists.values
-        return pa.ListArray.from_arrays(lists.offsets, values, mask=absent)
+    def _lists(self, header: Header, keys: Collection[str]) -> dict[str, ListSplitter]:
+        return {
+            key: ListSplitter(key, self.lists[name], self.missing, self.trim)
+            for key, name in _among(keys, self.lists, header, "lists").items()
+        }
 
     def _words_for_missing(self) -> Sequence[str]:
         return self.missing
@@ -188,13 +197,13 @@ class Csv(Format):
         return text
 
     def _advice(self, text: str) -> str:
-        if re.fullmatch(r"[-+]?[\d.,' \xa0\u202f]*\d", text):
-            return (
-                " Say how numbers are written, as in format=Csv(decimal=',') or "
-                "Csv(thousands=','), or how lists are, with Csv(lists=...)."
-            )
-        if re.search(r"\d\s*[|;,]\s*-?\d", text):
-            return " If it is a list, name its separator with format=Csv(lists=...)."
-        if re.search(r"[1-9]", text):
-            return " Write it as a plain number, such as -1234.5."
-        return f" If it means missing, pass format=Csv(missing=[{show(text)}])."
+        return csv_advice.for_number(text)
+
+
+def _among(
+    keys: Collection[str], names: Collection[str], header: Header, option: str
+) -> dict[str, str]:
+    """The keys that an option names, each with its spelling there."""
+    find_fields(names, header.names, f"Csv({option}=...) names it.")
+    spelling = {fold(name): name for name in names}
+    return {key: spelling[fold(key)] for key in keys if fold(key) in spelling}

@@ -10,7 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-_SPACES = " \t\xa0"
+from tfext._core.spelling import show
+from tfext._reading.formats.arrays import is_list, lists_like
+from tfext._reading.formats.format import Fault
+from tfext._reading.formats.texts import respelled_instants
+
+SPACES = " \t\xa0"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,10 +59,10 @@ class Splitter:
             cells = [pa.concat_arrays(both).take(order) for both in zip(cells, more, strict=True)]
             misfits = [row for row in misfits if row.actual_columns > row.expected_columns]
         # A single byte is searched for far faster than a sequence.
-        spaces = _SPACES.replace(self.separator, "").encode("latin-1")
+        spaces = SPACES.replace(self.separator, "").encode("latin-1")
         if self.trim and any(space in text for space in spaces):
-            cells = [pc.utf8_trim(column, _SPACES) for column in cells]
-        blank = f"{_SPACES}{self.separator}{self.quote or ''}"
+            cells = [pc.utf8_trim(column, SPACES) for column in cells]
+        blank = f"{SPACES}{self.separator}{self.quote or ''}"
         return cells, [row for row in misfits if row.text.strip(blank)]
 
     def _parse(
@@ -98,6 +103,23 @@ class Splitter:
             for column in table.columns
         ]
         return cells, misfits
+
+
+def instants(key: str, cells: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """Respells timestamps as the text that stored ones give."""
+    if is_list(cells.type):
+        return lists_like(cells, instants(key, cells.flatten(), missing))
+    cells = pc.if_else(pc.is_in(cells, pa.array(["", *missing])), None, cells)
+    try:
+        respelled = respelled_instants(cells)
+    except pa.ArrowInvalid as error:
+        raise Fault(f"{key!r} has a time that does not exist ({error}).") from None
+    if others := cells.filter(respelled.is_null()).drop_null()[:1].to_pylist():
+        raise Fault(
+            f"{key!r} has the value {show(others[0])}, and Csv(times=...) needs one such as "
+            "'2024-01-31 09:30:00'."
+        )
+    return respelled
 
 
 def _fillers(cells: Sequence[pa.Array], names: Sequence[str]) -> np.ndarray:

@@ -12,14 +12,14 @@ _CHUNK_BYTES = 2 << 20
 
 
 def chunks(
-    start: bytes, file: Any, separator: str, quote: str | None, trim: bool
+    start: bytes, file: Any, separator: str, quote: str | None, escape: str | None, trim: bool
 ) -> Iterator[bytearray]:
     """Yields `start` and the rest of `file` in pieces of whole rows, each good until the next.
 
     Arrow could stream the file itself, but it reads far ahead, and it lets an unclosed quote
     swallow the rows that follow.
     """
-    quoting = _Quoting(separator, quote, trim) if quote else None
+    quoting = _Quoting(separator, quote, escape, trim) if quote else None
     pending, text, at_end = start, bytearray(), False
     while not at_end:
         more = file.read_buffer(_CHUNK_BYTES)
@@ -42,15 +42,21 @@ def chunks(
     if pending:
         raise Fault(
             f"a quote is never closed in the row {show(pending)}. If quotes are ordinary "
-            "characters in this file, pass format=Csv(quote=None)."
+            f"characters in this file, pass format=Csv(quote=None).{escape_advice(pending)}"
         )
+
+
+def escape_advice(text: bytes) -> str:
+    if b'\\"' not in text:
+        return ""
+    return r" If a backslash escapes a quote, as Spark writes it, pass format=Csv(escape='\\')."
 
 
 def check_length(row: bytes) -> None:
     if len(row) > MAX_ROW_BYTES:
         raise Fault(
             f"the row {show(row[:100])} is longer than the limit of {MAX_ROW_BYTES:,} bytes. "
-            "Look for a quote that is never closed."
+            f"Look for a quote that is never closed.{escape_advice(row)}"
         )
 
 
@@ -62,11 +68,16 @@ def _after_last_line(text: bytes | bytearray) -> int:
 class _Quoting:
     """A quote opens a cell only as its first character; elsewhere it is an ordinary one."""
 
-    def __init__(self, separator: str, quote: str, trim: bool) -> None:
+    def __init__(self, separator: str, quote: str, escape: str | None, trim: bool) -> None:
         self.mark = quote.encode()
         self._trim = trim and separator != " "
         s, q = re.escape(separator), re.escape(quote)
         cell = rf"{q}[^{q}]*+(?:{q}{q}[^{q}]*+)*{q}(?!{q})"
+        self._escape = None if escape in (None, quote) else str(escape).encode()
+        if self._escape:
+            e = re.escape(str(escape))
+            cell = rf"{q}[^{q}{e}]*+(?:(?:{q}{q}|{e}(?s:.))[^{q}{e}]*+)*{q}(?!{q})"
+            self._escaped = re.compile(rf"{e}([{q}{e}])".encode())
         start = rf"(?<![^{s}\r\n])"
         space = " *+" if self._trim else ""
         closed = rf" *[{s}\r\n]"
@@ -88,13 +99,19 @@ class _Quoting:
                 raise Fault(
                     f"text follows the closing quote of the cell {show(bytes(cell[1]))}. Double "
                     "each quote inside a quoted cell, or pass format=Csv(quote=None) if quotes "
-                    "are ordinary characters in this file."
+                    f"are ordinary characters in this file.{escape_advice(cell[1])}"
                 )
             position = cell.end()
         return end
 
     def tighten(self, text: bytearray) -> bytearray:
-        """Removes spaces before opening quotes, where Arrow would not see a quoted cell."""
+        """Respells quoted cells as Arrow knows them: with no space before, and no escapes."""
+        if self._escape and self._escape in text:
+            return bytearray(self._cell.sub(self._unescaped, text))
         if self._trim and b" " + self.mark in text:
             return bytearray(self._cell.sub(rb"\1", text))
         return text
+
+    def _unescaped(self, cell: re.Match[bytes]) -> bytes:
+        # Not by Arrow's own option, which would also drop the backslashes of unquoted cells.
+        return self._escaped.sub(lambda pair: pair[1] * (1 + (pair[1] == self.mark)), cell[1])

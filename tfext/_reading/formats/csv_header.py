@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from tfext._core.spelling import fold
+from tfext._core.spelling import fold, show
 from tfext._reading.formats import csv_chunks
+from tfext._reading.formats.format import Fault
 
 SEPARATORS = [",", "\t", ";", "|"]
 MAX_TITLE_LINES = 100
@@ -18,9 +19,60 @@ class Header(NamedTuple):
     names: list[str]
     separator: str
     rest: bytes  # What was read from the file beyond the header.
+    lines: int  # How many lines of the file come before `rest`.
+    row_above: str = ""  # The line above the header, if it looks like a row of the table.
 
 
-def read_start(file: Any, skip_lines: int) -> list[bytes]:
+class _Row(NamedTuple):
+    cells: list[str]
+    separator: str
+    start: int
+    end: int  # The line after its last.
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+class Start:
+    """The first lines of a file, among which the header must be."""
+
+    def __init__(self, file: Any, skip_lines: int, quote: str | None, escape: str | None) -> None:
+        self.skipped = skip_lines
+        self._lines = _read_start(file, skip_lines)
+        self.is_empty = not any(map(bytes.strip, self._lines))
+        self._quote, self._escape = quote, None if escape == quote else escape
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        self.text = [decoder.decode(line) for line in self._lines[: MAX_TITLE_LINES + 2]]
+
+    def row(self, line: int, separator: str) -> _Row:
+        reader = csv.reader(
+            self.text[line:],
+            delimiter=separator,
+            quotechar=self._quote,
+            escapechar=self._escape,
+            quoting=csv.QUOTE_MINIMAL if self._quote else csv.QUOTE_NONE,
+            skipinitialspace=separator != " ",
+        )
+        try:
+            cells = [cell.strip() for cell in next(reader)]
+        except csv.Error:  # A cell too long to be a name.
+            return _Row([], separator, line, line + 1)
+        return _Row(cells, separator, line, line + reader.line_num)
+
+    def rows(self, line: int, separator: str) -> list[_Row]:
+        """The rows from `line` on that are not blank."""
+        rows = []
+        while line < len(self.text):
+            rows.append(self.row(line, separator))
+            line = rows[-1].end
+        return [row for row in rows if row.filled]
+
+    def header(self, names: list[str], separator: str, end: int) -> Header:
+        return Header(names, separator, b"".join(self._lines[end:]), self.skipped + end)
+
+
+def _read_start(file: Any, skip_lines: int) -> list[bytes]:
     """Returns the first lines of a UTF-8 file. The last may be unfinished."""
     start, size = b"", _START_BYTES
     while more := file.read(size):
@@ -35,60 +87,62 @@ def read_start(file: Any, skip_lines: int) -> list[bytes]:
     return start.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)[skip_lines:]
 
 
-def _decode(lines: list[bytes]) -> list[str]:
-    """The lines among which the header must be."""
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    return [decoder.decode(line) for line in lines[: MAX_TITLE_LINES + 1]]
-
-
-def find_header(
-    start_of_file: list[bytes], keys: Collection[str], separators: Sequence[str], quote: str | None
-) -> Header:
+def find_header(start: Start, keys: Collection[str], separators: Sequence[str]) -> Header:
     """Returns the first line that names all keys or, failing that, the one that names most."""
-    lines = _decode(start_of_file)
     wanted = {fold(key) for key in keys}
-    best: tuple[list[str], str, int] = [], separators[0], len(lines)
-    best_score = -1, False
-    for start in range(len(lines)):
-        options = [(*_cells(lines, start, separator, quote), separator) for separator in separators]
-        names, end, separator = max(
-            options, key=lambda option: (len(wanted & set(map(fold, option[0]))), len(option[0]))
-        )
-        # A title may spell the only key, so a line of several names is the better header.
-        score = len(wanted & set(map(fold, names))), sum(map(bool, names)) > 1
-        if score > best_score:
-            best, best_score = (names, separator, end), score
-        if score == (len(wanted), True):
+
+    def found(row: _Row) -> int:
+        return len(wanted & set(map(fold, row.cells)))
+
+    best = _Row([], separators[0], 0, 0)
+    for line in range(min(len(start.text), MAX_TITLE_LINES + 1)):
+        options = (start.row(line, separator) for separator in separators)
+        row = max(options, key=lambda row: (found(row), len(row.cells)))
+        if found(best) == found(row) == len(wanted):
+            is_better = row.filled > 1 and _follows_title(start, row, best)
+        else:
+            is_better = not line or (found(row), row.filled > 1) > (found(best), best.filled > 1)
+            is_better &= found(row) < len(wanted) or not _ends_table(start, row)
+        best = row if is_better else best
+        if found(best) == len(wanted) and best.filled > 1:
             break
-    return Header(best[0], best[1], b"".join(start_of_file[best[2] :]))
+    above = start.text[best.start - 1].strip() if _has_row_above(start, best) else ""
+    return start.header(best.cells, best.separator, best.end)._replace(row_above=above)
 
 
-def assume_header(
-    start_of_file: list[bytes], names: Sequence[str], separators: Sequence[str], quote: str | None
-) -> Header:
+def assume_header(start: Start, names: Sequence[str], separators: Sequence[str]) -> Header:
     """Returns `names`, with the separator that first gives a line as many cells."""
-    lines = _decode(start_of_file)
     fitting = (
         separator
-        for start, separator in itertools.product(range(len(lines)), separators)
-        if len(_cells(lines, start, separator, quote)[0]) == len(names)
+        for line, separator in itertools.product(range(len(start.text)), separators)
+        if len(start.row(line, separator).cells) == len(names)
     )
-    commonest = max(separators, key="".join(lines).count)
-    return Header(list(names), next(fitting, commonest), b"".join(start_of_file))
+    commonest = max(separators, key="".join(start.text).count)
+    return start.header(list(names), next(fitting, commonest), 0)
 
 
-def _cells(
-    lines: list[str], start: int, separator: str, quote: str | None
-) -> tuple[list[str], int]:
-    """Returns the cells of the row that begins on line `start`, and the line after its last."""
-    reader = csv.reader(
-        lines[start:],
-        delimiter=separator,
-        quotechar=quote,
-        quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
-        skipinitialspace=separator != " ",
-    )
-    try:
-        return [cell.strip() for cell in next(reader)], start + reader.line_num
-    except csv.Error:  # A cell too long to be a name.
-        return [], start + 1
+def _follows_title(start: Start, row: _Row, first: _Row) -> bool:
+    """Whether `row` is the header and `first`, which spells the only key, is a title."""
+    below = start.rows(row.end, row.separator)
+    fitting = sum(len(each.cells) > 1 for each in below)
+    if 2 * fitting <= len(below):
+        return False
+    if fitting <= sum(map(bool, map(str.strip, start.text[first.end : row.start]))):
+        raise Fault(
+            f"its header may be {show(first.cells[0])} or {show(start.text[row.start].strip())}. "
+            f"Pass format=Csv(skip_lines={start.skipped + row.start}) for the second or, for the "
+            "first, a `separator` that the file does not hold."
+        )
+    return True
+
+
+def _ends_table(start: Start, row: _Row) -> bool:
+    return _has_row_above(start, row) and not start.rows(row.end, row.separator)
+
+
+def _has_row_above(start: Start, row: _Row) -> bool:
+    """Whether the line above `row` is as full as it is, and so more like data than a title."""
+    if not row.start:
+        return False
+    above = start.row(row.start - 1, row.separator)
+    return len(above.cells) == len(row.cells) and above.filled >= row.filled

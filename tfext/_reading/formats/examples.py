@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._reading.pipeline.convert import binary_array, offsets_of
+from tfext._reading.formats.arrays import binary_array, offsets_of
 
 
 class Feature(NamedTuple):

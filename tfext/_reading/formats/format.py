@@ -19,6 +19,9 @@ Keys = Mapping[str, tf.DType]
 Reject = Callable[[str], None]
 """Is told what is wrong with a row. It raises, unless bad rows are being skipped."""
 
+UNIT = b"tfext.unit"
+"""In a field's metadata: what its numbers count, which must be the same in every file."""
+
 
 class Fault(ValueError):
     """Something wrong with the data. `naming` adds the file to the message."""
@@ -43,6 +46,10 @@ class Format(abc.ABC):
     def _count(self, path: Any) -> int | None:
         """Returns the number of rows, if that is known without reading them."""
         return None
+
+    def _doubts(self, path: Any, vocabularies: Mapping[str, Sequence[str]]) -> Iterator[str]:
+        """Says why text fields, each given with its vocabulary or none, may be misread."""
+        return iter(())
 
     def _words_for_missing(self) -> Sequence[str]:
         return ()

@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import re
 import urllib.parse
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -12,7 +14,8 @@ import pyarrow.parquet
 from tfext._core.arguments import words
 from tfext._core.spelling import fold
 from tfext._reading.formats import files
-from tfext._reading.formats.format import Format, Keys, Reject, find_fields
+from tfext._reading.formats.format import Format, Keys, Reject
+from tfext._reading.formats.parquet_columns import Columns
 
 _BATCH_ROWS = 8192
 _BATCH_BYTES = 8 << 20
@@ -47,54 +50,48 @@ class Parquet(Format):
         return self.missing
 
     def _schema(self, path: str, keys: Sequence[str]) -> pa.Schema:
-        with _open(path) as file:
-            stored = file.schema_arrow
-        partitions = _partitions(path, stored.names)
-        types = [*stored.types, *[pa.string()] * len(partitions)]
-        positions = find_fields(keys, [*stored.names, *partitions])
-        return pa.schema(zip(keys, [types[position] for position in positions], strict=True))
+        with _open(path) as (file, reopen):
+            partitions = _partitions(path, file.schema_arrow.names, keys)
+            stored = Columns(file, [key for key in keys if key not in partitions], reopen).schema
+        return pa.schema((k, pa.string()) if k in partitions else stored.field(k) for k in keys)
 
     def _batches(self, path: str, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
-        with _open(path) as file:
-            stored = file.schema_arrow.names
-            partitions = _partitions(path, stored)
-            available = [*stored, *partitions]
-            names = [available[position] for position in find_fields(keys, available)]
-            wanted = [name for name in dict.fromkeys(names) if name not in partitions]
+        with _open(path) as (file, reopen):
+            partitions = _partitions(path, file.schema_arrow.names, keys)
+            stored = Columns(file, [key for key in keys if key not in partitions], reopen)
             # One row group at a time, since Arrow keeps what it has read until its reader ends.
             for group in range(file.num_row_groups):
                 sizes = file.metadata.row_group(group)
                 fitting = _BATCH_BYTES * sizes.num_rows // max(sizes.total_byte_size, 1)
                 rows = max(1, min(_BATCH_ROWS, fitting))
-                for batch in file.iter_batches(rows, [group], wanted, use_threads=False):
+                for batch in stored.batches(rows, group):
                     columns = [
-                        pa.repeat(partitions[name], len(batch))
-                        if name in partitions
-                        else batch[name]
-                        for name in names
+                        pa.repeat(partitions[key], len(batch)) if key in partitions else batch[key]
+                        for key in keys
                     ]
                     yield pa.record_batch(columns, names=list(keys))
 
     def _count(self, path: str) -> int:
-        with _open(path) as file:
+        with _open(path) as (file, _):
             return file.metadata.num_rows
 
 
 @contextlib.contextmanager
-def _open(path: str) -> Iterator[pyarrow.parquet.ParquetFile]:
+def _open(path: str) -> Iterator[tuple[pyarrow.parquet.ParquetFile, Callable[..., Any]]]:
     with files.open_file(path) as file:
-        yield pyarrow.parquet.ParquetFile(
-            file, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
-        )
+        options = {"buffer_size": 1 << 16, "pre_buffer": False, "page_checksum_verification": True}
+        reopen = functools.partial(pyarrow.parquet.ParquetFile, file, **options)
+        yield reopen(), reopen
 
 
-def _partitions(path: str, stored: Sequence[str]) -> dict[str, pa.Scalar]:
+def _partitions(path: str, stored: Sequence[str], keys: Collection[str]) -> dict[str, pa.Scalar]:
     taken = set(map(fold, stored))
-    return {
-        key: pa.scalar(
+    folders = {
+        fold(key): pa.scalar(
             None if text == "__HIVE_DEFAULT_PARTITION__" else urllib.parse.unquote(text),
             pa.string(),
         )
         for key, text in re.findall(r"([^/\\=]+)=([^/\\]*)[/\\]", path)
         if fold(key) not in taken
     }
+    return {key: folders[fold(key)] for key in keys if fold(key) in folders}

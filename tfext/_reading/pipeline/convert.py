@@ -1,11 +1,7 @@
 """From the types that a file holds to the types that the columns ask for."""
 
-import contextlib
-import decimal
 import math
-import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,39 +9,26 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns.schema import Field
-from tfext._core.spelling import show
-from tfext._reading.formats.format import Fault, Format
+from tfext._core.spelling import show, some
+from tfext._reading.formats.arrays import (
+    as_list,
+    byte_offsets,
+    element_type,
+    is_list,
+    is_text,
+    lengths_of,
+    offsets_of,
+)
+from tfext._reading.formats.format import UNIT, Fault, Format
+from tfext._reading.formats.texts import decimal_text, time_text
+from tfext._reading.pipeline.numbers import Problems, number_type, to_numbers
 
-Problems = dict[int, str]
-"""What is wrong with each bad row, by its position in a batch."""
-
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,4})?|[-+]?inf(inity)?", re.ASCII)
-_TEXT_IDS = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
-_TEXT_IDS |= {kind.id for kind in (pa.binary(), pa.large_binary(), pa.binary_view())}
-_WORDS = {"true": 1, "false": 0, "": None, "nan": None}
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return kind.id in _TEXT_IDS or pa.types.is_fixed_size_binary(kind)
-
-
-def element_type(kind: pa.DataType) -> pa.DataType:
-    while is_list(kind) or pa.types.is_dictionary(kind):
-        kind = kind.value_type
-    return kind
+_NUMBERS = [pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean]
 
 
 def value_type(field: Field) -> pa.DataType:
-    """The Arrow type of a field's values. Floats narrower than 32 bits travel as float32."""
-    if field.dtype == tf.string:
-        return pa.binary()
-    if field.dtype.is_floating and field.dtype.size < 4:
-        return pa.float32()
-    return pa.from_numpy_dtype(field.dtype.as_numpy_dtype)
+    """The Arrow type of a field's values."""
+    return pa.binary() if field.dtype == tf.string else number_type(field.dtype)
 
 
 def arrow_type(field: Field, stored: pa.DataType) -> pa.DataType:
@@ -54,21 +37,39 @@ def arrow_type(field: Field, stored: pa.DataType) -> pa.DataType:
     depth, inner = 0, stored
     while is_list(inner):
         depth, inner = depth + 1, inner.value_type
+    if pa.types.is_struct(inner) and inner.num_fields:
+        names = some((repr(f"{field.key}.{member.name}") for member in inner), 5)
+        raise Fault(f"{field.key!r} is a struct or a map. Read its fields by their names: {names}.")
     if depth > allowed:
         raise Fault(
             f"{field.key!r} holds lists nested {depth} deep, and its column takes at most "
             f"{allowed}. Flatten it first."
         )
-    inner = element_type(inner)
-    kinds = [pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean]
-    kinds += [pa.types.is_null, is_text, *[pa.types.is_temporal] * (field.dtype == tf.string)]
-    if not any(is_kind(inner) for is_kind in kinds):
+    if not _is_readable(element_type(inner), field.dtype):
         raise Fault(
             f"{field.key!r} has the type {str(stored):.100}, which cannot be read as "
             f"{field.dtype.name}. Convert it to numbers, text or a list of those first."
         )
     several = depth > 0 if field.shape is None else math.prod(field.shape) > 1
     return pa.list_(value_type(field)) if several else value_type(field)
+
+
+def check_unit(stored: pa.Field, first: pa.Field) -> None:
+    """Raises if a file counts in another unit than the `first` one does."""
+    unit, expected = ((field.metadata or {}).get(UNIT) for field in (stored, first))
+    if unit and expected and unit != expected:
+        raise Fault(
+            f"{stored.name!r} is a {unit.decode()}, but a {expected.decode()} in the first file, "
+            "so their numbers cannot be compared. Store all in one unit."
+        )
+
+
+def _is_readable(stored: pa.DataType, dtype: tf.DType) -> bool:
+    if isinstance(stored, pa.DenseUnionType):
+        return all(_is_readable(branch.type, dtype) for branch in stored)
+    if pa.types.is_temporal(stored):
+        return dtype == tf.string and not pa.types.is_interval(stored)
+    return any(is_kind(stored) for is_kind in [is_text, pa.types.is_null, *_NUMBERS])
 
 
 def convert(
@@ -82,21 +83,13 @@ def convert(
     """
     values, offsets = column, None
     while is_list(values.type):
-        inner = offsets_of(pc.list_value_length(values).fill_null(0).to_numpy())
+        inner = offsets_of(lengths_of(values))
         if offsets is not None:
             for row in _uneven_rows(offsets, np.diff(inner)):
                 problems.setdefault(row, f"{field.key!r} holds lists of different lengths.")
         values, offsets = values.flatten(), inner if offsets is None else inner[offsets]
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    if (missing := list(format._words_for_missing())) and is_text(values.type):
-        values = values.cast(pa.binary())
-        values = pc.if_else(pc.is_in(values, pa.array(missing, pa.binary())), None, values)
     bad: Problems = {}
-    if field.dtype == tf.string:
-        values = _to_text(values, bad)
-    else:
-        values = _to_numbers(values, value_type(field), format, bad)
+    values = _convert_values(values, field, format, bad)
     for position, problem in bad.items():
         row = position if offsets is None else int(np.searchsorted(offsets, position, "right")) - 1
         problems.setdefault(row, f"{field.key!r} {problem}")
@@ -121,15 +114,6 @@ def convert(
     return values.take(pa.array(offsets[:-1], mask=lengths == 0))
 
 
-def as_list(column: pa.Array) -> pa.Array:
-    """Makes lists of one out of single values. A null stays null."""
-    if is_list(column.type):
-        return column
-    null = column.is_null()
-    offsets = offsets_of(~null.to_numpy(zero_copy_only=False))
-    return pa.ListArray.from_arrays(offsets, column.drop_null(), mask=null)
-
-
 def with_lists(batch: pa.RecordBatch, lists: Sequence[bool]) -> pa.RecordBatch:
     """Applies `as_list` to the columns that `lists` marks."""
     columns = [as_list(c) if marked else c for c, marked in zip(batch.columns, lists, strict=True)]
@@ -142,34 +126,53 @@ def _uneven_rows(offsets: np.ndarray, lengths: np.ndarray) -> list[int]:
     return rows[lengths != lengths[offsets[rows]]].tolist()
 
 
-def offsets_of(lengths: np.ndarray) -> np.ndarray:
-    offsets = np.zeros(len(lengths) + 1, np.int32)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
+def _convert_values(values: pa.Array, field: Field, format: Format, bad: Problems) -> pa.Array:
+    if pa.types.is_union(values.type):
+        return _convert_branches(values, field, format, bad)
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if (missing := list(format._words_for_missing())) and is_text(values.type):
+        values = values.cast(pa.binary())
+        values = pc.if_else(pc.is_in(values, pa.array(missing, pa.binary())), None, values)
+    if field.dtype != tf.string:
+        return to_numbers(values, field, format, bad)
+    return _without_empty(values if is_text(values.type) else _to_text(values, format, bad))
 
 
-def binary_array(data: Any, offsets: np.ndarray) -> pa.Array:
-    """The pieces of `data` between int32 `offsets`, without a copy."""
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+def _convert_branches(union: pa.Array, field: Field, format: Format, bad: Problems) -> pa.Array:
+    """Converts each value of a dense union by the rules for its own type."""
+    union = pa.concat_arrays([union])  # Of a slice, Arrow gives the codes of the whole.
+    codes, offsets = union.type_codes.to_numpy(), union.offsets.to_numpy()
+    parts, places = [], []
+    for branch, code in enumerate(union.type.type_codes):
+        places.append(np.flatnonzero(codes == code))
+        found: Problems = {}
+        values = union.field(branch).take(offsets[places[-1]])
+        parts.append(_convert_values(values, field, format, found))
+        bad.update({int(places[-1][position]): problem for position, problem in found.items()})
+    return pa.concat_arrays(parts).take(np.argsort(np.concatenate(places)))
 
 
-def byte_offsets(text: pa.Array) -> np.ndarray:
-    """Where each value of a binary array starts in its buffer, and where the last ends."""
-    if not len(text):
-        return np.zeros(1, np.int32)
-    return np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
-
-
-def _to_text(values: pa.Array, bad: Problems) -> pa.Array:
+def _to_text(values: pa.Array, format: Format, bad: Problems) -> pa.Array:
+    if pa.types.is_boolean(values.type):
+        return pc.if_else(values, "True", "False")
+    if pa.types.is_decimal(values.type):
+        return decimal_text(values)
+    if pa.types.is_temporal(values.type):
+        text = time_text(values)
+        for position in pc.indices_nonzero(pc.starts_with(text, "<")).to_pylist():
+            value = show(values[position].value)
+            bad[position] = f"has the value {value}, which is out of range for {values.type}."
+        return text
     if pa.types.is_floating(values.type):
         # pandas turns integer ids into floats as soon as one is missing.
-        values = _to_numbers(values, pa.int64(), None, bad)
+        values = to_numbers(values, Field("", tf.int64, None), format, bad)
         bad.update({at: f"{problem} Store it as text." for at, problem in bad.items()})
-    if pa.types.is_boolean(values.type):
-        values = pc.if_else(values, "True", "False")
-    if not is_text(values.type):
-        values = values.cast(pa.string())
+    return values.cast(pa.string())
+
+
+def _without_empty(values: pa.Array) -> pa.Array:
+    """Returns text as `binary`, with null for what is empty."""
     values = values.view(pa.binary()) if values.type == pa.string() else values.cast(pa.binary())
     offsets = byte_offsets(values)
     empty = offsets[1:] == offsets[:-1]
@@ -180,77 +183,3 @@ def _to_text(values: pa.Array, bad: Problems) -> pa.Array:
         return values
     # Taken anew, because a null may still cover bytes, and packing goes by lengths alone.
     return values.take(pa.array(np.arange(len(values)), mask=null | empty))
-
-
-def _to_numbers(
-    values: pa.Array, kind: pa.DataType, format: Format | None, bad: Problems
-) -> pa.Array:
-    stored = values
-    if pa.types.is_decimal(values.type) or is_text(values.type):
-        if values.type != pa.string():
-            values = values.cast(pa.string())
-        values = format._as_numbers(values) if format else values
-    with contextlib.suppress(pa.ArrowInvalid):
-        return _cast(values, kind)
-    if values.type == pa.string():
-        # Still in bulk: empty cells, and integers written as 8.0.
-        with contextlib.suppress(pa.ArrowInvalid):
-            text = pc.replace_substring_regex(values, r"^(-?\d+)\.0*$", r"\1")
-            return _cast(pc.if_else(pc.equal(text, ""), None, text), kind)
-
-    numbers = []
-    for position, value in enumerate(values.to_pylist()):
-        try:
-            numbers.append(_number(value, kind, values.type))
-        except ValueError as problem:
-            numbers.append(None)
-            original = stored[position].as_py()
-            advice = format._advice(original) if format and "a number" in str(problem) else ""
-            bad[position] = f"has the value {show(original)}, which {problem}.{advice}"
-    return pa.array(numbers, kind)
-
-
-def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Converts all values at once, or raises ArrowInvalid if any needs a closer look."""
-    if pa.types.is_floating(kind) and values.type == pa.string():
-        # Through float64, to round as the same number does from a binary format.
-        values = values.cast(pa.float64())
-    if not pa.types.is_floating(values.type):
-        return values.cast(kind, safe=not pa.types.is_floating(kind))
-    is_float = pa.types.is_floating(kind)
-    largest = np.finfo(kind.to_pandas_dtype()).max if is_float else _largest_exact(values.type)
-    width = values.type.byte_width
-    raw = np.frombuffer(values.buffers()[1] or b"", f"f{width}", len(values), width * values.offset)
-    if not float(np.abs(raw).max(initial=0)) <= float(largest):
-        values = pc.if_else(pc.is_nan(values), None, values)
-        if (pc.max(pc.abs(values)).as_py() or 0) > float(largest):
-            raise pa.ArrowInvalid("out of range")
-    return values.cast(kind)
-
-
-def _largest_exact(stored: pa.DataType) -> int:
-    """The largest integer of a float type that no other integer rounds to."""
-    return 2 ** (np.finfo(stored.to_pandas_dtype()).nmant + 1) - 1
-
-
-def _number(value: Any, kind: pa.DataType, stored: pa.DataType) -> int | float | None:
-    """Converts one value, or raises ValueError with the end of a sentence about it."""
-    if isinstance(value, str):
-        text = value.strip().lower().replace("\N{MINUS SIGN}", "-")
-        if text not in _WORDS and not _NUMBER.fullmatch(text):
-            raise ValueError("is not a number")
-        value = _WORDS[text] if text in _WORDS else decimal.Decimal(text)
-    if value is None or value != value:
-        return None
-    limits: Any = (np.finfo if pa.types.is_floating(kind) else np.iinfo)(kind.to_pandas_dtype())
-    if pa.types.is_floating(kind):
-        if float(limits.max) * (1 + 1e-8) < abs(value) and abs(value) != math.inf:
-            raise ValueError(f"is too large for {limits.dtype}")
-        return float(value)
-    if not limits.min <= value <= limits.max:
-        raise ValueError(f"is out of range for {limits.dtype}")
-    if value != int(value):
-        raise ValueError("is not an integer")
-    if isinstance(value, float) and abs(value) > _largest_exact(stored):
-        raise ValueError("is stored as a float, and so has lost the last digits of an integer")
-    return int(value)

@@ -9,9 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
+from tfext._columns.protocol import as_list
 from tfext._columns.schema import Field, fields
 from tfext._reading.formats.format import Format
 from tfext._reading.pipeline.convert import Problems, element_type, is_list, offsets_of, value_type
+from tfext._reading.pipeline.doubts import check_categories
+from tfext._reading.pipeline.numbers import KeptField
 from tfext._reading.pipeline.source import Source
 from tfext._reading.pipeline.targets import Target
 
@@ -39,6 +42,7 @@ class Outputs:
             raise ValueError("`weight` needs a `label`, since it weighs each row's loss.")
         roles = {"label": label, "weight": weight}
         self._targets = [Target(role, given) for role, given in roles.items() if given is not None]
+        columns = as_list(columns)
         self._features = dict(fields(columns))
         inputs = {name: field for target in self._targets for name, field in target.inputs.items()}
         if not isinstance(keep, Mapping):
@@ -51,6 +55,7 @@ class Outputs:
             self._features.setdefault(key, _kept(key, dtype, self.source.stored.field(key).type))
         self.wanted = {**self._features, **inputs}
         self.schema = self.source.schema_for(self.wanted)
+        check_categories(self.source.first, [*columns, label, weight])
         for target in self._targets:
             target.build(self.schema)
         self.fields = {**self._features, **{target.name: target.output for target in self._targets}}
@@ -82,8 +87,8 @@ def _kept(key: str, dtype: Any, stored: pa.DataType) -> Field:
         dtype = kind.to_pandas_dtype() if pa.types.is_floating(kind) else tf.string
     dtype = tf.as_dtype(dtype)
     if dtype.is_floating and not is_list(stored):
-        return Field(key, dtype, (1,), (math.nan,))
-    return Field(key, dtype, None)
+        return KeptField(key, dtype, (1,), (math.nan,))
+    return KeptField(key, dtype, None)
 
 
 def _fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.Array:

@@ -81,13 +81,13 @@ class Source:
             with naming(part.name):
                 stored = part.format._schema(part.location, keys)
             if stored is not None:
-                self._first, self.stored = part, stored
+                self.first, self.stored = part, stored
                 return
         others = ", and so is every other file" * (len(self.parts) > 1)
         raise ValueError(f"{self.parts[0].name} is empty{others}.")
 
     def schema_for(self, fields: Mapping[str, Field]) -> pa.Schema:
-        with naming(self._first.name):
+        with naming(self.first.name):
             return pa.schema(
                 (name, arrow_type(field, self.stored.field(field.key).type))
                 for name, field in fields.items()

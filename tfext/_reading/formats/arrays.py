@@ -1,0 +1,61 @@
+"""Small helpers for Arrow arrays."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_TEXT_IDS = {kind.id for kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())}
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind.id in _TEXT_IDS or pa.types.is_fixed_size_binary(kind)
+
+
+def element_type(kind: pa.DataType) -> pa.DataType:
+    while is_list(kind) or pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    return kind
+
+
+def lengths_of(lists: pa.Array) -> np.ndarray:
+    """The length of each list, and 0 for null."""
+    return pc.list_value_length(lists).fill_null(0).to_numpy()
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def lists_like(lists: pa.Array, values: pa.Array) -> pa.Array:
+    """`lists`, with `values` in the place of its flattened ones."""
+    return pa.ListArray.from_arrays(offsets_of(lengths_of(lists)), values, mask=lists.is_null())
+
+
+def as_list(column: pa.Array) -> pa.Array:
+    """Makes lists of one out of single values. A null stays null."""
+    if is_list(column.type):
+        return column
+    null = column.is_null()
+    offsets = offsets_of(~null.to_numpy(zero_copy_only=False))
+    return pa.ListArray.from_arrays(offsets, column.drop_null(), mask=null)
+
+
+def binary_array(data: Any, offsets: np.ndarray) -> pa.Array:
+    """The pieces of `data` between int32 `offsets`, without a copy."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+
+
+def byte_offsets(text: pa.Array) -> np.ndarray:
+    """Where each value of a binary array starts in its buffer, and where the last ends."""
+    if not len(text):
+        return np.zeros(1, np.int32)
+    return np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)

@@ -1,0 +1,125 @@
+"""What to tell the user about a CSV file: the option that it needs, or what looks wrong in it."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from tfext._core.spelling import show
+from tfext._reading.formats.csv_cells import SPACES
+from tfext._reading.formats.csv_chunks import escape_advice
+from tfext._reading.formats.csv_header import Header
+from tfext._reading.formats.csv_lists import are_printed_lists
+from tfext._reading.formats.format import Fault
+from tfext._reading.formats.texts import respelled_instants
+
+_FOOTER_LINES = 3
+_TOTAL = r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale|合计|合計|итого)"
+_MISSING = r"n/?a|n\.a\.|#n/a|<na>|nat|none|null|nil|\\n|unknown|missing|\W+"
+
+
+def for_number(text: str) -> str:
+    """Names what would make `text` readable as a number."""
+    if re.fullmatch(r"[-+]?[\d.,' \xa0\u202f]*\d", text, re.ASCII):
+        return (
+            " Say how numbers are written, as in format=Csv(decimal=',') or "
+            "Csv(thousands=','), or how lists are, with Csv(lists=...)."
+        )
+    if re.search(r"\d\s*[|;,]\s*-?\d|^[\[{].*[\]}]$", text, re.DOTALL):
+        return " If it is a list, name its separator with format=Csv(lists=...)."
+    if re.search(r"\d", text) and text[0] != "#":
+        return " Write it as a plain number, such as -1234.5."
+    advice = f" If it means missing, pass format=Csv(missing=[{show(text)}])."
+    if re.fullmatch(_MISSING, text.strip(), re.IGNORECASE):
+        return advice
+    return f" A field of words, such as yes and no, needs a categorical column.{advice}"
+
+
+def for_misfit(row: pyarrow.csv.InvalidRow, header: Header, is_first: bool, is_named: bool) -> str:
+    """Describes a row with too many or too few cells."""
+    extra = row.actual_columns - row.expected_columns
+    advice = f"A cell that holds {header.separator!r} must be quoted."
+    if extra < 0:
+        advice = "If rows leave out empty cells at their end, pass Csv(pad_short_rows=True)."
+    if is_first and is_named:
+        advice += " Check Csv(names=...), or pass over a title with Csv(skip_lines=1)."
+    elif is_first and extra == 1:
+        # Written out only if short, since code that is cut off cannot be pasted.
+        names = repr(header.names)[1:-1] if len(header.names) <= 50 else "*the_header"
+
+        def naming(listed: str) -> str:
+            return f"pass format=Csv(names=[{listed}], skip_lines={header.lines})."
+
+        index = naming(f"'index', {names}")
+        advice = f"If rows start with an index that the header does not name, {index} {advice}"
+        if row.text.rstrip().endswith(header.separator):
+            spare = naming(f"{names}, ''")
+            advice = f"If rows end with a spare separator, {spare} {advice}"
+    return (
+        f"the row {show(row.text)} has {row.actual_columns} cells instead of "
+        f"{row.expected_columns}. {advice}{escape_advice(row.text.encode())}"
+    )
+
+
+def total_row(text: bytearray, separator: str) -> str | None:
+    """One of the last rows, if its first cell says that it sums up the others."""
+    blank = rf"[\s\"'{re.escape(separator)}]*"
+    total = rf"{blank}(?:{_TOTAL}(?: ?\(.*?\))?[\s:\"']*{re.escape(separator)}|\(\d+ rows?\)$)"
+    end = len(text)
+    for _ in range(_FOOTER_LINES):
+        while end and text[end - 1] in b'\r\n "' + separator.encode():
+            end -= 1
+        newline = text.rfind(b"\n", 0, end)
+        start = max(newline, text.rfind(b"\r", newline + 1, end)) + 1
+        if re.match(total, line := text[start:end].decode(errors="replace"), re.IGNORECASE):
+            return line
+        end = start
+    return None
+
+
+def for_edges(header: Header, total: str | None) -> Iterator[str]:
+    """Quotes what is doubtful above the header and at the end of the file."""
+    if header.row_above:
+        yield (
+            f"the line {show(header.row_above)} is passed over as a title, though it looks like a "
+            f"row. If line {header.lines} is the header, pass "
+            f"format=Csv(skip_lines={header.lines - 1}); if not, check the columns' keys."
+        )
+    if total:
+        yield f"the row {show(total)} at its end is read as data. If it is a total, delete it."
+
+
+def for_categories(batch: pa.RecordBatch, check_times: bool) -> Iterator[str]:
+    """Says where cells give other categories than the table that they were written from."""
+    for key, cells in zip(batch.schema.names, batch.columns, strict=True):
+        [first] = cells.drop_null()[:1].to_pylist() or [None]
+        if not isinstance(first, str):
+            continue
+        if first.startswith("[") and are_printed_lists(cells):
+            yield (
+                f"{key!r} holds lists such as {show(first)}, and each is read as one category. To "
+                f"read their values, pass format=Csv(lists={{{key!r}: ','}})."
+            )
+        if check_times and re.match(r"\d{4}-\d\d-\d\d[T ]\d", first):
+            stored = respelled_instants(cells)
+            if (row := pc.index(pc.equal(stored, cells), False).as_py()) >= 0:
+                yield (
+                    f"{key!r} holds the text {show(cells[row].as_py())}, but that instant is the "
+                    f"category {show(stored[row].as_py())} in a DataFrame or in Parquet. To match "
+                    f"those, pass format=Csv(times=[{key!r}]); to keep the text, Csv(times=[])."
+                )
+
+
+def for_spaced_words(vocabularies: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """Names words that no trimmed cell can match. Raises where a vocabulary has no others."""
+    for key, words in vocabularies.items():
+        if spaced := [word for word in words if word != word.strip(SPACES)]:
+            doubt = (
+                f"the vocabulary of {key!r} has {show(spaced[0])}, which no cell can match, since "
+                "spaces around cells are removed. Pass format=Csv(trim=False), or strip the words."
+            )
+            if len(spaced) == sum(map(bool, words)):
+                raise Fault(doubt)
+            yield doubt

@@ -1,0 +1,158 @@
+"""Finds fields within structs by their dotted names, and gives them as plain Arrow arrays."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfext._reading.formats import vectors
+from tfext._reading.formats.arrays import is_list, lists_like
+from tfext._reading.formats.format import Fault, find_fields
+from tfext._reading.formats.texts import uuid_text
+
+# By the name of an extension type, which an older Arrow reads as the type that stores it.
+_MEANINGS: dict[str, Callable[[pa.Array], pa.Array]] = {
+    "arrow.uuid": uuid_text,
+    "arrow.bool8": lambda values: values.cast(pa.bool_()),
+}
+_MEANINGLESS = ["pandas.period", "interval"]  # Their stored numbers would pass for values.
+_VIEWS = {pa.string_view().id, pa.binary_view().id}
+
+
+@dataclasses.dataclass(frozen=True)
+class Member:
+    """A field, at any depth.
+
+    Attributes:
+        path: Its name, after those of the structs that hold it.
+        leaves: The columns of a Parquet file that it needs.
+        meaning: The extension type of its values, if any.
+    """
+
+    path: tuple[str, ...]
+    leaves: range
+    meaning: str
+
+
+def members_of(schema: pa.Schema, meanings: Mapping[int, str] | None = None) -> list[Member]:
+    """All fields that a dotted name finds. Of `a.b` and a struct's `b`, that is the first."""
+    found: list[Member] = []
+
+    def walk(field: pa.Field, path: tuple[str, ...], start: int) -> int:
+        kind, meaning = _innermost(field)
+        stop, first = start + (not kind.num_fields), len(found)
+        for position in range(kind.num_fields):
+            stop = walk(kind.field(position), (*path, kind.field(position).name), stop)
+        leaves = range(start, stop)
+        if vectors.is_vector(kind):  # Each of its parts needs the others.
+            found[first:] = [dataclasses.replace(part, leaves=leaves) for part in found[first:]]
+        elif pa.types.is_union(kind):
+            del found[first:]
+        named = "" if kind.num_fields else (meanings or {}).get(start, "")
+        found.append(Member(path, leaves, meaning or named))
+        return stop
+
+    leaf = 0
+    for field in schema:
+        leaf = walk(field, (field.name,), leaf)
+    found.sort(key=lambda member: len(member.path))
+    depths = {".".join(member.path): len(member.path) for member in reversed(found)}
+    return [member for member in found if len(member.path) == depths[".".join(member.path)]]
+
+
+class Projection:
+    """Takes `keys` out of batches of `schema`, which need hold only the `members` of those."""
+
+    def __init__(
+        self, schema: pa.Schema, keys: Sequence[str], meanings: Mapping[int, str] | None = None
+    ) -> None:
+        everything = members_of(schema, meanings)
+        positions = find_fields(keys, [".".join(member.path) for member in everything])
+        self.members = [everything[position] for position in positions]
+        self._tops = [member.path[0] for member in self.members]
+        self._special: list[int] = []
+        types = [schema.field(name).type for name in self._tops]
+        for position, (key, member) in enumerate(zip(keys, self.members, strict=True)):
+            if member.meaning in _MEANINGLESS:
+                raise Fault(f"{key!r} has the type {member.meaning}. Convert it to text first.")
+            if member.meaning or not _is_plain(types[position]):
+                self._special.append(position)
+                types[position] = _extract(pa.nulls(0, types[position]), member).type
+        self.schema = pa.schema(zip(keys, types, strict=True))
+        self._keys = list(keys)
+
+    def __call__(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        """Yields the rows, in several batches where sparse vectors would make one too large."""
+        columns = batch.select(self._tops).columns
+        try:
+            for position in self._special:
+                columns[position] = _extract(columns[position], self.members[position])
+        except vectors.TooLarge:
+            if len(batch) == 1:
+                raise Fault(vectors.too_large(self._keys[position])) from None
+        else:
+            yield pa.record_batch(columns, names=self._keys) if columns else batch.select([])
+            return
+        yield from self(batch[: len(batch) // 2])
+        yield from self(batch[len(batch) // 2 :])
+
+
+def _is_sequence(kind: pa.DataType) -> bool:
+    return is_list(kind) or isinstance(kind, pa.MapType | pa.ListViewType | pa.LargeListViewType)
+
+
+def _is_encoded(kind: pa.DataType) -> bool:
+    return pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind)
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    while pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_dictionary(kind):
+        if pa.types.is_dictionary(kind) and kind.value_type.num_fields:
+            return False
+        kind = kind.value_type
+    return not (kind.num_fields or kind.id in _VIEWS or isinstance(kind, pa.BaseExtensionType))
+
+
+def _innermost(field: pa.Field) -> tuple[pa.DataType, str]:
+    """The type within a field's lists and encodings, and its innermost extension type's name."""
+    kind, meaning = field.type, (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    if isinstance(kind, pa.BaseExtensionType):
+        kind, meaning = kind.storage_type, kind.extension_name
+    if not (_is_sequence(kind) or _is_encoded(kind)):
+        return kind, meaning
+    inner = pa.field("", kind.value_type) if _is_encoded(kind) else kind.field(0)
+    return _innermost(inner)
+
+
+def _extract(array: pa.Array, member: Member, depth: int = 1) -> pa.Array:
+    """The member of `array` that lies beyond `depth` names of its path, within the same lists."""
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return vectors.in_logical_order(_extract(array.storage, member, depth), kind)
+    if pa.types.is_dictionary(kind):
+        return _extract(array.dictionary, member, depth).take(array.indices)
+    if pa.types.is_run_end_encoded(kind):
+        rows = np.arange(array.offset, array.offset + len(array))
+        runs = np.searchsorted(array.run_ends.to_numpy(), rows, "right")
+        return _extract(array.values, member, depth).take(runs)
+    if pa.types.is_map(kind):
+        array = array.cast(pa.list_(kind.field(0)))
+    if _is_sequence(kind):
+        return lists_like(array, _extract(array.flatten(), member, depth))
+    if vectors.is_vector(kind):
+        return vectors.part(array, *member.path[depth:])
+    if depth < len(member.path):
+        child = pc.struct_field(array, [kind.get_field_index(member.path[depth])])
+        return _extract(child, member, depth + 1)
+    if kind.id in _VIEWS:
+        return _without_views(array)
+    return _MEANINGS[member.meaning](array) if member.meaning in _MEANINGS else array
+
+
+def _without_views(array: pa.Array) -> pa.Array:
+    try:
+        return array.cast(pa.binary())
+    except pa.ArrowNotImplementedError:  # Before Arrow 18.
+        return pa.array(array.to_pylist(), pa.binary())

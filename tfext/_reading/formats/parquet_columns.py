@@ -1,0 +1,82 @@
+"""Reads only those columns of a Parquet file that some fields need, each with its true type."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow.parquet import ParquetFile
+
+from tfext._reading.formats.arrays import is_list, lists_like
+from tfext._reading.formats.format import Fault
+from tfext._reading.formats.nested import Projection
+
+
+class Columns:
+    """Reads `keys` from `file`. `reopen` opens it once more, with the options that it is given."""
+
+    def __init__(
+        self, file: ParquetFile, keys: Sequence[str], reopen: Callable[..., ParquetFile]
+    ) -> None:
+        self._file = file
+        leaves = list(file.schema)
+        # Arrow gives these as mere bytes: an interval always, and a UUID in older releases.
+        meanings = {
+            number: {"UUID": "arrow.uuid", "Interval": "interval"}.get(str(leaf.logical_type), "")
+            for number, leaf in enumerate(leaves)
+            if leaf.physical_type == "FIXED_LEN_BYTE_ARRAY"
+        }
+        self._project = Projection(file.schema_arrow, keys, meanings)
+        self.schema = self._project.schema
+        members = self._project.members
+        self._leaves = sorted({leaf for member in members for leaf in member.leaves})
+        old = {
+            key: member.leaves[0]
+            for key, member in zip(keys, members, strict=True)
+            if member.leaves and leaves[member.leaves[0]].physical_type == "INT96"
+        }
+        self._in_micros = None
+        if old:
+            self._in_micros = reopen(metadata=file.metadata, coerce_int96_timestamp_unit="us")
+            self._old_leaves = sorted(set(old.values()))
+            self._project_old = Projection(self._in_micros.schema_arrow, list(old))
+
+    def batches(self, rows: int, group: int) -> Iterator[pa.RecordBatch]:
+        """Yields a row group in batches of at most `rows`."""
+        # By number, since a column's dotted path may also be another's name.
+        stored = self._file.reader.iter_batches(rows, [group], self._leaves, use_threads=False)
+        batches = (batch for each in stored for batch in self._project(each))
+        if self._in_micros is None:
+            return batches
+        again = self._in_micros.reader.iter_batches(rows, [group], self._old_leaves, False)
+        return _with_exact_times(batches, (b for each in again for b in self._project_old(each)))
+
+
+def _with_exact_times(
+    batches: Iterator[pa.RecordBatch], in_micros: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """INT96 has more range than nanoseconds and more digits than microseconds, so both are read."""
+    ahead: pa.RecordBatch | tuple[()] = ()
+    for batch in batches:
+        ahead = ahead if len(ahead) else next(in_micros)
+        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        for key in ahead.schema.names:
+            columns[key] = _exact(key, columns[key], ahead[key][: len(batch)])
+        ahead = ahead[len(batch) :]
+        yield pa.record_batch(columns)
+
+
+def _exact(key: str, nanos: pa.Array, micros: pa.Array) -> pa.Array:
+    if is_list(nanos.type):
+        return lists_like(nanos, _exact(key, nanos.flatten(), micros.flatten()))
+    if not pa.types.is_timestamp(nanos.type):
+        return nanos
+    # The product wraps just as the nanoseconds have.
+    rest = pc.subtract(nanos.view(pa.int64()), pc.multiply(micros.view(pa.int64()), 1000))
+    if not pc.max(rest).as_py():
+        return micros
+    if (pc.max(pc.abs(micros.view(pa.int64()))).as_py() + 1) * 1000 > 2**63:
+        raise Fault(
+            f"{key!r} has both nanoseconds and years outside 1678 to 2261, which no timestamp of "
+            "Arrow holds together. Store it as text, or in microseconds."
+        )
+    return nanos

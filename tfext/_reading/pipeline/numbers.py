@@ -1,0 +1,163 @@
+"""From stored numbers and text to numbers of one dtype, where nothing is lost on the way."""
+
+import contextlib
+import decimal
+import functools
+import math
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from tfext._columns.schema import Field
+from tfext._core.spelling import show
+from tfext._reading.formats.arrays import byte_offsets, is_text
+from tfext._reading.formats.format import Format
+from tfext._reading.formats.texts import decimal_text
+
+Problems = dict[int, str]
+"""What is wrong with each bad row or value, by its position."""
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,4})?|[-+]?inf(inity)?", re.ASCII)
+_WORDS = {"true": "1", "t": "1", "false": "0", "f": "0", "": None, "nan": None, "-nan": None}
+# The largest integer of each float type that no other integer rounds to.
+_LARGEST_EXACT = {"bfloat16": 2**8 - 1, "float16": 2**11 - 1, "float32": 2**24 - 1}
+_LARGEST_EXACT["float64"] = 2**53 - 1
+_SPREADSHEET_DIGITS = 11  # A longer integer is saved as 1.23457E+11.
+
+
+class KeptField(Field):
+    """A field that is passed through and may hold ids, so that no whole number may be rounded."""
+
+
+@functools.cache
+def number_type(dtype: tf.DType) -> pa.DataType:
+    """Floats narrower than 32 bits travel as float32."""
+    is_narrow = dtype.is_floating and dtype.size < 4
+    return pa.float32() if is_narrow else pa.from_numpy_dtype(dtype.as_numpy_dtype)
+
+
+def to_numbers(values: pa.Array, field: Field, format: Format, bad: Problems) -> pa.Array:
+    """Converts `values`, with null for what is absent and for what is entered in `bad`."""
+    stored = values
+    if pa.types.is_decimal(values.type):
+        values = decimal_text(values)
+    elif is_text(values.type):
+        if values.type != pa.string():
+            values = values.cast(pa.binary()).view(pa.string())
+        values = format._as_numbers(values)
+    with contextlib.suppress(pa.ArrowInvalid):
+        return _cast(values, field)
+    if values.type == pa.string():
+        with contextlib.suppress(pa.ArrowInvalid):
+            return _cast(_tidy(values), field)
+        values = values.view(pa.binary())
+
+    numbers = []
+    for position, value in enumerate(_python_values(values)):
+        try:
+            numbers.append(_number(value, field, values.type))
+        except ValueError as problem:
+            numbers.append(None)
+            original = stored[position].as_py() if is_text(stored.type) else value
+            advice = format._advice(original) if "a number" in str(problem) else ""
+            bad[position] = f"has the value {show(original)}, which {problem}.{advice}"
+    return pa.array(numbers, number_type(field.dtype))
+
+
+def _tidy(text: pa.Array) -> pa.Array:
+    """Respells in bulk what is common: spaces, empty cells, booleans, integers written as 8.0."""
+    text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
+    word = pc.index_in(text, pa.array(_WORDS))
+    text = pc.replace_substring_regex(text, r"^(-?\d+)\.0*$", r"\1")
+    return pc.if_else(word.is_valid(), pa.array(_WORDS.values()).take(word), text)
+
+
+def _cast(values: pa.Array, field: Field) -> pa.Array:
+    """Converts all values at once, or raises ArrowInvalid if any needs a closer look."""
+    dtype, kind, stored = field.dtype, number_type(field.dtype), values.type
+    is_float = pa.types.is_floating(stored)
+    if dtype.is_bool and stored != kind:
+        raise pa.ArrowInvalid("Arrow takes every number but 0 for true")
+    if not dtype.is_floating:
+        if is_float:
+            values = _within(values, _LARGEST_EXACT[f"float{stored.bit_width}"])
+        elif stored == pa.string() and _has_letters(values):
+            raise pa.ArrowInvalid("Arrow reads 0xFF as hexadecimal, and lets it wrap")
+        return values.cast(kind)
+    largest = float(dtype.max)
+    if isinstance(field, KeptField) and stored != kind:
+        largest = _LARGEST_EXACT[dtype.name]
+    if stored == pa.string():
+        # Through float64, to round as the same number does from a binary format.
+        values = values.cast(pa.float64())
+    elif not is_float:
+        values = values.cast(kind, safe=False)
+        if largest > 2**64:
+            return values
+    return _within(values, largest).cast(kind)
+
+
+def _within(values: pa.Array, largest: float) -> pa.Array:
+    """Returns floats with null for NaN, or raises ArrowInvalid if one exceeds `largest`."""
+    if values.type == pa.float16():
+        values = values.cast(pa.float32())
+    width = values.type.byte_width
+    raw = np.frombuffer(values.buffers()[1] or b"", f"f{width}", len(values), width * values.offset)
+    if not float(np.abs(raw).max(initial=0)) <= largest:
+        values = pc.if_else(pc.is_nan(values), None, values)
+        if (pc.max(pc.abs(values)).as_py() or 0) > largest:
+            raise pa.ArrowInvalid("out of range")
+    return values
+
+
+def _has_letters(text: pa.Array) -> bool:
+    offsets = byte_offsets(text)
+    characters = np.frombuffer(text.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return characters.max(initial=0) > ord("9")
+
+
+def _python_values(values: pa.Array) -> list[bytes | float | None]:
+    return (values.cast(pa.float32()) if values.type == pa.float16() else values).to_pylist()
+
+
+def _number(cell: bytes | float | None, field: Field, stored: pa.DataType) -> float | None:
+    """Converts one value, or raises ValueError with the end of a sentence about it."""
+    value = _parse(cell) if isinstance(cell, bytes) else cell
+    if value is None or value != value:
+        return None
+    dtype = field.dtype
+    if dtype.is_floating:
+        if float(dtype.max) < abs(value) and abs(value) != math.inf:
+            with np.errstate(over="ignore"):
+                if np.isinf(dtype.as_numpy_dtype(float(value))):
+                    raise ValueError(f"is too large for {dtype.name}")
+        is_id = isinstance(field, KeptField) and abs(value) < 2**64 and value == int(value)
+        if is_id and int(dtype.as_numpy_dtype(float(value))) != value:
+            raise ValueError(f"{dtype.name} would round. Name an integer dtype in `keep`")
+        return float(value)
+    least, greatest = (0, 1) if dtype.is_bool else (int(dtype.min), int(dtype.max))
+    if not least <= value <= greatest:
+        raise ValueError(f"is out of range for {dtype.name}")
+    if value != int(value):
+        raise ValueError("is not an integer")
+    if isinstance(value, float) and abs(value) > _LARGEST_EXACT[f"float{stored.bit_width}"]:
+        raise ValueError("is stored as a float, and so has lost the last digits of an integer")
+    if isinstance(value, decimal.Decimal) and field.shape is None and _is_rounded(value):
+        raise ValueError("was written as a float, and so has lost the last digits of an id")
+    return bool(value) if dtype.is_bool else int(value)
+
+
+def _parse(cell: bytes) -> decimal.Decimal | None:
+    text = cell.decode(errors="replace").strip().lower().replace("\N{MINUS SIGN}", "-")
+    number = _WORDS.get(text, text)
+    if number is not None and not _NUMBER.fullmatch(number):
+        raise ValueError("is not a number")
+    return None if number is None else decimal.Decimal(number)
+
+
+def _is_rounded(value: decimal.Decimal) -> bool:
+    """Whether a long integer has an exponent in the place of its last digits."""
+    return value.adjusted() >= _SPREADSHEET_DIGITS and int(value.as_tuple().exponent) > 0 != value
