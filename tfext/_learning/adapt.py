@@ -1,12 +1,13 @@
 """Learns what columns leave open, and builds them anew."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from operator import methodcaller
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tfext._columns.numeric import BucketizedColumn
 from tfext._columns.protocol import as_list, convert, lineage, open_part
@@ -16,6 +17,7 @@ from tfext._columns.vocabulary import VocabularyListCategoricalColumn
 from tfext._compat import columns as stock
 from tfext._learning.learners import NumberLearner, VocabularyLearner, boundaries
 from tfext._learning.scan import scan_rows
+from tfext._reading.pipeline.selection import Selection
 
 Changes = dict[Any, dict[str, Any]]  # For each open column, its learned fields.
 
@@ -25,7 +27,13 @@ def adapt(
     data: Any,
     *,
     format: Any = None,
+    where: pc.Expression | None = None,
     split: tuple[float, float] | None = None,
+    split_by: str | Sequence[str] | None = None,
+    legacy_split: bool = False,
+    sample: Mapping[Any, Any] | None = None,
+    label: Any = None,
+    seed: int | None = None,
     shard: tuple[int, int] | None = None,
     skip_bad_rows: bool = False,
     progress: bool | None = None,
@@ -41,7 +49,13 @@ def adapt(
         data: What `tfext.data.read` takes; a dict of features; or a finite, batched
             `tf.data.Dataset` of features or of tuples that start with them.
         format: As for `tfext.data.read`.
+        where: As for `read`.
         split: As for `read`, so that `(0, 0.8)` learns from the rows that train.
+        split_by: As for `read`.
+        legacy_split: As for `read`.
+        sample: As for `read`. The rows that it keeps count alike, without their weights.
+        label: As for `read`, for `sample`.
+        seed: As for `read`, for `sample`.
         shard: As for `read`. Workers that are to train one model need the same columns.
         skip_bad_rows: As for `read`. Only the fields to learn from are looked at.
         progress: Whether to show a progress bar; by default in terminals and notebooks.
@@ -49,9 +63,20 @@ def adapt(
     Raises:
         ValueError: The data cannot be read, or a column has no values to learn from.
     """
+    selection = Selection(
+        where=where,
+        split=split,
+        split_by=split_by,
+        legacy_split=legacy_split,
+        sample=sample,
+        label=label,
+        seed=seed,
+        shard=shard,
+        skip_bad_rows=skip_bad_rows,
+    )
 
     def read(wanted: Mapping[str, Field]) -> Iterable[pa.RecordBatch]:
-        return scan_rows(data, wanted, format, split, shard, skip_bad_rows, progress, "adapt")
+        return scan_rows(data, wanted, format, selection, progress, "adapt")
 
     columns = map_columns(lambda column: column, columns)  # Iterators can be walked only once.
     return map_columns(_Rebuilder(_learn(flatten(columns), read)), columns)

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pyarrow.compute as pc
+
 from tfext._columns.categorical import (
     KeyedColumn,
 )
@@ -20,6 +22,7 @@ from tfext._learning.scan import scan_rows
 from tfext._learning.watch_ids import CategoryWatcher, CrossWatcher
 from tfext._learning.watch_numbers import BucketWatcher, NumberWatcher
 from tfext._reading.formats.format import Format
+from tfext._reading.pipeline.selection import Selection
 
 _SHOWN_UNKNOWN = 3
 _DERIVED = (BucketizedColumn, CrossedColumn)
@@ -45,7 +48,13 @@ def profile(
     columns: Any,
     *,
     format: Format | None = None,
+    where: pc.Expression | None = None,
     split: tuple[float, float] | None = None,
+    split_by: str | Sequence[str] | None = None,
+    legacy_split: bool = False,
+    sample: Mapping[Any, Any] | None = None,
+    label: Any = None,
+    seed: int | None = None,
     shard: tuple[int, int] | None = None,
     skip_bad_rows: bool = False,
     progress: bool | None = None,
@@ -55,7 +64,21 @@ def profile(
     Print the result, or end a notebook cell with it. It has a line for each column that reads a
     raw feature, buckets or crosses: its missing rate, range, histogram, unknown values and hash
     collisions. Notes call out what would stop or spoil training. Columns need not be adapted.
-    `source` and the options are those of `tfext.feature_column.adapt`.
+
+    Args:
+        source: What `tfext.feature_column.adapt` takes as `data`.
+        columns: A column, or lists, tuples and dicts of them.
+        format: As for `read`.
+        where: As for `read`.
+        split: As for `read`.
+        split_by: As for `read`.
+        legacy_split: As for `read`.
+        sample: As for `read`. The rows that it keeps count alike, without their weights.
+        label: As for `read`, for `sample`.
+        seed: As for `read`, for `sample`.
+        shard: As for `read`.
+        skip_bad_rows: As for `read`.
+        progress: Whether to show a progress bar; by default in terminals and notebooks.
 
     Returns:
         A report with `num_rows`, `notes`, and `findings`, one for each line. `report[column]`
@@ -64,13 +87,24 @@ def profile(
     Raises:
         ValueError: The data cannot be read, or has no rows.
     """
+    selection = Selection(
+        where=where,
+        split=split,
+        split_by=split_by,
+        legacy_split=legacy_split,
+        sample=sample,
+        label=label,
+        seed=seed,
+        shard=shard,
+        skip_bad_rows=skip_bad_rows,
+    )
     listed = flatten(columns)
     if not listed:
         raise ValueError("There is nothing to profile: `columns` is empty.")
     schema, everything, state = fields(listed), lineage(listed), StateManager()
     watchers = _watchers(everything, schema, state)
     count = 0
-    for rows in scan_rows(source, schema, format, split, shard, skip_bad_rows, progress, "profile"):
+    for rows in scan_rows(source, schema, format, selection, progress, "profile"):
         batch = Batch(rows, schema)
         count += len(rows)
         for watcher in watchers.values():

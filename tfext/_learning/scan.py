@@ -9,8 +9,8 @@ import tensorflow as tf
 from tfext._columns.schema import Field
 from tfext._learning.tensor_rows import from_features
 from tfext._reading.formats.format import Format
-from tfext._reading.pipeline.read import _checked_shard, _checked_split
 from tfext._reading.pipeline.rows import windows
+from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.source import scan
 
 _ROWS = 16_384
@@ -20,9 +20,7 @@ def scan_rows(
     source: Any,
     fields: Mapping[str, Field],
     format: Format | None,
-    split: Any,
-    shard: Any,
-    skip_bad_rows: bool,
+    selection: Selection,
     progress: bool | None,
     title: str,
 ) -> Iterator[pa.RecordBatch]:
@@ -33,18 +31,14 @@ def scan_rows(
     from tqdm.auto import tqdm  # In a notebook it imports the widgets, or warns of their lack.
 
     if isinstance(source, tf.data.Dataset | Mapping):
-        if skip_bad_rows or any(option is not None for option in (format, split, shard)):
+        if format is not None or selection.is_given:
             raise ValueError(
-                "`format`, `split`, `shard` and `skip_bad_rows` are for files and tables. Leave "
-                "them out, and pass only the rows that you mean."
+                "`format`, `where`, `split`, `sample`, `shard` and `skip_bad_rows` are for files "
+                "and tables. Leave them out, and pass only the rows that you mean."
             )
         batches = from_features(source, fields, _ROWS)
     else:
-        shard = (0, 1) if shard is None else _checked_shard(shard)
-        split = (0, 1) if split is None else _checked_split(split)
-        batches = scan(
-            source, fields, format=format, shard=shard, split=split, skip_bad_rows=skip_bad_rows
-        )
+        batches = scan(source, fields, format, selection)
     hidden = None if progress is None else not progress
     with tqdm(desc=title, unit=" rows", unit_scale=True, disable=hidden) as bar:
         for rows in windows(batches, _ROWS, _ROWS):

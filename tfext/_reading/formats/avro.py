@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import io
+import itertools
 from collections.abc import Iterator, Sequence
 
 import fastavro
@@ -48,6 +49,13 @@ class Avro(Format):
             for data, count in _gathered(file, blocks):
                 for batch in project(decoder.decode(data, count)):
                     yield _with_counts(batch, numeric)
+
+    def _estimate(self, path: str) -> float:
+        with files.open_file(path) as file:
+            size = file.size()
+        with _open(path) as (_, blocks):
+            sizes = [(each.num_records, each.size) for each in itertools.islice(blocks, 16)]
+        return size * sum(rows for rows, _ in sizes) / (sum(each for _, each in sizes) or 1)
 
 
 def _with_counts(batch: pa.RecordBatch, keys: Sequence[str]) -> pa.RecordBatch:

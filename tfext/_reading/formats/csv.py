@@ -57,6 +57,7 @@ class Csv(Format):
     """
 
     _suffixes = ("csv", "tsv", "tab", "psv", "txt")
+    _is_text = True
 
     separator: str | None = None
     names: Sequence[str] | None = None
@@ -123,11 +124,13 @@ class Csv(Format):
 
             def decode(text: bytearray, chunk: int) -> pa.RecordBatch:
                 nonlocal total
-                cells, misfits = splitter.split(text, positions)
+                cells, misfits = splitter.split(text, positions or [0])
                 for row in misfits:
                     is_first = row.number + chunk == 1
                     reject(csv_advice.for_misfit(row, header, is_first, self.names is not None))
                 total = csv_advice.total_row(text, header.separator)
+                if not keys:  # Folders give all the fields, and only the rows are counted.
+                    return pa.record_batch(cells, names=[""])
                 columns = dict(zip(keys, cells, strict=True))
                 columns |= {key: split(columns[key]) for key, split in lists.items()}
                 columns |= {key: instants(key, columns[key], self.missing) for key in times}
@@ -137,6 +140,9 @@ class Csv(Format):
             yield from map(decode, texts, itertools.count())
         for doubt in csv_advice.for_edges(header, total):
             warnings.warn(f"{path}: {doubt}", stacklevel=1)
+
+    def _estimate(self, path: str) -> float:
+        return files.count_lines(path, self.compression or files.compression_of(path))
 
     def _doubts(self, path: str, vocabularies: Mapping[str, Sequence[str]]) -> Iterator[str]:
         if self.trim:

@@ -6,7 +6,7 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 import tensorflow as tf
@@ -23,6 +23,21 @@ UNIT = b"tfext.unit"
 """In a field's metadata: what its numbers count, which must be the same in every file."""
 
 
+class Bounds(NamedTuple):
+    """What a file tells of a field's values in some rows. All are null if `least` is."""
+
+    least: pa.Scalar
+    greatest: pa.Scalar
+    has_nulls: bool
+
+
+class Pruning(NamedTuple):
+    """Says which runs of rows may match, given a schema and the bounds of some `keys` in each."""
+
+    keys: Sequence[str]
+    may_match: Callable[[pa.Schema, list[dict[str, Bounds]]], list[bool]]
+
+
 class Fault(ValueError):
     """Something wrong with the data. `naming` adds the file to the message."""
 
@@ -34,6 +49,7 @@ class Format(abc.ABC):
     """
 
     _suffixes: ClassVar[Sequence[str]] = ()
+    _is_text: ClassVar[bool] = False  # Its cells have no types, and an empty one is null.
 
     @abc.abstractmethod
     def _schema(self, path: Any, keys: Sequence[str]) -> pa.Schema | None:
@@ -47,6 +63,16 @@ class Format(abc.ABC):
         """Returns the number of rows, if that is known without reading them."""
         return None
 
+    def _estimate(self, path: Any) -> float | None:
+        """Returns about the number of rows, from a small part of the file."""
+        return self._count(path)
+
+    def _pruned(
+        self, path: Any, keys: Keys, reject: Reject, pruning: Pruning
+    ) -> Iterator[pa.RecordBatch | int]:
+        """Like `_batches`, but may give the number of rows that cannot match in their place."""
+        return self._batches(path, keys, reject)
+
     def _doubts(self, path: Any, vocabularies: Mapping[str, Sequence[str]]) -> Iterator[str]:
         """Says why text fields, each given with its vocabulary or none, may be misread."""
         return iter(())
@@ -57,6 +83,10 @@ class Format(abc.ABC):
     def _as_numbers(self, text: pa.Array) -> pa.Array:
         """Respells text that is meant as numbers, as Python would write them."""
         return text
+
+    def _nesting_advice(self, key: str) -> str:
+        """Names the option that declares a field's steps to hold several values."""
+        return ""
 
     def _advice(self, text: str) -> str:
         """Names the option that would make `text` readable as a number."""

@@ -3,20 +3,20 @@
 import contextlib
 import dataclasses
 import functools
-import re
-import urllib.parse
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet
+from pyarrow.parquet import ParquetFile
 
 from tfext._core.arguments import words
 from tfext._core.spelling import fold
 from tfext._reading.formats import files
-from tfext._reading.formats.format import Format, Keys, Reject
+from tfext._reading.formats.format import Fault, Format, Keys, Pruning, Reject
+from tfext._reading.formats.nested import members_of
+from tfext._reading.formats.parquet_bounds import bounds
 from tfext._reading.formats.parquet_columns import Columns
 
+Reopen = Callable[..., ParquetFile]
 _BATCH_ROWS = 8192
 _BATCH_BYTES = 8 << 20
 
@@ -25,11 +25,12 @@ _BATCH_BYTES = 8 << 20
 class Parquet(Format):
     """Parquet files, read a few pages at a time.
 
-    A list is a multi-valued field. A folder named `key=value` on a file's path, as Spark and Hive
-    write partitions, supplies a text field that the file itself lacks.
+    A list is a multi-valued field, and a struct's fields are named with a dot, as in `user.age`.
 
     Args:
         missing: Text that means the same as null, such as the `"nan"` that `astype(str)` leaves.
+        optional: Fields that some files lack, such as those written before the field existed.
+            They are absent in the rows of those files.
 
     >>> import pyarrow.parquet
     >>> pyarrow.parquet.write_table(pa.table({"city": ["Ulm", "nan"]}), "trips.parquet")
@@ -42,34 +43,63 @@ class Parquet(Format):
     _suffixes = ("parquet", "parq", "pq")
 
     missing: Sequence[str] = ()
+    optional: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         words("missing", self.missing)
+        words("optional", self.optional)
 
     def _words_for_missing(self) -> Sequence[str]:
         return self.missing
 
     def _schema(self, path: str, keys: Sequence[str]) -> pa.Schema:
         with _open(path) as (file, reopen):
-            partitions = _partitions(path, file.schema_arrow.names, keys)
-            stored = Columns(file, [key for key in keys if key not in partitions], reopen).schema
-        return pa.schema((k, pa.string()) if k in partitions else stored.field(k) for k in keys)
+            stored = self._columns(file, keys, reopen).schema
+        return pa.schema(stored.field(k) if k in stored.names else (k, pa.null()) for k in keys)
 
     def _batches(self, path: str, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
+        return self._pruned(path, keys, reject, None)
+
+    def _pruned(
+        self, path: str, keys: Keys, reject: Reject, pruning: Pruning | None
+    ) -> Iterator[pa.RecordBatch | int]:
         with _open(path) as (file, reopen):
-            partitions = _partitions(path, file.schema_arrow.names, keys)
-            stored = Columns(file, [key for key in keys if key not in partitions], reopen)
+            stored = self._columns(file, keys, reopen)
+            lacking = keys.keys() - stored.schema.names
+            groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+            wanted = [True] * len(groups)
+            if pruning:
+                wanted = pruning.may_match(stored.schema, bounds(file, stored.schema, pruning.keys))
             # One row group at a time, since Arrow keeps what it has read until its reader ends.
-            for group in range(file.num_row_groups):
-                sizes = file.metadata.row_group(group)
-                fitting = _BATCH_BYTES * sizes.num_rows // max(sizes.total_byte_size, 1)
-                rows = max(1, min(_BATCH_ROWS, fitting))
-                for batch in stored.batches(rows, group):
-                    columns = [
-                        pa.repeat(partitions[key], len(batch)) if key in partitions else batch[key]
-                        for key in keys
-                    ]
-                    yield pa.record_batch(columns, names=list(keys))
+            for number, group in enumerate(groups):
+                if not wanted[number]:
+                    yield group.num_rows
+                    continue
+                fitting = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+                left = group.num_rows
+                for batch in stored.batches(max(1, min(_BATCH_ROWS, fitting)), number):
+                    left -= len(batch)
+                    for key in lacking:
+                        batch = batch.append_column(key, pa.nulls(len(batch)))
+                    yield batch
+                if left:
+                    raise OSError(f"a row group ends {left:,} rows early")
+
+    def _columns(self, file: ParquetFile, keys: Collection[str], reopen: Reopen) -> Columns:
+        """The reader of the keys, but for the optional ones that the file lacks."""
+        names = {fold(".".join(member.path)) for member in members_of(file.schema_arrow)}
+        optional = tuple(f"{fold(name)}." for name in self.optional)
+        lacking = [key for key in keys if fold(key) not in names]
+        needed = [key for key in lacking if not f"{fold(key)}.".startswith(optional)]
+        try:
+            return Columns(file, [k for k in keys if k in needed or k not in lacking], reopen)
+        except Fault as fault:
+            if not needed:
+                raise
+            raise Fault(
+                f"{fault} If only some files have it, pass "
+                f"format=Parquet(optional={[*self.optional, *needed]})."
+            ) from None
 
     def _count(self, path: str) -> int:
         with _open(path) as (file, _):
@@ -77,21 +107,8 @@ class Parquet(Format):
 
 
 @contextlib.contextmanager
-def _open(path: str) -> Iterator[tuple[pyarrow.parquet.ParquetFile, Callable[..., Any]]]:
+def _open(path: str) -> Iterator[tuple[ParquetFile, Reopen]]:
     with files.open_file(path) as file:
         options = {"buffer_size": 1 << 16, "pre_buffer": False, "page_checksum_verification": True}
-        reopen = functools.partial(pyarrow.parquet.ParquetFile, file, **options)
+        reopen = functools.partial(ParquetFile, file, **options)
         yield reopen(), reopen
-
-
-def _partitions(path: str, stored: Sequence[str], keys: Collection[str]) -> dict[str, pa.Scalar]:
-    taken = set(map(fold, stored))
-    folders = {
-        fold(key): pa.scalar(
-            None if text == "__HIVE_DEFAULT_PARTITION__" else urllib.parse.unquote(text),
-            pa.string(),
-        )
-        for key, text in re.findall(r"([^/\\=]+)=([^/\\]*)[/\\]", path)
-        if fold(key) not in taken
-    }
-    return {key: folders[fold(key)] for key in keys if fold(key) in folders}

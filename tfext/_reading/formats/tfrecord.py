@@ -13,7 +13,7 @@ from tfext._reading.formats import examples, files
 from tfext._reading.formats.examples import Feature
 from tfext._reading.formats.format import Fault, Format, Keys, Reject, no_such_fields, reason
 from tfext._reading.formats.records import iterate
-from tfext._reading.pipeline.rows import one_ahead
+from tfext._reading.pipeline.threads import one_ahead
 
 _SAMPLE_RECORDS = 10_000
 _BATCH_BYTES = 4 << 20

@@ -14,6 +14,8 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from tfext._reading.pipeline.threads import stop_all
+
 Block = tuple[np.ndarray, ...]
 _GATES = 16  # Readers behind one gate wait for each other, and each gate keeps a thread.
 _numbers = itertools.count()
@@ -21,7 +23,10 @@ _used_gates: set[tuple[int, str]] = set()  # With the process, since a fork has 
 
 
 def from_blocks(blocks: Callable[[], Iterator[Block]], width: int) -> tf.data.Dataset:
-    """Each iteration calls `blocks`, which yields `width` non-empty vectors of bytes at a time."""
+    """Each iteration calls `blocks`, which yields `width` vectors of bytes at a time.
+
+    It must yield often, if only empty vectors, since an iterator cannot end while it is at work.
+    """
     gate = f"tfext_reader_{next(_numbers) % _GATES}"
     running: dict[int, Iterator[Block]] = {}
 
@@ -35,15 +40,19 @@ def from_blocks(blocks: Callable[[], Iterator[Block]], width: int) -> tf.data.Da
         return token
 
     def fetch(token: np.ndarray) -> Block:
-        return next(running[token[0]], (np.empty(0, object),) * width)
+        block = next(running[token[0]], None)
+        # Bytes, since TensorFlow keeps borrowed numbers until Python next frees a tensor.
+        return np.array([b"+" * bool(block)], object), *(block or (np.empty(0, object),) * width)
 
     plain = tf.autograph.experimental.do_not_convert
     return (
         tf.data.Dataset.range(1)
         .map(plain(lambda _: _call(gate, start, [], [tf.int64])))
         .flat_map(plain(lambda token: tf.data.Dataset.from_tensors(token).repeat()))
-        .map(plain(lambda token: _call(gate, fetch, [token], [tf.string] * width)))
-        .take_while(plain(lambda *block: tf.size(block[0]) > 0))
+        .map(plain(lambda token: _call(gate, fetch, [token], [tf.string] * (1 + width))))
+        .take_while(plain(lambda goes_on, *_: goes_on[0] != ""))
+        .map(plain(lambda _, *block: block))
+        .filter(plain(lambda *block: tf.size(block[0]) > 0))
     )
 
 
@@ -73,3 +82,4 @@ def _close_gates() -> None:
         with tf.device("CPU:0"):
             tf.raw_ops.AssignVariableOp(resource=_closed(gate), value=True)
             tf.raw_ops.MutexLock(mutex=tf.raw_ops.MutexV2(shared_name=gate))
+    stop_all()

@@ -11,12 +11,18 @@ import tensorflow as tf
 
 from tfext._columns.protocol import as_list
 from tfext._columns.schema import Field, fields
+from tfext._reading.formats.arrays import lists_like
 from tfext._reading.formats.format import Format
-from tfext._reading.pipeline.convert import Problems, element_type, is_list, offsets_of, value_type
+from tfext._reading.pipeline.convert import Problems, element_type, is_list
 from tfext._reading.pipeline.doubts import check_categories
+from tfext._reading.pipeline.filling import fill
 from tfext._reading.pipeline.numbers import KeptField
+from tfext._reading.pipeline.reader import Reader
+from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.source import Source
 from tfext._reading.pipeline.targets import Target
+
+_WEIGHT = "\0weight"
 
 
 class Outputs:
@@ -27,6 +33,7 @@ class Outputs:
         wanted: The fields to read from them, by their names in a batch.
         schema: The types of those.
         fields: The fields of a finished batch.
+        reader: Makes finished batches of a part.
     """
 
     def __init__(
@@ -37,11 +44,19 @@ class Outputs:
         label: Any,
         weight: Any,
         keep: Iterable[str] | Mapping[str, Any],
+        selection: Selection,
     ) -> None:
         if weight is not None and label is None:
             raise ValueError("`weight` needs a `label`, since it weighs each row's loss.")
-        roles = {"label": label, "weight": weight}
-        self._targets = [Target(role, given) for role, given in roles.items() if given is not None]
+        if isinstance(label, Mapping) and not label:
+            raise ValueError("`label` is an empty dict. Name some labels, or pass None.")
+        named = label if isinstance(label, Mapping) else {} if label is None else {None: label}
+        self._labels = {name: Target("label", given, name) for name, given in named.items()}
+        self._targets = [
+            *self._labels.values(),
+            *([] if weight is None else [Target("weight", weight)]),
+        ]
+        self._sample = selection.sample
         columns = as_list(columns)
         self._features = dict(fields(columns))
         inputs = {name: field for target in self._targets for name, field in target.inputs.items()}
@@ -50,7 +65,7 @@ class Outputs:
         keys = [*self._features, *keep, *[field.key for field in inputs.values()]]
         if not keys:
             raise ValueError("There is nothing to read: `columns` is empty.")
-        self.source = Source(source, keys, format)
+        self.source = Source(source, keys, format, selection)
         for key, dtype in keep.items():
             self._features.setdefault(key, _kept(key, dtype, self.source.stored.field(key).type))
         self.wanted = {**self._features, **inputs}
@@ -59,23 +74,36 @@ class Outputs:
         for target in self._targets:
             target.build(self.schema)
         self.fields = {**self._features, **{target.name: target.output for target in self._targets}}
+        if self._sample:
+            self.fields.setdefault(_WEIGHT, Field("", tf.float32, ()))
+        stored, skip = self.source.stored, selection.skip_bad_rows
+        self.reader = Reader(self.wanted, self.schema, stored, skip, self._finish)
 
-    def finish(self, batch: pa.RecordBatch, problems: Problems) -> pa.RecordBatch:
+    def _finish(self, batch: pa.RecordBatch, problems: Problems) -> pa.RecordBatch:
         """Fills in defaults and computes the targets, entering bad rows in `problems`."""
         columns = dict(zip(self.wanted, batch.columns, strict=True))
         for name, field in self.wanted.items():
-            if field.shape is not None:
-                role = "" if name in self._features else name.split("\0")[1]
-                columns[name] = _fill(columns[name], field, role, problems)
+            role = "" if name in self._features else name.split("\0")[1]
+            columns[name] = fill(columns[name], field, role, problems)
         for target in self._targets:
             columns[target.name] = target.compute(columns, problems)
+        if self._sample:
+            columns[_WEIGHT] = _divided(columns.get(_WEIGHT), self._sample.shares(columns))
         return pa.record_batch([columns[name] for name in self.fields], names=list(self.fields))
 
     def arrange(self, tensors: dict[str, Any]) -> Any:
         """Returns `features`, `(features, label)` or `(features, label, weight)`."""
         features = {name: tensors[name] for name in self._features}
-        targets = [tensors[target.name] for target in self._targets]
-        return (features, *targets) if targets else features
+        labels = {name: tensors[target.name] for name, target in self._labels.items()}
+        weight = [tensors[_WEIGHT]] if _WEIGHT in self.fields else []
+        return (features, labels.get(None, labels), *weight) if labels else features
+
+
+def _divided(weights: pa.Array | None, shares: np.ndarray) -> pa.Array:
+    if weights is not None and is_list(weights.type):
+        rows = pc.list_parent_indices(weights).to_numpy()
+        return lists_like(weights, _divided(weights.flatten(), shares[rows]))
+    return pa.array(((1 if weights is None else weights.to_numpy()) / shares).astype(np.float32))
 
 
 def _kept(key: str, dtype: Any, stored: pa.DataType) -> Field:
@@ -89,30 +117,3 @@ def _kept(key: str, dtype: Any, stored: pa.DataType) -> Field:
     if dtype.is_floating and not is_list(stored):
         return KeptField(key, dtype, (1,), (math.nan,))
     return KeptField(key, dtype, None)
-
-
-def _fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.Array:
-    """Replaces the nulls of a fixed-shape field by its default."""
-    size = math.prod(field.shape or ())
-    values = column
-    if is_list(column.type):
-        whole = pc.list_value_length(column).fill_null(0).to_numpy() == size
-        values = column.flatten() if whole.all() else column.filter(whole).flatten()
-        if not whole.all():
-            places = np.cumsum(present := np.repeat(whole, size)) - 1
-            values = values.take(pa.array(places, mask=~present))
-    if values.null_count:
-        absent = values.is_null().to_numpy(zero_copy_only=False)
-        default = field.default_value
-        if default is None:
-            what = f"the {role} {field.key!r}" if role else repr(field.key)
-            fix = "Every row needs one." if role else "Give its numeric_column a default_value."
-            for row in (np.flatnonzero(absent) // size).tolist():
-                problems.setdefault(row, f"{what} is missing. {fix}")
-            default = 0
-        defaults = np.resize(np.array(default, value_type(field).to_pandas_dtype()), size)
-        fill = pa.scalar(defaults[0]) if size == 1 else pa.array(np.tile(defaults, len(column)))
-        values = pc.coalesce(values, fill)
-    if is_list(column.type):
-        return pa.ListArray.from_arrays(offsets_of(np.full(len(column), size)), values)
-    return values

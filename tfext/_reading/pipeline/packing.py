@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns.schema import Field
-from tfext._reading.pipeline.convert import byte_offsets, is_list, offsets_of, value_type
+from tfext._reading.formats.arrays import byte_offsets, is_list, lengths_of, offsets_of
+from tfext._reading.pipeline.convert import value_type
+from tfext._reading.pipeline.steps import is_nested
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,7 @@ class _Slot:
     field: Field
     shape: tuple[int, ...] | None  # Of one row. None: as wide as the batch's longest.
     is_mask: bool = False
+    has_steps: bool = False  # Each row is a list of lists.
 
     @property
     def dtype(self) -> tf.DType:
@@ -48,10 +50,11 @@ class Packer:
         self._groups: dict[tf.DType, list[_Slot]] = {}
         for name, field in fields.items():
             shape = field.shape
+            has_steps = shape is None and is_nested(schema.field(name).type)
             if shape is None and not is_list(schema.field(name).type):
                 shape = (1,)
             for is_mask in [False, True][: 1 + field.sparse]:
-                slot = _Slot(name, field, shape, is_mask)
+                slot = _Slot(name, field, shape, is_mask, has_steps)
                 self._groups.setdefault(slot.dtype, []).append(slot)
         self.width = 2 + len(self._groups)
 
@@ -67,6 +70,7 @@ class Packer:
                 [each.values(start, stop) for each in group] for group in groups.values()
             ]
             sizes = [stop - start, *(part.size for group in parts for part in group)]
+            sizes += [part.shape[2] for group in parts for part in group if part.ndim == 3]
             text = b"".join(each.bytes(start, stop) for each in groups.get(tf.string, ()))
             yield [np.array(sizes, np.int32).tobytes(), text, *map(b"".join, parts)]
 
@@ -74,7 +78,9 @@ class Packer:
         """Returns the tensors of one batch, by name."""
         sizes, text, *runs = packed
         counts = [len(slots) for slots in self._groups.values()]
-        rows, *sizes = tf.split(tf.io.decode_raw(sizes, tf.int32), [1, *counts])
+        nested = sum(slot.has_steps for slots in self._groups.values() for slot in slots)
+        rows, *sizes, widths = tf.split(tf.io.decode_raw(sizes, tf.int32), [1, *counts, nested])
+        widths = tf.unstack(widths, nested)
         padded_shape = tf.concat([rows, [-1]], 0)
         tensors, masks = {}, {}
         for (dtype, slots), run, size in zip(self._groups.items(), runs, sizes, strict=True):
@@ -87,7 +93,9 @@ class Packer:
             else:
                 pieces = tf.split(tf.ensure_shape(values, [None]), size, num=len(slots))
             for slot, piece in zip(slots, pieces, strict=True):
-                if slot.shape is None:
+                if slot.has_steps:
+                    piece = tf.reshape(piece, [rows[0], -1, widths.pop(0)])
+                elif slot.shape is None:
                     piece = tf.reshape(piece, padded_shape)
                 elif piece.shape[1:] != slot.shape:
                     piece = tf.reshape(piece, [-1, *slot.shape])
@@ -113,11 +121,12 @@ class _Column:
 
     def __init__(self, column: pa.Array, slot: _Slot) -> None:
         self._size = math.prod(slot.shape or ())
-        self._starts: np.ndarray | None = None
-        if slot.shape is None and is_list(column.type):
-            lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-            self._starts = None if (lengths == 1).all() else offsets_of(lengths)
-        column = column.flatten() if is_list(column.type) else column
+        self._starts: list[np.ndarray] = []  # Of each row's list, and then of each step's.
+        while is_list(column.type):
+            lengths = lengths_of(column)
+            if slot.shape is None and (slot.has_steps or (lengths != 1).any()):
+                self._starts.append(offsets_of(lengths))
+            column = column.flatten()
         self._padding: Any = 0
         if slot.is_mask:
             self._values = column.is_valid().to_numpy(zero_copy_only=False)
@@ -132,15 +141,19 @@ class _Column:
             self._values = filled.to_numpy()
 
     def values(self, start: int, stop: int) -> np.ndarray:
-        if self._starts is None:
+        if not self._starts:
             return self._values[start * self._size : stop * self._size]
-        lengths = np.diff(self._starts[start : stop + 1])
-        present = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        present = np.ones(stop - start, bool)
+        for starts in self._starts:
+            lengths = np.zeros(present.shape, np.int32)
+            lengths[present] = np.diff(starts[start : stop + 1])
+            present = np.arange(max(lengths.max(), 1)) < lengths[..., None]
+            start, stop = starts[start], starts[stop]
         padded = np.full(present.shape, self._padding, self._values.dtype)
-        padded[present] = self._values[self._starts[start] : self._starts[stop]]
+        padded[present] = self._values[start:stop]
         return padded
 
     def bytes(self, start: int, stop: int) -> memoryview:
-        if self._starts is not None:
-            start, stop = self._starts[start], self._starts[stop]
+        for starts in self._starts:
+            start, stop = starts[start], starts[stop]
         return self._text[self._offsets[start * self._size] : self._offsets[stop * self._size]]

@@ -1,16 +1,17 @@
 """`read` and `make_input_fn`."""
 
-import numbers
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._core.arguments import pair, whole_number
+from tfext._core.arguments import whole_number
 from tfext._reading.formats.format import Format
 from tfext._reading.pipeline.dataset import to_dataset
 from tfext._reading.pipeline.outputs import Outputs
+from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.stream import Stream
 
 _BATCH_SIZE = 256
@@ -28,6 +29,10 @@ def read(
     epochs: int | None = 1,
     shard: tuple[int, int] | None = None,
     split: tuple[float, float] | None = None,
+    split_by: str | Sequence[str] | None = None,
+    legacy_split: bool = False,
+    where: pc.Expression | None = None,
+    sample: Mapping[Any, Any] | None = None,
     keep: Iterable[str] | Mapping[str, Any] = (),
     start_step: int = 0,
     format: Format | None = None,
@@ -46,27 +51,36 @@ def read(
 
     Args:
         source: A path, glob or folder, a list of those, a DataFrame or an Arrow table. Files are
-            taken in sorted order. Names that start with `.` or `_` or end in `.crc` are left out.
+            taken in sorted order, without the markers that writers leave, such as `_SUCCESS`. A
+            folder named `key=value` gives its files the field `key`.
         columns: Feature columns, which give each field's type, shape and default.
         label: A field's name, giving float32 `[batch]`; a categorical column, giving int64 ids; or
-            a dense column, giving its values. A missing or unknown label is an error.
+            a dense column, giving its values. A missing or unknown label is an error. A dict of
+            those gives a dict of labels.
         weight: The same for each row's weight, always float32.
         batch_size: Rows per batch. An epoch's last batch may be shorter.
-        shuffle: Whether to reorder the files, interleave them and shuffle rows in a buffer. The
-            order is new in each epoch, and in each iteration unless `epochs` is None.
-        seed: Makes shuffling reproducible. By default TensorFlow's global seed does, if set.
+        shuffle: Whether to mix the files in proportion to their rows, and shuffle rows in a buffer.
+            The order is new in each epoch, and in each iteration unless `epochs` is None.
+        seed: Makes shuffling reproducible, as TensorFlow's global seed otherwise does, and picks
+            the rows of `sample`.
         epochs: How many passes the dataset makes; None for no end.
         shard: `(index, count)`. The shards are disjoint and together hold every row: whole files
             if there are at least `count` of them, and otherwise every `count`th row.
-        split: `(start, stop)`, a fraction of the rows. A row's side depends only on its position
-            and its file's name, so `(0, 0.8)` and `(0.8, 1)` never overlap.
+        split: `(start, stop)`, a fraction of the rows. A row's side depends only on its file and
+            its position there, so `(0, 0.8)` and `(0.8, 1)` never overlap.
+        split_by: A field or several, such as `"user"`, whose value alone decides a row's side.
+        legacy_split: Whether `split` gives the rows that it gave in tfext 0.1.
+        where: An Arrow expression that rows must meet, such as `pyarrow.compute.field("day") > 1`,
+            over any fields. Folders and Parquet row groups that cannot match are not read.
+        sample: `{label value: share}` keeps that share of the rows with that label, and divides
+            their weight by it. With a dict of labels, `{label name: {label value: share}}`.
         keep: More fields to put in `features`, with the type that the file gives them (text, in
             CSV), or a dict from field to dtype.
         start_step: How many batches to leave out at the start, counted across `epochs`.
         format: A `Csv`, `Parquet`, `TFRecord` or `Avro`. By default each file's name tells.
         shuffle_buffer: How many rows are shuffled together, rounded up to whole batches.
-        cycle_length: How many files are read in turn: by default 1, or up to 16 when shuffling.
-        block_length: How many rows a file gives in its turn.
+        cycle_length: How many files are open at once: by default 1, or up to 16 when shuffling.
+        block_length: How many rows a file gives in its turn, in place of its share when shuffling.
         drop_remainder: Whether to leave out each epoch's short batch.
         skip_bad_rows: Whether to leave out rows with a bad cell or the wrong number of cells. A
             warning gives their count for each file. A damaged file is still an error.
@@ -81,6 +95,17 @@ def read(
     >>> features["fare"].numpy().tolist(), labels.numpy().tolist()
     ([[12.5], [8.0]], [1.0, 0.0])
     """
+    selection = Selection(
+        where=where,
+        split=split,
+        split_by=split_by,
+        legacy_split=legacy_split,
+        sample=sample,
+        label=label,
+        seed=seed,
+        shard=shard,
+        skip_bad_rows=skip_bad_rows,
+    )
     if seed is not None:
         seed = whole_number("seed", seed, minimum=0)
     elif shuffle and start_step:
@@ -101,10 +126,8 @@ def read(
             block_length=optional("block_length", block_length),
             epochs=optional("epochs", epochs),
             start_step=whole_number("start_step", start_step, minimum=0),
-            shard=(0, 1) if shard is None else _checked_shard(shard),
-            split=(0, 1) if split is None else _checked_split(split),
-            skip_bad_rows=skip_bad_rows,
-            outputs=Outputs(source, format, columns, label, weight, keep),
+            selection=selection,
+            outputs=Outputs(source, format, columns, label, weight, keep, selection),
         )
     )
 
@@ -151,18 +174,3 @@ def make_input_fn(
 def _fresh_seed() -> int:
     seeds = tf.compat.v1.random.get_seed(None)
     return secrets.randbits(64) if seeds[0] is None else abs(hash(seeds))
-
-
-def _checked_shard(shard: Any) -> tuple[int, int]:
-    index, count = pair("shard", shard, "(index, count)")
-    index, count = whole_number("shard[0]", index, minimum=0), whole_number("shard[1]", count)
-    if index >= count:
-        raise ValueError(f"`shard` is (index, count), with index below count. Received: {shard}")
-    return index, count
-
-
-def _checked_split(split: Any) -> tuple[float, float]:
-    start, stop = pair("split", split, "(start, stop), such as (0.0, 0.8)")
-    if not all(isinstance(edge, numbers.Real) for edge in split) or not 0 <= start < stop <= 1:
-        raise ValueError(f"`split` needs 0 <= start < stop <= 1. Received: split={split}")
-    return float(start), float(stop)

@@ -1,10 +1,6 @@
-"""Choosing, interleaving and shuffling rows, a whole Arrow batch at a time."""
+"""Interleaving and regrouping rows, a whole Arrow batch at a time."""
 
-import concurrent.futures
-import dataclasses
-import functools
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -12,31 +8,8 @@ import pyarrow as pa
 from tfext._reading.mixing.interleave import rounds
 from tfext._reading.pipeline.convert import is_list, with_lists
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 divided by the golden ratio.
 _MAX_WINDOW_BYTES = 512 << 20
 _SMALL_BLOCK = 256
-Batch = TypeVar("Batch")
-
-
-@dataclasses.dataclass(frozen=True)
-class Selection:
-    """Picks one file's rows for a split and a shard, from their positions alone."""
-
-    salt: int
-    split: tuple[float, float]
-    shard: tuple[int, int]
-
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        index, count = self.shard
-        if count > 1:
-            rows = rows[rows % count == index]
-        if self.split != (0, 1):
-            # Multiples of the golden ratio fall evenly on [0, 1), so even a short run of rows,
-            # or every nth row, is split in nearly the exact proportion.
-            spread = (rows + self.salt).astype(np.uint64) * _GOLDEN
-            point = (spread >> np.uint64(11)) / 2**53
-            rows = rows[(self.split[0] <= point) & (point < self.split[1])]
-        return rows
 
 
 class _Cursor:
@@ -105,26 +78,6 @@ def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator
             return
         pieces = [concatenate(pieces)]
         yield pieces.pop()
-
-
-def one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Makes the next batch in another thread while this one is in use. Arrow releases the GIL."""
-    pool = concurrent.futures.ThreadPoolExecutor(1, "tfext.data")
-
-    def start() -> Callable[[], Batch | None]:
-        fetch = functools.partial(next, batches, None)
-        try:
-            return pool.submit(fetch).result
-        except RuntimeError:  # The main thread has ended, and pools take no more work.
-            return fetch
-
-    try:
-        upcoming = start()
-        while (batch := upcoming()) is not None:
-            upcoming = start()
-            yield batch
-    finally:
-        pool.shutdown(wait=False)
 
 
 def concatenate(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

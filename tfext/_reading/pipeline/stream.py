@@ -1,19 +1,24 @@
 """Which rows `read` yields, and in what order."""
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from tfext._reading.pipeline.lanes import Lane, make_lanes, mix_rows
 from tfext._reading.pipeline.outputs import Outputs
-from tfext._reading.pipeline.rows import Selection, interleave_rows, one_ahead, windows
-from tfext._reading.pipeline.source import Part, select_parts
+from tfext._reading.pipeline.part import Part
+from tfext._reading.pipeline.rows import interleave_rows, windows
+from tfext._reading.pipeline.selection import Selection
+from tfext._reading.pipeline.threads import one_ahead
 
 _MAX_OPEN_FILES = 16
 _MAX_COUNTED_FILES = 256
 _MAX_COUNTED_ROWS = 50_000_000
+_ROUNDS_PER_BUFFER = 4
 _WINDOW_ROWS = 16_384
 
 
@@ -30,9 +35,7 @@ class Stream:
     block_length: int | None
     epochs: int | None
     start_step: int
-    shard: tuple[int, int]
-    split: tuple[float, float]
-    skip_bad_rows: bool
+    selection: Selection
 
     def windows(self, iteration: int) -> Iterator[pa.RecordBatch]:
         """Yields the rows from `start_step` on. Each iteration carries on the count of epochs."""
@@ -65,50 +68,45 @@ class Stream:
         return rows // self.batch_size if self.drop_remainder else -(-rows // self.batch_size)
 
     def _steps_per_epoch(self) -> int | None:
-        parts = self._parts()
-        if self.skip_bad_rows or len(parts) > _MAX_COUNTED_FILES:
+        parts = self.outputs.source.parts
+        if self.selection.skip_bad_rows or len(parts) > _MAX_COUNTED_FILES:
             return None
-        total = 0
-        for part, select in parts:
+        total, limit = 0, _MAX_COUNTED_ROWS
+        for part in parts:
             try:
-                count = part.count()
+                counts = part.count(limit)
             except ValueError:  # Reported when reading reaches this file.
                 return None
-            if count is None or (select and total + count > _MAX_COUNTED_ROWS):
+            if counts is None:
                 return None
-            if select:
-                edges = itertools.pairwise([*range(0, count, 1 << 20), count])
-                count = sum(len(select(np.arange(*edge))) for edge in edges)
-            total += count
+            total, limit = total + counts[0], limit - counts[1]
         return self._steps(total)
 
-    def _parts(self) -> list[tuple[Part, Selection | None]]:
-        return select_parts(self.outputs.source.parts, self.shard, self.split)
+    @functools.cached_property
+    def lanes(self) -> list[Lane]:
+        return make_lanes(self.outputs.source.parts, self.cycle_length or _MAX_OPEN_FILES)
 
     def _epoch(self, epoch: int) -> Iterator[pa.RecordBatch]:
-        outputs = self.outputs
-        streams = [
-            part.batches(
-                outputs.wanted,
-                outputs.schema,
-                select=select,
-                finish=outputs.finish,
-                skip_bad_rows=self.skip_bad_rows,
-            )
-            for part, select in self._parts()
-        ]
+        parts, reader = self.outputs.source.parts, self.outputs.reader
         if self.seed is None:
+            streams = map(reader.batches, parts)
             rows = interleave_rows(streams, self.cycle_length or 1, self.block_length or 1)
             return self._windows(rows, _WINDOW_ROWS)
 
         # The legacy generator, because NumPy promises never to change its numbers.
-        random = np.random.RandomState(np.random.PCG64([self.seed, epoch, self.shard[0]]))
-        streams = [streams[index] for index in random.permutation(len(streams))]
-        # Equal cycles, so that an epoch does not end on a file or two read alone.
-        cycles = -(-len(streams) // _MAX_OPEN_FILES)
-        cycle_length = self.cycle_length or -(-len(streams) // cycles)
-        block_length = self.block_length or max(self.shuffle_buffer // cycle_length // 2, 1)
-        rows = interleave_rows(streams, cycle_length, block_length)
+        random = np.random.RandomState(np.random.PCG64([self.seed, epoch, self.selection.shard[0]]))
+
+        def shuffled(parts: Sequence[Part]) -> list[Part]:
+            return [parts[index] for index in random.permutation(len(parts))]
+
+        if self.block_length:
+            streams = map(reader.batches, shuffled(parts))
+            rows = interleave_rows(streams, self.cycle_length or _MAX_OPEN_FILES, self.block_length)
+        else:
+            orders = [map(reader.pieces, shuffled(lane.parts)) for lane in self.lanes]
+            lanes = list(map(itertools.chain.from_iterable, orders))
+            round_rows = max(self.shuffle_buffer, self.batch_size) // _ROUNDS_PER_BUFFER
+            rows = mix_rows(lanes, [lane.rows for lane in self.lanes], max(round_rows, 1))
 
         def shuffle(window: pa.RecordBatch) -> pa.RecordBatch:
             return window.take(random.permutation(len(window)))

@@ -28,9 +28,9 @@ class Target:
         output: What it is, once built.
     """
 
-    def __init__(self, role: str, given: Any) -> None:
+    def __init__(self, role: str, given: Any, name: object = None) -> None:
         self._role = role
-        self.name = f"\0{role}"
+        self.name = f"\0{role}" if name is None else f"\0{role}\0{name}"
         if isinstance(given, str):
             self._column = None
             self.output = Field(given, tf.float32, ())
@@ -53,6 +53,15 @@ class Target:
         self._function = function.get_concrete_function(tf.TensorSpec([None], tf.string))
         values = self._function.structured_outputs[0]
         self.output = Field(self.name, values.dtype, tuple(values.shape[1:]))
+
+    def has(self, value: float | str) -> bool:
+        """Whether a row may have this number or text, as far as its column tells."""
+        column = getattr(self._column, "categorical_column", self._column)
+        if isinstance(value, str):
+            words = getattr(column, "vocabulary_list", None)
+            is_closed = isinstance(words, tuple) and not getattr(column, "num_oov_buckets", 0)
+            return not is_closed or value in words or column.default_value >= 0
+        return self.output.dtype.is_floating or value in range(column.num_buckets)
 
     def _apply(self, packed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns each row's value, and whether the row has a proper one."""

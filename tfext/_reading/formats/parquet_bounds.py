@@ -1,0 +1,48 @@
+"""What the footer of a Parquet file tells of the values in each row group."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+from pyarrow.parquet import ColumnChunkMetaData, ParquetFile
+
+from tfext._reading.formats.format import Bounds
+from tfext._reading.formats.nested import Projection
+
+
+def bounds(file: ParquetFile, schema: pa.Schema, keys: Sequence[str]) -> list[dict[str, Bounds]]:
+    """For each row group, the bounds of those `keys` that have some, in their types in `schema`."""
+    keys = [key for key in keys if key in schema.names]
+    members = Projection(file.schema_arrow, keys).members
+    leaves = {
+        key: member.leaves[0]
+        for key, member in zip(keys, members, strict=True)
+        if not (member.meaning or schema.field(key).type.num_fields)
+    }
+    return [
+        {
+            key: found
+            for key, leaf in leaves.items()
+            if (found := _bounds(group.column(leaf), schema.field(key).type))
+        }
+        for group in map(file.metadata.row_group, range(file.num_row_groups))
+    ]
+
+
+def _bounds(chunk: ColumnChunkMetaData, kind: pa.DataType) -> Bounds | None:
+    told = chunk.statistics
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if told is None or chunk.physical_type == "INT96" or kind == pa.float16():
+        return None
+    if told.has_null_count and told.null_count == chunk.num_values:
+        return Bounds(pa.scalar(None, kind), pa.scalar(None, kind), True)
+    if not told.has_min_max:
+        return None
+    try:
+        # Raw where Python's own times would drop the nanoseconds.
+        is_raw = pa.types.is_temporal(kind)
+        edges = pa.array([told.min_raw, told.max_raw] if is_raw else [told.min, told.max], kind)
+    except (pa.ArrowException, ValueError, TypeError, OverflowError):
+        return None
+    if edges.is_null(nan_is_null=True).true_count:
+        return None
+    return Bounds(edges[0], edges[1], not told.has_null_count or told.null_count > 0)

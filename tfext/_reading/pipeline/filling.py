@@ -1,0 +1,40 @@
+"""Defaults for what is absent."""
+
+import math
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfext._columns.schema import Field
+from tfext._reading.formats.arrays import is_list, offsets_of
+from tfext._reading.pipeline.convert import Problems, value_type
+
+
+def fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.Array:
+    """Replaces the nulls of a fixed-shape field by its default."""
+    if field.shape is None:
+        return column
+    size = math.prod(field.shape)
+    values = column
+    if is_list(column.type):
+        whole = pc.list_value_length(column).fill_null(0).to_numpy() == size
+        values = column.flatten() if whole.all() else column.filter(whole).flatten()
+        if not whole.all():
+            places = np.cumsum(present := np.repeat(whole, size)) - 1
+            values = values.take(pa.array(places, mask=~present))
+    if values.null_count:
+        absent = values.is_null().to_numpy(zero_copy_only=False)
+        default = field.default_value
+        if default is None:
+            what = f"the {role} {field.key!r}" if role else repr(field.key)
+            fix = "Every row needs one." if role else "Give its numeric_column a default_value."
+            for row in (np.flatnonzero(absent) // size).tolist():
+                problems.setdefault(row, f"{what} is missing. {fix}")
+            default = 0
+        defaults = np.resize(np.array(default, value_type(field).to_pandas_dtype()), size)
+        fill = pa.scalar(defaults[0]) if size == 1 else pa.array(np.tile(defaults, len(column)))
+        values = pc.coalesce(values, fill)
+    if is_list(column.type):
+        return pa.ListArray.from_arrays(offsets_of(np.full(len(column), size)), values)
+    return values

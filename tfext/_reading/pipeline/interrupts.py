@@ -1,0 +1,64 @@
+"""Noticing Ctrl-C while the main thread waits for a batch.
+
+Python raises KeyboardInterrupt only once that thread is back from TensorFlow, so the reader must
+end the wait. Python tells other threads of no signal, but `faulthandler` can report one to a pipe
+and then pass it on. That is set up only while a reader keeps TensorFlow waiting.
+"""
+
+import contextlib
+import faulthandler
+import functools
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+
+_lock = threading.RLock()
+_watchers: list[threading.Event] = []
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[Callable[[], bool]]:
+    """Yields a function that says if Ctrl-C has come since its last call, and is being held up."""
+    is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not (is_default and hasattr(faulthandler, "register")):
+        yield lambda: False
+        return
+    seen = threading.Event()
+
+    def is_interrupted() -> bool:
+        _poll()
+        if not seen.is_set():
+            return False
+        seen.clear()
+        frame = sys._current_frames().get(threading.main_thread().ident or 0)
+        return bool(frame and frame.f_globals.get("__name__", "").startswith("tensorflow."))
+
+    with _lock:
+        _poll()
+        if not _watchers:
+            faulthandler.register(signal.SIGINT, _pipe()[1], all_threads=False, chain=True)
+        _watchers.append(seen)
+    try:
+        yield is_interrupted
+    finally:
+        with _lock:
+            _watchers.remove(seen)
+            if not _watchers:
+                faulthandler.unregister(signal.SIGINT)
+
+
+def _poll() -> None:
+    with _lock, contextlib.suppress(BlockingIOError):
+        os.read(_pipe()[0], 1 << 16)
+        for seen in _watchers:
+            seen.set()
+
+
+@functools.cache
+def _pipe() -> tuple[int, int]:
+    ends = os.pipe()
+    for end in ends:
+        os.set_blocking(end, False)
+    return ends

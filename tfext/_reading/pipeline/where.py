@@ -1,0 +1,141 @@
+"""`where=`: a condition on rows, whose text fields are read as what they are compared to."""
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfext._reading.formats.arrays import element_type, is_list, is_text
+from tfext._reading.formats.format import Bounds, Fault, Format, Pruning, reason
+from tfext._reading.pipeline.comparable import comparable
+from tfext._reading.pipeline.convert import Problems
+from tfext._reading.pipeline.expression import Expression, Types
+from tfext._reading.pipeline.part import Filter, Part
+
+_FROM_TEXT = [pa.string(), pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.bool_()]
+_SEEING_NULL = {"is_null", "is_valid", "is_in", "coalesce", "true_unless_null"}
+
+
+class Where(Filter):
+    uses_positions = False
+
+    def __init__(self, where: pc.Expression) -> None:
+        if not isinstance(where, pc.Expression):
+            raise ValueError(
+                "`where` must be an Arrow expression, such as pyarrow.compute.field('day') > 1. "
+                f"Received: where={where!r:.200}"
+            )
+        self._expression = Expression(where)
+        self.keys = self._expression.keys
+        self._fitted: dict[object, Types] = {}
+
+    def mask(
+        self, part: Part, rows: np.ndarray, stored: pa.RecordBatch, problems: Problems
+    ) -> np.ndarray:
+        types = self._types(stored.schema)
+        bad: Problems = {}
+        columns = {k: comparable(stored[k], k, types[k], part.format, bad) for k in self.keys}
+        try:
+            result = self._expression.evaluate(columns)
+        except pa.ArrowException as error:
+            raise Fault(f"`where` cannot be applied to it: {reason(error)}") from None
+        # A bad cell does no harm where the other fields decide.
+        sees_null = self._expression.calls & _SEEING_NULL
+        problems |= {
+            row: each for row, each in bad.items() if sees_null or not result[row].is_valid
+        }
+        return np.broadcast_to(result.fill_null(False).to_numpy(), len(rows))
+
+    def _types(self, schema: pa.Schema) -> Types:
+        """The type that each key is compared as, given the one that it is stored as."""
+        return self._fit({key: schema.field(key).type for key in self.keys})
+
+    def check(self, part: Part, schema: pa.Schema) -> None:
+        types = self._types(schema)
+        for pair in self._expression.ordered if part.format._is_text else ():
+            if all(is_text(types[key]) for key in pair):
+                raise Fault(
+                    f"`where` compares {pair[0]!r} with {pair[1]!r}, and both are text. Say as "
+                    f"what, with pc.field({pair[0]!r}).cast(pa.float64()) or .cast(pa.string())."
+                )
+
+    def pruning(self, part: Part) -> Pruning:
+        return Pruning(self.keys, functools.partial(self._may_match, part))
+
+    def _may_match(
+        self, part: Part, schema: pa.Schema, runs: list[dict[str, Bounds]]
+    ) -> list[bool]:
+        """Judges runs of a file's rows by their bounds, and by the file's folders."""
+        stored = {k: schema.field(k).type if k in schema.names else pa.null() for k in self.keys}
+        types = self._fit(stored | dict.fromkeys(part.supplied.keys() & stored, pa.string()))
+        known = self._bounds(part.supplied, types, part.format)
+        # Bounds of text say nothing of the numbers that it spells, nor of a word for null.
+        usable = {
+            key
+            for key, kind in stored.items()
+            if types[key] == _decoded(kind)
+            and not (is_text(types[key]) and part.format._words_for_missing())
+        }
+        runs = [known | {key: run[key] for key in usable & run.keys()} for run in runs]
+        return self._expression.may_match(types, runs)
+
+    def prune(self, parts: Sequence[Part], ignored: Collection[str] = ()) -> list[Part]:
+        """The parts whose folders leave a match possible. No file is opened."""
+        keys = [key for key in self.keys if key not in ignored]
+        folders = [part.folder_values(keys) for part in parts]
+        if not any(folders):
+            return list(parts)
+        try:
+            types = self._fit(dict.fromkeys(self.keys, pa.null()))  # Any that fit will do.
+        except Fault:
+            return list(parts)
+        distinct = {tuple(values.items()): values for values in folders}
+        runs = [self._bounds(values, types, parts[0].format) for values in distinct.values()]
+        may = dict(zip(distinct, self._expression.may_match(types, runs), strict=True))
+        return [p for p, values in zip(parts, folders, strict=True) if may[tuple(values.items())]]
+
+    def _bounds(
+        self, values: Mapping[str, str | None], types: Types, format: Format
+    ) -> dict[str, Bounds]:
+        found = {}
+        for key in values.keys() & types.keys():
+            bad: Problems = {}
+            [value] = comparable(pa.array([values[key]], pa.string()), key, types[key], format, bad)
+            if not bad and value.type == types[key] and not is_list(value.type):
+                found[key] = Bounds(value, value, not value.is_valid)
+        return found
+
+    def _fit(self, stored: Types) -> Types:
+        if (memo := tuple(stored.values())) not in self._fitted:
+            choices = {key: self._choices(key, _decoded(kind)) for key, kind in stored.items()}
+            try:
+                self._fitted[memo] = self._expression.fit(choices)
+            except pa.ArrowException as error:
+                listed = ", ".join(f"{key!r} is {kind}" for key, kind in stored.items())
+                raise Fault(
+                    f"`where` does not fit its fields ({listed}): {reason(error)}"
+                ) from None
+        return self._fitted[memo]
+
+    def _choices(self, key: str, stored: pa.DataType) -> list[pa.DataType]:
+        if is_list(stored):  # As every feature of a TFRecord may be.
+            return [stored, *self._choices(key, element_type(stored))]
+        if not (is_text(stored) or stored == pa.null()):
+            return [stored, pa.list_(stored)]
+        other = self._expression.compared_to.get(key, pa.string())
+        likely = pa.float64()
+        if is_text(other) or other == pa.null():
+            likely = stored if is_text(stored) else pa.string()
+        elif pa.types.is_temporal(other):
+            likely = pa.timestamp("us", getattr(other, "tz", None) and "UTC")
+        elif other == pa.bool_():
+            likely = other
+        elif pa.types.is_integer(other) and "divide" not in " ".join(self._expression.calls):
+            likely = pa.uint64() if other == pa.uint64() else pa.int64()
+        return list(dict.fromkeys([likely, *_FROM_TEXT, pa.list_(stored)]))
+
+
+def _decoded(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
