@@ -115,7 +115,7 @@ def test_each_value_of_a_union_is_read_by_its_own_type(write):
         "event": [("Buy", {"ad": "x"}), None, ("Click", {"ad": 5, "at": 1}), None, None],
     }
     path = write(types, [{key: columns[key][row] for key in types} for row in range(5)])
-    assert "row 5: `id` has the value 2.5" in fault(read(path, [text("id")]))
+    assert "row 5: 'id' has the value 2.5" in fault(read(path, [text("id")]))
     with pytest.warns(UserWarning, match="Skipped 1 bad row"):
         got = scalars(read(path, [integer("id")], skip_bad_rows=True))
     assert got == {"id": [2**53 + 1, 8, 7, -1]}

@@ -62,6 +62,7 @@ def stored(request, tmp_path):
     return store
 
 
+@pytest.mark.versions
 def test_every_format_gives_the_same_tensors(stored):
     dataset = read(columns=columns_from(fc), batch_size=2, **stored(ROWS))
     assert collect(dataset) == {
@@ -126,12 +127,12 @@ def test_strings_of_any_length():
 
 
 def test_a_null_inside_a_list_keeps_its_place():
-    table = pa.table({"tags": [["a", None, "c"]], "scores": [[1, 2, None]], "x": [[None, 1.0]]})
+    table = pa.table({"tags": [["a", None, "c"]], "scores": [[1, None, 3]], "x": [[None, 1.0]]})
     columns = [
         fc.weighted_categorical_column(text("tags"), "scores"),
         fc.sequence_numeric_column("x"),
     ]
-    expected = {"tags": [["a", "", "c"]], "scores": [[1, 2, 0]], "x": [[None, 1]]}
+    expected = {"tags": [["a", "", "c"]], "scores": [[1, 0, 3]], "x": [[None, 1]]}
     assert collect(read(table, columns)) == expected
 
 
@@ -146,6 +147,7 @@ def test_scan_shows_nulls_before_defaults(stored):
     assert table["zip"].null_count == 1
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("cells", "column", "expected"),
     [
@@ -194,7 +196,7 @@ def test_conversions(cells, column, expected):
 def test_bad_cells_are_named_or_skipped(cells, column, words):
     table = pa.table({"x": cells})
     message = fault(read(table, [column]))
-    assert all(word in message for word in ["row 2", "`x`", *words]), message
+    assert all(word in message for word in ["row 2", "'x'", *words]), message
     with pytest.warns(UserWarning, match="Skipped 1 bad row of the Table"):
         assert len(collect(read(table, [column], skip_bad_rows=True))["x"]) == 1
 
@@ -208,6 +210,7 @@ def test_other_types_are_refused_at_the_call(cells, words):
         read(pa.table({"x": cells}), [integer("x")])
 
 
+@pytest.mark.versions
 def test_a_dataframe_with_an_index_and_awkward_columns():
     frame = pd.DataFrame(
         {"City": pd.Categorical(["a", None]), "n": pd.array([None, 2], "Int64"), "mixed": [1, "a"]},
@@ -240,21 +243,22 @@ def test_label_and_weight_as_columns(module):
 
 @pytest.mark.parametrize("wrap", [lambda column: column, fc.indicator_column])
 @pytest.mark.parametrize(
-    ("cell", "words"), [("Yes", "`Yes`, which is not in"), (None, "is missing")]
+    ("cell", "words"), [("Yes", "'Yes', which is not in"), (None, "is missing")]
 )
 def test_a_bad_label_is_named_with_its_file(tmp_path, wrap, cell, words):
     path = write(tmp_path, "csv", {"x": [1, 2], "y": ["no", cell]})
     label = wrap(fc.categorical_column_with_vocabulary_list("y", ["no", "yes"]))
     message = fault(read(path, [integer("x")], label=label))
-    assert "rows.csv, row 2: the label `y`" in message
+    assert "rows.csv, row 2: the label 'y'" in message
     assert words in message
 
 
 def test_a_missing_label_is_an_error_even_if_the_feature_has_a_default():
     columns = [fc.numeric_column("y", default_value=0)]
-    assert "the label `y` is missing" in fault(read(pa.table({"y": [1, None]}), columns, label="y"))
+    assert "the label 'y' is missing" in fault(read(pa.table({"y": [1, None]}), columns, label="y"))
 
 
+@pytest.mark.versions
 def test_keep_passes_fields_through(tmp_path):
     rows = {"x": [1, 2], "id": [2**60 + 1, 7], "fare": [0.1, None]}
     got = scalars(read(pa.table(rows), [integer("x")], keep=["id", "fare", "x"]))

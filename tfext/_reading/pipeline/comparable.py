@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.schema import Field
+from tfext._core.fields import Field
 from tfext._core.spelling import show
 from tfext._reading.formats.arrays import as_list, is_list, is_text, lengths_of
 from tfext._reading.formats.format import Format

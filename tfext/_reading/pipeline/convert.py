@@ -1,5 +1,6 @@
 """From the types that a file holds to the types that the columns ask for."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.schema import Field
+from tfext._core.fields import Field
 from tfext._core.spelling import show, some
 from tfext._reading.formats.arrays import (
     as_list,
@@ -29,6 +30,12 @@ _NUMBERS = [pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.t
 def value_type(field: Field) -> pa.DataType:
     """The Arrow type of a field's values."""
     return pa.binary() if field.dtype == tf.string else number_type(field.dtype)
+
+
+@functools.cache
+def numpy_type(kind: pa.DataType) -> np.dtype:
+    """Arrow's `to_pandas_dtype`, which on older releases needs pandas."""
+    return pa.array([], kind).to_numpy(zero_copy_only=False).dtype
 
 
 def arrow_type(field: Field, stored: pa.DataType) -> pa.DataType:

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext._columns.protocol import convert, lineage
+from tfext._columns.registry import lineage, own
 from tfext._columns.schema import fields
 from tfext._reading.formats.format import naming
 from tfext._reading.pipeline.source import Part
@@ -14,7 +14,7 @@ from tfext._reading.pipeline.source import Part
 
 def check_categories(part: Part, columns: Iterable[Any]) -> None:
     """`columns` may also have the names of fields, and None, which are passed over."""
-    columns = [convert(column) for column in columns if not isinstance(column, str | None)]
+    columns = own(column for column in columns if not isinstance(column, str | None))
     vocabularies: dict[str, list[str]] = {
         key: []
         for column in columns

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.schema import Field
+from tfext._core.fields import Field
 from tfext._core.spelling import show
 from tfext._reading.formats.arrays import byte_offsets, is_text
 from tfext._reading.formats.format import Format

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.protocol import as_list
-from tfext._columns.schema import Field, fields
+from tfext._columns.registry import as_list
+from tfext._columns.schema import fields
+from tfext._core.fields import Field
 from tfext._reading.formats.arrays import lists_like
 from tfext._reading.formats.format import Format
-from tfext._reading.pipeline.convert import Problems, element_type, is_list
+from tfext._reading.pipeline.convert import Problems, element_type, is_list, numpy_type
 from tfext._reading.pipeline.doubts import check_categories
 from tfext._reading.pipeline.filling import fill
 from tfext._reading.pipeline.numbers import KeptField
@@ -21,6 +22,7 @@ from tfext._reading.pipeline.reader import Reader
 from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.source import Source
 from tfext._reading.pipeline.targets import Target
+from tfext._reading.pipeline.weights import check_weights
 
 _WEIGHT = "\0weight"
 
@@ -70,7 +72,7 @@ class Outputs:
             self._features.setdefault(key, _kept(key, dtype, self.source.stored.field(key).type))
         self.wanted = {**self._features, **inputs}
         self.schema = self.source.schema_for(self.wanted)
-        check_categories(self.source.first, [*columns, label, weight])
+        check_categories(self.source.first, [*columns, *named.values(), weight])
         for target in self._targets:
             target.build(self.schema)
         self.fields = {**self._features, **{target.name: target.output for target in self._targets}}
@@ -85,6 +87,7 @@ class Outputs:
         for name, field in self.wanted.items():
             role = "" if name in self._features else name.split("\0")[1]
             columns[name] = fill(columns[name], field, role, problems)
+        check_weights(self._features, columns, problems)
         for target in self._targets:
             columns[target.name] = target.compute(columns, problems)
         if self._sample:
@@ -112,7 +115,7 @@ def _kept(key: str, dtype: Any, stored: pa.DataType) -> Field:
     if dtype is None and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
         dtype = tf.uint64 if kind == pa.uint64() else tf.int64
     elif dtype is None:
-        dtype = kind.to_pandas_dtype() if pa.types.is_floating(kind) else tf.string
+        dtype = numpy_type(kind) if pa.types.is_floating(kind) else tf.string
     dtype = tf.as_dtype(dtype)
     if dtype.is_floating and not is_list(stored):
         return KeptField(key, dtype, (1,), (math.nan,))

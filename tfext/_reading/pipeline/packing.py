@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns.schema import Field
+from tfext._core.fields import Field, as_sparse, is_present
 from tfext._reading.formats.arrays import byte_offsets, is_list, lengths_of, offsets_of
-from tfext._reading.pipeline.convert import value_type
+from tfext._reading.pipeline.convert import numpy_type, value_type
 from tfext._reading.pipeline.steps import is_nested
 
 
@@ -36,7 +36,7 @@ class _Slot:
             return tf.bool
         if self.field.dtype == tf.string:
             return tf.string
-        return tf.as_dtype(value_type(self.field).to_pandas_dtype())
+        return tf.as_dtype(numpy_type(value_type(self.field)))
 
 
 class Packer:
@@ -104,9 +104,9 @@ class Packer:
                 else:
                     tensors[slot.name] = tf.cast(piece, slot.field.dtype)
         for name, mask in masks.items():
-            indices = tf.where(mask)
-            values = tf.gather_nd(tensors[name], indices)
-            tensors[name] = tf.SparseTensor(indices, values, tf.shape(mask, tf.int64))
+            if self._fields[name].skips_absent_id and tensors[name].dtype.is_integer:
+                mask &= is_present(tensors[name])
+            tensors[name] = as_sparse(tensors[name], mask)
         return {name: tensors[name] for name in self._fields}
 
 

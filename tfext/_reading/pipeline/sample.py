@@ -21,9 +21,7 @@ class Sample(Filter):
 
     def __init__(self, sample: Any, label: Any, seed: int) -> None:
         if label is None:
-            raise ValueError(
-                "`sample` needs a `label`, since it keeps a share of each label's rows."
-            )
+            raise ValueError("`sample` needs a `label`, by whose values it keeps rows.")
         name = None
         if isinstance(label, Mapping):
             if not (isinstance(sample, Mapping) and len(sample) == 1 and [*sample][0] in label):
@@ -55,9 +53,7 @@ class Sample(Filter):
         if self._numbers:
             target.build(self._schema)
             if target.output.shape != ():
-                raise ValueError(
-                    "`sample` needs a label of one value per row, or one named by text."
-                )
+                raise ValueError("`sample` needs a label of one number per row, or its text.")
         if unknown := [value for value in [*self._numbers, *self._words] if not target.has(value)]:
             raise ValueError(
                 f"`sample` names {unknown}, which the label's column never gives. Name a category "

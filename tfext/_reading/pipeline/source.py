@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns.schema import Field
+from tfext._core.fields import Field
 from tfext._reading.formats import table
 from tfext._reading.formats.arrays import element_type, is_list
 from tfext._reading.formats.format import Fault, Format, naming
@@ -102,9 +102,8 @@ def _parts(source: Any, keys: list[str], format: Format | None) -> list[Part]:
             f"Received: format={format!r}"
         )
     if not table.is_table(source):
-        formats = {word: kind() for kind in Format.__subclasses__() for word in kind._suffixes}
         return [
-            Part(path, path, format or _format_of(path, formats), size, keys)
+            Part(path, path, format or _format_of(path), size, keys)
             for path, size in list_files(source)
         ]
     if format is not None:
@@ -114,11 +113,12 @@ def _parts(source: Any, keys: list[str], format: Format | None) -> list[Part]:
         return [Part(name, table.select(source, keys), table.Table(), 1, keys)]
 
 
-def _format_of(path: str, formats: Mapping[str, Format]) -> Format:
+def _format_of(path: str) -> Format:
+    formats = {suffix: kind for kind in Format.__subclasses__() for suffix in kind._suffixes}
     # The last telling word, so that train.csv.gz and train.tfrecord-00000-of-00002 both work.
     for word in reversed(re.findall("[a-z]+", os.path.basename(path).lower())):
         if word in formats:
-            return formats[word]
+            return formats[word]()
     raise ValueError(
         f"The name of {path} does not tell its format. Pass format=tfext.data.Csv(), Parquet(), "
         "TFRecord() or Avro(), or a glob that leaves this file out."

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from tfext._columns.schema import Field
+from tfext._core.fields import Field
 from tfext._reading.formats.arrays import as_list, is_list, lengths_of, lists_like, offsets_of
 from tfext._reading.formats.format import Fault, Format
 from tfext._reading.pipeline.convert import Problems, arrow_type, convert
@@ -49,4 +49,4 @@ def end_to_end(column: pa.Array) -> pa.Array:
 
 
 def _has_sets(field: Field, stored: pa.DataType) -> bool:
-    return field.sequence and not field.dtype.is_floating and is_nested(stored)
+    return field.sequence and field.categorical and is_nested(stored)

@@ -43,9 +43,7 @@ class Where(Filter):
             raise Fault(f"`where` cannot be applied to it: {reason(error)}") from None
         # A bad cell does no harm where the other fields decide.
         sees_null = self._expression.calls & _SEEING_NULL
-        problems |= {
-            row: each for row, each in bad.items() if sees_null or not result[row].is_valid
-        }
+        problems |= {at: each for at, each in bad.items() if sees_null or not result[at].is_valid}
         return np.broadcast_to(result.fill_null(False).to_numpy(), len(rows))
 
     def _types(self, schema: pa.Schema) -> Types:
@@ -114,9 +112,7 @@ class Where(Filter):
                 self._fitted[memo] = self._expression.fit(choices)
             except pa.ArrowException as error:
                 listed = ", ".join(f"{key!r} is {kind}" for key, kind in stored.items())
-                raise Fault(
-                    f"`where` does not fit its fields ({listed}): {reason(error)}"
-                ) from None
+                raise Fault(f"`where` does not fit ({listed}): {reason(error)}") from None
         return self._fitted[memo]
 
     def _choices(self, key: str, stored: pa.DataType) -> list[pa.DataType]:
