@@ -1,4 +1,4 @@
-"""Reading speed and memory on the click workload, shuffled: python -m benchmarks.read"""
+"""Reading speed and memory on the click workload: python -m benchmarks.read"""
 
 import argparse
 import concurrent.futures
@@ -9,9 +9,12 @@ import re
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import tensorflow as tf
 
 import tfext
@@ -21,6 +24,7 @@ from benchmarks.workloads import (
     NUMERIC,
     WRITERS,
     click_columns,
+    click_table,
     write_click_shards,
 )
 
@@ -28,6 +32,7 @@ COLUMNS = click_columns(tfext.feature_column)
 CSV_DEFAULTS = [0.0] * (1 + len(NUMERIC)) + [""] * len(CATEGORICAL)
 AUTOTUNE = tf.data.AUTOTUNE
 Reader = Callable[[str, int], tf.data.Dataset]
+Shards = Callable[[str, int], str]
 
 
 def read(pattern: str, batch_size: int) -> tf.data.Dataset:
@@ -60,15 +65,44 @@ def make_batched_features_dataset(pattern: str, batch_size: int) -> tf.data.Data
     )
 
 
-CONTESTANTS: list[tuple[str, Reader]] = [
-    ("csv", make_csv_dataset),
-    ("csv", tuned_decode_csv),
-    ("csv", read),
-    ("parquet", read),
-    ("tfrecord", make_batched_features_dataset),
-    ("tfrecord", read),
-]
-RATIOS = [(2, 0), (2, 1), (3, 1), (5, 4)]
+def read_in_order(pattern: str, batch_size: int) -> tf.data.Dataset:
+    return tfext.data.read(pattern, COLUMNS, label=LABEL, batch_size=batch_size)
+
+
+def parse_example(pattern: str, batch_size: int, shuffle: bool = True) -> tf.data.Dataset:
+    """Records, shuffle, batch, `parse_example`."""
+    spec = tfext.feature_column.make_parse_example_spec(COLUMNS)
+    spec[LABEL] = tf.io.FixedLenFeature([], tf.int64)
+
+    def parse(records: tf.Tensor) -> tuple[dict[str, Any], tf.Tensor]:
+        features = tf.io.parse_example(records, spec)
+        return features, features.pop(LABEL)
+
+    records = tf.data.TFRecordDataset(sorted(glob.glob(pattern)))
+    if shuffle:
+        files = tf.data.Dataset.list_files(pattern)
+        records = files.interleave(tf.data.TFRecordDataset, cycle_length=8).shuffle(10_000)
+    return records.batch(batch_size).map(parse, AUTOTUNE).prefetch(AUTOTUNE)
+
+
+def parse_example_in_order(pattern: str, batch_size: int) -> tf.data.Dataset:
+    return parse_example(pattern, batch_size, shuffle=False)
+
+
+Contestant = tuple[str, Reader]
+RATIOS: dict[str, list[tuple[Contestant, Contestant]]] = {
+    "csv": [
+        (("csv", read), ("csv", make_csv_dataset)),
+        (("csv", read), ("csv", tuned_decode_csv)),
+    ],
+    "parquet": [(("parquet", read), ("csv", tuned_decode_csv))],
+    "tfrecord": [
+        (("tfrecord", read), ("tfrecord", make_batched_features_dataset)),
+        (("tfrecord", read), ("tfrecord", parse_example)),
+        (("tfrecord", read_in_order), ("tfrecord", parse_example_in_order)),
+    ],
+}
+PARTS = [*RATIOS, "where", "wide", "memory"]
 
 
 def seconds(dataset: tf.data.Dataset, rows: int) -> float:
@@ -81,16 +115,69 @@ def seconds(dataset: tf.data.Dataset, rows: int) -> float:
     return end - start
 
 
-def compare(shards: Callable[[str, int], str], rows: int, batch_size: int, rounds: int) -> None:
-    names = [f"{reader.__name__} ({extension})" for extension, reader in CONTESTANTS]
-    datasets = [reader(shards(extension, rows), batch_size) for extension, reader in CONTESTANTS]
-    times = [[seconds(dataset, rows) for dataset in datasets] for _ in range(rounds)]
-    speeds = [rows / statistics.median(column) for column in zip(*times, strict=True)]
+def medians(runs: Mapping[Any, Callable[[], float]], rounds: int) -> dict[Any, float]:
+    times = [[run() for run in runs.values()] for _ in range(rounds)]
+    return dict(zip(runs, map(statistics.median, zip(*times, strict=True)), strict=True))
+
+
+def compare(shards: Shards, parts: list[str], rows: int, batch_size: int, rounds: int) -> None:
+    pairs = [pair for part in parts for pair in RATIOS[part]]
+    names = {each: f"{each[1].__name__} ({each[0]})" for pair in pairs for each in pair}
+    datasets = {(kind, reader): reader(shards(kind, rows), batch_size) for kind, reader in names}
+    times = medians({k: functools.partial(seconds, d, rows) for k, d in datasets.items()}, rounds)
     print(f"{rows:,} rows, batch {batch_size}, median of {rounds} alternating rounds")
-    for name, speed in zip(names, speeds, strict=True):
-        print(f"  {name:42}{speed:10,.0f} rows/s")
-    for ours, peer in RATIOS:
-        print(f"  {names[ours]} is {speeds[ours] / speeds[peer]:.1f} times {names[peer]}")
+    for each, name in names.items():
+        print(f"  {name:42}{rows / times[each]:10,.0f} rows/s")
+    for ours, peer in pairs:
+        print(f"  {names[ours]} is {times[peer] / times[ours]:.2f} times {names[peer]}")
+
+
+def one_partition(folder: Path, rows: int, batch_size: int, rounds: int) -> None:
+    """From the call of `read` to its last batch."""
+    for day in range(1, 31):
+        if not (folder / f"day={day}").exists():
+            write_click_shards(folder / f"day={day}", "parquet", rows, shards=2)
+
+    def run(source: Path, **options: Any) -> float:
+        start = time.perf_counter()
+        dataset = tfext.data.read(source, COLUMNS, label=LABEL, batch_size=batch_size, **options)
+        return time.perf_counter() - start + seconds(dataset, rows)
+
+    runs = {
+        "where": lambda: run(folder, where=pc.field("day") == 17),
+        "folder": lambda: run(folder / "day=17"),
+    }
+    where, alone = medians(runs, rounds).values()
+    print(
+        f"one partition of 30, {rows:,} rows: {where:.2f} s by `where`, {alone:.2f} s by its "
+        f"folder ({where / alone:.2f} times)"
+    )
+
+
+def many_fields(folder: Path, cells: int, batch_size: int, rounds: int) -> None:
+    """The click rows' fields, and the same fields 50 times over, in as many cells."""
+    for extension in "parquet", "csv":
+        runs = {}
+        for copies in 1, 50:
+            rows, path = cells // (40 * copies), folder / f"wide-{cells}-{copies}.{extension}"
+            table = click_table(rows)
+            columns = {
+                f"{key}_{n}": table[key] for n in range(copies) for key in table.column_names
+            }
+            if not path.exists():
+                WRITERS[extension](pa.table(columns), path)
+            fc, (label, *keys) = tfext.feature_column, columns
+            hashed = functools.partial(fc.categorical_column_with_hash_bucket, hash_bucket_size=9)
+            wanted = [hashed(key) if key[0] == "C" else fc.numeric_column(key) for key in keys]
+            dataset = tfext.data.read(
+                path, wanted, label=label, batch_size=batch_size, shuffle=True
+            )
+            runs[copies] = functools.partial(seconds, dataset, rows)
+        narrow, wide = (1e9 * each / cells for each in medians(runs, rounds).values())
+        print(
+            f"{extension}, {cells:,} cells: {narrow:.0f} ns each with 40 fields, {wide:.0f} ns with "
+            f"2,000 ({wide / narrow:.2f} times)"
+        )
 
 
 def one_pass(pattern: str, rows: int, batch_size: int) -> tuple[float, float]:
@@ -102,7 +189,7 @@ def one_pass(pattern: str, rows: int, batch_size: int) -> tuple[float, float]:
     return elapsed, int(peak) / 1024
 
 
-def scale(shards: Callable[[str, int], str], extension: str, rows: int, batch_size: int) -> None:
+def scale(shards: Shards, extension: str, rows: int, batch_size: int) -> None:
     results = []
     for count in rows, 10 * rows:
         context = multiprocessing.get_context("spawn")
@@ -122,23 +209,30 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=4096)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--shards", type=int, default=8)
-    parser.add_argument("--scale", nargs="+", choices=WRITERS, help="grow the rows ten times")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--scale", nargs="+", choices=WRITERS, help="only grow the rows ten times")
     parser.add_argument("--folder", type=Path, help="keep the files here for the next run")
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch:
+        root, parts = options.folder or Path(scratch), [] if options.scale else options.only
+        sizes = options.batch_size, options.rounds
 
         @functools.cache
         def shards(extension: str, rows: int) -> str:
-            folder = (options.folder or Path(scratch)) / f"{extension}-{rows}-{options.shards}"
+            folder = root / f"{extension}-{rows}-{options.shards}"
             if len(list(folder.glob("*"))) < options.shards:
                 write_click_shards(folder, extension, rows, shards=options.shards)
             return str(folder) + "/*"
 
-        for extension in options.scale or []:
+        if races := [part for part in parts if part in RATIOS]:
+            compare(shards, races, options.rows, *sizes)
+        if "where" in parts:
+            one_partition(root / f"lake-{options.rows}", options.rows // 10, *sizes)
+        if "wide" in parts:
+            many_fields(root, 200 * options.rows, *sizes)
+        for extension in options.scale or ["parquet"] * ("memory" in parts):
             scale(shards, extension, options.rows, options.batch_size)
-        if not options.scale:
-            compare(shards, options.rows, options.batch_size, options.rounds)
 
 
 if __name__ == "__main__":

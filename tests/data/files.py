@@ -1,6 +1,7 @@
 """Writes rows in each format, and reads batches back as plain Python."""
 
 import csv
+import itertools
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -99,3 +100,19 @@ WRITERS = {"csv": write_csv, "parquet": write_parquet, "tfrecord": write_tfrecor
 
 def write(folder, extension, columns, name="rows"):
     return WRITERS[extension](folder / f"{name}.{extension}", columns)
+
+
+def shards(folder, lengths, extension="csv"):
+    """Writes files whose ids count up from 0 across them."""
+    edges = itertools.pairwise([0, *itertools.accumulate(lengths)])
+    for number, edge in enumerate(edges):
+        write(folder, extension, {"id": list(range(*edge))}, f"part-{number:02}")
+    return folder
+
+
+def batches(dataset):
+    return [batch["id"].ravel().tolist() for batch in dataset.as_numpy_iterator()]
+
+
+def ids(dataset):
+    return sum(batches(dataset), [])

@@ -9,28 +9,12 @@ import pyarrow as pa
 import pytest
 import tensorflow as tf
 
-from tests.data.files import WRITERS, integer, write
+from tests.data.files import WRITERS, batches, ids, integer, shards
 from tfext import feature_column as fc
 from tfext._reading.pipeline import rows
 from tfext.data import Csv, Parquet, interleave_order, make_input_fn, read
 
 ID = [integer("id")]
-
-
-def shards(folder, lengths, extension="csv"):
-    """Writes files whose ids count up from 0 across them."""
-    edges = itertools.pairwise([0, *itertools.accumulate(lengths)])
-    for number, edge in enumerate(edges):
-        write(folder, extension, {"id": list(range(*edge))}, f"part-{number:02}")
-    return folder
-
-
-def batches(dataset):
-    return [batch["id"].ravel().tolist() for batch in dataset.as_numpy_iterator()]
-
-
-def ids(dataset):
-    return sum(batches(dataset), [])
 
 
 @pytest.mark.parametrize("extension", WRITERS)
@@ -62,7 +46,7 @@ def test_rows_interleave_as_interleave_order_says():
 
 
 def test_large_rows_shrink_the_buffer_but_not_the_batches(monkeypatch):
-    monkeypatch.setattr(rows, "_MAX_WINDOW_BYTES", 100)
+    monkeypatch.setattr(rows, "MAX_WINDOW_BYTES", 100)
     table = pa.table({"id": range(100)})
     windows = list(rows.windows(iter(table.to_batches(5)), 60, 6))
     assert pa.Table.from_batches(windows) == table

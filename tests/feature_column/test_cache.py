@@ -66,7 +66,7 @@ def test_rank_zero_is_refused():
     traced = tf.function(
         lambda x: get({"x": x}), input_signature=[tf.TensorSpec(None)], autograph=False
     )
-    with pytest.raises(tf.errors.InvalidArgumentError, match="`x` cannot have rank 0"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="'x' cannot have rank 0"):
         traced(1.0)
 
 

@@ -102,7 +102,7 @@ def test_training_reaches_a_column_that_asks_for_it():
 @pytest.mark.parametrize("fuse", [True, False])
 def test_a_custom_id_out_of_range_names_its_column(fuse):
     layer = LinearFeatures([Length("w"), Length("z")], fuse=fuse)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="Column `w_length`: id 4"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Column 'w_length': id 4"):
         layer({"w": ["long"], "z": ["a"]})
 
 

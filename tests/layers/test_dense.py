@@ -187,7 +187,7 @@ def test_any_feature_key_works_in_a_graph_and_a_saved_model(fuse, tmp_path):
 def test_an_identity_id_out_of_range_names_its_column(ids, graph, fuse):
     layer = DenseFeatures([identity("a", 9), identity("b", 4), identity("c", 9)], fuse=fuse)
     good = tf.zeros_like(ids) + 5
-    message = r"Column `b`: id (4|-3) is outside \[0, 4\).*default_value"
+    message = r"Column 'b': id (4|-3) is outside \[0, 4\).*default_value"
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         (tf.function(layer) if graph else layer)({"a": good, "b": good - 5 + ids, "c": good})
 
@@ -195,7 +195,7 @@ def test_an_identity_id_out_of_range_names_its_column(ids, graph, fuse):
 def test_a_vocabulary_default_past_the_end_never_reads_a_neighbour():
     words = fc.categorical_column_with_vocabulary_list("a", ["x"], default_value=1)
     features = {"a": ["y"], "b": [0]}
-    with pytest.raises(tf.errors.InvalidArgumentError, match="Column `a`: id 1 is outside"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Column 'a': id 1 is outside"):
         DenseFeatures([fc.embedding_column(words, 2), identity("b")])(features)
     others = fc.categorical_column_with_identity("b", 2)
     layer = DenseFeatures([fc.indicator_column(words), fc.indicator_column(others)])

@@ -64,7 +64,7 @@ def test_weighted_sequences_and_steps_of_several_ids(fuse):
 
 def test_columns_of_different_lengths_are_named():
     layer = SequenceFeatures([fc.indicator_column(CLICKS), PRICES])
-    message = "Row 1 has 1 steps in column `clicks_indicator` and 2 in `prices`"
+    message = "Row 1 has 1 steps in column 'clicks_indicator' and 2 in 'prices'"
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         layer({"clicks": [[0, 1], [2]], "prices": ragged([[1.0, 2], [3, 4]])})
 

@@ -69,7 +69,7 @@ def test_training_with_jit_compile_equals_training_without(optimizer, tmp_path):
 
 def test_the_first_stage_checks_ids():
     to_ids, _ = DenseFeatures([identity("a", 4)]).split()
-    with pytest.raises(tf.errors.InvalidArgumentError, match="Column `a`: id 4"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Column 'a': id 4"):
         next(iter(tf.data.Dataset.from_tensors({"a": [4]}).map(to_ids)))
 
 

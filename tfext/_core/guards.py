@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfext._core.failing import fail_with
 from tfext._core.fields import Feature
 
 
@@ -16,8 +17,7 @@ def guard(value: tf.Tensor, failed: tf.Tensor, message: Callable[[], list[Any]])
     def fail() -> tf.Tensor:
         parts = [tf.convert_to_tensor(part) for part in message()]
         text = tf.strings.join([p if p.dtype == tf.string else tf.as_string(p) for p in parts])
-        text = tf.strings.regex_replace(text, "'", "`")  # A graph would print each as \'.
-        with tf.control_dependencies([tf.debugging.Assert(tf.logical_not(failed), [text])]):
+        with tf.control_dependencies([fail_with(text)]):
             return tf.identity(value)
 
     # XLA drops assertions, and cannot compile the strings of their messages.

@@ -13,12 +13,36 @@ from tfext._reading.pipeline.bridge import Block, from_blocks
 from tfext._reading.pipeline.packing import Packer
 from tfext._reading.pipeline.stream import Stream
 from tfext._reading.pipeline.threads import one_ahead
+from tfext._reading.stock.dataset import stock_dataset
 
 _BLOCK_ROWS = 8192
 _MAX_BLOCKS_AHEAD = 8
 
 
 def to_dataset(stream: Stream) -> tf.data.Dataset:
+    dataset = stock_dataset(stream)
+    if dataset is None:
+        dataset = _by_python(stream)
+    if stream.epochs is None:
+        dataset = dataset.repeat()  # Which makes its cardinality infinite.
+    elif (length := stream.length()) is not None:
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
+
+    options = tf.data.Options()
+    # Python would otherwise hold one of the few threads that run the model's ops.
+    options.threading.private_threadpool_size = 0
+    # Nothing here needs tuning, and closing an iterator can wait seconds for the tuner's thread.
+    options.autotune.enabled = False
+    # An iterator that is made and never used must not count as an epoch.
+    options.experimental_warm_start = False
+    # Left to itself, TensorFlow would take some inner dataset for the list of files.
+    policy = tf.data.experimental.AutoShardPolicy
+    is_sharded = stream.selection.shard[1] > 1
+    options.experimental_distribute.auto_shard_policy = policy.OFF if is_sharded else policy.DATA
+    return dataset.prefetch(4).with_options(options)
+
+
+def _by_python(stream: Stream) -> tf.data.Dataset:
     outputs = stream.outputs
     packer = Packer(outputs.fields, outputs.schema)
     width = 1 + packer.width
@@ -46,22 +70,7 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
     dataset = from_blocks(lambda: _patiently(blocks(next(iterations)), width), width)
     # Enough blocks to train on while the next shuffle buffer fills.
     ahead = 0 if stream.seed is None else stream.shuffle_buffer // _BLOCK_ROWS
-    dataset = dataset.prefetch(min(max(ahead, 2), _MAX_BLOCKS_AHEAD)).unbatch().map(unpack)
-    if stream.epochs is None:
-        dataset = dataset.repeat()  # Which makes its cardinality infinite.
-    elif (length := stream.length()) is not None:
-        dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
-
-    options = tf.data.Options()
-    # Python would otherwise hold one of the few threads that run the model's ops.
-    options.threading.private_threadpool_size = 0
-    # Nothing here needs tuning, and closing an iterator can wait seconds for the tuner's thread.
-    options.autotune.enabled = False
-    # An iterator that is made and never used must not count as an epoch.
-    options.experimental_warm_start = False
-    if stream.selection.shard[1] > 1:
-        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return dataset.prefetch(4).with_options(options)
+    return dataset.prefetch(min(max(ahead, 2), _MAX_BLOCKS_AHEAD)).unbatch().map(unpack)
 
 
 def _patiently(blocks: Iterator[Block], width: int) -> Iterator[Block]:

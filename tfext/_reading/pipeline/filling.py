@@ -11,6 +11,12 @@ from tfext._reading.formats.arrays import is_list, offsets_of
 from tfext._reading.pipeline.convert import Problems, numpy_type, value_type
 
 
+def missing(field: Field, role: str) -> str:
+    if role:
+        return f"the {role} {field.key!r} is missing. Every row needs one."
+    return f"{field.key!r} is missing. Give its numeric_column a default_value."
+
+
 def fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.Array:
     """Replaces the nulls of a fixed-shape field by its default."""
     if field.shape is None:
@@ -27,10 +33,8 @@ def fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.Ar
         absent = values.is_null().to_numpy(zero_copy_only=False)
         default = field.default_value
         if default is None:
-            what = f"the {role} {field.key!r}" if role else repr(field.key)
-            fix = "Every row needs one." if role else "Give its numeric_column a default_value."
             for row in (np.flatnonzero(absent) // size).tolist():
-                problems.setdefault(row, f"{what} is missing. {fix}")
+                problems.setdefault(row, missing(field, role))
             default = 0
         defaults = np.resize(np.array(default, numpy_type(value_type(field))), size)
         fill = pa.scalar(defaults[0]) if size == 1 else pa.array(np.tile(defaults, len(column)))

@@ -34,6 +34,7 @@ class Outputs:
         source: The parts to read.
         wanted: The fields to read from them, by their names in a batch.
         schema: The types of those.
+        targets: The labels and the weight.
         fields: The fields of a finished batch.
         reader: Makes finished batches of a part.
     """
@@ -54,14 +55,14 @@ class Outputs:
             raise ValueError("`label` is an empty dict. Name some labels, or pass None.")
         named = label if isinstance(label, Mapping) else {} if label is None else {None: label}
         self._labels = {name: Target("label", given, name) for name, given in named.items()}
-        self._targets = [
+        self.targets = [
             *self._labels.values(),
             *([] if weight is None else [Target("weight", weight)]),
         ]
         self._sample = selection.sample
         columns = as_list(columns)
         self._features = dict(fields(columns))
-        inputs = {name: field for target in self._targets for name, field in target.inputs.items()}
+        inputs = {name: field for target in self.targets for name, field in target.inputs.items()}
         if not isinstance(keep, Mapping):
             keep = dict.fromkeys([keep] if isinstance(keep, str) else keep)
         keys = [*self._features, *keep, *[field.key for field in inputs.values()]]
@@ -73,9 +74,9 @@ class Outputs:
         self.wanted = {**self._features, **inputs}
         self.schema = self.source.schema_for(self.wanted)
         check_categories(self.source.first, [*columns, *named.values(), weight])
-        for target in self._targets:
+        for target in self.targets:
             target.build(self.schema)
-        self.fields = {**self._features, **{target.name: target.output for target in self._targets}}
+        self.fields = {**self._features, **{target.name: target.output for target in self.targets}}
         if self._sample:
             self.fields.setdefault(_WEIGHT, Field("", tf.float32, ()))
         stored, skip = self.source.stored, selection.skip_bad_rows
@@ -85,14 +86,17 @@ class Outputs:
         """Fills in defaults and computes the targets, entering bad rows in `problems`."""
         columns = dict(zip(self.wanted, batch.columns, strict=True))
         for name, field in self.wanted.items():
-            role = "" if name in self._features else name.split("\0")[1]
-            columns[name] = fill(columns[name], field, role, problems)
+            columns[name] = fill(columns[name], field, self.role(name), problems)
         check_weights(self._features, columns, problems)
-        for target in self._targets:
+        for target in self.targets:
             columns[target.name] = target.compute(columns, problems)
         if self._sample:
             columns[_WEIGHT] = _divided(columns.get(_WEIGHT), self._sample.shares(columns))
         return pa.record_batch([columns[name] for name in self.fields], names=list(self.fields))
+
+    def role(self, name: str) -> str:
+        """`label` or `weight` for what one of those is computed from, and otherwise nothing."""
+        return "" if name in self._features else name.split("\0")[1]
 
     def arrange(self, tensors: dict[str, Any]) -> Any:
         """Returns `features`, `(features, label)` or `(features, label, weight)`."""

@@ -8,7 +8,7 @@ import pyarrow as pa
 from tfext._reading.mixing.interleave import rounds
 from tfext._reading.pipeline.convert import is_list, with_lists
 
-_MAX_WINDOW_BYTES = 512 << 20
+MAX_WINDOW_BYTES = 512 << 20
 _SMALL_BLOCK = 256
 
 
@@ -70,9 +70,9 @@ def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator
             pieces += more
             length += len(more[0])
             size += more[0].get_total_buffer_size()  # Too much for a slice, but quick.
-            if size > _MAX_WINDOW_BYTES:
+            if size > MAX_WINDOW_BYTES:
                 size = sum(piece.nbytes for piece in pieces)
-            if size > _MAX_WINDOW_BYTES:
+            if size > MAX_WINDOW_BYTES:
                 goal = -(-length // unit) * unit
         if not pieces:
             return

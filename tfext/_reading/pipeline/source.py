@@ -27,13 +27,17 @@ _MAX_ASKED_FILES = 32
 
 
 def scan(
-    source: Any, fields: Mapping[str, Field], format: Format | None, selection: Selection
+    source: Any,
+    fields: Mapping[str, Field],
+    format: Format | None = None,
+    selection: Selection | None = None,
 ) -> Iterator[pa.RecordBatch]:
     """Yields the rows that `read` would, once, in order, in batches of one schema.
 
     Each field has its own dtype (`binary` for strings), as a list where rows may hold several
     values. Whatever is absent is null; no default is filled in. Faults raise ValueError.
     """
+    selection = selection or Selection()
     opened = Source(source, [field.key for field in fields.values()], format, selection)
     schema = opened.schema_for(fields)
     lists = [is_list(kind) for kind in schema.types]

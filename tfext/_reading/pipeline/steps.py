@@ -26,10 +26,7 @@ def convert_column(
     """As `convert`, for a `kind` from `column_type`."""
     if not is_nested(kind):
         if _has_sets(field, column.type):
-            raise Fault(
-                f"{field.key!r} has steps of several values, and the first file's first rows have "
-                f"none.{format._nesting_advice(field.key)}"
-            )
+            raise Fault(unexpected_steps(field, format))
         return convert(column, field, kind, format, problems)
     column, bad = as_list(column), Problems()
     steps = as_list(convert(column.flatten(), field, kind.value_type, format, bad))
@@ -37,6 +34,11 @@ def convert_column(
     for step, problem in bad.items():
         problems.setdefault(int(np.searchsorted(ends, step, "right")), problem)
     return lists_like(column, steps)
+
+
+def unexpected_steps(field: Field, format: Format) -> str:
+    cause = "has a step of several values, and the first file's first rows have none"
+    return f"{field.key!r} {cause}.{format._nesting_advice(field.key)}"
 
 
 def end_to_end(column: pa.Array) -> pa.Array:

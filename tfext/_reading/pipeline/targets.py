@@ -13,7 +13,8 @@ from tfext._columns.protocol import FeatureColumn
 from tfext._columns.registry import is_column, own
 from tfext._columns.schema import fields
 from tfext._columns.state import StateManager
-from tfext._core.fields import Field
+from tfext._core.fields import Feature, Field, as_sparse
+from tfext._core.guards import guard
 from tfext._core.spelling import show
 from tfext._reading.pipeline.convert import Problems, offsets_of
 from tfext._reading.pipeline.packing import Packer
@@ -59,7 +60,10 @@ class Target:
         self._packer = Packer(self.inputs, schema)
         self._state = StateManager()
         self._column.create_state(self._state)
-        function = tf.function(self._apply, autograph=False)
+        function = tf.function(
+            lambda packed: self._apply(self._packer.unpack(tf.unstack(packed, self._packer.width))),
+            autograph=False,
+        )
         self._function = function.get_concrete_function(tf.TensorSpec([None], tf.string))
         values = self._function.structured_outputs[0]
         self.output = Field(self.name, values.dtype, tuple(values.shape[1:]))
@@ -73,10 +77,25 @@ class Target:
             return not is_closed or value in words or column.default_value >= 0
         return self.output.dtype.is_floating or value in range(column.num_buckets)
 
-    def _apply(self, packed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def in_graph(self, tensors: Mapping[str, Feature]) -> tf.Tensor:
+        """Its values for the tensors of its inputs, or an error that shows those of a lone row."""
+        if self._column is None:
+            return tensors[self.name]
+        values, proper = self._apply(tensors)
+
+        def message() -> list[Any]:
+            cells = as_sparse(tensors[next(iter(self.inputs))]).values
+            quote = "'" if cells.dtype == tf.string else ""
+            cells = cells if quote else tf.as_string(cells)
+            shown = tf.strings.reduce_join(quote + cells[:10] + quote, separator=", ")
+            wording = tf.gather(self._wordings(), tf.minimum(tf.size(cells), 2))
+            return [wording[0], shown, wording[1]]
+
+        return guard(values, ~tf.reduce_all(proper), message)
+
+    def _apply(self, tensors: Mapping[str, Feature]) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns each row's value, and whether the row has a proper one."""
         column: Any = self._column
-        tensors = self._packer.unpack(tf.unstack(packed, self._packer.width))
         features = {field.key: tensors[name] for name, field in self.inputs.items()}
         cache = FeatureTransformationCache(features)
         is_dense = column._is_dense
@@ -115,14 +134,16 @@ class Target:
         return pa.ListArray.from_arrays(offsets_of(np.full(len(rows), values[0].size)), flat)
 
     def _describe(self, row: Mapping[str, Any]) -> str:
-        subject = f"the {self._role} {', '.join(repr(f.key) for f in self.inputs.values())}"
         cells = [cell if isinstance(cell, list) else [cell] for cell in row.values()]
         values = [show(value) for cell in cells for value in cell if value is not None]
-        if not values:
-            return f"{subject} is missing. Every row needs one."
-        if len(values) == 1:
-            return f"{subject} has the value {values[0]}, which is not in its column's vocabulary."
-        return (
-            f"{subject} has the values {', '.join(values[:10])}. Each must be in its column's "
-            "vocabulary, and several in one row need an indicator_column."
-        )
+        return ", ".join(values[:10]).join(self._wordings()[min(len(values), 2)])
+
+    def _wordings(self) -> list[tuple[str, str]]:
+        """What stands before and after a bad row's values, where it has none, one or several."""
+        subject = f"the {self._role} {', '.join(repr(f.key) for f in self.inputs.values())}"
+        several = "vocabulary, and several in one row need an indicator_column."
+        return [
+            (f"{subject} is missing. Every row needs one.", ""),
+            (f"{subject} has the value ", ", which is not in its column's vocabulary."),
+            (f"{subject} has the values ", f". Each must be in its column's {several}"),
+        ]

@@ -20,8 +20,12 @@ def check_weights(
             given = _places(columns[key], False)
             if not np.array_equal(needed, given):
                 for row in (np.setdiff1d(needed, given, assume_unique=True) >> 32).tolist():
-                    fix = "Give each id one weight, at the same position."
-                    problems.setdefault(row, f"{key!r} lacks a weight for an id of {ids!r}. {fix}")
+                    problems.setdefault(row, lacks_weight(key, ids))
+
+
+def lacks_weight(key: str, ids: str) -> str:
+    fix = "Give each id one weight, at the same position."
+    return f"{key!r} lacks a weight for an id of {ids!r}. {fix}"
 
 
 def _places(column: pa.Array, skips_absent_id: bool) -> np.ndarray:
