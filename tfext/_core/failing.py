@@ -7,17 +7,17 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 _LEAD = "[TensorFlow's words end here. The cause is:]\n"
-origin: contextvars.ContextVar[tf.Tensor | None] = contextvars.ContextVar("origin", default=None)
-"""Where the record comes from that the graph being traced will check, as `file, row 7`."""
+_origin: contextvars.ContextVar[tf.Tensor | None] = contextvars.ContextVar("origin", default=None)
 
 
 @contextlib.contextmanager
 def coming_from(place: tf.Tensor) -> Iterator[None]:
-    token = origin.set(place)
+    """Has the messages of what is traced meanwhile start with `place`, such as `file, row 7`."""
+    token = _origin.set(place)
     try:
         yield
     finally:
-        origin.reset(token)
+        _origin.reset(token)
 
 
 def fail_with(message: tf.Tensor) -> tf.Operation:
@@ -26,7 +26,7 @@ def fail_with(message: tf.Tensor) -> tf.Operation:
     An assertion would put a backslash before each quote and backslash, so that advice could not be
     pasted. Parsing the text as a number fails with the text as it is, and needs only stock ops.
     """
-    place = [] if origin.get() is None else [origin.get(), ": "]
+    place = [] if _origin.get() is None else [_origin.get(), ": "]
     text = tf.where(tf.equal(message, ""), "0", tf.strings.join([_LEAD, *place, message]))
     number = tf.strings.to_number(tf.strings.unicode_transcode(text, "UTF-8", "UTF-8"))
     # An op with state, so that no optimizer of the graph drops the parsing.

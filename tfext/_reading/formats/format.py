@@ -67,6 +67,10 @@ class Format(abc.ABC):
         """Returns about the number of rows, from a small part of the file."""
         return self._count(path)
 
+    def _footprint(self, path: Any, keys: Sequence[str]) -> tuple[int, dict[str, Bounds]]:
+        """Returns about the memory that reading takes, and bounds of the first rows' values."""
+        return 0, {}
+
     def _pruned(
         self, path: Any, keys: Keys, reject: Reject, pruning: Pruning
     ) -> Iterator[pa.RecordBatch | int]:

@@ -11,9 +11,9 @@ from pyarrow.parquet import ParquetFile
 from tfext._core.arguments import words
 from tfext._core.spelling import fold
 from tfext._reading.formats import files
-from tfext._reading.formats.format import Fault, Format, Keys, Pruning, Reject
+from tfext._reading.formats.format import Bounds, Fault, Format, Keys, Pruning, Reject
 from tfext._reading.formats.nested import members_of
-from tfext._reading.formats.parquet_bounds import bounds
+from tfext._reading.formats.parquet_bounds import bounds, memory
 from tfext._reading.formats.parquet_columns import Columns
 
 Reopen = Callable[..., ParquetFile]
@@ -69,7 +69,9 @@ class Parquet(Format):
             groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
             wanted = [True] * len(groups)
             if pruning:
-                wanted = pruning.may_match(stored.schema, bounds(file, stored.schema, pruning.keys))
+                wanted = pruning.may_match(
+                    stored.schema, [*bounds(file, stored.schema, pruning.keys)]
+                )
             # One row group at a time, since Arrow keeps what it has read until its reader ends.
             for number, group in enumerate(groups):
                 if not wanted[number]:
@@ -84,6 +86,13 @@ class Parquet(Format):
                     yield batch
                 if left:
                     raise OSError(f"a row group ends {left:,} rows early")
+
+    def _footprint(self, path: str, keys: Sequence[str]) -> tuple[int, dict[str, Bounds]]:
+        with _open(path) as (file, reopen):
+            if not file.num_row_groups:
+                return 0, {}
+            schema = self._columns(file, keys, reopen).schema
+            return memory(file, schema.names), next(bounds(file, schema, keys))
 
     def _columns(self, file: ParquetFile, keys: Collection[str], reopen: Reopen) -> Columns:
         """The reader of the keys, but for the optional ones that the file lacks."""

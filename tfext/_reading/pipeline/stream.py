@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from tfext._reading.pipeline.lanes import Lane, make_lanes, mix_rows
+from tfext._reading.pipeline.open_files import MAX_OPEN, affordable
 from tfext._reading.pipeline.outputs import Outputs
 from tfext._reading.pipeline.part import Part
 from tfext._reading.pipeline.rows import interleave_rows, windows
 from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.threads import one_ahead
 
-_MAX_OPEN_FILES = 16
 _MAX_COUNTED_FILES = 256
 _MAX_COUNTED_ROWS = 50_000_000
 _ROUNDS_PER_BUFFER = 4
@@ -84,7 +84,8 @@ class Stream:
 
     @functools.cached_property
     def lanes(self) -> list[Lane]:
-        return make_lanes(self.outputs.source.parts, self.cycle_length or _MAX_OPEN_FILES)
+        parts = self.outputs.source.parts
+        return make_lanes(parts, self.cycle_length or affordable(parts))
 
     def _epoch(self, epoch: int) -> Iterator[pa.RecordBatch]:
         parts, reader = self.outputs.source.parts, self.outputs.reader
@@ -101,7 +102,7 @@ class Stream:
 
         if self.block_length:
             streams = map(reader.batches, shuffled(parts))
-            rows = interleave_rows(streams, self.cycle_length or _MAX_OPEN_FILES, self.block_length)
+            rows = interleave_rows(streams, self.cycle_length or MAX_OPEN, self.block_length)
         else:
             orders = [map(reader.pieces, shuffled(lane.parts)) for lane in self.lanes]
             lanes = list(map(itertools.chain.from_iterable, orders))

@@ -63,26 +63,44 @@ def _parsed(batches: RecordBatches, outputs: Outputs, seen: Mapping[str, Seen]) 
     """A batch that fails is taken again a record at a time, so that the error can name the row."""
 
     @plain
-    def alone(record: tf.Tensor, place: tf.Tensor, problem: tf.Tensor) -> Any:
-        path, row = batches.origin(place)
-        text = tf.strings.join([path, ": a record cannot be parsed. Row ", row, problem])
-        with tf.control_dependencies([fail_with(tf.where(tf.equal(problem, ""), "", text))]):
-            record = tf.identity(record)
-        with coming_from(tf.strings.join([path, ", row ", row])):
-            return finished(record[None], outputs, seen)
-
-    @plain
-    def judged(record: tf.Tensor, place: tf.Tensor) -> Dataset:
-        return _problem(record, seen).map(plain(lambda problem: (record, place, problem)))
-
-    @plain
     def batch(chunk: Chunk) -> Dataset:
-        records, places = chunk
-        whole = _attempt(records, lambda records: finished(records, outputs, seen))
-        rows = Dataset.from_tensor_slices((records, places)).flat_map(judged)
-        last = records[0], places[0], " or one near it is the cause."
-        rows = rows.concatenate(Dataset.from_tensors(last)).map(alone)
-        return whole.concatenate(rows.skip(tf.size(places, tf.int64))).take(1)
+        whole = _attempt(chunk.records, lambda records: finished(records, outputs, seen))
+        return whole.concatenate(Dataset.from_tensors(chunk).flat_map(fail)).take(1)
+
+    @plain
+    def fail(chunk: Chunk) -> Dataset:
+        rows = Dataset.from_tensor_slices(chunk).flat_map(judged)
+        last = Chunk(chunk.records[0], chunk.places[0]), " or one near it is the cause."
+        return (
+            rows.concatenate(Dataset.from_tensors(last))
+            .map(alone)
+            .skip(tf.size(chunk.places, tf.int64))
+        )
+
+    @plain
+    def judged(row: Chunk) -> Dataset:
+        def is_example(record: tf.Tensor) -> tf.Tensor:
+            [unused] = parse(record[None], {"": tf.string}).values()
+            return tf.strings.reduce_join(unused.values[:0])
+
+        problem = Dataset.from_tensors(" is not a tf.train.Example message.")
+        problem = _attempt(row.records, is_example).concatenate(problem).take(1)
+        return problem.map(plain(lambda problem: (row, problem)))
+
+    @plain
+    def alone(row: Chunk, problem: tf.Tensor) -> Any:
+        records, (path, number) = row.records[None], batches.origin(row.places)
+        name = tf.strings.join([path, ": a record cannot be parsed. Row ", number])
+        lists, steps = ({k: s.dtype for k, s in seen.items() if s.has_steps == b} for b in (0, 1))
+        with tf.control_dependencies([fail_with(tf.where(problem == "", "", name + problem))]):
+            parsed = (
+                parse(records, lists, names=name[None]),
+                parse_steps(records, steps, name[None]),
+            )
+        # The parser names the record only if it runs, and before the same fault stops another.
+        sizes = list(map(tf.size, tf.nest.flatten(parsed, expand_composites=True)))
+        with coming_from(tf.strings.join([path, ", row ", number])):
+            return finished(records[: tf.add_n(sizes) + 1], outputs, seen)
 
     cores = os.cpu_count() or 1
     return batches.dataset().interleave(batch, cores, num_parallel_calls=cores, deterministic=True)
@@ -91,43 +109,3 @@ def _parsed(batches: RecordBatches, outputs: Outputs, seen: Mapping[str, Seen]) 
 def _attempt(value: tf.Tensor, function: Callable[[tf.Tensor], Any]) -> Dataset:
     """The function's result, or nothing if it fails."""
     return Dataset.from_tensors(value).map(plain(function)).ignore_errors()
-
-
-def _problem(record: tf.Tensor, seen: Mapping[str, Seen]) -> Dataset:
-    """The end of a sentence on why TensorFlow's parser refuses a record, or else empty text."""
-
-    def nothing_after(parsed: Any) -> tf.Tensor:
-        """Depends on the parser's results, so that it has to run."""
-        sizes = map(tf.size, tf.nest.flatten(parsed, expand_composites=True))
-        return tf.where(tf.add_n(list(sizes)) < 0, "?", "")
-
-    def whole(record: tf.Tensor) -> tf.Tensor:
-        lists, steps = ({k: s.dtype for k, s in seen.items() if s.has_steps == b} for b in (0, 1))
-        return nothing_after([parse(record[None], lists), parse_steps(record[None], steps)])
-
-    def mistyped(dtype: tf.DType) -> Dataset:
-        def one(key: tf.Tensor) -> tf.Tensor:
-            parsed = tf.raw_ops.ParseExample(
-                serialized=record[None],
-                names=[],
-                sparse_keys=[key],
-                sparse_types=[dtype],
-                dense_keys=[],
-                dense_defaults=[],
-                dense_shapes=[],
-            )
-            return nothing_after(parsed.sparse_values)
-
-        def judged(key: tf.Tensor) -> Dataset:
-            text = [" is no tf.train.Example, or does not hold '", key, f"' as {dtype.name}."]
-            return (
-                _attempt(key, one).concatenate(Dataset.from_tensors(tf.strings.join(text))).take(1)
-            )
-
-        keys = Dataset.from_tensor_slices([k for k, each in seen.items() if each.dtype == dtype])
-        return keys.flat_map(plain(judged)).filter(plain(lambda text: tf.not_equal(text, "")))
-
-    found = _attempt(record, whole)
-    for dtype in dict.fromkeys(each.dtype for each in seen.values()):
-        found = found.concatenate(mistyped(dtype))
-    return found.concatenate(Dataset.from_tensors(" holds a feature list of another type.")).take(1)

@@ -58,7 +58,10 @@ def finished(records: tf.Tensor, outputs: Outputs, seen: Mapping[str, Seen]) -> 
             for ids in sorted(fields[name].weighs):
                 tensors[name] = _weighing(tensors[name], tensors[ids], fields[ids], name)
             tensors[name] = tf.where(is_present(tensors[name]), tensors[name], 0.0)
-    tensors |= _without_nan(tensors, outputs)
+    floats = {n: f.shape for n, f in fields.items() if f.shape is not None and f.dtype.is_floating}
+    for shape in dict.fromkeys(floats.values()):
+        names = [name for name in floats if floats[name] == shape]
+        tensors |= zip(names, _without_nan(tensors, names, outputs), strict=True)
     for target in outputs.targets:
         tensors[target.name] = target.in_graph(tensors)
     return outputs.arrange(tensors)
@@ -108,24 +111,18 @@ def _weighing(weights: tf.Tensor, ids: tf.Tensor, field: Field, key: str) -> tf.
     return guard(weights, tf.reduce_any(needed & ~given), lambda: [lacks_weight(key, field.key)])
 
 
-def _without_nan(tensors: Mapping[str, Any], outputs: Outputs) -> dict[str, tf.Tensor]:
-    """The floats of a fixed shape, with their defaults in the place of NaN."""
-    fields = {
-        n: f for n, f in outputs.wanted.items() if f.shape is not None and f.dtype.is_floating
-    }
-
-    def filled(name: str, field: Field) -> tf.Tensor:
-        values, is_nan = tensors[name], tf.math.is_nan(tensors[name])
-        if field.default_value is None:
-            return guard(
-                values, tf.reduce_any(is_nan), lambda: [missing(field, outputs.role(name))]
-            )
-        return tf.where(is_nan, np.resize(np.float32(field.default_value), field.shape), values)
-
-    if not fields:
-        return {}
-    has_nan = tf.math.is_nan(
-        tf.reduce_sum(tf.concat([tf.reshape(tensors[n], [-1]) for n in fields], 0))
+def _without_nan(tensors: Mapping[str, Any], names: list[str], outputs: Outputs) -> list[tf.Tensor]:
+    """Floats of one fixed shape, with their defaults in the place of NaN."""
+    fields = [outputs.wanted[name] for name in names]
+    given = [math.nan if field.default_value is None else field.default_value for field in fields]
+    defaults = np.float32([np.resize(each, (1, *(fields[0].shape or ()))) for each in given])
+    values = tf.stack([tensors[name] for name in names])
+    if not np.isnan(defaults).all():
+        values = tf.where(tf.math.is_nan(values), defaults, values)
+    is_needed = np.reshape([field.default_value is None for field in fields], [-1, 1])
+    lacking = tf.reshape(tf.math.is_nan(values), [len(names), -1]) & is_needed
+    messages = list(map(missing, fields, map(outputs.role, names)))
+    values = guard(
+        values, tf.reduce_any(lacking), lambda: [tf.gather(messages, tf.where(lacking)[0, 0])]
     )
-    as_parsed = {name: tensors[name] for name in fields}
-    return tf.cond(has_nan, lambda: {n: filled(n, f) for n, f in fields.items()}, lambda: as_parsed)
+    return tf.unstack(values)

@@ -111,7 +111,9 @@ class RecordBatches:
         @plain
         def lane(start: tf.Tensor, count: tf.Tensor, turn: tf.Tensor) -> Dataset:
             files = Dataset.from_tensor_slices(start + permutation(count, -1 - start))
-            return files.flat_map(plain(self._file)).rebatch(turn)
+            # Copied, since TensorFlow logs an error for each slice of a slice that it rebatches.
+            turns = files.flat_map(plain(self._file)).rebatch(turn)
+            return turns.map(plain(lambda chunk: Chunk(*(tf.raw_ops.DeepCopy(x=x) for x in chunk))))
 
         @plain
         def shuffled(number: tf.Tensor, window: Chunk) -> Dataset:
