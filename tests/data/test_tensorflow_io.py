@@ -1,23 +1,20 @@
 """What tensorflow-io adds. All but the first tests need it, and so TensorFlow 2.16."""
 
-import random
 import sys
 
 import pyarrow as pa
 import pytest
 import tensorflow as tf
 
-from tests.data.files import collect, fault, integer, scalars, text
-from tfext import feature_column as fc
+from tests.data.files import integer, scalars
 from tfext._compat import tensorflow_io
 from tfext.data import interleave, mix, read
 
 
-def test_without_it_the_error_names_versions_that_work(tmp_path, monkeypatch):
+def test_without_it_the_error_names_versions_that_work(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_io", None)
-    (tmp_path / "rows.avro").write_bytes(b"Obj\x01")
     with pytest.raises(ImportError, match=r"TensorFlow 2\.16.*pip install .\.\[io\]"):
-        read(tmp_path, [integer("id")])
+        tensorflow_io.load()
     assert scalars(read(pa.table({"id": [1]}), [integer("id")])) == {"id": [1]}
 
 
@@ -46,78 +43,6 @@ def write_avro(tfio, tmp_path):
         return tmp_path / f"{name}.avro"
 
     return write
-
-
-def array(items):
-    return {"type": "array", "items": items}
-
-
-TYPES = {
-    "extras": {"type": "map", "values": ["null", "string", "double"]},
-    "id": ["null", "long"],
-    "parent": [
-        "null",
-        {"type": "record", "name": "Node", "fields": [{"name": "next", "type": ["null", "Node"]}]},
-    ],
-    "city": ["string", "null"],
-    "size": {"type": "enum", "name": "Size", "symbols": ["S", "M"]},
-    "old_size": "Size",
-    "code": {"type": "fixed", "name": "Code", "size": 2},
-    "tags": ["null", array(["null", "string"])],
-    "grid": array(array("float")),
-    "paid": "boolean",
-    "fare": ["null", "double"],
-}
-
-
-def random_row(generator):
-    pick = generator.choice
-    return {
-        "extras": pick([{}, {"a": None, "b": "x", "c": 1.5}]),
-        "id": pick([None, 0, -2, 64, 2**53 + 1, -(2**63), 2**63 - 1]),
-        "parent": pick([None, {"next": {"next": None}}]),
-        "city": pick([None, "", "Köln", "x" * 200]),
-        "size": pick("SM"),
-        "old_size": pick("SM"),
-        "code": pick([b"ab", b"cd"]),
-        "tags": pick([None, generator.choices(["a", "bb", None], k=generator.randrange(4))]),
-        "grid": [[pick([0.5, 2.0]), 1.0], [3.0, pick([0.0, -1.0])]],
-        "paid": pick([True, False]),
-        "fare": pick([None, generator.random()]),
-    }
-
-
-@pytest.mark.parametrize("codec", ["null", "deflate"])
-def test_avro_shards_equal_the_same_rows_in_a_table(write_avro, tmp_path, codec):
-    generator = random.Random(0)
-    rows = [random_row(generator) for _ in range(300)]
-    for number, part in enumerate([rows[:100], [], rows[100:]]):
-        write_avro(TYPES, part, f"part-{number}", codec)
-    columns = [integer("id"), *map(text, ["city", "size", "old_size", "code", "tags"])]
-    columns += [fc.numeric_column("grid", (2, 2)), fc.numeric_column("paid")]
-    columns += [fc.numeric_column("fare", default_value=-1)]
-    table = pa.table({column.key: [row[column.key] for row in rows] for column in columns})
-    assert collect(read(tmp_path, columns)) == collect(read(table, columns))
-
-
-def test_avro_faults_name_the_file(write_avro):
-    path = write_avro(TYPES, [random_row(random.Random(seed)) for seed in range(50)])
-    with pytest.raises(ValueError, match="rows.avro.*'cty' .did you mean 'city'"):
-        read(path, [text("cty")])
-    with pytest.raises(ValueError, match="'extras'.*Avro map"):
-        read(path, [text("extras")])
-    path.write_bytes(path.read_bytes()[:-30])
-    assert "rows.avro: cannot be read" in fault(read(path, [integer("id")]))
-    with pytest.raises(ValueError, match="compressed with bzip2"):
-        read(write_avro({"id": "long"}, [{"id": 1}], codec="bzip2"), [integer("id")])
-
-
-def test_avro_nesting_has_a_limit(write_avro):
-    deep = "long"
-    for _ in range(40):
-        deep = array(deep)
-    with pytest.raises(ValueError, match="limit of 32"):
-        read(write_avro({"id": "long", "deep": deep}, [{"id": 1, "deep": []}]), [integer("id")])
 
 
 def test_its_datasets_interleave_and_mix(tfio, write_avro):

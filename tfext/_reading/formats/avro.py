@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import io
 from collections.abc import Iterator, Sequence
+from typing import IO
 
 import fastavro
 import pyarrow as pa
@@ -68,12 +69,12 @@ def _with_counts(batch: pa.RecordBatch, keys: Sequence[str]) -> pa.RecordBatch:
 
 
 @contextlib.contextmanager
-def _open(path: str) -> Iterator[tuple[pa.NativeFile, fastavro.block_reader]]:
+def _open(path: str) -> Iterator[tuple[IO[bytes], fastavro.block_reader]]:
     with files.open_file(path) as unbuffered:
         if unbuffered.read(len(_MAGIC)) != _MAGIC:
             raise Fault("is not an Avro container file.")
         unbuffered.seek(0)
-        file = pa.BufferedInputStream(unbuffered, 1 << 18)
+        file = io.BufferedReader(unbuffered, 1 << 18)
         try:
             # Given any `reader_schema`, fastavro lets pass the bad defaults of older writers.
             yield file, fastavro.block_reader(file, reader_schema="null")
@@ -83,7 +84,7 @@ def _open(path: str) -> Iterator[tuple[pa.NativeFile, fastavro.block_reader]]:
             raise OSError(reason(error) or "it ends too soon") from None
 
 
-def _gathered(file: pa.NativeFile, blocks: fastavro.block_reader) -> Iterator[tuple[bytes, int]]:
+def _gathered(file: IO[bytes], blocks: fastavro.block_reader) -> Iterator[tuple[bytes, int]]:
     """Yields the uncompressed bytes of several blocks at a time, and their number of records."""
     data, count, end = io.BytesIO(), 0, file.tell()
     for block in blocks:

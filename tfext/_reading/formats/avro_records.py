@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfext._core.spelling import fold
+from tfext._reading.formats import vectors
 from tfext._reading.formats.arrays import offsets_of
 from tfext._reading.formats.format import Fault
 from tfext._reading.formats.texts import uuid_text
@@ -105,7 +106,7 @@ class Decoder:
 
     def _struct(self, values: list[Any], fields: dict[str, Schema], path: str) -> pa.Array:
         """Unwanted fields are there by name only, which also ends a type that holds itself."""
-        is_vector = list(fields) == ["type", "size", "indices", "values"]
+        is_vector = fields.keys() == vectors.PARTS.keys()
         members = []
         for name, kind in fields.items():
             inner = f"{path}.{fold(name)}".removeprefix(".")

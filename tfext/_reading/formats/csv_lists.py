@@ -20,12 +20,11 @@ _WORD = "|".join([_NUMBER, "True", "False", r"\.\.\.", *sorted(_NULLS["["])])
 _QUOTED = r"""(?P<quoted>b?'(?:[^'\\]|\\.)*'|b?"(?:[^"\\]|\\.)*")"""
 _BRACKETS = r"(?P<open>[\[{])|(?P<close>[\]}])"
 _CALLS = r"(?:np\.\w+|array|list|Decimal)\(|dtype=[^)]*|\)"
-# Python, NumPy and JSON quote all text. Postgres and DuckDB leave most of it bare.
-_BARE = r"""(?P<bare>[^,'"\[\]{}][^,\[\]{}]*)"""
-_GRAMMARS = [
-    re.compile(rf"{_BRACKETS}|{_QUOTED}|(?P<bare>{_WORD})(?=[\s,\])}}])|{_CALLS}|[\s,]+", re.S),
-    re.compile(rf"{_BRACKETS}|{_QUOTED}(?=\s*[,\]}}])|[\s,]+|{_BARE}", re.S),
-]
+# Python, NumPy and JSON quote all text. DuckDB and Postgres leave most of it bare.
+_PYTHON = rf"{_BRACKETS}|{_QUOTED}|(?P<bare>{_WORD})(?=[\s,\])}}])|{_CALLS}|[\s,]+"
+_DUCKDB = rf"""{_BRACKETS}|{_QUOTED}(?=\s*[,\]}}])|[\s,]+|(?P<bare>(?!['"])[^,\[\]{{}}]+)"""
+_POSTGRES = rf"""(?P<open>{{)|(?P<close>}})|{_QUOTED}(?=[,}}])|,|(?P<bare>(?!np\.)[^\s,"{{}}]+)"""
+_GRAMMARS = {"(": [_PYTHON], "[": [_PYTHON, _DUCKDB], "{": [_POSTGRES, _PYTHON, _DUCKDB]}
 # Lists that need no parser: of numbers, or of quoted text with no comma, quote or escape in it.
 _ITEM = rf"""(?:{_NUMBER}|'[^'",\\]*'|"[^'",\\]*")"""
 _SIMPLE = rf"^(?:[\[{{](?:{_ITEM}(?:, ?{_ITEM})*)?[\]}}])?$"
@@ -59,11 +58,11 @@ class ListSplitter:
     def _parse(self, cell: str) -> list[str | None]:
         text = cell.strip()
         if re.match(_BRACKETED, text):
-            is_tuple = text[-1] == ")"
-            text = f"[{text.removeprefix('set')[1:-1]}]" if is_tuple else text
-            for grammar in _GRAMMARS[:1] if is_tuple else _GRAMMARS:
+            text = text.removeprefix("set")
+            listed = f"[{text[1:-1]}]" if text[0] == "(" else text
+            for grammar in _GRAMMARS[text[0]]:
                 try:
-                    values = _values(text, grammar, self._separator)
+                    values = _values(listed, re.compile(grammar, re.DOTALL), self._separator)
                 except (SyntaxError, ValueError) as problem:
                     raise Fault(f"{self._key!r} has the list {show(cell)}: {problem}.") from None
                 if values is not None:
@@ -97,7 +96,7 @@ def _values(text: str, grammar: re.Pattern[str], separator: str) -> list[str | N
         elif kind == "quoted":
             values.append(_unquoted(token[kind]))
         elif kind == "bare":
-            if token[kind] == "..." and "," not in text:
+            if token[kind] == "..." and text[position].isspace():
                 raise ValueError("NumPy left values out of it. Call tolist() before to_csv()")
             words = map(str.strip, token[kind].split(separator.strip() or ","))
             values += [None if word in _NULLS[text[0]] else word for word in words]

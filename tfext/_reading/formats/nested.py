@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tfext._reading.formats import vectors
 from tfext._reading.formats.arrays import is_list, lists_like
@@ -46,9 +45,9 @@ def members_of(schema: pa.Schema, meanings: Mapping[int, str] | None = None) -> 
         for position in range(kind.num_fields):
             stop = walk(kind.field(position), (*path, kind.field(position).name), stop)
         leaves = range(start, stop)
-        if vectors.is_vector(kind):  # Each of its parts needs the others.
+        if meaning or vectors.is_vector(kind):  # Each of its parts needs the others.
             found[first:] = [dataclasses.replace(part, leaves=leaves) for part in found[first:]]
-        elif pa.types.is_union(kind):
+        if pa.types.is_union(kind):
             del found[first:]
         named = "" if kind.num_fields else (meanings or {}).get(start, "")
         found.append(Member(path, leaves, meaning or named))
@@ -144,8 +143,12 @@ def _extract(array: pa.Array, member: Member, depth: int = 1) -> pa.Array:
     if vectors.is_vector(kind):
         return vectors.part(array, *member.path[depth:])
     if depth < len(member.path):
-        child = pc.struct_field(array, [kind.get_field_index(member.path[depth])])
-        return _extract(child, member, depth + 1)
+        # Not by flatten(), which ends the process if the struct has nulls and holds a union.
+        child = _extract(array.field(member.path[depth]), member, depth + 1)
+        if not array.null_count:
+            return child
+        null = array.is_null().to_numpy(zero_copy_only=False)
+        return child.take(pa.array(np.arange(len(array)), mask=null))
     if kind.id in _VIEWS:
         return _without_views(array)
     return _MEANINGS[member.meaning](array) if member.meaning in _MEANINGS else array

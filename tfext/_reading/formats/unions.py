@@ -15,13 +15,12 @@ def merge_branches(parts: list[pa.Array]) -> pa.Array:
         [kind] = kinds
         return pa.concat_arrays([p if p.type == kind else pa.nulls(len(p), kind) for p in parts])
     if any(map(is_list, kinds)):
-        lists = list(map(as_list, parts))
+        lists = [_one_each(p) if pa.types.is_union(p.type) else as_list(p) for p in parts]
         offsets = offsets_of(np.concatenate(list(map(lengths_of, lists))))
         return pa.ListArray.from_arrays(offsets, merge_branches([each.flatten() for each in lists]))
     if all(map(pa.types.is_struct, kinds)):
         structs = [
-            dict(zip([f.name for f in p.type], p.flatten(), strict=True)) if p.type in kinds else {}
-            for p in parts
+            {f.name: p.field(f.name) for f in p.type} if p.type in kinds else {} for p in parts
         ]
         names = list(dict.fromkeys(itertools.chain(*structs)))
         pairs = list(zip(structs, [pa.nulls(len(part)) for part in parts], strict=True))
@@ -30,3 +29,7 @@ def merge_branches(parts: list[pa.Array]) -> pa.Array:
     codes = np.repeat(np.arange(len(parts), dtype=np.int8), list(map(len, parts)))
     places = np.concatenate([np.arange(len(part), dtype=np.int32) for part in parts])
     return pa.UnionArray.from_dense(pa.array(codes), pa.array(places), parts)
+
+
+def _one_each(values: pa.Array) -> pa.Array:
+    return pa.ListArray.from_arrays(np.arange(len(values) + 1, dtype=np.int32), values)

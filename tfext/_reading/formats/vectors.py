@@ -6,11 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfext._reading.formats.arrays import lengths_of, lists_like, offsets_of
+from tfext._reading.formats.arrays import is_list, lengths_of, lists_like, offsets_of
 from tfext._reading.formats.format import Fault
 
 _MAX_VALUES = 1 << 22  # That sparse vectors may grow to at once.
 _SPARSE = 0
+PARTS = {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32())}
+PARTS["values"] = pa.list_(pa.float64())
 
 
 class TooLarge(Exception):
@@ -25,8 +27,9 @@ def too_large(key: str) -> str:
 
 
 def is_vector(kind: pa.DataType) -> bool:
-    names = ["type", "size", "indices", "values"]
-    return pa.types.is_struct(kind) and [field.name for field in kind] == names
+    if not pa.types.is_struct(kind) or {field.name for field in kind} != PARTS.keys():
+        return False
+    return pa.types.is_integer(kind["type"].type) and is_list(kind["values"].type)
 
 
 def part(vectors: pa.Array, name: str = "") -> pa.Array:
@@ -34,7 +37,7 @@ def part(vectors: pa.Array, name: str = "") -> pa.Array:
 
     Spark chooses between dense and sparse row by row, and stores no size or indices for the first.
     """
-    kinds, sizes, indices, values = vectors.flatten()
+    kinds, sizes, indices, values = (pc.struct_field(vectors, k).cast(PARTS[k]) for k in PARTS)
     if name in ("type", "values"):
         return kinds if name == "type" else values
     is_sparse = pc.equal(kinds, _SPARSE).fill_null(False).to_numpy(zero_copy_only=False)
@@ -57,7 +60,7 @@ def part(vectors: pa.Array, name: str = "") -> pa.Array:
     if lengths[is_sparse].sum() > _MAX_VALUES:
         raise TooLarge
     offsets, numbers = offsets_of(lengths), values.flatten()
-    dense = np.zeros(offsets[-1], f"f{numbers.type.byte_width}")
+    dense = np.zeros(offsets[-1], np.float64)
     dense[offsets[rows] + places] = numbers.to_numpy(zero_copy_only=False)
     return pa.ListArray.from_arrays(offsets, pa.array(dense))
 

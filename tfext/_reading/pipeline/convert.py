@@ -31,6 +31,23 @@ def value_type(field: Field) -> pa.DataType:
     return pa.binary() if field.dtype == tf.string else number_type(field.dtype)
 
 
+def arrow_field(name: str, field: Field, stored: pa.Field) -> pa.Field:
+    """The column that `convert` gives, by what the first file stores."""
+    unit = (stored.metadata or {}).get(UNIT)
+    return pa.field(name, arrow_type(field, stored.type), metadata=unit and {UNIT: unit})
+
+
+def check_stored(field: Field, stored: pa.Field, first: pa.Field) -> None:
+    """Raises if what a file stores cannot become the column `first`, from `arrow_field`."""
+    arrow_type(field, stored.type)
+    unit, expected = ((each.metadata or {}).get(UNIT) for each in (stored, first))
+    if unit and expected and unit != expected:
+        raise Fault(
+            f"{field.key!r} is a {unit.decode()}, but a {expected.decode()} in the first file, so "
+            "their numbers cannot be compared. Store all in one unit."
+        )
+
+
 def arrow_type(field: Field, stored: pa.DataType) -> pa.DataType:
     """Returns the type that `convert` gives a field, or raises if what is stored cannot be one."""
     allowed = 2 if field.sequence and field.dtype.is_floating else max(len(field.shape or ()), 1)
@@ -52,16 +69,6 @@ def arrow_type(field: Field, stored: pa.DataType) -> pa.DataType:
         )
     several = depth > 0 if field.shape is None else math.prod(field.shape) > 1
     return pa.list_(value_type(field)) if several else value_type(field)
-
-
-def check_unit(stored: pa.Field, first: pa.Field) -> None:
-    """Raises if a file counts in another unit than the `first` one does."""
-    unit, expected = ((field.metadata or {}).get(UNIT) for field in (stored, first))
-    if unit and expected and unit != expected:
-        raise Fault(
-            f"{stored.name!r} is a {unit.decode()}, but a {expected.decode()} in the first file, "
-            "so their numbers cannot be compared. Store all in one unit."
-        )
 
 
 def _is_readable(stored: pa.DataType, dtype: tf.DType) -> bool:

@@ -14,7 +14,14 @@ import pyarrow as pa
 from tfext._columns.schema import Field
 from tfext._reading.formats import files, table
 from tfext._reading.formats.format import Fault, Format, naming
-from tfext._reading.pipeline.convert import Problems, arrow_type, convert, is_list, with_lists
+from tfext._reading.pipeline.convert import (
+    Problems,
+    arrow_field,
+    check_stored,
+    convert,
+    is_list,
+    with_lists,
+)
 from tfext._reading.pipeline.rows import Selection
 
 
@@ -89,7 +96,7 @@ class Source:
     def schema_for(self, fields: Mapping[str, Field]) -> pa.Schema:
         with naming(self.first.name):
             return pa.schema(
-                (name, arrow_type(field, self.stored.field(field.key).type))
+                arrow_field(name, field, self.stored.field(field.key))
                 for name, field in fields.items()
             )
 
@@ -155,8 +162,8 @@ class Part:
             nonlocal position, checked
             if not stored.schema.equals(checked):
                 checked = stored.schema
-                for field in fields.values():
-                    arrow_type(field, stored.schema.field(field.key).type)
+                for field, first in zip(fields.values(), schema, strict=True):
+                    check_stored(field, stored.schema.field(field.key), first)
             rows = np.arange(position, position + len(stored))
             position += len(stored)
             if select:
