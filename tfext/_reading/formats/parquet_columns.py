@@ -48,11 +48,14 @@ class Columns:
         if self._in_micros is None:
             return batches
         again = self._in_micros.reader.iter_batches(rows, [group], self._old_leaves, False)
-        return _with_exact_times(batches, (b for each in again for b in self._project_old(each)))
+        in_micros = (batch for each in again for batch in self._project_old(each))
+        # Older Arrow wrote times before 1970 in a way that, in microseconds, is 2**64 ns too late.
+        by_arrow = self._file.metadata.created_by.startswith("parquet-cpp")
+        return _with_exact_times(batches, in_micros, latest=2 ** (63 + by_arrow) // 1000)
 
 
 def _with_exact_times(
-    batches: Iterator[pa.RecordBatch], in_micros: Iterator[pa.RecordBatch]
+    batches: Iterator[pa.RecordBatch], in_micros: Iterator[pa.RecordBatch], latest: int
 ) -> Iterator[pa.RecordBatch]:
     """INT96 has more range than nanoseconds and more digits than microseconds, so both are read."""
     ahead: pa.RecordBatch | tuple[()] = ()
@@ -60,21 +63,22 @@ def _with_exact_times(
         ahead = ahead if len(ahead) else next(in_micros)
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
         for key in ahead.schema.names:
-            columns[key] = _exact(key, columns[key], ahead[key][: len(batch)])
+            columns[key] = _exact(key, columns[key], ahead[key][: len(batch)], latest)
         ahead = ahead[len(batch) :]
         yield pa.record_batch(columns)
 
 
-def _exact(key: str, nanos: pa.Array, micros: pa.Array) -> pa.Array:
+def _exact(key: str, nanos: pa.Array, micros: pa.Array, latest: int) -> pa.Array:
     if is_list(nanos.type):
-        return lists_like(nanos, _exact(key, nanos.flatten(), micros.flatten()))
+        return lists_like(nanos, _exact(key, nanos.flatten(), micros.flatten(), latest))
     if not pa.types.is_timestamp(nanos.type):
         return nanos
     # The product wraps just as the nanoseconds have.
     rest = pc.subtract(nanos.view(pa.int64()), pc.multiply(micros.view(pa.int64()), 1000))
     if not pc.max(rest).as_py():
         return micros
-    if (pc.max(pc.abs(micros.view(pa.int64()))).as_py() + 1) * 1000 > 2**63:
+    least, greatest = pc.min_max(micros.view(pa.int64())).as_py().values()
+    if least * 1000 < -(2**63) or greatest >= latest:
         raise Fault(
             f"{key!r} has both nanoseconds and years outside 1678 to 2261, which no timestamp of "
             "Arrow holds together. Store it as text, or in microseconds."
