@@ -1,8 +1,8 @@
 """Hands batches from Arrow to TensorFlow as a few byte strings each.
 
-A batch travels as one serialized vector per dtype, and the size of each field within those. So
-Python never touches a single value, and TensorFlow needs about ten ops however many single-valued
-fields there are.
+A batch travels as the bytes of one vector per dtype, and the size of each field within those.
+Strings travel as their lengths, and their text joined. So Python never touches a single value, and
+TensorFlow needs about ten ops however many single-valued fields there are.
 """
 
 import dataclasses
@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns.schema import Field
-from tfext._reading.pipeline.convert import byte_offsets, is_list, offsets_of, value_type
+from tfext._reading.formats.arrays import byte_offsets, is_list, lengths_of, offsets_of
+from tfext._reading.pipeline.convert import value_type
+from tfext._reading.pipeline.steps import is_nested
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,7 @@ class _Slot:
     field: Field
     shape: tuple[int, ...] | None  # Of one row. None: as wide as the batch's longest.
     is_mask: bool = False
+    has_steps: bool = False  # Each row is a list of lists.
 
     @property
     def dtype(self) -> tf.DType:
@@ -48,12 +50,13 @@ class Packer:
         self._groups: dict[tf.DType, list[_Slot]] = {}
         for name, field in fields.items():
             shape = field.shape
+            has_steps = shape is None and is_nested(schema.field(name).type)
             if shape is None and not is_list(schema.field(name).type):
                 shape = (1,)
             for is_mask in [False, True][: 1 + field.sparse]:
-                slot = _Slot(name, field, shape, is_mask)
+                slot = _Slot(name, field, shape, is_mask, has_steps)
                 self._groups.setdefault(slot.dtype, []).append(slot)
-        self.width = 1 + len(self._groups)
+        self.width = 2 + len(self._groups)
 
     def pack(self, rows: pa.RecordBatch, batch_size: int) -> Iterator[list[bytes]]:
         """Yields `width` byte strings for each batch of `rows`."""
@@ -63,33 +66,36 @@ class Packer:
         }
         for start in range(0, len(rows), batch_size):
             stop = min(start + batch_size, len(rows))
-            sizes, tensors = [stop - start], []
-            for dtype, columns in groups.items():
-                parts: list[Any] = [column.values(start, stop) for column in columns]
-                counts = [part.size for part in parts]
-                if dtype == tf.string:
-                    lengths = _varints(np.concatenate(parts, axis=None))
-                    parts = [lengths, *[column.bytes(start, stop) for column in columns]]
-                sizes += counts
-                tensors.append(_serialize(dtype, sum(counts), parts))
-            yield [np.array(sizes, np.int32).tobytes(), *tensors]
+            parts: list[Any] = [
+                [each.values(start, stop) for each in group] for group in groups.values()
+            ]
+            sizes = [stop - start, *(part.size for group in parts for part in group)]
+            sizes += [part.shape[2] for group in parts for part in group if part.ndim == 3]
+            text = b"".join(each.bytes(start, stop) for each in groups.get(tf.string, ()))
+            yield [np.array(sizes, np.int32).tobytes(), text, *map(b"".join, parts)]
 
     def unpack(self, packed: Sequence[tf.Tensor]) -> dict[str, Any]:
         """Returns the tensors of one batch, by name."""
-        sizes, *runs = packed
+        sizes, text, *runs = packed
         counts = [len(slots) for slots in self._groups.values()]
-        rows, *sizes = tf.split(tf.io.decode_raw(sizes, tf.int32), [1, *counts])
+        nested = sum(slot.has_steps for slots in self._groups.values() for slot in slots)
+        rows, *sizes, widths = tf.split(tf.io.decode_raw(sizes, tf.int32), [1, *counts, nested])
+        widths = tf.unstack(widths, nested)
         padded_shape = tf.concat([rows, [-1]], 0)
         tensors, masks = {}, {}
         for (dtype, slots), run, size in zip(self._groups.items(), runs, sizes, strict=True):
-            values = tf.io.parse_tensor(run, dtype)
+            values = _decode(run, tf.int32 if dtype == tf.string else dtype)
+            if dtype == tf.string:
+                values = tf.strings.substr(text, tf.cumsum(values, exclusive=True), values)
             # In just these two forms TensorFlow hands out views, and copies nothing.
             if all(slot.shape in [(), (1,)] for slot in slots):
                 pieces = tf.unstack(tf.reshape(values, [len(slots), -1, 1]))
             else:
                 pieces = tf.split(tf.ensure_shape(values, [None]), size, num=len(slots))
             for slot, piece in zip(slots, pieces, strict=True):
-                if slot.shape is None:
+                if slot.has_steps:
+                    piece = tf.reshape(piece, [rows[0], -1, widths.pop(0)])
+                elif slot.shape is None:
                     piece = tf.reshape(piece, padded_shape)
                 elif piece.shape[1:] != slot.shape:
                     piece = tf.reshape(piece, [-1, *slot.shape])
@@ -104,30 +110,10 @@ class Packer:
         return {name: tensors[name] for name in self._fields}
 
 
-def _serialize(dtype: tf.DType, count: int, parts: list[Any]) -> bytes:
-    """The `TensorProto` of a vector whose `tensor_content` is `parts`, copying them only once.
-
-    The content of a string tensor is every length as a varint, followed by all the bytes.
-    """
-    dimension = b"\x08" + _varint(count)
-    shape = b"\x12" + _varint(len(dimension)) + dimension
-    size = sum(part.nbytes for part in parts)
-    header = [b"\x08", _varint(dtype.as_datatype_enum), b"\x12", _varint(len(shape)), shape]
-    return b"".join([*header, b"\x22", _varint(size), *parts])
-
-
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
-
-
-def _varints(numbers: np.ndarray) -> np.ndarray:
-    width = len(_varint(int(numbers.max())))
-    if width == 1:
-        return numbers.astype(np.uint8)
-    rest = numbers[:, None] >> 7 * np.arange(width, dtype=np.int32)
-    needed = rest > 0
-    needed[:, 0] = True
-    return (rest & 127 | (rest > 127) * np.uint8(128))[needed].astype(np.uint8)
+def _decode(run: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    decodable = {tf.uint32: tf.int32, tf.uint64: tf.int64}.get(dtype, dtype)
+    values = tf.io.decode_raw(run, decodable)
+    return values if decodable == dtype else tf.bitcast(values, dtype)
 
 
 class _Column:
@@ -135,11 +121,12 @@ class _Column:
 
     def __init__(self, column: pa.Array, slot: _Slot) -> None:
         self._size = math.prod(slot.shape or ())
-        self._starts: np.ndarray | None = None
-        if slot.shape is None and is_list(column.type):
-            lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-            self._starts = None if (lengths == 1).all() else offsets_of(lengths)
-        column = column.flatten() if is_list(column.type) else column
+        self._starts: list[np.ndarray] = []  # Of each row's list, and then of each step's.
+        while is_list(column.type):
+            lengths = lengths_of(column)
+            if slot.shape is None and (slot.has_steps or (lengths != 1).any()):
+                self._starts.append(offsets_of(lengths))
+            column = column.flatten()
         self._padding: Any = 0
         if slot.is_mask:
             self._values = column.is_valid().to_numpy(zero_copy_only=False)
@@ -154,15 +141,19 @@ class _Column:
             self._values = filled.to_numpy()
 
     def values(self, start: int, stop: int) -> np.ndarray:
-        if self._starts is None:
+        if not self._starts:
             return self._values[start * self._size : stop * self._size]
-        lengths = np.diff(self._starts[start : stop + 1])
-        present = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        present = np.ones(stop - start, bool)
+        for starts in self._starts:
+            lengths = np.zeros(present.shape, np.int32)
+            lengths[present] = np.diff(starts[start : stop + 1])
+            present = np.arange(max(lengths.max(), 1)) < lengths[..., None]
+            start, stop = starts[start], starts[stop]
         padded = np.full(present.shape, self._padding, self._values.dtype)
-        padded[present] = self._values[self._starts[start] : self._starts[stop]]
+        padded[present] = self._values[start:stop]
         return padded
 
     def bytes(self, start: int, stop: int) -> memoryview:
-        if self._starts is not None:
-            start, stop = self._starts[start], self._starts[stop]
+        for starts in self._starts:
+            start, stop = starts[start], starts[stop]
         return self._text[self._offsets[start * self._size] : self._offsets[stop * self._size]]

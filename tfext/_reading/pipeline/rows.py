@@ -1,41 +1,15 @@
-"""Choosing, interleaving and shuffling rows, a whole Arrow batch at a time."""
+"""Interleaving and regrouping rows, a whole Arrow batch at a time."""
 
-import concurrent.futures
-import dataclasses
-import functools
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
+from tfext._reading.mixing.interleave import rounds
 from tfext._reading.pipeline.convert import is_list, with_lists
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 divided by the golden ratio.
 _MAX_WINDOW_BYTES = 512 << 20
 _SMALL_BLOCK = 256
-Batch = TypeVar("Batch")
-
-
-@dataclasses.dataclass(frozen=True)
-class Selection:
-    """Picks one file's rows for a split and a shard, from their positions alone."""
-
-    salt: int
-    split: tuple[float, float]
-    shard: tuple[int, int]
-
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        index, count = self.shard
-        if count > 1:
-            rows = rows[rows % count == index]
-        if self.split != (0, 1):
-            # Multiples of the golden ratio fall evenly on [0, 1), so even a short run of rows,
-            # or every nth row, is split in nearly the exact proportion.
-            spread = (rows + self.salt).astype(np.uint64) * _GOLDEN
-            point = (spread >> np.uint64(11)) / 2**53
-            rows = rows[(self.split[0] <= point) & (point < self.split[1])]
-        return rows
 
 
 class _Cursor:
@@ -68,23 +42,18 @@ def interleave_rows(
     if cycle_length == 1:
         yield from (batch for stream in streams for batch in stream)
         return
-    waiting = [_Cursor(stream) for stream in streams][::-1]
-    slots: list[_Cursor | None] = [None] * min(cycle_length, len(waiting))
-    while waiting or any(slots):
-        cursors = [cursor for cursor in slots if cursor]
-        if block_length < _SMALL_BLOCK and (all(slots) or not waiting):
-            # Play at once all the rounds in which no stream runs short.
-            rounds = min(cursor.ready for cursor in cursors) // block_length
-            if rounds:
-                pieces = [cursor.take(rounds * block_length)[0] for cursor in cursors]
-                order = np.arange(len(cursors) * rounds * block_length)
-                turns = order.reshape(len(cursors), rounds, block_length).swapaxes(0, 1)
-                yield concatenate(pieces).take(turns.ravel())
-        for slot, cursor in enumerate(slots):
-            if cursor := cursor or (waiting.pop() if waiting else None):
-                pieces = cursor.take(block_length)
-                yield from pieces
-                slots[slot] = cursor if sum(map(len, pieces)) == block_length else None
+    cursors, ended = [_Cursor(stream) for stream in streams], set[int]()
+    for slots in rounds(len(cursors), cycle_length, ended):
+        # Play at once all the rounds in which no stream runs short.
+        whole = min(cursors[source].ready for source in slots.values()) // block_length
+        if whole and block_length < _SMALL_BLOCK:
+            pieces = [cursors[source].take(whole * block_length)[0] for source in slots.values()]
+            order = np.arange(len(slots) * whole * block_length).reshape(len(slots), whole, -1)
+            yield concatenate(pieces).take(order.swapaxes(0, 1).ravel())
+        for source in slots.values():
+            yield from (pieces := cursors[source].take(block_length))
+            if sum(map(len, pieces)) < block_length:
+                ended.add(source)
 
 
 def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator[pa.RecordBatch]:
@@ -109,26 +78,6 @@ def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator
             return
         pieces = [concatenate(pieces)]
         yield pieces.pop()
-
-
-def one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Makes the next batch in another thread while this one is in use. Arrow releases the GIL."""
-    pool = concurrent.futures.ThreadPoolExecutor(1, "tfext.data")
-
-    def start() -> Callable[[], Batch | None]:
-        fetch = functools.partial(next, batches, None)
-        try:
-            return pool.submit(fetch).result
-        except RuntimeError:  # The main thread has ended, and pools take no more work.
-            return fetch
-
-    try:
-        upcoming = start()
-        while (batch := upcoming()) is not None:
-            upcoming = start()
-            yield batch
-    finally:
-        pool.shutdown(wait=False)
 
 
 def concatenate(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
