@@ -1,5 +1,6 @@
 """What to tell the user about a CSV file: the option that it needs, or what looks wrong in it."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -22,19 +23,28 @@ _MISSING = r"n/?a|n\.a\.|#n/a|<na>|nat|none|null|nil|\\n|unknown|missing|\W+"
 
 def for_number(text: str) -> str:
     """Names what would make `text` readable as a number."""
-    if re.fullmatch(r"[-+]?[\d.,' \xa0\u202f]*\d", text, re.ASCII):
-        return (
-            " Say how numbers are written, as in format=Csv(decimal=',') or "
-            "Csv(thousands=','), or how lists are, with Csv(lists=...)."
-        )
-    if re.search(r"\d\s*[|;,]\s*-?\d|^[\[{].*[\]}]$", text, re.DOTALL):
+    if formats := " or ".join(_formats_for(text)):
+        return f" Say how numbers are written, with format={formats}."
+    if re.search(r"\d\s*[|;, ]\s*-?\d|^[\[{].*[\]}]$", text, re.DOTALL):
         return " If it is a list, name its separator with format=Csv(lists=...)."
     if re.search(r"\d", text) and text[0] != "#":
         return " Write it as a plain number, such as -1234.5."
     advice = f" If it means missing, pass format=Csv(missing=[{show(text)}])."
     if re.fullmatch(_MISSING, text.strip(), re.IGNORECASE):
         return advice
-    return f" A field of words, such as yes and no, needs a categorical column.{advice}"
+    return (
+        " A field of words needs a categorical column, and a row of units or totals needs "
+        f"skip_bad_rows=True.{advice}"
+    )
+
+
+def _formats_for(number: str) -> Iterator[str]:
+    """The options with which `number` can be read."""
+    for point, mark in itertools.product(".,", ["", *",.' \xa0\u202f"]):
+        whole = rf"\d{{1,3}}({re.escape(mark)}\d{{3}})+" if mark else r"\d*"
+        if point != mark and re.fullmatch(rf"[-+]?{whole}(\{point}\d+)?", number, re.ASCII):
+            options = ["decimal=','"] * (point == ",") + [f"thousands={mark!r}"] * bool(mark)
+            yield f"Csv({', '.join(options)})"
 
 
 def for_misfit(row: pyarrow.csv.InvalidRow, header: Header, is_first: bool, is_named: bool) -> str:
@@ -43,6 +53,8 @@ def for_misfit(row: pyarrow.csv.InvalidRow, header: Header, is_first: bool, is_n
     advice = f"A cell that holds {header.separator!r} must be quoted."
     if extra < 0:
         advice = "If rows leave out empty cells at their end, pass Csv(pad_short_rows=True)."
+    if row.actual_columns == 1:
+        advice += " If it is a note and no row, delete it, or pass skip_bad_rows=True."
     if is_first and is_named:
         advice += " Check Csv(names=...), or pass over a title with Csv(skip_lines=1)."
     elif is_first and extra == 1:
