@@ -19,6 +19,9 @@ setup(
         "numpy>=1.26",
         "pyarrow>=17",
         "fastavro[snappy,zstandard]>=1.12",
+        # pyarrow 26 needs NumPy 2 and does not tell pip. TensorFlow 2.16 and 2.17, which end at
+        # Python 3.12, need NumPy 1.
+        "pyarrow<26; python_version < '3.13'",
         "datasketches>=5.2",
         "tqdm>=4.66",
     ],
@@ -34,6 +37,6 @@ setup(
             "pytest-xdist",
             "tf_keras",
         ],
-        "lint": ["mypy", "ruff"],
+        "lint": ["import-linter", "mypy", "ruff"],
     },
 )

@@ -48,6 +48,7 @@ SAVED = {
 }
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("form", SAVED)
 def test_untidy_files_equal_the_clean_one(load, form):
     assert scalars(load(SAVED[form])) == EXPECTED
@@ -73,15 +74,15 @@ def test_without_the_option_the_error_names_it(load, content, options):
 
 def test_a_point_is_not_a_decimal_mark_beside_decimal_commas(load):
     content = "city;fare\nKöln;1,5\n;2.000\n"
-    assert "`2.000`" in fault(load(content, decimal=","))
+    assert "'2.000'" in fault(load(content, decimal=","))
     assert scalars(load(content, decimal=",", thousands=".")) == EXPECTED
-    assert "`1,5`" in fault(load(content, thousands=","))
+    assert "'1,5'" in fault(load(content, thousands=","))
 
 
 def test_na_is_a_value_unless_declared_missing(load):
     columns = [text("city"), fc.numeric_column("fare", default_value=7)]
     assert scalars(load("city,fare\nNA,1\n", columns))["city"] == ["NA"]
-    assert "Csv(missing=[`NA`])" in fault(load("city,fare\nNA,NA\n", columns))
+    assert "Csv(missing=['NA'])" in fault(load("city,fare\nNA,NA\n", columns))
     got = scalars(load("city,fare\nNA, NA\n", columns, missing=["NA"]))
     assert got == {"city": [""], "fare": [7]}
 
@@ -113,6 +114,7 @@ def test_trimming_can_be_turned_off(load):
     assert scalars(load("city,fare\n a , 1 \n", trim=False)) == {"city": [" a "], "fare": [1]}
 
 
+@pytest.mark.versions
 def test_lists_in_cells(load):
     columns = [text("tags"), integer("ids")]
     dataset = load(
@@ -149,6 +151,7 @@ def zipped(data):
     return file.getvalue()
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("extension", "compress"),
     [
@@ -173,12 +176,13 @@ def test_a_gzip_file_cut_off_far_from_its_header(load):
     assert "trips.csv.gz: cannot be read" in fault(load(data[:-100], name="trips.csv.gz"))
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("row", "words"),
     [
-        ("3,Bonn", "`3,Bonn` has 2 cells instead of 3"),
-        ("3,Bonn,1,5", "`3,Bonn,1,5` has 4 cells instead of 3"),
-        ("3,Bonn,12 €", "row 3: `fare` has the value `12 €`"),
+        ("3,Bonn", "'3,Bonn' has 2 cells instead of 3"),
+        ("3,Bonn,1,5", "'3,Bonn,1,5' has 4 cells instead of 3"),
+        ("3,Bonn,12 €", "row 3: 'fare' has the value '12 €'"),
         ('3,"Bonn,1\n4,Ulm,2', "never closed"),
         ('3,"Bonn,1\n4,"Ulm",2', "text follows the closing quote"),
     ],

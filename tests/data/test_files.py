@@ -17,7 +17,6 @@ from tests.data.files import (
     write_tfrecord,
 )
 from tfext import feature_column as fc
-from tfext._reading.formats import files
 from tfext._reading.formats.format import Format
 from tfext.data import Csv, Parquet, TFRecord, read
 
@@ -52,6 +51,7 @@ def test_folders_globs_and_lists(folder, monkeypatch):
     assert scalars(dataset) == {"id": [0]}
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("scheme", ["file", "ram"])
 def test_tensorflows_file_systems(folder, scheme):
     root = f"file://{folder}" if scheme == "file" else f"ram://{folder.name}"
@@ -64,8 +64,9 @@ def test_tensorflows_file_systems(folder, scheme):
         read(f"{root}/nothing/*.csv", ID)
 
 
+@pytest.mark.versions
 def test_arrows_file_systems(folder, monkeypatch):
-    monkeypatch.setattr(files, "_file_system", files._Arrow)
+    monkeypatch.setattr(tf.io.gfile, "get_registered_schemes", list)
     root = f"file://{folder}"
     assert ids(root) == [0, 1, 2]
     assert ids([f"{root}/*.csv", f"{root}/s?b/*", f"{root}/b.parquet"]) == [0, 1, 2]
@@ -114,7 +115,7 @@ def test_a_later_file_may_differ_in_order_and_type_but_not_lack_a_field(tmp_path
     write(tmp_path, extension, {"x": [0], "ID": [2.0]}, "b")
     assert ids(tmp_path) == [1, 2]
     write(tmp_path, extension, {"x": [0]}, "c")
-    assert f"c.{extension}: has no field `id`" in fault(read(tmp_path, ID))
+    assert f"c.{extension}: has no field 'id'" in fault(read(tmp_path, ID))
 
 
 @pytest.mark.parametrize("extension", ["csv", "tfrecord"])
@@ -128,6 +129,7 @@ def test_empty_files_do_not_hide_the_first_header(tmp_path, extension):
         read(tmp_path, [integer("x")])
 
 
+@pytest.mark.versions
 def test_a_cut_off_parquet_file(tmp_path):
     write(tmp_path, "parquet", {"id": [1]}, "a")
     path = write(tmp_path, "parquet", {"id": [2]}, "b")
@@ -152,6 +154,7 @@ def test_single_values_and_lists_mix_across_files(tmp_path):
     assert collect(read(tmp_path, ID)) == {"id": [[1, -1], [-1, -1], [2, 3]]}
 
 
+@pytest.mark.versions
 def test_parquet_partitions_are_fields(tmp_path):
     for number, name in enumerate(["New%20York", "__HIVE_DEFAULT_PARTITION__"]):
         (tmp_path / f"city={name}").mkdir()
@@ -193,6 +196,7 @@ def test_a_tfrecord_feature_of_two_types(tmp_path):
     assert "id" in message.rpartition("parsed")[2]
 
 
+@pytest.mark.versions
 def test_a_late_tfrecord_that_is_no_example(tmp_path):
     good = tf.train.Example(features=tf.train.Features(feature={"id": feature(1)}))
     with tf.io.TFRecordWriter(str(tmp_path / "rows.tfrecord")) as writer:
@@ -201,6 +205,7 @@ def test_a_late_tfrecord_that_is_no_example(tmp_path):
     assert "rows.tfrecord: a record" in fault(read(tmp_path / "rows.tfrecord", ID))
 
 
+@pytest.mark.versions
 def test_sequence_examples(tmp_path):
     def example(user, **lists):
         steps = {
@@ -228,6 +233,7 @@ def test_sequence_examples(tmp_path):
         read(path, columns)
 
 
+@pytest.mark.versions
 def test_one_thread_does_not_deadlock_and_an_open_iterator_lets_python_exit(tmp_path, run_python):
     write(tmp_path, "tfrecord", {"id": [0, 1] * 500})
     script = """

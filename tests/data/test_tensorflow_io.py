@@ -10,6 +10,8 @@ from tests.data.files import integer, scalars
 from tfext._compat import tensorflow_io
 from tfext.data import interleave, mix, read
 
+pytestmark = pytest.mark.versions
+
 
 def test_without_it_the_error_names_versions_that_work(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_io", None)

@@ -8,13 +8,41 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from tfext._examples import parser
 from tfext._reading.formats.arrays import binary_array, offsets_of
+
+_DTYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": tf.float32}
 
 
 class Feature(NamedTuple):
     key: str
     dtype: tf.DType
     has_steps: bool  # It is in a SequenceExample's feature lists.
+
+
+class Seen(NamedTuple):
+    """What some records show of a feature."""
+
+    dtype: tf.DType | None = None
+    has_steps: bool = False
+    is_nested: bool = False  # A step holds several values.
+
+
+def observe(record: bytes, found: dict[str, Seen]) -> None:
+    """Adds what a record shows of its features to `found`."""
+    # An Example is encoded as a SequenceExample with no feature lists is.
+    example = tf.train.SequenceExample.FromString(record)
+    named = [(key, [one], False) for key, one in example.context.feature.items()]
+    named += [
+        (key, steps.feature, True) for key, steps in example.feature_lists.feature_list.items()
+    ]
+    for key, steps, has_steps in named:
+        seen = found.get(key, Seen())
+        if not seen.dtype or (has_steps and not seen.is_nested):
+            kinds = [(step, kind) for step in steps if (kind := step.WhichOneof("kind"))]
+            is_nested = has_steps and any(len(getattr(s, kind).value) > 1 for s, kind in kinds)
+            dtype = seen.dtype or (_DTYPES[kinds[0][1]] if kinds else None)
+            found[key] = Seen(dtype, has_steps, is_nested)
 
 
 def parse(records: tf.Tensor, features: tuple[Feature, ...]) -> dict[str, Any]:
@@ -31,7 +59,7 @@ def _parser(features: tuple[Feature, ...]) -> Callable[[tf.Tensor], Any]:
         parsed = _parse(records, features)
         splits = [split for _, *splits in parsed for split in splits]
         tensors = {
-            "splits": tf.concat(splits, 0),
+            "splits": tf.concat(splits or [tf.zeros(0, tf.int32)], 0),
             "bytes": tf.reduce_sum(tf.strings.length(records)),
             "rows": tf.size(records),
         }
@@ -48,29 +76,14 @@ def _parser(features: tuple[Feature, ...]) -> Callable[[tf.Tensor], Any]:
 
 def _parse(records: tf.Tensor, features: tuple[Feature, ...]) -> list[list[tf.Tensor]]:
     """Returns each feature's values, followed by its row splits from the outermost in."""
-    if any(feature.has_steps for feature in features):
-        context, steps = (
-            {key: tf.io.RaggedFeature(dtype) for key, dtype, has in features if has == has_steps}
-            for has_steps in (False, True)
-        )
-        context, steps, _ = tf.io.parse_sequence_example(records, context, steps)
-        ragged = [{**context, **steps}[feature.key] for feature in features]
-        return [[tensor.flat_values, *tensor.nested_row_splits] for tensor in ragged]
-    # The op itself, since tf.io.parse_example adds several more for each ragged feature.
-    parsed = tf.raw_ops.ParseExampleV2(
-        serialized=records,
-        names=[],
-        sparse_keys=[],
-        dense_keys=[],
-        ragged_keys=[feature.key for feature in features],
-        dense_defaults=[],
-        num_sparse=0,
-        sparse_types=[],
-        ragged_value_types=[feature.dtype for feature in features],
-        ragged_split_types=[tf.int32] * len(features),
-        dense_shapes=[],
+    context, steps = (
+        {key: dtype for key, dtype, has in features if has == has_steps}
+        for has_steps in (False, True)
     )
-    return list(map(list, zip(parsed.ragged_values, parsed.ragged_row_splits, strict=True)))
+    found = parser.parse(records, context)
+    for key, lists in parser.parse_steps(records, steps).items():
+        found[key] = [lists.flat_values, *lists.nested_row_splits]
+    return [found[feature.key] for feature in features]
 
 
 def to_arrow(tensors: dict[str, Any], features: tuple[Feature, ...]) -> pa.RecordBatch:
@@ -91,10 +104,13 @@ def to_arrow(tensors: dict[str, Any], features: tuple[Feature, ...]) -> pa.Recor
         column = binary_array(next(texts), offsets_of(numbers)) if is_text else pa.array(numbers)
         lengths = inner[1:] - inner[:-1]
         if lengths.max(initial=0) > 1:
-            column = pa.ListArray.from_arrays(inner.astype(np.int32), column)
+            column = pa.ListArray.from_arrays(
+                inner.astype(np.int32), column, mask=pa.array(lengths == 0)
+            )
         elif len(column) < len(lengths):
             column = column.take(pa.array(inner[:-1], mask=lengths == 0))
         if has_steps:
             column = pa.ListArray.from_arrays(splits.astype(np.int32), column)
         columns.append(column)
-    return pa.record_batch(columns, names=[feature.key for feature in features])
+    # With no features, where folders give all the fields, the rows still count.
+    return pa.record_batch(columns or [pa.nulls(rows)], names=[f.key for f in features] or [""])

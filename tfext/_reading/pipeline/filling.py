@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfext._columns.schema import Field
+from tfext._core.fields import Field
 from tfext._reading.formats.arrays import is_list, offsets_of
-from tfext._reading.pipeline.convert import Problems, value_type
+from tfext._reading.pipeline.convert import Problems, numpy_type, value_type
 
 
 def fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.Array:
@@ -32,7 +32,7 @@ def fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.Ar
             for row in (np.flatnonzero(absent) // size).tolist():
                 problems.setdefault(row, f"{what} is missing. {fix}")
             default = 0
-        defaults = np.resize(np.array(default, value_type(field).to_pandas_dtype()), size)
+        defaults = np.resize(np.array(default, numpy_type(value_type(field))), size)
         fill = pa.scalar(defaults[0]) if size == 1 else pa.array(np.tile(defaults, len(column)))
         values = pc.coalesce(values, fill)
     if is_list(column.type):

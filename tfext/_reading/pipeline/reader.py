@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns.schema import Field
+from tfext._core.fields import Field
 from tfext._reading.formats import files
 from tfext._reading.formats.format import Fault, Reject, naming
 from tfext._reading.pipeline.convert import Problems, check_unit

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.schema import Field
+from tfext._core.fields import Field
 from tfext._reading.formats.format import Format
 from tfext._reading.pipeline.convert import Problems, arrow_type, convert
 from tfext._reading.pipeline.part import Filter, Part
