@@ -12,8 +12,9 @@ import tensorflow as tf
 
 from tests.data.files import collect, fault, integer, scalars, text
 from tfext import feature_column as fc
-from tfext._columns.schema import Field
+from tfext._core.fields import Field
 from tfext._reading.formats import avro
+from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.source import scan
 from tfext.data import read
 
@@ -120,7 +121,9 @@ def test_each_value_of_a_union_is_read_by_its_own_type(write):
         got = scalars(read(path, [integer("id")], skip_bad_rows=True))
     assert got == {"id": [2**53 + 1, 8, 7, -1]}
     columns = [text("id"), text("tags"), text("event.ad"), integer("event.at")]
-    assert collect(read(path, columns, shard=(0, 2), split=(0, 1), skip_bad_rows=True)) == {
+    with pytest.warns(UserWarning, match="Skipped 1 bad row"):
+        got = collect(read(path, columns, shard=(0, 2), skip_bad_rows=True))
+    assert got == {
         "id": [[str(2**53 + 1)], ["007"]],
         "tags": [["a"], [""]],
         "event.ad": [["x"], ["5"]],
@@ -193,4 +196,4 @@ def test_a_file_cut_off_anywhere_but_between_blocks_is_an_error(write, codec):
         if not data[:size].endswith(data[-16:]):
             path.write_bytes(data[:size])
             with pytest.raises(ValueError, match="rows.avro: cannot be read"):
-                list(scan(path, {"id": Field("id", tf.int64, None)}))
+                list(scan(path, {"id": Field("id", tf.int64, None)}, None, Selection()))

@@ -203,7 +203,7 @@ def test_a_total_at_the_end_is_quoted(load, end, row):
 @pytest.mark.parametrize("cell", [r'"12\" single"', r'"12\""', r'"a\", b"'])
 def test_an_escaped_quote_names_the_option(load, cell):
     content = f"title,n\n{cell},1\n"
-    assert "Csv(escape=" in fault(load(content, [text("title")]))
+    assert r"Csv(escape='\\')" in fault(load(content, [text("title")]))
     assert scalars(load(content, [text("title")], escape="\\")) == {"title": [json.loads(cell)]}
 
 
@@ -234,8 +234,15 @@ def test_booleans_of_postgres_and_r(load):
 )
 def test_rows_with_a_cell_that_the_header_does_not_name(load, row, cause, names):
     content, columns = f"Clicks\nhour,click\n{row}\n{row}\n", [integer("hour"), integer("click")]
-    message = fault(load(content, columns)).replace("`", "'")
+    message = fault(load(content, columns))
     assert cause in message
     assert f"Csv(names={names}, skip_lines=2)" in message
     got = scalars(load(content, columns, names=names, skip_lines=2))
     assert got == {"hour": [14, 14], "click": [0, 0]}
+
+
+@pytest.mark.parametrize("cell", ["1,234.5", "1.234,5", "1\xa0234,5", "1'234.5", "1234,5"])
+def test_the_advice_for_a_number_reads_it(load, cell):
+    content, columns = f"x;y\n{cell};1\n", [fc.numeric_column("x")]
+    [options] = re.findall(r"format=Csv(\(.*\))", fault(load(content, columns)))
+    assert scalars(load(content, columns, **eval(f"dict{options}"))) == {"x": [1234.5]}

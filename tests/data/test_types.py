@@ -16,7 +16,8 @@ import tensorflow as tf
 
 from tests.data.files import collect, fault, integer, scalars, text, write
 from tfext import feature_column as fc
-from tfext._columns.schema import Field
+from tfext._core.fields import Field
+from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.source import scan
 from tfext.data import read
 
@@ -135,7 +136,8 @@ LAYOUTS = {
 def scanned(source, key, dtype, **options):
     """The one value of each row, by the row's number."""
     wanted = {"row": Field("row", tf.int64, None), "x": Field(key, dtype, None)}
-    rows = [row for batch in scan(source, wanted, **options) for row in batch.to_pylist()]
+    batches = scan(source, wanted, None, Selection(**options))
+    rows = [row for batch in batches for row in batch.to_pylist()]
     return {row["row"]: row["x"][0] if isinstance(row["x"], list) else row["x"] for row in rows}
 
 
@@ -272,3 +274,21 @@ def test_python_objects_in_a_frame():
     }
     with pytest.raises(ValueError, match="'month' has the type pandas.period"):
         read(frame, [text("month")])
+
+
+def test_many_fields_keep_their_own_values_and_names():
+    numbers = np.arange(3000).reshape(100, 30)
+    cells = {f"f{n}": [None, *map(str, row)] for n, row in enumerate(numbers)}
+    makers = [text, integer, lambda key: fc.numeric_column(key, default_value=-1)]
+    columns = [makers[n % 3](key) for n, key in enumerate(cells)]
+    assert scalars(read(pa.table(cells), columns)) == {
+        f"f{n}": [-1, *row] if n % 3 else ["", *map(str, row)] for n, row in enumerate(numbers)
+    }
+    cells["f50"][7] = "x"
+    assert "row 8: 'f50' has the value 'x'" in fault(read(pa.table(cells), columns))
+
+
+def test_steps_of_another_size_are_not_cut_anew():
+    table = pa.table({"x": [[[1, 2]], [[1, 2, 3], [4, 5, 6]]]})
+    message = fault(read(table, [fc.sequence_numeric_column("x", 2)]))
+    assert "row 2: 'x' has a step of 3 values, but its shape needs 2" in message

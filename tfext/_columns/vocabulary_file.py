@@ -1,6 +1,7 @@
 """Ids from a file of known values."""
 
 import os
+import warnings
 from typing import Any
 
 import tensorflow as tf
@@ -13,6 +14,7 @@ from tfext._columns.vocabulary import (
     checked_words,
 )
 from tfext._core.fields import ABSENT_ID
+from tfext._core.spelling import show
 
 
 @built_in
@@ -49,13 +51,26 @@ def _read_words(key: str, path: str, file_format: str | None, dtype: tf.DType) -
             with tf.io.gfile.GFile(path, "rb") as file:
                 lines = file.read().decode("utf-8-sig").replace("\r", "\n").split("\n")
             words = [line for line in lines if line]
-        return [int(word) for word in words] if dtype.is_integer else words
+            if not dtype.is_integer:
+                _warn_of_spaces(key, path, words)
+        return [int(word) for word in words if word.strip()] if dtype.is_integer else words
     except (ValueError, tf.errors.OpError) as error:
         layout = "gzip TFRecord" if file_format == "tfrecord_gzip" else "UTF-8 text"
         raise ValueError(
             f"Column {key!r}: cannot read vocabulary_file {path!r}: {error}. Save it as {layout} "
             f"with one {'integer' if dtype.is_integer else 'word'} per entry."
         ) from None
+
+
+def _warn_of_spaces(key: str, path: str, words: list[str]) -> None:
+    """They stay, since data may be padded too, and leaving a line out would move the later ids."""
+    padded = next((word for word in words if word.endswith((" ", "\t"))), None)
+    if padded and max(map(len, words)) > 1:  # Among characters, a space is meant.
+        warnings.warn(
+            f"Column {key!r}: vocabulary_file {path!r} has the line {show(padded)}, whose white "
+            "space counts as part of a word. If the data has none, remove it from the file.",
+            stacklevel=4,
+        )
 
 
 def categorical_column_with_vocabulary_file(

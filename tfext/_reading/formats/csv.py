@@ -136,7 +136,7 @@ class Csv(Format):
                 columns |= {key: instants(key, columns[key], self.missing) for key in times}
                 return pa.record_batch(list(columns.values()), names=list(keys))
 
-            texts = csv_chunks.chunks(header.rest, file, *marks, self.trim)
+            texts = csv_chunks.chunks(header.rest, file, len(keys), *marks, self.trim)
             yield from map(decode, texts, itertools.count())
         for doubt in csv_advice.for_edges(header, total):
             warnings.warn(f"{path}: {doubt}", stacklevel=1)

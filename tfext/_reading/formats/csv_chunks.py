@@ -9,10 +9,17 @@ from tfext._reading.formats.format import Fault
 
 MAX_ROW_BYTES = 16 << 20
 _CHUNK_BYTES = 2 << 20
+_FIELDS_PER_CHUNK = 400  # Each field of each piece takes time, so more fields get larger pieces.
 
 
 def chunks(
-    start: bytes, file: Any, separator: str, quote: str | None, escape: str | None, trim: bool
+    start: bytes,
+    file: Any,
+    fields: int,
+    separator: str,
+    quote: str | None,
+    escape: str | None,
+    trim: bool,
 ) -> Iterator[bytearray]:
     """Yields `start` and the rest of `file` in pieces of whole rows, each good until the next.
 
@@ -22,7 +29,7 @@ def chunks(
     quoting = _Quoting(separator, quote, escape, trim) if quote else None
     pending, text, at_end = start, bytearray(), False
     while not at_end:
-        more = file.read_buffer(_CHUNK_BYTES)
+        more = file.read_buffer(_CHUNK_BYTES * (1 + fields // _FIELDS_PER_CHUNK))
         at_end = not more.size
         # One buffer for the whole file, since fresh memory costs as much as parsing does.
         text[: len(pending)] = pending

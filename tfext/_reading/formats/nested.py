@@ -1,7 +1,7 @@
 """Finds fields within structs by their dotted names, and gives them as plain Arrow arrays."""
 
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,11 +17,11 @@ _MEANINGS: dict[str, Callable[[pa.Array], pa.Array]] = {
     "arrow.bool8": lambda values: values.cast(pa.bool_()),
 }
 _MEANINGLESS = ["pandas.period", "interval"]  # Their stored numbers would pass for values.
+_NAME = b"ARROW:extension:name"
 _VIEWS = {pa.string_view().id, pa.binary_view().id}
 
 
-@dataclasses.dataclass(frozen=True)
-class Member:
+class Member(NamedTuple):
     """A field, at any depth.
 
     Attributes:
@@ -46,16 +46,19 @@ def members_of(schema: pa.Schema, meanings: Mapping[int, str] | None = None) -> 
             stop = walk(kind.field(position), (*path, kind.field(position).name), stop)
         leaves = range(start, stop)
         if meaning or vectors.is_vector(kind):  # Each of its parts needs the others.
-            found[first:] = [dataclasses.replace(part, leaves=leaves) for part in found[first:]]
+            found[first:] = [part._replace(leaves=leaves) for part in found[first:]]
         if pa.types.is_union(kind):
             del found[first:]
         named = "" if kind.num_fields else (meanings or {}).get(start, "")
         found.append(Member(path, leaves, meaning or named))
         return stop
 
-    leaf = 0
+    leaf = 0  # The simplest types take a short cut, since a file may have thousands of them.
     for field in schema:
-        leaf = walk(field, (field.name,), leaf)
+        if type(field.type) is pa.DataType and _NAME not in (field.metadata or ()):
+            found.append(Member((field.name,), range(leaf, leaf := leaf + 1), ""))
+        else:
+            leaf = walk(field, (field.name,), leaf)
     found.sort(key=lambda member: len(member.path))
     depths = {".".join(member.path): len(member.path) for member in reversed(found)}
     return [member for member in found if len(member.path) == depths[".".join(member.path)]]
@@ -107,6 +110,8 @@ def _is_encoded(kind: pa.DataType) -> bool:
 
 
 def _is_plain(kind: pa.DataType) -> bool:
+    if type(kind) is pa.DataType:
+        return kind.id not in _VIEWS
     while pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_dictionary(kind):
         if pa.types.is_dictionary(kind) and kind.value_type.num_fields:
             return False
@@ -116,7 +121,7 @@ def _is_plain(kind: pa.DataType) -> bool:
 
 def _innermost(field: pa.Field) -> tuple[pa.DataType, str]:
     """The type within a field's lists and encodings, and its innermost extension type's name."""
-    kind, meaning = field.type, (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    kind, meaning = field.type, (field.metadata or {}).get(_NAME, b"").decode()
     if isinstance(kind, pa.BaseExtensionType):
         kind, meaning = kind.storage_type, kind.extension_name
     if not (_is_sequence(kind) or _is_encoded(kind)):

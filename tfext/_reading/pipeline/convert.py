@@ -94,6 +94,8 @@ def convert(
         if offsets is not None:
             for row in _uneven_rows(offsets, np.diff(inner)):
                 problems.setdefault(row, f"{field.key!r} holds lists of different lengths.")
+            if field.sequence and field.step_size > 1:
+                _check_steps(offsets, np.diff(inner), field, problems)
         values, offsets = values.flatten(), inner if offsets is None else inner[offsets]
     bad: Problems = {}
     values = _convert_values(values, field, format, bad)
@@ -131,6 +133,16 @@ def _uneven_rows(offsets: np.ndarray, lengths: np.ndarray) -> list[int]:
     """The rows whose inner lists differ in length, and so would shift when flattened."""
     rows = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
     return rows[lengths != lengths[offsets[rows]]].tolist()
+
+
+def _check_steps(offsets: np.ndarray, sizes: np.ndarray, field: Field, problems: Problems) -> None:
+    """Enters the rows whose steps would be cut anew, at other places, once they are flattened."""
+    for step in np.flatnonzero((sizes != field.step_size) & (sizes != 0)).tolist():
+        problems.setdefault(
+            int(np.searchsorted(offsets, step, "right")) - 1,
+            f"{field.key!r} has a step of {sizes[step]} values, but its shape needs "
+            f"{field.step_size}.",
+        )
 
 
 def _convert_values(values: pa.Array, field: Field, format: Format, bad: Problems) -> pa.Array:

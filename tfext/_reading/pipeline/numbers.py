@@ -39,6 +39,11 @@ def number_type(dtype: tf.DType) -> pa.DataType:
     return pa.float32() if is_narrow else pa.from_numpy_dtype(dtype.as_numpy_dtype)
 
 
+@functools.cache
+def _largest(dtype: tf.DType) -> float:
+    return float(dtype.max)
+
+
 def to_numbers(values: pa.Array, field: Field, format: Format, bad: Problems) -> pa.Array:
     """Converts `values`, with null for what is absent and for what is entered in `bad`."""
     stored = values
@@ -87,7 +92,7 @@ def _cast(values: pa.Array, field: Field) -> pa.Array:
         elif stored == pa.string() and _has_letters(values):
             raise pa.ArrowInvalid("Arrow reads 0xFF as hexadecimal, and lets it wrap")
         return values.cast(kind)
-    largest = float(dtype.max)
+    largest = _largest(dtype)
     if isinstance(field, KeptField) and stored != kind:
         largest = _LARGEST_EXACT[dtype.name]
     if stored == pa.string():
@@ -130,7 +135,7 @@ def _number(cell: bytes | float | None, field: Field, stored: pa.DataType) -> fl
         return None
     dtype = field.dtype
     if dtype.is_floating:
-        if float(dtype.max) < abs(value) and abs(value) != math.inf:
+        if _largest(dtype) < abs(value) and abs(value) != math.inf:
             with np.errstate(over="ignore"):
                 if np.isinf(dtype.as_numpy_dtype(float(value))):
                     raise ValueError(f"is too large for {dtype.name}")

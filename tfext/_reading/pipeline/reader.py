@@ -12,9 +12,10 @@ import tensorflow as tf
 from tfext._core.fields import Field
 from tfext._reading.formats import files
 from tfext._reading.formats.format import Fault, Reject, naming
+from tfext._reading.pipeline.batches import Converter
 from tfext._reading.pipeline.convert import Problems, check_unit
 from tfext._reading.pipeline.part import Filter, Part, without
-from tfext._reading.pipeline.steps import column_type, convert_column
+from tfext._reading.pipeline.steps import column_type
 from tfext._reading.pipeline.threads import stop_if_unwanted
 
 Piece = tuple[pa.RecordBatch | None, int]
@@ -45,6 +46,7 @@ class Reader:
     def pieces(self, part: Part) -> Iterator[Piece]:
         skipped, first_problem = 0, ""
         position, checked = 0, pa.schema([])
+        convert = Converter([], checked, checked, part.format)
 
         def reject(problem: str) -> None:
             nonlocal skipped, first_problem
@@ -53,7 +55,7 @@ class Reader:
             skipped, first_problem = skipped + 1, first_problem or problem
 
         def prepare(stored: pa.RecordBatch | int) -> Piece:
-            nonlocal position, checked
+            nonlocal position, checked, convert
             stop_if_unwanted()
             check_unchanged()
             length = stored if isinstance(stored, int) else len(stored)
@@ -63,9 +65,10 @@ class Reader:
             stored = part.with_supplied(stored)
             if not stored.schema.equals(checked):
                 self._check(checked := stored.schema)
+                convert = Converter([*self.fields.values()], self.schema, checked, part.format)
             rows = part.choose(filters or (), np.arange(start, position), stored, reject)
             stored = stored.take(rows - start) if len(rows) < length else stored
-            return self._convert(part, stored, rows, reject) if len(rows) else None, length
+            return self._convert(convert, stored, rows, reject) if len(rows) else None, length
 
         watch = files.unchanged(part.location) if part.is_file else contextlib.nullcontext(bool)
         with naming(part.name):
@@ -95,13 +98,10 @@ class Reader:
             check_unit(stored.field(field.key), self.stored.field(field.key))
 
     def _convert(
-        self, part: Part, stored: pa.RecordBatch, rows: np.ndarray, reject: Reject
+        self, convert: Converter, stored: pa.RecordBatch, rows: np.ndarray, reject: Reject
     ) -> pa.RecordBatch | None:
         problems: Problems = {}
-        columns = [
-            convert_column(stored[field.key], field, kind, part.format, problems)
-            for field, kind in zip(self.fields.values(), self.schema.types, strict=True)
-        ]
+        columns = convert(stored, problems)
         batch = self.finish(pa.record_batch(columns, names=list(self.fields)), problems)
         batch = batch.filter(without(problems, rows, reject)) if problems else batch
         return batch if len(batch) else None
