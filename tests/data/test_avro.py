@@ -18,8 +18,6 @@ from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.source import scan
 from tfext.data import read
 
-pytestmark = pytest.mark.versions
-
 
 def record(name, /, **types):
     fields = [{"name": key, "type": kind} for key, kind in types.items()]

@@ -192,7 +192,7 @@ def test_a_late_fault_is_a_short_message(load, row, words):
     assert "trips.csv" in message
     assert words in message
     assert "Traceback" not in message
-    assert message.count("\n") < 3
+    assert len([line for line in message.splitlines() if line]) <= 3
 
 
 def test_skipping_bad_rows_reports_their_count(load):

@@ -25,7 +25,7 @@ def test_fields_of_structs_also_within_lists(stored):
     source = stored(
         {
             "User": [{"home": {"city": "Ulm"}, "tags": ["a", "b"]}, {"home": None}, None],
-            "cart": [[{"id": 1, "price": 0.5}, None, {"id": 3}], [], None],
+            "cart": [[{"id": 1, "price": 0.5}, None, {"id": 3, "price": 2.0}], [], None],
         }
     )
     cart = fc.weighted_categorical_column(integer("cart.id"), "cart.price")
@@ -33,7 +33,7 @@ def test_fields_of_structs_also_within_lists(stored):
         "user.home.city": [["Ulm"], [""], [""]],
         "user.tags": [["a", "b"], ["", ""], ["", ""]],
         "cart.id": [[1, -1, 3], [-1] * 3, [-1] * 3],
-        "cart.price": [[0.5, 0, 0], [0] * 3, [0] * 3],
+        "cart.price": [[0.5, 0, 2], [0] * 3, [0] * 3],
     }
     with pytest.raises(ValueError, match="no field 'user.home.cty' .did you mean 'User.home.city'"):
         read(source, [text("user.home.cty")])

@@ -158,13 +158,18 @@ def check(source, key, stored, meanings, dtypes):
         assert got == {row: value for row, value in right.items() if value is not BAD}, dtype
 
 
+@pytest.mark.parametrize(
+    "names",
+    [["plain"], pytest.param([*LAYOUTS][1:], marks=pytest.mark.slow)],
+    ids=["plain", "others"],
+)
 @pytest.mark.parametrize("case", CASES, ids=lambda case: str(case[0].type))
-def test_each_type_in_each_layout_and_dtype(case, tmp_path):
+def test_each_type_in_each_layout_and_dtype(case, names, tmp_path):
     values = pa.concat_arrays([case[0], case[0], pa.nulls(1, case[0].type)])[len(case[0]) :]
     meanings = [*case[1], (None, None)]
-    for name, layout in LAYOUTS.items():
+    for name in names:
         key, dtypes = "x.y" if name == "struct" else "x", DTYPES[: None if name == "plain" else 2]
-        table = pa.table({"row": range(len(values)), "x": layout(values)})
+        table = pa.table({"row": range(len(values)), "x": LAYOUTS[name](values)})
         check(table, key, values.type, meanings, dtypes)
         try:
             pyarrow.parquet.write_table(table, tmp_path / "rows.parquet")
@@ -173,11 +178,72 @@ def test_each_type_in_each_layout_and_dtype(case, tmp_path):
         check(tmp_path / "rows.parquet", key, values.type, meanings, dtypes)
 
 
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_each_layout_of_a_slice(name):
+    values, meanings = words(pa.string_view())
+    table = pa.table({"row": range(-1, len(values) - 1), "x": LAYOUTS[name](values)})[1:]
+    check(table, "x.y" if name == "struct" else "x", values.type, meanings[1:], DTYPES[:2])
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: str(case[0].type))
 def test_a_value_alone_is_read_as_among_others(case):
     for row, meaning in enumerate(case[1]):
         table = pa.table({"row": [0], "x": case[0][row : row + 1]})
         check(table, "x", case[0].type, [meaning], DTYPES)
+
+
+def readable(dtype):
+    """A table with a field of each type that `dtype` takes, and what each field then gives."""
+    columns, right = {}, {}
+    for number, (values, meanings) in enumerate(CASES):
+        found = [expected(*meaning, values.type, dtype) for meaning in meanings]
+        good = [row for row, value in enumerate(found) if value not in (BAD, TypeError, None)]
+        if good:
+            ends = [values[row : row + 1] for row in (good[0], good[-1])]
+            columns[f"f{number}"] = pa.concat_arrays([*ends, pa.nulls(1, values.type)])
+            right[f"f{number}"] = [found[good[0]], found[good[-1]], None]
+    return columns, right
+
+
+KINDS = {
+    "numeric": (tf.float32, lambda key: fc.numeric_column(key, default_value=-7), -7),
+    "whole": (tf.int64, lambda key: fc.numeric_column(key, 1, -7, tf.int64), -7),
+    "sequence": (tf.float32, fc.sequence_numeric_column, 0),
+    "id": (tf.int64, integer, -1),
+    "word": (tf.string, text, b""),
+    "words": (tf.string, lambda key: fc.sequence_categorical_column_with_hash_bucket(key, 9), b""),
+    "cross": (tf.string, lambda key: fc.crossed_column([key, "row"], 9), b""),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_all_types_in_each_kind_of_column_shuffled(kind):
+    dtype, make, absent = KINDS[kind]
+    columns, right = readable(dtype)
+    table = pa.table({"row": range(3), **columns})
+    [batch] = read(table, [integer("row"), *map(make, columns)], shuffle=True, seed=1)
+    got = {
+        key: (tf.sparse.to_dense(t) if isinstance(t, tf.SparseTensor) else t)
+        .numpy()
+        .ravel()
+        .tolist()
+        for key, t in batch.items()
+    }
+    rows = got.pop("row")
+    assert len(got) >= 20
+    assert got == {
+        k: [absent if v[row] is None else v[row] for row in rows] for k, v in right.items()
+    }
+
+
+def test_keep_loses_nothing():
+    columns = {str(values.type): values[:2] for values, _ in CASES[:11]}
+    got = scalars(read(pa.table(columns), [], keep=columns.keys()))
+    assert got == {
+        str(values.type): [n for n, _ in meanings[:2]] for values, meanings in CASES[:11]
+    }
+    with pytest.raises(ValueError, match="'x' cannot be read as bool"):
+        read(pa.table({"x": [2]}), [], keep={"x": tf.bool})
 
 
 def test_all_types_drift_into_one_shuffled_and_sharded_field(tmp_path):
@@ -292,3 +358,17 @@ def test_steps_of_another_size_are_not_cut_anew():
     table = pa.table({"x": [[[1, 2]], [[1, 2, 3], [4, 5, 6]]]})
     message = fault(read(table, [fc.sequence_numeric_column("x", 2)]))
     assert "row 2: 'x' has a step of 3 values, but its shape needs 2" in message
+
+
+def test_times_as_python_objects_lose_nothing():
+    cells = ["2024-01-02 03:04:05", "2024-01-02 00:00:00.000000001"]
+    times = [
+        pd.Timestamp(cells[0], tz="UTC").tz_convert("Asia/Tokyo"),
+        pd.Timestamp(cells[1]),
+        pd.NaT,
+    ]
+    assert scalars(read(pd.DataFrame({"x": times}, dtype=object), [text("x")])) == {
+        "x": [*cells, ""]
+    }
+    with pytest.raises(ValueError, match="'x' are not of one type"):
+        read(pd.DataFrame({"x": [times[0], 7]}), [text("x")])

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tests.data.files import WRITERS, collect, fault, integer, rows_of, scalars, text, write
 from tfext import feature_column as fc
 from tfext._columns.schema import fields
+from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.source import scan
 from tfext.data import Csv, read
 from tfext.layers import DenseFeatures
@@ -138,9 +139,10 @@ def test_a_null_inside_a_list_keeps_its_place():
 
 def test_scan_shows_nulls_before_defaults(stored):
     arguments = stored(ROWS)
-    table = pa.Table.from_batches(
-        scan(arguments.pop("source"), fields(columns_from(fc)), **arguments)
+    batches = scan(
+        arguments["source"], fields(columns_from(fc)), arguments.get("format"), Selection()
     )
+    table = pa.Table.from_batches(batches)
     assert table["price"].type == pa.float32()
     assert table["price"].to_pylist() == [1.5, None, 0.0]
     assert table["tags"].to_pylist() == [[b"a", "é".encode()], None, [b"c"]]

@@ -96,7 +96,7 @@ def _gathered(file: IO[bytes], blocks: fastavro.block_reader) -> Iterator[tuple[
     """Yields the uncompressed bytes of several blocks at a time, and their number of records."""
     data, count, end = io.BytesIO(), 0, file.tell()
     for block in blocks:
-        data.write(block.bytes_.getvalue())
+        data.write(block.bytes_.getvalue())  # type: ignore[attr-defined]
         count, end = count + block.num_records, file.tell()
         if count >= _BATCH_ROWS or data.tell() >= _BATCH_BYTES:
             yield data.getvalue(), count

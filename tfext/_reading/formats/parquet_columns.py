@@ -58,7 +58,7 @@ def _with_exact_times(
     batches: Iterator[pa.RecordBatch], in_micros: Iterator[pa.RecordBatch], latest: int
 ) -> Iterator[pa.RecordBatch]:
     """INT96 has more range than nanoseconds and more digits than microseconds, so both are read."""
-    ahead: pa.RecordBatch | tuple[()] = ()
+    ahead = pa.record_batch({})
     for batch in batches:
         ahead = ahead if len(ahead) else next(in_micros)
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))

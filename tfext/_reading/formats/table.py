@@ -1,6 +1,5 @@
 """DataFrames and Arrow tables."""
 
-import contextlib
 import datetime
 import itertools
 import uuid
@@ -15,6 +14,7 @@ from tfext._reading.formats.format import Fault, Format, Keys, Reject, find_fiel
 from tfext._reading.formats.nested import Projection
 
 _BATCH_ROWS = 16_384
+_REFUSALS = (pa.ArrowException, OverflowError, TypeError)
 
 
 def is_table(source: Any) -> bool:
@@ -52,14 +52,16 @@ def _holding(keys: Sequence[str], names: Sequence[str]) -> list[int]:
 
 
 def _to_arrow(name: str, series: Any) -> pa.Array:
-    with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
-        array = pa.array(series, from_pandas=True)
-        # After a date, Arrow would cut the time off each datetime.
-        if series.dtype != object or not pa.types.is_date(array.type):
-            return array
     try:
-        return pa.array(list(map(_plain, series)), from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError) as error:
+        try:
+            array = pa.array(series, from_pandas=True)
+        except _REFUSALS:
+            return pa.array(list(map(_plain, series)), from_pandas=True)
+        has_dates = pa.types.is_date(array.type) or pa.types.is_timestamp(array.type)
+        return (
+            _exact_times(series.tolist(), array) if has_dates and series.dtype == object else array
+        )
+    except _REFUSALS as error:
         raise Fault(
             f"the values of {name!r} are not of one type ({reason(error)}). Convert them first, "
             "for example with astype('string')."
@@ -74,6 +76,17 @@ def _plain(cell: object) -> object:
     if type(cell) is datetime.date:
         return datetime.datetime.combine(cell, datetime.time())
     return str(cell) if isinstance(cell, uuid.UUID) else cell
+
+
+def _exact_times(cells: list[object], guess: pa.Array) -> pa.Array:
+    """Arrow cuts all times to the unit of the first, and takes an integer among them for one."""
+    kinds = set(map(type, cells))
+    if int in kinds:
+        raise TypeError("times and integers")
+    if not any(issubclass(kind, datetime.datetime) for kind in kinds):
+        return guess
+    unit = "ns" if any(getattr(cell, "nanosecond", 0) > 0 for cell in cells) else "us"
+    return pa.array(list(map(_plain, cells)), pa.timestamp(unit), from_pandas=True)
 
 
 class Table(Format):

@@ -40,6 +40,8 @@ def numpy_type(kind: pa.DataType) -> np.dtype:
 
 def arrow_type(field: Field, stored: pa.DataType) -> pa.DataType:
     """Returns the type that `convert` gives a field, or raises if what is stored cannot be one."""
+    if not (field.dtype == tf.string or field.dtype.is_integer or field.dtype.is_floating):
+        raise Fault(f"{field.key!r} cannot be read as {field.dtype.name}. Read it as a number.")
     allowed = 2 if field.sequence and field.dtype.is_floating else max(len(field.shape or ()), 1)
     depth, inner = 0, stored
     while is_list(inner):

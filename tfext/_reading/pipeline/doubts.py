@@ -7,20 +7,19 @@ from typing import Any
 import tensorflow as tf
 
 from tfext._columns.registry import lineage, own
-from tfext._columns.schema import fields
+from tfext._core.fields import Field
 from tfext._reading.formats.format import naming
-from tfext._reading.pipeline.source import Part
+from tfext._reading.pipeline.part import Part
 
 
-def check_categories(part: Part, columns: Iterable[Any]) -> None:
+def check_categories(part: Part, fields: Iterable[Field], columns: Iterable[Any]) -> None:
     """`columns` may also have the names of fields, and None, which are passed over."""
-    columns = own(column for column in columns if not isinstance(column, str | None))
     vocabularies: dict[str, list[str]] = {
-        key: []
-        for column in columns
-        for key, field in fields([column]).items()
-        if field.dtype == tf.string
+        field.key: []
+        for field in fields
+        if field.categorical and field.dtype == tf.string and field.key not in part.supplied
     }
+    columns = own(column for column in columns if not isinstance(column, str | None))
     for column in lineage(columns):
         words = getattr(column, "vocabulary_list", None)
         if isinstance(words, tuple) and getattr(column, "key", None) in vocabularies:

@@ -5,6 +5,7 @@ import decimal
 import functools
 import math
 import re
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -67,7 +68,7 @@ def to_numbers(values: pa.Array, field: Field, format: Format, bad: Problems) ->
         except ValueError as problem:
             numbers.append(None)
             original = stored[position].as_py() if is_text(stored.type) else value
-            advice = format._advice(original) if "a number" in str(problem) else ""
+            advice = format._advice(str(original)) if "a number" in str(problem) else ""
             bad[position] = f"has the value {show(original)}, which {problem}.{advice}"
     return pa.array(numbers, number_type(field.dtype))
 
@@ -84,8 +85,6 @@ def _cast(values: pa.Array, field: Field) -> pa.Array:
     """Converts all values at once, or raises ArrowInvalid if any needs a closer look."""
     dtype, kind, stored = field.dtype, number_type(field.dtype), values.type
     is_float = pa.types.is_floating(stored)
-    if dtype.is_bool and stored != kind:
-        raise pa.ArrowInvalid("Arrow takes every number but 0 for true")
     if not dtype.is_floating:
         if is_float:
             values = _within(values, _LARGEST_EXACT[f"float{stored.bit_width}"])
@@ -130,7 +129,7 @@ def _python_values(values: pa.Array) -> list[bytes | float | None]:
 
 def _number(cell: bytes | float | None, field: Field, stored: pa.DataType) -> float | None:
     """Converts one value, or raises ValueError with the end of a sentence about it."""
-    value = _parse(cell) if isinstance(cell, bytes) else cell
+    value: Any = _parse(cell) if isinstance(cell, bytes) else cell
     if value is None or value != value:
         return None
     dtype = field.dtype
@@ -143,8 +142,7 @@ def _number(cell: bytes | float | None, field: Field, stored: pa.DataType) -> fl
         if is_id and int(dtype.as_numpy_dtype(float(value))) != value:
             raise ValueError(f"{dtype.name} would round. Name an integer dtype in `keep`")
         return float(value)
-    least, greatest = (0, 1) if dtype.is_bool else (int(dtype.min), int(dtype.max))
-    if not least <= value <= greatest:
+    if not int(dtype.min) <= value <= int(dtype.max):
         raise ValueError(f"is out of range for {dtype.name}")
     if value != int(value):
         raise ValueError("is not an integer")
@@ -152,7 +150,7 @@ def _number(cell: bytes | float | None, field: Field, stored: pa.DataType) -> fl
         raise ValueError("is stored as a float, and so has lost the last digits of an integer")
     if isinstance(value, decimal.Decimal) and field.shape is None and _is_rounded(value):
         raise ValueError("was written as a float, and so has lost the last digits of an id")
-    return bool(value) if dtype.is_bool else int(value)
+    return int(value)
 
 
 def _parse(cell: bytes) -> decimal.Decimal | None:

@@ -73,7 +73,9 @@ class Outputs:
             self._features.setdefault(key, _kept(key, dtype, self.source.stored.field(key).type))
         self.wanted = {**self._features, **inputs}
         self.schema = self.source.schema_for(self.wanted)
-        check_categories(self.source.first, [*columns, *named.values(), weight])
+        check_categories(
+            self.source.first, self.wanted.values(), [*columns, *named.values(), weight]
+        )
         for target in self.targets:
             target.build(self.schema)
         self.fields = {**self._features, **{target.name: target.output for target in self.targets}}
