@@ -30,15 +30,18 @@ def fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.Ar
             places = np.cumsum(present := np.repeat(whole, size)) - 1
             values = values.take(pa.array(places, mask=~present))
     if values.null_count:
-        absent = values.is_null().to_numpy(zero_copy_only=False)
         default = field.default_value
         if default is None:
+            absent = values.is_null().to_numpy(zero_copy_only=False)
             for row in (np.flatnonzero(absent) // size).tolist():
                 problems.setdefault(row, missing(field, role))
             default = 0
-        defaults = np.resize(np.array(default, numpy_type(value_type(field))), size)
-        fill = pa.scalar(defaults[0]) if size == 1 else pa.array(np.tile(defaults, len(column)))
-        values = pc.coalesce(values, fill)
+        defaults = np.array(default, numpy_type(value_type(field))).ravel()
+        if len(defaults) == 1:
+            fill = pa.scalar(defaults[0], values.type)
+        else:
+            fill = pa.array(np.tile(defaults, len(column)))
+        values = pc.call_function("coalesce", [values, fill])
     if is_list(column.type):
         return pa.ListArray.from_arrays(offsets_of(np.full(len(column), size)), values)
     return values
