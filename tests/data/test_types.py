@@ -17,6 +17,7 @@ import tensorflow as tf
 from tests.data.files import collect, fault, integer, scalars, text, write
 from tfext import feature_column as fc
 from tfext._core.fields import Field
+from tfext._reading.pipeline import batches
 from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.source import scan
 from tfext.data import read
@@ -136,8 +137,8 @@ LAYOUTS = {
 def scanned(source, key, dtype, **options):
     """The one value of each row, by the row's number."""
     wanted = {"row": Field("row", tf.int64, None), "x": Field(key, dtype, None)}
-    batches = scan(source, wanted, None, Selection(**options))
-    rows = [row for batch in batches for row in batch.to_pylist()]
+    found = scan(source, wanted, None, Selection(**options))
+    rows = [row for batch in found for row in batch.to_pylist()]
     return {row["row"]: row["x"][0] if isinstance(row["x"], list) else row["x"] for row in rows}
 
 
@@ -342,13 +343,15 @@ def test_python_objects_in_a_frame():
         read(frame, [text("month")])
 
 
-def test_many_fields_keep_their_own_values_and_names():
+def test_many_fields_keep_their_own_values_and_names(monkeypatch):
+    monkeypatch.setattr(batches, "_CELLS_AT_ONCE", 31 * 7)
     numbers = np.arange(3000).reshape(100, 30)
     cells = {f"f{n}": [None, *map(str, row)] for n, row in enumerate(numbers)}
-    makers = [text, integer, lambda key: fc.numeric_column(key, default_value=-1)]
+    makers = [text, integer, lambda key: fc.numeric_column(key, default_value=-len(key))]
     columns = [makers[n % 3](key) for n, key in enumerate(cells)]
     assert scalars(read(pa.table(cells), columns)) == {
-        f"f{n}": [-1, *row] if n % 3 else ["", *map(str, row)] for n, row in enumerate(numbers)
+        f"f{n}": [["", *map(str, row)], [-1, *row], [-len(f"f{n}"), *row]][n % 3]
+        for n, row in enumerate(numbers)
     }
     cells["f50"][7] = "x"
     assert "row 8: 'f50' has the value 'x'" in fault(read(pa.table(cells), columns))

@@ -82,7 +82,7 @@ class Outputs:
         if self._sample:
             self.fields.setdefault(_WEIGHT, Field("", tf.float32, ()))
         stored, skip = self.source.stored, selection.skip_bad_rows
-        self.reader = Reader(self.wanted, self.schema, stored, skip, self._finish)
+        self.reader = Reader(self.wanted, self.schema, stored, skip, self._finish, fills=True)
 
     def _finish(self, batch: pa.RecordBatch, problems: Problems) -> pa.RecordBatch:
         """Fills in defaults and computes the targets, entering bad rows in `problems`."""

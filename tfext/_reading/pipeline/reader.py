@@ -32,6 +32,7 @@ class Reader:
         stored: The source's stored types.
         skip_bad_rows: Whether to leave bad rows out, with a warning, instead of raising.
         finish: A last step for each batch, which may find more bad rows.
+        fills: Whether that step fills in defaults, so that they may as well come earlier.
     """
 
     fields: Mapping[str, Field]
@@ -39,6 +40,7 @@ class Reader:
     stored: pa.Schema
     skip_bad_rows: bool
     finish: Callable[[pa.RecordBatch, Problems], pa.RecordBatch] = lambda batch, _: batch
+    fills: bool = False
 
     def batches(self, part: Part) -> Iterator[pa.RecordBatch]:
         return (batch for batch, _ in self.pieces(part) if batch is not None)
@@ -65,7 +67,8 @@ class Reader:
             stored = part.with_supplied(stored)
             if not stored.schema.equals(checked):
                 self._check(checked := stored.schema)
-                convert = Converter([*self.fields.values()], self.schema, checked, part.format)
+                fields = list(self.fields.values())
+                convert = Converter(fields, self.schema, checked, part.format, self.fills)
             rows = part.choose(filters or (), np.arange(start, position), stored, reject)
             stored = stored.take(rows - start) if len(rows) < length else stored
             return self._convert(convert, stored, rows, reject) if len(rows) else None, length
