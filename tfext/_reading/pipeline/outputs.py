@@ -73,14 +73,16 @@ class Outputs:
             self._features.setdefault(key, _kept(key, dtype, self.source.stored.field(key).type))
         self.wanted = {**self._features, **inputs}
         self.schema = self.source.schema_for(self.wanted)
-        check_categories(self.source.first, [*columns, *named.values(), weight])
+        check_categories(
+            self.source.first, self.wanted.values(), [*columns, *named.values(), weight]
+        )
         for target in self.targets:
             target.build(self.schema)
         self.fields = {**self._features, **{target.name: target.output for target in self.targets}}
         if self._sample:
             self.fields.setdefault(_WEIGHT, Field("", tf.float32, ()))
         stored, skip = self.source.stored, selection.skip_bad_rows
-        self.reader = Reader(self.wanted, self.schema, stored, skip, self._finish)
+        self.reader = Reader(self.wanted, self.schema, stored, skip, self._finish, fills=True)
 
     def _finish(self, batch: pa.RecordBatch, problems: Problems) -> pa.RecordBatch:
         """Fills in defaults and computes the targets, entering bad rows in `problems`."""

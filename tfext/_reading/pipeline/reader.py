@@ -12,9 +12,10 @@ import tensorflow as tf
 from tfext._core.fields import Field
 from tfext._reading.formats import files
 from tfext._reading.formats.format import Fault, Reject, naming
+from tfext._reading.pipeline.batches import Converter
 from tfext._reading.pipeline.convert import Problems, check_unit
 from tfext._reading.pipeline.part import Filter, Part, without
-from tfext._reading.pipeline.steps import column_type, convert_column
+from tfext._reading.pipeline.steps import column_type
 from tfext._reading.pipeline.threads import stop_if_unwanted
 
 Piece = tuple[pa.RecordBatch | None, int]
@@ -31,6 +32,7 @@ class Reader:
         stored: The source's stored types.
         skip_bad_rows: Whether to leave bad rows out, with a warning, instead of raising.
         finish: A last step for each batch, which may find more bad rows.
+        fills: Whether that step fills in defaults, so that they may as well come earlier.
     """
 
     fields: Mapping[str, Field]
@@ -38,6 +40,7 @@ class Reader:
     stored: pa.Schema
     skip_bad_rows: bool
     finish: Callable[[pa.RecordBatch, Problems], pa.RecordBatch] = lambda batch, _: batch
+    fills: bool = False
 
     def batches(self, part: Part) -> Iterator[pa.RecordBatch]:
         return (batch for batch, _ in self.pieces(part) if batch is not None)
@@ -45,6 +48,7 @@ class Reader:
     def pieces(self, part: Part) -> Iterator[Piece]:
         skipped, first_problem = 0, ""
         position, checked = 0, pa.schema([])
+        convert = Converter([], checked, checked, part.format)
 
         def reject(problem: str) -> None:
             nonlocal skipped, first_problem
@@ -53,7 +57,7 @@ class Reader:
             skipped, first_problem = skipped + 1, first_problem or problem
 
         def prepare(stored: pa.RecordBatch | int) -> Piece:
-            nonlocal position, checked
+            nonlocal position, checked, convert
             stop_if_unwanted()
             check_unchanged()
             length = stored if isinstance(stored, int) else len(stored)
@@ -63,9 +67,11 @@ class Reader:
             stored = part.with_supplied(stored)
             if not stored.schema.equals(checked):
                 self._check(checked := stored.schema)
+                fields = list(self.fields.values())
+                convert = Converter(fields, self.schema, checked, part.format, self.fills)
             rows = part.choose(filters or (), np.arange(start, position), stored, reject)
             stored = stored.take(rows - start) if len(rows) < length else stored
-            return self._convert(part, stored, rows, reject) if len(rows) else None, length
+            return self._convert(convert, stored, rows, reject) if len(rows) else None, length
 
         watch = files.unchanged(part.location) if part.is_file else contextlib.nullcontext(bool)
         with naming(part.name):
@@ -95,13 +101,10 @@ class Reader:
             check_unit(stored.field(field.key), self.stored.field(field.key))
 
     def _convert(
-        self, part: Part, stored: pa.RecordBatch, rows: np.ndarray, reject: Reject
+        self, convert: Converter, stored: pa.RecordBatch, rows: np.ndarray, reject: Reject
     ) -> pa.RecordBatch | None:
         problems: Problems = {}
-        columns = [
-            convert_column(stored[field.key], field, kind, part.format, problems)
-            for field, kind in zip(self.fields.values(), self.schema.types, strict=True)
-        ]
+        columns = convert(stored, problems)
         batch = self.finish(pa.record_batch(columns, names=list(self.fields)), problems)
         batch = batch.filter(without(problems, rows, reject)) if problems else batch
         return batch if len(batch) else None
