@@ -225,6 +225,7 @@ def test_any_escaped_cells_survive_any_chunking(load, monkeypatch, seed):
 def test_booleans_of_postgres_and_r(load):
     content = "n,x\n1,t\n2,f\n3,\n4,TRUE\n5,F\n"
     assert scalars(load(content, [fc.numeric_column("x", 1, 9)])) == {"x": [1, 0, 9, 1, 0]}
+    assert "Csv(missing=['-'])" in fault(load("x\n-\n", [fc.numeric_column("x")]))
     assert "categorical column" in fault(load("x\nyes\n", [fc.numeric_column("x")]))
 
 

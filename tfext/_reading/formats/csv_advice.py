@@ -18,7 +18,7 @@ from tfext._reading.formats.texts import respelled_instants
 
 _FOOTER_LINES = 3
 _TOTAL = r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale|合计|合計|итого)"
-_MISSING = r"n/?a|n\.a\.|#n/a|<na>|nat|none|null|nil|\\n|unknown|missing|\W+"
+_MISSING = r"n/?a|n\.a\.|#.*|<na>|nat|none|null|nil|\\n|unknown|missing|\W+"
 
 
 def for_number(text: str) -> str:
@@ -42,7 +42,7 @@ def _formats_for(number: str) -> Iterator[str]:
     """The options with which `number` can be read."""
     for point, mark in itertools.product(".,", ["", *",.' \xa0\u202f"]):
         whole = rf"\d{{1,3}}({re.escape(mark)}\d{{3}})+" if mark else r"\d*"
-        if point != mark and re.fullmatch(rf"[-+]?{whole}(\{point}\d+)?", number, re.ASCII):
+        if point != mark and re.fullmatch(rf"[-+]?{whole}(\{point}\d+)?(?<=\d)", number, re.ASCII):
             options = ["decimal=','"] * (point == ",") + [f"thousands={mark!r}"] * bool(mark)
             yield f"Csv({', '.join(options)})"
 
