@@ -1,5 +1,7 @@
 """Finding files, and the binary formats."""
 
+import re
+
 import pyarrow.json
 import pytest
 import tensorflow as tf
@@ -49,6 +51,49 @@ def test_folders_globs_and_lists(folder, monkeypatch):
     dataset = read("a.csv", ID)
     monkeypatch.chdir("sub")
     assert scalars(dataset) == {"id": [0]}
+
+
+def test_each_file_comes_once_and_no_marker_does(tmp_path):
+    data = ["a.csv", "d/b.csv", "d/_day=1/c.csv", "d/e/f/g.csv"]
+    markers = ["_temporary/0/x.csv", "d/.hive-staging/x.csv", "beam-temp-1/x.csv", "d_$folder$"]
+    markers += ["x.csv._COPYING_", "x.csv.tmp", "~$a.csv", "a.csv~", "Thumbs.db", "a.csv.metadata"]
+    for number, name in enumerate(data + markers):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"id\n{number}\n")
+    (tmp_path / "current").symlink_to(tmp_path / "d" / "e")
+    for source in "", "**/*", "**/*.csv", "**/**", "*":
+        assert sorted(ids(tmp_path / source)) == [0, 1, 2, 3], source
+    assert ids([tmp_path / "d", tmp_path / "*" / "b.csv"]) == [2, 1, 3]
+    assert ids([tmp_path / "a.csv"] * 2) == [0, 0]
+    assert ids(tmp_path / "_temp*" / "*" / "*.csv") == [4]
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.warns(UserWarning, match="Delta Lake table"):
+        read(tmp_path, ID)
+
+
+@pytest.mark.parametrize("extension", ["parquet", "csv"])
+def test_a_file_overwritten_during_a_read_is_an_error(tmp_path, extension):
+    path = write(tmp_path, extension, {"id": list(range(70))})
+
+    class Overwriting({"parquet": Parquet, "csv": Csv}[extension]):
+        def _batches(self, *arguments):
+            for batch in super()._batches(*arguments):
+                yield batch
+                write(tmp_path, extension, {"id": list(range(100, 110))})
+
+    assert f"{path}: was changed while" in fault(read(path, ID, format=Overwriting()))
+
+
+def test_a_file_replaced_after_it_was_counted_is_an_error(tmp_path):
+    dataset = read(write(tmp_path, "parquet", {"id": [1, 2]}), ID)
+    write(tmp_path, "parquet", {"id": [1]})
+    assert "was changed" in fault(dataset)
+
+
+def test_advice_raised_during_iteration_can_be_pasted(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("id\n1\n\\N\n")
+    [advice] = re.findall(r"format=(Csv\(.*\))", fault(read(path, ID)))
+    assert ids(path, format=eval(advice)) == [1, -1]
 
 
 @pytest.mark.versions

@@ -255,7 +255,7 @@ def test_a_key_has_one_side_however_it_is_stored(tmp_path):
     sources = [*tables, *(write(tmp_path, e, {"id": users, "user": users}) for e in WRITERS)]
     [side] = {tuple(chosen(each, split=(0.8, 1), split_by="user")) for each in sources}
     assert len(side) == pytest.approx(400, abs=55)
-    assert side[:6] == (0,)  # Pinned, since the sides must stay from release to release.
+    assert side[:6] == (6, 11, 16, 29, 30, 36)  # Pinned, since the sides must stay from release to release.
 
 
 def test_a_split_by_position_is_unbiased(tmp_path):

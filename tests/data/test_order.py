@@ -1,17 +1,19 @@
 """Which rows come, and in what order."""
 
+import gzip
 import itertools
 import random
 
 import keras
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 import tensorflow as tf
 
-from tests.data.files import WRITERS, batches, ids, integer, shards
+from tests.data.files import WRITERS, batches, ids, integer, shards, write
 from tfext import feature_column as fc
-from tfext._reading.pipeline import rows
+from tfext._reading.pipeline import open_files, rows
 from tfext.data import Csv, Parquet, interleave_order, make_input_fn, read
 
 ID = [integer("id")]
@@ -61,6 +63,48 @@ def test_shuffling_mixes_shards_sorted_by_label(tmp_path):
     assert np.mean(np.diff(sum(epoch, [])) == 1) < 0.01
     # The buffer is bounded, so the first batch knows only the start of each file.
     assert max(id % 2000 for id in epoch[0]) < 1024 / 8
+
+
+@pytest.mark.parametrize(
+    ("extension", "negatives", "positives"),
+    [
+        ("parquet", [45_000], [5000]),
+        ("parquet", [1000] * 45, [250] * 20),
+        ("csv.gz", [45_000], [5000]),
+        ("tfrecord", [18_000], [2000]),
+        pytest.param("csv", [450_000], [50_000], marks=pytest.mark.slow),
+    ],
+)
+def test_every_tenth_of_an_epoch_has_the_overall_share(tmp_path, extension, negatives, positives):
+    numbers = itertools.count()
+    for label, lengths in enumerate([negatives, positives]):
+        for at, length in enumerate(lengths):
+            rows = {
+                "id": list(itertools.islice(numbers, length)),
+                "note": ["x" * 9 * label + "y"] * length,
+            }
+            path = write(tmp_path, extension.removesuffix(".gz"), rows, f"{'np'[label]}-{at}")
+            if extension.endswith(".gz") and label:
+                path.with_suffix(".csv.gz").write_bytes(gzip.compress(path.read_bytes()))
+                path.unlink()
+    total = next(numbers)
+    options = {"shuffle": True, "shuffle_buffer": total // 16, "batch_size": total // 40}
+    order = np.array(ids(read(tmp_path, ID, seed=0, **options)))
+    assert sorted(order) == list(range(total))
+    np.testing.assert_allclose((order >= sum(negatives)).reshape(10, -1).mean(1), 0.1, atol=0.02)
+
+
+@pytest.mark.parametrize(("is_sorted", "lanes"), [(False, 2), (True, 6)])
+def test_large_files_share_lanes_unless_they_are_sorted(tmp_path, monkeypatch, is_sorted, lanes):
+    monkeypatch.setattr(open_files, "_MEMORY", 1)
+    for file in range(6):
+        rows = {
+            "id": list(range(file, 600, 6)),
+            "y": [file // 5 if is_sorted else n % 2 for n in range(100)],
+        }
+        pyarrow.parquet.write_table(pa.table(rows), tmp_path / f"{file}.parquet")
+    options = {"shuffle": True, "shuffle_buffer": 48, "batch_size": 48, "keep": ["y"]}
+    assert len({id % 6 for id in batches(read(tmp_path, ID, **options))[0]}) == lanes
 
 
 def test_shuffling_is_new_in_each_epoch_and_reproducible(tmp_path):
@@ -167,7 +211,7 @@ def test_length_is_known_where_metadata_tells_it(tmp_path):
         shards(tmp_path, [30, 20], "parquet"), ID, batch_size=8, split=(0, 0.56), epochs=2
     )
     assert len(dataset) == len(batches(dataset)) == 8
-    assert read(tmp_path, ID, epochs=None).cardinality() < 0
+    assert read(tmp_path, ID, epochs=None).cardinality() == tf.data.INFINITE_CARDINALITY
 
 
 def test_an_endless_stream_of_nothing_ends(tmp_path):
@@ -217,6 +261,10 @@ def test_input_fn_shards_and_divides_the_batch(tmp_path):
         {"split": 0.8},
         {"start_step": 1, "shuffle": True},
         {"weight": "id"},
+        {"where": "id > 1"},
+        {"split_by": "id"},
+        {"sample": {0: 0.5}},
+        {"label": {}},
         {"label": 3},
         {"format": "csv"},
     ],

@@ -2,11 +2,16 @@
 
 import gc
 import platform
+import signal
+import subprocess
+import sys
 import threading
+import time
 
 import pyarrow as pa
 import pytest
 
+from tests.conftest import ROOT
 from tests.data.files import integer, scalars, write
 from tfext.data import Parquet, read
 
@@ -70,3 +75,27 @@ def test_iterators_are_independent_and_a_dropped_one_closes_its_file(tmp_path):
     del iterator
     assert scalars(dataset)["id"] == list(range(6))
     assert closed.wait(10)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", ["shuffle=True", "where=pc.field('x') < 0", "start_step=10**9"])
+def test_ctrl_c_ends_the_process_also_while_no_batch_comes(tmp_path, options):
+    (tmp_path / "rows.csv").write_text("x\n" + "1\n" * 1_000_000)
+    script = f"""
+import signal, pyarrow.compute as pc, tfext
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+dataset = tfext.data.read([r"{tmp_path}/rows.csv"] * 100_000, [], keep=["x"], {options})
+print(flush=True)
+for batch in dataset:
+    pass
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, **pipes) as process:
+        try:
+            process.stdout.readline()
+            time.sleep(2)
+            process.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in process.communicate(timeout=30)[1]
+        finally:
+            process.kill()
+    assert process.returncode == -signal.SIGINT

@@ -2,13 +2,16 @@
 
 import sys
 
+import numpy as np
 import pyarrow as pa
 import pytest
 import tensorflow as tf
 
-from tests.data.files import integer, scalars
+from tests.data.files import integer, scalars, write
+from tfext import feature_column as fc
 from tfext._compat import tensorflow_io
 from tfext.data import interleave, mix, read
+from tfext.layers import DenseFeatures
 
 pytestmark = pytest.mark.versions
 
@@ -72,3 +75,18 @@ with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         server.terminate()
 """
     assert run_python(script, no_proxy="127.0.0.1") == "[[7.0], [8.0]]\n"
+
+
+def test_its_datasets_feed_dense_features_through_interleave(tfio, tmp_path):
+    cities, paths = ["Ulm", "Bonn", "Kiel"], []
+    for number, city in enumerate(cities):
+        rows = {"city": [city] * 2, "fare": [number, number + 0.5]}
+        paths.append(str(write(tmp_path, "parquet", rows, city)))
+    spec = {"city": tf.string, "fare": tf.float64}
+    files = tf.data.Dataset.from_tensor_slices(paths)
+    rows = interleave(files, lambda path: tfio.IODataset.from_parquet(path, spec), cycle_length=3)
+    city = fc.categorical_column_with_vocabulary_list("city", cities)
+    layer = DenseFeatures([fc.indicator_column(city), fc.numeric_column("fare")])
+    [batch] = rows.batch(6)
+    expected = [[*np.eye(3)[file], file + half] for half in (0, 0.5) for file in range(3)]
+    assert layer(dict(batch)).numpy().tolist() == expected

@@ -19,6 +19,7 @@ from tfext._reading.formats.parquet_columns import Columns
 Reopen = Callable[..., ParquetFile]
 _BATCH_ROWS = 8192
 _BATCH_BYTES = 8 << 20
+_FIELD_BYTES = 16 << 10  # Each field of each batch takes time, so more fields get larger batches.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,7 +78,8 @@ class Parquet(Format):
                 if not wanted[number]:
                     yield group.num_rows
                     continue
-                fitting = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+                size = max(_BATCH_BYTES, _FIELD_BYTES * len(keys))
+                fitting = size * group.num_rows // max(group.total_byte_size, 1)
                 left = group.num_rows
                 for batch in stored.batches(max(1, min(_BATCH_ROWS, fitting)), number):
                     left -= len(batch)

@@ -1,13 +1,13 @@
 """Reads TFRecord files without Python, where the options and the fields allow it."""
 
 import itertools
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
+from tfext._compat.datasets import Dataset, each, flat_map, interleave
 from tfext._core.failing import coming_from, fail_with
 from tfext._examples.parser import parse, parse_steps
 from tfext._reading.formats.examples import Seen, observe
@@ -16,11 +16,13 @@ from tfext._reading.formats.records import Records
 from tfext._reading.formats.tfrecord import TFRecord
 from tfext._reading.pipeline.outputs import Outputs
 from tfext._reading.pipeline.stream import Stream
+from tfext._reading.stock.chunks import Chunk, Chunks
 from tfext._reading.stock.features import finished, is_simple
-from tfext._reading.stock.records import Chunk, Dataset, RecordBatches, plain
+from tfext._reading.stock.order import Order
 
 _MAX_ASKED_FILES = 64
 _ASKED_RECORDS = 16
+_PARALLEL_BATCHES = 4  # The same on every machine, since it is part of a saved iterator.
 
 
 def stock_dataset(stream: Stream) -> Dataset | None:
@@ -44,7 +46,8 @@ def stock_dataset(stream: Stream) -> Dataset | None:
         return None
     if not all(_agrees(file, seen) for file in files[:: len(files) // _MAX_ASKED_FILES + 1]):
         return None
-    return _parsed(RecordBatches(stream, files, record_bytes), outputs, seen)
+    chunks = Chunks(parts, files, record_bytes)
+    return _parsed(Order(stream, chunks).batches(), chunks, outputs, seen)
 
 
 def _agrees(file: Records, seen: Mapping[str, Seen]) -> bool:
@@ -56,28 +59,24 @@ def _agrees(file: Records, seen: Mapping[str, Seen]) -> bool:
                 observe(record, found)
     except (tf.errors.OpError, DecodeError):
         return False
-    return all(each[:2] == seen[k][:2] for k, each in found.items() if each.dtype and k in seen)
+    return all(one[:2] == seen[k][:2] for k, one in found.items() if one.dtype and k in seen)
 
 
-def _parsed(batches: RecordBatches, outputs: Outputs, seen: Mapping[str, Seen]) -> Dataset:
+def _parsed(
+    batches: Dataset, chunks: Chunks, outputs: Outputs, seen: Mapping[str, Seen]
+) -> Dataset:
     """A batch that fails is taken again a record at a time, so that the error can name the row."""
 
-    @plain
     def batch(chunk: Chunk) -> Dataset:
         whole = _attempt(chunk.records, lambda records: finished(records, outputs, seen))
-        return whole.concatenate(Dataset.from_tensors(chunk).flat_map(fail)).take(1)
+        return whole.concatenate(flat_map(Dataset.from_tensors(chunk), fail)).take(1)
 
-    @plain
     def fail(chunk: Chunk) -> Dataset:
-        rows = Dataset.from_tensor_slices(chunk).flat_map(judged)
+        rows = flat_map(Dataset.from_tensor_slices(chunk), judged)
         last = Chunk(chunk.records[0], chunk.places[0]), " or one near it is the cause."
-        return (
-            rows.concatenate(Dataset.from_tensors(last))
-            .map(alone)
-            .skip(tf.size(chunk.places, tf.int64))
-        )
+        rows = rows.concatenate(Dataset.from_tensors(last))
+        return each(rows, alone).skip(tf.size(chunk.places, tf.int64))
 
-    @plain
     def judged(row: Chunk) -> Dataset:
         def is_example(record: tf.Tensor) -> tf.Tensor:
             [unused] = parse(record[None], {"": tf.string}).values()
@@ -85,11 +84,10 @@ def _parsed(batches: RecordBatches, outputs: Outputs, seen: Mapping[str, Seen]) 
 
         problem = Dataset.from_tensors(" is not a tf.train.Example message.")
         problem = _attempt(row.records, is_example).concatenate(problem).take(1)
-        return problem.map(plain(lambda problem: (row, problem)))
+        return each(problem, lambda problem: (row, problem))
 
-    @plain
     def alone(row: Chunk, problem: tf.Tensor) -> Any:
-        records, (path, number) = row.records[None], batches.origin(row.places)
+        records, (path, number) = row.records[None], chunks.origin(row.places)
         name = tf.strings.join([path, ": a record cannot be parsed. Row ", number])
         lists, steps = ({k: s.dtype for k, s in seen.items() if s.has_steps == b} for b in (0, 1))
         with tf.control_dependencies([fail_with(tf.where(problem == "", "", name + problem))]):
@@ -102,10 +100,9 @@ def _parsed(batches: RecordBatches, outputs: Outputs, seen: Mapping[str, Seen]) 
         with coming_from(tf.strings.join([path, ", row ", number])):
             return finished(records[: tf.add_n(sizes) + 1], outputs, seen)
 
-    cores = os.cpu_count() or 1
-    return batches.dataset().interleave(batch, cores, num_parallel_calls=cores, deterministic=True)
+    return interleave(batches.prefetch(2), batch, _PARALLEL_BATCHES, parallel=True)
 
 
 def _attempt(value: tf.Tensor, function: Callable[[tf.Tensor], Any]) -> Dataset:
     """The function's result, or nothing if it fails."""
-    return Dataset.from_tensors(value).map(plain(function)).ignore_errors()
+    return each(Dataset.from_tensors(value), function).ignore_errors()

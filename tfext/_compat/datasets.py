@@ -1,0 +1,64 @@
+"""tf.data's transformations, with functions that are quick to start.
+
+Each new iterator has Grappler optimize each function with all that it calls, which for a parser of
+40 fields takes a third of a second. It leaves out a function that is marked as for one device.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfext._compat.names import private
+
+Dataset = tf.data.Dataset
+_FUNCTIONS = "tensorflow.python.data.ops.structured_function"
+_STRUCTURE = "tensorflow.python.data.util.structure"
+
+
+def each(dataset: Dataset, function: Callable[..., Any]) -> Dataset:
+    """`Dataset.map`."""
+    return _transform(tf.raw_ops.MapDataset, dataset, function, False, preserve_cardinality=True)
+
+
+def flat_map(dataset: Dataset, function: Callable[..., Dataset]) -> Dataset:
+    return _transform(tf.raw_ops.FlatMapDataset, dataset, function, True)
+
+
+def interleave(
+    dataset: Dataset, function: Callable[..., Dataset], cycle_length: int, parallel: bool = False
+) -> Dataset:
+    lengths = {"cycle_length": cycle_length, "block_length": 1}
+    if not parallel:
+        return _transform(tf.raw_ops.InterleaveDataset, dataset, function, True, **lengths)
+    ahead = {"buffer_output_elements": 1, "prefetch_input_elements": cycle_length}
+    options = {"num_parallel_calls": cycle_length, "deterministic": "true", **ahead, **lengths}
+    return _transform(tf.raw_ops.ParallelInterleaveDatasetV4, dataset, function, True, **options)
+
+
+def _transform(
+    op: Callable[..., tf.Tensor],
+    dataset: Dataset,
+    function: Callable[..., Any],
+    flattens: bool,
+    **options: object,
+) -> Dataset:
+    traced = private(_FUNCTIONS, "StructuredFunctionWrapper")(
+        tf.autograph.experimental.do_not_convert(function),
+        "tfext.data.read",
+        dataset=dataset,
+        defun_kwargs={"experimental_ints_on_device": True},
+    )
+    spec = traced.output_structure.element_spec if flattens else traced.output_structure
+    with tf.device("CPU:0"):
+        variant = op(
+            input_dataset=tf.data.experimental.to_variant(dataset),
+            other_arguments=traced.function.captured_inputs,
+            f=traced.function,
+            output_types=private(_STRUCTURE, "get_flat_tensor_types")(spec),
+            output_shapes=private(_STRUCTURE, "get_flat_tensor_shapes")(spec),
+            **options,
+        )
+    result = tf.data.experimental.from_variant(variant, spec)
+    result.tfext_needs = dataset, traced  # Python owns the lookup tables that they use.
+    return result
