@@ -125,7 +125,7 @@ class VocabularyListCategoricalColumn(KeyedColumn):
             if self.dtype.is_integer:
                 words = tf.constant(self.vocabulary_list, tf.int64)
             else:
-                words = tf.constant([w.encode(errors=_KEEP_BYTES) for w in self.vocabulary_list])
+                words = tf.constant([w.encode(errors=KEEP_BYTES) for w in self.vocabulary_list])
             positions = tf.range(len(self.vocabulary_list), dtype=tf.int64)
             table = tf.lookup.StaticHashTable(
                 tf.lookup.KeyValueTensorInitializer(words, positions), self.default_value
@@ -145,11 +145,11 @@ class VocabularyListCategoricalColumn(KeyedColumn):
 
 
 # Words are kept as text, which JSON can hold, and bytes that are not UTF-8 survive the trip.
-_KEEP_BYTES = "surrogateescape"
+KEEP_BYTES = "surrogateescape"
 
 
 def as_words(values: Iterable[Any]) -> tuple[Any, ...]:
-    return tuple(v.decode(errors=_KEEP_BYTES) if isinstance(v, bytes) else v for v in values)
+    return tuple(v.decode(errors=KEEP_BYTES) if isinstance(v, bytes) else v for v in values)
 
 
 def checked_words(key: str, source: str, vocabulary: Iterable[Any] | None) -> tuple[Any, ...]:

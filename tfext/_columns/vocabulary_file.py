@@ -1,6 +1,8 @@
 """Ids from a file of known values."""
 
 import os
+import re
+import warnings
 from typing import Any
 
 import tensorflow as tf
@@ -9,11 +11,13 @@ from tfext._columns import checks
 from tfext._columns.keys import Key
 from tfext._columns.registry import built_in
 from tfext._columns.vocabulary import (
+    KEEP_BYTES,
     VocabularyListCategoricalColumn,
     checked_oov_buckets,
     checked_words,
 )
 from tfext._core.fields import ABSENT_ID
+from tfext._core.spelling import show
 
 
 @built_in
@@ -48,15 +52,43 @@ def _read_words(key: str, path: str, file_format: str | None, dtype: tf.DType) -
                 words = [word for batch in batches.as_numpy_iterator() for word in batch]
         else:
             with tf.io.gfile.GFile(path, "rb") as file:
-                lines = file.read().decode("utf-8-sig").replace("\r", "\n").split("\n")
+                lines = _text(key, path, file.read()).replace("\r", "\n").split("\n")
             words = [line for line in lines if line]
-        return [int(word) for word in words] if dtype.is_integer else words
+            if not dtype.is_integer:
+                _warn_of_spaces(key, path, words)
+        return [int(word) for word in words if word.strip()] if dtype.is_integer else words
     except (ValueError, tf.errors.OpError) as error:
         layout = "gzip TFRecord" if file_format == "tfrecord_gzip" else "UTF-8 text"
         raise ValueError(
             f"Column {key!r}: cannot read vocabulary_file {path!r}: {error}. Save it as {layout} "
             f"with one {'integer' if dtype.is_integer else 'word'} per entry."
         ) from None
+
+
+def _text(key: str, path: str, content: bytes) -> str:
+    """Words match as bytes, as they do in TensorFlow, so any encoding will do that the data has."""
+    if b"\0" in content:
+        raise ValueError("it has zero bytes, as UTF-16 does")
+    text = content.decode("utf-8-sig", KEEP_BYTES)
+    if re.search("[\udc80-\udcff]", text):
+        warnings.warn(
+            f"Column {key!r}: vocabulary_file {path!r} is not UTF-8, so its words match only "
+            "features in the same encoding. If your data is UTF-8, or is read with Csv(encoding=), "
+            "save the file as UTF-8.",
+            stacklevel=4,
+        )
+    return text
+
+
+def _warn_of_spaces(key: str, path: str, words: list[str]) -> None:
+    """They stay, since data may be padded too, and leaving a line out would move the later ids."""
+    padded = next((word for word in words if word.endswith((" ", "\t"))), None)
+    if padded and max(map(len, words)) > 1:  # Among characters, a space is meant.
+        warnings.warn(
+            f"Column {key!r}: vocabulary_file {path!r} has the line {show(padded)}, whose white "
+            "space counts as part of a word. If the data has none, remove it from the file.",
+            stacklevel=4,
+        )
 
 
 def categorical_column_with_vocabulary_file(
@@ -90,7 +122,8 @@ def categorical_column_with_vocabulary_file(
     """
     column, dtype = checks.key(key), checks.category_dtype(key, dtype)
     buckets = checked_oov_buckets(column, num_oov_buckets, default_value is not None)
-    path = os.fsdecode(vocabulary_file or "")
+    given: Any = getattr(vocabulary_file, "asset_path", vocabulary_file)
+    path = os.fsdecode((given.numpy() if tf.is_tensor(given) else given) or "")
     if file_format is None and path.endswith("tfrecord.gz"):
         file_format = "tfrecord_gzip"
     listed = _read_words(column, path, file_format, dtype)
