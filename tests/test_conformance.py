@@ -50,7 +50,7 @@ class Scaled(fc.DenseColumn):
 
 
 def all_columns(vocabulary):
-    """Columns for each layer. A sequence reads a key of its own, and so does each like column."""
+    """Columns for each layer. A sequence reads a key of its own, and so does each kind of id."""
     n = fc.numeric_column("n", 2, normalizer_fn=tf.math.tanh)
     buckets = fc.bucketized_column(n, [-0.5, 0.5])
     missing = fc.missing_indicator_column(fc.numeric_column("gap", default_value=float("nan")))
@@ -75,6 +75,7 @@ def all_columns(vocabulary):
         fc.weighted_categorical_column(history, "w_2"),
     ]
     shared, shared_steps = fc.shared_embeddings([identity, history], 2)
+    [alone] = fc.shared_embedding_columns([listed], 2)
 
     def pooled(columns):
         embedded = [fc.embedding_column(column, 2, "sqrtn") for column in columns]
@@ -83,7 +84,7 @@ def all_columns(vocabulary):
     return {
         DenseFeatures: [n, buckets, missing, Scaled("n"), shared, *pooled([*categorical, buckets])],
         SequenceFeatures: [fc.sequence_numeric_column("x"), shared_steps, *pooled(sequences)],
-        LinearFeatures: [n, buckets, shared, *categorical, *pooled([listed])],
+        LinearFeatures: [n, buckets, shared, alone, *categorical, *pooled([listed])],
     }
 
 
@@ -124,6 +125,8 @@ def trained(vocabulary):
 
 def test_every_function_that_makes_a_column_is_covered(vocabulary, monkeypatch):
     makers = {name for name in fc.__all__ if "column" in name or name == "shared_embeddings"}
+    # Training changes their ids, so feature_column/test_dynamic.py has these checks for them.
+    makers -= {name for name in makers if name.endswith("dynamic_vocabulary")}
     for name in list(makers):
 
         def noting(*args, name=name, maker=getattr(fc, name), **kwargs):  # noqa: B008

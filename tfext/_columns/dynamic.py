@@ -18,7 +18,7 @@ from tfext._tables.dynamic import DynamicTable, DynamicVocabulary
 from tfext._tables.roster import COUNT_BITS
 
 if TYPE_CHECKING:
-    from tfext._columns.shared import SharedTable
+    from tfext._columns.shared_table import SharedTable
 
 
 def _keys(values: tf.Tensor) -> tf.Tensor:

@@ -22,7 +22,7 @@ from tfext._tables.pooling import Pooling
 from tfext._tables.table import WEIGHTS, Part, Table
 
 if TYPE_CHECKING:
-    from tfext._columns.shared import SharedTable
+    from tfext._columns.shared_table import SharedTable
     from tfext._columns.state import StateManager as State
     from tfext._tables.dynamic import DynamicVocabulary
 else:

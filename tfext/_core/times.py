@@ -27,9 +27,22 @@ def _with_clock(value: Any) -> Any:
 
 def as_text(values: pa.Array) -> pa.Array:
     """Times as in `2024-01-02 03:04:05.5`: in UTC, and at midnight the date alone. Others stay."""
-    if pa.types.is_timestamp(values.type):
-        values = values.cast(pa.timestamp(values.type.unit))
-    elif not pa.types.is_date(values.type):
+    kind = values.type
+    if pa.types.is_timestamp(kind):
+        values = values.view(pa.timestamp(kind.unit))
+    elif not (pa.types.is_date(kind) or pa.types.is_time(kind)):
         return values
-    text = pc.replace_substring_regex(values.cast(pa.string()), r"(\.\d*[1-9])0+$|\.0+$", r"\1")
-    return pc.replace_substring_regex(text, " 00:00:00$", "")
+    text = values.cast(pa.string())
+    return without_midnight(text if getattr(kind, "unit", "s") == "s" else without_zeros(text))
+
+
+def without_zeros(fractions: pa.Array) -> pa.Array:
+    return pc.ascii_rtrim(pc.ascii_rtrim(fractions, "0"), ".")
+
+
+def without_midnight(text: pa.Array) -> pa.Array:
+    """So that a day is one category as a date, as a timestamp and in the CSV that pandas writes."""
+    midnight = pc.ends_with(text, " 00:00:00")
+    if not midnight.true_count:
+        return text
+    return pc.if_else(midnight, pc.binary_replace_slice(text, -9, 2**31 - 1, ""), text)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tfext._columns.protocol import FeatureColumn, adopt
 from tfext._columns.registry import as_list, convert, is_column, lineage, own
 from tfext._columns.schema import fields
-from tfext._columns.shared import SharedTable
+from tfext._columns.shared_table import SharedTable
 from tfext._core.fields import Field
 from tfext._learning.learners import NumberLearner, VocabularyLearner, boundaries
 from tfext._learning.scan import scan_rows

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfext._columns import checks
 from tfext._columns.protocol import FeatureColumn
 from tfext._columns.registry import lineage, width_of
-from tfext._columns.shared import SharedTable
+from tfext._columns.shared_table import SharedTable
 from tfext._columns.state import StateManager
 from tfext._tables.pooling import Pooling, checked_combiner
 from tfext._tables.table import WEIGHTS, Part, Table, make_table

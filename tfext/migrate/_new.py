@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfext._columns.shared import SharedTable
+from tfext._columns.shared_table import SharedTable
 from tfext._compat.models import inner_layers, layers_before
 from tfext._tables.table import WEIGHTS
 from tfext.layers import FeatureLayer, LinearFeatures

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfext._core import times
 from tfext._reading.formats.arrays import binary_array
 
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
@@ -31,10 +32,7 @@ def time_text(values: pa.Array) -> pa.Array:
     digits = _DIGITS[getattr(kind, "unit", "s")]
     if pa.types.is_duration(kind):
         return _with_point(values.view(pa.int64()).cast(pa.string()), digits)
-    if pa.types.is_timestamp(kind):
-        values = values.view(pa.timestamp(kind.unit))
-    text = values.cast(pa.string())
-    return _without_midnight(_without_zeros(text) if digits else text)
+    return times.as_text(values)
 
 
 def respelled_instants(text: pa.Array) -> pa.Array:
@@ -51,7 +49,9 @@ def respelled_instants(text: pa.Array) -> pa.Array:
 
     whole = pc.binary_join_element_wise(day, "T", given(clock, "00:00"), given(zone, "Z"), "")
     seconds = whole.cast(pa.timestamp("s", "UTC")).view(pa.timestamp("s")).cast(pa.string())
-    return _without_midnight(pc.binary_join_element_wise(seconds, _without_zeros(fraction), ""))
+    return times.without_midnight(
+        pc.binary_join_element_wise(seconds, times.without_zeros(fraction), "")
+    )
 
 
 def uuid_text(values: pa.Array) -> pa.Array:
@@ -71,16 +71,4 @@ def _with_point(integers: pa.Array, scale: int) -> pa.Array:
     sign = pc.if_else(pc.starts_with(integers, "-"), "-", "")
     digits = pc.ascii_lpad(pc.ascii_ltrim(integers, "-"), scale + 1, "0")
     digits = pc.binary_replace_slice(digits, -scale, -scale, ".")
-    return pc.binary_join_element_wise(sign, _without_zeros(digits), "")
-
-
-def _without_zeros(fractions: pa.Array) -> pa.Array:
-    return pc.ascii_rtrim(pc.ascii_rtrim(fractions, "0"), ".")
-
-
-def _without_midnight(text: pa.Array) -> pa.Array:
-    """So that a day is one category as a date, as a timestamp and in the CSV that pandas writes."""
-    midnight = pc.ends_with(text, " 00:00:00")
-    if not midnight.true_count:
-        return text
-    return pc.if_else(midnight, pc.binary_replace_slice(text, -9, 2**31 - 1, ""), text)
+    return pc.binary_join_element_wise(sign, times.without_zeros(digits), "")
