@@ -175,8 +175,8 @@ def many_fields(folder: Path, cells: int, batch_size: int, rounds: int) -> None:
             runs[copies] = functools.partial(seconds, dataset, rows)
         narrow, wide = (1e9 * each / cells for each in medians(runs, rounds).values())
         print(
-            f"{extension}, {cells:,} cells: {narrow:.0f} ns each with 40 fields, {wide:.0f} ns with "
-            f"2,000 ({wide / narrow:.2f} times)"
+            f"{extension}, {cells:,} cells: {narrow:.0f} ns each with 40 fields, {wide:.0f} ns "
+            f"with 2,000 ({wide / narrow:.2f} times)"
         )
 
 

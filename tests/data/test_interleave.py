@@ -154,3 +154,21 @@ def test_mix_samples_with_a_seed():
 def test_mix_refuses_bad_weights(weights):
     with pytest.raises(ValueError, match="`weights`"):
         mix(constants(2), weights)
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize(("parallel", "expected"), [(None, 2), (2, 6)])
+def test_how_many_sources_are_started(parallel, expected):
+    started = tf.Variable(0)
+
+    def source(number):
+        with tf.control_dependencies([started.assign_add(1, use_locking=True)]):
+            return tf.data.Dataset.from_tensors(tf.identity(number)).repeat()
+
+    iterator = iter(interleave(tf.data.Dataset.range(20), source, 2, 1, parallel))
+    deadline = time.monotonic() + 10
+    while started < expected and time.monotonic() < deadline:
+        next(iterator)
+    for _ in range(200):
+        next(iterator)
+    assert started == expected

@@ -255,7 +255,22 @@ def test_a_key_has_one_side_however_it_is_stored(tmp_path):
     sources = [*tables, *(write(tmp_path, e, {"id": users, "user": users}) for e in WRITERS)]
     [side] = {tuple(chosen(each, split=(0.8, 1), split_by="user")) for each in sources}
     assert len(side) == pytest.approx(400, abs=55)
-    assert side[:6] == (6, 11, 16, 29, 30, 36)  # Pinned, since the sides must stay from release to release.
+    assert side[:6] == (
+        6,
+        11,
+        16,
+        29,
+        30,
+        36,
+    )  # The sides must stay from release to release.
+
+
+def test_an_instant_has_one_side_as_a_timestamp_and_as_text():
+    times = pa.array(range(0, 200 * 3_600_000, 3_600_000), pa.timestamp("ms"))
+    forms = times, times.cast(pa.string()), pc.strftime(times, "%Y-%m-%dT%H:%M:%SZ")
+    tables = [pa.table({"id": range(200), "at": form}) for form in forms]
+    [side] = {tuple(chosen(table, split=(0, 0.5), split_by="at")) for table in tables}
+    assert len(side) == pytest.approx(100, abs=25)
 
 
 def test_a_split_by_position_is_unbiased(tmp_path):

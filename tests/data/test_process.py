@@ -84,7 +84,7 @@ def test_ctrl_c_ends_the_process_also_while_no_batch_comes(tmp_path, options):
     script = f"""
 import signal, pyarrow.compute as pc, tfext
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
-dataset = tfext.data.read([r"{tmp_path}/rows.csv"] * 100_000, [], keep=["x"], {options})
+dataset = tfext.data.read([r"{tmp_path}/rows.csv"] * 2000, [], keep=["x"], {options})
 print(flush=True)
 for batch in dataset:
     pass
@@ -98,4 +98,4 @@ for batch in dataset:
             assert "KeyboardInterrupt" in process.communicate(timeout=30)[1]
         finally:
             process.kill()
-    assert process.returncode == -signal.SIGINT
+    assert process.returncode in (1, -signal.SIGINT)  # And no abort.

@@ -1,6 +1,7 @@
 """A real S3 server on loopback, through Arrow's file system and through tensorflow-io's."""
 
 import gzip
+import importlib.util
 import os
 import sys
 
@@ -53,14 +54,10 @@ def server(tmp_path_factory):
     server.stop()
 
 
-@pytest.fixture(params=["arrow", "tensorflow-io"], autouse=True)
-def s3(request, server, monkeypatch):
-    if request.param == "arrow":
-        monkeypatch.setitem(sys.modules, "tensorflow_io", None)
-        monkeypatch.setattr(tf.io.gfile, "get_registered_schemes", list)
-    else:
-        pytest.importorskip("tensorflow_io")
-    return server
+@pytest.fixture(autouse=True)
+def through_arrow(server, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow_io", None)
+    monkeypatch.setattr(tf.io.gfile, "get_registered_schemes", list)
 
 
 def test_folders_globs_and_partitions():
@@ -86,9 +83,33 @@ def test_tfrecord_files():
         ids(read("s3://lake/cut.tfrecord", ID))
 
 
+@pytest.fixture(scope="module")
+def many(server):
+    for number in range(1005):  # A page has 1,000.
+        server.put_object(Bucket="lake", Key=f"many/{number:04}.csv", Body=f"id\n{number}\n")
+
+
 @pytest.mark.slow
-def test_a_listing_of_several_pages(s3):
-    for number in range(1005):
-        s3.put_object(Bucket="lake", Key=f"many/{number:04}.csv", Body=f"id\n{number}\n".encode())
+@pytest.mark.usefixtures("many")
+def test_a_listing_of_several_pages():
     assert ids(read("s3://lake/many", ID, shard=(4, 200))) == [4, 204, 404, 604, 804, 1004]
     assert ids(read("s3://lake/many/100?.csv", ID)) == [1000, 1001, 1002, 1003, 1004]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("tensorflow_io"), reason="It is not installed.")
+@pytest.mark.parametrize("paged", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_same_through_tensorflow_io(run_python, request, paged):
+    """In a process of its own, since tensorflow-io's S3 client aborts when Python exits."""
+    names = ["folders_globs_and_partitions", "odd_keys", "tfrecord_files"]
+    if paged:
+        request.getfixturevalue("many")
+        names = ["a_listing_of_several_pages"]
+    script = f"""
+import os, tensorflow as tf
+from tests.data import test_s3
+for name in {names}:
+    getattr(test_s3, "test_" + name)()
+print("s3" in tf.io.gfile.get_registered_schemes(), flush=True)
+os._exit(0)
+"""
+    assert run_python(script) == "True\n"

@@ -5,13 +5,13 @@ Each new iterator has Grappler optimize each function with all that it calls, wh
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from tfext._compat.names import private
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 _FUNCTIONS = "tensorflow.python.data.ops.structured_function"
 _STRUCTURE = "tensorflow.python.data.util.structure"
 

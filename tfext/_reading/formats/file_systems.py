@@ -74,7 +74,8 @@ class TensorFlow(FileSystem):
         return Entry(found.is_directory, found.length, found.mtime_nsec)
 
     def listing(self, folder: str, deep: bool) -> dict[str, dict[str, Entry]]:
-        names = filter(None, (name.strip("/") for name in tf.io.gfile.listdir(folder)))
+        listed = tf.io.gfile.listdir(folder + "/" * (folder.count("/") == 2))  # For a bucket.
+        names = filter(None, (name.strip("/") for name in listed))
         return {folder: {name: self.entry(f"{folder}/{name}") or Entry(False) for name in names}}
 
     def open(self, path: str) -> pa.NativeFile:

@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -24,7 +25,7 @@ _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 def list_files(source: object) -> list[tuple[str, int]]:
     """The sorted files of `source`, with their sizes. Each comes once, unless it is named twice."""
-    given = source if isinstance(source, list | tuple) else [source]
+    given: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not given or not all(isinstance(each, str | bytes | os.PathLike) for each in given):
         raise ValueError(
             "`source` must be a path, glob or folder, a non-empty list of those, a DataFrame or "

@@ -22,11 +22,12 @@ def interleave(
     Args:
         dataset: The elements to map, such as file names.
         map_func: Turns one element into a dataset, called a source.
-        cycle_length: How many sources are open at once. `AUTOTUNE` is the number of cores, so
+        cycle_length: How many sources take turns. `AUTOTUNE` is the number of cores, so
             give a number where the order must be the same on every machine.
         block_length: How many elements a source gives in its turn.
         num_parallel_calls: How many sources are read ahead at once: at most `cycle_length`,
-            `AUTOTUNE`, or None to read in the caller's thread.
+            `AUTOTUNE`, or None to read in the caller's thread. Reading ahead also starts the next
+            `2 * cycle_length` sources.
         deterministic: True keeps the order of `interleave_order` for any parallelism. False lets
             a ready source overtake a slow one; no element is lost or repeated.
 

@@ -9,7 +9,6 @@ from tfext._core.fields import Field
 from tfext._core.spelling import show
 from tfext._reading.formats.arrays import as_list, is_list, is_text, lengths_of
 from tfext._reading.formats.format import Format
-from tfext._reading.formats.table import Table
 from tfext._reading.formats.texts import respelled_instants
 from tfext._reading.pipeline.convert import Problems, convert
 
@@ -45,16 +44,21 @@ def comparable(
     return convert(column, Field(key, dtype, None), kind, format, bad)
 
 
-def _instants(column: pa.Array, key: str, format: Format, bad: Problems) -> pa.Array:
-    text = convert(column, Field(key, tf.string, None), pa.binary(), format, bad).view(pa.string())
+def spelled_instants(text: pa.Array) -> pa.Array:
+    """As `respelled_instants`, with null also for a date or a time that does not exist."""
     try:
-        instants = respelled_instants(text).cast(pa.timestamp("us"))
+        return respelled_instants(text)
     except pa.ArrowInvalid:
         if len(text) == 1:
-            instants = pa.nulls(1, pa.timestamp("us"))
-        else:
-            halves = text[: len(text) // 2], text[len(text) // 2 :]
-            instants = pa.concat_arrays([_instants(half, key, Table(), {}) for half in halves])
+            return pa.nulls(1, pa.string())
+        halves = text[: len(text) // 2], text[len(text) // 2 :]
+        return pa.concat_arrays(list(map(spelled_instants, halves)))
+
+
+def _instants(column: pa.Array, key: str, format: Format, bad: Problems) -> pa.Array:
+    text = convert(column, Field(key, tf.string, None), pa.binary(), format, bad).view(pa.string())
+    # To the microsecond.
+    instants = pc.utf8_slice_codeunits(spelled_instants(text), 0, 26).cast(pa.timestamp("us"))
     for row in pc.indices_nonzero(pc.and_(text.is_valid(), instants.is_null())).to_pylist():
         value = show(text[row].as_py())
         bad.setdefault(row, f"{key!r} has the value {value}, which is no time in ISO 8601.")

@@ -145,6 +145,8 @@ def _contradicted(part: Part, keys: Sequence[str]) -> list[str]:
     own = dict.fromkeys([key for key in part.keys if key not in part.supplied], tf.string)
     with naming(part.name):
         rows = next(filter(len, part.format._batches(part.location, own, lambda _: None)), None)
+    if rows is None:
+        return list(both)
 
     def texts(key: str, column: pa.Array) -> set[bytes]:
         return set(key_text(column, key, part.format, {}).unique().to_pylist())
@@ -154,4 +156,4 @@ def _contradicted(part: Part, keys: Sequence[str]) -> list[str]:
             return texts(key, rows[key]) == texts(key, pa.array([both[key]], pa.string()))
         return False
 
-    return [key for key in both if rows is None or not agrees(key)]
+    return [key for key in both if not agrees(key)]

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from tfext._core.fields import Field
 from tfext._reading.formats.format import Format
+from tfext._reading.pipeline.comparable import spelled_instants
 from tfext._reading.pipeline.convert import Problems, arrow_type, convert
 from tfext._reading.pipeline.part import Filter, Part
 
@@ -36,10 +37,13 @@ def fraction(bits: np.ndarray) -> np.ndarray:
 
 
 def key_text(column: pa.Array, key: str, format: Format, problems: Problems) -> pa.Array:
-    """One text for a key however it is stored: 7, 7.0, `007` and `7.0`, or True and `true`."""
+    """One text for all forms of a key: 7, 7.0 and `007`, True and `true`, those of an instant."""
     field = Field(key, tf.string, (1,))
     text = convert(column, field, arrow_type(field, column.type), format, problems).fill_null(b"")
-    text = pc.ascii_lower(pc.ascii_trim_whitespace(text.view(pa.string()))).view(pa.binary())
+    text = pc.ascii_trim_whitespace(text.view(pa.string()))
+    if pc.any(pc.match_substring_regex(text, r"^\d{4}-\d\d-\d\d[T ]")).as_py():
+        text = pc.coalesce(spelled_instants(text), text)
+    text = pc.ascii_lower(text).view(pa.binary())
     return pc.replace_substring_regex(text, r"^(-?)0*(\d+)(\.0*)?$", r"\1\2")
 
 

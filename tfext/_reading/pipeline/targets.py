@@ -73,8 +73,9 @@ class Target:
         column: Any = self._column and self._column._id_source
         if isinstance(value, str):
             words = getattr(column, "vocabulary_list", None)
-            is_closed = isinstance(words, tuple) and not getattr(column, "num_oov_buckets", 0)
-            return not is_closed or value in words or column.default_value >= 0
+            if not isinstance(words, tuple) or column.num_oov_buckets:
+                return True
+            return value in words or column.default_value >= 0
         return self.output.dtype.is_floating or value in range(column.num_buckets)
 
     def in_graph(self, tensors: Mapping[str, Feature]) -> tf.Tensor:

@@ -27,7 +27,10 @@ class Where(Filter):
                 "`where` must be an Arrow expression, such as pyarrow.compute.field('day') > 1. "
                 f"Received: where={where!r:.200}"
             )
-        self._expression = Expression(where)
+        try:
+            self._expression = Expression(where)
+        except pa.ArrowException as error:
+            raise ValueError(f"`where` must give its fields by name ({reason(error)}).") from None
         self.keys = self._expression.keys
         self._fitted: dict[object, Types] = {}
 
@@ -112,7 +115,10 @@ class Where(Filter):
                 self._fitted[memo] = self._expression.fit(choices)
             except pa.ArrowException as error:
                 listed = ", ".join(f"{key!r} is {kind}" for key, kind in stored.items())
-                raise Fault(f"`where` does not fit ({listed}): {reason(error)}") from None
+                raise Fault(
+                    f"`where` does not fit ({listed}): {reason(error)}. Compare numbers with "
+                    "numbers, and times with a datetime.date or datetime.datetime."
+                ) from None
         return self._fitted[memo]
 
     def _choices(self, key: str, stored: pa.DataType) -> list[pa.DataType]:

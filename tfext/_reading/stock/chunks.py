@@ -43,7 +43,10 @@ class Chunks:
 
     def of_file(self, number: tf.Tensor) -> Dataset:
         """A file's records in chunks, and then an error unless they make up the whole file."""
-        path, size = tf.gather(self._paths, number), tf.gather(np.int64(self._sizes), number)
+        path, size = (
+            tf.gather(self._paths, number),
+            tf.gather(tf.constant(self._sizes, tf.int64), number),
+        )
 
         # Also gives the bytes that were read, after the last chunk, and -1 before.
         @tf.autograph.experimental.do_not_convert
@@ -55,7 +58,7 @@ class Chunks:
             rows = before[0] + tf.range(length)
             chunk = Chunk(records, number * 2**_ROW_BITS + rows)
             if self._shards:
-                index = tf.gather(np.int64([one.index for one in self._shards]), number)
+                index = tf.gather(np.array([one.index for one in self._shards], np.int64), number)
                 own = tf.where(rows % self._shards[0].count == index)[:, 0]
                 chunk = Chunk(*(tf.gather(one, own) for one in chunk))
             after = before + tf.stack([length, held + FRAME_BYTES * length])

@@ -115,7 +115,7 @@ def _without_nan(tensors: Mapping[str, Any], names: list[str], outputs: Outputs)
     """Floats of one fixed shape, with their defaults in the place of NaN."""
     fields = [outputs.wanted[name] for name in names]
     given = [math.nan if field.default_value is None else field.default_value for field in fields]
-    defaults = np.float32([np.resize(each, (1, *(fields[0].shape or ()))) for each in given])
+    defaults = np.array([np.resize(each, (1, *(fields[0].shape or ()))) for each in given], "f4")
     values = tf.stack([tensors[name] for name in names])
     if not np.isnan(defaults).all():
         values = tf.where(tf.math.is_nan(values), defaults, values)

@@ -72,7 +72,8 @@ class Order:
         starts = np.cumsum([0, *(len(lane.parts) for lane in stream.lanes)])
         shares = np.array([lane.rows for lane in stream.lanes])
         shares = shares / shares.sum()
-        turns = np.maximum(np.round(shares * min(rows, max(rows // 4, 1024))), 1).astype(np.int64)
+        # A window holds whole rounds, and a round enough rows to divide among the lanes.
+        turns = np.maximum(np.round(shares * rows / (4 if rows > 4096 else 1)), 1).astype(np.int64)
 
         def lane(start: tf.Tensor, count: tf.Tensor, turn: tf.Tensor) -> Dataset:
             files = Dataset.from_tensor_slices(start + permutation(count, -1 - start))
