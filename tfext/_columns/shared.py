@@ -19,7 +19,7 @@ from tfext._columns.embedding import (
 from tfext._columns.protocol import CategoricalColumn, State, adopt
 from tfext._columns.registry import built_in, meaning
 from tfext._compat import columns as stock
-from tfext._compat.layers import load_variables, restored_objects
+from tfext._compat.layers import creating_variables, load_variables, restored_objects
 from tfext._compat.optimizers import save_without_copies
 from tfext._core.spelling import escape
 from tfext._tables import fingerprints
@@ -60,7 +60,7 @@ class SharedTable(keras.layers.Layer):
     def view(self) -> Table:
         """The table, whose variables exist from the first call on."""
         if not self.built:
-            with tf.init_scope():
+            with creating_variables():
                 self.build()
         return make_table(self, None, self.name, [self.part])
 
@@ -109,14 +109,14 @@ class SharedTable(keras.layers.Layer):
             "learns": self.learns,
             **checkpoint_config(self),
             **({"awaited": sorted(self.awaited)} if self.awaited else {}),
-            **({} if self.kind is Table else {"kind": keras.saving.get_registered_name(self.kind)}),
+            **({} if self.kind is Table else {"kind": self.kind.__name__}),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "SharedTable":
         """One new table for all the columns that shared one, within one load or copy."""
         arguments = serialization.decode(config)
-        arguments["kind"] = keras.saving.get_registered_object(config.get("kind")) or Table
+        arguments["kind"] = Table.kinds[config["kind"]] if "kind" in config else Table
         return restored_objects().setdefault(arguments.pop("identity"), cls(**arguments))
 
     def __repr__(self) -> str:

@@ -52,7 +52,7 @@ class WeightedCategoricalColumn(CategoricalColumn):
         fix = "Give each id one weight, at the same position."
         if len({ids.shape.rank, feature.shape.rank} - {None}) > 1:
             raise ValueError(f"{start} with the ids: {feature.shape} and {ids.shape}. {fix}")
-        weights = _at(ids.indices, checks.as_numbers(self.name, tf.float32, feature))
+        weights = weights_at(ids.indices, checks.as_numbers(self.name, tf.float32, feature))
         lacking = tf.math.is_nan(weights)
 
         def message() -> list[Any]:
@@ -65,7 +65,7 @@ class WeightedCategoricalColumn(CategoricalColumn):
         return self.IdWeightPair(*(map(as_steps, pair) if self._is_sequence else pair))
 
 
-def _at(places: tf.Tensor, weights: Feature) -> tf.Tensor:
+def weights_at(places: tf.Tensor, weights: Feature) -> tf.Tensor:
     """The weight at each place, or NaN. Those at other places belong to padding."""
     shape = tf.shape(weights, tf.int64)
     strides = tf.math.cumprod(shape, exclusive=True, reverse=True)
@@ -80,15 +80,16 @@ def _at(places: tf.Tensor, weights: Feature) -> tf.Tensor:
         return pick(tf.reshape(weights, [-1]), *wanted())
 
     def search() -> tf.Tensor:
-        given, (positions, inside) = tf.reduce_sum(weights.indices * strides, 1), wanted()
-        order = tf.argsort(given)
-        given = tf.concat([tf.gather(given, order), [tf.int64.max]], 0)
-        at = tf.searchsorted(given, positions, out_type=tf.int64)
-        found = inside & tf.equal(tf.gather(given, at), positions)
+        held, (positions, inside) = tf.reduce_sum(weights.indices * strides, 1), wanted()
+        order = tf.argsort(held)
+        held = tf.concat([tf.gather(held, order), [tf.int64.max]], 0)
+        at = tf.searchsorted(held, positions, out_type=tf.int64)
+        found = inside & tf.equal(tf.gather(held, at), positions)
         return pick(tf.gather(weights.values, order), at, found)
 
-    same = tf.raw_ops.Equal(x=places, y=weights.indices, incompatible_shape_error=False)
-    paired = tf.equal(tf.size(places), tf.size(weights.indices)) & tf.reduce_all(same)
+    count, given = tf.shape(places)[0], tf.shape(weights.indices)[0]
+    same = tf.equal(places[:given], weights.indices[:count])
+    paired = tf.equal(count, given) & tf.reduce_all(same)
     return tf.cond(paired, lambda: weights.values, search)
 
 
