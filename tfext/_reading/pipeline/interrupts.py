@@ -8,32 +8,42 @@ and then pass it on. That is set up only while a reader keeps TensorFlow waiting
 import contextlib
 import faulthandler
 import functools
+import math
 import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 
+# A batch ends the wait better than a fault, with which KeyboardInterrupt becomes a RuntimeError.
+_PATIENCE_SECONDS = 0.6
 _lock = threading.RLock()
 _watchers: list[threading.Event] = []
 
 
 @contextlib.contextmanager
 def watching() -> Iterator[Callable[[], bool]]:
-    """Yields a function that says if Ctrl-C has come since its last call, and is being held up."""
+    """Yields a function that says if Ctrl-C has come, and TensorFlow is holding it up."""
     is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if not (is_default and hasattr(faulthandler, "register")):
         yield lambda: False
         return
     seen = threading.Event()
+    since = math.inf
 
     def is_interrupted() -> bool:
+        nonlocal since
         _poll()
-        if not seen.is_set():
-            return False
-        seen.clear()
+        if seen.is_set():
+            seen.clear()
+            since = min(since, time.monotonic())
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
-        return bool(frame and frame.f_globals.get("__name__", "").startswith("tensorflow."))
+        is_held = frame and frame.f_globals.get("__name__", "").startswith("tensorflow.")
+        is_overdue = time.monotonic() > since + _PATIENCE_SECONDS
+        if is_overdue or not is_held:
+            since = math.inf
+        return bool(is_held and is_overdue)
 
     with _lock:
         _poll()
