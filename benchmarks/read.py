@@ -175,8 +175,8 @@ def many_fields(folder: Path, cells: int, batch_size: int, rounds: int) -> None:
             runs[copies] = functools.partial(seconds, dataset, rows)
         narrow, wide = (1e9 * each / cells for each in medians(runs, rounds).values())
         print(
-            f"{extension}, {cells:,} cells: {narrow:.0f} ns each with 40 fields, {wide:.0f} ns with "
-            f"2,000 ({wide / narrow:.2f} times)"
+            f"{extension}, {cells:,} cells: {narrow:.0f} ns each with 40 fields, {wide:.0f} ns "
+            f"with 2,000 ({wide / narrow:.2f} times)"
         )
 
 
@@ -207,7 +207,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--batch-size", type=int, default=4096)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--shards", type=int, default=8)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--scale", nargs="+", choices=WRITERS, help="only grow the rows ten times")
