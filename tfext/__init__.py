@@ -1,6 +1,6 @@
 """Feature columns, input pipelines and scoped settings for TensorFlow and Keras 3."""
 
-from tfext import data, distribute, feature_column, layers, migrate, models, optimizers
+from tfext import data, distribute, estimator, feature_column, layers, migrate, models, optimizers
 from tfext._moved import alias_old_modules as _alias_old_modules
 from tfext.config import Config
 from tfext.export import export_saved_model
@@ -9,6 +9,7 @@ __all__ = [
     "Config",
     "data",
     "distribute",
+    "estimator",
     "export_saved_model",
     "feature_column",
     "layers",

@@ -1,0 +1,94 @@
+"""The hooks that need no Session, and the refusal of the others."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from tfext._compat.names import private
+
+_INSTEAD = (
+    "To stop, use steps, max_steps, StopAtStepHook or the hooks of tfext.estimator.experimental. "
+    "To log, use RunConfig's log_step_count_steps and save_summary_steps. For code of your own, "
+    "use saving_listeners, or call train(steps=...) in a loop."
+)
+
+
+class Timer:
+    """Is due when first asked, and then after so many steps or seconds. With neither, never."""
+
+    def __init__(self, steps: int | None = None, seconds: float | None = None) -> None:
+        self._steps, self._seconds = steps or math.inf, seconds or math.inf
+        self.step: int | None = None
+        self.time = 0.0
+
+    def start(self, step: int) -> None:
+        self.step, self.time = step, time.monotonic()
+
+    def steps_left(self, step: int) -> float:
+        if self.step is None:
+            return 1 if min(self._steps, self._seconds) < math.inf else math.inf
+        return self.step + self._steps - step
+
+    def is_due(self, step: int) -> bool:
+        if self.step is None:
+            is_due = self.steps_left(step) == 1
+        else:
+            is_due = self.steps_left(step) <= 0 or time.monotonic() >= self.time + self._seconds
+        if is_due:
+            self.start(step)
+        return is_due
+
+
+@dataclasses.dataclass(frozen=True)
+class StopHook:
+    """Ends training when `should_stop` says so."""
+
+    should_stop: Callable[[], bool]
+    every_steps: int | None
+    every_secs: float | None
+
+
+class _NoSession:
+    def __getattr__(self, name: str) -> Any:
+        raise NotImplementedError(
+            f"A listener used session.{name}, but there is no Session. In after_save, read the "
+            "weights with the Estimator's get_variable_value."
+        )
+
+
+NO_SESSION = _NoSession()
+
+
+def read_hooks(
+    hooks: Iterable[Any] | None, step: int
+) -> tuple[float, list[tuple[Timer, Callable[[], bool]]]]:
+    """The step to stop at, for training that starts at `step`, and what else to ask when."""
+    last, stops = math.inf, []
+    for hook in hooks or ():
+        if type(hook) is tf.compat.v1.train.StopAtStepHook:
+            last = min(last, private(hook, "_last_step") or step + private(hook, "_num_steps"))
+        elif isinstance(hook, StopHook):
+            stops.append((Timer(hook.every_steps, hook.every_secs), hook.should_stop))
+        else:
+            refuse_hooks([hook], "train")
+    return last, stops
+
+
+def refuse_hooks(hooks: Iterable[Any] | None, method: str) -> None:
+    for hook in hooks or ():
+        raise NotImplementedError(
+            f"{method} cannot run the hook {type(hook).__name__}, because there is no Session. "
+            f"Remove it. {_INSTEAD if method == 'train' else ''}".strip()
+        )
+
+
+def checked_listeners(listeners: Iterable[Any] | None) -> list[Any]:
+    listeners = list(listeners or ())
+    for listener in listeners:
+        if not isinstance(listener, tf.compat.v1.train.CheckpointSaverListener):
+            raise TypeError(f"saving_listeners takes CheckpointSaverListeners, not {listener!r}.")
+    return listeners

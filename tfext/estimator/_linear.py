@@ -1,0 +1,89 @@
+"""The linear Estimators."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tfext.estimator._config import RunConfig
+from tfext.estimator._estimator import Estimator, Path
+from tfext.estimator._heads import ClassHead, RegressionHead
+from tfext.estimator._network import Linear
+from tfext.estimator._rules import Choice
+from tfext.estimator._warm_start import WarmStartSettings
+
+
+class LinearClassifier(Estimator):
+    """Logistic regression, for two classes or more. `Estimator` has its methods.
+
+    Args:
+        feature_columns: Dense or categorical columns.
+        model_dir: The folder for checkpoints. Training goes on from the latest one in it.
+        n_classes: The number of classes. Labels are 0 to `n_classes - 1`.
+        weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
+        label_vocabulary: The classes' names, if labels are strings.
+        optimizer: An optimizer, a function that makes one, or a name (rate 0.2).
+        config: A `RunConfig`.
+        warm_start_from: A checkpoint or `WarmStartSettings`, for when `model_dir` has none.
+        loss_reduction: "sum_over_batch_size", or "sum" as in TensorFlow 1.
+        sparse_combiner: How a column combines a row's ids: "sum", "mean" or "sqrtn".
+
+    >>> job = fc.categorical_column_with_hash_bucket("job", 100)
+    >>> model = tfext.estimator.LinearClassifier([job], "run", label_vocabulary=["no", "yes"])
+    """
+
+    def __init__(
+        self,
+        feature_columns: Iterable[Any],
+        model_dir: Path | None = None,
+        n_classes: int = 2,
+        weight_column: Any = None,
+        label_vocabulary: Sequence[str] | None = None,
+        optimizer: Any = "Ftrl",
+        config: RunConfig | None = None,
+        warm_start_from: Path | WarmStartSettings | None = None,
+        loss_reduction: str = "sum_over_batch_size",
+        sparse_combiner: str = "sum",
+    ) -> None:
+        sides = [_side(feature_columns, optimizer, sparse_combiner)]
+        head = ClassHead(n_classes, label_vocabulary, weight_column, loss_reduction)
+        self._assemble(sides, head, model_dir, config, warm_start_from)
+
+
+class LinearRegressor(Estimator):
+    """Linear regression with a squared loss. `Estimator` has its methods.
+
+    Args:
+        feature_columns: Dense or categorical columns.
+        model_dir: The folder for checkpoints. Training goes on from the latest one in it.
+        label_dimension: How many numbers each label has.
+        weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
+        optimizer: An optimizer, a function that makes one, or a name (rate 0.2).
+        config: A `RunConfig`.
+        warm_start_from: A checkpoint or `WarmStartSettings`, for when `model_dir` has none.
+        loss_reduction: "sum_over_batch_size", or "sum" as in TensorFlow 1.
+        sparse_combiner: How a column combines a row's ids: "sum", "mean" or "sqrtn".
+
+    >>> model = tfext.estimator.LinearRegressor([fc.numeric_column("rooms")], "run")
+    """
+
+    def __init__(
+        self,
+        feature_columns: Iterable[Any],
+        model_dir: Path | None = None,
+        label_dimension: int = 1,
+        weight_column: Any = None,
+        optimizer: Any = "Ftrl",
+        config: RunConfig | None = None,
+        warm_start_from: Path | WarmStartSettings | None = None,
+        loss_reduction: str = "sum_over_batch_size",
+        sparse_combiner: str = "sum",
+    ) -> None:
+        sides = [_side(feature_columns, optimizer, sparse_combiner)]
+        head = RegressionHead(label_dimension, weight_column, loss_reduction)
+        self._assemble(sides, head, model_dir, config, warm_start_from)
+
+
+def _side(columns: Iterable[Any], optimizer: Any, combiner: str) -> Linear:
+    columns = list(columns)
+    # The rate fell with the number of columns only where no optimizer was named.
+    rate = 0.2 if optimizer else min(0.2, max(len(columns), 1) ** -0.5)
+    return Linear(columns, Choice(optimizer or "Ftrl", rate), combiner)

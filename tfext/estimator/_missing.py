@@ -1,0 +1,34 @@
+"""The rest of `tf.estimator`'s names: where they still are, or what to use in their place."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+_IN_TF1 = "[A-Z].*Hook|SessionRun.*|CheckpointSaverListener|NanLoss.*|SecondOrStepTimer|VocabInfo"
+_INSTEAD = {
+    "BoostedTrees.*": "For boosted trees, use a library such as YDF or XGBoost.",
+    "Baseline.*": "A LinearClassifier's accuracy_baseline, and label/mean, tell the same.",
+    "(DNN|Linear|DNNLinearCombined)Estimator": "Use the Classifier or Regressor of that name.",
+    "LinearSDCA": "Train with the optimizer 'Ftrl'.",
+    "add_metrics": "Compute further metrics from the results of predict.",
+    "InMemoryEvaluatorHook|make_stop_at_checkpoint_step_hook": "Use train_and_evaluate.",
+    "TensorServingInputReceiver|build_raw_supervised.*": "Use a ServingInputReceiver.",
+    "EstimatorSpec|.*Head|.*Output|RNN.*|call_logit_fn|tpu": (
+        "Write a model of your own in Keras, on tfext.layers, and export it with "
+        "tfext.export_saved_model."
+    ),
+}
+
+
+def look_up(module: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`."""
+
+    def find(name: str) -> Any:
+        if module == "tfext.estimator" and re.fullmatch(_IN_TF1, name):
+            return getattr(tf.compat.v1.train, name)
+        advice = [text for pattern, text in _INSTEAD.items() if re.fullmatch(pattern, name)]
+        raise AttributeError(" ".join([f"module {module!r} has no attribute {name!r}.", *advice]))
+
+    return find

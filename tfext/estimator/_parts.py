@@ -1,0 +1,115 @@
+"""The variables of the old Estimators, as rows of ours.
+
+A feature layer keeps many columns in one variable, and an Estimator kept one for each. Checkpoints
+hold the Estimator's, so they do not depend on how a layer lays out its tables.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfext._compat.columns import shared_table_arguments
+from tfext.layers import DenseFeatures, LinearFeatures
+
+_MARK = 2.0**100  # No weight is this large.
+
+
+class Part(NamedTuple):
+    """A named tensor of a checkpoint, and where it lives in memory."""
+
+    name: str
+    variable: tf.Variable
+    rows: range | None = None  # None for the whole variable.
+    alias: str | None = None  # A pattern for the other names that Estimators gave it.
+    column: Any = None  # The column whose table it is.
+    optional: bool = False  # Whether an Estimator's checkpoint may lack it.
+
+    @property
+    def shape(self) -> list[int]:
+        whole = self.variable.shape.as_list()
+        return whole if self.rows is None else [len(self.rows), *whole[1:]]
+
+    @property
+    def pattern(self) -> str:
+        return f"(?:{self.alias or re.escape(self.name)})"
+
+    def read(self) -> tf.Tensor:
+        if self.rows is None:
+            return tf.convert_to_tensor(self.variable)
+        return tf.gather(self.variable, self.ids())
+
+    def write(self, values: np.ndarray) -> None:
+        values = tf.cast(values, self.variable.dtype)
+        if self.rows is None:
+            self.variable.assign(values)
+        else:
+            self.variable.scatter_update(tf.IndexedSlices(values, self.ids()))
+
+    def ids(self) -> tf.Tensor:
+        rows = self.rows or range(self.shape[0])
+        return tf.range(rows.start, rows.stop, dtype=tf.int64)
+
+
+def shared_name(column: Any) -> str | None:
+    """The name of the table that the column shares with others, if it does."""
+    if creator := getattr(column, "shared_embedding_column_creator", None):
+        return shared_table_arguments(creator)["table_name"]
+    return getattr(getattr(column, "table", None), "table_name", None)
+
+
+def parts_of(layer: DenseFeatures | LinearFeatures, scope: str) -> list[Part]:
+    """All weights of a built feature layer."""
+    tables = layer.get_tables()
+    named = {part.name: (key, part) for key, part in _tables(layer, scope) if key in tables}
+    # A layer does not tell where it keeps a table. So each is filled with a mark, and sought.
+    marks = {name: np.float32(_MARK * number) for number, name in enumerate(named, 1)}
+    for name, (key, _) in named.items():
+        layer.set_table(key, np.full_like(tables[key], marks[name]))
+    parts = []
+    for weight in layer.weights:
+        first = weight.numpy()[:, 0] if weight.ndim == 2 else np.zeros(0)
+        found = {name: np.flatnonzero(first == mark) for name, mark in marks.items()}
+        own = [
+            named[name][1]._replace(
+                variable=weight.value,
+                rows=None if len(rows) == len(first) else range(rows[0], rows[-1] + 1),
+            )
+            for name, rows in found.items()
+            if len(rows)
+        ]
+        parts += own or [Part(f"{scope}/{_own_name(layer, weight)}", weight.value)]
+    for key, _ in named.values():
+        layer.set_table(key, tables[key])
+    return parts
+
+
+def _tables(layer: DenseFeatures | LinearFeatures, scope: str) -> Iterator[tuple[str, Part]]:
+    """The tables that the columns may have, each with the layer's name for it."""
+    for column in layer.feature_columns:
+        key, folder = column.name, f"{scope}/{_plain(column.name)}"
+        if isinstance(layer, LinearFeatures):
+            yield key, Part(f"{folder}/weights", None, column=column)
+            key += "/embedding_weights"
+        if shared := shared_name(column):
+            alias = f"(.*/)?{re.escape(shared)}(/embedding_weights)?"
+            yield key, Part(shared, None, alias=alias, column=column)
+        else:
+            yield key, Part(f"{folder}/embedding_weights", None, column=column)
+
+
+def _own_name(layer: DenseFeatures | LinearFeatures, weight: keras.Variable) -> str:
+    """The name of the bias, or of a variable of a custom column."""
+    if isinstance(layer, LinearFeatures) and weight is layer.bias:
+        return "bias_weights"
+    for column in reversed(layer.feature_columns):
+        if weight.name.startswith(f"{column.name}."):
+            return f"{_plain(column.name)}/{weight.name.removeprefix(f'{column.name}.')}"
+    return f"{weight.name}_{[id(each) for each in layer.weights].index(id(weight))}"
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name, flags=re.ASCII) if name.isascii() else name

@@ -1,0 +1,170 @@
+"""Writes a SavedModel as Estimators did: one TensorFlow 1 graph, with the old signatures.
+
+The network is first saved as a function, and then loaded into the graph that holds the user's
+placeholders. Only such a graph can give a signature the methods Classify and Regress.
+"""
+
+import os
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfext.estimator._checkpoints import save_op
+from tfext.estimator._heads import Head
+from tfext.estimator._network import Network
+from tfext.estimator._parts import Part
+from tfext.estimator.export import ServingInputReceiver
+
+_V1 = tf.compat.v1
+
+
+def export(
+    network: Network,
+    head: Head,
+    receiver_fn: Callable[[], ServingInputReceiver],
+    base: str,
+    assets_extra: Mapping[str, Any],
+    as_text: bool,
+) -> bytes:
+    """The new folder appears whole, so that a server which watches `base` never sees a part."""
+    draft = os.path.join(base, f"temp-{uuid.uuid4().hex}")
+    try:
+        _write(network, head, receiver_fn, draft, as_text)
+        for name, source in assets_extra.items():
+            path = os.path.join(draft, "assets.extra", os.fsdecode(name))
+            tf.io.gfile.makedirs(os.path.dirname(path))
+            tf.io.gfile.copy(os.fsdecode(source), path)
+        version = max([int(time.time()), *(number + 1 for number in versions(base))])
+        tf.io.gfile.rename(draft, folder := os.path.join(base, str(version)))
+    finally:
+        if tf.io.gfile.exists(draft):
+            tf.io.gfile.rmtree(draft)
+    return os.fsencode(folder)
+
+
+def versions(base: str) -> list[int]:
+    """The timestamps of the exports in `base`, oldest first."""
+    entries = tf.io.gfile.listdir(base) if tf.io.gfile.exists(base) else []
+    names = [entry.rstrip("/") for entry in entries]
+    return sorted(int(name) for name in names if len(name) == 10 and name.isdecimal())
+
+
+def _write(
+    network: Network,
+    head: Head,
+    receiver_fn: Callable[[], ServingInputReceiver],
+    folder: str,
+    as_text: bool,
+) -> None:
+    with tf.Graph().as_default() as graph:
+        receiver = receiver_fn() if callable(receiver_fn) else None
+    if not isinstance(receiver, ServingInputReceiver):
+        raise TypeError(
+            "serving_input_receiver_fn must be a function that returns a "
+            f"tfext.estimator.export.ServingInputReceiver, but got {receiver or receiver_fn!r}."
+        )
+    with tempfile.TemporaryDirectory() as scratch:
+        _save_function(network, receiver.features, scratch)
+        with graph.as_default(), _V1.Session() as session:
+            loaded = tf.saved_model.load(scratch)
+            logits = loaded.logits(tf.nest.flatten(receiver.features, expand_composites=True))
+            predictions = {
+                key: tf.identity(value, f"head/predictions/{key}")
+                for key, value in head.predictions(logits).items()
+            }
+            signatures = _signatures(receiver.receiver_tensors, predictions)
+            for name, tensors in (receiver.receiver_tensors_alternatives or {}).items():
+                signatures |= {
+                    f"{name}:{k}": v for k, v in _signatures(tensors, predictions).items()
+                }
+            _refuse_python(graph)
+            pairs = zip(network.parts, loaded.weights, strict=True)
+            saver = _saver([part._replace(variable=variable) for part, variable in pairs])
+            session.run(_V1.global_variables_initializer())
+            builder = _V1.saved_model.Builder(folder)
+            builder.add_meta_graph_and_variables(
+                session,
+                [tf.saved_model.SERVING],
+                signatures,
+                assets_collection=graph.get_collection(_V1.GraphKeys.ASSET_FILEPATHS),
+                main_op=_V1.tables_initializer(),
+                strip_default_attrs=True,
+                saver=saver,
+            )
+            builder.save(as_text)
+
+
+def _save_function(network: Network, features: Mapping[str, Any], folder: str) -> None:
+    specs = tf.nest.map_structure(tf.type_spec_from_value, features)
+    flat = tf.nest.flatten(features, expand_composites=True)
+    root = tf.Module()
+    root.logits = tf.function(
+        lambda tensors: network(tf.nest.pack_sequence_as(specs, tensors, expand_composites=True)),
+        input_signature=[[tf.TensorSpec(each.shape, each.dtype) for each in flat]],
+        autograph=False,
+    )
+    root.logits.get_concrete_function()  # Columns may make their lookup tables on first use.
+    root.weights = [part.variable for part in network.parts]
+    root.tables = [
+        each
+        for tower in network.towers
+        for each in tf.train.TrackableView(tower.layers[0]).descendants()
+        if isinstance(each, tf.saved_model.experimental.TrackableResource)
+    ]
+    tf.saved_model.save(root, folder)
+
+
+def _signatures(inputs: Mapping[str, Any], predictions: Mapping[str, tf.Tensor]) -> dict[str, Any]:
+    """Classify and Regress take serialized examples, and so need a single input of strings."""
+    found = {"predict": _V1.saved_model.predict_signature_def(inputs, predictions)}
+    examples, *others = inputs.values()
+    if others or examples.dtype != tf.string:
+        return found
+    if (value := predictions.get("predictions", predictions.get("logistic"))) is not None:
+        found["regression"] = _V1.saved_model.regression_signature_def(examples, value)
+    if "classes" in predictions:
+        found["classification"] = _V1.saved_model.classification_signature_def(
+            examples, predictions["all_classes"], predictions["probabilities"]
+        )
+    return found | {"serving_default": found.get("classification") or found["regression"]}
+
+
+def _refuse_python(graph: tf.Graph) -> None:
+    written = graph.as_graph_def()
+    for node in [*written.node, *(n for each in written.library.function for n in each.node_def)]:
+        if "PyFunc" in node.op:
+            raise ValueError(
+                f"The export would call Python in {node.name!r}, which a model server cannot. "
+                "Replace tf.py_function and tf.numpy_function with TensorFlow ops."
+            )
+
+
+def _saver(parts: Sequence[Part]) -> Any:
+    """Stores the weights under their old names, so that the export can warm start a model."""
+    prefix = _V1.placeholder_with_default("model", [], "save/Const")
+    with tf.control_dependencies([save_op(prefix, parts, {})]):
+        saved = tf.identity(prefix)
+    parts = sorted(parts, key=lambda part: part.rows.start if part.rows else 0)
+    values = tf.raw_ops.RestoreV2(
+        prefix=prefix,
+        tensor_names=[part.name for part in parts],
+        shape_and_slices=[""] * len(parts),
+        dtypes=[part.variable.dtype for part in parts],
+    )
+    pieces: dict[Any, list[tf.Tensor]] = {}
+    for part, value in zip(parts, values, strict=True):
+        pieces.setdefault(part.variable.ref(), []).append(value)
+    restore = tf.group(
+        [key.deref().assign(tf.concat(each, 0), read_value=False) for key, each in pieces.items()]
+    )
+    described = _V1.train.SaverDef(
+        filename_tensor_name=prefix.name,
+        save_tensor_name=saved.name,
+        restore_op_name=restore.name,
+        version=_V1.train.SaverDef.V2,
+    )
+    return _V1.train.Saver(saver_def=described)

@@ -1,0 +1,175 @@
+"""`train_and_evaluate`."""
+
+import dataclasses
+import math
+import os
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from tfext._core.arguments import whole_number
+from tfext.estimator import _hooks
+from tfext.estimator._estimator import Estimator, InputFn
+from tfext.estimator._exporters import Exporter
+
+
+@dataclasses.dataclass
+class TrainSpec:
+    """The arguments of `train`, for `train_and_evaluate`.
+
+    Args:
+        input_fn: The data to train on.
+        max_steps: The global step to stop at; by default where the data ends.
+        hooks: As for `train`.
+        saving_listeners: Likewise.
+
+    >>> tfext.estimator.TrainSpec(lambda: ({"x": [1.0]}, [2.0]), max_steps=1000).max_steps
+    1000
+    """
+
+    input_fn: InputFn
+    max_steps: int | None = None
+    hooks: Any = None
+    saving_listeners: Any = None
+
+    def __post_init__(self) -> None:
+        if self.max_steps is not None:
+            self.max_steps = whole_number("max_steps", self.max_steps)
+        self.hooks = tuple(self.hooks or ())
+        _hooks.read_hooks(self.hooks, 0)
+        self.saving_listeners = tuple(_hooks.checked_listeners(self.saving_listeners))
+
+
+@dataclasses.dataclass
+class EvalSpec:
+    """When and how `train_and_evaluate` evaluates, and what it exports then.
+
+    Args:
+        input_fn: The data to evaluate on.
+        steps: The most batches to read; None for all.
+        name: As for `evaluate`.
+        hooks: Must be empty.
+        exporters: One exporter, or several with different names.
+        start_delay_secs: How long an evaluator task waits before it first looks for a checkpoint.
+        throttle_secs: The least time between two evaluations, other than the last.
+
+    >>> tfext.estimator.EvalSpec(lambda: ({"x": [1.0]}, [2.0]), throttle_secs=60).steps
+    100
+    """
+
+    input_fn: InputFn
+    steps: int | None = 100
+    name: str | None = None
+    hooks: Any = None
+    exporters: Any = None
+    start_delay_secs: float = 120
+    throttle_secs: float = 600
+
+    def __post_init__(self) -> None:
+        # All this would otherwise fail only after training.
+        if not callable(self.input_fn):
+            raise TypeError(f"input_fn must be a function, not {self.input_fn!r}.")
+        if self.steps is not None:
+            self.steps = whole_number("steps", self.steps)
+        _hooks.refuse_hooks(self.hooks, "evaluate")
+        if min(self.start_delay_secs, self.throttle_secs) < 0:
+            raise ValueError("start_delay_secs and throttle_secs must not be negative.")
+        given = self.exporters or ()
+        self.exporters = tuple(given) if isinstance(given, Iterable) else (given,)
+        names = [each.name if isinstance(each, Exporter) else None for each in self.exporters]
+        if not all(names) or len(set(names)) < len(names):
+            raise ValueError(f"exporters must be Exporters with different names, not {given!r}.")
+
+
+def train_and_evaluate(
+    estimator: Estimator, train_spec: TrainSpec, eval_spec: EvalSpec
+) -> tuple[dict[str, Any] | None, list[bytes | None] | None]:
+    """Trains, and evaluates and exports after checkpoints. Every task of a cluster calls it.
+
+    The chief evaluates, unless the cluster lists an evaluator task.
+
+    Args:
+        estimator: The model. Its `RunConfig` says how often there is a checkpoint.
+        train_spec: A `TrainSpec`.
+        eval_spec: An `EvalSpec`.
+
+    Returns:
+        The last metrics and each exporter's last result, or two Nones if this process did not
+        evaluate.
+
+    >>> from tfext.estimator import EvalSpec, LinearRegressor, TrainSpec, train_and_evaluate
+    >>> def input_fn():
+    ...     return {"x": [1.0, 2.0]}, [2.0, 4.0]
+    >>> model = LinearRegressor([fc.numeric_column("x")], "run")
+    >>> metrics, _ = train_and_evaluate(model, TrainSpec(input_fn, 5), EvalSpec(input_fn, 1))
+    >>> int(metrics["global_step"])
+    5
+    """
+    for value, kind in [(estimator, Estimator), (train_spec, TrainSpec), (eval_spec, EvalSpec)]:
+        if not isinstance(value, kind):
+            raise TypeError(f"Expected a tfext.estimator.{kind.__name__}, but got {value!r}.")
+    evaluator = _Evaluator(estimator, eval_spec, train_spec.max_steps or math.inf)
+    if estimator.config.task_type == "evaluator":
+        evaluator.watch()
+    else:
+        own = [] if "evaluator" in estimator.config.cluster_spec.jobs else [evaluator]
+        estimator.train(
+            train_spec.input_fn,
+            train_spec.hooks,
+            max_steps=train_spec.max_steps,
+            saving_listeners=[*train_spec.saving_listeners, *own],
+        )
+    return evaluator.metrics, evaluator.exports
+
+
+class _Evaluator(tf.compat.v1.train.CheckpointSaverListener):
+    def __init__(self, estimator: Estimator, spec: EvalSpec, last_step: float) -> None:
+        self._estimator, self._spec, self._last_step = estimator, spec, last_step
+        self.metrics: dict[str, Any] | None = None
+        self.exports: list[bytes | None] | None = None
+        self._path: str | None = None
+        self._has_trained, self._next_time = False, -math.inf
+
+    def after_save(self, session: Any, step: int) -> None:
+        if self._has_trained and time.monotonic() >= self._next_time:
+            self._evaluate()
+        self._has_trained = True  # The first call comes before the first step.
+
+    def end(self, session: Any, step: int) -> None:
+        was_final, self._last_step = step >= self._last_step, step
+        if not self._evaluate() and not was_final:
+            # The data or a hook ended training, at a checkpoint that was not known to be the last.
+            pairs = zip(self.exports or [], self._spec.exporters, strict=True)
+            self.exports = [done or self._export(exporter) for done, exporter in pairs]
+
+    def watch(self) -> None:
+        time.sleep(self._spec.start_delay_secs)
+        while not self._is_final():
+            if not self._evaluate():
+                time.sleep(1)
+            elif not self._is_final():
+                time.sleep(max(0, self._next_time - time.monotonic()))
+
+    def _is_final(self) -> bool:
+        return self.metrics is not None and bool(self.metrics["global_step"] >= self._last_step)
+
+    def _evaluate(self) -> bool:
+        """Returns whether there was a new checkpoint."""
+        if (path := self._estimator.latest_checkpoint()) == self._path:
+            return False
+        spec, self._path = self._spec, path
+        self._next_time = time.monotonic() + spec.throttle_secs
+        self.metrics = self._estimator.evaluate(spec.input_fn, spec.steps, None, path, spec.name)
+        self.exports = [self._export(exporter) for exporter in spec.exporters]
+        return True
+
+    def _export(self, exporter: Any) -> bytes | None:
+        return exporter.export(
+            estimator=self._estimator,
+            export_path=os.path.join(self._estimator.model_dir, "export", exporter.name),
+            checkpoint_path=self._path,
+            eval_result=self.metrics,
+            is_the_final_export=self._is_final(),
+        )
