@@ -1,12 +1,13 @@
 """Turns whatever an `input_fn` returns into a dataset of features and labels."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
 
-_KEYS = tf.compat.v1.GraphKeys
+_RULE = "input_fn must give a dict of features, or a pair of that and the labels"
 
 
 class ModeKeys:
@@ -43,8 +44,8 @@ def dataset_of(
     is_pair = isinstance(spec, tuple) and len(spec) == 2
     if not isinstance(spec[0] if is_pair else spec, Mapping):
         raise ValueError(
-            "input_fn must give a dict of features, or a pair of that and the labels, but gave "
-            f"{spec}. Weights go among the features, under the key given as weight_column."
+            f"{_RULE}, but gave {spec}. Weights go among the features, under the key that is given "
+            "as weight_column."
         )
     if mode == ModeKeys.PREDICT:
         return dataset.map(lambda features, _: features) if is_pair else dataset
@@ -54,64 +55,68 @@ def dataset_of(
 
 
 def _call(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset:
-    """Estimators called it in a graph, where an iterator's tensors stand for all its batches."""
-    results = []
-
-    def record() -> None:
-        tf.compat.v1.get_default_graph().seed = seed
-        result = function()
-        if not isinstance(result, tf.data.Dataset):
-            result = _tensors(tuple(result) if isinstance(result, list) else result)
-        results.append(result)
-
+    """Tries the three ways in which an input_fn may be written. The first two read no data."""
+    with contextlib.suppress(Exception):
+        if (dataset := _traced(function, seed)) is not None:
+            return dataset
     try:
-        wrapped = tf.compat.v1.wrap_function(record, [])
+        return _in_session(function, seed)
     except Exception as error:
         failure = error
-    else:
-        return _from_graph(wrapped, results[0])
-    # It may be written for eager execution. If it is at fault, it fails here too.
+    # It may need eager execution. If it is at fault, it fails here too.
     if not isinstance(dataset := function(), tf.data.Dataset):
         raise failure
     return dataset
 
 
+def _traced(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset | None:
+    """The dataset that the function makes under this seed, if it makes one."""
+    results = []
+
+    def record() -> None:
+        tf.compat.v1.get_default_graph().seed = seed
+        results.append(function())
+
+    wrapped = tf.compat.v1.wrap_function(record, [])
+    if not isinstance(made := results[0], tf.data.Dataset):
+        return None
+    if initializers := wrapped.graph.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS):
+        wrapped.prune([], initializers)()
+    if not tf.is_symbolic_tensor(variant := tf.data.experimental.to_variant(made)):
+        return made
+    dataset = tf.data.experimental.from_variant(wrapped.prune([], variant)(), made.element_spec)
+    dataset.tfext_keeps = wrapped, made  # They own the Python functions that the graph calls.
+    return dataset
+
+
+def _in_session(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset:
+    """TensorFlow 1's way: the function returns tensors, which hold the next batch in each run."""
+    with tf.Graph().as_default() as graph:
+        graph.seed = seed
+        result = _tensors(function())
+        specs = tf.nest.map_structure(tf.type_spec_from_value, result)
+        flat = tf.nest.flatten(result, expand_composites=True)
+    is_constant = not any(op.op_def.is_stateful for op in graph.get_operations())
+
+    def batches() -> Iterator[tuple[Any, ...]]:
+        with graph.as_default():
+            session = tf.compat.v1.train.MonitoredSession()
+        with session:  # Which takes the end of an iterator or a queue for its own.
+            while not session.should_stop():
+                yield tuple(session.run(flat))
+
+    signature = tuple(tf.TensorSpec(each.shape, each.dtype) for each in flat)
+    dataset = tf.data.Dataset.from_generator(batches, output_signature=signature)
+    dataset = dataset.map(lambda *each: tf.nest.pack_sequence_as(specs, each, True))
+    return tf.data.Dataset.from_tensors(next(iter(dataset))).repeat() if is_constant else dataset
+
+
 def _tensors(result: Any) -> Any:
-    if isinstance(result, tuple):
-        is_unlabelled = len(result) == 2 and result[1] is None
-        return _tensors(result[0]) if is_unlabelled else tuple(map(_tensors, result))
+    if isinstance(result, tuple | list) and result and isinstance(result[0], Mapping):
+        given = [_tensors(each) for each in result if each is not None]
+        return tuple(given) if given[1:] else given[0]
     if isinstance(result, Mapping):
         return {key: _tensors(value) for key, value in result.items()}
-    if result is None:
-        raise ValueError("input_fn returned None. Return a dataset, or features and labels.")
-    is_composite = isinstance(result, tf.SparseTensor | tf.RaggedTensor)
-    return result if is_composite else tf.identity(tf.convert_to_tensor(result))
-
-
-def _from_graph(wrapped: Any, result: Any) -> tf.data.Dataset:
-    graph = wrapped.graph
-    if graph.get_collection(_KEYS.QUEUE_RUNNERS):
-        raise NotImplementedError(
-            "input_fn uses queue runners, which need a Session. Read with tf.data, or with "
-            "tfext.estimator.inputs.numpy_input_fn or pandas_input_fn."
-        )
-    if initializers := graph.get_collection(_KEYS.TABLE_INITIALIZERS):
-        wrapped.prune([], initializers)()
-    if isinstance(result, tf.data.Dataset):
-        variant = tf.data.experimental.to_variant(result)
-        if not tf.is_symbolic_tensor(variant):
-            return result
-        dataset = tf.data.experimental.from_variant(
-            wrapped.prune([], variant)(), result.element_spec
-        )
-    else:
-        flat = tf.nest.flatten(result, expand_composites=True)
-        fetch = wrapped.prune([], flat)
-        # TensorFlow 1's map takes the end of an iterator for its own end.
-        may_end = any(op.op_def.is_stateful for op in fetch.graph.get_operations())
-        kind = tf.compat.v1.data.Dataset if may_end else tf.data.Dataset
-        specs = tf.nest.map_structure(tf.type_spec_from_value, result)
-        dataset = kind.from_tensors(0).repeat()
-        dataset = dataset.map(lambda _: tf.nest.pack_sequence_as(specs, fetch(), True))
-    dataset.tfext_keeps = wrapped, result  # They own the Python functions that the graph calls.
-    return dataset
+    if result is None or isinstance(result, tuple | tf.data.Dataset):
+        raise ValueError(f"{_RULE}, but gave {result!r}.")
+    return result if tf.is_tensor(result) else tf.convert_to_tensor(result)
