@@ -1,5 +1,6 @@
 """Finding files, and the binary formats."""
 
+import pyarrow.json
 import pytest
 import tensorflow as tf
 
@@ -17,6 +18,7 @@ from tests.data.files import (
 )
 from tfext import feature_column as fc
 from tfext._reading.formats import files
+from tfext._reading.formats.format import Format
 from tfext.data import Csv, Parquet, TFRecord, read
 
 ID = [integer("id")]
@@ -50,6 +52,7 @@ def test_folders_globs_and_lists(folder, monkeypatch):
     assert scalars(dataset) == {"id": [0]}
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("scheme", ["file", "ram"])
 def test_tensorflows_file_systems(folder, scheme):
     root = f"file://{folder}" if scheme == "file" else f"ram://{folder.name}"
@@ -62,11 +65,29 @@ def test_tensorflows_file_systems(folder, scheme):
         read(f"{root}/nothing/*.csv", ID)
 
 
+@pytest.mark.versions
 def test_arrows_file_systems(folder, monkeypatch):
     monkeypatch.setattr(files, "_file_system", files._Arrow)
     root = f"file://{folder}"
     assert ids(root) == [0, 1, 2]
     assert ids([f"{root}/*.csv", f"{root}/s?b/*", f"{root}/b.parquet"]) == [0, 1, 2]
+
+
+def test_a_new_format_needs_no_edit_to_the_reader(tmp_path):
+    class JsonLines(Format):
+        _suffixes = ("toyjson",)
+
+        def _schema(self, path, keys):
+            return pyarrow.json.read_json(path).select(keys).schema
+
+        def _batches(self, path, keys, reject):
+            return iter(pyarrow.json.read_json(path).select(list(keys)).to_batches())
+
+    (tmp_path / "a.toyjson").write_text('{"id": 4}\n{"id": 5}\n')
+    write(tmp_path, "csv", {"id": [6]}, "b")
+    assert ids(tmp_path) == [4, 5, 6]
+    column = fc.categorical_column_with_vocabulary_list("id", fc.Vocabulary(), tf.int64)
+    assert sorted(fc.adapt(column, tmp_path).vocabulary_list) == [4, 5, 6]
 
 
 def test_paths_are_checked_at_the_call(tmp_path):
@@ -109,6 +130,7 @@ def test_empty_files_do_not_hide_the_first_header(tmp_path, extension):
         read(tmp_path, [integer("x")])
 
 
+@pytest.mark.versions
 def test_a_cut_off_parquet_file(tmp_path):
     write(tmp_path, "parquet", {"id": [1]}, "a")
     path = write(tmp_path, "parquet", {"id": [2]}, "b")
@@ -133,6 +155,7 @@ def test_single_values_and_lists_mix_across_files(tmp_path):
     assert collect(read(tmp_path, ID)) == {"id": [[1, -1], [-1, -1], [2, 3]]}
 
 
+@pytest.mark.versions
 def test_parquet_partitions_are_fields(tmp_path):
     for number, name in enumerate(["New%20York", "__HIVE_DEFAULT_PARTITION__"]):
         (tmp_path / f"city={name}").mkdir()
@@ -174,6 +197,7 @@ def test_a_tfrecord_feature_of_two_types(tmp_path):
     assert "id" in message.rpartition("parsed")[2]
 
 
+@pytest.mark.versions
 def test_a_late_tfrecord_that_is_no_example(tmp_path):
     good = tf.train.Example(features=tf.train.Features(feature={"id": feature(1)}))
     with tf.io.TFRecordWriter(str(tmp_path / "rows.tfrecord")) as writer:
@@ -182,6 +206,7 @@ def test_a_late_tfrecord_that_is_no_example(tmp_path):
     assert "rows.tfrecord: a record" in fault(read(tmp_path / "rows.tfrecord", ID))
 
 
+@pytest.mark.versions
 def test_sequence_examples(tmp_path):
     def example(user, **lists):
         steps = {
@@ -209,6 +234,7 @@ def test_sequence_examples(tmp_path):
         read(path, columns)
 
 
+@pytest.mark.versions
 def test_one_thread_does_not_deadlock_and_an_open_iterator_lets_python_exit(tmp_path, run_python):
     write(tmp_path, "tfrecord", {"id": [0, 1] * 500})
     script = """

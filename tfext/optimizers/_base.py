@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from tfext._compat.optimizers import Gradient, OpenOptimizer, compiling_with_xla
 from tfext._core.backend import require_tensorflow
-from tfext._core.memory import keep_freed_memory
 from tfext.optimizers import _rows
 
 
@@ -41,10 +40,10 @@ class RowOptimizer(OpenOptimizer):
     def build(self, variables: Sequence[Any]) -> None:
         """Creates the state for these variables, which may be any part of a model's."""
         require_tensorflow(type(self).__name__)
+        self._keep_finite_check_sparse()
         if self.built:
             return
-        keep_freed_memory()
-        keras.optimizers.Optimizer.build(self, variables)
+        self._build_without_slots(variables)
         self._slots = [
             [self._add_slot(variable, slot) for slot in self._slots_for(tuple(variable.shape))]
             for variable in variables

@@ -9,6 +9,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from tfext._core.arguments import one_of, words
+from tfext._examples.parser import stored_dtype
 from tfext._reading.formats import examples, files
 from tfext._reading.formats.examples import Feature
 from tfext._reading.formats.format import Fault, Format, Keys, Reject, no_such_fields, reason
@@ -30,13 +31,23 @@ class TFRecord(Format):
     Any feature may hold several values, and one that a record leaves out or leaves empty is absent.
     A feature that none of the first file's first 10,000 records names is taken for a mistake.
 
-    Attributes:
+    Args:
         sequence_example: Whether the records are `SequenceExample`s. Each field is then found in
             the context or in the feature lists, where a step holds one value (or, for a sequence
             of vectors, one vector).
         optional: Features that are so rare that those first records may all lack them.
         compression: `"none"`, `"gzip"` or `"zlib"`. By default the file's name tells.
+
+    >>> age = tf.train.Feature(int64_list={"value": [39]})
+    >>> with tf.io.TFRecordWriter("people", "GZIP") as writer:
+    ...     writer.write(tf.train.Example(features={"feature": {"age": age}}).SerializeToString())
+    >>> records = tfext.data.TFRecord(compression="gzip")
+    >>> [batch] = tfext.data.read("people", [fc.numeric_column("age")], format=records)
+    >>> batch["age"].numpy().tolist()
+    [[39.0]]
     """
+
+    _suffixes = ("tfrecord", "tfrecords", "tfrec", "tfr")
 
     sequence_example: bool = False
     optional: Sequence[str] = ()
@@ -64,7 +75,7 @@ class TFRecord(Format):
     def _batches(self, path: str, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
         found, size = self._sample(path, keys)
         features = tuple(
-            Feature(key, dtype or _stored_as(keys[key]), has_steps)
+            Feature(key, dtype or stored_dtype(keys[key]), has_steps)
             for key in keys
             for dtype, has_steps in [found.get(key, (None, self.sequence_example))]
         )
@@ -149,7 +160,3 @@ class TFRecord(Format):
                 size = sum(map(len, iter(lambda: file.read(1 << 20), b"")))
         if size != decoded:
             raise Fault(f"is cut off, within the record that starts at byte {decoded:,}.")
-
-
-def _stored_as(dtype: tf.DType) -> tf.DType:
-    return tf.float32 if dtype.is_floating else tf.int64 if dtype.is_integer else tf.string
