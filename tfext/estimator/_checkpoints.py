@@ -1,8 +1,9 @@
-"""Checkpoints in the Estimators' format, and the folder that holds them."""
+"""Checkpoints in the Estimators' format: tensors by name, and a file that names the latest."""
 
+import itertools
+import json
 import os
 import re
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,9 +13,10 @@ import tensorflow as tf
 from tfext._core.spelling import some
 from tfext.estimator._parts import Part
 
-# A tensor that only our checkpoints hold. No other checkpoint is ever changed or deleted.
+# A tensor that only our checkpoints hold, with what the rows of the others mean. No checkpoint
+# without it is ever changed or deleted.
 MARK = "_tfext"
-_OWN_FOLDER = "tfext"
+OWN_FOLDER = "tfext"
 
 
 class Checkpoint:
@@ -41,8 +43,26 @@ class Checkpoint:
     def read(self, name: str) -> np.ndarray:
         try:
             return self._reader.get_tensor(name)
-        except (tf.errors.OpError, RuntimeError, IndexError) as error:
+        except (tf.errors.OpError, RuntimeError, IndexError, ValueError) as error:
             raise self._damaged(error) from None
+
+    def _joined(self, name: str) -> np.ndarray:
+        """TensorFlow 1 gave each partition of an optimizer's slot a name, and the whole's shape."""
+        names = (re.sub(r"(?<=_)0(?=/[^/]+$)", str(number), name) for number in itertools.count())
+        is_slot = re.search(r"/(part|t)_0/[^/]+$", name) and not self.is_ours
+        pieces = list(itertools.takewhile(self.shapes.__contains__, names)) if is_slot else []
+        if len(pieces) < 2:
+            return self.read(name)
+        height, *rest = shape = self.shapes[name]
+        whole, others = " ".join(map(str, shape)), "".join(f":0,{size}" for size in rest)
+        shares = np.array_split(np.arange(height), len(pieces))
+        values = tf.raw_ops.RestoreV2(
+            prefix=self.path,
+            tensor_names=pieces,
+            shape_and_slices=[f"{whole} {rows[0]},{len(rows)}{others}" for rows in shares],
+            dtypes=[tf.float32] * len(pieces),
+        )
+        return np.concatenate(values)
 
     def _damaged(self, error: Exception) -> ValueError:
         return ValueError(
@@ -53,12 +73,17 @@ class Checkpoint:
     def restore(self, parts: Iterable[Part], advice: str) -> None:
         """Fills all of `parts`, or raises an error that ends with `advice`."""
         pairs, faults = [], []
+        saved = json.loads(self.read(MARK)) if self.is_ours else {}
         for part in parts:
             name = self._find(part)
+            then = saved.get(name, {})
+            changed = [key for key, now in part.meanings.items() if then.get(key, now) != now]
             if name is None and not part.optional:
                 faults.append(f"it lacks {part.name}")
             elif name and self.shapes[name] != part.shape:
                 faults.append(f"{name} has shape {self.shapes[name]}, not {part.shape}")
+            elif changed:
+                faults.append(f"in {name}, the ids of {changed[0]!r} had another meaning or order")
             elif name:
                 pairs.append((part, name))
         if faults:
@@ -67,7 +92,7 @@ class Checkpoint:
                 + advice
             )
         for part, name in pairs:
-            part.write(self.read(name))
+            part.write(self._joined(name))
 
     def _find(self, part: Part) -> str | None:
         if part.name in self.shapes or not part.alias:
@@ -77,7 +102,8 @@ class Checkpoint:
 
 def save_op(prefix: Any, parts: Sequence[Part], extras: Mapping[str, Any]) -> tf.Operation:
     """Writes a checkpoint. Its index comes last, by a rename, so it is whole or absent."""
-    tensors = {part.name: part.read() for part in parts} | dict(extras) | {MARK: ""}
+    meanings = json.dumps({part.name: part.meanings for part in parts if part.meanings})
+    tensors = {part.name: part.read() for part in parts} | dict(extras) | {MARK: meanings}
     return tf.raw_ops.SaveV2(
         prefix=prefix,
         tensor_names=list(tensors),
@@ -88,13 +114,13 @@ def save_op(prefix: Any, parts: Sequence[Part], extras: Mapping[str, Any]) -> tf
 
 def latest(model_dir: str) -> str | None:
     """The prefix of the checkpoint to go on from, whoever wrote it."""
-    found = [_named_in(folder) for folder in (os.path.join(model_dir, _OWN_FOLDER), model_dir)]
+    found = [named_in(folder) for folder in (os.path.join(model_dir, OWN_FOLDER), model_dir)]
     if all(found):
         return max(found, key=lambda path: Checkpoint(path or "").read("global_step"))
     return found[0] or found[1]
 
 
-def _named_in(folder: str) -> str | None:
+def named_in(folder: str) -> str | None:
     if not (state := tf.train.get_checkpoint_state(folder)):
         return None
     # The recorded path may be that of the folder before it was copied.
@@ -107,64 +133,6 @@ def _named_in(folder: str) -> str | None:
         "there. Copy it back or name another in the file's first line. To start afresh, delete "
         "the file."
     )
-
-
-class Shelf:
-    """Where new checkpoints go: model_dir or, if it holds an Estimator's own, a folder in it."""
-
-    def __init__(
-        self, model_dir: str, keep_max: int | None, keep_every_hours: float | None
-    ) -> None:
-        tf.io.gfile.makedirs(model_dir)
-        entries = tf.io.gfile.listdir(model_dir)
-        held = [os.path.join(model_dir, e[:-6]) for e in entries if e.endswith(".index")]
-        is_foreign = any(not is_ours(path) for path in filter(None, [*held, _named_in(model_dir)]))
-        apart = os.path.join(model_dir, _OWN_FOLDER)
-        self._folder = apart if is_foreign or _named_in(apart) else model_dir
-        self._keep_max, self._keep_every = keep_max, 3600 * (keep_every_hours or np.inf)
-        state = tf.train.get_checkpoint_state(self._folder)
-        names = map(os.path.basename, state.all_model_checkpoint_paths if state else [])
-        self._recent = {name: self._written(name) for name in names if self._files(name)}
-        self._last_spared = (state and state.last_preserved_timestamp) or time.time()
-
-    def save(self, step: int, parts: Sequence[Part], extras: Mapping[str, Any]) -> str:
-        """Old checkpoints go only once the file "checkpoint" names the new one."""
-        name = f"model.ckpt-{step}"
-        tf.io.gfile.makedirs(self._folder)
-        self._recent.pop(name, None)
-        self._delete(name)  # What a run that was killed or rolled back has left.
-        save_op(os.path.join(self._folder, name), parts, extras)
-        self._recent[name] = time.time()
-        doomed = []
-        for old in list(self._recent)[: -self._keep_max] if self._keep_max else []:
-            if (written := self._recent.pop(old)) > self._last_spared + self._keep_every:
-                self._last_spared = written
-            else:
-                doomed.append(old)
-        lines = [f'all_model_checkpoint_paths: "{each}"' for each in self._recent]
-        lines = [f'model_checkpoint_path: "{name}"', *lines]
-        self._write_state([*lines, f"last_preserved_timestamp: {self._last_spared}"])
-        for old in doomed:
-            self._delete(old)
-        return os.path.join(self._folder, name)
-
-    def _write_state(self, lines: list[str]) -> None:
-        path = os.path.join(self._folder, "checkpoint")
-        with tf.io.gfile.GFile(f"{path}.tfext-draft", "w") as file:
-            file.write("\n".join(lines) + "\n")
-        tf.io.gfile.rename(f"{path}.tfext-draft", path, overwrite=True)
-
-    def _files(self, name: str) -> list[str]:
-        own = re.compile(rf"{re.escape(name)}\.(index|data-\d+-of-\d+)(\.tempstate\d+)?")
-        entries = sorted(filter(own.fullmatch, tf.io.gfile.listdir(self._folder)), reverse=True)
-        return [os.path.join(self._folder, entry) for entry in entries]
-
-    def _written(self, name: str) -> float:
-        return tf.io.gfile.stat(self._files(name)[0]).mtime_nsec / 1e9
-
-    def _delete(self, name: str) -> None:
-        for path in self._files(name):  # The index first, so that no half remains that looks whole.
-            tf.io.gfile.remove(path)
 
 
 def is_ours(path: str) -> bool:

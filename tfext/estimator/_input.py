@@ -48,7 +48,9 @@ def dataset_of(
             "as weight_column."
         )
     if mode == ModeKeys.PREDICT:
-        return dataset.map(lambda features, _: features) if is_pair else dataset
+        options = tf.data.Options()  # A generator may make each row only after the last answer.
+        options.experimental_optimization.inject_prefetch = False
+        return (dataset.map(lambda x, _: x) if is_pair else dataset).with_options(options)
     if not is_pair:
         raise ValueError(f"In mode {mode!r}, input_fn must give pairs of features and labels.")
     return dataset.prefetch(tf.data.AUTOTUNE)
@@ -98,16 +100,21 @@ def _in_session(function: Callable[[], Any], seed: int | None) -> tf.data.Datase
         flat = tf.nest.flatten(result, expand_composites=True)
     is_constant = not any(op.op_def.is_stateful for op in graph.get_operations())
 
-    def batches() -> Iterator[tuple[Any, ...]]:
+    def batches() -> Iterator[list[Any]]:
         with graph.as_default():
             session = tf.compat.v1.train.MonitoredSession()
         with session:  # Which takes the end of an iterator or a queue for its own.
             while not session.should_stop():
-                yield tuple(session.run(flat))
+                yield session.run(flat)
 
-    signature = tuple(tf.TensorSpec(each.shape, each.dtype) for each in flat)
-    dataset = tf.data.Dataset.from_generator(batches, output_signature=signature)
-    dataset = dataset.map(lambda *each: tf.nest.pack_sequence_as(specs, each, True))
+    def take(_: tf.Tensor) -> Any:
+        values = tf.numpy_function(stream.__next__, [], [each.dtype for each in flat])
+        shaped = [tf.ensure_shape(v, each.shape) for v, each in zip(values, flat, strict=True)]
+        return tf.nest.pack_sequence_as(specs, shaped, expand_composites=True)
+
+    # TensorFlow 1's map ends at a StopIteration. from_generator would retune the allocator.
+    stream = batches()
+    dataset = tf.compat.v1.data.Dataset.from_tensors(0).repeat().map(take)
     return tf.data.Dataset.from_tensors(next(iter(dataset))).repeat() if is_constant else dataset
 
 

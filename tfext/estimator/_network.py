@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfext._compat.names import private
 from tfext._core.arguments import one_of, whole_number
-from tfext.estimator._parts import Part, parts_of, shared_name
+from tfext.estimator._parts import Part, fingerprints, parts_of, shared_name
 from tfext.estimator._rules import Choice
 from tfext.layers import DenseFeatures, LinearFeatures
 
@@ -92,8 +92,12 @@ class Tower:
         layer = kind(name=scope.replace("/", "_"), dtype="float32", **options)
         layer.build(self._shape)
         self._shape = layer.compute_output_shape(self._shape)
+        # The rows of the first kernel stand for the columns' outputs.
+        meanings = {} if self.layers[1:] else fingerprints(self.layers[0])
         self.layers.append(layer)
-        self.parts += [Part(f"{scope}/{weight.name}", weight.value) for weight in layer.weights]
+        for weight in layer.weights:
+            part = Part(f"{scope}/{weight.name}", weight.value)
+            self.parts.append(part._replace(meanings=meanings) if weight.ndim == 2 else part)
 
     def __call__(self, values: Any, step: tf.Variable | None) -> tf.Tensor:
         for layer in self.layers:

@@ -4,8 +4,9 @@ A feature layer keeps many columns in one variable, and an Estimator kept one fo
 hold the Estimator's, so they do not depend on how a layer lays out its tables.
 """
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -26,6 +27,7 @@ class Part(NamedTuple):
     rows: range | None = None  # None for the whole variable.
     alias: str | None = None  # A pattern for the other names that Estimators gave it.
     column: Any = None  # The column whose table it is.
+    meanings: Mapping[str, str] = {}  # A fingerprint of each column that its rows stand for.
     optional: bool = False  # Whether an Estimator's checkpoint may lack it.
 
     @property
@@ -61,10 +63,22 @@ def shared_name(column: Any) -> str | None:
     return getattr(getattr(column, "table", None), "table_name", None)
 
 
+def fingerprints(layer: DenseFeatures | LinearFeatures) -> dict[str, str]:
+    """What the layer tells a `tf.train.Checkpoint` of the meaning of each column's rows."""
+    children = tf.train.TrackableView.children
+    return dict(map(json.loads, children(children(layer)["_row_meanings"])))
+
+
 def parts_of(layer: DenseFeatures | LinearFeatures, scope: str) -> list[Part]:
     """All weights of a built feature layer."""
     tables = layer.get_tables()
-    named = {part.name: (key, part) for key, part in _tables(layer, scope) if key in tables}
+    named: dict[str, tuple[str, Part]] = {}
+    for key, part in _tables(layer, scope):
+        if key in tables and named.setdefault(part.name, (key, part))[0] != key and not part.alias:
+            raise ValueError(
+                f"Columns {named[part.name][0]!r} and {key!r} would both be saved as "
+                f"{part.name!r}. Give one of their features another key."
+            )
     # A layer does not tell where it keeps a table. So each is filled with a mark, and sought.
     marks = {name: np.float32(_MARK * number) for number, name in enumerate(named, 1)}
     for name, (key, _) in named.items():
@@ -89,16 +103,18 @@ def parts_of(layer: DenseFeatures | LinearFeatures, scope: str) -> list[Part]:
 
 def _tables(layer: DenseFeatures | LinearFeatures, scope: str) -> Iterator[tuple[str, Part]]:
     """The tables that the columns may have, each with the layer's name for it."""
+    known = fingerprints(layer)
     for column in layer.feature_columns:
-        key, folder = column.name, f"{scope}/{_plain(column.name)}"
+        key, folder = column.name, f"{scope}/{_spelled(layer, column)}"
+        blank = Part("", None, column=column, meanings={key: known.get(key, "")})
         if isinstance(layer, LinearFeatures):
-            yield key, Part(f"{folder}/weights", None, column=column)
+            yield key, blank._replace(name=f"{folder}/weights")
             key += "/embedding_weights"
         if shared := shared_name(column):
             alias = f"(.*/)?{re.escape(shared)}(/embedding_weights)?"
-            yield key, Part(shared, None, alias=alias, column=column)
+            yield key, blank._replace(name=shared, alias=alias)
         else:
-            yield key, Part(f"{folder}/embedding_weights", None, column=column)
+            yield key, blank._replace(name=f"{folder}/embedding_weights")
 
 
 def _own_name(layer: DenseFeatures | LinearFeatures, weight: keras.Variable) -> str:
@@ -107,9 +123,10 @@ def _own_name(layer: DenseFeatures | LinearFeatures, weight: keras.Variable) -> 
         return "bias_weights"
     for column in reversed(layer.feature_columns):
         if weight.name.startswith(f"{column.name}."):
-            return f"{_plain(column.name)}/{weight.name.removeprefix(f'{column.name}.')}"
+            return f"{_spelled(layer, column)}/{weight.name.removeprefix(f'{column.name}.')}"
     return f"{weight.name}_{[id(each) for each in layer.weights].index(id(weight))}"
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[^\w.-]", "_", name, flags=re.ASCII) if name.isascii() else name
+def _spelled(layer: DenseFeatures | LinearFeatures, column: Any) -> str:
+    """A column's name as Estimators spelled it in a variable's."""
+    return re.sub(r"[^\w.-]", "_", column.name) if type(layer) is LinearFeatures else column.name

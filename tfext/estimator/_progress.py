@@ -9,10 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.estimator import _cluster
-from tfext.estimator._checkpoints import Shelf
 from tfext.estimator._config import RunConfig
 from tfext.estimator._events import Events
 from tfext.estimator._hooks import NO_SESSION, Timer
+from tfext.estimator._shelf import Shelf
 from tfext.estimator._trainer import Trainer
 
 # The longest that the steps run without a look at the clock, or at an interrupt.

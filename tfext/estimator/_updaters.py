@@ -49,6 +49,7 @@ class Updater:
                 variable=slot,
                 alias=f"{by_keras}|{by_tf1}",
                 column=None,
+                meanings={},
                 optional=part.name == shared_name(part.column),  # TensorFlow 2 never trained it.
             )
             self.state.append(own)

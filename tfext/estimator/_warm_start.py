@@ -58,7 +58,7 @@ def warm_start(settings: WarmStartSettings, parts: Sequence[Part]) -> None:
         if name not in chosen:
             hint = suggest(name, chosen, "variables to warm start")
             raise ValueError(f"var_name_to_prev_var_name has the unknown key {name!r}. {hint}")
-        chosen[name] = chosen[name]._replace(name=earlier, alias=None)
+        chosen[name] = chosen[name]._replace(name=earlier, alias=None, meanings={})
     Checkpoint(settings.ckpt_to_initialize_from).restore(
         chosen.values(), "Choose the variables that both models have with WarmStartSettings."
     )

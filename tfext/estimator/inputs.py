@@ -46,7 +46,7 @@ def numpy_input_fn(
     ahead = whole_number("queue_capacity", queue_capacity or batch_size) // batch_size
 
     def input_fn() -> tf.data.Dataset:
-        seeds = tf.compat.v1.get_seed(0) if tf.compat.v1.get_default_graph().seed else None
+        seed = tf.compat.v1.get_default_graph().seed  # The RunConfig's.
         with tf.init_scope():  # Keeps the arrays out of the graph.
             features = {key: _tensor(f"Feature {key!r}", values) for key, values in x.items()}
             whole = features if y is None else (features, _tensor("y", y))
@@ -57,7 +57,7 @@ def numpy_input_fn(
             count = max(sizes.values())
             rows = tf.data.Dataset.range(count)
             if shuffle and count:
-                rows = rows.shuffle(count, seed=seeds and seeds[0])
+                rows = rows.shuffle(count, seed=seed)
             batches = rows.repeat(epochs).batch(batch_size)
             return batches.map(
                 lambda ids: tf.nest.map_structure(lambda values: tf.gather(values, ids), whole),

@@ -1,0 +1,228 @@
+import json
+import random
+import shutil
+import signal
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfext
+from tests.conftest import ROOT
+from tests.estimator import cases
+from tests.estimator.small import (
+    BIAS,
+    SLOPE,
+    XS,
+    X,
+    descent,
+    endless,
+    fitted,
+    line,
+    points,
+    steps_in,
+    variables,
+)
+from tests.fixtures.estimator_columns import LABELS, ROWS, wide_and_deep
+from tfext import estimator
+from tfext import feature_column as fc
+
+OLD = ROOT / "tests/fixtures/estimators"
+
+
+def test_steps_count_on_and_old_checkpoints_go(tmp_path):
+    (tmp_path / "model.ckpt-2.notes").write_text("mine")
+    model = line(tmp_path, save_checkpoints_steps=2, keep_checkpoint_max=3)
+    assert model.latest_checkpoint() is None
+    model.train(endless, steps=3).train(endless, max_steps=8).train(lambda: 1 / 0, max_steps=8)
+    assert steps_in(tmp_path) == [5, 7, 8]
+    assert model.latest_checkpoint() == tf.train.latest_checkpoint(tmp_path)
+    assert (tmp_path / "model.ckpt-2.notes").read_text() == "mine"
+    batches = list(XS.reshape(4, 2))
+    np.testing.assert_allclose(fitted(model), descent(batches[:3] + batches + batches[:1]), 1e-5)
+
+    earlier = model.predict(points, checkpoint_path=tmp_path / "model.ckpt-5")
+    expected = [descent(batches[:3] + batches[:2]), fitted(model)]
+    for x, *rows in zip(XS, earlier, model.predict(points), strict=True):
+        found = [row["predictions"].item() for row in rows]
+        np.testing.assert_allclose(found, [slope * x + bias for slope, bias in expected], 1e-5)
+
+    shutil.rmtree(tmp_path)
+    np.testing.assert_allclose(fitted(model.train(points)), descent(batches), 1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        lambda: keras.optimizers.AdamW(0.01, weight_decay=0.1),
+        lambda: keras.optimizers.Nadam(keras.optimizers.schedules.CosineDecay(0.01, 20)),
+        lambda: tfext.optimizers.LazyAdam(0.01),
+        lambda: tfext.optimizers.RowwiseAdagrad(0.1),
+        lambda: tf.compat.v1.train.AdamOptimizer(0.01),
+    ],
+)
+def test_a_new_object_goes_on_as_an_unbroken_run(optimizer, tmp_path):
+    case, instance = cases.SIX["DNNLinearCombinedClassifier"], optimizer()
+
+    def make(name):
+        config = estimator.RunConfig(tmp_path / name, tf_random_seed=3)
+        options = {"linear_optimizer": instance, "dnn_optimizer": instance, "dnn_dropout": 0.3}
+        return case.make(estimator, None, config=config, batch_norm=True, **options)
+
+    whole = variables(make("whole").train(case.train_fn()))
+    make("broken").train(case.train_fn(), steps=7)
+    resumed = variables(make("broken").train(case.train_fn(first=7)))
+    assert whole.keys() == resumed.keys() and whole["global_step"] == 20
+    for name, value in whole.items():
+        np.testing.assert_allclose(resumed[name], value, atol=1e-7, err_msg=name)
+
+
+@pytest.mark.slow
+def test_the_seed_fixes_a_run_and_no_other_randomness(tmp_path):
+    shuffled = estimator.inputs.numpy_input_fn({"x": XS, "id": np.arange(8)}, XS, 2, shuffle=True)
+    ids = tf.feature_column.categorical_column_with_identity("id", 8)
+    columns = [X, tf.feature_column.embedding_column(ids, 2)]
+
+    def run(name, seed, input_fn):
+        config = estimator.RunConfig(tmp_path / name, tf_random_seed=seed)
+        model = estimator.DNNRegressor([9], columns, dropout=0.5, config=config).train(input_fn)
+        return np.concatenate([np.ravel(value) for value in variables(model).values()])
+
+    def own():
+        return (
+            tf.data.Dataset.from_tensor_slices(({"x": XS, "id": range(8)}, XS)).shuffle(8).batch(2)
+        )
+
+    seed_before = tf.compat.v1.get_seed(5)
+    for number, input_fn in enumerate([shuffled, own]):
+        first = run(f"a{number}", 0, input_fn)
+        np.testing.assert_array_equal(first, run(f"b{number}", 0, input_fn))
+    draw = random.random()
+    assert not np.allclose(first, run("c", 1, own))
+    run("d", 0, own)
+    assert random.random() != draw and tf.compat.v1.get_seed(5) == seed_before
+
+
+KILLED = """
+import os, signal, sys
+import tensorflow as tf
+from tests.estimator.small import endless, line
+
+folder, moment = sys.argv[1:]
+model = line(folder, save_checkpoints_steps=2, keep_checkpoint_max=1).train(endless, steps=2)
+def die(*args, **kwargs):
+    if moment == "tensors":  # As the kernel leaves them when it is killed.
+        for ending in ["data-00000-of-00001", "index.tempstate17"]:
+            open(f"{folder}/model.ckpt-4.{ending}", "w").write("half")
+    os.kill(os.getpid(), signal.SIGKILL)
+owner, name = {
+    "tensors": (tf.raw_ops, "SaveV2"),
+    "state": (tf.io.gfile, "rename"),
+    "tidy": (tf.io.gfile, "remove"),
+}[moment]
+setattr(owner, name, die)
+model.train(endless, steps=4)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("moment", "step"), [("tensors", 2), ("state", 2), ("tidy", 4)])
+def test_a_kill_during_a_save_loses_no_checkpoint(moment, step, tmp_path):
+    run = subprocess.run([sys.executable, "-c", KILLED, tmp_path, moment], cwd=ROOT)
+    assert run.returncode == -signal.SIGKILL
+    model, first = line(tmp_path, save_checkpoints_steps=2), list(XS.reshape(4, 2)[:2])
+    assert model.get_variable_value("global_step") == step
+    model.train(endless, steps=2)
+    np.testing.assert_allclose(fitted(model), descent(first * (step // 2 + 1)), 1e-5)
+    assert model.latest_checkpoint() == str(tmp_path / f"model.ckpt-{step + 2}")
+    assert not list(tmp_path.glob("*tempstate*"))
+
+
+def test_a_checkpoint_of_another_model_is_refused_by_name(tmp_path):
+    def model(words, folder="run", **options):
+        town = fc.categorical_column_with_vocabulary_list("town", words)
+        return estimator.LinearClassifier([town], tmp_path / folder, **options)
+
+    def input_fn():
+        return tf.data.Dataset.from_tensors(({"town": ["a"]}, [1]))
+
+    model(["a", "b"]).train(input_fn)
+    for other, message in [
+        (model(["b", "a"]), "ids of 'town' had another meaning"),
+        (model(["b", "a"], "new", warm_start_from=tmp_path / "run"), "'town' had another meaning"),
+        (model(["a", "b", "c"]), r"town/weights has shape \[2, 1\], not \[3, 1\]"),
+        (model(["a", "b"], optimizer="Adam"), "lacks training/Adam/.*warm_start_from"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            other.train(input_fn)
+    assert steps_in(tmp_path / "run") == [0, 1]
+
+
+def test_a_damaged_folder_is_not_taken_for_an_empty_one(tmp_path):
+    model = line(tmp_path).train(points)
+    data = tmp_path / "model.ckpt-4.data-00000-of-00001"
+    data.write_bytes(data.read_bytes()[:5])
+    with pytest.raises(ValueError, match="model.ckpt-4' is damaged"):
+        model.train(points)
+    (tmp_path / "model.ckpt-4.index").unlink()
+    with pytest.raises(ValueError, match="names 'model.ckpt-4', which is not there"):
+        model.train(points)
+
+
+def test_a_warm_start_takes_the_chosen_weights_only(tmp_path):
+    old = line(tmp_path / "old").train(points)
+    slope, bias = fitted(old)
+
+    def first_prediction(column=X, **settings):
+        start = estimator.WarmStartSettings(old.model_dir, **settings)
+        model = estimator.LinearRegressor([column], tmp_path / "new", warm_start_from=start)
+        row = next(model.predict(lambda: tf.data.Dataset.from_tensors({column.key: [1.0]})))
+        return row["predictions"].item()
+
+    assert first_prediction(vars_to_warm_start=".*bias") == pytest.approx(bias)
+    renamed = {"var_name_to_prev_var_name": {SLOPE.replace("x", "z"): SLOPE}}
+    assert first_prediction(fc.numeric_column("z"), **renamed) == pytest.approx(slope + bias)
+    with pytest.raises(ValueError, match="lacks linear/linear_model/z/weights"):
+        first_prediction(fc.numeric_column("z"))
+    with pytest.raises(ValueError, match="'dnn' matches no variable"):
+        first_prediction(vars_to_warm_start=[BIAS, "dnn"])
+    with pytest.raises(NotImplementedError, match="initializer"):
+        first_prediction(var_name_to_vocab_info={SLOPE: object()})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", json.loads((OLD / "predictions.json").read_text()))
+def test_real_checkpoints_with_shared_and_partitioned_tables_go_on(name, tmp_path):
+    for path in OLD.glob(f"{name}.*"):
+        shutil.copy(path, tmp_path)
+    (tmp_path / "checkpoint").write_text(f'model_checkpoint_path: "/since/moved/{name}"\n')
+    wide, deep = wide_and_deep(fc)
+    model = {
+        "dnn": lambda: estimator.DNNRegressor([4, 4, 4], deep, tmp_path, batch_norm=True),
+        "linear": lambda: estimator.LinearRegressor(wide, tmp_path),
+        "wide": lambda: estimator.DNNLinearCombinedRegressor(
+            tmp_path, wide, "Ftrl", deep, "Adagrad", [4]
+        ),
+    }[name.partition("_")[0]]()
+
+    def input_fn():
+        return tf.data.Dataset.from_tensors((ROWS, LABELS))
+
+    expected = json.loads((OLD / "predictions.json").read_text())[name]
+    earlier = model.predict(input_fn)
+    assert model.train(input_fn).get_variable_value("global_step") == 21
+    np.testing.assert_allclose([row["predictions"] for row in earlier], expected, atol=1e-5)
+    if name == "dnn":
+        shared = "offered_seen_shared_embedding"
+        before = tf.train.load_variable(str(tmp_path / name), shared)
+        assert 0 < np.abs(model.get_variable_value(shared) - before).max() < 0.01
+
+
+def test_a_keras_model_can_take_the_weights(tmp_path):
+    model, layer = line(tmp_path).train(points), tfext.layers.LinearFeatures([X])
+    tfext.migrate.load_weights(layer, model.model_dir)
+    assert layer({"x": [1.0]}).numpy().item() == pytest.approx(sum(fitted(model)))
