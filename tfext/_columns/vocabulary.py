@@ -14,6 +14,7 @@ from tfext._columns.encoding import Encoder, Input, Joined
 from tfext._columns.placeholders import Vocabulary
 from tfext._columns.protocol import Cache, State
 from tfext._columns.registry import built_in
+from tfext._columns.state import StateManager
 from tfext._core.fields import ABSENT_ID, Field
 
 
@@ -36,13 +37,15 @@ class VocabularyListCategoricalColumn(KeyedColumn):
     dtype: tf.DType = tf.string
     default_value: int = ABSENT_ID
     num_oov_buckets: int = 0
-    ordered_by_count: bool = dataclasses.field(
-        default=False, kw_only=True, compare=False, repr=False
+    learned_by: Vocabulary | None = dataclasses.field(
+        default=None, kw_only=True, compare=False, repr=False
     )
 
     _words = property(lambda self: () if self._unlearned else self.vocabulary_list)
     _id_rule = property(lambda self: ["vocabulary", self.vocabulary_list])
-    _ids_may_swap = property(lambda self: self.ordered_by_count)
+    _ids_may_swap = property(
+        lambda self: bool(self.learned_by and self.learned_by.order == "count")
+    )
 
     @property
     def num_buckets(self) -> int:
@@ -101,8 +104,9 @@ class VocabularyListCategoricalColumn(KeyedColumn):
             )
         state_manager.add_resource(self, "vocabulary", table)
 
-    def _positions(self, values: tf.Tensor, state: State) -> tf.Tensor:
+    def _positions(self, values: tf.Tensor, state: State | None) -> tf.Tensor:
         """Each value's place in the vocabulary, or `default_value`."""
+        state = state or StateManager()
         self.create_state(state)  # tf_keras creates no state for a column's parents.
         table = state.get_resource(self, "vocabulary")
         return table.lookup(tf.cast(values, tf.int64) if self.dtype.is_integer else values)
