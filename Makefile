@@ -6,7 +6,8 @@ ARGS ?=
 
 INSTALL := -m pip install --quiet
 
-.PHONY: demo test test-slow test-colab test-io test-installs lint bench notebooks bazel packages
+.PHONY: demo test test-slow test-colab test-io test-installs test-estimator lint
+.PHONY: bench bench-estimator notebooks bazel packages
 
 demo: .venv/ready
 	.venv/bin/python -m tfext.demo
@@ -25,6 +26,12 @@ test-installs:
 	PYTHON=$(PYTHON_IO) .ci/try-beside . tensorflow==2.17.1
 	PYTHON=$(PYTHON_IO) .ci/try-beside ".[io]"
 
+# Records the real Estimator afresh, and compares with it and with whole programs that run on it.
+test-estimator: .venv/ready .venv-estimator/ready
+	.venv-estimator/bin/python -m tests.estimator.record .venv-estimator/record.zip
+	TFEXT_ESTIMATOR_RECORD=.venv-estimator/record.zip .venv/bin/python -m pytest -n 2 -m "" \
+		tests/estimator/test_oracle.py tests/estimator/test_programs.py $(ARGS)
+
 lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -34,6 +41,9 @@ lint: .venv/ready
 bench: .venv/ready
 	.venv/bin/python $(INSTALL) keras-rs
 	.venv/bin/python -m benchmarks $(ARGS)
+
+bench-estimator: .venv/ready .venv-estimator/ready
+	.venv/bin/python -m benchmarks.estimator $(ARGS)
 
 notebooks: .venv-colab/ready
 	.venv-colab/bin/python $(INSTALL) ipykernel nbclient
@@ -51,6 +61,11 @@ packages: .venv/ready
 .venv/ready: setup.py
 	$(PYTHON) -m venv .venv
 	.venv/bin/python $(INSTALL) --editable ".[demo,test,lint]"
+	touch $@
+
+.venv-estimator/ready: requirements/estimator.txt
+	$(PYTHON_IO) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) -r $<
 	touch $@
 
 .venv-colab/ready: PYTHON := $(PYTHON_COLAB)

@@ -102,7 +102,7 @@ def program(options: argparse.Namespace) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="of training and then evaluating")
+    parser.add_argument("--rounds", type=int, default=12, help="of training and then evaluating")
     parser.add_argument("--epochs", type=int, default=2, help="in each round")
     parser.add_argument("--batch-size", type=int, default=40)
     parser.add_argument("--input", choices=["csv", "frame"], default="csv")

@@ -1,10 +1,35 @@
 """Many steps in one call of TensorFlow, since a call costs as much as a small batch."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from tfext.estimator._eager import eagerly
+
+
+@contextlib.contextmanager
+def opened(dataset: tf.data.Dataset) -> Iterator[tf.data.Iterator]:
+    """An iterator that another thread closes.
+
+    tf.data's tuner often sleeps through the signal to stop, for as long again as it has run.
+    Dropping the iterator would wait for that, and keep all of Python waiting too.
+    """
+
+    @eagerly
+    def close() -> None:
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        nothing = tf.data.experimental.to_variant(dataset.take(0).with_options(options))
+        [handle] = tf.nest.flatten(batches, expand_composites=True)
+        tf.raw_ops.MakeIterator(dataset=nothing, iterator=handle)
+
+    batches = iter(dataset)
+    yield batches
+    threading.Thread(target=close).start()
 
 
 class Loop:

@@ -1,7 +1,6 @@
 """The layers of an Estimator: a linear side, a deep side, or both."""
 
 import contextlib
-import copy
 import dataclasses
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ import tensorflow as tf
 
 from tfext._compat.names import private
 from tfext._core.arguments import one_of, whole_number
-from tfext.estimator._parts import Part, fingerprints, parts_of, shared_name
+from tfext.estimator._parts import Part, fingerprints, parts_of, with_new_tables
 from tfext.estimator._rules import Choice
 from tfext.layers import DenseFeatures, LinearFeatures
 
@@ -128,9 +127,7 @@ class Network:
     """Newly initialized towers, and the count of the steps that trained them."""
 
     def __init__(self, sides: Sequence[Side], units: int, seed: int | None) -> None:
-        columns = [side.columns for side in sides]
-        if any(shared_name(column) for each in columns for column in each):
-            columns = copy.deepcopy(columns)  # A shared table belongs to its columns.
+        columns = with_new_tables([side.columns for side in sides])
         with _seeded(seed):
             self.towers = [s.tower(each, units) for s, each in zip(sides, columns, strict=True)]
         self.step = tf.Variable(0, dtype=tf.int64, trainable=False)

@@ -4,16 +4,21 @@ A feature layer keeps many columns in one variable, and an Estimator kept one fo
 hold the Estimator's, so they do not depend on how a layer lays out its tables.
 """
 
+import collections
+import copy
+import functools
+import inspect
+import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat.columns import shared_table_arguments
+from tfext._compat.names import private
 from tfext.layers import DenseFeatures, LinearFeatures
 
 _MARK = 2.0**100  # No weight is this large.
@@ -37,7 +42,7 @@ class Part(NamedTuple):
 
     @property
     def pattern(self) -> str:
-        return f"(?:{self.alias or re.escape(self.name)})"
+        return f"(?:{'|'.join(filter(None, [re.escape(self.name), self.alias]))})"
 
     def read(self) -> tf.Tensor:
         if self.rows is None:
@@ -59,8 +64,18 @@ class Part(NamedTuple):
 def shared_name(column: Any) -> str | None:
     """The name of the table that the column shares with others, if it does."""
     if creator := getattr(column, "shared_embedding_column_creator", None):
-        return shared_table_arguments(creator)["table_name"]
-    return getattr(getattr(column, "table", None), "table_name", None)
+        return private(creator, "_name")
+    in_tf1 = getattr(column, "shared_embedding_collection_name", None)
+    return in_tf1 or getattr(getattr(column, "table", None), "table_name", None)
+
+
+def with_new_tables(columns: list[Sequence[Any]]) -> list[Sequence[Any]]:
+    """A shared table belongs to its columns, so each network needs copies of them."""
+    if not (shared := [column for column in itertools.chain(*columns) if shared_name(column)]):
+        return columns
+    # TensorFlow 1's columns know their table by its initializer, and functions are never copied.
+    functions = filter(inspect.isfunction, (getattr(each, "initializer", 0) for each in shared))
+    return copy.deepcopy(columns, {id(each): functools.partial(each) for each in functions})
 
 
 def fingerprints(layer: DenseFeatures | LinearFeatures) -> dict[str, str]:
@@ -103,14 +118,17 @@ def parts_of(layer: DenseFeatures | LinearFeatures, scope: str) -> list[Part]:
 
 def _tables(layer: DenseFeatures | LinearFeatures, scope: str) -> Iterator[tuple[str, Part]]:
     """The tables that the columns may have, each with the layer's name for it."""
-    known = fingerprints(layer)
+    known, readers = fingerprints(layer), collections.Counter[str | None]()
     for column in layer.feature_columns:
-        key, folder = column.name, f"{scope}/{_spelled(layer, column)}"
+        key, folder, shared = column.name, f"{scope}/{_spelled(layer, column)}", shared_name(column)
         blank = Part("", None, column=column, meanings={key: known.get(key, "")})
         if isinstance(layer, LinearFeatures):
-            yield key, blank._replace(name=f"{folder}/weights")
+            number = f"_{readers[shared]}" if readers[shared] else ""
+            alias = shared and re.escape(f"{scope}/{shared}{number}/weights")  # In TensorFlow 1.
+            readers[shared] += 1
+            yield key, blank._replace(name=f"{folder}/weights", alias=alias)
             key += "/embedding_weights"
-        if shared := shared_name(column):
+        if shared:
             alias = f"(.*/)?{re.escape(shared)}(/embedding_weights)?"
             yield key, blank._replace(name=shared, alias=alias)
         else:

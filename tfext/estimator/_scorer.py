@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfext.estimator._checkpoints import Checkpoint
 from tfext.estimator._eager import eagerly
 from tfext.estimator._heads import Head
-from tfext.estimator._loop import Loop
+from tfext.estimator._loop import Loop, opened
 from tfext.estimator._metrics import Terms
 from tfext.estimator._network import Network
 
@@ -34,14 +34,15 @@ class Scorer:
     def evaluate(self, dataset: tf.data.Dataset, steps: int | None) -> dict[str, Any]:
         if steps is None and dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
             raise ValueError("The input never ends. Give evaluate `steps`, or one epoch of data.")
-        metrics, batches, count = self._head.metrics(), iter(dataset), 0
-        while wanted := min(_BATCHES_AT_ONCE, (steps or math.inf) - count):
-            losses, *terms = self._loop.run(batches, int(wanted))
-            if len(losses):
-                metrics.add(losses, Terms(*terms))
-            count += len(losses)
-            if len(losses) < wanted:
-                break
+        metrics, count = self._head.metrics(), 0
+        with opened(dataset) as batches:
+            while wanted := min(_BATCHES_AT_ONCE, (steps or math.inf) - count):
+                losses, *terms = self._loop.run(batches, int(wanted))
+                if len(losses):
+                    metrics.add(losses, Terms(*terms))
+                count += len(losses)
+                if len(losses) < wanted:
+                    break
         if not count:
             raise ValueError("input_fn gave no batches to evaluate on.")
         results = {name: np.float32(value) for name, value in sorted(metrics.result().items())}

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfext import distribute
 from tfext.estimator._heads import Head
-from tfext.estimator._loop import Loop
+from tfext.estimator._loop import Loop, opened
 from tfext.estimator._network import Network, Side
 from tfext.estimator._updaters import Updater, updater_for
 
@@ -61,13 +61,12 @@ class Trainer:
                 self._model, open_dataset, steps_per_epoch=sys.maxsize, callbacks=[relay], verbose=0
             )
             return
-        dataset = open_dataset(None)
-        batches = iter(dataset)
-        watcher.show_graph(self._loop.traced(batches).graph)
-        while True:
-            [losses] = self._loop.run(batches, watcher.steps_until_due())
-            if not len(losses) or watcher.advance(losses):
-                return
+        with opened(open_dataset(None)) as batches:
+            watcher.show_graph(self._loop.traced(batches).graph)
+            while True:
+                [losses] = self._loop.run(batches, watcher.steps_until_due())
+                if not len(losses) or watcher.advance(losses):
+                    break
 
     def _step(self, batch: tuple[dict[str, Any], Any]) -> tf.Tensor:
         features, labels = batch
