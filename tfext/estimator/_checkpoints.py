@@ -73,7 +73,7 @@ class Checkpoint:
     def restore(self, parts: Iterable[Part], advice: str) -> None:
         """Fills all of `parts`, or raises an error that ends with `advice`."""
         pairs, faults = [], []
-        saved = json.loads(self.read(MARK)) if self.is_ours else {}
+        saved = json.loads(bytes(self.read(MARK))) if self.is_ours else {}
         for part in parts:
             name = self._find(part)
             then = saved.get(name, {})

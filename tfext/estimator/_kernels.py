@@ -55,7 +55,7 @@ def ftrl(l1: float, l2: float, shrinkage: float, power: float, beta: float) -> U
     def update(change: Change) -> None:
         all_l2 = l2 + beta / (2 * change.rate) if beta else l2
         settings = {"l1": l1, "l2": all_l2, "l2_shrinkage": shrinkage, "lr_power": power}
-        kernel("FtrlV2", ["accum", "linear"], **settings)(change)
+        kernel("FtrlV2", ["accum", "linear"], "lr", **settings)(change)
 
     return update
 

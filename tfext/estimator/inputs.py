@@ -102,7 +102,7 @@ def pandas_input_fn(
                 f"x has a column {target_column!r}, which may be the labels. Drop it, or give "
                 "another target_column."
             )
-        if not np.array_equal(x.index, getattr(y, "index", None)):
+        if not np.array_equal(x.index, getattr(y, "index", [])):
             raise ValueError("y must be a Series with the index of x, so that their rows pair up.")
         y = np.array(y)
     arrays = {key: _array(x[key]) for key in x.columns}
