@@ -157,7 +157,7 @@ class BestExporter(_Saver):
     name: str = "best_exporter"
     serving_input_receiver_fn: Callable[[], Any] | None = None
     event_file_pattern: str | None = "eval/*.tfevents.*"
-    compare_fn: Callable[..., bool] = _has_lower_loss
+    compare_fn: Callable[..., bool] = dataclasses.field(default_factory=lambda: _has_lower_loss)
     assets_extra: Mapping[str, str] | None = None
     as_text: bool = False
     exports_to_keep: int | None = 5

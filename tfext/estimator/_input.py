@@ -53,7 +53,7 @@ def dataset_of(
         return (dataset.map(lambda x, _: x) if is_pair else dataset).with_options(options)
     if not is_pair:
         raise ValueError(f"In mode {mode!r}, input_fn must give pairs of features and labels.")
-    return dataset.prefetch(tf.data.AUTOTUNE)
+    return dataset
 
 
 def _call(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset:

@@ -6,9 +6,9 @@ hold the Estimator's, so they do not depend on how a layer lays out its tables.
 
 import collections
 import copy
+import dataclasses
 import functools
 import inspect
-import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -69,13 +69,22 @@ def shared_name(column: Any) -> str | None:
     return in_tf1 or getattr(getattr(column, "table", None), "table_name", None)
 
 
-def with_new_tables(columns: list[Sequence[Any]]) -> list[Sequence[Any]]:
+def with_new_tables(columns: list[Sequence[Any]]) -> list[list[Any]]:
     """A shared table belongs to its columns, so each network needs copies of them."""
-    if not (shared := [column for column in itertools.chain(*columns) if shared_name(column)]):
-        return columns
-    # TensorFlow 1's columns know their table by its initializer, and functions are never copied.
-    functions = filter(inspect.isfunction, (getattr(each, "initializer", 0) for each in shared))
-    return copy.deepcopy(columns, {id(each): functools.partial(each) for each in functions})
+    copies: dict[int, Any] = {}
+
+    def renewed(column: Any) -> Any:
+        if not shared_name(column):
+            return column
+        if table := getattr(column, "table", None):
+            new = copies.setdefault(id(table), table.sized(table.num_buckets))
+            return dataclasses.replace(column, table=new)
+        # TensorFlow 1's columns know their table by its initializer, and no function is copied.
+        if inspect.isfunction(initializer := getattr(column, "initializer", None)):
+            copies.setdefault(id(initializer), functools.partial(initializer))
+        return copy.deepcopy(column, copies)
+
+    return [list(map(renewed, each)) for each in columns]
 
 
 def fingerprints(layer: DenseFeatures | LinearFeatures) -> dict[str, str]:
