@@ -131,6 +131,7 @@ def test_summaries_logs_and_saves_keep_their_periods(tmp_path, caplog):
     assert scalars(tmp_path / "eval_first", "average_loss") == {8: results["average_loss"]}
 
 
+@pytest.mark.slow
 def test_no_data_and_no_checkpoint_are_told(tmp_path):
     model = line(tmp_path)
     with pytest.warns(UserWarning, match="untrained"):

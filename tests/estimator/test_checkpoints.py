@@ -173,6 +173,7 @@ def test_a_damaged_folder_is_not_taken_for_an_empty_one(tmp_path):
         model.train(points)
 
 
+@pytest.mark.slow
 def test_a_warm_start_takes_the_chosen_weights_only(tmp_path):
     old = line(tmp_path / "old").train(points)
     slope, bias = fitted(old)
@@ -222,6 +223,7 @@ def test_real_checkpoints_with_shared_and_partitioned_tables_go_on(name, tmp_pat
         assert 0 < np.abs(model.get_variable_value(shared) - before).max() < 0.01
 
 
+@pytest.mark.slow
 def test_a_keras_model_can_take_the_weights(tmp_path):
     model, layer = line(tmp_path).train(points), tfext.layers.LinearFeatures([X])
     tfext.migrate.load_weights(layer, model.model_dir)

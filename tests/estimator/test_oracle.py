@@ -9,7 +9,7 @@ import pytest
 from tests.estimator import cases
 from tfext import estimator
 
-QUICK = ["DNNLinearCombinedClassifier", "LinearRegressor"]
+QUICK = ["DNNLinearCombinedClassifier"]  # It resumes, and the other five start afresh.
 
 
 def each(names, quick):
