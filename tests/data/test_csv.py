@@ -74,15 +74,15 @@ def test_without_the_option_the_error_names_it(load, content, options):
 
 def test_a_point_is_not_a_decimal_mark_beside_decimal_commas(load):
     content = "city;fare\nKöln;1,5\n;2.000\n"
-    assert "`2.000`" in fault(load(content, decimal=","))
+    assert "'2.000'" in fault(load(content, decimal=","))
     assert scalars(load(content, decimal=",", thousands=".")) == EXPECTED
-    assert "`1,5`" in fault(load(content, thousands=","))
+    assert "'1,5'" in fault(load(content, thousands=","))
 
 
 def test_na_is_a_value_unless_declared_missing(load):
     columns = [text("city"), fc.numeric_column("fare", default_value=7)]
     assert scalars(load("city,fare\nNA,1\n", columns))["city"] == ["NA"]
-    assert "Csv(missing=[`NA`])" in fault(load("city,fare\nNA,NA\n", columns))
+    assert "Csv(missing=['NA'])" in fault(load("city,fare\nNA,NA\n", columns))
     got = scalars(load("city,fare\nNA, NA\n", columns, missing=["NA"]))
     assert got == {"city": [""], "fare": [7]}
 
@@ -180,9 +180,9 @@ def test_a_gzip_file_cut_off_far_from_its_header(load):
 @pytest.mark.parametrize(
     ("row", "words"),
     [
-        ("3,Bonn", "`3,Bonn` has 2 cells instead of 3"),
-        ("3,Bonn,1,5", "`3,Bonn,1,5` has 4 cells instead of 3"),
-        ("3,Bonn,12 €", "row 3: `fare` has the value `12 €`"),
+        ("3,Bonn", "'3,Bonn' has 2 cells instead of 3"),
+        ("3,Bonn,1,5", "'3,Bonn,1,5' has 4 cells instead of 3"),
+        ("3,Bonn,12 €", "row 3: 'fare' has the value '12 €'"),
         ('3,"Bonn,1\n4,Ulm,2', "never closed"),
         ('3,"Bonn,1\n4,"Ulm",2', "text follows the closing quote"),
     ],
@@ -192,7 +192,7 @@ def test_a_late_fault_is_a_short_message(load, row, words):
     assert "trips.csv" in message
     assert words in message
     assert "Traceback" not in message
-    assert message.count("\n") < 3
+    assert len([line for line in message.splitlines() if line]) <= 3
 
 
 def test_skipping_bad_rows_reports_their_count(load):

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tests.data.files import WRITERS, collect, fault, integer, rows_of, scalars, text, write
 from tfext import feature_column as fc
 from tfext._columns.schema import fields
+from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.source import scan
 from tfext.data import Csv, read
 from tfext.layers import DenseFeatures
@@ -138,9 +139,10 @@ def test_a_null_inside_a_list_keeps_its_place():
 
 def test_scan_shows_nulls_before_defaults(stored):
     arguments = stored(ROWS)
-    table = pa.Table.from_batches(
-        scan(arguments.pop("source"), fields(columns_from(fc)), **arguments)
+    batches = scan(
+        arguments["source"], fields(columns_from(fc)), arguments.get("format"), Selection()
     )
+    table = pa.Table.from_batches(batches)
     assert table["price"].type == pa.float32()
     assert table["price"].to_pylist() == [1.5, None, 0.0]
     assert table["tags"].to_pylist() == [[b"a", "é".encode()], None, [b"c"]]
@@ -196,14 +198,14 @@ def test_conversions(cells, column, expected):
 def test_bad_cells_are_named_or_skipped(cells, column, words):
     table = pa.table({"x": cells})
     message = fault(read(table, [column]))
-    assert all(word in message for word in ["row 2", "`x`", *words]), message
+    assert all(word in message for word in ["row 2", "'x'", *words]), message
     with pytest.warns(UserWarning, match="Skipped 1 bad row of the Table"):
         assert len(collect(read(table, [column], skip_bad_rows=True))["x"]) == 1
 
 
 @pytest.mark.parametrize(
     ("cells", "words"),
-    [([[[1]]], "nested 2 deep"), ([{"a": 1}], "struct"), ([datetime.date.min], "date32")],
+    [([[[1]]], "nested 2 deep"), ([{"a": 1}], "is a struct"), ([datetime.date.min], "date32")],
 )
 def test_other_types_are_refused_at_the_call(cells, words):
     with pytest.raises(ValueError, match=f"'x'.*{words}"):
@@ -243,19 +245,19 @@ def test_label_and_weight_as_columns(module):
 
 @pytest.mark.parametrize("wrap", [lambda column: column, fc.indicator_column])
 @pytest.mark.parametrize(
-    ("cell", "words"), [("Yes", "`Yes`, which is not in"), (None, "is missing")]
+    ("cell", "words"), [("Yes", "'Yes', which is not in"), (None, "is missing")]
 )
 def test_a_bad_label_is_named_with_its_file(tmp_path, wrap, cell, words):
     path = write(tmp_path, "csv", {"x": [1, 2], "y": ["no", cell]})
     label = wrap(fc.categorical_column_with_vocabulary_list("y", ["no", "yes"]))
     message = fault(read(path, [integer("x")], label=label))
-    assert "rows.csv, row 2: the label `y`" in message
+    assert "rows.csv, row 2: the label 'y'" in message
     assert words in message
 
 
 def test_a_missing_label_is_an_error_even_if_the_feature_has_a_default():
     columns = [fc.numeric_column("y", default_value=0)]
-    assert "the label `y` is missing" in fault(read(pa.table({"y": [1, None]}), columns, label="y"))
+    assert "the label 'y' is missing" in fault(read(pa.table({"y": [1, None]}), columns, label="y"))
 
 
 @pytest.mark.versions

@@ -1,127 +1,22 @@
-"""One embedding table for several columns, in any number of layers."""
+"""Embedding columns that read one table, in any number of layers."""
 
+import itertools
 import os
-import uuid
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import keras
-import tensorflow as tf
-
-from tfext._columns import checks, serialization
+from tfext._columns import checks
 from tfext._columns.embedding import (
     LookupColumn,
     checked_source,
-    checkpoint_config,
-    first_values,
 )
 from tfext._columns.protocol import CategoricalColumn, State, adopt
-from tfext._columns.registry import built_in, meaning
+from tfext._columns.registry import built_in
+from tfext._columns.shared_table import SharedTable
 from tfext._compat import columns as stock
-from tfext._compat.layers import load_variables, restored_objects
-from tfext._compat.optimizers import save_without_copies
-from tfext._core.spelling import escape
-from tfext._tables import fingerprints
 from tfext._tables.pooling import checked_combiner
-from tfext._tables.table import WEIGHTS, Part, Table, make_table
-
-
-@keras.saving.register_keras_serializable("tfext")
-class SharedTable(keras.layers.Layer):
-    """Stores the table behind `shared_embeddings`. It is a layer so that Keras saves it once."""
-
-    def __init__(
-        self,
-        table_name: str,
-        num_buckets: int,
-        dimension: int,
-        initializer: Any = None,
-        ckpt_to_load_from: str | None = None,
-        tensor_name_in_ckpt: str | None = None,
-        learns: bool = True,
-        awaited: Iterable[str] = (),
-        kind: type[Table] = Table,
-    ) -> None:
-        super().__init__(name=escape(table_name), dtype="float32")
-        self.table_name, self.num_buckets, self.dimension = table_name, num_buckets, dimension
-        self.initializer, self.learns, self.kind = initializer, learns, kind
-        self.ckpt_to_load_from, self.tensor_name_in_ckpt = ckpt_to_load_from, tensor_name_in_ckpt
-        self.awaited = frozenset(awaited)  # The columns from which `adapt` will learn its size.
-        self._identity = uuid.uuid4().hex
-        self._readers: weakref.WeakSet[SharedEmbeddingColumn] = weakref.WeakSet()
-
-    def sized(self, num_buckets: int) -> "SharedTable":
-        """A new table like this one, now that its number of rows is known."""
-        source = self.initializer, self.ckpt_to_load_from, self.tensor_name_in_ckpt
-        shape = num_buckets, self.dimension
-        return SharedTable(self.table_name, *shape, *source, self.learns, kind=self.kind)
-
-    def view(self) -> Table:
-        """The table, whose variables exist from the first call on."""
-        if not self.built:
-            with tf.init_scope():
-                self.build()
-        return make_table(self, None, self.name, [self.part])
-
-    @property
-    def part(self) -> Part:
-        values, trains = first_values(self.table_name, self), self.learns and self.trainable
-        return Part(self.table_name, self.num_buckets, self.dimension, self.kind, values, trains)
-
-    def build(self, input_shape: Any = None) -> None:
-        make_table(self, None, self.name, [self.part]).create()
-
-    def create_variable(self, owner: None, name: str, shape: Sequence[int], **options: Any) -> Any:
-        suffix, fill = name.removeprefix(self.name), options["initializer"]
-        weight = self.add_weight(
-            shape, fill, trainable=self.learns, autocast=False, name=WEIGHTS + suffix
-        )
-        setattr(self, f"embeddings{suffix}", weight)  # Checkpoints find it by this name.
-
-    def get_variable(self, owner: None, name: str) -> tf.Variable:
-        return getattr(self, f"embeddings{name.removeprefix(self.name)}").value
-
-    def _fingerprints(self) -> dict[str, str]:
-        return {column.name: fingerprints.digest(meaning(column)) for column in self._readers}
-
-    def save_own_variables(self, store: Any) -> None:
-        save_without_copies(self.weights, store)
-        fingerprints.save(store, self._fingerprints())
-
-    def load_own_variables(self, store: Any) -> None:
-        saved, current = fingerprints.saved(store), self._fingerprints()
-        fingerprints.check({name: saved[name] for name in saved.keys() & current.keys()}, current)
-        if "0" in list(store.keys()):  # In a pickle or deep copy of columns, no layer has built it.
-            self.view()
-        load_variables(self, store)
-
-    def get_build_config(self) -> None:
-        """The layers that use the table build it."""
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            "identity": self._identity,
-            "table_name": self.table_name,
-            "num_buckets": self.num_buckets,
-            "dimension": self.dimension,
-            "initializer": serialization.encode(self.initializer, self.name, "initializer"),
-            "learns": self.learns,
-            **checkpoint_config(self),
-            **({"awaited": sorted(self.awaited)} if self.awaited else {}),
-            **({} if self.kind is Table else {"kind": keras.saving.get_registered_name(self.kind)}),
-        }
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "SharedTable":
-        """One new table for all the columns that shared one, within one load or copy."""
-        arguments = serialization.decode(config)
-        arguments["kind"] = keras.saving.get_registered_object(config.get("kind")) or Table
-        return restored_objects().setdefault(arguments.pop("identity"), cls(**arguments))
-
-    def __repr__(self) -> str:
-        return f"SharedTable({self.table_name!r}, {self.num_buckets} x {self.dimension})"
-
+from tfext._tables.table import WEIGHTS, Table
 
 _STOCK_TABLES: weakref.WeakKeyDictionary[Any, dict[str, SharedTable]] = weakref.WeakKeyDictionary()
 
@@ -134,10 +29,10 @@ class SharedEmbeddingColumn(LookupColumn):
     max_norm: float | None = None
     use_safe_embedding_lookup: bool = True
 
-    name = property(lambda self: f"{self.categorical_column.name}_shared_embedding")
+    _default_name = property(lambda self: f"{self.categorical_column.name}_shared_embedding")
     dimension = property(lambda self: self.table.dimension)
     _old_scope_name = property(lambda self: self.table.table_name)
-    _awaited_table = property(lambda self: self.table if self.table.awaited else None)
+    _table_in_common = property(lambda self: self.table)
 
     @property
     def _old_table_names(self) -> tuple[str, ...]:
@@ -173,6 +68,8 @@ def shared_embeddings(
     max_norm: float | None = None,
     trainable: bool = True,
     use_safe_embedding_lookup: bool = True,
+    *,
+    name: Sequence[str] | None = None,
 ) -> list[SharedEmbeddingColumn]:
     """An `embedding_column` for each categorical column, all reading one table.
 
@@ -195,6 +92,7 @@ def shared_embeddings(
         max_norm: Clips each vector to this length before combining.
         trainable: Whether the table trains.
         use_safe_embedding_lookup: Whether "mean" and "sqrtn" skip weights of zero or less.
+        name: A name for each column; by default that of its ids, followed by "_shared_embedding".
     """
     columns = [checks.categorical("shared_embeddings", column) for column in categorical_columns]
     if not columns:
@@ -210,21 +108,32 @@ def shared_embeddings(
                 "a table. Give them the same type and number of buckets."
             )
     names = sorted(column.name for column in columns)
-    name = shared_embedding_collection_name or "_".join([*names, "shared_embedding"])
+    if name is not None and (isinstance(name, str) or len(name) != len(columns)):
+        raise ValueError(f"name must list one name for each of {names}, but got {name!r}.")
+    joined = "_".join([*sorted(map(str, name or names)), "shared_embedding"])
+    table_name = shared_embedding_collection_name or joined
     awaits = first._id_source._unlearned is not None
     table = SharedTable(
-        name,
+        table_name,
         0 if awaits else first.num_buckets,
-        checks.count(name, "dimension", dimension),
+        checks.count(table_name, "dimension", dimension),
         learns=bool(trainable),
         awaited=names if awaits else (),
         kind=first._table_kind,
-        **checked_source(name, initializer, ckpt_to_load_from, tensor_name_in_ckpt),
+        sharers=names,
+        **checked_source(table_name, initializer, ckpt_to_load_from, tensor_name_in_ckpt),
     )
-    combiner = checked_combiner(f"Column {name!r}: combiner", combiner)
+    combiner = checked_combiner(f"Column {table_name!r}: combiner", combiner)
     return [
-        SharedEmbeddingColumn(column, table, combiner, max_norm, use_safe_embedding_lookup)
-        for column in columns
+        SharedEmbeddingColumn(
+            adopt(column)._sharing(table)._as_given,
+            table,
+            combiner,
+            max_norm,
+            use_safe_embedding_lookup,
+            given_name=own,
+        )
+        for column, own in zip(columns, name or itertools.repeat(None), strict=False)
     ]
 
 

@@ -4,6 +4,9 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pyarrow.compute as pc
+
+from tfext._columns.keys import raw_key
 from tfext._columns.protocol import FeatureColumn
 from tfext._columns.registry import is_column, lineage, own
 from tfext._columns.schema import fields
@@ -11,11 +14,13 @@ from tfext._columns.state import StateManager
 from tfext._core.fields import Field
 from tfext._core.report import Histogram, Report
 from tfext._learning.adapt import flatten, is_adapted
+from tfext._learning.cells import field_of
 from tfext._learning.findings import Batch, Findings, percent
 from tfext._learning.scan import scan_rows
 from tfext._learning.watch_ids import CategoryWatcher, CrossWatcher
 from tfext._learning.watch_numbers import BucketWatcher, NumberWatcher
 from tfext._reading.formats.format import Format
+from tfext._reading.pipeline.selection import Selection
 
 _SHOWN_UNKNOWN = 3
 _OF_RAW_VALUES = {"numbers": NumberWatcher, "categories": CategoryWatcher}
@@ -43,7 +48,13 @@ def profile(
     columns: Any,
     *,
     format: Format | None = None,
+    where: pc.Expression | None = None,
     split: tuple[float, float] | None = None,
+    split_by: str | Sequence[str] | None = None,
+    legacy_split: bool = False,
+    sample: Mapping[Any, Any] | None = None,
+    label: Any = None,
+    seed: int | None = None,
     shard: tuple[int, int] | None = None,
     skip_bad_rows: bool = False,
     progress: bool | None = None,
@@ -62,7 +73,13 @@ def profile(
         source: Files, a table, a dict or a dataset, as for `tfext.feature_column.adapt`.
         columns: A column, or lists, tuples and dicts of them.
         format: As for `tfext.data.read`.
+        where: As for `read`.
         split: As for `read`.
+        split_by: As for `read`.
+        legacy_split: As for `read`.
+        sample: As for `read`. The rows that it keeps count alike, without their weights.
+        label: As for `read`, for `sample`.
+        seed: As for `read`, for `sample`.
         shard: As for `read`.
         skip_bad_rows: As for `read`.
         progress: Whether to show a progress bar; by default in terminals and notebooks.
@@ -74,13 +91,24 @@ def profile(
     Raises:
         ValueError: The data cannot be read, or has no rows.
     """
+    selection = Selection(
+        where=where,
+        split=split,
+        split_by=split_by,
+        legacy_split=legacy_split,
+        sample=sample,
+        label=label,
+        seed=seed,
+        shard=shard,
+        skip_bad_rows=skip_bad_rows,
+    )
     listed = flatten(columns)
     if not listed:
         raise ValueError("There is nothing to profile: `columns` is empty.")
     schema, everything, state = fields(listed), lineage(listed), StateManager()
     watchers = _watchers(everything, schema, state)
     count = 0
-    for rows in scan_rows(source, schema, format, split, shard, skip_bad_rows, progress, "profile"):
+    for rows in scan_rows(source, schema, format, selection, progress, "profile"):
         batch = Batch(rows, schema)
         count += len(rows)
         for watcher in watchers.values():
@@ -90,6 +118,8 @@ def profile(
 
     found = {column: watcher.findings() for column, watcher in watchers.items()}
     index = {findings.name: findings for findings in reversed(found.values())}
+    for column, findings in found.items():  # A column may have another name than its key.
+        index.setdefault(getattr(column, "key", column), findings)
     for column in reversed(everything):  # Parents first.
         parent = column._inner_column or getattr(column, "key", None)
         if findings := found.get(column) or index.get(parent):
@@ -118,10 +148,10 @@ def _watchers(
     watchers: dict[Any, Any] = {}
     for column in columns:
         if watcher := _OF_RAW_VALUES.get(column._summarized_as or ""):
-            watchers[column] = watcher(fields[column.key], column, state)
+            watchers[column] = watcher(field_of(column, fields), column, state)
         elif (kind := _OF_IDS.get(column._summarized_as or "")) and is_adapted(column):
             watchers[column] = kind(column._forgiving(), state)
-    watched = {getattr(column, "key", None) for column in watchers}
+    watched = {raw_key(column.key) for column in watchers if hasattr(column, "key")}
     for key, field in fields.items():
         if key not in watched:
             watcher = NumberWatcher if field.dtype.is_floating else CategoryWatcher

@@ -14,8 +14,9 @@ from tfext._columns.cache import FeatureTransformationCache
 from tfext._columns.gaps import densify
 from tfext._core.fields import Field
 from tfext._core.tensors import as_tensor
+from tfext._reading.formats.arrays import binary_array
 from tfext._reading.formats.table import Table
-from tfext._reading.pipeline.convert import Problems, binary_array, convert, offsets_of, value_type
+from tfext._reading.pipeline.convert import Problems, convert, offsets_of, value_type
 
 
 def from_features(source: Any, fields: Mapping[str, Field], rows: int) -> Iterator[pa.RecordBatch]:
@@ -87,7 +88,9 @@ def _flat(values: tf.Tensor) -> pa.Array:
 
 def _cells(feature: Any, field: Field) -> pa.Array:
     """A batch of one feature, with a list for each row."""
-    if field.dtype != tf.string and (field.dtype.is_floating or field.shape is not None):
+    if field.is_time:
+        pass  # Text or numbers, as a file may hold them.
+    elif field.dtype != tf.string and (field.dtype.is_floating or field.shape is not None):
         feature = checks.as_numbers(field.key, field.dtype, feature)
     elif not (field.sparse and feature.dtype.is_integer):  # A cross takes integers as well.
         checks.category_input(field.key, field.dtype, feature)

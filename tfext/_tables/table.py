@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -48,6 +48,11 @@ class Table:
     chooses it with `_table_kind`.
     """
 
+    kinds: ClassVar[dict[str, type["Table"]]] = {}  # By the name under which they are saved.
+
+    def __init_subclass__(cls) -> None:
+        Table.kinds[cls.__name__] = cls
+
     def __init__(self, store: Store, owner: Any, name: str, parts: Sequence[Part]) -> None:
         self.store, self.owner, self.name, self.parts = store, owner, name, parts
         _, self.dimension, self.trainable = parts[0].layout
@@ -67,13 +72,20 @@ class Table:
     def write(self, ids: tf.Tensor, rows: tf.Tensor) -> None:
         self.variable().scatter_update(tf.IndexedSlices(rows, ids))
 
-    def add_variable(self, suffix: str, shape: Sequence[int], fill: Callable[[], Any]) -> None:
+    def add_variable(
+        self,
+        suffix: str,
+        shape: Sequence[int],
+        fill: Callable[[], Any],
+        dtype: tf.DType = tf.float32,
+        trainable: bool = True,
+    ) -> None:
         self.store.create_variable(
             self.owner,
             self.name + suffix,
             shape=tuple(shape),
-            dtype=tf.float32,
-            trainable=self.trainable,
+            dtype=dtype,
+            trainable=trainable and self.trainable,
             initializer=lambda *unused, **also_unused: fill(),
         )
 
@@ -125,6 +137,11 @@ class Table:
 
         # A batch without gaps is spared a pass over all its vectors, forwards and backwards.
         return tf.cond(tf.reduce_min(ids) < 0, zero_gaps, lambda: rows)
+
+
+def copies(value: Any) -> Sequence[Any]:
+    """A variable or tensor as each of this worker's replicas has it."""
+    return value.values if isinstance(value, tf.distribute.DistributedValues) else [value]
 
 
 def make_table(store: Store, owner: Any, name: str, parts: Sequence[Part]) -> Table:

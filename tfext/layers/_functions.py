@@ -12,14 +12,13 @@ import tensorflow as tf
 from tfext._columns import checks
 from tfext._columns.protocol import FeatureColumn
 from tfext._columns.registry import lineage, width_of
-from tfext._columns.shared import SharedTable
+from tfext._columns.shared_table import SharedTable
 from tfext._columns.state import StateManager
 from tfext._tables.pooling import Pooling, checked_combiner
 from tfext._tables.table import WEIGHTS, Part, Table, make_table
-from tfext.layers._base import Columns
 from tfext.layers._batch import Batch, Source
 from tfext.layers._dense import check_dense
-from tfext.layers._features import RawFeatures
+from tfext.layers._features import Columns, RawFeatures
 from tfext.layers._linear import alone, check_linear
 from tfext.layers._plan import Group, dense_output
 
@@ -89,6 +88,12 @@ class _ScopedState(StateManager):
 @contextlib.contextmanager
 def _batch(name: str, features: Any, columns: Columns, state: StateManager) -> Iterator[Batch]:
     raw = RawFeatures(columns.own)
+    for column in raw.lineage:
+        if column._growing_vocabulary:
+            raise ValueError(
+                f"Column {column.name!r} admits ids in training, which {name} cannot tell from "
+                "serving. Use DenseFeatures or LinearFeatures."
+            )
     batch = Batch(raw.unwrap(raw.select(features)), state, training=None)
     with v1.variable_scope(None, default_name=name), batch.checked(raw.by_row):
         yield batch

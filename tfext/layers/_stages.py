@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 def check_splittable(layer: "FeatureLayer") -> None:
     if not layer._fuse:
         raise ValueError(f"Layer {layer.name!r} cannot be split with fuse=False. Leave it out.")
+    for column in layer._raw.lineage:
+        if column._growing_vocabulary:
+            raise ValueError(
+                f"Layer {layer.name!r} cannot be split: column {column.name!r} admits ids in the "
+                "training step, which the input pipeline runs ahead of. Give it a layer of its own."
+            )
     looked_up = {source.name for group in layer._groups() for source in group.sources}
     columns = layer._columns.own
     parents = [parent for column in columns for parent in column._parent_columns]
@@ -28,10 +34,16 @@ def check_splittable(layer: "FeatureLayer") -> None:
             )
 
 
-def to_ids(layer: "FeatureLayer", features: Any) -> dict[str, tf.Tensor]:
+def to_ids(layer: "FeatureLayer", features: Any, training: bool | None) -> dict[str, tf.Tensor]:
     """Everything that needs no table, as dense numbers whose first axis is the batch."""
+    if training is None and (asking := [c for c in layer._raw.lineage if c._differs_in_training]):
+        raise ValueError(
+            f"Column {asking[0].name!r} gives other ids in training, and the input pipeline cannot "
+            "tell when that is. Call to_ids(features, training=True) for the data to train on, "
+            "and to_ids(features, training=False) for all other data."
+        )
     packed: dict[str, tf.Tensor] = {}
-    with layer._batch(layer._raw.select(features), training=None) as batch:
+    with layer._batch(layer._raw.select(features), training) as batch:
         prepared = layer._prepare(batch)
         for number, group in enumerate(layer._groups()):
             own = _packing.pack(batch.encode(group.sources), group)

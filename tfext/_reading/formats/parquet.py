@@ -2,31 +2,36 @@
 
 import contextlib
 import dataclasses
-import re
-import urllib.parse
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import pyarrow as pa
-import pyarrow.parquet
+from pyarrow.parquet import ParquetFile
 
 from tfext._core.arguments import words
 from tfext._core.spelling import fold
 from tfext._reading.formats import files
-from tfext._reading.formats.format import Format, Keys, Reject, find_fields
+from tfext._reading.formats.format import Bounds, Fault, Format, Keys, Pruning, Reject
+from tfext._reading.formats.nested import members_of
+from tfext._reading.formats.parquet_bounds import bounds, memory
+from tfext._reading.formats.parquet_columns import Columns
 
+Reopen = Callable[..., ParquetFile]
 _BATCH_ROWS = 8192
 _BATCH_BYTES = 8 << 20
+_FIELD_BYTES = 16 << 10  # Each field of each batch takes time, so more fields get larger batches.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Parquet(Format):
     """Parquet files, read a few pages at a time.
 
-    A list is a multi-valued field. A folder named `key=value` on a file's path, as Spark and Hive
-    write partitions, supplies a text field that the file itself lacks.
+    A list is a multi-valued field, and a struct's fields are named with a dot, as in `user.age`.
 
     Args:
         missing: Text that means the same as null, such as the `"nan"` that `astype(str)` leaves.
+        optional: Fields that some files lack, such as those written before the field existed.
+            They are absent in the rows of those files.
 
     >>> import pyarrow.parquet
     >>> pyarrow.parquet.write_table(pa.table({"city": ["Ulm", "nan"]}), "trips.parquet")
@@ -39,62 +44,82 @@ class Parquet(Format):
     _suffixes = ("parquet", "parq", "pq")
 
     missing: Sequence[str] = ()
+    optional: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         words("missing", self.missing)
+        words("optional", self.optional)
 
     def _words_for_missing(self) -> Sequence[str]:
         return self.missing
 
     def _schema(self, path: str, keys: Sequence[str]) -> pa.Schema:
-        with _open(path) as file:
-            stored = file.schema_arrow
-        partitions = _partitions(path, stored.names)
-        types = [*stored.types, *[pa.string()] * len(partitions)]
-        positions = find_fields(keys, [*stored.names, *partitions])
-        return pa.schema(zip(keys, [types[position] for position in positions], strict=True))
+        with _open(path) as (file, reopen):
+            stored = self._columns(file, keys, reopen).schema
+        return pa.schema(stored.field(k) if k in stored.names else (k, pa.null()) for k in keys)
 
     def _batches(self, path: str, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
-        with _open(path) as file:
-            stored = file.schema_arrow.names
-            partitions = _partitions(path, stored)
-            available = [*stored, *partitions]
-            names = [available[position] for position in find_fields(keys, available)]
-            wanted = [name for name in dict.fromkeys(names) if name not in partitions]
+        return self._pruned(path, keys, reject, None)
+
+    def _pruned(
+        self, path: str, keys: Keys, reject: Reject, pruning: Pruning | None
+    ) -> Iterator[pa.RecordBatch | int]:
+        with _open(path) as (file, reopen):
+            stored = self._columns(file, keys, reopen)
+            lacking = keys.keys() - stored.schema.names
+            groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+            wanted = [True] * len(groups)
+            if pruning:
+                wanted = pruning.may_match(
+                    stored.schema, [*bounds(file, stored.schema, pruning.keys)]
+                )
             # One row group at a time, since Arrow keeps what it has read until its reader ends.
-            for group in range(file.num_row_groups):
-                sizes = file.metadata.row_group(group)
-                fitting = _BATCH_BYTES * sizes.num_rows // max(sizes.total_byte_size, 1)
-                rows = max(1, min(_BATCH_ROWS, fitting))
-                for batch in file.iter_batches(rows, [group], wanted, use_threads=False):
-                    columns = [
-                        pa.repeat(partitions[name], len(batch))
-                        if name in partitions
-                        else batch[name]
-                        for name in names
-                    ]
-                    yield pa.record_batch(columns, names=list(keys))
+            for number, group in enumerate(groups):
+                if not wanted[number]:
+                    yield group.num_rows
+                    continue
+                size = max(_BATCH_BYTES, _FIELD_BYTES * len(keys))
+                fitting = size * group.num_rows // max(group.total_byte_size, 1)
+                left = group.num_rows
+                for batch in stored.batches(max(1, min(_BATCH_ROWS, fitting)), number):
+                    left -= len(batch)
+                    for key in lacking:
+                        batch = batch.append_column(key, pa.nulls(len(batch)))
+                    yield batch
+                if left:
+                    raise OSError(f"a row group ends {left:,} rows early")
+
+    def _footprint(self, path: str, keys: Sequence[str]) -> tuple[int, dict[str, Bounds]]:
+        with _open(path) as (file, reopen):
+            if not file.num_row_groups:
+                return 0, {}
+            schema = self._columns(file, keys, reopen).schema
+            return memory(file, schema.names), next(bounds(file, schema, keys))
+
+    def _columns(self, file: ParquetFile, keys: Collection[str], reopen: Reopen) -> Columns:
+        """The reader of the keys, but for the optional ones that the file lacks."""
+        names = {fold(".".join(member.path)) for member in members_of(file.schema_arrow)}
+        optional = tuple(f"{fold(name)}." for name in self.optional)
+        lacking = [key for key in keys if fold(key) not in names]
+        needed = [key for key in lacking if not f"{fold(key)}.".startswith(optional)]
+        try:
+            return Columns(file, [k for k in keys if k in needed or k not in lacking], reopen)
+        except Fault as fault:
+            if not needed:
+                raise
+            raise Fault(
+                f"{fault} If only some files have it, pass "
+                f"format=Parquet(optional={[*self.optional, *needed]})."
+            ) from None
 
     def _count(self, path: str) -> int:
-        with _open(path) as file:
+        with _open(path) as (file, _):
             return file.metadata.num_rows
 
 
 @contextlib.contextmanager
-def _open(path: str) -> Iterator[pyarrow.parquet.ParquetFile]:
+def _open(path: str) -> Iterator[tuple[ParquetFile, Reopen]]:
     with files.open_file(path) as file:
-        yield pyarrow.parquet.ParquetFile(
-            file, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
-        )
-
-
-def _partitions(path: str, stored: Sequence[str]) -> dict[str, pa.Scalar]:
-    taken = set(map(fold, stored))
-    return {
-        key: pa.scalar(
-            None if text == "__HIVE_DEFAULT_PARTITION__" else urllib.parse.unquote(text),
-            pa.string(),
-        )
-        for key, text in re.findall(r"([^/\\=]+)=([^/\\]*)[/\\]", path)
-        if fold(key) not in taken
-    }
+        options = {"buffer_size": 1 << 16, "pre_buffer": False, "page_checksum_verification": True}
+        reopen = functools.partial(ParquetFile, file, **options)
+        yield reopen(), reopen

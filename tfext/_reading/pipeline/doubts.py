@@ -1,0 +1,30 @@
+"""Warns, before a read starts, of categories that a file's format would not give as meant."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from tfext._columns.registry import lineage, own
+from tfext._core.fields import Field
+from tfext._reading.formats.format import naming
+from tfext._reading.pipeline.part import Part
+
+
+def check_categories(part: Part, fields: Iterable[Field], columns: Iterable[Any]) -> None:
+    """`columns` may also have the names of fields, and None, which are passed over."""
+    vocabularies: dict[str, list[str]] = {
+        field.key: []
+        for field in fields
+        if field.categorical and field.dtype == tf.string and field.key not in part.supplied
+    }
+    columns = own(column for column in columns if not isinstance(column, str | None))
+    for column in lineage(columns):
+        words = getattr(column, "vocabulary_list", None)
+        if isinstance(words, tuple) and getattr(column, "key", None) in vocabularies:
+            vocabularies[column.key] += words
+    if vocabularies:
+        with naming(part.name):
+            for doubt in part.format._doubts(part.location, vocabularies):
+                warnings.warn(f"{part.name}: {doubt}", stacklevel=4)
