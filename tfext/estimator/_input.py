@@ -1,0 +1,129 @@
+"""Turns whatever an `input_fn` returns into a dataset of features and labels."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+_RULE = "input_fn must give a dict of features, or a pair of that and the labels"
+
+
+class ModeKeys:
+    """The values of an `input_fn`'s `mode` argument.
+
+    >>> tfext.estimator.ModeKeys.TRAIN, tfext.estimator.ModeKeys.PREDICT
+    ('train', 'infer')
+    """
+
+    TRAIN = "train"
+    EVAL = "eval"
+    PREDICT = "infer"
+
+
+def dataset_of(
+    input_fn: Callable[..., Any],
+    mode: str,
+    config: Any,
+    context: tf.distribute.InputContext | None = None,
+) -> tf.data.Dataset:
+    """Batches of features, with labels unless `mode` is to predict."""
+    if not callable(input_fn):
+        raise TypeError(
+            f"input_fn must be a function, but got a {type(input_fn).__name__}. Wrap what makes "
+            "the dataset in a lambda."
+        )
+    offered = {"mode": mode, "params": {}, "config": config}
+    offered["input_context"] = context or tf.distribute.InputContext()
+    parameters = inspect.signature(input_fn).parameters
+    bound = getattr(input_fn, "keywords", {})  # By functools.partial.
+    arguments = {name: offered[name] for name in parameters.keys() & offered - bound.keys()}
+    dataset = _call(lambda: input_fn(**arguments), config.tf_random_seed)
+    spec = dataset.element_spec
+    is_pair = isinstance(spec, tuple) and len(spec) == 2
+    if not isinstance(spec[0] if is_pair else spec, Mapping):
+        raise ValueError(
+            f"{_RULE}, but gave {spec}. Weights go among the features, under the key that is given "
+            "as weight_column."
+        )
+    if mode == ModeKeys.PREDICT:
+        options = tf.data.Options()  # A generator may make each row only after the last answer.
+        options.experimental_optimization.inject_prefetch = False
+        return (dataset.map(lambda x, _: x) if is_pair else dataset).with_options(options)
+    if not is_pair:
+        raise ValueError(f"In mode {mode!r}, input_fn must give pairs of features and labels.")
+    return dataset
+
+
+def _call(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset:
+    """Tries the three ways in which an input_fn may be written. The first two read no data."""
+    with contextlib.suppress(Exception):
+        if (dataset := _traced(function, seed)) is not None:
+            return dataset
+    try:
+        return _in_session(function, seed)
+    except Exception as error:
+        failure = error
+    # It may need eager execution. If it is at fault, it fails here too.
+    if not isinstance(dataset := function(), tf.data.Dataset):
+        raise failure
+    return dataset
+
+
+def _traced(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset | None:
+    """The dataset that the function makes under this seed, if it makes one."""
+    results = []
+
+    def record() -> None:
+        tf.compat.v1.get_default_graph().seed = seed
+        results.append(function())
+
+    wrapped = tf.compat.v1.wrap_function(record, [])
+    if not isinstance(made := results[0], tf.data.Dataset):
+        return None
+    if initializers := wrapped.graph.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS):
+        wrapped.prune([], initializers)()
+    if not tf.is_symbolic_tensor(variant := tf.data.experimental.to_variant(made)):
+        return made
+    dataset = tf.data.experimental.from_variant(wrapped.prune([], variant)(), made.element_spec)
+    dataset.tfext_keeps = wrapped, made  # They own the Python functions that the graph calls.
+    return dataset
+
+
+def _in_session(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset:
+    """TensorFlow 1's way: the function returns tensors, which hold the next batch in each run."""
+    with tf.Graph().as_default() as graph:
+        graph.seed = seed
+        result = _tensors(function())
+        specs = tf.nest.map_structure(tf.type_spec_from_value, result)
+        flat = tf.nest.flatten(result, expand_composites=True)
+    is_constant = not any(op.op_def.is_stateful for op in graph.get_operations())
+
+    def batches() -> Iterator[list[Any]]:
+        with graph.as_default():
+            session = tf.compat.v1.train.MonitoredSession()
+        with session:  # Which takes the end of an iterator or a queue for its own.
+            while not session.should_stop():
+                yield session.run(flat)
+
+    def take(_: tf.Tensor) -> Any:
+        values = tf.numpy_function(stream.__next__, [], [each.dtype for each in flat])
+        shaped = [tf.ensure_shape(v, each.shape) for v, each in zip(values, flat, strict=True)]
+        return tf.nest.pack_sequence_as(specs, shaped, expand_composites=True)
+
+    # TensorFlow 1's map ends at a StopIteration. from_generator would retune the allocator.
+    stream = batches()
+    dataset = tf.compat.v1.data.Dataset.from_tensors(0).repeat().map(take)
+    return tf.data.Dataset.from_tensors(next(iter(dataset))).repeat() if is_constant else dataset
+
+
+def _tensors(result: Any) -> Any:
+    if isinstance(result, tuple | list) and result and isinstance(result[0], Mapping):
+        given = [_tensors(each) for each in result if each is not None]
+        return tuple(given) if given[1:] else given[0]
+    if isinstance(result, Mapping):
+        return {key: _tensors(value) for key, value in result.items()}
+    if result is None or isinstance(result, tuple | tf.data.Dataset):
+        raise ValueError(f"{_RULE}, but gave {result!r}.")
+    return result if tf.is_tensor(result) else tf.convert_to_tensor(result)
