@@ -43,6 +43,12 @@ REFUSED = {
         lambda: estimator.DNNLinearCombinedRegressor("a", dnn_feature_columns=[X]),
         "dnn_hidden_units",
     ),
+    "dynamic vocabulary": (
+        lambda: estimator.DNNRegressor(
+            [1], [fc.embedding_column(fc.categorical_column_with_dynamic_vocabulary("u", 9), 2)]
+        ),
+        "Use tfext.models",
+    ),
     "dropout": (lambda: estimator.DNNRegressor([1], [X], "a", dropout=1), "below 1"),
     "classes": (lambda: estimator.LinearClassifier([X], "a", 3, None, ["a", "b"]), "n_classes=3"),
     "reduction": (lambda: estimator.LinearRegressor([X], "a", loss_reduction="none"), "'sum'"),

@@ -28,9 +28,19 @@ class Side:
     def __post_init__(self) -> None:
         if not self.columns:
             raise ValueError("feature_columns is empty. Give at least one column.")
+        for column in filter(_learns_its_ids, self.columns):
+            raise NotImplementedError(
+                f"Column {column.name!r} has a dynamic vocabulary, which an Estimator can neither "
+                "train nor export. Use tfext.models, or a vocabulary list or hash buckets."
+            )
 
     def tower(self, columns: Sequence[Any], units: int) -> "Tower":
         raise NotImplementedError
+
+
+def _learns_its_ids(column: Any) -> bool:
+    parents = getattr(column, "parents", None) or ()
+    return hasattr(column, "evict") or any(map(_learns_its_ids, parents))
 
 
 @dataclasses.dataclass
