@@ -156,7 +156,7 @@ def one_partition(folder: Path, rows: int, batch_size: int, rounds: int) -> None
 
 def many_fields(folder: Path, cells: int, batch_size: int, rounds: int) -> None:
     """The click rows' fields, and the same fields 50 times over, in as many cells."""
-    for extension in "parquet", "csv":
+    for extension, shuffle in ("parquet", False), ("parquet", True), ("csv", False):
         runs = {}
         for copies in 1, 50:
             rows, path = cells // (40 * copies), folder / f"wide-{cells}-{copies}.{extension}"
@@ -170,13 +170,13 @@ def many_fields(folder: Path, cells: int, batch_size: int, rounds: int) -> None:
             hashed = functools.partial(fc.categorical_column_with_hash_bucket, hash_bucket_size=9)
             wanted = [hashed(key) if key[0] == "C" else fc.numeric_column(key) for key in keys]
             dataset = tfext.data.read(
-                path, wanted, label=label, batch_size=batch_size, shuffle=True
+                path, wanted, label=label, batch_size=batch_size, shuffle=shuffle
             )
             runs[copies] = functools.partial(seconds, dataset, rows)
         narrow, wide = (1e9 * each / cells for each in medians(runs, rounds).values())
         print(
-            f"{extension}, {cells:,} cells: {narrow:.0f} ns each with 40 fields, {wide:.0f} ns "
-            f"with 2,000 ({wide / narrow:.2f} times)"
+            f"{extension}, shuffle={shuffle}, {cells:,} cells: {narrow:.0f} ns each with 40 "
+            f"fields, {wide:.0f} ns with 2,000 ({wide / narrow:.2f} times)"
         )
 
 

@@ -20,6 +20,7 @@ _MAX_COUNTED_FILES = 256
 _MAX_COUNTED_ROWS = 50_000_000
 _ROUNDS_PER_BUFFER = 4
 _WINDOW_ROWS = 16_384
+_WINDOW_CELLS = 1 << 22
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -92,7 +93,7 @@ class Stream:
         if self.seed is None:
             streams = map(reader.batches, parts)
             rows = interleave_rows(streams, self.cycle_length or 1, self.block_length or 1)
-            return self._windows(rows, _WINDOW_ROWS)
+            return self._windows(rows, min(_WINDOW_ROWS, _WINDOW_CELLS // len(reader.fields) + 1))
 
         # The legacy generator, because NumPy promises never to change its numbers.
         random = np.random.RandomState(np.random.PCG64([self.seed, epoch, self.selection.shard[0]]))
