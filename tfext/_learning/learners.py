@@ -9,12 +9,14 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from tfext._columns.keys import raw_key
 from tfext._columns.normalizers import Chain, MinMax, Standardize, steps_of
+from tfext._columns.placeholders import Vocabulary
 from tfext._columns.protocol import FeatureColumn
 from tfext._columns.vocabulary import as_words
 from tfext._core.fields import Field
 from tfext._learning import statistics
-from tfext._learning.cells import categories, numbers
+from tfext._learning.cells import categories, cells_of, field_of, numbers
 from tfext._learning.statistics import Counts, Distribution, Numbers
 
 
@@ -22,13 +24,21 @@ class VocabularyLearner:
     """Learns one vocabulary for all of `columns`."""
 
     def __init__(self, columns: Sequence[FeatureColumn]) -> None:
-        self.keys = list(dict.fromkeys(column.key for column in columns))
-        self._name, self._wanted = columns[0].name, columns[0].vocabulary_list
+        self._sources = list(dict.fromkeys(column.key for column in columns))
+        self.keys = [raw_key(key) for key in self._sources]
+        first = columns[0]
+        self._name, self._known = first.name, first._words
+        self._wanted = first._unlearned or first.learned_by or Vocabulary()
+        if others := [column.name for column in columns if column._words != self._known]:
+            raise ValueError(
+                f"Columns {first.name!r} and {others[0]!r} share a table, but list other values, "
+                "so they cannot be extended together. Give them one vocabulary."
+            )
         self._counts = Counts(max(statistics.MAX_COUNTED_VALUES, 4 * (self._wanted.top_k or 0)))
 
     def add(self, rows: pa.RecordBatch) -> None:
-        for key in self.keys:
-            self._counts.add(categories(rows[key])[0])
+        for key in self._sources:
+            self._counts.add(categories(cells_of(rows, key))[0])
         self._check_size()
 
     def _check_size(self) -> None:
@@ -45,9 +55,9 @@ class VocabularyLearner:
             counts.commonest(wanted.top_k, wanted.min_count)["value"].to_numpy().tolist()
         )
         self._check_size()
-        if not counts.total:
+        if not (counts.total or self._known):
             raise _no_values(self._name)
-        if not values:
+        if not (values or self._known):
             raise ValueError(
                 f"Column {self._name!r}: none of its {counts.total:,} values occurs "
                 f"{wanted.min_count} times. Lower min_count."
@@ -59,6 +69,8 @@ class VocabularyLearner:
                 stacklevel=1,  # It runs in a worker thread, far from the caller.
             )
         words = values if wanted.order == "count" else tuple(sorted(values))
+        if known := set(self._known):
+            return {"vocabulary_list": (*self._known, *(w for w in words if w not in known))}
         return {"vocabulary_list": words, "learned_by": wanted}
 
 
@@ -71,8 +83,8 @@ class NumberLearner:
     def __init__(
         self, column: FeatureColumn, fields: Mapping[str, Field], bucketized: bool
     ) -> None:
-        self.keys = [column.key]
-        self._column, self._field = column, fields[column.key]
+        self.keys = [raw_key(column.key)]
+        self._column, self._field = column, field_of(column, fields)
         self._width = math.prod(column.shape)
         steps = steps_of(column.normalizer_fn)
         first = next((at for at, step in enumerate(steps) if step._is_unlearned), len(steps))
@@ -85,7 +97,8 @@ class NumberLearner:
         self._numbers = [Numbers(ranked) for _ in range(self._width)]
 
     def add(self, rows: pa.RecordBatch) -> None:
-        values = numbers(rows[self._column.key], self._column.name, self._width, self._field)
+        cells = cells_of(rows, self._column.key)
+        values = numbers(cells, self._column.name, self._width, self._field)
         if self._field.default_value is not None:
             values = np.where(np.isnan(values), np.ravel(self._field.default_value), values)
         if self._before is not None and len(values):
