@@ -49,14 +49,16 @@ def test_keras_is_patched_by_the_first_layer_and_not_before(run_python):
     expected = {"Model._maybe_symbolic_build", "Sequential._trackable_children"}
     expected |= {"saving_lib.save_model", "saving_lib.save_weights_only"}
     if tuple(map(int, keras.version().split(".")[:2])) < (3, 16):
-        expected |= {"Function.__init__", "Functional._standardize_inputs"}
+        expected |= {"Function.__init__", "Functional._standardize_inputs", "Trainer.compile"}
+    else:
+        expected |= {"BaseTrainer.compile"}
     assert (on_import, set(with_a_layer.split())) == ("", expected)
 
 
 def test_a_name_that_has_moved_is_an_error(monkeypatch):
     monkeypatch.setattr(keras, "Sequential", type("Sequential", (), {}))
     with pytest.raises(RuntimeError, match="needs Sequential._trackable_children"):
-        patches.install(type("Other", (), {}))
+        patches.install(type("Other", (), {}), print)
     monkeypatch.delattr(keras.src.optimizers.base_optimizer.BaseOptimizer, "_clip_gradients")
     with pytest.raises(RuntimeError, match="needs Optimizer._clip_gradients"):
         tfext.optimizers.Adagrad().build([])

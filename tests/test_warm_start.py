@@ -91,7 +91,8 @@ def trained(model):
     [pytest.param(dnn, marks=pytest.mark.versions), wide_and_deep, deep_fm, sequential, functional],
 )
 def test_predictions_and_training_go_on_as_they_were(make):
-    old, new = trained(make("psq")), make("rqpt", AGE)
+    # Batch normalization makes even an unused indicator count, so none is dropped there.
+    old, new = trained(make("pq" if make is sequential else "psq")), make("rqpt", AGE)
     tfext.warm_start(new, old)
     assert_allclose(new(FEATURES | {"age": tf.fill([4, 1], 40.0)}), old(FEATURES), atol=1e-6)
     if make is not functional:  # A row's accumulator there is a mean over its outputs.

@@ -25,7 +25,8 @@ def test_every_column_takes_a_name(function, tmp_path):
     values |= {"vocabulary_list": ["a"], "vocabulary_file": tmp_path / "words"}
     values |= {"boundaries": [1], "weight_feature_key": "w"}
     make = getattr(fc, function)
-    needed = [p for p in inspect.signature(make).parameters.values() if p.default is p.empty]
+    parameters = inspect.signature(make).parameters.values()
+    needed = [p for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
     arguments = [values.get(parameter.name, 3) for parameter in needed]
     plain, named = make(*arguments), make(*arguments, name="mine")
     assert named.name == "mine" != plain.name
