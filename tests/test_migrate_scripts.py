@@ -72,6 +72,7 @@ def test_an_old_script_trains_to_the_same_predictions(style, dataset, tmp_path):
     assert_allclose(loaded.predict(dataset, verbose=0)[:16], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_movielens_moves_over_and_is_served_unchanged(real_data):
     example = runpy.run_path(str(ROOT / "examples" / "movielens.py"))
     auc, differences = example["main"](real_data / "movielens", epochs=1)

@@ -278,7 +278,8 @@ def old_stack(case, records):
     return tf_keras.layers.DenseFeatures(columns)(features).numpy()
 
 
-SEEDS = [pytest.param(0, True, marks=pytest.mark.versions), (1, False)]
+SEEDS = [pytest.param(0, True, marks=pytest.mark.versions)]
+SEEDS += [pytest.param(1, False, marks=pytest.mark.slow)]
 SEEDS += [pytest.param(seed, seed % 3 > 0, marks=pytest.mark.slow) for seed in range(2, 8)]
 
 

@@ -54,6 +54,7 @@ def errors():
     return "\n".join(path.read_text()[-6000:] for path in sorted(Path().glob("errors-*")))
 
 
+@pytest.mark.slow
 def test_two_workers(tmp_path, monkeypatch):
     """Two workers train, one is killed, and both are started again."""
     monkeypatch.chdir(tmp_path)
@@ -98,6 +99,7 @@ def check_restart_matches_unbroken_run():
 
 
 @pytest.mark.versions
+@pytest.mark.slow
 def test_two_logical_devices(run_python):
     script = f"""
 import signal

@@ -150,10 +150,10 @@ def test_the_protocol_needs_no_state_manager_for_ids():
 def test_a_vocabulary_file_in_latin_1_matches_latin_1(form, tmp_path):
     (tmp_path / "towns").write_bytes("Oslo\nTromsø\n".encode("latin-1"))
     towns = {"k": tf.constant(["Tromsø".encode("latin-1"), "Tromsø".encode(), b"Oslo"])}
-    arguments = "k", form(str(tmp_path / "towns")), 2
-    old = tf.feature_column.categorical_column_with_vocabulary_file(*arguments, file_format="text")
+    path = str(tmp_path / "towns")  # The old layer takes a tensor for it only in a TF1 graph.
+    old = tf.feature_column.categorical_column_with_vocabulary_file("k", path, 2)
     with pytest.warns(UserWarning, match="not UTF-8, so its words match only"):
-        new = fc.categorical_column_with_vocabulary_file(*arguments, file_format="text")
+        new = fc.categorical_column_with_vocabulary_file("k", form(path), 2)
     expected = tf_keras.layers.DenseFeatures([tf.feature_column.indicator_column(old)])(towns)
     assert_allclose(expected, [[0, 1], [0, 0], [1, 0]])
     assert_allclose(DenseFeatures([fc.indicator_column(new)])(towns), expected)

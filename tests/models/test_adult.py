@@ -3,6 +3,7 @@
 import runpy
 
 import numpy as np
+import pytest
 
 from tests.conftest import ROOT
 
@@ -11,6 +12,7 @@ def main(*arguments):
     return runpy.run_path(str(ROOT / "examples" / "adult.py"))["main"](list(map(str, arguments)))
 
 
+@pytest.mark.slow
 def test_reaches_its_scores_on_a_split_of_the_training_file(real_data):
     scores = main(real_data / "adult")
     assert scores["auc"] >= 0.92

@@ -162,6 +162,7 @@ def test_mixed_precision_keeps_features_and_outputs_whole(tmp_path):
         np.testing.assert_array_equal(ours.numpy(), theirs.numpy())
 
 
+@pytest.mark.slow
 def test_training_continues_exactly_in_a_fresh_process(tmp_path, run_python):
     shared = fc.shared_embeddings([fc.categorical_column_with_identity("multiclass", 4), B], 4)
     made = {name: recipe() for name, recipe in RECIPES.items()}

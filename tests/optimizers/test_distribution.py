@@ -4,6 +4,8 @@ import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 NAMES = ["LazyAdam", "Adagrad", "RowwiseAdagrad", "Ftrl", "Adam"]
 
 
@@ -18,6 +20,7 @@ replicas.check(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), replicas.CASE
     assert run_python(script).split() == NAMES
 
 
+@pytest.mark.slow
 def test_two_workers(run_python):
     script = """
 import signal
