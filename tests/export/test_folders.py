@@ -8,7 +8,7 @@ import tfext
 from tests.data.test_s3 import server, through_arrow  # noqa: F401
 from tests.export.cases import called, doubling
 from tfext import feature_column as fc
-from tfext._reading.formats.file_systems import Arrow
+from tfext._core.file_systems import Arrow
 from tfext.layers import DenseFeatures
 
 ONE = {"n": tf.constant([[1.0]])}

@@ -169,8 +169,8 @@ def test_loading_follows_the_saved_grouping():
 
 def test_a_newer_format_is_refused():
     config = DenseFeatures([fc.numeric_column("n")]).get_config()
-    with pytest.raises(ValueError, match="format version 3.*Upgrade tfext"):
-        DenseFeatures.from_config(config | {"format_version": 3})
+    with pytest.raises(ValueError, match="format version 99.*Upgrade tfext"):
+        DenseFeatures.from_config(config | {"format_version": 99})
 
 
 @pytest.mark.versions

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from tfext._reading.formats.file_systems import real_path
+from tfext._core.file_systems import real_path
 from tfext.export._store import Store, files_in
 from tfext.export._warm_up import WARM_UP_FILE
 

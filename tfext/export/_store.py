@@ -9,7 +9,7 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from tfext._reading.formats.file_systems import file_system
+from tfext._core.file_systems import file_system
 from tfext.export._graphs import GRAPH_FILE, parsed
 from tfext.export._warm_up import WARM_UP_FILE, is_ours
 

@@ -19,6 +19,7 @@ from tfext._compat.models import all_layers
 from tfext._core.backend import require_tensorflow
 from tfext._core.report import Report
 from tfext._core.spelling import escape, suggest
+from tfext._core.versions import upgraded, versioned
 from tfext._tables.fingerprints import InCheckpoints
 from tfext._tables.table import WEIGHTS, Rows
 from tfext.layers import _context, _native, _saving, _sharding, _stages
@@ -27,8 +28,6 @@ from tfext.layers._describe import describe
 from tfext.layers._features import Columns, RawFeatures
 from tfext.layers._plan import Group, Piece, Plan, Prepared
 from tfext.optimizers import parts_of, reset_rows_in, speed_up_adam
-
-FORMAT_VERSION = 2
 
 
 class FeatureLayer(keras.layers.Layer):
@@ -305,17 +304,11 @@ class FeatureLayer(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         columns = [serialization.encode_column(column._as_given) for column in self._columns.own]
-        return self._config(columns) | {"format_version": FORMAT_VERSION}
+        return versioned(self._config(columns))
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        config = dict(config)
-        version = config.pop("format_version", FORMAT_VERSION)
-        if version > FORMAT_VERSION:
-            raise ValueError(
-                f"Layer {config.get('name')!r} was saved in format version {version}, and this "
-                f"tfext reads up to {FORMAT_VERSION}. Upgrade tfext."
-            )
+        config = upgraded("layer", config)
         with keras.saving.custom_object_scope(custom_objects or {}):
             config["feature_columns"] = serialization.decode(config["feature_columns"])
         return super().from_config(config)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-from tfext._reading.formats.file_systems import file_system
+from tfext._core.file_systems import file_system
 from tfext._reading.formats.format import Fault
 from tfext._reading.formats.listing import is_data
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext._reading.formats import file_systems
-from tfext._reading.formats.file_systems import Entry, FileSystem
+from tfext._core import file_systems
+from tfext._core.file_systems import Entry, FileSystem
 from tfext._reading.formats.format import reason
 
 # What writers, copying tools and stores leave beside the data. Spark's `_key=value` is data.

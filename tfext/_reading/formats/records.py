@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+from tfext._core.file_systems import Arrow, file_system
 from tfext._reading.formats import files
-from tfext._reading.formats.file_systems import Arrow, file_system
 from tfext._reading.formats.format import Fault
 
 FRAME_BYTES = 16  # A record's length, and the checksums of the length and of the data.
