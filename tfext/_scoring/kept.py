@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from tfext._core.arguments import words
 from tfext._reading.formats.arrays import as_list, element_type, is_list, is_text, lengths_of
-from tfext._reading.formats.format import Fault, Format, naming, reason
+from tfext._reading.formats.format import DataError, Format, error_context, reason
 from tfext._reading.formats.tfrecord import TFRecord
 from tfext._reading.pipeline.part import Part
 from tfext._reading.pipeline.reader import CARRIED
@@ -37,7 +37,7 @@ class Kept:
     def settle(self, batch: pa.RecordBatch, part: Part) -> pa.RecordBatch:
         """The batch, with its carried columns in their types."""
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-        with naming(part.name):
+        with error_context(part.name):
             for key in self._types:
                 columns[CARRIED + key] = self._settled(key, columns[CARRIED + key], part.format)
         return pa.record_batch(columns)
@@ -51,14 +51,14 @@ class Kept:
         if cells.null_count == len(cells):
             return pa.nulls(len(cells), kind)
         if is_list(cells.type) and not is_list(kind) and lengths_of(cells).max() > 1:
-            raise Fault(
+            raise DataError(
                 f"{key!r} has a row with several values, and the first rows had one each. Pass "
                 f"keep={{{key!r}: pyarrow.list_(...)}}."
             )
         try:
             return (as_list(cells) if is_list(kind) else cells).cast(kind)
         except pa.ArrowException as error:
-            raise Fault(
+            raise DataError(
                 f"{key!r} cannot be kept as {kind} ({reason(error)}). Name a type that holds all "
                 f"its values, as in keep={{{key!r}: pyarrow.string()}}."
             ) from None

@@ -13,7 +13,7 @@ from tfext._columns.vocabulary import as_words, categorical_column_with_vocabula
 from tfext._core.fields import Field
 from tfext._core.spelling import show, some, suggest
 from tfext._reading.formats.arrays import element_type, is_list, is_text
-from tfext._reading.formats.format import Fault
+from tfext._reading.formats.format import DataError
 from tfext._reading.formats.table import Table
 from tfext._reading.pipeline.numbers import Problems, to_numbers
 
@@ -49,12 +49,12 @@ class Classes:
             words = tuple(sorted(filter(None, as_words(found.to_pylist()))))
             if len(words) != self._counts[task]:
                 fix = f', or give task="multiclass" and num_outputs={len(words)}' * (len(words) > 2)
-                raise Fault(
+                raise DataError(
                     f"the label {key!r} has the words {some(map(show, words), 6)}, but its task "
                     f"has {self._counts[task]} classes. Give labels of each and no others{fix}."
                 )
             if not learns:
-                raise Fault(
+                raise DataError(
                     f"the label {key!r} has words such as {show(words[0])}, but the model was not "
                     "trained on words, so their order is unknown. Give class ids or, in their "
                     "place, the vocabulary column that was the label in training."

@@ -14,7 +14,7 @@ from tfext._columns.schema import fields
 from tfext._core.spelling import fold
 from tfext._reading.formats import table
 from tfext._reading.formats.arrays import is_list, lengths_of
-from tfext._reading.formats.format import naming
+from tfext._reading.formats.format import error_context
 from tfext._reading.formats.nested import Projection
 from tfext._reading.pipeline.read import read
 from tfext.models._classes import Classes
@@ -28,7 +28,7 @@ class Rows:
     ) -> None:
         self._x, self._columns, self._own = x, columns, dict[str, pa.Array]()
         self._keys = list(fields(columns))
-        with naming(f"the {type(x).__name__}"):
+        with error_context(f"the {type(x).__name__}"):
             self._labels = _by_task("y", y, classes.tasks)
             self._keys += fields(filter(is_column, self._labels.values()))
             for task, given in self._labels.items():

@@ -12,7 +12,7 @@ from tfext._core.progress import progress_bar
 from tfext._core.spelling import show, some
 from tfext._learning.inference.survey import Survey
 from tfext._reading.formats import table
-from tfext._reading.formats.format import Format, naming
+from tfext._reading.formats.format import Format, error_context
 from tfext._reading.pipeline.part import Part
 from tfext._reading.pipeline.reader import Reader
 from tfext._reading.pipeline.selection import Selection
@@ -29,7 +29,7 @@ def survey_fields(
 
     def add(survey: Survey, cells: pa.Array, part: Part) -> None:
         has_types = not part.format._is_text and survey.key not in part.supplied
-        with naming(part.name):
+        with error_context(part.name):
             survey.add(cells, part.format, has_types)
 
     batches = ((part, batch) for part in opened.parts for batch in reader.batches(part))

@@ -14,7 +14,7 @@ import tensorflow as tf
 from tfext._reading.formats import files
 from tfext._reading.formats.arrays import element_type, is_list, lists_like
 from tfext._reading.formats.avro_records import Decoder
-from tfext._reading.formats.format import UNIT, Fault, Format, Keys, Reject, reason
+from tfext._reading.formats.format import UNIT, DataError, Format, Keys, Reject, reason
 from tfext._reading.formats.nested import Projection, names_of
 
 _MAGIC = b"Obj\x01"
@@ -88,13 +88,13 @@ def _with_counts(batch: pa.RecordBatch, keys: Sequence[str]) -> pa.RecordBatch:
 def _open(path: str) -> Iterator[tuple[IO[bytes], fastavro.block_reader]]:
     with files.open_file(path) as unbuffered:
         if unbuffered.read(len(_MAGIC)) != _MAGIC:
-            raise Fault("is not an Avro container file.")
+            raise DataError("is not an Avro container file.")
         unbuffered.seek(0)
         file = io.BufferedReader(unbuffered, 1 << 18)
         try:
             # Given any `reader_schema`, fastavro lets pass the bad defaults of older writers.
             yield file, fastavro.block_reader(file, reader_schema="null")
-        except Fault:
+        except DataError:
             raise
         except Exception as error:  # Bad bytes surface in fastavro as errors of a dozen types.
             raise OSError(reason(error) or "it ends too soon") from None

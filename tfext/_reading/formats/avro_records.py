@@ -13,7 +13,7 @@ import pyarrow as pa
 from tfext._core.spelling import fold
 from tfext._reading.formats import vectors
 from tfext._reading.formats.arrays import offsets_of
-from tfext._reading.formats.format import Fault
+from tfext._reading.formats.format import DataError
 from tfext._reading.formats.texts import uuid_text
 from tfext._reading.formats.unions import merge_branches
 
@@ -34,7 +34,7 @@ class Decoder:
 
     def __init__(self, schema: Schema, keys: Collection[str]) -> None:
         if not isinstance(schema, dict) or schema["type"] != "record":
-            raise Fault("holds single values, not records with named fields.")
+            raise DataError("holds single values, not records with named fields.")
         self._schema = schema
         parts = [fold(key).split(".") for key in keys]
         self._wanted = {".".join(path[: n + 1]) for path in parts for n in range(len(path))}

@@ -17,7 +17,7 @@ from tfext._reading.formats import csv_advice, csv_chunks, csv_header, files
 from tfext._reading.formats.csv_cells import Splitter, instants
 from tfext._reading.formats.csv_header import Header
 from tfext._reading.formats.csv_lists import ListSplitter
-from tfext._reading.formats.format import Fault, Format, Keys, Reject, find_fields
+from tfext._reading.formats.format import DataError, Format, Keys, Reject, find_fields
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -159,7 +159,7 @@ class Csv(Format):
             try:
                 yield pa.transcoding_input_stream(file, self.encoding, "utf-8")
             except UnicodeError as error:
-                raise Fault(
+                raise DataError(
                     f"is not {self.encoding} text ({error}). Name its encoding, as in "
                     "format=Csv(encoding='cp1252') or Csv(encoding='utf-16')."
                 ) from None

@@ -12,7 +12,7 @@ from tfext._core.spelling import SPACES, show
 from tfext._reading.formats.csv_chunks import escape_advice
 from tfext._reading.formats.csv_header import Header
 from tfext._reading.formats.csv_lists import are_printed_lists
-from tfext._reading.formats.format import Fault
+from tfext._reading.formats.format import DataError
 from tfext._reading.formats.texts import respelled_instants
 
 _FOOTER_LINES = 3
@@ -60,13 +60,13 @@ def for_misfit(row: pyarrow.csv.InvalidRow, header: Header, is_first: bool, is_n
         # Written out only if short, since code that is cut off cannot be pasted.
         names = repr(header.names)[1:-1] if len(header.names) <= 50 else "*the_header"
 
-        def naming(listed: str) -> str:
+        def with_names(listed: str) -> str:
             return f"pass format=Csv(names=[{listed}], skip_lines={header.lines})."
 
-        index = naming(f"'index', {names}")
+        index = with_names(f"'index', {names}")
         advice = f"If rows start with an index that the header does not name, {index} {advice}"
         if row.text.rstrip().endswith(header.separator):
-            spare = naming(f"{names}, ''")
+            spare = with_names(f"{names}, ''")
             advice = f"If rows end with a spare separator, {spare} {advice}"
     return (
         f"the row {show(row.text)} has {row.actual_columns} cells instead of "
@@ -130,5 +130,5 @@ def for_spaced_words(key: str, words: Sequence[str]) -> Iterator[str]:
             "spaces around cells are removed. Pass format=Csv(trim=False), or strip the words."
         )
         if len(spaced) == sum(map(bool, words)):
-            raise Fault(doubt)
+            raise DataError(doubt)
         yield doubt

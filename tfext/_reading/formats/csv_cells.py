@@ -12,7 +12,7 @@ import pyarrow.csv
 
 from tfext._core.spelling import SPACES, show
 from tfext._reading.formats.arrays import is_list, lists_like
-from tfext._reading.formats.format import Fault
+from tfext._reading.formats.format import DataError
 from tfext._reading.formats.texts import respelled_instants
 
 
@@ -111,9 +111,9 @@ def instants(key: str, cells: pa.Array, missing: Sequence[str]) -> pa.Array:
     try:
         respelled = respelled_instants(cells)
     except pa.ArrowInvalid as error:
-        raise Fault(f"{key!r} has a time that does not exist ({error}).") from None
+        raise DataError(f"{key!r} has a time that does not exist ({error}).") from None
     if others := cells.filter(respelled.is_null()).drop_null()[:1].to_pylist():
-        raise Fault(
+        raise DataError(
             f"{key!r} has the value {show(others[0])}, and Csv(times=...) needs one such as "
             "'2024-01-31 09:30:00'."
         )

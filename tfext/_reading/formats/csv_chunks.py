@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfext._core.spelling import show
-from tfext._reading.formats.format import Fault
+from tfext._reading.formats.format import DataError
 
 MAX_ROW_BYTES = 16 << 20
 _CHUNK_BYTES = 2 << 20
@@ -47,7 +47,7 @@ def chunks(
         if re.search(rb"[^\r\n]", text):
             yield quoting.tighten(text) if quoting and is_quoted else text
     if pending:
-        raise Fault(
+        raise DataError(
             f"a quote is never closed in the row {show(pending)}. If quotes are ordinary "
             f"characters in this file, pass format=Csv(quote=None).{escape_advice(pending)}"
         )
@@ -61,7 +61,7 @@ def escape_advice(text: bytes) -> str:
 
 def check_length(row: bytes) -> None:
     if len(row) > MAX_ROW_BYTES:
-        raise Fault(
+        raise DataError(
             f"the row {show(row[:100])} is longer than the limit of {MAX_ROW_BYTES:,} bytes. "
             f"Look for a quote that is never closed.{escape_advice(row)}"
         )
@@ -103,7 +103,7 @@ class _Quoting:
                 before = bytes(text[: opening.start()])
                 return _after_last_line(self._cell.sub(lambda cell: bytes(len(cell[0])), before))
             if not self._closed.match(text, cell.end()):
-                raise Fault(
+                raise DataError(
                     f"text follows the closing quote of the cell {show(bytes(cell[1]))}. Double "
                     "each quote inside a quoted cell, or pass format=Csv(quote=None) if quotes "
                     f"are ordinary characters in this file.{escape_advice(cell[1])}"

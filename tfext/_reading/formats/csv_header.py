@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tfext._core.spelling import fold, show
 from tfext._reading.formats import csv_chunks
-from tfext._reading.formats.format import Fault
+from tfext._reading.formats.format import DataError
 
 SEPARATORS = [",", "\t", ";", "|"]
 MAX_TITLE_LINES = 100
@@ -145,7 +145,7 @@ def _follows_title(start: Start, row: _Row, first: _Row) -> bool:
     if 2 * fitting <= len(below):
         return False
     if fitting <= sum(map(bool, map(str.strip, start.text[first.end : row.start]))):
-        raise Fault(
+        raise DataError(
             f"its header may be {show(first.cells[0])} or {show(start.text[row.start].strip())}. "
             f"Pass format=Csv(skip_lines={start.skipped + row.start}) for the second or, for the "
             "first, a `separator` that the file does not hold."

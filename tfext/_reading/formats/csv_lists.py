@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tfext._core.spelling import show
 from tfext._reading.formats.arrays import lists_like
-from tfext._reading.formats.format import Fault
+from tfext._reading.formats.format import DataError
 
 _BRACKETED = r"(?s)^(\[.*\]|\{.*\}|\(.*,.*\)|\(\)|set\(\))$"
 _PRINTED = r"""^[\[({]+\s*(b?['"]|np\.|array\()"""  # A start that no plain value has.
@@ -64,11 +64,13 @@ class ListSplitter:
                 try:
                     values = _values(listed, re.compile(grammar, re.DOTALL), self._separator)
                 except (SyntaxError, ValueError) as problem:
-                    raise Fault(f"{self._key!r} has the list {show(cell)}: {problem}.") from None
+                    raise DataError(
+                        f"{self._key!r} has the list {show(cell)}: {problem}."
+                    ) from None
                 if values is not None:
                     return values
         if re.match(_PRINTED, text):
-            raise Fault(
+            raise DataError(
                 f"{self._key!r} has the cell {show(cell)}, which starts like a list but is not a "
                 "whole one of numbers or text."
             )

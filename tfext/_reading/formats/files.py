@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import pyarrow as pa
 
 from tfext._core.file_systems import file_system
-from tfext._reading.formats.format import Fault
+from tfext._reading.formats.format import DataError
 from tfext._reading.formats.listing import is_data
 
 CHANGED = "was changed while it was being read. Write new data under new names, and read again."
@@ -112,7 +112,7 @@ def unchanged(path: str) -> Iterator[Callable[[], None]]:
             now, checked = system.entry(path), time.monotonic()
             # An open local file stays whole when it is deleted or another takes its name.
             if now and now.inode == before.inode and now != before:
-                raise Fault(CHANGED)
+                raise DataError(CHANGED)
 
     try:
         yield check

@@ -38,8 +38,8 @@ class Pruning(NamedTuple):
     may_match: Callable[[pa.Schema, list[dict[str, Bounds]]], list[bool]]
 
 
-class Fault(ValueError):
-    """Something wrong with the data. `naming` adds the file to the message."""
+class DataError(ValueError):
+    """Something wrong with the data. `error_context` adds the file to the message."""
 
 
 class Format(abc.ABC):
@@ -57,7 +57,7 @@ class Format(abc.ABC):
 
     def _names(self, path: Any) -> list[str]:
         """Returns the key of each field that the start of the file shows; none if it is empty."""
-        raise Fault(f"{type(self).__name__} cannot list its fields.")
+        raise DataError(f"{type(self).__name__} cannot list its fields.")
 
     @abc.abstractmethod
     def _batches(self, path: Any, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
@@ -102,11 +102,11 @@ class Format(abc.ABC):
 
 
 @contextlib.contextmanager
-def naming(name: str) -> Iterator[None]:
+def error_context(name: str) -> Iterator[None]:
     """Turns whatever goes wrong in reading a file into a ValueError that starts with its name."""
     try:
         yield
-    except Fault as fault:
+    except DataError as fault:
         separator = ", " if str(fault).startswith(("row ", "line ")) else ": "
         raise ValueError(f"{name}{separator}{fault}") from None
     except (
@@ -141,10 +141,10 @@ def find_fields(keys: Collection[str], names: Sequence[str], advice: str = "") -
         loose.setdefault(fold(name), []).append(position)
     found = {key: exact.get(key) or loose.get(fold(key), []) for key in keys}
     if missing := [key for key in keys if not found[key]]:
-        raise Fault(f"{no_such_fields(missing, names)} {advice}".strip())
+        raise DataError(f"{no_such_fields(missing, names)} {advice}".strip())
     for key, positions in found.items():
         if len(positions) > 1:
-            raise Fault(f"{len(positions)} fields are named {key!r}. Rename all but one.")
+            raise DataError(f"{len(positions)} fields are named {key!r}. Rename all but one.")
     return [found[key][0] for key in keys]
 
 

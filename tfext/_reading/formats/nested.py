@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tfext._reading.formats import vectors
 from tfext._reading.formats.arrays import is_list, lists_like
-from tfext._reading.formats.format import Fault, find_fields
+from tfext._reading.formats.format import DataError, find_fields
 from tfext._reading.formats.texts import uuid_text
 
 # By the name of an extension type, which an older Arrow reads as the type that stores it.
@@ -91,7 +91,7 @@ class Projection:
         types = [schema.field(name).type for name in self._tops]
         for position, (key, member) in enumerate(zip(keys, self.members, strict=True)):
             if member.meaning in _MEANINGLESS:
-                raise Fault(f"{key!r} has the type {member.meaning}. Convert it to text first.")
+                raise DataError(f"{key!r} has the type {member.meaning}. Convert it to text first.")
             if member.meaning or not _is_plain(types[position]):
                 self._special.append(position)
                 types[position] = _extract(pa.nulls(0, types[position]), member).type
@@ -106,7 +106,7 @@ class Projection:
                 columns[position] = _extract(columns[position], self.members[position])
         except vectors.TooLarge:
             if len(batch) == 1:
-                raise Fault(vectors.too_large(self._keys[position])) from None
+                raise DataError(vectors.too_large(self._keys[position])) from None
         else:
             yield pa.record_batch(columns, names=self._keys) if columns else batch.select([])
             return

@@ -11,7 +11,7 @@ from pyarrow.parquet import ParquetFile
 from tfext._core.arguments import words
 from tfext._core.spelling import fold
 from tfext._reading.formats import files
-from tfext._reading.formats.format import Bounds, Fault, Format, Keys, Pruning, Reject
+from tfext._reading.formats.format import Bounds, DataError, Format, Keys, Pruning, Reject
 from tfext._reading.formats.nested import members_of, names_of
 from tfext._reading.formats.parquet_bounds import bounds, memory
 from tfext._reading.formats.parquet_columns import Columns
@@ -111,10 +111,10 @@ class Parquet(Format):
         needed = [key for key in lacking if not f"{fold(key)}.".startswith(optional)]
         try:
             return Columns(file, [k for k in keys if k in needed or k not in lacking], reopen)
-        except Fault as fault:
+        except DataError as fault:
             if not needed:
                 raise
-            raise Fault(
+            raise DataError(
                 f"{fault} If only some files have it, pass "
                 f"format=Parquet(optional={[*self.optional, *needed]})."
             ) from None

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from pyarrow.parquet import ParquetFile
 
 from tfext._reading.formats.arrays import is_list, lists_like
-from tfext._reading.formats.format import Fault
+from tfext._reading.formats.format import DataError
 from tfext._reading.formats.nested import Projection
 
 
@@ -79,7 +79,7 @@ def _exact(key: str, nanos: pa.Array, micros: pa.Array, latest: int) -> pa.Array
         return micros
     least, greatest = pc.min_max(micros.view(pa.int64())).as_py().values()
     if least * 1000 < -(2**63) or greatest >= latest:
-        raise Fault(
+        raise DataError(
             f"{key!r} has both nanoseconds and years outside 1678 to 2261, which no timestamp of "
             "Arrow holds together. Store it as text, or in microseconds."
         )

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfext._core.file_systems import Arrow, file_system
 from tfext._reading.formats import files
-from tfext._reading.formats.format import Fault
+from tfext._reading.formats.format import DataError
 
 FRAME_BYTES = 16  # A record's length, and the checksums of the length and of the data.
 _PIECE_BYTES = 4 << 20
@@ -84,7 +84,7 @@ class Records:
             with files.open_file(self.path, self.compression) as file:
                 size = sum(map(len, iter(lambda: file.read(1 << 20), b"")))
         if size != decoded:
-            raise Fault(f"is cut off, within the record that starts at byte {decoded:,}.")
+            raise DataError(f"is cut off, within the record that starts at byte {decoded:,}.")
 
 
 def record_dataset(path: str | tf.Tensor, compression: str) -> tf.data.Dataset:

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfext._core.spelling import fold
 from tfext._core.times import fit_for_arrow
-from tfext._reading.formats.format import Fault, Format, Keys, Reject, find_fields, reason
+from tfext._reading.formats.format import DataError, Format, Keys, Reject, find_fields, reason
 from tfext._reading.formats.nested import Projection, names_of
 
 _BATCH_ROWS = 16_384
@@ -49,7 +49,7 @@ def of_columns(columns: Mapping[str, pa.Array]) -> pa.Table:
     lengths = {len(values): name for name, values in columns.items()}
     if len(lengths) > 1:
         (count, name), (other_count, other) = list(lengths.items())[:2]
-        raise Fault(
+        raise DataError(
             f"{name!r} has {count:,} rows, but {other!r} has {other_count:,}. Give one entry for "
             "each row."
         )
@@ -83,7 +83,7 @@ def to_arrow(name: str, series: Any) -> pa.Array:
     is_unordered = isinstance(series, Mapping | Set)
     if is_unordered or np.isscalar(series) or not hasattr(series, "__len__"):
         fix = "Give an array or a list, with one entry a row, as a frame's to_dict('list') does."
-        raise Fault(f"{name!r} is {series!r:.60}. {fix}")
+        raise DataError(f"{name!r} is {series!r:.60}. {fix}")
     if isinstance(series, list | tuple):
         series = np.fromiter(series, object, len(series))
     if isinstance(series, np.ndarray) and series.ndim > 1:
@@ -103,7 +103,7 @@ def to_arrow(name: str, series: Any) -> pa.Array:
             _exact_times(series.tolist(), array) if has_dates and series.dtype == object else array
         )
     except _REFUSALS as error:
-        raise Fault(
+        raise DataError(
             f"the values of {name!r} are not of one type ({reason(error)}). Convert them first, "
             "for example with astype('string')."
         ) from None

@@ -12,7 +12,7 @@ from tfext._core.arguments import one_of, words
 from tfext._examples.parser import stored_dtype
 from tfext._reading.formats import examples, files
 from tfext._reading.formats.examples import Feature, Seen
-from tfext._reading.formats.format import Fault, Format, Keys, Reject, no_such_fields, reason
+from tfext._reading.formats.format import DataError, Format, Keys, Reject, no_such_fields, reason
 from tfext._reading.formats.records import FRAME_BYTES, Records
 from tfext._reading.pipeline.threads import one_ahead
 
@@ -73,7 +73,7 @@ class TFRecord(Format):
             return None
         missing = [key for key in keys if key not in found and key not in self.optional]
         if missing:
-            raise Fault(
+            raise DataError(
                 f"{no_such_fields(missing, sorted(found))} If it is only rare, pass "
                 f"format=TFRecord(optional={[*self.optional, *missing]})."
             )
@@ -102,9 +102,9 @@ class TFRecord(Format):
                 decoded += int(tensors["bytes"]) + FRAME_BYTES * int(tensors["rows"])
                 yield examples.to_arrow(tensors, features)
         except tf.errors.InvalidArgumentError as error:
-            raise Fault(f"a record cannot be parsed. {reason(error)}") from None
+            raise DataError(f"a record cannot be parsed. {reason(error)}") from None
         except UnicodeDecodeError:  # TensorFlow's message quotes the record.
-            raise Fault("a record is not a tf.train.Example message.") from None
+            raise DataError("a record is not a tf.train.Example message.") from None
         records.check_end(decoded)
 
     def _estimate(self, path: str) -> float:
@@ -134,15 +134,15 @@ class TFRecord(Format):
                 if number >= least and all(found.get(key, Seen()).dtype for key in keys):
                     break
         except DecodeError:
-            raise Fault("its records are not tf.train.Example messages.") from None
+            raise DataError("its records are not tf.train.Example messages.") from None
         except tf.errors.DataLossError as error:
-            raise Fault(
+            raise DataError(
                 f"cannot be read ({reason(error)}). It may be cut off, or compressed otherwise "
                 "than its name says: pass format=TFRecord(compression='gzip'), 'zlib' or 'none'."
             ) from None
         for key in keys:
             if key in found and found[key].has_steps and not self.sequence_example:
-                raise Fault(
+                raise DataError(
                     f"{key!r} is a feature list of a SequenceExample. Pass "
                     "format=TFRecord(sequence_example=True)."
                 )

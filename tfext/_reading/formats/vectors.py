@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfext._reading.formats.arrays import is_list, lengths_of, lists_like, offsets_of
-from tfext._reading.formats.format import Fault
+from tfext._reading.formats.format import DataError
 
 _MAX_VALUES = 1 << 22  # That sparse vectors may grow to at once.
 _SPARSE = 0
@@ -51,10 +51,10 @@ def part(vectors: pa.Array, name: str = "") -> pa.Array:
     places = np.arange(len(rows)) - offsets_of(counts)[rows]
     indices = indices.filter(is_sparse)
     if (lengths_of(indices) != counts[is_sparse]).any():
-        raise Fault("a sparse vector has more or fewer indices than values.")
+        raise DataError("a sparse vector has more or fewer indices than values.")
     places[is_sparse[rows]] = indices.flatten().fill_null(-1).to_numpy()
     if ((places < 0) | (places >= lengths[rows])).any():
-        raise Fault("a sparse vector has an index beyond its size.")
+        raise DataError("a sparse vector has an index beyond its size.")
     if name:
         return lists_like(values, pa.array(places))
     if lengths[is_sparse].sum() > _MAX_VALUES:

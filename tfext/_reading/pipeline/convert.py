@@ -20,7 +20,7 @@ from tfext._reading.formats.arrays import (
     lengths_of,
     offsets_of,
 )
-from tfext._reading.formats.format import UNIT, Fault, Format
+from tfext._reading.formats.format import UNIT, DataError, Format
 from tfext._reading.formats.texts import decimal_text, time_text
 from tfext._reading.pipeline.numbers import Problems, number_type, to_numbers
 
@@ -41,21 +41,23 @@ def numpy_type(kind: pa.DataType) -> np.dtype:
 def arrow_type(field: Field, stored: pa.DataType) -> pa.DataType:
     """Returns the type that `convert` gives a field, or raises if what is stored cannot be one."""
     if not (field.dtype == tf.string or field.dtype.is_integer or field.dtype.is_floating):
-        raise Fault(f"{field.key!r} cannot be read as {field.dtype.name}. Read it as a number.")
+        raise DataError(f"{field.key!r} cannot be read as {field.dtype.name}. Read it as a number.")
     allowed = 2 if field.sequence and field.dtype.is_floating else max(len(field.shape or ()), 1)
     depth, inner = 0, stored
     while is_list(inner):
         depth, inner = depth + 1, inner.value_type
     if pa.types.is_struct(inner) and inner.num_fields:
         names = some((repr(f"{field.key}.{member.name}") for member in inner), 5)
-        raise Fault(f"{field.key!r} is a struct or a map. Read its fields by their names: {names}.")
+        raise DataError(
+            f"{field.key!r} is a struct or a map. Read its fields by their names: {names}."
+        )
     if depth > allowed:
-        raise Fault(
+        raise DataError(
             f"{field.key!r} holds lists nested {depth} deep, and its column takes at most "
             f"{allowed}. Flatten it first."
         )
     if not _is_readable(element_type(inner), field.dtype):
-        raise Fault(
+        raise DataError(
             f"{field.key!r} has the type {str(stored):.100}, which cannot be read as "
             f"{field.dtype.name}. Convert it to numbers, text or a list of those first."
         )
@@ -67,7 +69,7 @@ def check_unit(stored: pa.Field, first: pa.Field) -> None:
     """Raises if a file counts in another unit than the `first` one does."""
     unit, expected = ((field.metadata or {}).get(UNIT) for field in (stored, first))
     if unit and expected and unit != expected:
-        raise Fault(
+        raise DataError(
             f"{stored.name!r} is a {unit.decode()}, but a {expected.decode()} in the first file, "
             "so their numbers cannot be compared. Store all in one unit."
         )

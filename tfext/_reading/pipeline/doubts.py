@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfext._columns.registry import lineage, own
 from tfext._core.fields import Field
-from tfext._reading.formats.format import Fault, naming
+from tfext._reading.formats.format import DataError, error_context
 from tfext._reading.pipeline.part import Part
 from tfext._reading.pipeline.respelled import respelled_words
 
@@ -32,7 +32,7 @@ def check_categories(part: Part, fields: Iterable[Field], columns: Iterable[Any]
             vocabularies[column.key] += words
     # Only a format without types has doubts of a field that has no vocabulary.
     keys = [key for key, words in vocabularies.items() if words or part.format._is_text]
-    with naming(part.name):
+    with error_context(part.name):
         for key, cells in _first_cells(part, keys).items():
             doubts = list(part.format._doubts(key, cells, vocabularies[key]))
             for doubt in doubts or respelled_words(key, cells, vocabularies[key], part.format):
@@ -41,7 +41,7 @@ def check_categories(part: Part, fields: Iterable[Field], columns: Iterable[Any]
 
 def _first_cells(part: Part, keys: Sequence[str]) -> dict[str, pa.Array]:
     texts = dict.fromkeys(keys, tf.string)
-    with contextlib.suppress(Fault, OSError, pa.ArrowException, tf.errors.OpError):
+    with contextlib.suppress(DataError, OSError, pa.ArrowException, tf.errors.OpError):
         for batch in part.format._batches(part.location, texts, lambda _: None) if keys else ():
             return {key: batch[key] for key in keys}
     return dict.fromkeys(keys, pa.nulls(0))  # If the rows cannot be read, iterating will tell.

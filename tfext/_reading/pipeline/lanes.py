@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tfext._reading.formats.format import naming
+from tfext._reading.formats.format import error_context
 from tfext._reading.pipeline.part import Part
 from tfext._reading.pipeline.reader import Piece
 from tfext._reading.pipeline.threads import stop_if_unwanted
@@ -105,7 +105,7 @@ def _rows_per_byte(parts: Sequence[Part]) -> float:
     for at, times in asked.items():
         stop_if_unwanted()
         part = parts[at]
-        with contextlib.suppress(ValueError), naming(part.name):  # Reading it will tell.
+        with contextlib.suppress(ValueError), error_context(part.name):  # Reading it will tell.
             if part.size and (estimate := part.format._estimate(part.location)) is not None:
                 rows, weight = rows + times * estimate / part.size, weight + times
     return weight and rows / weight

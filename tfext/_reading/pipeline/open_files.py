@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tfext._reading.formats.format import Bounds, naming
+from tfext._reading.formats.format import Bounds, error_context
 from tfext._reading.pipeline.part import Part
 from tfext._reading.pipeline.threads import stop_if_unwanted
 
@@ -20,7 +20,7 @@ def affordable(parts: Sequence[Part]) -> int:
     for at in np.unique(np.linspace(0, len(parts) - 1, _MAX_ASKED, dtype=int)) if parts[2:] else ():
         stop_if_unwanted()
         part = parts[at]
-        with contextlib.suppress(ValueError), naming(part.name):  # Reading it will tell.
+        with contextlib.suppress(ValueError), error_context(part.name):  # Reading it will tell.
             own = [key for key in part.keys if key not in part.supplied]
             footprints.append(part.format._footprint(part.location, own))
         if (

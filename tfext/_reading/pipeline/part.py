@@ -18,7 +18,7 @@ import pyarrow as pa
 from tfext._core.spelling import fold, show, some
 from tfext._reading.formats import files
 from tfext._reading.formats.arrays import element_type
-from tfext._reading.formats.format import Fault, Format, Pruning, Reject, naming
+from tfext._reading.formats.format import DataError, Format, Pruning, Reject, error_context
 from tfext._reading.pipeline.convert import Problems
 
 _FOLDER = re.compile(r"([^/\\=]+)=([^/\\]*)[/\\]")
@@ -88,7 +88,7 @@ class Part:
         others = [key for key in self.keys if key not in values]
 
         def is_stored(key: str) -> bool:
-            with contextlib.suppress(Fault):
+            with contextlib.suppress(DataError):
                 schema = self.format._schema(self.location, [*others, key])
                 return schema is not None and element_type(schema.field(key).type) != pa.null()
             return False
@@ -97,15 +97,15 @@ class Part:
 
     def schema(self) -> pa.Schema | None:
         """The type of each key, or None if the file is empty."""
-        with naming(self.name):
+        with error_context(self.name):
             own = [key for key in self.keys if key not in self.supplied]
             try:
                 stored = self.format._schema(self.location, own)
-            except Fault as fault:
+            except DataError as fault:
                 given = self.folder_keys
                 if not (given and "has no field" in str(fault)):
                     raise
-                raise Fault(f"{fault} Its folders give {some(map(show, given), 12)}.") from None
+                raise DataError(f"{fault} Its folders give {some(map(show, given), 12)}.") from None
         supplied = [(key, pa.string()) for key in self.supplied]
         return None if stored is None else pa.schema([*stored, *supplied])
 
@@ -124,7 +124,7 @@ class Part:
 
     def count(self, limit: int) -> tuple[int, int] | None:
         """How many rows it yields and how many were judged, if none must be read to know it."""
-        with naming(self.name):
+        with error_context(self.name):
             if (filters := self.undecided_filters()) is None:
                 return 0, 0
             if any(each.keys for each in filters):

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfext._core.fields import Field
 from tfext._reading.formats import files
-from tfext._reading.formats.format import Fault, Reject, naming
+from tfext._reading.formats.format import DataError, Reject, error_context
 from tfext._reading.pipeline.batches import Converter
 from tfext._reading.pipeline.convert import Problems, check_unit
 from tfext._reading.pipeline.part import Filter, Part, without
@@ -56,7 +56,7 @@ class Reader:
         def reject(problem: str) -> None:
             nonlocal skipped, first_problem
             if not self.skip_bad_rows:
-                raise Fault(problem)
+                raise DataError(problem)
             skipped, first_problem = skipped + 1, first_problem or problem
 
         def prepare(stored: pa.RecordBatch | int) -> Piece:
@@ -77,13 +77,13 @@ class Reader:
             return self._convert(convert, stored, rows, reject) if len(rows) else None, length
 
         watch = files.unchanged(part.location) if part.is_file else contextlib.nullcontext(bool)
-        with naming(part.name):
+        with error_context(part.name):
             if (filters := part.undecided_filters()) is None:
                 return
-        with naming(part.name), watch as check_unchanged:
+        with error_context(part.name), watch as check_unchanged:
             yield from map(prepare, self._stored_batches(part, filters, reject))
             if part.counted not in (None, position):
-                raise Fault(files.CHANGED)
+                raise DataError(files.CHANGED)
         if skipped:
             rows = f"{skipped} bad row{'s' * (skipped > 1)}"
             warnings.warn(f"Skipped {rows} of {part.name}, such as {first_problem}", stacklevel=1)

@@ -15,7 +15,7 @@ from tfext._columns.vocabulary import KEEP_BYTES
 from tfext._core.fields import Field
 from tfext._core.spelling import OUTER_SPACES, show
 from tfext._reading.formats.arrays import is_list
-from tfext._reading.formats.format import Fault, Format
+from tfext._reading.formats.format import DataError, Format
 from tfext._reading.pipeline.convert import convert
 
 _PLAIN_SPELLINGS = {
@@ -45,7 +45,7 @@ def respelled_words(
             f"spells it {word}. Convert the field to the vocabulary's spelling."
         )
         if len(pairs) > 1 and len(unknown) == len(values):
-            raise Fault(doubt)
+            raise DataError(doubt)
         yield doubt
 
 
@@ -53,7 +53,7 @@ def _distinct_texts(key: str, cells: pa.Array, format: Format) -> pa.Array:
     """Those that a column would get."""
     while is_list(cells.type):
         cells = cells.flatten()
-    with contextlib.suppress(Fault, pa.ArrowException):
+    with contextlib.suppress(DataError, pa.ArrowException):
         texts = convert(cells, Field(key, tf.string, None), pa.binary(), format, {})
         return texts.drop_null().unique()
     return pa.array([], pa.binary())  # Iterating will tell.

@@ -15,7 +15,7 @@ from tfext._core.fields import Field
 from tfext._core.spelling import fold
 from tfext._reading.formats import table
 from tfext._reading.formats.arrays import element_type, is_list
-from tfext._reading.formats.format import Fault, Format, naming
+from tfext._reading.formats.format import DataError, Format, error_context
 from tfext._reading.formats.listing import list_files
 from tfext._reading.pipeline.convert import with_lists
 from tfext._reading.pipeline.part import Part
@@ -62,7 +62,7 @@ def field_names(source: Any, format: Format | None, unwanted: Sequence[str]) -> 
         return part.format._names(part.location) + [n for n in names if fold(n) in passed]
     parts = _parts(source, [], format)
     for part in parts:
-        with naming(part.name):
+        with error_context(part.name):
             if names := part.format._names(part.location) if part.size else []:
                 known = set(map(fold, names))
                 return names + [k for k in dict.fromkeys(part.folder_keys) if fold(k) not in known]
@@ -94,13 +94,13 @@ class Source:
         supplied = frozenset(self.first.supplied)
         parts = [dataclasses.replace(part, never_stored=supplied) for part in parts]
         self._complete(parts)
-        with naming(self.first.name):
+        with error_context(self.first.name):
             for each in selection.filters:
                 each.check(self.first, self.stored)
         self.parts = selection.assign(parts)
 
     def schema_for(self, fields: Mapping[str, Field]) -> pa.Schema:
-        with naming(self.first.name):
+        with error_context(self.first.name):
             return pa.schema(
                 (name, column_type(field, self.stored.field(field.key).type))
                 for name, field in fields.items()
@@ -133,7 +133,7 @@ def _parts(source: Any, keys: list[str], format: Format | None) -> list[Part]:
     if format is not None:
         raise ValueError("`format` describes files, and `source` is a table in memory.")
     name = f"the {type(source).__name__}"
-    with naming(name):
+    with error_context(name):
         return [Part(name, table.select(source, keys), table.Table(), 1, keys)]
 
 
@@ -167,7 +167,7 @@ def _contradicted(part: Part, keys: Sequence[str]) -> list[str]:
     if not both:
         return []
     own = dict.fromkeys([key for key in part.keys if key not in part.supplied], tf.string)
-    with naming(part.name):
+    with error_context(part.name):
         rows = next(filter(len, part.format._batches(part.location, own, lambda _: None)), None)
     if rows is None:
         return list(both)
@@ -176,7 +176,7 @@ def _contradicted(part: Part, keys: Sequence[str]) -> list[str]:
         return set(key_text(column, key, part.format, {}).unique().to_pylist())
 
     def agrees(key: str) -> bool:
-        with contextlib.suppress(Fault):
+        with contextlib.suppress(DataError):
             return texts(key, rows[key]) == texts(key, pa.array([both[key]], pa.string()))
         return False
 

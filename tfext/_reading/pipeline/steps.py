@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from tfext._core.fields import Field
 from tfext._reading.formats.arrays import as_list, is_list, lengths_of, lists_like, offsets_of
-from tfext._reading.formats.format import Fault, Format
+from tfext._reading.formats.format import DataError, Format
 from tfext._reading.pipeline.convert import Problems, arrow_type, convert
 
 
@@ -26,7 +26,7 @@ def convert_column(
     """As `convert`, for a `kind` from `column_type`."""
     if not is_nested(kind):
         if _has_sets(field, column.type):
-            raise Fault(unexpected_steps(field, format))
+            raise DataError(unexpected_steps(field, format))
         return convert(column, field, kind, format, problems)
     column, bad = as_list(column), Problems()
     steps = as_list(convert(column.flatten(), field, kind.value_type, format, bad))

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfext._reading.formats.arrays import element_type, is_list, is_text
-from tfext._reading.formats.format import Bounds, Fault, Format, Pruning, reason
+from tfext._reading.formats.format import Bounds, DataError, Format, Pruning, reason
 from tfext._reading.pipeline.comparable import comparable
 from tfext._reading.pipeline.convert import Problems
 from tfext._reading.pipeline.expression import Expression, Types
@@ -43,7 +43,7 @@ class Where(Filter):
         try:
             result = self._expression.evaluate(columns)
         except pa.ArrowException as error:
-            raise Fault(f"`where` cannot be applied to it: {reason(error)}") from None
+            raise DataError(f"`where` cannot be applied to it: {reason(error)}") from None
         # A bad cell does no harm where the other fields decide.
         sees_null = self._expression.calls & _SEEING_NULL
         problems |= {at: each for at, each in bad.items() if sees_null or not result[at].is_valid}
@@ -57,7 +57,7 @@ class Where(Filter):
         types = self._types(schema)
         for pair in self._expression.ordered if part.format._is_text else ():
             if all(is_text(types[key]) for key in pair):
-                raise Fault(
+                raise DataError(
                     f"`where` compares {pair[0]!r} with {pair[1]!r}, and both are text. Say as "
                     f"what, with pc.field({pair[0]!r}).cast(pa.float64()) or .cast(pa.string())."
                 )
@@ -90,7 +90,7 @@ class Where(Filter):
             return list(parts)
         try:
             types = self._fit(dict.fromkeys(self.keys, pa.null()))  # Any that fit will do.
-        except Fault:
+        except DataError:
             return list(parts)
         distinct = {tuple(values.items()): values for values in folders}
         runs = [self._bounds(values, types, parts[0].format) for values in distinct.values()]
@@ -115,7 +115,7 @@ class Where(Filter):
                 self._fitted[memo] = self._expression.fit(choices)
             except pa.ArrowException as error:
                 listed = ", ".join(f"{key!r} is {kind}" for key, kind in stored.items())
-                raise Fault(
+                raise DataError(
                     f"`where` does not fit ({listed}): {reason(error)}. Compare numbers with "
                     "numbers, and times with a datetime.date or datetime.datetime."
                 ) from None

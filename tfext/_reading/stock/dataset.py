@@ -11,7 +11,7 @@ from tfext._compat.datasets import Dataset, each, flat_map, interleave
 from tfext._core.failing import coming_from, fail_with
 from tfext._examples.parser import parse, parse_steps
 from tfext._reading.formats.examples import Seen, observe
-from tfext._reading.formats.format import naming
+from tfext._reading.formats.format import error_context
 from tfext._reading.formats.records import Records
 from tfext._reading.formats.tfrecord import TFRecord
 from tfext._reading.pipeline.outputs import Outputs
@@ -39,7 +39,7 @@ def stock_dataset(stream: Stream) -> Dataset | None:
     compressions = {file.compression for file in files}
     if compressions not in ({"none"}, {"gzip"}) or not all(file.is_native for file in files):
         return None
-    with naming(source.first.name):
+    with error_context(source.first.name):
         found, record_bytes = format._sample(source.first.location, source.first.keys)
     seen = {key: found.get(key, Seen()) for key in source.first.keys}
     if not all(is_simple(f, seen[f.key], outputs.wanted) for f in outputs.wanted.values()):
