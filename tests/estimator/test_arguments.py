@@ -58,9 +58,8 @@ REFUSED = {
     "steps": (lambda: line("a").train(points, steps=1, max_steps=1), "not both"),
     "no steps": (lambda: line("a").train(points, steps=0), "at least 1"),
     "hook": (lambda: line("a").train(points, [estimator.StepCounterHook()]), "log_step_count"),
-    "own hook": (lambda: estimator.TrainSpec(points, 1, [estimator.SessionRunHook()]), "listeners"),
     "eval hook": (lambda: line("a").evaluate(points, 1, [estimator.SessionRunHook()]), "Remove"),
-    "predict hook": (lambda: line("a").predict(points, hooks=[object()]), "Remove"),
+    "no hook": (lambda: line("a").predict(points, hooks=[object()]), "SessionRunHooks"),
     "keys": (lambda: line("a").predict(points, ["predictions", "logits"]), "'predictions'"),
     "untrained": (lambda: line("a").get_variable_names(), "Call train first"),
     "exporters": (lambda: estimator.EvalSpec(points, exporters=[print]), "must be Exporters"),
@@ -71,7 +70,7 @@ REFUSED = {
 def test_what_is_not_honoured_is_refused(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     attempt, message = REFUSED[name]
-    with pytest.raises((ValueError, NotImplementedError, AttributeError), match=message):
+    with pytest.raises((ValueError, TypeError, NotImplementedError, AttributeError), match=message):
         attempt()
     assert not list(tmp_path.iterdir())
 

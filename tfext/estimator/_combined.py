@@ -5,15 +5,16 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfext.estimator._base import Path
+from tfext.estimator._canned import CannedEstimator
 from tfext.estimator._config import RunConfig
-from tfext.estimator._estimator import Estimator, Path
 from tfext.estimator._heads import ClassHead, RegressionHead
 from tfext.estimator._network import Activation, Deep, Linear, Side
 from tfext.estimator._rules import Choice
 from tfext.estimator._warm_start import WarmStartSettings
 
 
-class DNNLinearCombinedClassifier(Estimator):
+class DNNLinearCombinedClassifier(CannedEstimator):
     """A classifier that adds linear and deep logits. `Estimator` has its methods.
 
     Args:
@@ -65,10 +66,10 @@ class DNNLinearCombinedClassifier(Estimator):
             (dnn_activation_fn, dnn_dropout, batch_norm),
         )
         head = ClassHead(n_classes, label_vocabulary, weight_column, loss_reduction)
-        self._assemble(sides, head, model_dir, config, warm_start_from)
+        super().__init__(sides, head, model_dir, config, warm_start_from)
 
 
-class DNNLinearCombinedRegressor(Estimator):
+class DNNLinearCombinedRegressor(CannedEstimator):
     """A regressor that adds linear and deep outputs. `Estimator` has its methods.
 
     Args:
@@ -118,7 +119,7 @@ class DNNLinearCombinedRegressor(Estimator):
             (dnn_activation_fn, dnn_dropout, batch_norm),
         )
         head = RegressionHead(label_dimension, weight_column, loss_reduction)
-        self._assemble(sides, head, model_dir, config, warm_start_from)
+        super().__init__(sides, head, model_dir, config, warm_start_from)
 
 
 def _sides(

@@ -5,15 +5,16 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfext.estimator._base import Path
+from tfext.estimator._canned import CannedEstimator
 from tfext.estimator._config import RunConfig
-from tfext.estimator._estimator import Estimator, Path
 from tfext.estimator._heads import ClassHead, RegressionHead
 from tfext.estimator._network import Activation, Deep
 from tfext.estimator._rules import Choice
 from tfext.estimator._warm_start import WarmStartSettings
 
 
-class DNNClassifier(Estimator):
+class DNNClassifier(CannedEstimator):
     """Dense layers that tell two classes or more apart. `Estimator` has its methods.
 
     Args:
@@ -54,10 +55,10 @@ class DNNClassifier(Estimator):
         layers = hidden_units, activation_fn, dropout, batch_norm
         sides = [Deep(list(feature_columns), Choice(optimizer, None), *layers)]
         head = ClassHead(n_classes, label_vocabulary, weight_column, loss_reduction)
-        self._assemble(sides, head, model_dir, config, warm_start_from)
+        super().__init__(sides, head, model_dir, config, warm_start_from)
 
 
-class DNNRegressor(Estimator):
+class DNNRegressor(CannedEstimator):
     """Dense layers with a squared loss. `Estimator` has its methods.
 
     Args:
@@ -95,4 +96,4 @@ class DNNRegressor(Estimator):
         layers = hidden_units, activation_fn, dropout, batch_norm
         sides = [Deep(list(feature_columns), Choice(optimizer, None), *layers)]
         head = RegressionHead(label_dimension, weight_column, loss_reduction)
-        self._assemble(sides, head, model_dir, config, warm_start_from)
+        super().__init__(sides, head, model_dir, config, warm_start_from)

@@ -6,7 +6,9 @@ import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+import numpy as np
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 
 _Event = tf.compat.v1.Event
 
@@ -28,9 +30,19 @@ class Events:
         self._file.write(_Event(wall_time=time.time(), step=step, **content).SerializeToString())
         self._file.flush()
 
-    def scalars(self, step: int, values: Mapping[str, Any]) -> None:
-        tagged = [{"tag": tag, "simple_value": float(value)} for tag, value in values.items()]
-        self.write(step, summary={"value": tagged})
+    def summarize(self, step: int, values: Mapping[str, Any]) -> None:
+        """Writes numbers, arrays and serialized summaries, each under its key."""
+        summary = tf.compat.v1.Summary()
+        for tag, value in values.items():
+            if isinstance(value, bytes):
+                for number, each in enumerate(_parsed(value)):
+                    each.tag = f"{tag}/{number}"
+                    summary.value.append(each)
+            elif np.ndim(value) == 0:
+                summary.value.add(tag=tag, simple_value=float(value))
+            else:
+                summary.value.add(tag=tag, tensor=tf.make_tensor_proto(value))
+        self.write(step, summary=summary)
 
     def __enter__(self) -> Self:
         return self
@@ -38,6 +50,13 @@ class Events:
     def __exit__(self, *error: object) -> None:
         if self._file is not None:
             self._file.close()
+
+
+def _parsed(serialized: bytes) -> list[Any]:
+    try:
+        return list(tf.compat.v1.Summary.FromString(serialized).value)
+    except DecodeError:  # The metric is plain text.
+        return []
 
 
 def read_scalars(pattern: str) -> dict[int, dict[str, float]]:

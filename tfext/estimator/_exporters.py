@@ -8,10 +8,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfext._core.arguments import whole_number
+from tfext.estimator._base import BaseEstimator, export_versions
 from tfext.estimator._checkpoints import is_ours
-from tfext.estimator._estimator import Estimator
 from tfext.estimator._events import read_scalars
-from tfext.estimator._saved_model import versions
 
 Results = Mapping[str, Any]
 
@@ -29,7 +28,7 @@ class Exporter:
 
     def export(
         self,
-        estimator: Estimator,
+        estimator: BaseEstimator,
         export_path: str,
         checkpoint_path: str,
         eval_result: Results,
@@ -61,12 +60,14 @@ class _Saver(Exporter):
         if self.exports_to_keep is not None:
             self.exports_to_keep = whole_number("exports_to_keep", self.exports_to_keep)
 
-    def _is_due(self, estimator: Estimator, folder: str, results: Results, is_final: bool) -> bool:
+    def _is_due(
+        self, estimator: BaseEstimator, folder: str, results: Results, is_final: bool
+    ) -> bool:
         return True
 
     def export(
         self,
-        estimator: Estimator,
+        estimator: BaseEstimator,
         export_path: str,
         checkpoint_path: str,
         eval_result: Results,
@@ -78,7 +79,9 @@ class _Saver(Exporter):
         folder = estimator.export_saved_model(
             base, self.serving_input_receiver_fn, self.assets_extra, self.as_text, checkpoint_path
         )
-        for version in versions(base)[: -self.exports_to_keep] if self.exports_to_keep else []:
+        for version in (
+            export_versions(base)[: -self.exports_to_keep] if self.exports_to_keep else []
+        ):
             if is_ours(old := os.path.join(base, str(version))):
                 tf.io.gfile.rmtree(old)
         return folder
@@ -128,7 +131,9 @@ class FinalExporter(_Saver):
     as_text: bool = False
     exports_to_keep = None
 
-    def _is_due(self, estimator: Estimator, folder: str, results: Results, is_final: bool) -> bool:
+    def _is_due(
+        self, estimator: BaseEstimator, folder: str, results: Results, is_final: bool
+    ) -> bool:
         return is_final
 
 
@@ -163,8 +168,10 @@ class BestExporter(_Saver):
     exports_to_keep: int | None = 5
     _best: dict[str, Results] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
-    def _is_due(self, estimator: Estimator, folder: str, results: Results, is_final: bool) -> bool:
-        if folder not in self._best and self.event_file_pattern and versions(folder):
+    def _is_due(
+        self, estimator: BaseEstimator, folder: str, results: Results, is_final: bool
+    ) -> bool:
+        if folder not in self._best and self.event_file_pattern and export_versions(folder):
             pattern = os.path.join(estimator.model_dir, self.event_file_pattern)
             for step, earlier in read_scalars(pattern).items():
                 if step != results["global_step"]:

@@ -1,14 +1,16 @@
 """The hooks that need no Session, and the refusal of the others."""
 
-import dataclasses
 import math
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from tfext._compat.names import private
+
+Hook: TypeAlias = tf.compat.v1.train.SessionRunHook
+Listener: TypeAlias = tf.compat.v1.train.CheckpointSaverListener
 
 _INSTEAD = (
     "To stop, use steps, max_steps, StopAtStepHook or the hooks of tfext.estimator.experimental. "
@@ -43,13 +45,24 @@ class Timer:
         return is_due
 
 
-@dataclasses.dataclass(frozen=True)
-class StopHook:
+class StopHook(Hook):
     """Ends training when `should_stop` says so."""
 
-    should_stop: Callable[[], bool]
-    every_steps: int | None
-    every_secs: float | None
+    def __init__(
+        self, should_stop: Callable[[], bool], every_steps: int | None, every_secs: float | None
+    ) -> None:
+        self.should_stop, self.every_steps, self.every_secs = should_stop, every_steps, every_secs
+
+    def begin(self) -> None:
+        self._timer = Timer(self.every_steps, self.every_secs)
+        self._step = tf.compat.v1.train.get_global_step()
+
+    def before_run(self, run_context: tf.compat.v1.train.SessionRunContext) -> Any:
+        return tf.compat.v1.train.SessionRunArgs(self._step)
+
+    def after_run(self, run_context: tf.compat.v1.train.SessionRunContext, run_values: Any) -> None:
+        if self._timer.is_due(run_values.results) and self.should_stop():
+            run_context.request_stop()
 
 
 class _NoSession:
@@ -86,9 +99,17 @@ def refuse_hooks(hooks: Iterable[Any] | None, method: str) -> None:
         )
 
 
-def checked_listeners(listeners: Iterable[Any] | None) -> list[Any]:
+def checked_hooks(hooks: Iterable[Hook] | None) -> list[Hook]:
+    hooks = list(hooks or ())
+    for hook in hooks:
+        if not isinstance(hook, Hook):
+            raise TypeError(f"hooks takes SessionRunHooks, not {hook!r}.")
+    return hooks
+
+
+def checked_listeners(listeners: Iterable[Listener] | None) -> list[Listener]:
     listeners = list(listeners or ())
     for listener in listeners:
-        if not isinstance(listener, tf.compat.v1.train.CheckpointSaverListener):
+        if not isinstance(listener, Listener):
             raise TypeError(f"saving_listeners takes CheckpointSaverListeners, not {listener!r}.")
     return listeners

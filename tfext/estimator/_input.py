@@ -1,11 +1,14 @@
 """Turns whatever an `input_fn` returns into a dataset of features and labels."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
+
+InputFn: TypeAlias = Callable[..., Any]
 
 _RULE = "input_fn must give a dict of features, or a pair of that and the labels"
 
@@ -22,24 +25,17 @@ class ModeKeys:
     PREDICT = "infer"
 
 
-def dataset_of(
-    input_fn: Callable[..., Any],
-    mode: str,
-    config: Any,
-    context: tf.distribute.InputContext | None = None,
-) -> tf.data.Dataset:
+def call_with_accepted(function: Callable[..., Any], **offered: Any) -> Any:
+    """Calls a user's function with those of `offered` that it names and has not bound."""
+    accepted = set(inspect.signature(function).parameters)
+    if isinstance(function, functools.partial):
+        accepted -= function.keywords.keys()
+    return function(**{name: value for name, value in offered.items() if name in accepted})
+
+
+def dataset_of(call_input_fn: Callable[[], Any], mode: str, seed: int | None) -> tf.data.Dataset:
     """Batches of features, with labels unless `mode` is to predict."""
-    if not callable(input_fn):
-        raise TypeError(
-            f"input_fn must be a function, but got a {type(input_fn).__name__}. Wrap what makes "
-            "the dataset in a lambda."
-        )
-    offered = {"mode": mode, "params": {}, "config": config}
-    offered["input_context"] = context or tf.distribute.InputContext()
-    parameters = inspect.signature(input_fn).parameters
-    bound = getattr(input_fn, "keywords", {})  # By functools.partial.
-    arguments = {name: offered[name] for name in parameters.keys() & offered - bound.keys()}
-    dataset = _call(lambda: input_fn(**arguments), config.tf_random_seed)
+    dataset = _call(call_input_fn, seed)
     spec = dataset.element_spec
     is_pair = isinstance(spec, tuple) and len(spec) == 2
     if not isinstance(spec[0] if is_pair else spec, Mapping):

@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tfext.estimator._base import Path
+from tfext.estimator._canned import CannedEstimator
 from tfext.estimator._config import RunConfig
-from tfext.estimator._estimator import Estimator, Path
 from tfext.estimator._heads import ClassHead, RegressionHead
 from tfext.estimator._network import Linear
 from tfext.estimator._rules import Choice
 from tfext.estimator._warm_start import WarmStartSettings
 
 
-class LinearClassifier(Estimator):
+class LinearClassifier(CannedEstimator):
     """Logistic regression, for two classes or more. `Estimator` has its methods.
 
     Args:
@@ -45,10 +46,10 @@ class LinearClassifier(Estimator):
     ) -> None:
         sides = [_side(feature_columns, optimizer, sparse_combiner)]
         head = ClassHead(n_classes, label_vocabulary, weight_column, loss_reduction)
-        self._assemble(sides, head, model_dir, config, warm_start_from)
+        super().__init__(sides, head, model_dir, config, warm_start_from)
 
 
-class LinearRegressor(Estimator):
+class LinearRegressor(CannedEstimator):
     """Linear regression with a squared loss. `Estimator` has its methods.
 
     Args:
@@ -79,7 +80,7 @@ class LinearRegressor(Estimator):
     ) -> None:
         sides = [_side(feature_columns, optimizer, sparse_combiner)]
         head = RegressionHead(label_dimension, weight_column, loss_reduction)
-        self._assemble(sides, head, model_dir, config, warm_start_from)
+        super().__init__(sides, head, model_dir, config, warm_start_from)
 
 
 def _side(columns: Iterable[Any], optimizer: Any, combiner: str) -> Linear:

@@ -79,14 +79,14 @@ class Progress:
 
     def _attend(self) -> bool:
         if self._summaries.is_due(self.step):
-            self._events.scalars(self.step, {"loss": self._loss})
+            self._events.summarize(self.step, {"loss": self._loss})
         earlier, then = self._logs.step, self._logs.time
         if self._logs.is_due(self.step):
             tf.get_logger().info("loss = %g, step = %d", self._loss, self.step)
             if earlier is not None:
                 speed = (self.step - earlier) / (self._logs.time - then)
                 tf.get_logger().info("global_step/sec: %g", speed)
-                self._events.scalars(self.step, {"global_step/sec": speed})
+                self._events.summarize(self.step, {"global_step/sec": speed})
         wishes = [self._saves.is_due(self.step) and self._save()]
         return any(wishes + [timer.is_due(self.step) and asks() for timer, asks in self._stops])
 

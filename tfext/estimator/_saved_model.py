@@ -4,9 +4,7 @@ The network is first saved as a function, and then loaded into the graph that ho
 placeholders. Only such a graph can give a signature the methods Classify and Regress.
 """
 
-import os
 import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,38 +15,12 @@ from tfext.estimator._heads import Head
 from tfext.estimator._network import Network
 from tfext.estimator._parts import Part
 from tfext.estimator.export import ServingInputReceiver
-from tfext.export import answers, drafted, method_of, refuse_python, resources_of
+from tfext.export import answers, method_of, refuse_python, resources_of
 
 _V1 = tf.compat.v1
 
 
-def export(
-    network: Network,
-    head: Head,
-    receiver_fn: Callable[[], ServingInputReceiver],
-    base: str,
-    assets_extra: Mapping[str, Any],
-    as_text: bool,
-) -> bytes:
-    """The new folder appears whole, so that a server which watches `base` never sees a part."""
-    version = max([int(time.time()), *(number + 1 for number in versions(base))])
-    with drafted(folder := os.path.join(base, str(version))) as draft:
-        _write(network, head, receiver_fn, draft, as_text)
-        for name, source in assets_extra.items():
-            path = os.path.join(draft, "assets.extra", os.fsdecode(name))
-            tf.io.gfile.makedirs(os.path.dirname(path))
-            tf.io.gfile.copy(os.fsdecode(source), path)
-    return os.fsencode(folder)
-
-
-def versions(base: str) -> list[int]:
-    """The timestamps of the exports in `base`, oldest first."""
-    entries = tf.io.gfile.listdir(base) if tf.io.gfile.exists(base) else []
-    names = [entry.rstrip("/") for entry in entries]
-    return sorted(int(name) for name in names if len(name) == 10 and name.isdecimal())
-
-
-def _write(
+def write(
     network: Network,
     head: Head,
     receiver_fn: Callable[[], ServingInputReceiver],
@@ -56,11 +28,11 @@ def _write(
     as_text: bool,
 ) -> None:
     with tf.Graph().as_default() as graph:
-        receiver = receiver_fn() if callable(receiver_fn) else None
+        receiver = receiver_fn()
     if not isinstance(receiver, ServingInputReceiver):
         raise TypeError(
             "serving_input_receiver_fn must be a function that returns a "
-            f"tfext.estimator.export.ServingInputReceiver, but got {receiver or receiver_fn!r}."
+            f"tfext.estimator.export.ServingInputReceiver, but got {receiver!r}."
         )
     with tempfile.TemporaryDirectory() as scratch:
         _save_function(network, receiver.features, scratch)

@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from tfext._core.arguments import whole_number
 from tfext.estimator import _hooks
-from tfext.estimator._estimator import Estimator, InputFn
+from tfext.estimator._base import BaseEstimator
 from tfext.estimator._exporters import Exporter
+from tfext.estimator._input import InputFn
 
 
 @dataclasses.dataclass
@@ -37,8 +38,7 @@ class TrainSpec:
     def __post_init__(self) -> None:
         if self.max_steps is not None:
             self.max_steps = whole_number("max_steps", self.max_steps)
-        self.hooks = tuple(self.hooks or ())
-        _hooks.read_hooks(self.hooks, 0)
+        self.hooks = tuple(_hooks.checked_hooks(self.hooks))
         self.saving_listeners = tuple(_hooks.checked_listeners(self.saving_listeners))
 
 
@@ -50,7 +50,7 @@ class EvalSpec:
         input_fn: The data to evaluate on.
         steps: The most batches to read; None for all.
         name: As for `evaluate`.
-        hooks: Must be empty.
+        hooks: Likewise.
         exporters: One exporter, or several with different names.
         start_delay_secs: How long an evaluator task waits before it first looks for a checkpoint.
         throttle_secs: The least time between two evaluations, other than the last.
@@ -73,7 +73,7 @@ class EvalSpec:
             raise TypeError(f"input_fn must be a function, not {self.input_fn!r}.")
         if self.steps is not None:
             self.steps = whole_number("steps", self.steps)
-        _hooks.refuse_hooks(self.hooks, "evaluate")
+        self.hooks = tuple(_hooks.checked_hooks(self.hooks))
         if min(self.start_delay_secs, self.throttle_secs) < 0:
             raise ValueError("start_delay_secs and throttle_secs must not be negative.")
         given = self.exporters or ()
@@ -84,7 +84,7 @@ class EvalSpec:
 
 
 def train_and_evaluate(
-    estimator: Estimator, train_spec: TrainSpec, eval_spec: EvalSpec
+    estimator: BaseEstimator, train_spec: TrainSpec, eval_spec: EvalSpec
 ) -> tuple[dict[str, Any] | None, list[bytes | None] | None]:
     """Trains, and evaluates and exports after checkpoints. Every task of a cluster calls it.
 
@@ -107,7 +107,9 @@ def train_and_evaluate(
     >>> int(metrics["global_step"])
     5
     """
-    for value, kind in [(estimator, Estimator), (train_spec, TrainSpec), (eval_spec, EvalSpec)]:
+    if not isinstance(estimator, BaseEstimator):
+        raise TypeError(f"Expected a tfext.estimator.Estimator, but got {estimator!r}.")
+    for value, kind in [(train_spec, TrainSpec), (eval_spec, EvalSpec)]:
         if not isinstance(value, kind):
             raise TypeError(f"Expected a tfext.estimator.{kind.__name__}, but got {value!r}.")
     evaluator = _Evaluator(estimator, eval_spec, train_spec.max_steps or math.inf)
@@ -125,7 +127,7 @@ def train_and_evaluate(
 
 
 class _Evaluator(tf.compat.v1.train.CheckpointSaverListener):
-    def __init__(self, estimator: Estimator, spec: EvalSpec, last_step: float) -> None:
+    def __init__(self, estimator: BaseEstimator, spec: EvalSpec, last_step: float) -> None:
         self._estimator, self._spec, self._last_step = estimator, spec, last_step
         self.metrics: dict[str, Any] | None = None
         self.exports: list[bytes | None] | None = None
@@ -161,7 +163,9 @@ class _Evaluator(tf.compat.v1.train.CheckpointSaverListener):
             return False
         spec, self._path = self._spec, path
         self._next_time = time.monotonic() + spec.throttle_secs
-        self.metrics = self._estimator.evaluate(spec.input_fn, spec.steps, None, path, spec.name)
+        self.metrics = self._estimator.evaluate(
+            spec.input_fn, spec.steps, spec.hooks, path, spec.name
+        )
         self.exports = [self._export(exporter) for exporter in spec.exporters]
         return True
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 
 from tfext._core.spelling import suggest
-from tfext.estimator._estimator import Estimator
+from tfext.estimator._base import BaseEstimator
 from tfext.estimator._events import read_scalars
 from tfext.estimator._hooks import StopHook
 from tfext.estimator._missing import look_up
@@ -20,7 +20,7 @@ __getattr__ = look_up(__name__)
 
 
 def make_early_stopping_hook(
-    estimator: Estimator,
+    estimator: BaseEstimator,
     should_stop_fn: Callable[[], bool],
     run_every_secs: float | None = 60,
     run_every_steps: int | None = None,
@@ -37,7 +37,7 @@ def make_early_stopping_hook(
     >>> is_asked = lambda: tf.io.gfile.exists("run/STOP")
     >>> hook = tfext.estimator.experimental.make_early_stopping_hook(model, is_asked)
     """
-    if not isinstance(estimator, Estimator) or not callable(should_stop_fn):
+    if not isinstance(estimator, BaseEstimator) or not callable(should_stop_fn):
         raise TypeError("Give a tfext Estimator, and a function that says whether to stop.")
     if bool(run_every_secs) == bool(run_every_steps):
         raise ValueError("Give run_every_secs, or run_every_steps with run_every_secs=None.")
@@ -45,7 +45,7 @@ def make_early_stopping_hook(
 
 
 def stop_if_higher_hook(
-    estimator: Estimator,
+    estimator: BaseEstimator,
     metric_name: str,
     threshold: float,
     eval_dir: str | None = None,
@@ -76,7 +76,7 @@ def stop_if_higher_hook(
 
 
 def stop_if_lower_hook(
-    estimator: Estimator,
+    estimator: BaseEstimator,
     metric_name: str,
     threshold: float,
     eval_dir: str | None = None,
@@ -107,7 +107,7 @@ def stop_if_lower_hook(
 
 
 def stop_if_no_increase_hook(
-    estimator: Estimator,
+    estimator: BaseEstimator,
     metric_name: str,
     max_steps_without_increase: int,
     eval_dir: str | None = None,
@@ -138,7 +138,7 @@ def stop_if_no_increase_hook(
 
 
 def stop_if_no_decrease_hook(
-    estimator: Estimator,
+    estimator: BaseEstimator,
     metric_name: str,
     max_steps_without_decrease: int,
     eval_dir: str | None = None,
