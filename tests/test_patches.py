@@ -47,7 +47,11 @@ print_changes()
 def test_keras_is_patched_by_the_first_layer_and_not_before(run_python):
     on_import, with_a_layer = run_python(CHANGES).splitlines()
     expected = {"Model._maybe_symbolic_build", "Sequential._trackable_children"}
-    expected |= {"saving_lib.save_model", "saving_lib.save_weights_only"}
+    expected |= {
+        "saving_lib.save_model",
+        "saving_lib.save_weights_only",
+        "legacy_h5_format.save_model_to_hdf5",
+    }
     if tuple(map(int, keras.version().split(".")[:2])) < (3, 16):
         expected |= {"Function.__init__", "Functional._standardize_inputs", "Trainer.compile"}
     else:
@@ -58,7 +62,7 @@ def test_keras_is_patched_by_the_first_layer_and_not_before(run_python):
 def test_a_name_that_has_moved_is_an_error(monkeypatch):
     monkeypatch.setattr(keras, "Sequential", type("Sequential", (), {}))
     with pytest.raises(RuntimeError, match="needs Sequential._trackable_children"):
-        patches.install(type("Other", (), {}), print)
+        patches.install(type("Other", (), {}), print, print)
     monkeypatch.delattr(keras.src.optimizers.base_optimizer.BaseOptimizer, "_clip_gradients")
     with pytest.raises(RuntimeError, match="needs Optimizer._clip_gradients"):
         tfext.optimizers.Adagrad().build([])
@@ -91,8 +95,9 @@ def contents(folder):
 
 def test_a_refused_model_changes_no_file(tmp_path):
     make_model().save(tmp_path / "m.keras")
+    make_model().save(tmp_path / "m.h5")
     before = contents(tmp_path)
-    for name in "m.keras", "new.keras":
+    for name in "m.keras", "new.keras", "m.h5", "new.h5":
         with pytest.raises((ValueError, TypeError), match="lambda"):
             make_model(normalizer_fn=lambda x: x).save(tmp_path / name)
     assert contents(tmp_path) == before

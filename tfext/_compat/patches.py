@@ -7,8 +7,6 @@ They are installed with the first feature layer, and act only on models that hol
 import contextlib
 import functools
 import os
-import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -19,10 +17,11 @@ from tfext._compat.models import all_layers
 from tfext._compat.names import private, wrap
 
 Original: TypeAlias = Callable[..., Any]
+Writer: TypeAlias = Callable[[Any], contextlib.AbstractContextManager[str]]
 
 
 @functools.cache
-def install(kind: type, on_compile: Callable[[keras.Model], None]) -> None:
+def install(kind: type, on_compile: Callable[[keras.Model], None], write: Writer) -> None:
     """Patches Keras for the models that hold such a layer. `on_compile` gets each of them."""
 
     def compile(
@@ -32,13 +31,15 @@ def install(kind: type, on_compile: Callable[[keras.Model], None]) -> None:
         if _holds(model, kind):
             on_compile(model)
 
+    save_whole = functools.partial(_save_whole, write)
     patches: list[tuple[Any, str, Original]] = [
         (keras.Sequential, "_trackable_children", _track_sequential_layers),
         # Where it is defined, or Keras would take it for overridden and load no model compiled.
         (next(c for c in keras.Model.__mro__ if "compile" in vars(c)), "compile", compile),
         (keras.Model, "_maybe_symbolic_build", _build_from_one_replica),
-        ("keras.src.saving.saving_lib", "save_model", _save_whole),
-        ("keras.src.saving.saving_lib", "save_weights_only", _save_whole),
+        ("keras.src.saving.saving_lib", "save_model", save_whole),
+        ("keras.src.saving.saving_lib", "save_weights_only", save_whole),
+        ("keras.src.legacy.saving.legacy_h5_format", "save_model_to_hdf5", save_whole),
     ]
     if tuple(map(int, keras.version().split(".")[:2])) < (3, 16):
         functional = private("keras.src.models.functional", "Functional")
@@ -86,23 +87,14 @@ def _build_from_one_replica(
 
 
 def _save_whole(
-    kind: type, save: Original, model: Any, filepath: Any, *args: Any, **kwargs: Any
+    write: Writer, kind: type, save: Original, model: Any, filepath: Any, *args: Any, **kwargs: Any
 ) -> None:
-    """Saves beside the file and then renames. Keras empties the file first, and may then fail."""
+    """Saves through a draft. Keras empties the file first, and may then fail."""
     if not (_holds(model, kind) and _is_replaceable(filepath)):
         save(model, filepath, *args, **kwargs)
         return
-    path = Path(filepath)
-    with tempfile.TemporaryDirectory(prefix=".saving-", dir=path.resolve().parent) as folder:
-        save(model, Path(folder, path.name), *args, **kwargs)
-        for draft in list(Path(folder).iterdir()):  # Sharded weights are several files.
-            target = path.with_name(draft.name).resolve()
-            if target.exists():
-                shutil.copymode(target, draft)
-                with contextlib.suppress(PermissionError, AttributeError):  # Windows has no chown.
-                    os.chown(draft, -1, target.stat().st_gid)
-                    os.chown(draft, target.stat().st_uid, -1)
-            shutil.move(draft, target)
+    with write(filepath) as draft:
+        save(model, draft, *args, **kwargs)
 
 
 def _is_replaceable(filepath: Any) -> bool:

@@ -1,80 +1,53 @@
-"""Puts an export in its place, so that a server never loads a part and no user's file is lost."""
+"""Tells an export's files from a user's, so that an export replaces only an earlier export."""
 
 import contextlib
+import functools
 import os
-import shutil
-import uuid
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import tensorflow as tf
+from google.protobuf.message import DecodeError
 
+from tfext._core.atomic import atomic_write, files_in, read_bytes
 from tfext._core.file_systems import real_path
-from tfext.export._store import Store, files_in
-from tfext.export._warm_up import WARM_UP_FILE
+from tfext.export._graphs import GRAPH_FILE, parsed
+from tfext.export._warm_up import WARM_UP_FILE, is_ours
+
+_SAVED = re.compile(r"(saved_model|fingerprint)\.pb|variables/variables\.(index|data-\d+-of-\d+)")
 
 
 @contextlib.contextmanager
 def drafted(path: str | os.PathLike[str]) -> Iterator[str]:
-    """Gives a new local folder, whose files go to `path` if the block succeeds."""
-    path = os.fsdecode(path).rstrip("/")
-    if not path:
+    """Gives a new local folder for a SavedModel, whose files go to `path` if the block succeeds."""
+    if not os.fsdecode(path).rstrip("/"):
         raise ValueError("path is empty. Name the folder to write, such as 'served/1'.")
-    place = _destination(real_path(path))
-    place.ours()  # Refuses before the work is done.
-    with place.draft() as draft:
+    path = real_path(os.fsdecode(path).rstrip("/"))
+    graphs = (GRAPH_FILE, f"{GRAPH_FILE}txt")  # A server loads nothing until it sees one.
+    with atomic_write(path, replaces=functools.partial(_exported, path), last=graphs) as draft:
         yield draft
-        ours = place.ours()
-        for name in sorted(place.files() - ours):
-            if name == WARM_UP_FILE:  # The user's own serve better.
-                Path(draft, name).unlink(missing_ok=True)
-            elif os.path.lexists(os.path.join(draft, name)):
-                raise ValueError(f"{path!r} holds your own {name!r}, as the export does. Move it.")
-        place.put(draft, ours)
+        if WARM_UP_FILE in files_in(path) and not is_ours(read_bytes(f"{path}/{WARM_UP_FILE}")):
+            Path(draft, WARM_UP_FILE).unlink(missing_ok=True)  # The user's own serve better.
 
 
-def _destination(path: str) -> Store:
-    if "://" in path:
-        return Store(path)
-    is_fixed = os.path.ismount(path) or path == os.getcwd()
-    return Store(f"file://{path}") if is_fixed else Folder(path)
+def _exported(path: str, files: set[str]) -> set[str]:
+    """Those files that an earlier export wrote. Refuses a folder that holds no such export."""
+    assets = _assets(path) if GRAPH_FILE in files else None
+    if assets is None:
+        raise ValueError(
+            f"{path!r} exists and is not a SavedModel that export_saved_model wrote. "
+            f"Export to a new folder, such as {path + '/1'!r}."
+        )
+    ours = {name for name in files if _SAVED.fullmatch(name) or name in assets}
+    if WARM_UP_FILE in files and is_ours(read_bytes(f"{path}/{WARM_UP_FILE}")):
+        ours.add(WARM_UP_FILE)
+    return ours
 
 
-class Folder(Store):
-    """A local folder. The draft lies beside it, and is renamed."""
-
-    @contextlib.contextmanager
-    def draft(self) -> Iterator[str]:
-        parent, name = os.path.split(self.path)
-        draft = os.path.join(parent, f".{name}.{uuid.uuid4().hex}")
-        try:
-            yield draft
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-
-    def files(self, inside: str = "") -> set[str]:
-        return files_in(self.path)
-
-    def put(self, draft: str, earlier: set[str]) -> None:
-        if not os.path.exists(self.path):
-            tf.io.gfile.rename(draft, self.path)
-            return
-        shutil.copymode(self.path, draft)
-        tf.io.gfile.rename(self.path, aside := f"{draft}.earlier")
-        try:
-            tf.io.gfile.rename(draft, self.path)
-        except BaseException:
-            tf.io.gfile.rename(aside, self.path)
-            raise
-        for name in earlier:
-            Path(aside, name).unlink()
-        _move_into(Path(aside), Path(self.path))
-
-
-def _move_into(source: Path, target: Path) -> None:
-    for entry in list(source.iterdir()):
-        if (target / entry.name).is_dir():
-            _move_into(entry, target / entry.name)
-        else:
-            entry.rename(target / entry.name)
-    source.rmdir()
+def _assets(path: str) -> set[str] | None:
+    """The assets of the graph in a folder, if export_saved_model wrote it."""
+    with contextlib.suppress(DecodeError):
+        for graph in parsed(read_bytes(f"{path}/{GRAPH_FILE}")).meta_graphs:
+            if {"serving_default", "serving_examples"} <= graph.signature_def.keys():
+                return {f"assets/{asset.filename}" for asset in graph.asset_file_def}
+    return None

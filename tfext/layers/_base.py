@@ -16,6 +16,7 @@ from tfext._columns.state import StateManager
 from tfext._compat import patches
 from tfext._compat.layers import creating_variables, only_shapes_matter
 from tfext._compat.models import all_layers
+from tfext._core.atomic import atomic_write
 from tfext._core.backend import require_tensorflow
 from tfext._core.report import Report
 from tfext._core.spelling import escape, suggest
@@ -60,7 +61,7 @@ class FeatureLayer(keras.layers.Layer):
             )
         tables, takes_ids = kwargs.pop("tables", None), kwargs.pop("takes_ids", False)
         super().__init__(trainable=trainable, name=name, **kwargs | {"autocast": False})
-        patches.install(FeatureLayer, _prepare_optimizer)
+        patches.install(FeatureLayer, _prepare_optimizer, atomic_write)
         self.supports_jit = takes_ids  # XLA has no strings, and would drop the checks of ids.
         self._fuse, self._takes_ids, self._shards = fuse, takes_ids, bool(shard_tables)
         self._columns = Columns(feature_columns)
