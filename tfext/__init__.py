@@ -2,7 +2,7 @@
 
 from tfext import data, distribute, estimator, feature_column, layers, migrate, models, optimizers
 from tfext._core.memory import keep_freed_memory
-from tfext._moved import alias_old_modules as _alias_old_modules
+from tfext._moved import name_public_modules as _name_public_modules
 from tfext._scoring.predict import predict
 from tfext.config import Config
 from tfext.export import export_saved_model
@@ -24,4 +24,4 @@ __all__ = [
     "warm_start",
 ]
 
-_alias_old_modules()
+_name_public_modules()

@@ -1,23 +1,64 @@
-"""Lets pickles find classes under the modules that they had in format version 1."""
+"""Keeps pickles, which name each class by its module, apart from where the code lies."""
 
 import sys
 import types
 
-_OLD_MODULES = {
-    "tfext": "_report",
-    "tfext.data": "_avro _csv _findings _parquet _profile _tfrecord",
-    "tfext.feature_column": "_base _cache _categorical _crossed _embedding _missing _normalizers "
-    "_numeric _open _pooled _schema _sequence _serialization _shared _state _vocabulary _weighted",
+# By public module: the classes that a pickle may hold.
+_PICKLED = {
+    "tfext.config": "Config Override Read Record Snapshot _Node _Setting",
+    "tfext.data": "Avro Csv Findings Histogram Parquet Profile TFRecord",
+    "tfext.estimator": "BestExporter EvalSpec FinalExporter LatestExporter RunConfig TrainSpec "
+    "WarmStartSettings",
+    "tfext.feature_column": "BucketizedColumn Chain Choice Clip CrossedColumn "
+    "DynamicCategoricalColumn EmbeddingColumn FillMissing HashedCategoricalColumn "
+    "IdentityCategoricalColumn IndicatorColumn Inferred Log1p MinMax MissingIndicatorColumn "
+    "NumericColumn Quantiles SequenceCategoricalColumn SequenceNumericColumn "
+    "SharedEmbeddingColumn SharedTable Standardize TimePart Tokens Vocabulary "
+    "VocabularyFileCategoricalColumn VocabularyListCategoricalColumn WeightedCategoricalColumn",
+    "tfext.migrate": "Report",
 }
-_NEW_PACKAGES = ("tfext._columns.", "tfext._core.", "tfext._learning.", "tfext._reading.")
+# By public module: the private modules that pickles of format versions 1 and 2 name in its place.
+_EARLIER = {
+    "tfext.config": {"config": "_config _overrides _record _snapshot"},
+    "tfext.data": {
+        "": "_report",
+        "_core": "report",
+        "_learning": "findings profile",
+        "_reading.formats": "avro csv parquet tfrecord",
+        "data": "_avro _csv _findings _parquet _profile _tfrecord",
+    },
+    "tfext.estimator": {"estimator": "_config _exporters _schedule _warm_start"},
+    "tfext.feature_column": {
+        "_columns": "bucketized categorical crossed dynamic embedding missing normalizers numeric "
+        "placeholders pooled sequence shared shared_table times tokens vocabulary vocabulary_file "
+        "weighted",
+        "_learning.inference": "result",
+        "feature_column": "_categorical _crossed _embedding _missing _normalizers _numeric _open "
+        "_pooled _sequence _shared _vocabulary _weighted",
+    },
+    "tfext.migrate": {"migrate": "_load"},
+}
 
 
-def alias_old_modules() -> None:
-    """Makes each old module one that holds all the classes and functions that have moved."""
-    moved = types.ModuleType(__name__)
-    for name, module in list(sys.modules.items()):
-        if name.startswith(_NEW_PACKAGES):
-            own = {k: v for k, v in vars(module).items() if getattr(v, "__module__", "") == name}
-            vars(moved).update(own)
-    for package, names in _OLD_MODULES.items():
-        sys.modules.update({f"{package}.{name}": moved for name in names.split()})
+def name_public_modules() -> None:
+    """Makes each pickled class name its public module, and be found under its earlier ones."""
+    classes = [
+        value
+        for path, module in sorted(sys.modules.items())
+        if path.startswith("tfext.")
+        for value in vars(module).values()
+        if isinstance(value, type) and value.__module__ == path
+    ]
+    for public, names in _PICKLED.items():
+        earlier = [
+            f"tfext.{package}.{name}".replace("..", ".")
+            for package, modules in _EARLIER[public].items()
+            for name in modules.split()
+        ]
+        for name in names.split():
+            named = [cls for cls in classes if cls.__name__ == name]
+            cls = max(named, key=lambda cls: cls.__module__ in earlier)
+            cls.__module__ = public
+            for path in [public, *earlier]:
+                module = sys.modules.setdefault(path, types.ModuleType(path))
+                vars(module).setdefault(name, cls)

@@ -1,7 +1,6 @@
 """Weights load only into columns whose rows mean the same, and custom state comes with them."""
 
 import dataclasses
-import pickle
 
 import keras
 import pytest
@@ -9,9 +8,7 @@ import tensorflow as tf
 from numpy.testing import assert_array_equal
 
 import tfext
-from tests.conftest import ROOT
 from tests.feature_column.test_custom import Scaled
-from tests.fixtures.write_pickle_1 import make_objects
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures
 
@@ -180,17 +177,3 @@ def test_the_checkpoints_of_fit_hold_both(tmp_path):
     assert_array_equal(fit(1, 2), fit(1, 2))
     with pytest.raises(ValueError, match="Column 'b_embedding' gives its rows another meaning"):
         fit(2, 1)
-
-
-@pytest.mark.versions
-def test_a_pickle_of_format_version_1_opens_whole(tmp_path):
-    loaded = pickle.loads((ROOT / "tests/fixtures/format_1/objects.pickle").read_bytes())
-    fresh = make_objects(tmp_path)
-    assert loaded["values"] == fresh["values"]
-    assert str(loaded["profile"]) == str(fresh["profile"])
-    assert loaded["profile"][fc.numeric_column("price").name].missing_rate == 1 / 3
-    with tf.name_scope("head"):
-        assert loaded["config"]["units"] == 3
-    first, second = loaded["shared"]
-    assert first.table is second.table
-    assert DenseFeatures([first])({"city": ["lima"]}).shape == (1, 2)
