@@ -1,1 +1,54 @@
-"""The one place that touches TensorFlow or Keras names outside their public API."""
+"""The one place that touches TensorFlow or Keras names outside their public API.
+
+A module whose names only make sense together, such as `scopes`, is imported whole:
+`from tfext._compat import scopes`.
+"""
+
+from tfext._compat.layers import (
+    creating_variables,
+    load_variables,
+    only_shapes_matter,
+    own_variables,
+    restored_objects,
+    set_mask,
+)
+from tfext._compat.models import (
+    all_layers,
+    build_for,
+    build_on,
+    inner_layers,
+    layers_before,
+    object_graph,
+)
+from tfext._compat.names import private, wrap
+from tfext._compat.optimizers import (
+    Gradient,
+    TableOptimizer,
+    compiling_with_xla,
+    save_without_copies,
+)
+from tfext._compat.shares import refuse_files
+from tfext._compat.variables import without_copy
+
+__all__ = [
+    "Gradient",
+    "TableOptimizer",
+    "all_layers",
+    "build_for",
+    "build_on",
+    "compiling_with_xla",
+    "creating_variables",
+    "inner_layers",
+    "layers_before",
+    "load_variables",
+    "object_graph",
+    "only_shapes_matter",
+    "own_variables",
+    "private",
+    "refuse_files",
+    "restored_objects",
+    "save_without_copies",
+    "set_mask",
+    "without_copy",
+    "wrap",
+]

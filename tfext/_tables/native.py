@@ -42,12 +42,14 @@ class NativeTable(Table):
         """The gradient of weights needs the rows as they were read, which only stock ops keep."""
         return ids.weights is None or not is_watched(ids.weights)
 
-    def lookup(self, ids: Ids, pooling: Pooling, offsets: Mapping[str, int]) -> "Lookup":
+    def pending(self, ids: Ids, pooling: Pooling, offsets: Mapping[str, int]) -> "Lookup":
         """What `pool` would do, put off for `side_by_side`. `offsets` places each column."""
         skips = ids.weights is not None and pooling.skips_weights
         places = [offsets[name] for name in ids.names]
         block = ops.Block(ids.values, ids.cells, ids.weights, pooling.combiner, skips, places)
         return Lookup(self.variable(), block, ids.rows)
+
+    lookup = pending  # type: ignore[assignment]
 
     @staticmethod
     def side_by_side(

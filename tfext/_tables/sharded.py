@@ -1,6 +1,6 @@
 """Tables of which each worker holds a share of the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -13,7 +13,7 @@ from tfext._tables.first_rows import first_rows
 from tfext._tables.kinds import reading_from
 from tfext._tables.pooling import Pooling
 from tfext._tables.share import Share, write_rows
-from tfext._tables.table import Part, Table
+from tfext._tables.table import Part, Store, Table, TableFactory
 from tfext._tables.workers import require_together, together, workers_of
 
 SMALLEST_BYTES = 2**20
@@ -88,3 +88,17 @@ def sharded_if_large(parts: Sequence[Part]) -> type[Table]:
     kind, dimension, _ = parts[0].layout
     is_large = 4 * dimension * sum(part.size for part in parts) >= SMALLEST_BYTES
     return _SHARDED.get(kind, kind) if is_large else kind
+
+
+def is_worth_sharding(specs: Sequence[Part]) -> bool:
+    return sharded_if_large(specs) is not specs[0].kind
+
+
+def sharded_tables(whole: Collection[str] = ()) -> TableFactory:
+    """A factory that shards each large table, but for those of the columns named in `whole`."""
+
+    def make(store: Store, owner: Any, name: str, specs: Sequence[Part]) -> Table:
+        kind = specs[0].kind if specs[0].name in whole else sharded_if_large(specs)
+        return kind(store, owner, name, specs)
+
+    return make

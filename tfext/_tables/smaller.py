@@ -1,13 +1,13 @@
 """Tables for serving, which take less room and do not train. They start as zeros."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfext._tables.kinds import KindChoice
-from tfext._tables.table import Table
+from tfext._tables.table import Part, Store, Table, TableFactory
 
 _NUMBERS_AT_ONCE = 2**22
 
@@ -112,3 +112,21 @@ class SmallerCopies:
 
     def get_variable(self, owner: Any, name: str, /) -> tf.Variable:
         return self._variables[owner, name]
+
+
+QUANTIZED = tuple(SMALLER)
+
+
+def quantized_tables(dtype: str, columns: Collection[str]) -> TableFactory:
+    """A factory that quantizes the tables whose first column is one of these."""
+
+    def make(store: Store, owner: Any, name: str, specs: Sequence[Part]) -> Table:
+        kind = SMALLER[dtype](specs) if specs[0].name in columns else specs[0].kind
+        return kind(store, owner, name, specs)
+
+    return make
+
+
+class QuantizedCopies(SmallerCopies):
+    def __init__(self, dtype: str) -> None:
+        super().__init__(SMALLER[dtype])

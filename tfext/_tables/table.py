@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -140,6 +140,12 @@ class Table:
         """The vectors of all the ids that a fused layer has for this table."""
         return [self.pool(block, pooling, dedupe=True) for block in blocks]
 
+    lookup = pool
+    specs = property(lambda self: self.parts)
+
+    def lookup_all(self, blocks: Sequence[Ids], pooling: Pooling) -> list[tf.Tensor]:
+        return self.pool_all(blocks, pooling)
+
     def _read(self, ids: tf.Tensor) -> tf.Tensor:
         return stand_in.get()(self).gather(ids)
 
@@ -160,6 +166,11 @@ class Table:
 
         # A batch without gaps is spared a pass over all its vectors, forwards and backwards.
         return tf.cond(tf.reduce_min(ids) < 0, zero_gaps, lambda: rows)
+
+
+TableSpec = Part
+# Makes the table for these specs, of the kind that it chooses: `make_table` or one like it.
+TableFactory: TypeAlias = Callable[[Store, Any, str, Sequence[TableSpec]], Table]
 
 
 def copies(value: Any) -> Sequence[Any]:

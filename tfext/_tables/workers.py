@@ -47,6 +47,8 @@ class Workers:
             )
         return int(ranks[0])
 
+    barrier = meet
+
     def common_length(self, needed: tf.Tensor) -> tf.Tensor:
         """A length for `exchange` that is enough for every worker."""
         told = self._exchange(tf.fill([self.count, 1], needed), _MEETING_KEY + 1, self._timeout)

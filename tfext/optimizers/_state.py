@@ -71,3 +71,14 @@ def reset_rows_in(optimizer: keras.optimizers.Optimizer) -> None:
 
     if not isinstance(optimizer, TableOptimizer):
         wrap(optimizer, "update_step", update)
+
+
+def follow_weights(optimizer: object) -> None:
+    """Starts the optimizer's moving averages, if it has any, at the weights as they are now."""
+    for part in parts_of(optimizer):
+        if part.built and part.use_ema:
+            weights = private(part, "_trainable_variables")
+            averages = private(part, "_model_variables_moving_average")
+            for weight, average in zip(weights, averages, strict=True):
+                if average is not None:
+                    average.assign(weight)
