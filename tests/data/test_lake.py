@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tests.data.files import WRITERS, batches, collect, fault, ids, integer, scalars, text, write
 from tfext import feature_column as fc
-from tfext._columns.schema import fields
+from tfext._columns import fields
 from tfext._reading.formats.arrays import as_list
 from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.source import scan

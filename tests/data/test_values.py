@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tests.data.files import WRITERS, collect, fault, integer, rows_of, scalars, text, write
 from tfext import feature_column as fc
-from tfext._columns.schema import fields
+from tfext._columns import fields
 from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.source import scan
 from tfext.data import Csv, read

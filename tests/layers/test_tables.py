@@ -14,6 +14,7 @@ import tfext
 from tests.conftest import ROOT
 from tests.serving import examples
 from tfext import feature_column as fc
+from tfext._columns import Column
 from tfext._tables.table import Table
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
@@ -46,8 +47,9 @@ class Ids(fc.CategoricalColumn):
         return transformation_cache.get(self.key, state_manager)
 
 
-class ScaledIds(Ids):
-    _table_kind = ScaledTable
+class ScaledIds(Column, Ids):
+    def encoder(self):
+        return dataclasses.replace(super().encoder(), table_kind=ScaledTable)
 
 
 ROWS = [{"a": [0, 3], "b": [1]}, {"a": [], "b": [2, 2]}]

@@ -10,13 +10,18 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.encoding import READY, Input
+from tfext._columns.bases import Cache, CategoricalColumn, DenseColumn, FeatureColumn, Spec, State
+from tfext._columns.encoding import Encoder, Joined
 from tfext._columns.keys import Named
 from tfext._columns.numeric import NumericColumn
 from tfext._columns.placeholders import Quantiles
-from tfext._columns.protocol import Cache, CategoricalColumn, DenseColumn, State
-from tfext._columns.registry import built_in, convert
-from tfext._core.fields import as_sparse
+from tfext._columns.protocol import Lookup, Statistics, check_adapted, convert, lenient
+from tfext._columns.registry import built_in
+from tfext._core import as_sparse
+
+
+def _as_they_are(joined: Joined, state: State) -> tf.Tensor:
+    return joined.integers
 
 
 @built_in
@@ -24,33 +29,49 @@ class BucketizedColumn(Named, DenseColumn, CategoricalColumn):
     source_column: NumericColumn
     boundaries: Any  # A tuple, or Quantiles until it is adapted.
 
-    _default_name = property(lambda self: f"{self.source_column.name}_bucketized")
-    parse_example_spec = property(lambda self: self.source_column.parse_example_spec)
-    parents = property(lambda self: [self.source_column])
-    num_buckets = property(lambda self: self.variable_shape.num_elements())
-    _counted_ids = property(lambda self: self if self._is_built_in else None)
-    _id_rule = property(lambda self: np.float32(self.boundaries).tolist())
-    _summarized_as = "buckets"
+    @property
+    def _default_name(self) -> str:
+        return f"{self.source_column.name}_bucketized"
+
+    @property
+    def parse_example_spec(self) -> Spec:
+        return self.source_column.parse_example_spec
+
+    @property
+    def parents(self) -> list[FeatureColumn | str]:
+        return [self.source_column]
+
+    @property
+    def num_buckets(self) -> int:
+        return self.variable_shape.num_elements()
 
     @property
     def variable_shape(self) -> tf.TensorShape:
-        self._check_adapted()
+        check_adapted(self)
         return tf.TensorShape([*self.source_column.shape, len(self.boundaries) + 1])
 
     @property
     def _unlearned(self) -> Quantiles | None:
         return self.boundaries if isinstance(self.boundaries, Quantiles) else None
 
-    @property
-    def _shared_size(self) -> int | str:
-        awaited = self._unlearned and f"{self.boundaries} x {self.source_column.shape[0]}"
-        return awaited or self.num_buckets
+    def encoder(self) -> Encoder:
+        size = f"{self.boundaries} x {self.source_column.shape[0]}" if self._unlearned else None
+        return Encoder(_as_they_are, self._dense_ids, never_negative=True, shared_size=size)
 
-    def _forgiving(self) -> Self:
-        return dataclasses.replace(self, source_column=self.source_column._forgiving())
+    def lookup(self) -> Lookup:
+        return Lookup(self, self)
+
+    def statistics(self) -> Statistics:
+        return Statistics("buckets", self._unlearned, lenient=self._lenient)
+
+    def _lenient(self) -> Self:
+        return dataclasses.replace(self, source_column=lenient(self.source_column))
+
+    def _id_rule(self) -> object:
+        return np.float32(self.boundaries).tolist()
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
-        self._check_adapted()
+        check_adapted(self)
         values = transformation_cache.get(self.source_column, state_manager)
         return tf.raw_ops.Bucketize(input=values, boundaries=self.boundaries)
 
@@ -60,9 +81,6 @@ class BucketizedColumn(Named, DenseColumn, CategoricalColumn):
     def get_sparse_tensors(self, transformation_cache: Cache, state_manager: State) -> Any:
         ids = self._dense_ids(transformation_cache, state_manager)
         return self.IdWeightPair(as_sparse(ids), None)
-
-    def _to_encode(self, cache: Cache, state: State) -> Input | None:
-        return Input(self, READY, self._dense_ids(cache, state)) if self._is_built_in else None
 
     def _dense_ids(self, cache: Cache, state: State) -> tf.Tensor:
         """`[B, width]` ids, in which each of a row's numbers has buckets of its own."""

@@ -5,11 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext._columns.protocol import FeatureColumn, State, call_with_training
-from tfext._columns.registry import is_column
-from tfext._core.fields import Feature
-from tfext._core.guards import guard
-from tfext._core.tensors import as_tensor, missing_feature
+from tfext._columns.bases import Cache, FeatureColumn, State, call_with_training, is_column
+from tfext._core import Feature, as_tensor, guard, missing_feature
 
 
 class FeatureTransformationCache:
@@ -26,7 +23,6 @@ class FeatureTransformationCache:
     def __init__(self, features: Mapping[Any, Any]) -> None:
         self._features = dict(features)
         self._computed: dict[Any, Any] = {}
-        self._training: bool | tf.Tensor | None = None  # A layer says whether the batch trains.
 
     def get(
         self, key: str | FeatureColumn, state_manager: State | None, training: bool | None = None
@@ -59,6 +55,23 @@ class FeatureTransformationCache:
                 "returned None. Return the transformed tensor."
             )
         return value
+
+
+class LayerCache(FeatureTransformationCache):
+    """The cache of a layer's call, which knows whether the batch trains."""
+
+    def __init__(self, features: Mapping[Any, Any], training: bool | tf.Tensor | None) -> None:
+        super().__init__(features)
+        self.training = training
+
+    def put(self, column: FeatureColumn, value: tf.Tensor) -> None:
+        """Takes a transformed value that was computed together with other columns'."""
+        self._computed[column] = value
+
+
+def training_of(cache: Cache) -> bool | tf.Tensor:
+    """Whether the batch trains. Outside our layers none does."""
+    return cache.training if isinstance(cache, LayerCache) and cache.training is not None else False
 
 
 def _batched(key: Any, value: Any) -> Feature:

@@ -1,68 +1,82 @@
 """Columns that turn each value of one feature into an id."""
 
-import abc
 import dataclasses
-from typing import Any, Self
+import numbers
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.dropout import WithDropout
+from tfext._columns.bases import Cache, CategoricalColumn, Spec, State
+from tfext._columns.cache import training_of
 from tfext._columns.encoding import Encoder, Input, Joined
-from tfext._columns.keys import Key
-from tfext._columns.protocol import Cache, CategoricalColumn, Spec, State
+from tfext._columns.keys import Key, ReadsKey
+from tfext._columns.protocol import Statistics, is_built_in
 from tfext._columns.registry import built_in
-from tfext._core.fields import ABSENT_ID, Feature, Field, as_sparse
+from tfext._columns.serialization import OPTIONAL
+from tfext._core import ABSENT_ID, Feature, Field, as_sparse
 
 
-class KeyedColumn(WithDropout, CategoricalColumn):
-    """Reads the feature `key`, of strings or integers as `dtype` says."""
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class KeyedColumn(ReadsKey, CategoricalColumn):
+    """Reads the feature `key`, of strings or integers as `dtype` says.
 
-    dtype: tf.DType
-    _field = property(lambda self: Field(self.name, self.dtype, None, categorical=True))
-    _summarized_as = "categories"
-    _is_hashed = False
-    _words: tuple[str | int, ...] = ()  # Its vocabulary.
+    A subclass gives an `encoder` and `statistics`. To take `dropout=`, it has `_unknown_ids`.
+    """
+
+    dropout: float = dataclasses.field(default=0.0, kw_only=True, metadata=OPTIONAL)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (isinstance(self.dropout, numbers.Real) and 0 <= self.dropout < 1):
+            raise ValueError(
+                f"Column {self.name!r}: dropout must be in [0, 1), but got {self.dropout!r}."
+            )
 
     @property
     def parse_example_spec(self) -> Spec:
         return self._spec(tf.io.VarLenFeature(self.dtype))
 
-    @property
-    def _raw_fields(self) -> list[Field]:
+    def fields(self) -> list[Field]:
         # A subclass expects what parse_example gives.
-        changes: Any = {"sparse": False} if self._is_built_in else {}
-        fields = super()._raw_fields
+        changes: Any = {"sparse": False} if is_built_in(self) else {}
+        fields = super().fields()
         return [dataclasses.replace(f, categorical=f.key == self.key, **changes) for f in fields]
-
-    @property
-    @abc.abstractmethod
-    def _encoder(self) -> Encoder: ...
-
-    @property
-    @abc.abstractmethod
-    def _summary(self) -> str:
-        """What `profile` calls it."""
-
-    def _knows(self, values: tf.Tensor, state: State) -> tf.Tensor | None:
-        """Which values have an id of their own, if not all do."""
-        return None
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
         present = as_sparse(self._feature(transformation_cache, state_manager))
-        ids = Input(self, self._encoder, present).ids(state_manager)
-        ids = self._dropped(ids, present.values, transformation_cache, state_manager)
+        ids = Input(self, self.encoder(), present).ids(state_manager)
+        if self._drops(transformation_cache):
+            share = float(self.dropout) * tf.cast(training_of(transformation_cache), tf.float32)
+            is_lost = tf.random.uniform(tf.shape(ids)) < share
+            ids = tf.where(is_lost, self._unknown_ids(present.values, state_manager), ids)
         return present.with_values(ids)
 
-    def _to_encode(self, cache: Cache, state: State) -> Input | None:
+    def _encoder(self, encode: Callable[[Joined, State], tf.Tensor], **options: Any) -> Encoder:
+        """The encoder that gives this column's values to `encode`."""
+        return Encoder(encode, self._values_to_encode, drops=self.dropout > 0, **options)
+
+    def _statistics(self, summary: str, **options: Any) -> Statistics:
+        derived = self._if_derived(Field(self.name, self.dtype, None, categorical=True))
+        return Statistics("categories", derived=derived, summary=summary, **options)
+
+    def _values_to_encode(self, cache: Cache, state: State) -> Feature | None:
         # Values are dropped once, in the cache, so that all who read the column lose the same.
-        is_plain = self._is_built_in and not self._drops(cache)
-        feature = self._feature(cache, state) if is_plain else None
-        is_flat = feature is not None and feature.shape.rank == 2
-        return Input(self, self._encoder, feature) if is_flat else None
+        if self._drops(cache):
+            return None
+        feature = self._feature(cache, state)
+        return feature if feature.shape.rank == 2 else None
 
     def _feature(self, cache: Cache, state: State) -> Feature:
         return checks.category_input(self.name, self.dtype, cache.get(self.key, state))
+
+    def _drops(self, cache: Cache) -> bool:
+        return self.dropout > 0 and training_of(cache) is not False
+
+    def _unknown_ids(self, values: tf.Tensor, state: State) -> tf.Tensor:
+        """The int64 id that `[N]` values would get if they were unknown: one each, or a scalar."""
+        raise NotImplementedError(f"Column {self.name!r} has no row for unknown values.")
 
 
 def _hashed(joined: Joined, state: State) -> tf.Tensor:
@@ -75,13 +89,22 @@ class HashedCategoricalColumn(KeyedColumn):
     hash_bucket_size: int
     dtype: tf.DType = tf.string
 
-    num_buckets = property(lambda self: self.hash_bucket_size)
-    _encoder = Encoder(_hashed, never_negative=True, is_hash=True)
-    _summary = property(lambda self: f"hash of {self.num_buckets:,}")
-    _id_rule, _is_hashed = "hash", True
+    @property
+    def num_buckets(self) -> int:
+        return self.hash_bucket_size
+
+    def encoder(self) -> Encoder:
+        """Maps each value to its fingerprint, modulo `num_buckets`."""
+        return self._encoder(_hashed, never_negative=True, is_hash=True)
+
+    def statistics(self) -> Statistics:
+        return self._statistics(f"hash of {self.num_buckets:,}")
+
+    def _id_rule(self) -> object:
+        return "hash"
 
     @classmethod
-    def _from_stock(cls, **fields: Any) -> "HashedCategoricalColumn":
+    def from_tensorflow(cls, **fields: Any) -> "HashedCategoricalColumn":
         return categorical_column_with_hash_bucket(**fields)
 
 
@@ -101,23 +124,27 @@ class IdentityCategoricalColumn(KeyedColumn):
     default_value: int | None = None
     dtype = tf.int64
 
-    num_buckets = property(lambda self: self.number_buckets)
-    _summary = property(lambda self: f"identity of {self.num_buckets:,}")
-    _id_rule = "identity"
-
     @property
-    def _encoder(self) -> Encoder:
-        is_strict = self.default_value is None
-        return Encoder(_identity if is_strict else _identity_or_default, not is_strict)
+    def num_buckets(self) -> int:
+        return self.number_buckets
 
-    def _knows(self, values: tf.Tensor, state: State) -> tf.Tensor:
-        return (values >= 0) & (values < self.num_buckets)
+    def encoder(self) -> Encoder:
+        if self.default_value is None:
+            return self._encoder(_identity)
+        return self._encoder(_identity_or_default, never_negative=True)
 
-    def _forgiving(self) -> Self:
-        return dataclasses.replace(self, default_value=self.default_value or 0)
+    def statistics(self) -> Statistics:
+        return self._statistics(
+            f"identity of {self.num_buckets:,}",
+            knows=lambda values, state: (values >= 0) & (values < self.num_buckets),
+            lenient=lambda: dataclasses.replace(self, default_value=self.default_value or 0),
+        )
+
+    def _id_rule(self) -> object:
+        return "identity"
 
     @classmethod
-    def _from_stock(cls, **fields: Any) -> "IdentityCategoricalColumn":
+    def from_tensorflow(cls, **fields: Any) -> "IdentityCategoricalColumn":
         return categorical_column_with_identity(num_buckets=fields.pop("number_buckets"), **fields)
 
 

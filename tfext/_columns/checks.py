@@ -6,13 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfext._columns.bases import CategoricalColumn
 from tfext._columns.keys import DerivedFeature, Key, name_of
-from tfext._columns.protocol import CategoricalColumn
-from tfext._columns.registry import convert
+from tfext._columns.protocol import convert
 from tfext._compat import columns as stock
-from tfext._core.arguments import whole_number
-from tfext._core.fields import Feature
-from tfext._core.guards import guard
+from tfext._core import Feature, guard, whole_number
 
 
 def key(value: object) -> str:
@@ -21,7 +19,7 @@ def key(value: object) -> str:
 
 
 def number_key(value: object) -> str:
-    if isinstance(value, DerivedFeature) and value._gives == tf.string:
+    if isinstance(value, DerivedFeature) and value.output_dtype == tf.string:
         raise ValueError(f"{value!r} gives strings, not numbers. Hash it, or use a vocabulary.")
     return key(value)
 
@@ -66,7 +64,7 @@ def category_dtype(key: Key, dtype: tf.DType) -> tf.DType:
             f"Column {column!r}: dtype must be string or an integer type, not {dtype.name}. "
             "For floats, use bucketized_column."
         )
-    return dtype if isinstance(key, str) else key._gives
+    return dtype if isinstance(key, str) else key.output_dtype
 
 
 def categorical(function: str, column: object) -> CategoricalColumn:

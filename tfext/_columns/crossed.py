@@ -8,11 +8,12 @@ from typing import Any, Self
 import tensorflow as tf
 
 from tfext._columns import checks
+from tfext._columns.bases import Cache, CategoricalColumn, FeatureColumn, Spec, State
 from tfext._columns.categorical import HashedCategoricalColumn
 from tfext._columns.keys import DerivedFeature, Key, Named, name_of
-from tfext._columns.protocol import Cache, CategoricalColumn, Spec, State, adopt
+from tfext._columns.protocol import Statistics, adopt, as_given, lenient, raw_keys
 from tfext._columns.registry import built_in
-from tfext._core.fields import Feature, Field, as_sparse
+from tfext._core import Feature, Field, as_sparse
 
 
 @built_in
@@ -21,14 +22,17 @@ class CrossedColumn(Named, CategoricalColumn):
     hash_bucket_size: int
     hash_key: int | None = None
 
-    parents = property(lambda self: list(self.keys))
-    num_buckets = property(lambda self: self.hash_bucket_size)
-    _id_rule = property(lambda self: ["cross", self.hash_key and int(self.hash_key)])
-    _summarized_as = "combinations"
+    @property
+    def parents(self) -> list[FeatureColumn | str]:
+        return list(self.keys)
+
+    @property
+    def num_buckets(self) -> int:
+        return self.hash_bucket_size
 
     @property
     def _default_name(self) -> str:
-        return "_X_".join(sorted(map(name_of, self._leaves)))
+        return "_X_".join(sorted(map(name_of, _leaves(self))))
 
     @property
     def parse_example_spec(self) -> Spec:
@@ -40,27 +44,21 @@ class CrossedColumn(Named, CategoricalColumn):
                 spec |= key.parse_example_spec
         return spec
 
-    @property
-    def _raw_fields(self) -> list[Field]:
-        return [Field(key, tf.string, None, crossed=True) for key in self._raw_keys]
+    def fields(self) -> list[Field]:
+        return [Field(key, tf.string, None, crossed=True) for key in raw_keys(self)]
 
-    def _forgiving(self) -> Self:
-        keys = [
-            key if isinstance(key, str) else adopt(key)._forgiving()._as_given for key in self.keys
-        ]
+    def statistics(self) -> Statistics:
+        return Statistics("combinations", lenient=self._lenient)
+
+    def _lenient(self) -> Self:
+        keys = [key if isinstance(key, str) else as_given(lenient(adopt(key))) for key in self.keys]
         return dataclasses.replace(self, keys=tuple(keys))
 
-    @property
-    def _leaves(self) -> list[CategoricalColumn | Key]:
-        """The keys, with an inner cross replaced by its own."""
-        return [
-            leaf
-            for key in self.keys
-            for leaf in (key._leaves if isinstance(key, CrossedColumn) else [key])
-        ]
+    def _id_rule(self) -> object:
+        return ["cross", self.hash_key and int(self.hash_key)]
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
-        inputs = [self._input(key, transformation_cache, state_manager) for key in self._leaves]
+        inputs = [self._input(key, transformation_cache, state_manager) for key in _leaves(self)]
         is_dense = [not isinstance(feature, tf.SparseTensor) for feature in inputs]
         if is_dense != sorted(is_dense):
             warnings.warn(
@@ -85,8 +83,17 @@ class CrossedColumn(Named, CategoricalColumn):
         return ids
 
     @classmethod
-    def _from_stock(cls, **fields: Any) -> "CrossedColumn":
+    def from_tensorflow(cls, **fields: Any) -> "CrossedColumn":
         return crossed_column(**fields)
+
+
+def _leaves(cross: CrossedColumn) -> list[CategoricalColumn | Key]:
+    """The keys of a cross, with an inner cross replaced by its own."""
+    return [
+        leaf
+        for key in cross.keys
+        for leaf in (_leaves(key) if isinstance(key, CrossedColumn) else [key])
+    ]
 
 
 def crossed_column(

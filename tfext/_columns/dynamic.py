@@ -1,24 +1,22 @@
 """A row for each value that training meets."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
+from tfext._columns.bases import Cache, State
 from tfext._columns.categorical import KeyedColumn
 from tfext._columns.encoding import Encoder, Joined
 from tfext._columns.keys import Key
-from tfext._columns.protocol import Cache, FeatureColumn, State, Unmovable
+from tfext._columns.protocol import Column, Statistics, Unmovable, check_alike
 from tfext._columns.registry import built_in
-from tfext._core.arguments import one_of
-from tfext._core.fields import as_sparse
+from tfext._columns.shared_table import SharedTable
+from tfext._core import as_sparse, one_of
 from tfext._tables.dynamic import DynamicTable, DynamicVocabulary
 from tfext._tables.roster import COUNT_BITS
-
-if TYPE_CHECKING:
-    from tfext._columns.shared_table import SharedTable
 
 
 def _keys(values: tf.Tensor) -> tf.Tensor:
@@ -39,16 +37,29 @@ class DynamicCategoricalColumn(KeyedColumn):
     dtype: tf.DType = tf.string
     min_count: int = 1
     evict: str = "least_recent"
-    shared: "SharedTable | None" = None  # Holds the vocabulary, for all columns that read it.
-
-    num_buckets = property(lambda self: self.capacity + 1)
-    _encoder = Encoder(_rows, never_negative=True)
-    _summary = property(lambda self: f"dynamic vocabulary of {self.capacity:,}")
-    _id_rule, _table_kind = "dynamic", DynamicTable
+    shared: SharedTable | None = None  # Holds the vocabulary, for all columns that read it.
 
     @property
-    def _shared_size(self) -> str:
-        return f"{self.capacity} {self.dtype.name}, {self.min_count} times, {self.evict}"
+    def num_buckets(self) -> int:
+        return self.capacity + 1
+
+    def encoder(self) -> Encoder:
+        size = f"{self.capacity} {self.dtype.name}, {self.min_count} times, {self.evict}"
+        return self._encoder(
+            _rows,
+            never_negative=True,
+            table_kind=DynamicTable,
+            vocabulary=self._vocabulary,
+            admit=self._admit,
+            shared_size=size,
+            sharing=self._sharing,
+        )
+
+    def statistics(self) -> Statistics:
+        return self._statistics(f"dynamic vocabulary of {self.capacity:,}")
+
+    def _id_rule(self) -> object:
+        return "dynamic"
 
     def create_state(self, state_manager: State) -> None:
         def add(name: str, values: np.ndarray) -> tf.Variable:
@@ -71,20 +82,18 @@ class DynamicCategoricalColumn(KeyedColumn):
             return self.shared.state.get_resource(self.shared.ids, "vocabulary")
         return state.get_resource(self, "vocabulary")
 
-    _growing_vocabulary = property(lambda self: self._vocabulary)
-
     def _unknown_ids(self, values: tf.Tensor, state: State) -> tf.Tensor:
         return tf.constant(self.capacity, tf.int64)
 
-    def _learn_ids(self, cache: Cache, state: State) -> None:
+    def _admit(self, cache: Cache, state: State) -> None:
         self._vocabulary(state).learn(_keys(as_sparse(self._feature(cache, state)).values))
 
-    def _sharing(self, table: "SharedTable") -> Self:
+    def _sharing(self, table: SharedTable) -> Self:
         table.ids = table.ids or dataclasses.replace(self, shared=None)
         return dataclasses.replace(self, shared=table)
 
-    def _rows_from(self, old: FeatureColumn, state: State, old_state: State) -> np.ndarray:
-        self._check_like(old, state, old_state)
+    def row_map(self, old: Column, state: State, old_state: State) -> np.ndarray:
+        check_alike(self, old, state, old_state)
         if old.dtype.is_integer != self.dtype.is_integer:
             raise Unmovable(f"its values were {old.dtype.name}")
         rows = self._vocabulary(state).roster.rows_from(old._vocabulary(old_state).roster)

@@ -1,36 +1,64 @@
 """The means by which one function makes the ids of one column, or of many in few ops."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfext._core.fields import ABSENT_ID, Feature, is_present
-from tfext._core.guards import guard
-from tfext._core.serving import is_serving
+from tfext._columns.bases import Cache, CategoricalColumn, State
+from tfext._columns.shared_table import SharedTable
+from tfext._core import ABSENT_ID, Feature, guard, is_present, is_serving
+from tfext._tables.dynamic import DynamicVocabulary
+from tfext._tables.table import Table
 
-if TYPE_CHECKING:
-    from tfext._columns.protocol import CategoricalColumn, State
+
+def _checked(joined: "Joined", state: State) -> tf.Tensor:
+    return joined.in_range(None)
 
 
-class Encoder(NamedTuple):
-    """Turns values into int64 ids. Columns that have the same one are encoded together."""
+@dataclasses.dataclass(frozen=True)
+class Encoder:
+    """How a layer may turn a column's batch into ids or numbers, together with other columns'."""
 
-    encode: Callable[["Joined", "State"], tf.Tensor]
+    # Turns values into int64 ids. Columns that have the same function are encoded together.
+    encode: Callable[["Joined", State], tf.Tensor] = _checked
+    # The batch's values for `encode`. Without them, the column makes its ids alone.
+    read: Callable[[Cache, State], Feature | None] | None = None
     never_negative: bool = False
     is_hash: bool = False  # The id is the value's fingerprint modulo `num_buckets`.
+    drops: bool = False  # It gives other ids in training.
+    is_sequence: bool = False
+    table_kind: type[Table] = Table  # The class of every table that has a row for each id.
+
+    # If ids are admitted in training: what holds them, and the step that admits a batch's.
+    vocabulary: Callable[[State], DynamicVocabulary] | None = None
+    admit: Callable[[Cache, State], None] | None = None
+
+    # To share a table: what must agree, if `num_buckets` does not say it, and the column as a
+    # reader of that table, if the table has to hold its vocabulary.
+    shared_size: str | None = None
+    sharing: Callable[[SharedTable], CategoricalColumn] | None = None
+
+    # For numbers: transforms many such columns in a few ops; and what pads a short sequence.
+    transform_all: Callable[[Sequence[Any], Cache, State], list[tf.Tensor]] | None = None
+    padding: float = 0.0
+
+    def wrapped(self) -> "Encoder":
+        """The encoder of a column that pools, weights or orders the ids of this one."""
+        return Encoder(is_sequence=self.is_sequence, table_kind=self.table_kind)
 
 
 class Input(NamedTuple):
     """A column's batch, and what finishes turning it into ids."""
 
-    column: "CategoricalColumn"
+    column: CategoricalColumn
     encoder: Encoder
     feature: Feature
     weights: tf.SparseTensor | None = None
 
-    def ids(self, state: "State") -> tf.Tensor:
+    def ids(self, state: State) -> tf.Tensor:
         return self.encoder.encode(Joined([self]), state)
 
 
@@ -113,12 +141,11 @@ def as_text(values: tf.Tensor) -> tf.Tensor:
     return values if values.dtype == tf.string else tf.as_string(values)
 
 
-def _clipped(joined: Joined, state: "State") -> tf.Tensor:
+def _clipped(joined: Joined, state: State) -> tf.Tensor:
     ids = joined.integers
     return tf.where(ids < joined.limits, ids, tf.constant(ABSENT_ID, tf.int64))
 
 
 # For ids that a column has made itself. One that is too large must not reach a neighbour's rows.
-CHECKED = Encoder(lambda joined, state: joined.in_range(None))
+CHECKED = Encoder(_checked)
 CLIPPED = Encoder(_clipped)
-READY = Encoder(lambda joined, state: joined.integers, never_negative=True)

@@ -5,11 +5,13 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tfext._columns.protocol import FeatureColumn, Spec
+from tfext._columns.bases import FeatureColumn, Spec
+from tfext._columns.protocol import Column
 from tfext._columns.serialization import OPTIONAL
+from tfext._core import Field
 
 
-class DerivedFeature(FeatureColumn):
+class DerivedFeature(Column):
     """Values that the model computes from the raw feature `key`, and that stand where a key does.
 
     They are a dense tensor with "" or -1 for no value, or a sparse one of just the values.
@@ -17,9 +19,11 @@ class DerivedFeature(FeatureColumn):
 
     key: str
     dtype: tf.DType  # The raw feature's.
-    _gives: tf.DType
+    output_dtype: tf.DType
 
-    parse_example_spec = property(lambda self: {self.key: tf.io.VarLenFeature(self.dtype)})
+    @property
+    def parse_example_spec(self) -> Spec:
+        return {self.key: tf.io.VarLenFeature(self.dtype)}
 
 
 Key: TypeAlias = str | DerivedFeature
@@ -34,12 +38,14 @@ def raw_key(key: Key) -> str:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Named(FeatureColumn):
+class Named(Column):
     """A column whose function takes `name=`."""
 
     given_name: str | None = dataclasses.field(default=None, kw_only=True, metadata=OPTIONAL)
 
-    name = property(lambda self: self.given_name or self._default_name)
+    @property
+    def name(self) -> str:
+        return self.given_name or self._default_name
 
     def __post_init__(self) -> None:
         if self.given_name is not None and not (
@@ -56,9 +62,16 @@ class ReadsKey(Named):
 
     key: Key
 
-    _default_name = property(lambda self: name_of(self.key))
-    _is_derived = property(lambda self: not isinstance(self.key, str))
-    parents = property(lambda self: [self.key] if self._is_derived else [*self.parse_example_spec])
+    @property
+    def _default_name(self) -> str:
+        return name_of(self.key)
+
+    @property
+    def parents(self) -> list[FeatureColumn | str]:
+        return [*self.parse_example_spec] if isinstance(self.key, str) else [self.key]
+
+    def _if_derived(self, field: Field) -> Field | None:
+        return None if isinstance(self.key, str) else field
 
     def _spec(self, if_raw: Any) -> Spec:
         return {self.key: if_raw} if isinstance(self.key, str) else self.key.parse_example_spec

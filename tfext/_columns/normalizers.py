@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.placeholders import Value
-from tfext._columns.protocol import FeatureColumn, Unmovable, not_adapted
+from tfext._columns.protocol import Column, Unmovable, not_adapted
 
 # One number, or one for each position of a column's shape, in row-major order.
 Numbers = Any
@@ -331,12 +331,10 @@ def check_normalizer(key: str, normalizer_fn: Any, shape: tuple[int, ...]) -> No
                 )
 
 
-def check_same_normalizer(
-    new: FeatureColumn, old: FeatureColumn, form: Callable[[Any], Any]
-) -> None:
+def check_same_normalizer(new: Column, old: Column, form: Callable[[Any], Any]) -> None:
     """Ours are compared by their settings. Functions are not equal once loaded, so they are run."""
 
-    def results(column: FeatureColumn) -> np.ndarray:
+    def results(column: Column) -> np.ndarray:
         samples = np.multiply.outer(
             [-700.0, -3, -0.5, 0.25, 1, 9, 4000, 1e6], np.ones(column.shape)
         )

@@ -1,4 +1,4 @@
-"""Numbers, with their defaults and normalizers."""
+"""Numbers, with their defaults and normalizers, and the flags of those that are missing."""
 
 import dataclasses
 import math
@@ -11,8 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
+from tfext._columns.bases import Cache, DenseColumn, Spec, State
+from tfext._columns.encoding import Encoder
 from tfext._columns.gaps import densify, fill_nan, refuse_nan
-from tfext._columns.keys import Key, ReadsKey
+from tfext._columns.keys import Key, ReadsKey, name_of
 from tfext._columns.normalizers import (
     check_normalizer,
     check_same_normalizer,
@@ -20,9 +22,9 @@ from tfext._columns.normalizers import (
     if_unlearned,
     steps_of,
 )
-from tfext._columns.protocol import Cache, DenseColumn, FeatureColumn, Spec, State
+from tfext._columns.protocol import Column, Statistics, check_adapted, convert
 from tfext._columns.registry import built_in
-from tfext._core.fields import Feature, Field, as_sparse
+from tfext._core import Feature, Field, as_sparse
 
 
 @built_in
@@ -33,11 +35,9 @@ class NumericColumn(ReadsKey, DenseColumn):
     dtype: tf.DType = tf.float32
     normalizer_fn: Callable[[tf.Tensor], tf.Tensor] | None = None
 
-    variable_shape = property(lambda self: tf.TensorShape(self.shape))
-    _field = property(lambda self: Field(self.name, self.dtype, self.shape, self._default))
-    _summarized_as = "numbers"
-    _unlearned = property(lambda self: if_unlearned(self.normalizer_fn))
-    _in_bulk = property(lambda self: _transform if self._is_built_in else None)
+    @property
+    def variable_shape(self) -> tf.TensorShape:
+        return tf.TensorShape(self.shape)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,34 +45,28 @@ class NumericColumn(ReadsKey, DenseColumn):
 
     @property
     def parse_example_spec(self) -> Spec:
-        return self._spec(tf.io.FixedLenFeature(self.shape, self.dtype, self._default))
+        return self._spec(tf.io.FixedLenFeature(self.shape, self.dtype, _field(self).default_value))
 
-    @property
-    def _default(self) -> Any:
-        """What stands in for a missing value, before the normalizer."""
-        if self.default_value is None and fills(self.normalizer_fn):
-            return _checked_default(self.name, math.nan, self.shape, self.dtype)
-        return self.default_value
+    def encoder(self) -> Encoder:
+        return Encoder(transform_all=_transform)
 
-    def _feature(self, cache: Cache, state: State) -> Feature:
-        feature = cache.get(self.key, state)
-        if not self._is_derived:
-            return feature
-        gaps = Field(self.name, self.dtype, self.shape, math.nan)  # Missing, and never zero.
-        return densify(gaps, tf.cast(as_sparse(feature), self.dtype))
+    def statistics(self) -> Statistics:
+        unlearned = if_unlearned(self.normalizer_fn)
+        derived = None if isinstance(self.key, str) else _field(self)
+        return Statistics("numbers", unlearned, derived, lenient=self._lenient)
 
-    def _forgiving(self) -> Self:
+    def _lenient(self) -> Self:
         if self.default_value is not None or not self.dtype.is_floating:
             return self
         return dataclasses.replace(self, default_value=np.full(self.shape, math.nan).tolist())
 
-    def _rows_from(self, old: FeatureColumn, state: State, old_state: State) -> np.ndarray:
-        rows = super()._rows_from(old, state, old_state)
+    def row_map(self, old: Column, state: State, old_state: State) -> np.ndarray:
+        rows = super().row_map(old, state, old_state)
         check_same_normalizer(self, old, lambda values: values)
         return rows
 
     def create_state(self, state_manager: State) -> None:
-        self._check_adapted()
+        check_adapted(self)
         if isinstance(self.normalizer_fn, keras.layers.Layer):
             if self.normalizer_fn.compute_dtype in ("float16", "bfloat16"):
                 raise ValueError(
@@ -86,12 +80,28 @@ class NumericColumn(ReadsKey, DenseColumn):
         return _transform([self], transformation_cache, state_manager)[0]
 
 
+def _field(column: NumericColumn) -> Field:
+    """The column's numbers, with what stands in for a missing one before the normalizer."""
+    default = column.default_value
+    if default is None and fills(column.normalizer_fn):
+        default = _checked_default(column.name, math.nan, column.shape, column.dtype)
+    return Field(column.name, column.dtype, column.shape, default)
+
+
+def _feature(column: NumericColumn, cache: Cache, state: State) -> Feature:
+    feature = cache.get(column.key, state)
+    if isinstance(column.key, str):
+        return feature
+    missing = Field(column.name, column.dtype, column.shape, math.nan)  # And never zero.
+    return densify(missing, tf.cast(as_sparse(feature), column.dtype))
+
+
 def _transform(columns: Sequence[NumericColumn], cache: Cache, state: State) -> list[tf.Tensor]:
     fields, given, results = [], [], []
     for column in columns:
-        column._check_adapted()
-        fields.append(column._field)
-        values = column._feature(cache, state)
+        check_adapted(column)
+        fields.append(_field(column))
+        values = _feature(column, cache, state)
         is_users = column.normalizer_fn is not None and not steps_of(column.normalizer_fn)
         if not (is_users and values.dtype == tf.string):  # Which their function may parse.
             values = checks.as_numbers(column.name, column.dtype, values)
@@ -162,3 +172,57 @@ def numeric_column(
         )
     default_value = _checked_default(column, default_value, shape, dtype)
     return NumericColumn(key, shape, default_value, dtype, normalizer_fn, given_name=name)
+
+
+@built_in
+class MissingIndicatorColumn(ReadsKey, DenseColumn):
+    key: Key
+    shape: tuple[int, ...] = (1,)
+    dtype: tf.DType = tf.float32
+
+    @property
+    def _default_name(self) -> str:
+        return f"{name_of(self.key)}_missing"
+
+    @property
+    def parse_example_spec(self) -> Spec:
+        return self._unfilled.parse_example_spec
+
+    @property
+    def variable_shape(self) -> tf.TensorShape:
+        return tf.TensorShape(self.shape)
+
+    @property
+    def _unfilled(self) -> NumericColumn:
+        return numeric_column(self.key, self.shape, math.nan, self.dtype)
+
+    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
+        values = self._unfilled.transform_feature(transformation_cache, state_manager)
+        return tf.cast(tf.math.is_nan(values), tf.float32)
+
+
+def missing_indicator_column(
+    source_column: NumericColumn, *, name: str | None = None
+) -> MissingIndicatorColumn:
+    """1 for each number of a numeric column that is missing or NaN, and 0 for the others.
+
+    >>> age = fc.numeric_column("age", normalizer_fn=fc.FillMissing(40))
+    >>> tfext.layers.DenseFeatures([age, fc.missing_indicator_column(age)])({"age": [None]}).numpy()
+    array([[40., 1.]], dtype=float32)
+
+    Args:
+        source_column: A numeric column with a `FillMissing` step, or a `default_value` of NaN.
+        name: The column's name; by default the source's, followed by "_missing".
+    """
+    source = convert(source_column)
+    if not isinstance(source, NumericColumn):
+        raise ValueError(f"source_column must be a numeric_column, not {source!r}.")
+    default = _field(source).default_value
+    if default is None or not np.isnan(default).all():
+        raise ValueError(
+            f"Column {source.name!r} lets no missing value through to be flagged. Give it "
+            "normalizer_fn=FillMissing(...) and no default_value."
+        )
+    if name is None and source.given_name:
+        name = f"{source.name}_missing"
+    return MissingIndicatorColumn(source.key, source.shape, source.dtype, given_name=name)

@@ -7,19 +7,21 @@ from typing import Any
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.encoding import CHECKED, CLIPPED, Input
-from tfext._columns.keys import Named
-from tfext._columns.protocol import (
+from tfext._columns.bases import (
     Cache,
     CategoricalColumn,
     DenseColumn,
+    FeatureColumn,
     SequenceDenseColumn,
+    Spec,
     State,
-    adopt,
 )
+from tfext._columns.encoding import CHECKED, CLIPPED, Input
+from tfext._columns.keys import Named
+from tfext._columns.protocol import Column, Lookup, adopt, check_layer
 from tfext._columns.registry import built_in
 from tfext._columns.sequence import lengths_of
-from tfext._core.ids import Ids, multi_hot
+from tfext._core import Ids, multi_hot
 
 
 class PooledColumn(Named, DenseColumn, SequenceDenseColumn):
@@ -27,33 +29,30 @@ class PooledColumn(Named, DenseColumn, SequenceDenseColumn):
 
     categorical_column: CategoricalColumn
 
-    parse_example_spec = property(lambda self: self.categorical_column.parse_example_spec)
-    parents = property(lambda self: [self.categorical_column])
+    @property
+    def parse_example_spec(self) -> Spec:
+        return self.categorical_column.parse_example_spec
+
+    @property
+    def parents(self) -> list[FeatureColumn | str]:
+        return [self.categorical_column]
 
     def get_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
-        self._check_layer(sequence=False)
+        check_layer(self, sequence=False)
         return self._dense(transformation_cache, state_manager)
 
     def get_sequence_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> Any:
-        self._check_layer(sequence=True)
+        check_layer(self, sequence=True)
         ids, _ = self.categorical_column.get_sparse_tensors(transformation_cache, state_manager)
         dense = self._dense(transformation_cache, state_manager)
         return self.TensorSequenceLengthPair(dense, lengths_of(ids))
-
-    def _check_layer(self, sequence: bool) -> None:
-        super()._check_layer(sequence)
-        if sequence and not self._is_sequence:
-            raise ValueError(
-                f"Column {self.name!r} is not a sequence. Make it from a sequence_categorical_"
-                "column_with_* function, or give it to DenseFeatures."
-            )
 
     @abc.abstractmethod
     def _dense(self, cache: Cache, state: State) -> tf.Tensor:
         """One vector for each list of ids."""
 
 
-def own_ids(column: CategoricalColumn, cache: Cache, state: State, *, strict: bool) -> Input:
+def own_ids(column: Column, cache: Cache, state: State, *, strict: bool) -> Input:
     """What the column gives alone. An id that is too large is an error if `strict`, or skipped."""
     return Input(column, CHECKED if strict else CLIPPED, *column.get_sparse_tensors(cache, state))
 
@@ -77,9 +76,16 @@ def pool_lists(found: Input, state: State, pool: Callable[[Ids], tf.Tensor]) -> 
 class IndicatorColumn(PooledColumn):
     categorical_column: CategoricalColumn
 
-    _default_name = property(lambda self: f"{self.categorical_column.name}_indicator")
-    variable_shape = property(lambda self: tf.TensorShape([1, self.categorical_column.num_buckets]))
-    _counted_ids = property(lambda self: self._inner_column if self._is_built_in else None)
+    @property
+    def _default_name(self) -> str:
+        return f"{self.categorical_column.name}_indicator"
+
+    @property
+    def variable_shape(self) -> tf.TensorShape:
+        return tf.TensorShape([1, self.categorical_column.num_buckets])
+
+    def lookup(self) -> Lookup:
+        return Lookup(self, adopt(self.categorical_column))
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
         column = adopt(self.categorical_column)

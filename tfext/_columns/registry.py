@@ -6,14 +6,12 @@ from collections.abc import Iterable
 from typing import Any, TypeVar, dataclass_transform
 
 import keras
-import tensorflow as tf
 
-from tfext._columns.protocol import FeatureColumn, adopt
+from tfext._columns.bases import FeatureColumn, is_column
+from tfext._columns.protocol import BUILT_IN, Column, adopt, convert, parent_columns
 from tfext._columns.serialization import fields_in_use
-from tfext._compat import columns as stock
 
-_Column = TypeVar("_Column", bound=FeatureColumn)
-_BUILT_IN: dict[str, type[FeatureColumn]] = {}
+_Column = TypeVar("_Column", bound=Column)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
@@ -22,8 +20,7 @@ def built_in(cls: type[_Column]) -> type[_Column]:
     made: Any = dataclasses.dataclass(frozen=True, repr=False)(cls)
     # The generated ones would walk a whole vocabulary.
     made.__hash__, made.__repr__ = lambda self: hash(self.name), _short_repr
-    made._built_in = True
-    _BUILT_IN[cls.__name__] = keras.saving.register_keras_serializable("tfext")(made)
+    BUILT_IN[cls.__name__] = keras.saving.register_keras_serializable("tfext")(made)
     return made
 
 
@@ -38,19 +35,6 @@ def _short_repr(column: Any) -> str:
         if field.repr and getattr(column, field.name) is not field.default
     ]
     return f"{type(column).__name__}({', '.join(shown)})"
-
-
-def is_column(value: object) -> bool:
-    return isinstance(value, stock.FeatureColumn | stock.SharedColumnV1)
-
-
-def convert(column: Any) -> Any:
-    """Our equal of a column made by `tf.feature_column`. Anything else stays as it is."""
-    fields = stock.stock_fields(column) if is_column(column) else None
-    if fields is None:
-        return column
-    converted = {name: convert(value) for name, value in fields.items()}
-    return _BUILT_IN[type(column).__name__.lstrip("_")]._from_stock(**converted)
 
 
 def as_list(columns: Any) -> list[FeatureColumn]:
@@ -68,35 +52,21 @@ def as_list(columns: Any) -> list[FeatureColumn]:
     return listed
 
 
-def own(columns: Any) -> list[FeatureColumn]:
+def own(columns: Any) -> list[Column]:
     """What the user gave, as columns that answer all of our questions."""
     return [adopt(convert(column)) for column in as_list(columns)]
 
 
-def lineage(columns: Iterable[FeatureColumn]) -> list[FeatureColumn]:
+def lineage(columns: Iterable[Column]) -> list[Column]:
     """The columns and all that they derive from, once each, every column before its parents."""
-    parents_first: dict[FeatureColumn, None] = {}
+    parents_first: dict[Column, None] = {}
 
-    def visit(column: FeatureColumn) -> None:
+    def visit(column: Column) -> None:
         if column not in parents_first:
-            for parent in column._parent_columns:
+            for parent in parent_columns(column):
                 visit(parent)
             parents_first[column] = None
 
     for column in reversed(list(columns)):
         visit(column)
     return list(reversed(parents_first))
-
-
-def width_of(column: FeatureColumn) -> int:
-    return tf.TensorShape(column.variable_shape).num_elements()
-
-
-def meaning(column: FeatureColumn) -> list[Any]:
-    """What each of the column's ids or outputs stands for. Saved files hold a digest of this."""
-    is_dense = column._is_dense or column._has_steps
-    sizes = [column._is_categorical and column.num_buckets, is_dense and width_of(column)]
-    parents = [
-        p if isinstance(p, str) else meaning(adopt(convert(p))) for p in column.parents or ()
-    ]
-    return [sizes, column._id_rule, parents]

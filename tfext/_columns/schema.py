@@ -7,18 +7,17 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._columns.protocol import FeatureColumn, Spec
-from tfext._columns.registry import as_list, convert, lineage, own
-from tfext._core.fields import Field, merge
-from tfext._core.spelling import escape
-from tfext._core.tensors import features_in, form_of, missing_feature
+from tfext._columns.bases import FeatureColumn, Spec
+from tfext._columns.protocol import convert, is_sequence
+from tfext._columns.registry import as_list, lineage, own
+from tfext._core import Field, escape, features_in, form_of, merge, missing_feature
 
 
 def fields(columns: Iterable[FeatureColumn]) -> dict[str, Field]:
     """The raw features that the columns read, by key, in a form that suits all of them."""
     everything = lineage(own(columns))
-    found = merge(field for column in everything for field in column._raw_fields)
-    for key in {key for c in everything if c._is_sequence for key in c.parse_example_spec}:
+    found = merge(field for column in everything for field in column.fields())
+    for key in {key for c in everything if is_sequence(c) for key in c.parse_example_spec}:
         found[key] = dataclasses.replace(found[key], sequence=True)
     return found
 

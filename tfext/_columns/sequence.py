@@ -10,36 +10,52 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
+from tfext._columns.bases import (
+    Cache,
+    CategoricalColumn,
+    FeatureColumn,
+    SequenceDenseColumn,
+    Spec,
+    State,
+)
 from tfext._columns.categorical import (
     categorical_column_with_hash_bucket,
     categorical_column_with_identity,
 )
 from tfext._columns.dynamic import categorical_column_with_dynamic_vocabulary
+from tfext._columns.encoding import Encoder
 from tfext._columns.keys import Key, ReadsKey
 from tfext._columns.normalizers import check_normalizer, check_same_normalizer, if_unlearned
 from tfext._columns.placeholders import Vocabulary
-from tfext._columns.protocol import (
-    Cache,
-    CategoricalColumn,
-    FeatureColumn,
-    SequenceDenseColumn,
-    State,
-)
+from tfext._columns.protocol import Column, Statistics, check_adapted
 from tfext._columns.registry import built_in
 from tfext._columns.vocabulary import categorical_column_with_vocabulary_list
 from tfext._columns.vocabulary_file import categorical_column_with_vocabulary_file
-from tfext._core.fields import ABSENT_ID, Feature, Field, as_sparse
+from tfext._core import ABSENT_ID, Feature, Field, as_sparse
 
 
 @built_in
-class SequenceCategoricalColumn(CategoricalColumn):
+class SequenceCategoricalColumn(Column, CategoricalColumn):
     categorical_column: CategoricalColumn
 
-    name = property(lambda self: self.categorical_column.name)
-    parse_example_spec = property(lambda self: self.categorical_column.parse_example_spec)
-    parents = property(lambda self: [self.categorical_column])
-    num_buckets = property(lambda self: self.categorical_column.num_buckets)
-    _is_sequence = True
+    @property
+    def name(self) -> str:
+        return self.categorical_column.name
+
+    @property
+    def parse_example_spec(self) -> Spec:
+        return self.categorical_column.parse_example_spec
+
+    @property
+    def parents(self) -> list[FeatureColumn | str]:
+        return [self.categorical_column]
+
+    @property
+    def num_buckets(self) -> int:
+        return self.categorical_column.num_buckets
+
+    def encoder(self) -> Encoder:
+        return dataclasses.replace(super().encoder(), is_sequence=True)
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
         return transformation_cache.get(self.categorical_column, state_manager)
@@ -56,34 +72,42 @@ class SequenceNumericColumn(ReadsKey, SequenceDenseColumn):
     dtype: tf.DType = tf.float32
     normalizer_fn: Callable[[tf.SparseTensor], tf.SparseTensor] | None = None
 
-    parse_example_spec = property(lambda self: self._spec(tf.io.VarLenFeature(self.dtype)))
-    variable_shape = property(lambda self: tf.TensorShape(self.shape))
-    _field = property(lambda self: Field(self.name, self.dtype, None, keeps_padding=True))
-    _is_sequence, _summarized_as = True, "numbers"
-    _unlearned = property(lambda self: if_unlearned(self.normalizer_fn))
-    _step_padding = property(lambda self: float(self.default_value))
+    @property
+    def parse_example_spec(self) -> Spec:
+        return self._spec(tf.io.VarLenFeature(self.dtype))
 
     @property
-    def _raw_fields(self) -> list[Field]:
+    def variable_shape(self) -> tf.TensorShape:
+        return tf.TensorShape(self.shape)
+
+    @property
+    def _field(self) -> Field:
+        return Field(self.name, self.dtype, None, keeps_padding=True)
+
+    def encoder(self) -> Encoder:
+        return Encoder(is_sequence=True, padding=float(self.default_value))
+
+    def statistics(self) -> Statistics:
+        unlearned = if_unlearned(self.normalizer_fn)
+        return Statistics("numbers", unlearned, self._if_derived(self._field))
+
+    def fields(self) -> list[Field]:
         size = math.prod(self.shape)
         return [
-            dataclasses.replace(f, keeps_padding=True, step_size=size) for f in super()._raw_fields
+            dataclasses.replace(f, keeps_padding=True, step_size=size) for f in super().fields()
         ]
 
-    def _rows_from(self, old: FeatureColumn, state: State, old_state: State) -> np.ndarray:
-        rows = super()._rows_from(old, state, old_state)
+    def row_map(self, old: Column, state: State, old_state: State) -> np.ndarray:
+        rows = super().row_map(old, state, old_state)
         check_same_normalizer(self, old, tf.sparse.from_dense)
         return rows
 
     def _feature(self, cache: Cache, state: State) -> Feature:
         feature = cache.get(self.key, state)
-        return as_sparse(feature) if self._is_derived else feature
-
-    def _takes_lengths(self, cache: Cache, state: State) -> bool:
-        return not isinstance(self._feature(cache, state), tf.SparseTensor)
+        return feature if isinstance(self.key, str) else as_sparse(feature)
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
-        self._check_adapted()
+        check_adapted(self)
         feature = self._feature(transformation_cache, state_manager)
         values = checks.as_numbers(self.name, self.dtype, feature)
         if isinstance(values, tf.SparseTensor):

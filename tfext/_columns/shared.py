@@ -1,5 +1,6 @@
 """Embedding columns that read one table, in any number of layers."""
 
+import dataclasses
 import itertools
 import os
 import weakref
@@ -7,16 +8,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tfext._columns import checks
-from tfext._columns.embedding import (
-    LookupColumn,
-    checked_source,
-)
-from tfext._columns.protocol import CategoricalColumn, State, adopt
+from tfext._columns.bases import CategoricalColumn, State
+from tfext._columns.embedding import LookupColumn
+from tfext._columns.initializer import checked_source
+from tfext._columns.protocol import Column, Lookup, adopt, as_given, check_adapted, id_source
 from tfext._columns.registry import built_in
 from tfext._columns.shared_table import SharedTable
 from tfext._compat import columns as stock
 from tfext._tables.pooling import checked_combiner
-from tfext._tables.table import WEIGHTS, Table
 
 _STOCK_TABLES: weakref.WeakKeyDictionary[Any, dict[str, SharedTable]] = weakref.WeakKeyDictionary()
 
@@ -29,32 +28,45 @@ class SharedEmbeddingColumn(LookupColumn):
     max_norm: float | None = None
     use_safe_embedding_lookup: bool = True
 
-    _default_name = property(lambda self: f"{self.categorical_column.name}_shared_embedding")
-    dimension = property(lambda self: self.table.dimension)
-    _old_scope_name = property(lambda self: self.table.table_name)
-    _table_in_common = property(lambda self: self.table)
+    @property
+    def _default_name(self) -> str:
+        return f"{self.categorical_column.name}_shared_embedding"
 
     @property
-    def _old_table_names(self) -> tuple[str, ...]:
-        shared = self.table.table_name
-        return shared, f"{shared}/{WEIGHTS}", *super()._old_table_names
+    def dimension(self) -> int:
+        return self.table.dimension
+
+    def lookup(self) -> Lookup:
+        return dataclasses.replace(super().lookup(), shared=self.table)
 
     def create_state(self, state_manager: State) -> None:
-        self._id_source._check_adapted()
-        self._own_table(state_manager)
-        self.table._readers.add(self)
+        check_adapted(id_source(self))
+        self.lookup().table(state_manager)
+        self.table.readers.add(self)
         state_manager.add_resource(self, "table", self.table)
 
-    def _own_table(self, state: State) -> Table:
-        return getattr(state, "_shared_table", SharedTable.view)(self.table)
-
     @classmethod
-    def _from_stock(cls, **fields: Any) -> "SharedEmbeddingColumn":
+    def from_tensorflow(cls, **fields: Any) -> "SharedEmbeddingColumn":
         owner, arguments = stock.take_shared_table(fields)
         tables = _STOCK_TABLES.setdefault(owner, {})
         return cls(
             table=tables.setdefault(arguments["table_name"], SharedTable(**arguments)), **fields
         )
+
+
+def _shared_size(column: Column) -> int | str:
+    """The column's number of ids or, until `adapt` has learned that, all that decides it."""
+    return id_source(column).encoder().shared_size or column.num_buckets
+
+
+def _sharing(given: CategoricalColumn, table: SharedTable) -> CategoricalColumn:
+    """The column as a reader of that table, which may have to hold its vocabulary."""
+    column = adopt(given)
+    if sharing := column.encoder().sharing:
+        return sharing(table)
+    if id_source(column).encoder().sharing is None:
+        return given
+    return dataclasses.replace(given, categorical_column=_sharing(given.categorical_column, table))
 
 
 def shared_embeddings(
@@ -99,8 +111,8 @@ def shared_embeddings(
         raise ValueError("shared_embeddings needs at least one categorical column.")
     first, *others = map(adopt, columns)
     for other in others:
-        kinds = [type(column._id_source._as_given) for column in (first, other)]
-        sizes = first._shared_size, other._shared_size
+        kinds = [type(as_given(id_source(column))) for column in (first, other)]
+        sizes = _shared_size(first), _shared_size(other)
         if not (issubclass(*kinds) or issubclass(kinds[1], kinds[0])) or sizes[0] != sizes[1]:
             raise ValueError(
                 f"Columns {first.name!r} ({kinds[0].__name__}, {sizes[0]} buckets) and "
@@ -112,21 +124,21 @@ def shared_embeddings(
         raise ValueError(f"name must list one name for each of {names}, but got {name!r}.")
     joined = "_".join([*sorted(map(str, name or names)), "shared_embedding"])
     table_name = shared_embedding_collection_name or joined
-    awaits = first._id_source._unlearned is not None
+    awaits = id_source(first).statistics().unlearned is not None
     table = SharedTable(
         table_name,
         0 if awaits else first.num_buckets,
         checks.count(table_name, "dimension", dimension),
         learns=bool(trainable),
         awaited=names if awaits else (),
-        kind=first._table_kind,
+        kind=first.encoder().table_kind,
         sharers=names,
         **checked_source(table_name, initializer, ckpt_to_load_from, tensor_name_in_ckpt),
     )
     combiner = checked_combiner(f"Column {table_name!r}: combiner", combiner)
     return [
         SharedEmbeddingColumn(
-            adopt(column)._sharing(table)._as_given,
+            _sharing(column, table),
             table,
             combiner,
             max_norm,

@@ -9,16 +9,12 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import serialization
-from tfext._columns.embedding import (
-    FirstValues,
-    checkpoint_config,
-)
-from tfext._columns.protocol import CategoricalColumn, FeatureColumn
-from tfext._columns.registry import meaning
+from tfext._columns.bases import CategoricalColumn
+from tfext._columns.initializer import Initializer, checkpoint_config
 from tfext._columns.state import StateManager
 from tfext._compat.layers import creating_variables, load_variables, restored_objects
 from tfext._compat.optimizers import save_without_copies
-from tfext._core.spelling import escape
+from tfext._core import escape
 from tfext._tables import fingerprints
 from tfext._tables.table import WEIGHTS, Part, Table, make_table
 
@@ -50,7 +46,7 @@ class SharedTable(keras.layers.Layer):
         # A column whose vocabulary grows in training, and is that of all who read the table.
         self.ids, self.state = ids, StateManager(self)
         self._identity = uuid.uuid4().hex
-        self._readers: weakref.WeakSet[FeatureColumn] = weakref.WeakSet()
+        self.readers: weakref.WeakSet[Any] = weakref.WeakSet()
 
     _choose_kind = property(lambda self: self.state._choose_kind)
 
@@ -71,7 +67,7 @@ class SharedTable(keras.layers.Layer):
 
     @property
     def part(self) -> Part:
-        values, trains = FirstValues(self.table_name, self), self.learns and self.trainable
+        values, trains = Initializer(self.table_name, self), self.learns and self.trainable
         return Part(self.table_name, self.num_buckets, self.dimension, self.kind, values, trains)
 
     def build(self, input_shape: Any = None) -> None:
@@ -96,7 +92,7 @@ class SharedTable(keras.layers.Layer):
         return getattr(self, f"embeddings{name.removeprefix(self.name)}").value
 
     def _fingerprints(self) -> dict[str, str]:
-        return {column.name: fingerprints.digest(meaning(column)) for column in self._readers}
+        return {column.name: fingerprints.digest(column.fingerprint()) for column in self.readers}
 
     def save_own_variables(self, store: Any) -> None:
         save_without_copies(self.weights, store)

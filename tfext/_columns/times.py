@@ -9,12 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
+from tfext._columns.bases import Cache, State
 from tfext._columns.keys import DerivedFeature
-from tfext._columns.protocol import Cache, State
 from tfext._columns.registry import built_in
-from tfext._core.arguments import one_of
-from tfext._core.fields import ABSENT_ID, Feature, Field
-from tfext._core.guards import guard
+from tfext._core import ABSENT_ID, Feature, Field, guard, one_of
 
 _DAY = 86_400
 _EPOCH, _END = 719_162 * _DAY, 3_652_059 * _DAY  # The starts of the years 1970 and 10000.
@@ -39,10 +37,9 @@ class Instants(DerivedFeature):
     dtype: tf.DType = tf.string
 
     name = property(lambda self: f"{self.key}_instants")
-    _gives = tf.int64
+    output_dtype = tf.int64
 
-    @property
-    def _raw_fields(self) -> list[Field]:
+    def fields(self) -> list[Field]:
         return [Field(self.key, self.dtype, None, categorical=True, is_time=True)]
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Feature:
@@ -124,8 +121,10 @@ class TimePart(DerivedFeature):
 
     name = property(lambda self: f"{self.key}_{self.part}")
     parents = property(lambda self: [Instants(self.key, self.dtype)])
-    _gives = tf.int64
-    _id_rule = property(lambda self: self.part)
+    output_dtype = tf.int64
+
+    def _id_rule(self) -> object:
+        return self.part
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Feature:
         times = transformation_cache.get(self.parents[0], state_manager)

@@ -3,11 +3,10 @@
 import tensorflow as tf
 
 from tfext._columns import checks
+from tfext._columns.bases import Cache, State
 from tfext._columns.keys import DerivedFeature
-from tfext._columns.protocol import Cache, State
 from tfext._columns.registry import built_in
-from tfext._core.fields import Field, as_sparse
-from tfext._core.guards import guard
+from tfext._core import Field, as_sparse, guard
 
 _BETWEEN_WORDS = r"[^\p{L}\p{M}\p{N}]+"
 
@@ -17,9 +16,13 @@ class Tokens(DerivedFeature):
     key: str
 
     name = property(lambda self: f"{self.key}_tokens")
-    dtype = _gives = tf.string
-    _id_rule = "tokens"
-    _raw_fields = property(lambda self: [Field(self.key, tf.string, None, categorical=True)])
+    dtype = output_dtype = tf.string
+
+    def fields(self) -> list[Field]:
+        return [Field(self.key, tf.string, None, categorical=True)]
+
+    def _id_rule(self) -> object:
+        return "tokens"
 
     def transform_feature(
         self, transformation_cache: Cache, state_manager: State

@@ -10,20 +10,29 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
+from tfext._columns.bases import Cache, CategoricalColumn, State
 from tfext._columns.categorical import KeyedColumn
-from tfext._columns.encoding import Encoder, Input, Joined, as_text
+from tfext._columns.encoding import Encoder, Joined, as_text
 from tfext._columns.keys import Key
 from tfext._columns.placeholders import Vocabulary
-from tfext._columns.protocol import Cache, FeatureColumn, State, Unmovable
+from tfext._columns.protocol import Column, Statistics, Unmovable, check_adapted, check_alike
 from tfext._columns.registry import built_in
 from tfext._columns.serialization import OPTIONAL
 from tfext._columns.state import StateManager
-from tfext._core.fields import ABSENT_ID, Field
+from tfext._core import ABSENT_ID, Feature, Field
+
+
+def _positions(column: CategoricalColumn, values: tf.Tensor, state: State | None) -> tf.Tensor:
+    """Each value's place in the column's vocabulary, or its `default_value`."""
+    state = state or StateManager()
+    column.create_state(state)  # tf_keras creates no state for a column's parents.
+    table = state.get_resource(column, "vocabulary")
+    return table.lookup(tf.cast(values, tf.int64) if column.dtype.is_integer else values)
 
 
 def _listed(joined: Joined, state: State) -> tf.Tensor:
     pairs = zip(joined.columns, joined.parts, strict=True)
-    return joined.join([column._positions(part, state) for column, part in pairs])
+    return joined.join([_positions(column, part, state) for column, part in pairs])
 
 
 def _listed_or_bucket(joined: Joined, state: State) -> tf.Tensor:
@@ -44,12 +53,6 @@ class VocabularyListCategoricalColumn(KeyedColumn):
         default=None, kw_only=True, compare=False, repr=False, metadata=OPTIONAL
     )
 
-    _words = property(lambda self: () if self._unlearned else self.vocabulary_list)
-    _id_rule = property(lambda self: ["vocabulary", self.vocabulary_list])
-    _ids_may_swap = property(
-        lambda self: bool(self.learned_by and self.learned_by.order == "count")
-    )
-
     def __post_init__(self) -> None:
         super().__post_init__()
         is_row = self.default_value >= 0 and (
@@ -63,7 +66,8 @@ class VocabularyListCategoricalColumn(KeyedColumn):
 
     @property
     def num_buckets(self) -> int:
-        self._check_adapted()
+        if self._unlearned:
+            check_adapted(self)
         return len(self.vocabulary_list) + self.num_oov_buckets
 
     @property
@@ -71,40 +75,50 @@ class VocabularyListCategoricalColumn(KeyedColumn):
         return self.vocabulary_list if isinstance(self.vocabulary_list, Vocabulary) else None
 
     @property
-    def _shared_size(self) -> int | str:
-        if self._unlearned:
-            return f"{self.vocabulary_list} of {self.dtype.name} + {self.num_oov_buckets}"
-        return self.num_buckets
+    def _words(self) -> tuple[str | int, ...]:
+        return () if self._unlearned else self.vocabulary_list
 
-    @property
-    def _summary(self) -> str:
-        return f"vocabulary of {len(self._words):,}" if self._words else "vocabulary, not adapted"
-
-    @property
-    def _raw_fields(self) -> list[Field]:
+    def fields(self) -> list[Field]:
         listed = frozenset(
             word for word in self._words if not isinstance(word, str | bytes) and word < 0
         )
         changes: Any = {"listed": listed} | ({"sparse": True} if ABSENT_ID in listed else {})
-        return [dataclasses.replace(field, **changes) for field in super()._raw_fields]
+        return [dataclasses.replace(field, **changes) for field in super().fields()]
 
-    @property
-    def _encoder(self) -> Encoder:
-        return Encoder(_listed_or_bucket, True) if self.num_oov_buckets else Encoder(_listed)
+    def encoder(self) -> Encoder:
+        awaited = self._unlearned
+        size = f"{awaited} of {self.dtype.name} + {self.num_oov_buckets}" if awaited else None
+        if self.num_oov_buckets:
+            return self._encoder(_listed_or_bucket, never_negative=True, shared_size=size)
+        return self._encoder(_listed, shared_size=size)
 
-    def _to_encode(self, cache: Cache, state: State) -> Input | None:
-        # A default past the last id has to be checked.
-        return super()._to_encode(cache, state) if self.default_value < self.num_buckets else None
+    def _values_to_encode(self, cache: Cache, state: State) -> Feature | None:
+        is_checked = self.default_value >= self.num_buckets  # As the ids of a column alone are.
+        return None if is_checked else super()._values_to_encode(cache, state)
 
-    def _knows(self, values: tf.Tensor, state: State) -> tf.Tensor | None:
+    def statistics(self) -> Statistics:
+        if self._unlearned:
+            return self._statistics("vocabulary, not adapted", unlearned=self._unlearned)
+        return self._statistics(
+            f"vocabulary of {len(self._words):,}",
+            words=self._words,
+            knows=self._knows,
+            ids_may_swap=bool(self.learned_by and self.learned_by.order == "count"),
+        )
+
+    def _knows(self, values: tf.Tensor, state: State) -> tf.Tensor:
         strict = dataclasses.replace(self, default_value=ABSENT_ID, dropout=0.0)
-        return None if self._unlearned else strict._positions(values, state) >= 0
+        return _positions(strict, values, state) >= 0
 
-    def _rows_from(self, old: FeatureColumn, state: State, old_state: State) -> np.ndarray:
-        self._check_like(old, state, old_state, same_class=not getattr(old, "_words", ()))
+    def _id_rule(self) -> object:
+        return ["vocabulary", self.vocabulary_list]
+
+    def row_map(self, old: Column, state: State, old_state: State) -> np.ndarray:
+        old_words = old.statistics().words
+        check_alike(self, old, state, old_state, same_class=not old_words)
         if old.dtype.is_integer != self.dtype.is_integer:
             raise Unmovable(f"its values were {old.dtype.name}")
-        places = {word: at for at, word in enumerate(old._words)}
+        places = {word: at for at, word in enumerate(old_words)}
         buckets = np.arange(self.num_oov_buckets) + len(places)
         is_same = old.num_oov_buckets == self.num_oov_buckets
         return np.append(
@@ -118,7 +132,7 @@ class VocabularyListCategoricalColumn(KeyedColumn):
         return len(self.vocabulary_list) + buckets
 
     def create_state(self, state_manager: State) -> None:
-        self._check_adapted()
+        check_adapted(self)
         if state_manager.has_resource(self, "vocabulary"):
             return
         with tf.init_scope():
@@ -132,15 +146,8 @@ class VocabularyListCategoricalColumn(KeyedColumn):
             )
         state_manager.add_resource(self, "vocabulary", table)
 
-    def _positions(self, values: tf.Tensor, state: State | None) -> tf.Tensor:
-        """Each value's place in the vocabulary, or `default_value`."""
-        state = state or StateManager()
-        self.create_state(state)  # tf_keras creates no state for a column's parents.
-        table = state.get_resource(self, "vocabulary")
-        return table.lookup(tf.cast(values, tf.int64) if self.dtype.is_integer else values)
-
     @classmethod
-    def _from_stock(cls, **fields: Any) -> "VocabularyListCategoricalColumn":
+    def from_tensorflow(cls, **fields: Any) -> "VocabularyListCategoricalColumn":
         return categorical_column_with_vocabulary_list(**fields)
 
 

@@ -16,8 +16,7 @@ from tfext._columns.vocabulary import (
     checked_oov_buckets,
     checked_words,
 )
-from tfext._core.fields import ABSENT_ID
-from tfext._core.spelling import show
+from tfext._core import ABSENT_ID, show
 
 
 @built_in
@@ -31,7 +30,7 @@ class VocabularyFileCategoricalColumn(VocabularyListCategoricalColumn):
         return len(self.vocabulary_list)
 
     @classmethod
-    def _from_stock(cls, **fields: Any) -> "VocabularyFileCategoricalColumn":
+    def from_tensorflow(cls, **fields: Any) -> "VocabularyFileCategoricalColumn":
         if fields["default_value"] == ABSENT_ID:
             fields["default_value"] = None
         return categorical_column_with_vocabulary_file(**fields)

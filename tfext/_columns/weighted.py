@@ -6,12 +6,12 @@ from typing import Any
 import tensorflow as tf
 
 from tfext._columns import checks
+from tfext._columns.bases import Cache, CategoricalColumn, FeatureColumn, Spec, State
 from tfext._columns.keys import Named
-from tfext._columns.protocol import Cache, CategoricalColumn, Spec, State
+from tfext._columns.protocol import id_source, is_built_in, is_sequence, parent_columns, raw_keys
 from tfext._columns.registry import built_in
 from tfext._columns.sequence import as_steps
-from tfext._core.fields import Feature, Field, as_sparse
-from tfext._core.guards import guard
+from tfext._core import Feature, Field, as_sparse, guard
 
 
 @built_in
@@ -20,8 +20,13 @@ class WeightedCategoricalColumn(Named, CategoricalColumn):
     weight_feature_key: str
     dtype: tf.DType = tf.float32
 
-    parents = property(lambda self: [self.categorical_column, self.weight_feature_key])
-    num_buckets = property(lambda self: self.categorical_column.num_buckets)
+    @property
+    def parents(self) -> list[FeatureColumn | str]:
+        return [self.categorical_column, self.weight_feature_key]
+
+    @property
+    def num_buckets(self) -> int:
+        return self.categorical_column.num_buckets
 
     @property
     def _default_name(self) -> str:
@@ -37,12 +42,11 @@ class WeightedCategoricalColumn(Named, CategoricalColumn):
             )
         return {**spec, self.weight_feature_key: tf.io.VarLenFeature(self.dtype)}
 
-    @property
-    def _raw_fields(self) -> list[Field]:
+    def fields(self) -> list[Field]:
         """Weights can be padded if a reader can tell, from the raw ids, that none is missing."""
-        source, key = self._id_source, self.weight_feature_key
-        is_plain = source._is_built_in and not source._parent_columns and len(source._raw_keys) == 1
-        weighs = frozenset(source._raw_keys if is_plain else ())
+        source, key = id_source(self), self.weight_feature_key
+        is_plain = is_built_in(source) and not parent_columns(source) and len(raw_keys(source)) == 1
+        weighs = frozenset(raw_keys(source) if is_plain else ())
         dtype = self.parse_example_spec[key].dtype
         return [Field(key, dtype, None, sparse=not weighs, keeps_padding=True, weighs=weighs)]
 
@@ -63,7 +67,7 @@ class WeightedCategoricalColumn(Named, CategoricalColumn):
 
     def get_sparse_tensors(self, transformation_cache: Cache, state_manager: State) -> Any:
         pair = transformation_cache.get(self, state_manager)
-        return self.IdWeightPair(*(map(as_steps, pair) if self._is_sequence else pair))
+        return self.IdWeightPair(*(map(as_steps, pair) if is_sequence(self) else pair))
 
 
 def weights_at(places: tf.Tensor, weights: Feature) -> tf.Tensor:

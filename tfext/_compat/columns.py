@@ -14,7 +14,7 @@ SharedColumnV1: Any = private(_MODULE.removesuffix("_v2"), "_SharedEmbeddingColu
 StateManager: Any = private(_MODULE, "StateManager")
 
 
-def stock_fields(column: Any) -> dict[str, Any] | None:
+def tensorflow_fields(column: Any) -> dict[str, Any] | None:
     """The fields of a column made by `tf.feature_column`, or None for any other column."""
     if type(column).__module__.startswith("tensorflow.python.feature_column."):
         return dict(column._asdict())

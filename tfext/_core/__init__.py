@@ -1,1 +1,82 @@
 """What every other package builds on: ids, absent values, checks and reports."""
+
+from tfext._core.arguments import one_of, pair, whole_number, words
+from tfext._core.atomic import atomic_write, files_in, read_bytes
+from tfext._core.backend import require_tensorflow
+from tfext._core.drafts import DRAFT_NAME, IDLE_SECONDS, Draft, draft_name
+from tfext._core.failing import coming_from, fail_with
+from tfext._core.fields import ABSENT_ID, Feature, Field, absent, as_sparse, is_present, merge
+from tfext._core.file_systems import Arrow, Entry, FileSystem, file_system, real_path
+from tfext._core.guards import guard, same_rows
+from tfext._core.ids import Ids, multi_hot
+from tfext._core.memory import keep_freed_memory
+from tfext._core.progress import progress_bar
+from tfext._core.repeats import repeat_in, repeated
+from tfext._core.report import Histogram, Report, printable
+from tfext._core.rows import declare_distinct, is_distinct, sum_rows
+from tfext._core.serving import is_serving, seldom, serving
+from tfext._core.spelling import OUTER_SPACES, SPACES, escape, fold, near, show, some, suggest
+from tfext._core.tensors import as_tensor, features_in, form_of, missing_feature
+from tfext._core.times import fit_for_arrow
+from tfext._core.versions import upgraded, versioned
+
+__all__ = [
+    "ABSENT_ID",
+    "Arrow",
+    "DRAFT_NAME",
+    "Draft",
+    "Entry",
+    "Feature",
+    "Field",
+    "FileSystem",
+    "Histogram",
+    "IDLE_SECONDS",
+    "Ids",
+    "OUTER_SPACES",
+    "Report",
+    "SPACES",
+    "absent",
+    "as_sparse",
+    "as_tensor",
+    "atomic_write",
+    "coming_from",
+    "declare_distinct",
+    "draft_name",
+    "escape",
+    "fail_with",
+    "features_in",
+    "file_system",
+    "files_in",
+    "fit_for_arrow",
+    "fold",
+    "form_of",
+    "guard",
+    "is_distinct",
+    "is_present",
+    "is_serving",
+    "keep_freed_memory",
+    "merge",
+    "missing_feature",
+    "multi_hot",
+    "near",
+    "one_of",
+    "pair",
+    "printable",
+    "progress_bar",
+    "read_bytes",
+    "real_path",
+    "repeat_in",
+    "repeated",
+    "require_tensorflow",
+    "same_rows",
+    "seldom",
+    "serving",
+    "show",
+    "some",
+    "suggest",
+    "sum_rows",
+    "upgraded",
+    "versioned",
+    "whole_number",
+    "words",
+]

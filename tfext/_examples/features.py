@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.fields import Feature, Field, absent, is_present
-from tfext._core.guards import guard
+from tfext._core import Feature, Field, absent, guard, is_present
 from tfext._examples.parser import Dtypes, Lists, parse, parse_steps, stored_dtype
 
 

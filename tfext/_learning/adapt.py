@@ -9,10 +9,19 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfext._columns.protocol import FeatureColumn, adopt
-from tfext._columns.registry import as_list, convert, is_column, lineage, own
-from tfext._columns.schema import fields
-from tfext._columns.shared_table import SharedTable
+from tfext._columns import (
+    FeatureColumn,
+    SharedTable,
+    adopt,
+    as_list,
+    convert,
+    fields,
+    id_source,
+    is_column,
+    lineage,
+    own,
+    shared_table_of,
+)
 from tfext._core.fields import Field
 from tfext._learning.learners import NumberLearner, VocabularyLearner, boundaries
 from tfext._learning.scan import scan_rows
@@ -97,7 +106,7 @@ def flatten(columns: Any) -> list[FeatureColumn]:
 
 
 def is_adapted(column: FeatureColumn) -> bool:
-    return all(each._unlearned is None for each in lineage([adopt(column)]))
+    return all(each.statistics().unlearned is None for each in lineage([adopt(column)]))
 
 
 def map_columns(function: Callable[[Any], Any], columns: Any) -> Any:
@@ -117,15 +126,15 @@ def _learn(
     waiting = [
         column
         for column in everything
-        if column._unlearned is not None or (extend and bool(getattr(column, "_words", ())))
+        if column.statistics().unlearned is not None or (extend and bool(column.statistics().words))
     ]
     if not waiting:
         return {}
     schema, groups = fields(columns), _groups(everything, waiting)
-    words = {g: VocabularyLearner(g) for g in groups if g[0]._summarized_as == "categories"}
-    buckets = [group for group in groups if group[0]._summarized_as == "buckets"]
+    words = {g: VocabularyLearner(g) for g in groups if g[0].statistics().kind == "categories"}
+    buckets = [group for group in groups if group[0].statistics().kind == "buckets"]
     sources = [column.source_column for group in buckets for column in group]
-    numeric = [*sources, *(column for column in waiting if column._summarized_as == "numbers")]
+    numeric = [*sources, *(column for column in waiting if column.statistics().kind == "numbers")]
     numbers = {c: NumberLearner(c, schema, c in sources) for c in dict.fromkeys(numeric)}
 
     learners: dict[Any, Any] = {**words, **numbers}
@@ -158,7 +167,7 @@ def _groups(everything: list[FeatureColumn], waiting: list[FeatureColumn]) -> li
     """The waiting columns, each with those that must give the same ids for a shared table."""
     readers: dict[SharedTable, list[FeatureColumn]] = {}
     for column in everything:
-        if (table := column._table_in_common) and column._id_source in waiting:
+        if (table := shared_table_of(column)) and id_source(column) in waiting:
             readers.setdefault(table, []).append(column)
     groups = {column: {column} for column in waiting}
     for table, shared in readers.items():
@@ -167,7 +176,7 @@ def _groups(everything: list[FeatureColumn], waiting: list[FeatureColumn]) -> li
                 f"Column {shared[0].name!r} shares its table with {absent}. Adapt them in one "
                 "call, such as adapt([first_list, second_list], data)."
             )
-        joined = set().union(*(groups[column._id_source] for column in shared))
+        joined = set().union(*(groups[id_source(column)] for column in shared))
         groups |= dict.fromkeys(joined, joined)
     return list(dict.fromkeys(tuple(sorted(g, key=waiting.index)) for g in groups.values()))
 
@@ -188,7 +197,7 @@ class _Rebuilder:
             value = getattr(column, field.name)
             if field.init and field.name not in changes:
                 changes[field.name] = self._within(value)
-        if table := adopt(column)._table_in_common:
+        if table := shared_table_of(adopt(column)):
             sized = table.sized(changes["categorical_column"].num_buckets)
             changes["table"] = self._tables.setdefault(table, sized)
         rebuilt = dataclasses.replace(column, **changes) if changes else column

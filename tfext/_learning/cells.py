@@ -7,9 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.cache import FeatureTransformationCache
-from tfext._columns.keys import Key
-from tfext._columns.protocol import FeatureColumn
+from tfext._columns import FeatureColumn, FeatureTransformationCache, Key
 from tfext._core.fields import ABSENT_ID, Field
 
 
@@ -32,7 +30,7 @@ def cells_of(rows: pa.RecordBatch, key: Key) -> pa.Array:
 
 def field_of(column: FeatureColumn, fields: Mapping[str, Field]) -> Field:
     """What describes the cells of a column's key."""
-    return column._field if column._is_derived else fields[column.key]
+    return column.statistics().derived or fields[column.key]
 
 
 def constant(values: pa.Array) -> tf.Tensor:

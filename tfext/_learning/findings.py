@@ -9,9 +9,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns.cache import FeatureTransformationCache
-from tfext._columns.keys import Key
-from tfext._columns.protocol import FeatureColumn
+from tfext._columns import FeatureColumn, FeatureTransformationCache, Key
 from tfext._core.fields import ABSENT_ID, Field
 from tfext._learning.cells import categories, cells_of, constant, numbers
 

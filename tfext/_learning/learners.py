@@ -9,11 +9,16 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns.keys import raw_key
-from tfext._columns.normalizers import Chain, MinMax, Standardize, steps_of
-from tfext._columns.placeholders import Vocabulary
-from tfext._columns.protocol import FeatureColumn
-from tfext._columns.vocabulary import as_words
+from tfext._columns import (
+    Chain,
+    FeatureColumn,
+    MinMax,
+    Standardize,
+    Vocabulary,
+    as_words,
+    raw_key,
+    steps_of,
+)
 from tfext._core.fields import Field
 from tfext._learning import statistics
 from tfext._learning.cells import categories, cells_of, field_of, numbers
@@ -27,9 +32,11 @@ class VocabularyLearner:
         self._sources = list(dict.fromkeys(column.key for column in columns))
         self.keys = [raw_key(key) for key in self._sources]
         first = columns[0]
-        self._name, self._known = first.name, first._words
-        self._wanted = first._unlearned or first.learned_by or Vocabulary()
-        if others := [column.name for column in columns if column._words != self._known]:
+        self._name, self._known = first.name, first.statistics().words
+        self._wanted = first.statistics().unlearned or first.learned_by or Vocabulary()
+        if others := [
+            column.name for column in columns if column.statistics().words != self._known
+        ]:
             raise ValueError(
                 f"Columns {first.name!r} and {others[0]!r} share a table, but list other values, "
                 "so they cannot be extended together. Give them one vocabulary."

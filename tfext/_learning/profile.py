@@ -6,11 +6,17 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from tfext._columns.keys import raw_key
-from tfext._columns.protocol import FeatureColumn
-from tfext._columns.registry import is_column, lineage, own
-from tfext._columns.schema import fields
-from tfext._columns.state import StateManager
+from tfext._columns import (
+    FeatureColumn,
+    StateManager,
+    fields,
+    inner_column,
+    is_column,
+    lenient,
+    lineage,
+    own,
+    raw_key,
+)
 from tfext._core.fields import Field
 from tfext._core.report import Histogram, Report
 from tfext._learning.adapt import flatten, is_adapted
@@ -121,12 +127,12 @@ def profile(
     for column, findings in found.items():  # A column may have another name than its key.
         index.setdefault(getattr(column, "key", column), findings)
     for column in reversed(everything):  # Parents first.
-        parent = column._inner_column or getattr(column, "key", None)
+        parent = inner_column(column) or getattr(column, "key", None)
         if findings := found.get(column) or index.get(parent):
             index[column] = findings
             index.setdefault(column.name, findings)
     notes = [f"{each.name}: {note}" for each in found.values() for note in each.notes]
-    if waiting := [c.name for c in everything if c._summarized_as in _OF_IDS and c not in found]:
+    if waiting := [c.name for c in everything if c.statistics().kind in _OF_IDS and c not in found]:
         notes.append(f"Shown once adapted: {', '.join(waiting)}.")
     lines = [_cells(findings) for findings in found.values()]
     headers = [header for header in lines[0] if any(str(line[header]) for line in lines)]
@@ -147,10 +153,10 @@ def _watchers(
     """A watcher for each column that has figures of its own, and for each other raw key."""
     watchers: dict[Any, Any] = {}
     for column in columns:
-        if watcher := _OF_RAW_VALUES.get(column._summarized_as or ""):
+        if watcher := _OF_RAW_VALUES.get(column.statistics().kind or ""):
             watchers[column] = watcher(field_of(column, fields), column, state)
-        elif (kind := _OF_IDS.get(column._summarized_as or "")) and is_adapted(column):
-            watchers[column] = kind(column._forgiving(), state)
+        elif (kind := _OF_IDS.get(column.statistics().kind or "")) and is_adapted(column):
+            watchers[column] = kind(lenient(column), state)
     watched = {raw_key(column.key) for column in watchers if hasattr(column, "key")}
     for key, field in fields.items():
         if key not in watched:

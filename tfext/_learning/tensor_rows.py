@@ -9,9 +9,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns import checks
-from tfext._columns.cache import FeatureTransformationCache
-from tfext._columns.gaps import densify
+from tfext._columns import FeatureTransformationCache, checks, densify
 from tfext._core.fields import Field
 from tfext._core.tensors import as_tensor
 from tfext._reading.formats.arrays import binary_array

@@ -10,12 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.categorical import KeyedColumn
-from tfext._columns.crossed import CrossedColumn
-from tfext._columns.encoding import as_text
-from tfext._columns.registry import lineage
-from tfext._columns.state import StateManager
-from tfext._columns.vocabulary import as_words
+from tfext._columns import (
+    CrossedColumn,
+    KeyedColumn,
+    StateManager,
+    as_given,
+    as_text,
+    as_words,
+    lineage,
+)
 from tfext._core.fields import ABSENT_ID, Field
 from tfext._core.spelling import fold, show
 from tfext._learning.cells import categories, constant
@@ -82,12 +85,12 @@ class _Ids:
 
 class CategoryWatcher(_Ids):
     def __init__(self, field: Field, column: KeyedColumn | None, state: StateManager) -> None:
-        super().__init__(column.num_buckets if column and column._is_hashed else None)
+        super().__init__(column.num_buckets if column and column.encoder().is_hash else None)
         self._field, self._column, self._state = field, column, state
         self._key = column.key if column else field.key
         self._name = column.name if column else field.key
         self._unknown, self._extremes = Counts(_COUNTED_VALUES), np.zeros(0, np.int64)
-        self._words = column._words if column else ()
+        self._words = column.statistics().words if column else ()
         self._marks: set[str] = set()
         self._has_unknown = False
 
@@ -104,12 +107,13 @@ class CategoryWatcher(_Ids):
         if values.type == pa.binary():
             marks = encoded.dictionary.filter(pc.is_in(encoded.dictionary, _MISSING_MARKS))
             self._marks.update(as_words(marks.to_pylist()))
-        if self._column and (known := self._column._knows(unique, self._state)) is not None:
+        if self._column and (knows := self._column.statistics().knows):
+            known = knows(unique, self._state)
             self._has_unknown = True
             self._unknown.add(values.filter(~known.numpy()[places]))
 
     def findings(self) -> Findings:
-        kind = self._column._summary if self._column else "categorical"
+        kind = self._column.statistics().summary if self._column else "categorical"
         found = self._findings(self._name, kind)
         low, high = self._extremes.tolist() or (None, None)
         marks = [f"{mark!r} is read as a value, not as missing." for mark in sorted(self._marks)]
@@ -150,7 +154,7 @@ class CrossWatcher(_Ids):
         self._name, self._state = column.name, state
         self._column = dataclasses.replace(column, hash_bucket_size=self._wide)
         for each in lineage([self._column]):
-            if not state._variables[each._as_given]:
+            if not state._variables[as_given(each)]:
                 each.create_state(state)
 
     def add(self, batch: Batch) -> None:

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfext._columns.normalizers import fills
-from tfext._columns.protocol import FeatureColumn
-from tfext._columns.state import StateManager
+from tfext._columns import FeatureColumn, StateManager, fills, is_sequence
 from tfext._core.fields import Field
 from tfext._learning.cells import categories, field_of
 from tfext._learning.findings import BARS, Batch, Findings
@@ -32,8 +30,8 @@ class NumberWatcher:
         self._missing += len(batch.rows) - len(np.unique(rows))
 
     def findings(self) -> Findings:
-        is_sequence = self._field.sequence or (self._column and self._column._is_sequence)
-        kind = "sequence of numbers" if is_sequence else "numeric"
+        has_steps = self._field.sequence or (self._column and is_sequence(self._column))
+        kind = "sequence of numbers" if has_steps else "numeric"
         found = Findings(self._name, kind, self._missing / self._cells, notes=(*self._notes(),))
         if not self._numbers.count:
             return found
@@ -48,7 +46,7 @@ class NumberWatcher:
     def _notes(self) -> Iterator[str]:
         if self._missing == self._cells:
             yield "every value is missing."
-        elif self._missing and self._column and not self._column._is_sequence:
+        elif self._missing and self._column and not is_sequence(self._column):
             default = self._column.default_value
             unfilled = default is None or np.isnan(default).any()
             if unfilled and not fills(self._column.normalizer_fn):

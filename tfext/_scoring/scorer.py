@@ -9,9 +9,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns.numeric import numeric_column
-from tfext._columns.registry import as_list
-from tfext._columns.schema import fields
+from tfext._columns import as_list, fields, numeric_column
 from tfext._reading.pipeline.outputs import Outputs
 from tfext._reading.pipeline.packing import Packer
 from tfext.export._feeds import feature_layers, input_names, second_stages

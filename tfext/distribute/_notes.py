@@ -7,7 +7,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._columns.registry import meaning
 from tfext._compat.models import all_layers
 from tfext._compat.shares import share_of
 from tfext._tables.fingerprints import digest
@@ -34,7 +33,7 @@ def tables_of(model: keras.Model) -> list[Table]:
 def meanings(model: keras.Model) -> dict[str, str]:
     """Unlike a layer's own fingerprints, these do not depend on how tables are stored."""
     return {
-        f"{column.name} (layer {number})": digest(meaning(column))
+        f"{column.name} (layer {number})": digest(column.fingerprint())
         for number, layer in enumerate(feature_layers(model))
         for column in layer._columns.own
     }

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._columns.schema import fields
+from tfext._columns import fields
 from tfext._compat.models import all_layers
 from tfext._core.fields import ABSENT_ID, Field, absent
 from tfext._core.tensors import missing_feature

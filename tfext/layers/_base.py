@@ -10,17 +10,19 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._columns import serialization
-from tfext._columns.protocol import FeatureColumn
-from tfext._columns.state import StateManager
+from tfext._columns import FeatureColumn, StateManager, as_given, id_source, serialization
 from tfext._compat import patches
 from tfext._compat.layers import creating_variables, only_shapes_matter
 from tfext._compat.models import all_layers
-from tfext._core.atomic import atomic_write
-from tfext._core.backend import require_tensorflow
-from tfext._core.report import Report
-from tfext._core.spelling import escape, suggest
-from tfext._core.versions import upgraded, versioned
+from tfext._core import (
+    Report,
+    atomic_write,
+    escape,
+    require_tensorflow,
+    suggest,
+    upgraded,
+    versioned,
+)
 from tfext._tables.fingerprints import InCheckpoints
 from tfext._tables.table import WEIGHTS, Rows
 from tfext.layers import _context, _native, _saving, _sharding, _stages
@@ -93,11 +95,11 @@ class FeatureLayer(keras.layers.Layer):
             if self._shards:
                 _sharding.choose_kinds(self)
             self._create_state()
-        columns = {column.name: column._id_source for column in self._columns.own}
+        columns = {column.name: id_source(column) for column in self._columns.own}
         for name, rows in self._tables_so_far().items():
             source = columns.get(name) or columns[name.removesuffix(f"/{WEIGHTS}")]
-            if source._growing_vocabulary:
-                source._growing_vocabulary(self._state).subscribe(rows)
+            if source.encoder().vocabulary:
+                source.encoder().vocabulary(self._state).subscribe(rows)
         self._columns.held_at_build = set(_saving.held_objects(self))
 
     def _create_state(self) -> None:
@@ -167,7 +169,8 @@ class FeatureLayer(keras.layers.Layer):
             batch.transform_in_bulk(self._raw.lineage if self._fuse else [])
             if training is True and self.trainable:
                 for column in self._raw.lineage:
-                    column._learn_ids(batch.cache, self._state)
+                    if admit := column.encoder().admit:
+                        admit(batch.cache, self._state)
             yield batch
 
     @contextlib.contextmanager
@@ -304,7 +307,7 @@ class FeatureLayer(keras.layers.Layer):
         }
 
     def get_config(self) -> dict[str, Any]:
-        columns = [serialization.encode_column(column._as_given) for column in self._columns.own]
+        columns = [serialization.encode_column(as_given(column)) for column in self._columns.own]
         return versioned(self._config(columns))
 
     @classmethod
@@ -338,5 +341,5 @@ def _prepare_optimizer(model: keras.Model) -> None:
     layers = [layer for layer in all_layers(model) if isinstance(layer, FeatureLayer)]
     for part in parts_of(model.optimizer):
         speed_up_adam(part)
-        if any(column._growing_vocabulary for layer in layers for column in layer._raw.lineage):
+        if any(column.encoder().vocabulary for layer in layers for column in layer._raw.lineage):
             reset_rows_in(part)

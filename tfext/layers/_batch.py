@@ -9,15 +9,19 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfext._columns.cache import FeatureTransformationCache
-from tfext._columns.encoding import Input, Joined
-from tfext._columns.pooled import own_ids
-from tfext._columns.protocol import CategoricalColumn, FeatureColumn
-from tfext._columns.state import StateManager
-from tfext._core.fields import ABSENT_ID
-from tfext._core.guards import guard, same_rows
-from tfext._core.ids import Ids
-from tfext._core.serving import is_serving
+from tfext._columns import (
+    CategoricalColumn,
+    Column,
+    Input,
+    Joined,
+    LayerCache,
+    StateManager,
+    id_source,
+    is_built_in,
+    own_ids,
+    raw_keys,
+)
+from tfext._core import ABSENT_ID, Ids, guard, is_serving, same_rows
 from tfext._native.ops import hashed_ids
 
 # Pooling lists is serial work, so columns of one kind go in this many independent parts.
@@ -38,9 +42,8 @@ class Batch:
     """One call's features, and what has been computed from them."""
 
     def __init__(self, features: dict[Any, Any], state: StateManager, training: bool | None):
-        self.cache, self.state = FeatureTransformationCache(features), state
+        self.cache, self.state = LayerCache(features, training), state
         self.training, self.keys = training, features.keys()
-        self.cache._training = training
         # A column among the keys may stand in for any raw feature beneath it.
         self.is_raw = all(isinstance(key, str) for key in features)
         self.steps: tf.Tensor | None = None  # Once set, each step of a sequence counts as a row.
@@ -50,15 +53,15 @@ class Batch:
         given = [key for key in keys if key in self.keys and self.is_raw and not is_serving()]
         return tf.control_dependencies(same_rows({k: self.cache.get(k, self.state) for k in given}))
 
-    def transform_in_bulk(self, columns: Sequence[FeatureColumn]) -> None:
+    def transform_in_bulk(self, columns: Sequence[Column]) -> None:
         alike = collections.defaultdict(list)
         for column in columns:
-            if self.is_raw and column._in_bulk and self.keys >= set(column._raw_keys):
-                alike[column._in_bulk].append(column)
+            transform = is_built_in(column) and column.encoder().transform_all
+            if self.is_raw and transform and self.keys >= set(raw_keys(column)):
+                alike[transform].append(column)
         for transform, group in alike.items():
-            self.cache._computed |= zip(
-                group, transform(group, self.cache, self.state), strict=True
-            )
+            for column, values in zip(group, transform(group, self.cache, self.state), strict=True):
+                self.cache.put(column, values)
 
     def encode(self, sources: Sequence[Source], *, natively: bool = False) -> list[Ids]:
         """The ids of all sources: first those with one value per row, and then the lists."""
@@ -68,12 +71,12 @@ class Batch:
             is_sparse = isinstance(feature, tf.SparseTensor)
             is_single = not is_sparse and feature.shape[1] == 1
             layout = is_sparse, feature.shape.rank, feature.dtype, weights is None
-            families[is_single, layout, encoder].append(source)
+            families[is_single, layout, encoder.encode].append(source)
         # Narrow ids are faster, above all in finding the distinct ones.
         height = max(source.start + source.column.num_buckets for source in sources)
         dtype = tf.int32 if height < tf.int32.max else tf.int64
         # The raw features of our own columns were checked on entry.
-        is_ours = self.is_raw and all(source.column._id_source._is_built_in for source in sources)
+        is_ours = self.is_raw and all(is_built_in(id_source(source.column)) for source in sources)
         named = {} if is_ours else {source.name: inputs[source].feature for source in sources}
         grids: list[Ids] = []
         lists: list[Ids] = []
@@ -90,9 +93,12 @@ class Batch:
         return [Ids(names, grids[0].rows, tf.concat([grid.values for grid in grids], 1)), *lists]
 
     def _read(self, source: Source) -> Input:
-        column = source.column
-        found = column._to_encode(self.cache, self.state) if self.is_raw else None
-        found = found or own_ids(column, self.cache, self.state, strict=source.strict)
+        column, encoder = source.column, source.column.encoder()
+        read = encoder.read if self.is_raw and is_built_in(column) else None
+        if read is not None and (values := read(self.cache, self.state)) is not None:
+            found = Input(column, encoder, values)
+        else:
+            found = own_ids(column, self.cache, self.state, strict=source.strict)
         ids = found.feature
         if self.steps is not None:
             indices = tf.stack(

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 
-from tfext._columns.protocol import FeatureColumn
-from tfext._columns.registry import lineage
-from tfext._core.repeats import repeat_in, repeated
+from tfext._columns import Column, is_built_in, lineage, raw_keys
+from tfext._core import repeat_in, repeated
 from tfext.layers._plan import Piece, Plan, Prepared
 
 if TYPE_CHECKING:
@@ -32,14 +31,12 @@ def run(layer: "FeatureLayer", features: dict[str, Any], **options: Any) -> Any:
     return layer._finish(Prepared(shared + _pieces(layer, others, features)), **options)
 
 
-def _keys(columns: Iterable[FeatureColumn], given: Collection[str]) -> set[str]:
+def _keys(columns: Iterable[Column], given: Collection[str]) -> set[str]:
     """What they read. Someone else's column may read features that it does not declare."""
-    return {k for c in lineage(columns) for k in (c._raw_keys if c._is_built_in else given)}
+    return {k for c in lineage(columns) for k in (raw_keys(c) if is_built_in(c) else given)}
 
 
-def _pieces(
-    layer: "FeatureLayer", columns: list[FeatureColumn], features: dict[str, Any]
-) -> list[Piece]:
+def _pieces(layer: "FeatureLayer", columns: list[Column], features: dict[str, Any]) -> list[Piece]:
     names = {column.name for column in columns}
     tables = [[name for name in table if name in names] for table in layer._plan.tables]
     plan = Plan([c for c in layer._plan.columns.values() if c.name in names], layer._fuse, tables)

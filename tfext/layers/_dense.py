@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._columns.protocol import FeatureColumn
+from tfext._columns import FeatureColumn, check_layer, is_dense
 from tfext.layers._base import FeatureLayer
 from tfext.layers._plan import Prepared
 
@@ -127,8 +127,8 @@ class DenseFeatures(FeatureLayer):
 
 
 def check_dense(column: FeatureColumn) -> FeatureColumn:
-    column._check_layer(sequence=False)
-    if not column._is_dense:
+    check_layer(column, sequence=False)
+    if not is_dense(column):
         raise ValueError(
             f"DenseFeatures takes a DenseColumn, but got {column!r}. Wrap a categorical column in "
             "embedding_column or indicator_column."

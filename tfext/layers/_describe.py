@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
-from tfext._columns.protocol import FeatureColumn
+from tfext._columns import Column, as_given, inner_column
 from tfext._compat.shares import share_of
-from tfext._core.report import Report
+from tfext._core import Report
 from tfext._tables.table import WEIGHTS, Rows
 from tfext.layers._native import paths
 
@@ -25,7 +25,7 @@ def describe(layer: "FeatureLayer") -> Report:
         places = ", ".join(_place(rows, layer.trainable) for rows in own)
         lines.append([column.name, _kind(column), place, places, memory])
     total = sum(math.prod(w.shape) * tf.as_dtype(w.dtype).size for w in layer.weights)
-    growing = [(c.name, c._growing_vocabulary) for c in layer._raw.lineage]
+    growing = [(c.name, c.encoder().vocabulary) for c in layer._raw.lineage]
     fills = [f"{name}: {vocabulary(layer._state)}." for name, vocabulary in growing if vocabulary]
     fused = {source.name for group in layer._groups() for source in group.sources}
     alone = [c.name for c in layer._columns.own if c.name in tables.keys() - fused]
@@ -39,9 +39,9 @@ def describe(layer: "FeatureLayer") -> Report:
     )
 
 
-def _kind(column: FeatureColumn) -> str:
-    name = type(column._as_given).__name__.removesuffix("Column").removesuffix("Categorical")
-    return name if column._inner_column is None else f"{name}({_kind(column._inner_column)})"
+def _kind(column: Column) -> str:
+    name = type(as_given(column)).__name__.removesuffix("Column").removesuffix("Categorical")
+    return name if inner_column(column) is None else f"{name}({_kind(inner_column(column))})"
 
 
 def _place(rows: Rows, layer_trains: bool) -> str:

@@ -6,10 +6,17 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._columns.protocol import FeatureColumn
-from tfext._columns.registry import as_list, is_column, lineage, own
-from tfext._core.fields import merge
-from tfext._core.tensors import as_tensor, form_of, missing_feature
+from tfext._columns import (
+    FeatureColumn,
+    as_given,
+    as_list,
+    is_built_in,
+    is_column,
+    lineage,
+    own,
+    raw_keys,
+)
+from tfext._core import as_tensor, form_of, merge, missing_feature
 
 # Keras sorts a dict's keys and records them as JSON, so a column travels under its number.
 _SUPPLIED = "\0column "
@@ -37,15 +44,13 @@ class RawFeatures:
 
     def __init__(self, columns: Sequence[FeatureColumn]) -> None:
         self.lineage = lineage(columns)
-        self._keys = {key for column in self.lineage for key in column._raw_keys}
+        self._keys = {key for column in self.lineage for key in raw_keys(column)}
         # Unlike a reader, a layer can serve columns that disagree about a feature.
-        read = (
-            field for column in self.lineage if column._raw_keys for field in column._raw_fields
-        )
+        read = (field for column in self.lineage if raw_keys(column) for field in column.fields())
         self._fields = merge(read, strict=False)
         # Someone else's column may read features that it does not declare, or rows of its own.
-        self._is_closed = all(column._is_built_in for column in self.lineage)
-        self.by_row = sorted({key for c in self.lineage if c._is_built_in for key in c._raw_keys})
+        self._is_closed = all(is_built_in(column) for column in self.lineage)
+        self.by_row = sorted({key for c in self.lineage if is_built_in(c) for key in raw_keys(c)})
         self.forms: dict[str, Any] = {}
 
     def select(self, features: Any) -> dict[str, Any]:
@@ -89,5 +94,5 @@ class RawFeatures:
 
     def unwrap(self, selected: Mapping[str, Any]) -> dict[Any, Any]:
         """`selected`, with columns as keys again."""
-        columns = {f"{_SUPPLIED}{at}": column._as_given for at, column in enumerate(self.lineage)}
+        columns = {f"{_SUPPLIED}{at}": as_given(column) for at, column in enumerate(self.lineage)}
         return {columns.get(key, key): value for key, value in selected.items()}

@@ -9,11 +9,17 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._columns import checks
-from tfext._columns.protocol import FeatureColumn
-from tfext._columns.registry import lineage, width_of
-from tfext._columns.shared_table import SharedTable
-from tfext._columns.state import StateManager
+from tfext._columns import (
+    FeatureColumn,
+    SharedTable,
+    StateManager,
+    as_given,
+    checks,
+    is_categorical,
+    lineage,
+    shared_table_of,
+    width_of,
+)
 from tfext._tables.pooling import Pooling, checked_combiner
 from tfext._tables.table import WEIGHTS, Part, Table, make_table
 from tfext.layers._batch import Batch, Source
@@ -75,11 +81,12 @@ class _ScopedState(StateManager):
     @contextlib.contextmanager
     def scope_of(self, column: FeatureColumn) -> Iterator[list[tf.Variable]]:
         """The column's scope, with its state created. Gives the variables that are made in it."""
-        name = re.sub(r"[^A-Za-z0-9_.\-/]", "_", column._old_scope_name)
+        shared = shared_table_of(column)
+        name = re.sub(r"[^A-Za-z0-9_.\-/]", "_", shared.table_name if shared else column.name)
         with v1.variable_scope(None, default_name=name):
             self.made = []
             for each in lineage([column]):
-                if each not in self._done and not self._variables[each._as_given]:
+                if each not in self._done and not self._variables[as_given(each)]:
                     each.create_state(self)
                 self._done.add(each)
             yield self.made
@@ -89,7 +96,7 @@ class _ScopedState(StateManager):
 def _batch(name: str, features: Any, columns: Columns, state: StateManager) -> Iterator[Batch]:
     raw = RawFeatures(columns.own)
     for column in raw.lineage:
-        if column._growing_vocabulary:
+        if column.encoder().vocabulary:
             raise ValueError(
                 f"Column {column.name!r} admits ids in training, which {name} cannot tell from "
                 "serving. Use DenseFeatures or LinearFeatures."
@@ -169,11 +176,11 @@ def linear_model(
     terms = []
     with _batch("linear_model", features, columns, state) as batch:
         for given, column in zip(columns.given, map(check_linear, columns.own), strict=True):
-            size = column.num_buckets if column._is_categorical else width_of(column)
+            size = column.num_buckets if is_categorical(column) else width_of(column)
             table = Table(state, column, "weights", [Part(column.name, size, units, Table)])
             with state.scope_of(column) as made[given]:
                 table.create()
-                if column._is_categorical:
+                if is_categorical(column):
                     source = Source(column.name, column, 0)
                     terms.append(alone(Group(table, pooling, [source]), source, batch).values)
                 else:

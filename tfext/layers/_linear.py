@@ -7,15 +7,22 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._columns import checks
-from tfext._columns.pooled import own_ids, pool_lists
-from tfext._columns.protocol import CategoricalColumn, FeatureColumn
-from tfext._core.ids import Ids
+from tfext._columns import (
+    CategoricalColumn,
+    FeatureColumn,
+    check_layer,
+    checks,
+    is_categorical,
+    is_dense,
+    own_ids,
+    pool_lists,
+)
+from tfext._core import Ids
 from tfext._tables.pooling import Pooling, checked_combiner
 from tfext._tables.table import WEIGHTS, Part, Rows, Table, make_table
 from tfext.layers._base import FeatureLayer
 from tfext.layers._batch import Batch, Source
-from tfext.layers._plan import Group, Piece, Prepared
+from tfext.layers._plan import Group, Piece, Prepared, counted_ids
 
 
 @keras.saving.register_keras_serializable("tfext")
@@ -69,7 +76,7 @@ class LinearFeatures(FeatureLayer):
         parts = collections.defaultdict(list)
         for column in self._columns.own:
             if ids := _ids_of(column):
-                kind = ids._table_kind
+                kind = ids.encoder().table_kind
                 name = "table" if kind is Table else f"table_{kind.__name__}"
                 parts[name].append(Part(column.name, int(ids.num_buckets), self.units, kind))
         tables = [make_table(self._state, None, name, each) for name, each in parts.items()]
@@ -93,7 +100,7 @@ class LinearFeatures(FeatureLayer):
         groups = []
         for table in self._weight_tables():
             sources = [
-                Source(c.name, ids, table.starts[c.name], strict=c._is_categorical, pools_all=True)
+                Source(c.name, ids, table.starts[c.name], strict=is_categorical(c), pools_all=True)
                 for c in self._columns.own
                 if c.name in table.starts and (ids := _ids_of(c))
             ]
@@ -149,16 +156,16 @@ class LinearFeatures(FeatureLayer):
 
 
 def check_linear(column: FeatureColumn) -> FeatureColumn:
-    if not column._is_categorical:  # Whose ids count alike in any order.
-        column._check_layer(sequence=False)
-        if not column._is_dense:
+    if not is_categorical(column):  # Whose ids count alike in any order.
+        check_layer(column, sequence=False)
+        if not is_dense(column):
             raise ValueError(f"LinearFeatures takes dense or categorical columns, not {column}.")
     return column
 
 
 def _ids_of(column: FeatureColumn) -> CategoricalColumn | None:
     """The categorical column whose ids select this column's weights, if there is one."""
-    return column if column._is_categorical else column._counted_ids
+    return column if is_categorical(column) else counted_ids(column)
 
 
 def alone(group: Group, source: Source, batch: Batch) -> Piece:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfext._core.ids import Ids
+from tfext._core import Ids
 from tfext._native.library import reaches_variables
 from tfext._tables.native import NativeTable
 from tfext._tables.pooling import Pooling

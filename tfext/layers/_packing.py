@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
-from tfext._core.ids import Ids
+from tfext._core import Ids
 from tfext.layers._plan import Group, Piece
 
 

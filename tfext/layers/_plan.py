@@ -8,11 +8,19 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfext._columns.checks import as_rows
-from tfext._columns.protocol import FeatureColumn, call_with_training
-from tfext._columns.registry import lineage, width_of
-from tfext._columns.state import StateManager
-from tfext._core.ids import Ids, multi_hot
+from tfext._columns import (
+    Column,
+    StateManager,
+    as_given,
+    as_rows,
+    call_with_training,
+    is_built_in,
+    lineage,
+    parent_columns,
+    pools_rows,
+    width_of,
+)
+from tfext._core import Ids, multi_hot
 from tfext._tables.pooling import Pooling
 from tfext._tables.table import Rows, Table, make_table
 from tfext.layers._batch import Batch, Source
@@ -61,16 +69,17 @@ class Plan:
     variables and their order, so it is saved, and its default is part of the saved format.
     """
 
-    def __init__(self, columns: list[FeatureColumn], fuse: bool, tables: list[list[str]] | None):
+    def __init__(self, columns: list[Column], fuse: bool, tables: list[list[str]] | None):
         self.columns = {column.name: column for column in columns}
-        self._rules = {c.name: rule for c in columns if fuse and (rule := c._lookup_rule)}
+        fusable = [c for c in columns if fuse and is_built_in(c)]
+        self._rules = {c.name: c.lookup() for c in fusable if pools_rows(c)}
         self._parts = {name: rule.part for name, rule in self._rules.items() if rule.part}
         self.tables = self._default_tables() if tables is None else tables
         self._shared = [name for name in self._rules if name not in self._parts]
         self.counted: list[Source] = []
         self._width = 0
         for column in columns:
-            if fuse and (ids := column._counted_ids):
+            if fuse and (ids := counted_ids(column)):
                 self.counted.append(Source(column.name, ids, self._width, strict=False))
                 self._width += ids.num_buckets
         fused = {*itertools.chain(*self.tables, self._shared), *(s.name for s in self.counted)}
@@ -81,14 +90,14 @@ class Plan:
     def _default_tables(self) -> list[list[str]]:
         """One table for each kind, dimension and trainability, its columns in output order."""
         # A column that a custom one reads needs a variable of its own.
-        parents = {p for column in lineage(self.columns.values()) for p in column._parent_columns}
+        parents = {p for column in lineage(self.columns.values()) for p in parent_columns(column)}
         tables = collections.defaultdict(list)
         for name, part in self._parts.items():
             if self.columns[name] not in parents:
                 tables[part.layout].append(name)
         return list(tables.values())
 
-    def create_state(self, state: StateManager, others: Sequence[FeatureColumn]) -> None:
+    def create_state(self, state: StateManager, others: Sequence[Column]) -> None:
         """Creates the fused tables, then whatever these columns and `others` ask for."""
         for number, names in enumerate(self.tables):
             table = make_table(state, None, f"table_{number}", [self._parts[n] for n in names])
@@ -97,12 +106,13 @@ class Plan:
         fused = [self.columns[name] for name in self._fused_rows]
         for column in lineage([*self.columns.values(), *others]):
             # A custom column may have created its parent's variables, as the old stack required.
-            if column not in fused and not state._variables[column._as_given]:
+            if column not in fused and not state._variables[as_given(column)]:
                 column.create_state(state)
         groups: dict[object, Group] = {}
         rows = self.rows(state)
         for name in [*self._fused_rows, *self._shared]:
-            (table, start, _), (ids, pooling, _) = rows[name], self._rules[name]
+            (table, start, _), lookup = rows[name], self._rules[name]
+            ids, pooling = lookup.ids, lookup.pooling
             group = groups.setdefault((id(table.variable()), pooling), Group(table, pooling, []))
             group.sources.append(Source(name, ids, start))
         self.groups = list(groups.values())
@@ -111,7 +121,8 @@ class Plan:
         """Where each column that has a table keeps its rows."""
         rows = dict(self._fused_rows)
         for name, column in self.columns.items():
-            if name not in rows and (table := column._own_table(state)):
+            if name not in rows and pools_rows(column):
+                table = column.lookup().table(state)
                 with contextlib.suppress(ValueError):  # A subclass may have variables of its own.
                     table.variable()
                     rows[name] = Rows(table, 0, table.height)
@@ -161,9 +172,15 @@ class Plan:
         return {name: runs[start] for name, start in place.items() if start in runs}
 
 
-def dense_output(column: FeatureColumn, batch: Batch) -> tf.Tensor:
+def counted_ids(column: Column) -> Column | None:
+    """The ids whose multi-hot is the column's output, if it is built in."""
+    lookup = column.lookup() if is_built_in(column) else None
+    return None if lookup is None or lookup.pooling else lookup.ids
+
+
+def dense_output(column: Column, batch: Batch) -> tf.Tensor:
     """What a column gives when it runs alone, as `[B, width]`."""
     dense = call_with_training(
-        column.get_dense_tensor, batch.cache, batch.state, training=batch.training
+        as_given(column).get_dense_tensor, batch.cache, batch.state, training=batch.training
     )
     return as_rows(column.name, tf.cast(dense, tf.float32), width_of(column))

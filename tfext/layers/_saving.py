@@ -9,8 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._columns.protocol import adopt
-from tfext._columns.registry import lineage, meaning
+from tfext._columns import adopt, as_given, is_built_in, is_categorical, lineage
 from tfext._compat.layers import load_variables, own_variables
 from tfext._compat.optimizers import save_without_copies
 from tfext._tables import fingerprints
@@ -38,8 +37,8 @@ def meanings(layer: "FeatureLayer") -> dict[str, str]:
         places = [
             place(tables[key]) for key in (column.name, f"{column.name}/{WEIGHTS}") if key in tables
         ]
-        if places or any(each._is_categorical for each in lineage([column])):
-            found[column.name] = fingerprints.digest([meaning(column), places])
+        if places or any(is_categorical(each) for each in lineage([column])):
+            found[column.name] = fingerprints.digest([column.fingerprint(), places])
     return found
 
 
@@ -87,13 +86,13 @@ def held_objects(layer: "FeatureLayer") -> dict[str, Any]:
     """What custom columns keep that Keras does not save, such as a `MutableHashTable`."""
     held = [(adopt(column), name, x) for (column, name), x in layer._state._resources.items()]
     for column in lineage(layer._columns.own):
-        attributes: Iterable[tuple[str, Any]] = getattr(column._as_given, "__dict__", {}).items()
+        attributes: Iterable[tuple[str, Any]] = getattr(as_given(column), "__dict__", {}).items()
         trackable = tf.__internal__.tracking.Trackable
         held += [(column, name, x) for name, x in attributes if isinstance(x, trackable)]
     return {
         f"{column.name}/{name}": value
         for column, name, value in held
-        if not (column._is_built_in or isinstance(value, keras.layers.Layer | keras.Variable))
+        if not (is_built_in(column) or isinstance(value, keras.layers.Layer | keras.Variable))
     }
 
 

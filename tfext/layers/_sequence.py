@@ -7,11 +7,18 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._columns.protocol import FeatureColumn, call_with_training
-from tfext._columns.registry import width_of
-from tfext._columns.sequence import lengths_of
+from tfext._columns import (
+    Column,
+    FeatureColumn,
+    as_given,
+    call_with_training,
+    check_layer,
+    has_steps,
+    lengths_of,
+    width_of,
+)
 from tfext._compat.layers import set_mask
-from tfext._core.guards import guard
+from tfext._core import guard
 from tfext.layers._base import FeatureLayer
 from tfext.layers._batch import Batch
 from tfext.layers._plan import Piece, Prepared
@@ -73,13 +80,13 @@ class SequenceFeatures(FeatureLayer):
 
     def _planned(self, columns: list[FeatureColumn]) -> list[FeatureColumn]:
         for column in columns:
-            if not column._has_steps:
+            if not has_steps(column):
                 raise ValueError(
                     f"SequenceFeatures takes a SequenceDenseColumn, but got {column!r}. Use "
                     "sequence_numeric_column, or wrap a sequence categorical column in "
                     "embedding_column or indicator_column."
                 )
-            column._check_layer(sequence=True)
+            check_layer(column, sequence=True)
         return columns
 
     def call(self, features: Any, training: bool | None = None) -> tuple[tf.Tensor, tf.Tensor]:
@@ -96,9 +103,9 @@ class SequenceFeatures(FeatureLayer):
         dense = {}
         for column in plan.plain:
             dense[column.name], lengths[column.name] = call_with_training(
-                column.get_sequence_dense_tensor, cache, state, training=batch.training
+                as_given(column).get_sequence_dense_tensor, cache, state, training=batch.training
             )
-        padded = {column.name for column in plan.plain if column._takes_lengths(cache, state)}
+        padded = {column.name for column in plan.plain if _takes_lengths(column, batch)}
         length = _common_length(lengths, padded)
         widths = [tf.shape(each, tf.int64)[1] for each in [*ids.values(), *dense.values()]]
         # At least one, since a recurrent layer fails on none, though not on a row without any.
@@ -108,7 +115,7 @@ class SequenceFeatures(FeatureLayer):
             values = _as_steps(column, dense[column.name], steps)
             if column.name in padded:
                 real = tf.sequence_mask(length, steps)[..., None]
-                values = tf.where(real, values, column._step_padding)
+                values = tf.where(real, values, column.encoder().padding)
             pieces.append(Piece([column.name], tf.reshape(values, [-1, width_of(column)])))
         return Prepared(pieces, length, steps)
 
@@ -128,12 +135,18 @@ class SequenceFeatures(FeatureLayer):
         return make((None, width), self.compute_dtype), make((), "int64")
 
 
+def _takes_lengths(column: Column, batch: Batch) -> bool:
+    """Whether the column's feature is padded in a way that only other sequences can tell."""
+    keys = [field.key for field in column.fields() if field.keeps_padding]
+    return any(not isinstance(batch.cache.get(key, batch.state), tf.SparseTensor) for key in keys)
+
+
 def _as_steps(column: FeatureColumn, dense: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
     """`[B, steps, width]`, since another column's feature may be padded further."""
     shape = tf.shape(dense, tf.int64)
     values = tf.reshape(tf.cast(dense, tf.float32), [shape[0], shape[1], width_of(column)])
     padding = [[0, 0], [0, steps - shape[1]], [0, 0]]
-    return tf.pad(values, padding, constant_values=column._step_padding)
+    return tf.pad(values, padding, constant_values=column.encoder().padding)
 
 
 def _common_length(lengths: dict[str, tf.Tensor], padded: set[str]) -> tf.Tensor:

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
-from tfext._columns.protocol import FeatureColumn
-from tfext._columns.registry import lineage
+from tfext._columns import Column, is_built_in, lineage, pools_rows, shared_table_of
 from tfext._compat.shares import share_of
 from tfext._tables.sharded import sharded_if_large
 from tfext._tables.table import Part
@@ -25,7 +24,7 @@ def choose_kinds(layer: "FeatureLayer") -> None:
     layer._state._choose_kind = lambda parts: (
         parts[0].kind if parts[0].name in whole else sharded_if_large(parts)
     )
-    for shared in filter(None, (column._table_in_common for column in columns)):
+    for shared in filter(None, (shared_table_of(column) for column in columns)):
         if not shared.built:
             shared.state._choose_kind = sharded_if_large
         elif _is_large(shared.part) and not share_of(shared.view().variable()):
@@ -35,11 +34,11 @@ def choose_kinds(layer: "FeatureLayer") -> None:
             )
 
 
-def _open_to_custom_columns(columns: list[FeatureColumn]) -> set[str]:
+def _open_to_custom_columns(columns: list[Column]) -> set[str]:
     """The embedding columns whose variable other code may read, and take for the whole table."""
     names = set()
-    for column in lineage([column for column in columns if not column._is_built_in]):
-        if part := getattr(column, "_part", None):
+    for column in lineage([column for column in columns if not is_built_in(column)]):
+        if part := pools_rows(column) and column.lookup().part:
             names.add(part.name)
             if _is_large(part):
                 warnings.warn(

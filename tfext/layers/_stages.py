@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from tfext._columns.registry import lineage
-from tfext._core.tensors import missing_feature
+from tfext._columns import as_given, lineage, parent_columns
+from tfext._core import missing_feature
 from tfext.layers import _packing
 from tfext.layers._plan import Piece, Prepared
 
@@ -18,16 +18,16 @@ def check_splittable(layer: "FeatureLayer") -> None:
     if not layer._fuse:
         raise ValueError(f"Layer {layer.name!r} cannot be split with fuse=False. Leave it out.")
     for column in layer._raw.lineage:
-        if column._growing_vocabulary:
+        if column.encoder().vocabulary:
             raise ValueError(
                 f"Layer {layer.name!r} cannot be split: column {column.name!r} admits ids in the "
                 "training step, which the input pipeline runs ahead of. Give it a layer of its own."
             )
     looked_up = {source.name for group in layer._groups() for source in group.sources}
     columns = layer._columns.own
-    parents = [parent for column in columns for parent in column._parent_columns]
+    parents = [parent for column in columns for parent in parent_columns(column)]
     for column in lineage([*(c for c in columns if c.name not in looked_up), *parents]):
-        if layer._state._trains(column._as_given):
+        if layer._state._trains(as_given(column)):
             raise ValueError(
                 f"Layer {layer.name!r} cannot be split: column {column.name!r} would run in the "
                 "input pipeline, where its variables cannot train. Give it a layer of its own."
@@ -36,7 +36,7 @@ def check_splittable(layer: "FeatureLayer") -> None:
 
 def to_ids(layer: "FeatureLayer", features: Any, training: bool | None) -> dict[str, tf.Tensor]:
     """Everything that needs no table, as dense numbers whose first axis is the batch."""
-    if training is None and (asking := [c for c in layer._raw.lineage if c._differs_in_training]):
+    if training is None and (asking := [c for c in layer._raw.lineage if c.encoder().drops]):
         raise ValueError(
             f"Column {asking[0].name!r} gives other ids in training, and the input pipeline cannot "
             "tell when that is. Call to_ids(features, training=True) for the data to train on, "

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfext._columns.shared_table import SharedTable
+from tfext._columns import Column, SharedTable, shared_table_of
 from tfext._compat.models import inner_layers, layers_before
 from tfext._tables.table import WEIGHTS
 from tfext.layers import FeatureLayer, LinearFeatures
@@ -82,13 +82,20 @@ def is_automatic(layer: keras.layers.Layer) -> bool:
     return re.sub(r"_\d+$", "", layer.name).replace("_", "") == type(layer).__name__.lower()
 
 
+def _old_table_names(column: Column) -> tuple[str, ...]:
+    own = f"{column.name}/{WEIGHTS}"
+    if shared := shared_table_of(column):
+        return shared.table_name, f"{shared.table_name}/{WEIGHTS}", own
+    return (own,)
+
+
 def _of_columns(layer: FeatureLayer) -> Iterator[tuple[Any, ...]]:
     """Each weight's place in memory, followed by the last fields of `New`."""
     columns = {column.name: column for column in layer._columns.own}
     for role, rows in layer._tables().items():
         is_linear = isinstance(layer, LinearFeatures) and role in columns
         column = columns.get(role) or columns[role.removesuffix(f"/{WEIGHTS}")]
-        endings = (f"{role}/weights",) if is_linear else column._old_table_names
+        endings = (f"{role}/weights",) if is_linear else _old_table_names(column)
         yield (id(rows.table.variable()), rows.start), role, rows.shape, rows.write, endings
     others = [
         (f"{column.name}/{name}", variable)

@@ -9,8 +9,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._columns.protocol import FeatureColumn, Unmovable
-from tfext._columns.registry import lineage, width_of
+from tfext._columns import (
+    FeatureColumn,
+    Unmovable,
+    as_given,
+    id_source,
+    is_built_in,
+    is_categorical,
+    lineage,
+    pools_rows,
+    width_of,
+)
 from tfext._compat.shares import share_of
 from tfext._tables.fetching import fetch
 from tfext._tables.share import rows_at_once, write_rows
@@ -118,15 +127,15 @@ def _width(layer: FeatureLayer, column: FeatureColumn) -> int:
 
 
 def _size(column: FeatureColumn) -> int:
-    source = column._id_source
-    return int(source.num_buckets) if source._is_categorical else width_of(column)
+    source = id_source(column)
+    return int(source.num_buckets) if is_categorical(source) else width_of(column)
 
 
 def _plan_column(
     plan: Plan, new: FeatureLayer, old: FeatureLayer, column: FeatureColumn, before: FeatureColumn
 ) -> tuple[np.ndarray, np.ndarray]:
     """The old place of each of its rows, and of each of its outputs."""
-    rows = column._rows_from(before, new._state, old._state)
+    rows = column.row_map(before, new._state, old._state)
     tables = [layer._plan.rows(layer._state).get(column.name) for layer in (new, old)]
     outputs = rows
     if tables[0] and tables[1]:
@@ -138,11 +147,11 @@ def _plan_column(
         pair = new._tables()[column.name], old._tables()[column.name]
         _plan_rows(plan, new, old, column.name, *pair, outputs)
     for ours, theirs in zip(lineage([column]), lineage([before]), strict=False):
-        if (growing := ours._growing_vocabulary) and (grown := theirs._growing_vocabulary):
+        if (growing := ours.encoder().vocabulary) and (grown := theirs.encoder().vocabulary):
             plan.steps.append(functools.partial(growing(new._state).take_over, grown(old._state)))
-        elif not ours._is_built_in and not ours._own_table(new._state):
-            earlier = old._state._variables[theirs._as_given]
-            for name, variable in new._state._variables[ours._as_given].items():
+        elif not is_built_in(ours) and not pools_rows(ours):
+            earlier = old._state._variables[as_given(theirs)]
+            for name, variable in new._state._variables[as_given(ours)].items():
                 if name in earlier and earlier[name].shape == variable.shape:
                     plan.add(Move(variable, earlier[name]))
     return rows, outputs

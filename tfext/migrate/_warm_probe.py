@@ -14,7 +14,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._columns.schema import fields
+from tfext._columns import fields
 from tfext.layers import FeatureLayer
 
 _ROWS = 32

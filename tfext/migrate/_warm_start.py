@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import keras
 
-from tfext._columns.protocol import FeatureColumn
+from tfext._columns import FeatureColumn
 from tfext._compat.models import all_layers
 from tfext._compat.shares import has_shares
 from tfext._core.report import Report

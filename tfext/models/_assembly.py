@@ -8,9 +8,7 @@ from typing import Any
 
 import keras
 
-from tfext._columns.embedding import EmbeddingColumn
-from tfext._columns.protocol import FeatureColumn
-from tfext._columns.registry import as_list, convert
+from tfext._columns import EmbeddingColumn, FeatureColumn, as_list, convert
 from tfext._core.arguments import one_of, whole_number
 from tfext._core.spelling import fold
 from tfext.config import Config, Steering

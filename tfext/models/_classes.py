@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.vocabulary import as_words, categorical_column_with_vocabulary_list
+from tfext._columns import as_words, categorical_column_with_vocabulary_list
 from tfext._core.fields import Field
 from tfext._core.spelling import show, some, suggest
 from tfext._reading.formats.arrays import element_type, is_list, is_text

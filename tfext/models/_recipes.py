@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tfext._columns.protocol import FeatureColumn
+from tfext._columns import FeatureColumn
 from tfext.config import Config
 from tfext.models._assembly import HIDDEN_UNITS, Assembly
 from tfext.models._model import FeatureModel

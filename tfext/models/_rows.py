@@ -8,9 +8,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns.numeric import numeric_column
-from tfext._columns.registry import is_column
-from tfext._columns.schema import fields
+from tfext._columns import fields, is_column, numeric_column
 from tfext._core.spelling import fold
 from tfext._reading.formats import table
 from tfext._reading.formats.arrays import is_list, lengths_of

@@ -9,20 +9,25 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._columns.bucketized import bucketized_column
-from tfext._columns.cache import FeatureTransformationCache
-from tfext._columns.categorical import categorical_column_with_hash_bucket
-from tfext._columns.embedding import embedding_column
-from tfext._columns.keys import Key
-from tfext._columns.missing import missing_indicator_column
-from tfext._columns.normalizers import Chain, FillMissing, Standardize
-from tfext._columns.numeric import numeric_column
-from tfext._columns.placeholders import Quantiles, Vocabulary
-from tfext._columns.pooled import indicator_column
-from tfext._columns.protocol import FeatureColumn
-from tfext._columns.times import time_part
-from tfext._columns.tokens import tokens
-from tfext._columns.vocabulary import categorical_column_with_vocabulary_list
+from tfext._columns import (
+    Chain,
+    FeatureColumn,
+    FeatureTransformationCache,
+    FillMissing,
+    Key,
+    Quantiles,
+    Standardize,
+    Vocabulary,
+    bucketized_column,
+    categorical_column_with_hash_bucket,
+    categorical_column_with_vocabulary_list,
+    embedding_column,
+    indicator_column,
+    missing_indicator_column,
+    numeric_column,
+    time_part,
+    tokens,
+)
 from tfext._core.arguments import whole_number
 from tfext._learning.cells import constant
 from tfext._learning.inference.codes import MAX_BUCKETS, has_leading_zeros

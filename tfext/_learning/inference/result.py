@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tfext._columns.normalizers import steps_of
-from tfext._columns.protocol import FeatureColumn
+from tfext._columns import FeatureColumn, is_categorical, steps_of
 from tfext._core.report import Report
 from tfext._learning.inference.source_code import declarations
 
@@ -72,7 +71,7 @@ def _summary(column: Any) -> str:
         steps = (names.get(type(step).__name__) for step in steps_of(column.normalizer_fn))
         return " ".join(filter(None, steps)) or "0 or 1"
     ids = getattr(column, "categorical_column", column)
-    if not ids._is_categorical:
+    if not is_categorical(ids):
         return "missing flag"
     unit = "values" if hasattr(ids, "vocabulary_list") else "buckets"
     unit = "hashes" if hasattr(ids, "hash_bucket_size") else unit

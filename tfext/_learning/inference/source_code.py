@@ -9,30 +9,39 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import (
-    bucketized,
-    categorical,
-    embedding,
-    missing,
-    numeric,
-    pooled,
-    times,
+    BucketizedColumn,
+    EmbeddingColumn,
+    FillMissing,
+    HashedCategoricalColumn,
+    IndicatorColumn,
+    MissingIndicatorColumn,
+    NumericColumn,
+    TimePart,
+    Tokens,
+    VocabularyListCategoricalColumn,
+    bucketized_column,
+    categorical_column_with_hash_bucket,
+    categorical_column_with_vocabulary_list,
+    embedding_column,
+    indicator_column,
+    missing_indicator_column,
+    numeric_column,
+    time_part,
     tokens,
-    vocabulary,
 )
-from tfext._columns.normalizers import FillMissing
 from tfext._core.report import printable
 
 _WIDTH = 100
 _FUNCTIONS: dict[type, Any] = {
-    bucketized.BucketizedColumn: bucketized.bucketized_column,
-    categorical.HashedCategoricalColumn: categorical.categorical_column_with_hash_bucket,
-    embedding.EmbeddingColumn: embedding.embedding_column,
-    missing.MissingIndicatorColumn: missing.missing_indicator_column,
-    numeric.NumericColumn: numeric.numeric_column,
-    pooled.IndicatorColumn: pooled.indicator_column,
-    times.TimePart: times.time_part,
-    tokens.Tokens: tokens.tokens,
-    vocabulary.VocabularyListCategoricalColumn: vocabulary.categorical_column_with_vocabulary_list,
+    BucketizedColumn: bucketized_column,
+    HashedCategoricalColumn: categorical_column_with_hash_bucket,
+    EmbeddingColumn: embedding_column,
+    MissingIndicatorColumn: missing_indicator_column,
+    NumericColumn: numeric_column,
+    IndicatorColumn: indicator_column,
+    TimePart: time_part,
+    Tokens: tokens,
+    VocabularyListCategoricalColumn: categorical_column_with_vocabulary_list,
 }
 
 
@@ -81,8 +90,8 @@ def _code(value: Any) -> _Code:
         return _Code(repr(value))
     function = _FUNCTIONS.get(type(value), type(value))
     given = vars(value) | {"name": getattr(value, "given_name", None)}
-    if isinstance(value, missing.MissingIndicatorColumn):
-        source = numeric.numeric_column(value.key, value.shape, normalizer_fn=FillMissing())
+    if isinstance(value, MissingIndicatorColumn):
+        source = numeric_column(value.key, value.shape, normalizer_fn=FillMissing())
         given["source_column"] = source
     items, by_position = [], True
     for name, parameter in inspect.signature(function).parameters.items():

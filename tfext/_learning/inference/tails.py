@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tfext._columns.normalizers import Clip, Log1p, Normalizer
+from tfext._columns import Clip, Log1p, Normalizer
 from tfext._learning.statistics import Distribution, Numbers
 
 _SKEW = 2.0  # That of an exponential distribution.

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns.registry import lineage, own
+from tfext._columns import lineage, own
 from tfext._core.fields import Field
 from tfext._reading.formats.format import DataError, error_context
 from tfext._reading.pipeline.part import Part
@@ -19,7 +19,7 @@ def check_categories(part: Part, fields: Iterable[Field], columns: Iterable[Any]
     """`columns` may also have the names of fields, and None, which are passed over."""
     columns = lineage(own(column for column in columns if not isinstance(column, str | None)))
     # A time means the same however it is spelled, unless another column reads its text.
-    as_text = {field.key for column in columns for field in column._raw_fields if not field.is_time}
+    as_text = {field.key for column in columns for field in column.fields() if not field.is_time}
     fields = [field for field in fields if not field.is_time or field.key in as_text]
     vocabularies: dict[str, list[str]] = {
         field.key: []

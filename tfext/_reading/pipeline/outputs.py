@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.registry import as_list
-from tfext._columns.schema import fields
+from tfext._columns import as_list, fields
 from tfext._core.fields import Field
 from tfext._reading.formats.arrays import lists_like
 from tfext._reading.formats.format import Format

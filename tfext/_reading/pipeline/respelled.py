@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.vocabulary import KEEP_BYTES
+from tfext._columns import KEEP_BYTES
 from tfext._core.fields import Field
 from tfext._core.spelling import OUTER_SPACES, show
 from tfext._reading.formats.arrays import is_list

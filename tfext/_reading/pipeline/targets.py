@@ -9,10 +9,16 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns.cache import FeatureTransformationCache
-from tfext._columns.registry import is_column, own
-from tfext._columns.schema import fields
-from tfext._columns.state import StateManager
+from tfext._columns import (
+    FeatureTransformationCache,
+    StateManager,
+    fields,
+    id_source,
+    inner_column,
+    is_column,
+    is_dense,
+    own,
+)
 from tfext._core.fields import Feature, Field, as_sparse
 from tfext._core.guards import guard
 from tfext._core.spelling import show
@@ -50,7 +56,7 @@ class Target:
                 f"`{role}` must be a field's name or a column. Received: {role}={given!r}"
             )
         [self._column] = own(given)
-        if self._column._id_source._is_categorical and self._column._id_source._ids_may_swap:
+        if id_source(self._column).statistics().ids_may_swap:
             warnings.warn(
                 f"The {role} {given.name!r} numbers its classes by how common they were when it "
                 "was adapted, so they may swap the next time. List them, or adapt it with "
@@ -81,13 +87,13 @@ class Target:
         """Whether a row may have this number or text, as far as its column tells."""
         if self._column is None:
             return True
-        column: Any = self._column._id_source
+        column: Any = id_source(self._column)
         if isinstance(value, str):
             words = getattr(column, "vocabulary_list", None)
             if not isinstance(words, tuple) or column.num_oov_buckets:
                 return True
             return value in words or column.default_value >= 0
-        return self._column._is_dense or value in range(column.num_buckets)
+        return is_dense(self._column) or value in range(column.num_buckets)
 
     def in_graph(self, tensors: Mapping[str, Feature]) -> tf.Tensor:
         """Its values for the tensors of its inputs, or an error that shows those of a lone row."""
@@ -118,12 +124,11 @@ class Target:
     def _values(self, features: Mapping[str, Feature]) -> tuple[tf.Tensor, tf.Tensor]:
         column: Any = self._column
         cache = FeatureTransformationCache(features)
-        is_dense = column._is_dense
-        if is_dense:
+        if is_dense(column):
             values = tf.cast(column.get_dense_tensor(cache, self._state), tf.float32)
             shape = [size for size in tf.TensorShape(column.variable_shape) if size != 1]
             values = tf.reshape(values, [-1, *shape])
-        categorical = column._inner_column if is_dense else column
+        categorical = inner_column(column) if is_dense(column) else column
         if categorical is None:
             return values, tf.ones(tf.shape(values)[:1], tf.bool)
 
@@ -135,7 +140,7 @@ class Target:
 
         count = per_row(tf.ones_like(ids.values))
         known = per_row(ids.values < 0) == 0
-        if is_dense:
+        if is_dense(column):
             return values, known & (count > 0)
         dtype = tf.int64 if self._role == "label" else tf.float32
         return tf.cast(per_row(ids.values), dtype), known & (count == 1)

@@ -1,0 +1,165 @@
+"""The classes on which users write columns. They hold TensorFlow's protocol, and nothing else."""
+
+import abc
+import inspect
+from collections.abc import Callable
+from typing import Any, Protocol, Self, TypeAlias
+
+import keras
+import tensorflow as tf
+
+from tfext._columns import serialization
+from tfext._compat import columns as stock
+
+# Shapes in this package: B rows in the batch, T steps, N values present, D the dimension.
+Spec: TypeAlias = dict[str, Any]
+State: TypeAlias = stock.StateManager  # Ours, or TensorFlow's own.
+
+
+class Cache(Protocol):
+    def get(self, key: "str | FeatureColumn", state_manager: State, /) -> Any: ...
+
+
+class FeatureColumn(stock.FeatureColumn):
+    """An immutable description of how raw features become a model's input.
+
+    Write a subclass as a frozen dataclass: that gives it equality, a hash, a repr and its
+    config. A column holds no variable itself; it asks the state manager for them.
+
+    >>> price = fc.numeric_column("price")
+    >>> state = fc.StateManager()
+    >>> price.create_state(state)
+    >>> price.transform_feature(fc.FeatureTransformationCache({"price": [2]}), state).numpy()
+    array([[2.]], dtype=float32)
+    >>> type(price).from_config(price.get_config()) == price
+    True
+    """
+
+    @property
+    @abc.abstractmethod
+    def name(self) -> str:
+        """Unique within a layer, whose output is sorted by it."""
+
+    @property
+    @abc.abstractmethod
+    def parse_example_spec(self) -> Spec:
+        """The raw features that the column reads, as `tf.io.parse_example` takes them."""
+
+    @property
+    def parents(self) -> list["FeatureColumn | str"]:
+        """The columns and raw keys that this column reads directly; by default its raw keys."""
+        return list(self.parse_example_spec)
+
+    def create_state(self, state_manager: State) -> None:
+        """Creates the column's variables and lookup tables. The layer calls it once.
+
+        Args:
+            state_manager: Holds them.
+        """
+
+    @abc.abstractmethod
+    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
+        """Computes the column's value.
+
+        Args:
+            transformation_cache: Gives the values of its parents.
+            state_manager: Holds what `create_state` made.
+        """
+
+    def get_config(self) -> dict[str, Any]:
+        """The arguments that rebuild the column; by default its dataclass fields."""
+        return serialization.encode_fields(self)
+
+    @classmethod
+    def from_config(
+        cls,
+        config: dict[str, Any],
+        custom_objects: dict[str, Any] | None = None,
+        columns_by_name: dict[str, Any] | None = None,
+    ) -> Self:
+        """The column that `get_config` described."""
+        with keras.saving.custom_object_scope(custom_objects or {}):
+            return cls(**serialization.decode(config, sequence=tuple))
+
+    @property
+    def _is_v2_column(self) -> bool:
+        """TensorFlow's layers ask for this."""
+        return True
+
+
+class DenseColumn(FeatureColumn, stock.DenseColumn):
+    """A column that gives each row a fixed number of floats.
+
+    >>> cache = fc.FeatureTransformationCache({"xy": [[1, 2]]})
+    >>> fc.numeric_column("xy", 2).get_dense_tensor(cache, fc.StateManager()).numpy()
+    array([[1., 2.]], dtype=float32)
+    """
+
+    @property
+    @abc.abstractmethod
+    def variable_shape(self) -> tf.TensorShape:
+        """The shape of one row's output."""
+
+    def get_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
+        """A `[batch, *variable_shape]` tensor; by default the transformed feature.
+
+        Args:
+            transformation_cache: Holds the batch.
+            state_manager: Holds what `create_state` made.
+        """
+        return transformation_cache.get(self, state_manager)
+
+
+class CategoricalColumn(FeatureColumn, stock.CategoricalColumn):
+    """A column that gives each row any number of ids.
+
+    >>> size = fc.categorical_column_with_vocabulary_list("size", ["S", "M"])
+    >>> cache = fc.FeatureTransformationCache({"size": ["M", "S"]})
+    >>> size.get_sparse_tensors(cache, fc.StateManager()).id_tensor.values.numpy()
+    array([1, 0])
+    """
+
+    @property
+    @abc.abstractmethod
+    def num_buckets(self) -> int:
+        """Ids lie in `[0, num_buckets)`. A negative id stands for no value."""
+
+    def get_sparse_tensors(self, transformation_cache: Cache, state_manager: State) -> Any:
+        """An `IdWeightPair` of `tf.SparseTensor`s; by default the transformed ids and None.
+
+        Args:
+            transformation_cache: Holds the batch.
+            state_manager: Holds what `create_state` made.
+        """
+        return self.IdWeightPair(transformation_cache.get(self, state_manager), None)
+
+
+class SequenceDenseColumn(FeatureColumn, stock.SequenceDenseColumn):
+    """A column that gives each step of each row a fixed number of floats.
+
+    >>> cache = fc.FeatureTransformationCache({"paid": [[3.0, 4.0], [5.0]]})
+    >>> paid = fc.sequence_numeric_column("paid")
+    >>> values, lengths = paid.get_sequence_dense_tensor(cache, fc.StateManager())
+    >>> values.shape.as_list(), lengths.numpy()
+    ([2, 2, 1], array([2, 1]))
+    """
+
+    @abc.abstractmethod
+    def get_sequence_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> Any:
+        """A `TensorSequenceLengthPair`: `[batch, steps, *variable_shape]` and `[batch]`.
+
+        Args:
+            transformation_cache: Holds the batch.
+            state_manager: Holds what `create_state` made.
+        """
+
+
+def is_column(value: object) -> bool:
+    return isinstance(value, stock.FeatureColumn | stock.SharedColumnV1)
+
+
+def call_with_training(method: Callable[..., Any], *args: Any, training: bool | None) -> Any:
+    """Calls a column's method, passing `training` only if the method asks for it."""
+    if training is not None and "training" in inspect.signature(method).parameters:
+        return method(*args, training=training)
+    return method(*args)
