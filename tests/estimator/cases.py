@@ -1,5 +1,9 @@
 """Models and data for the real Estimator and for ours. This file runs beside either."""
 
+import inspect
+import re
+import types
+
 import numpy as np
 import tensorflow as tf
 
@@ -36,7 +40,19 @@ def table(seed, batches, gaps):
         "name": np.array(NAMES)[classes],
         "number": score,
         "numbers": np.stack([score, x[:, 1]], 1),
+        "count": np.round(np.exp(score / 2)),
+        "marks": (np.stack([score, x[:, 1], -score], 1) > 0.3).astype(np.int64),
     }
+
+
+def labelled(labels, key):
+    """The labels of one key, or a dict of those of several."""
+    if isinstance(key, list):
+        return {each: labelled(labels, each) for each in key}
+    if key != "names":
+        return labels[key]
+    marked = np.argwhere(labels["marks"])
+    return tf.SparseTensor(marked, np.array(NAMES)[marked[:, 1]], labels["marks"].shape)
 
 
 def columns():
@@ -63,8 +79,12 @@ class Case:
 
     def input_fn(self, seed, batches, first=0, rows=ROWS):
         features, labels = table(seed, batches, self._gaps)
-        whole = features, labels[self.label]
-        return lambda: tf.data.Dataset.from_tensor_slices(whole).batch(rows).skip(first)
+
+        def input_fn():
+            whole = features, labelled(labels, self.label)
+            return tf.data.Dataset.from_tensor_slices(whole).batch(rows).skip(first)
+
+        return input_fn
 
     def train_fn(self, first=0):
         return self.input_fn(0, STEPS, first)
@@ -201,7 +221,164 @@ OTHERS = {
     ),
     "TF1 RMSProp": in_tf1(lambda: TF1.RMSPropOptimizer(0.01, 0.8, 0.1)),
 }
-CASES = SIX | OTHERS
+
+
+def _huber(labels, logits, features):
+    return tf.minimum(tf.abs(logits - labels), tf.square(logits - labels)) * features["pair"]
+
+
+def _six_heads(E):
+    heads = [
+        E.BinaryClassHead("weight", [0.3, 0.6], ["no", "yes"], name="word"),
+        E.MultiClassHead(3, label_vocabulary=NAMES, name="name"),
+        E.MultiLabelHead(3, classes_for_class_based_metrics=[1], name="marks"),
+        E.RegressionHead(2, "pair", loss_fn=_huber, inverse_link_fn=tf.tanh, name="numbers"),
+        E.LogisticRegressionHead(name="soft"),
+        E.PoissonRegressionHead(weight_column="weight", name="count"),
+    ]
+    return E.MultiHead(heads, [1.0, 0.5, 2.0, 1.0, 3.0, 0.25])
+
+
+def _own_head(E):
+    class Doubled(E.RegressionHead):
+        def loss(self, labels, logits, features=None, mode=None, regularization_losses=None):
+            return 2 * super().loss(labels, logits, features, mode, regularization_losses)
+
+    return Doubled()
+
+
+def function_heads(E):
+    """Those of `tf.contrib.estimator`. TensorFlow 2.15 keeps three of them, under private names."""
+    if E.__name__.startswith("tfext"):
+        return E.contrib
+    from tensorflow_estimator.python.estimator.canned import head
+
+    return types.SimpleNamespace(
+        binary_classification_head=head._binary_logistic_head_with_sigmoid_cross_entropy_loss,
+        multi_class_head=head._multi_class_head_with_softmax_cross_entropy_loss,
+        regression_head=head._regression_head,
+    )
+
+
+def in_a_model_fn(label, make_head, training, tf1=False):
+    """`training(K, variables)` gives the arguments that make the head's train_op."""
+
+    def make(E, K, wide, deep, **common):
+        def model_fn(features, labels, mode):
+            head = make_head(E)
+            kernel = tf.compat.v1.get_variable("kernel", [2, head.logits_dimension])
+            arguments = training(K, [kernel]) if mode == "train" else {}
+            logits, penalty = features["x"] @ kernel, 0.1 * tf.nn.l2_loss(kernel)
+            return head.create_estimator_spec(
+                features, mode, logits, labels, regularization_losses=[penalty], **arguments
+            )
+
+        return E.Estimator(model_fn, **common)
+
+    return Case(label, make, tf1=tf1)
+
+
+def _with_keras_2(K, variables):
+    optimizer = K.Adagrad(0.1)
+    optimizer.iterations = TF1.get_global_step()
+    return {"optimizer": optimizer, "trainable_variables": variables}
+
+
+def _halves():
+    return tf.compat.v1.fixed_size_partitioner(2)
+
+
+def of_tf1(label, make):
+    return Case(label, make, gaps=False, tf1=True)
+
+
+HEADS = {
+    "six heads": Case(
+        ["word", "name", "marks", "numbers", "soft", "count"],
+        lambda E, K, wide, deep, **common: E.DNNLinearCombinedEstimator(
+            _six_heads(E), None, wide[:3], "Ftrl", deep, "Adam", [4], **common
+        ),
+    ),
+    "sparse labels": Case(
+        "names",
+        lambda E, K, wide, deep, **common: E.DNNEstimator(
+            E.MultiLabelHead(3, "weight", [0.5], NAMES, "sum", None, ["dog"]), [4], deep, **common
+        ),
+    ),
+    "counts": Case(
+        "count",
+        lambda E, K, wide, deep, **common: E.LinearEstimator(
+            E.PoissonRegressionHead(compute_full_loss=False), wide[:5], **common
+        ),
+    ),
+    "own head": Case(
+        "number", lambda E, K, wide, deep, **c: E.DNNEstimator(_own_head(E), [3], deep, **c)
+    ),
+    "heads in a model_fn": in_a_model_fn(
+        ["word", "name", "marks", "numbers", "soft", "count"], _six_heads, _with_keras_2
+    ),
+    "v1 head in a model_fn": in_a_model_fn(
+        "binary",
+        lambda E: function_heads(E).binary_classification_head(
+            "weight", [0.4], loss_reduction="weighted_sum", name="sold"
+        ),
+        lambda K, variables: {"optimizer": TF1.AdamOptimizer(0.05)},
+        tf1=True,
+    ),
+    "v1 LinearClassifier": of_tf1(
+        "word",
+        lambda E, K, wide, deep, **common: E.LinearClassifier(
+            wide, None, 2, "weight", ["no", "yes"], partitioner=_halves(), **common
+        ),
+    ),
+    "v1 LinearRegressor": of_tf1(
+        "numbers", lambda E, K, wide, deep, **c: E.LinearRegressor(wide[:5], None, 2, **c)
+    ),
+    "v1 DNNClassifier": of_tf1(
+        "class",
+        lambda E, K, wide, deep, **common: E.DNNClassifier(
+            ["5", "4"], deep, n_classes=3, batch_norm=True, **common
+        ),
+    ),
+    "v1 DNNRegressor": of_tf1(
+        "number",
+        lambda E, K, wide, deep, **common: E.DNNRegressor(
+            [4], deep, optimizer="RMSProp", input_layer_partitioner=_halves(), **common
+        ),
+    ),
+    "v1 DNNLinearCombinedClassifier": of_tf1(
+        "binary",
+        lambda E, K, wide, deep, **common: E.DNNLinearCombinedClassifier(
+            None, wide, dnn_feature_columns=deep, dnn_hidden_units=[4], **common
+        ),
+    ),
+    "v1 DNNLinearCombinedRegressor": of_tf1(
+        "number",
+        lambda E, K, wide, deep, **common: E.DNNLinearCombinedRegressor(
+            None, wide[:5], "SGD", deep, "Adam", [4], **common
+        ),
+    ),
+    "v1 DNNEstimator": of_tf1(
+        "name",
+        lambda E, K, wide, deep, **common: E.DNNEstimator(
+            function_heads(E).multi_class_head(3, None, NAMES, "weighted_sum_over_batch_size"),
+            [4],
+            deep,
+            **common,
+        ),
+    ),
+    "v1 LinearEstimator": of_tf1(
+        "number",
+        lambda E, K, wide, deep, **common: E.LinearEstimator(
+            function_heads(E).regression_head("weight", 1, "weighted_mean"),
+            wide[:5],
+            optimizer=lambda: TF1.AdagradDAOptimizer(0.1, TF1.get_global_step(), 0.1, 0.01, 0.1),
+            **common,
+        ),
+    ),
+    "Keras 2's Adamax": both_sides(lambda K: K.Adamax(0.01)),
+}
+CASES = SIX | OTHERS | HEADS
 
 
 def examples():
@@ -222,9 +399,9 @@ def examples():
 
 def results(model, case):
     """All that the trained model tells, as arrays by name."""
-    found = {
-        f"variable {name}": model.get_variable_value(name) for name in model.get_variable_names()
-    }
+    # TensorFlow 1 cannot read the optimizer's state for one partition of a variable.
+    names = [name for name in model.get_variable_names() if not re.search(r"/(part|t)_\d", name)]
+    found = {f"variable {name}": model.get_variable_value(name) for name in names}
     found |= {f"metric {name}": value for name, value in model.evaluate(case.test_fn()).items()}
     rows = list(model.predict(case.test_fn()))
     found |= {f"prediction {key}": np.stack([row[key] for row in rows]) for key in rows[0]}
@@ -253,6 +430,31 @@ def served(model, estimators, folder):
                 found[f"shape {name} {key}"] = [each.size for each in output.tensor_shape.dim]
                 found[f"answer {name} {key}"] = session.run(output.name, {given.name: examples()})
     return {name: _plain(value) for name, value in found.items()}
+
+
+def surface(owner, prefix=""):
+    """The public names below a module, each with its arguments and their plain defaults."""
+    found = {}
+    for name in dir(owner):
+        if name.startswith("_") and name not in ("_replace", "_asdict", "_fields"):
+            continue
+        value = getattr(owner, name)
+        found[prefix + name] = arguments(value)
+        if inspect.ismodule(owner) and (inspect.ismodule(value) or inspect.isclass(value)):
+            found |= surface(value, f"{prefix}{name}.")
+    return found
+
+
+def arguments(value):
+    if inspect.isclass(value):
+        value = value.__new__ if issubclass(value, tuple) else value.__init__
+    if not inspect.isfunction(value):
+        return None
+    return [
+        f"{name}={each.default!r}" if isinstance(each.default, str | float | int | None) else name
+        for name, each in inspect.signature(value).parameters.items()
+        if name not in ("self", "cls", "_cls")
+    ]
 
 
 def _plain(value):

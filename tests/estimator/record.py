@@ -1,8 +1,10 @@
-"""Records what the real Estimator does with each case: python -m tests.estimator.record FILE.zip
+"""Records what the real Estimator does: python -m tests.estimator.record FILE.zip [HEADS]
 
-For each, the archive holds the model_dir after half of the steps, and the results after all.
+For each case, or each of the group named, the archive holds the model_dir after half of the steps
+and the results after all. It also lists the public names.
 """
 
+import json
 import shutil
 import sys
 import tempfile
@@ -24,7 +26,7 @@ def record(name, case, scratch, folder):
     # A run that finds the data at its end would still decay Adam's and RMSprop's averages.
     model.train(case.train_fn(first=cases.STEPS // 2), max_steps=cases.STEPS)
     results = cases.results(model, case)
-    if name in cases.SIX:
+    if name not in cases.OTHERS:
         results |= cases.served(model, estimators, str(scratch / "served"))
     np.savez(folder / f"{name}.npz", **results)
 
@@ -32,9 +34,11 @@ def record(name, case, scratch, folder):
 def main():
     tf.get_logger().setLevel("ERROR")
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as folder:
-        for name, case in cases.CASES.items():
+        for name, case in getattr(cases, (sys.argv[2:] or ["CASES"])[0]).items():
             print(name, flush=True)
             record(name, case, Path(scratch), Path(folder))
+        names = {"v2": cases.surface(tf.estimator), "v1": cases.surface(tf.compat.v1.estimator)}
+        Path(folder, "names.json").write_text(json.dumps(names))
         shutil.make_archive(sys.argv[1].removesuffix(".zip"), "zip", folder)
 
 
