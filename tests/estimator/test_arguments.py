@@ -19,16 +19,10 @@ REFUSED = {
     "trees": (lambda: estimator.BoostedTreesClassifier, "XGBoost"),
     "head": (lambda: estimator.MultiLabelHead, "in Keras"),
     "sdca": (lambda: estimator.experimental.LinearSDCA, "Ftrl"),
-    "device_fn": (lambda: estimator.RunConfig(device_fn=print), "set_visible_devices"),
-    "protocol": (lambda: estimator.RunConfig(protocol="grpc+verbs"), "gRPC"),
-    "eval_distribute": (
-        lambda: estimator.RunConfig(eval_distribute=tf.distribute.get_strategy()),
-        "Remove it",
-    ),
-    "threads": (
-        lambda: estimator.RunConfig(session_config=V1.ConfigProto(inter_op_parallelism_threads=7)),
-        "tf.config.threading",
-    ),
+    "protocol": (lambda: estimator.RunConfig(protocol="grpc+verbs"), "'grpc'"),
+    "session_config": (lambda: estimator.RunConfig(session_config={}), "ConfigProto"),
+    "one string": (lambda: estimator.DNNRegressor("16,8", [X]), r"such as \['16', '8'\]"),
+    "replaced": (lambda: estimator.EvalSpec(points)._replace(steps=0), "at least 1"),
     "strategy": (lambda: estimator.RunConfig(train_distribute=object()), "MirroredStrategy"),
     "periods": (
         lambda: estimator.RunConfig(save_checkpoints_secs=1, save_checkpoints_steps=1),
@@ -75,6 +69,12 @@ def test_what_is_not_honoured_is_refused(name, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_specs_are_like_named_tuples():
+    spec = estimator.EvalSpec(points, 5)._replace(name="first", throttle_secs=1)
+    assert tuple(spec) == (points, 5, "first", (), (), 120, 1) and spec[1] == 5
+    assert estimator.TrainSpec(points, 3)._asdict()["max_steps"] == 3
+
+
 def test_tf_config_gives_the_task(monkeypatch):
     def config(cluster, kind):
         described = {"cluster": cluster, "task": {"type": kind, "index": 0}, "model_dir": "run"}
@@ -87,6 +87,8 @@ def test_tf_config_gives_the_task(monkeypatch):
     assert (judge.is_chief, judge.num_worker_replicas, judge.task_type) == (False, 2, "evaluator")
     with pytest.raises(ValueError, match="train_and_evaluate"):
         estimator.LinearRegressor([X], config=judge).train(points)
+    assert (alone.master, judge.master, judge.global_id_in_cluster) == ("", "", None)
+    assert (alone.global_id_in_cluster, alone.num_ps_replicas) == (0, 0)
     with pytest.raises(NotImplementedError, match="Remove the 'ps' tasks"):
         config({"chief": ["a"], "ps": ["b"]}, "chief")
     with pytest.raises(ValueError, match="not in its cluster"):

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfext.estimator import _checkpoints, _cluster, _saved_model
 from tfext.estimator._base import BaseEstimator, Path, Predictions, ReceiverFn
 from tfext.estimator._checkpoints import Checkpoint
-from tfext.estimator._config import RunConfig
+from tfext.estimator._config import RunConfig, needs_session
 from tfext.estimator._eager import eagerly
 from tfext.estimator._estimator import Estimator
 from tfext.estimator._events import Events
@@ -45,6 +45,8 @@ class CannedEstimator(Estimator):
         self, input_fn: InputFn, hooks: Sequence[Hook], listeners: Sequence[Listener]
     ) -> None:
         config = self._config
+        if needs_session(config):
+            raise NotImplementedError("A canned Estimator has no Session for this RunConfig.")
         strategy = _cluster.strategy_of(config)
         path = _checkpoints.latest(config.model_dir)
         checkpoint = Checkpoint(path) if path else None

@@ -19,11 +19,18 @@ _SYNCHRONOUS = (
 
 
 class Task(NamedTuple):
+    """The attributes of a `RunConfig` that come from `TF_CONFIG`."""
+
     cluster_spec: tf.train.ClusterSpec
     task_type: str
     task_id: int
     is_chief: bool
     num_worker_replicas: int
+    num_ps_replicas: int
+    global_id_in_cluster: int | None
+    master: str
+    evaluation_master: str
+    service: dict[str, Any] | None
     model_dir: str | None
 
 
@@ -42,16 +49,29 @@ def this_task() -> Task:
     for job in [kind, *filter(cluster.get, cluster)]:
         one_of("TF_CONFIG's task type", job, [*_TRAINERS, "evaluator"])
     trainers = [(job, index) for job in _TRAINERS for index in range(len(cluster.get(job, [])))]
-    trainers = trainers or [(kind, 0)] * (kind != "evaluator")
-    if (kind, number) not in [*trainers, ("evaluator", 0)]:
+    is_evaluator = (kind, number) == ("evaluator", 0)
+    if not trainers and not is_evaluator:
+        trainers = [(kind, 0)]
+    if (kind, number) not in trainers and not is_evaluator:
         raise ValueError(f"TF_CONFIG's task {task} is not in its cluster {cluster}.")
-    is_chief = trainers[:1] == [(kind, number)]
-    spec = tf.train.ClusterSpec(cluster)
-    return Task(spec, kind, number, is_chief, len(trainers), described.get("model_dir"))
+    master = "" if is_evaluator or len(trainers) == 1 else f"grpc://{cluster[kind][number]}"
+    return Task(
+        cluster_spec=tf.train.ClusterSpec(cluster),
+        task_type=kind,
+        task_id=number,
+        is_chief=trainers[:1] == [(kind, number)],
+        num_worker_replicas=len(trainers),
+        num_ps_replicas=0,
+        global_id_in_cluster=None if is_evaluator else trainers.index((kind, number)),
+        master=described.get("session_master", master),
+        evaluation_master=described.get("eval_session_master", ""),
+        service=described.get("service"),
+        model_dir=described.get("model_dir"),
+    )
 
 
 def strategy_of(config: Any) -> tf.distribute.Strategy | None:
-    """The strategy that a `RunConfig` trains under, if any."""
+    """The strategy under which a `RunConfig`'s workers train in step, if there is any."""
     strategy = config.train_distribute
     has_peers = config.num_worker_replicas > 1 and config.task_type != "evaluator"
     kinds = tf.distribute.MultiWorkerMirroredStrategy if has_peers else _SYNCHRONOUS

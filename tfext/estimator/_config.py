@@ -2,11 +2,12 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
 from typing import Any, Self
 
 import tensorflow as tf
 
-from tfext._core.arguments import whole_number
+from tfext._core.arguments import one_of, whole_number
 from tfext.estimator import _cluster
 
 
@@ -17,13 +18,6 @@ class _Default:
 
 _DEFAULT: Any = _Default()
 _PERIODS = ["save_checkpoints_steps", "save_checkpoints_secs"]
-_REFUSED = {
-    "device_fn": "Choose devices with tf.config.set_visible_devices or train_distribute.",
-    "protocol": "Workers talk over gRPC.",
-    "eval_distribute": "Without it, one device evaluates on all of the data.",
-    "experimental_distribute": "Give the strategy as train_distribute.",
-    "session_creation_timeout_secs": "There is no Session to wait for.",
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +25,8 @@ class RunConfig:
     """Where and how often an Estimator saves and logs, and on which devices it trains.
 
     The variable `TF_CONFIG` names a cluster. It also gives the attributes `cluster_spec`,
-    `task_type`, `task_id`, `is_chief`, `num_worker_replicas` and `num_ps_replicas`.
+    `task_type`, `task_id`, `is_chief`, `num_worker_replicas`, `num_ps_replicas`,
+    `global_id_in_cluster`, `master`, `evaluation_master` and `service`.
 
     Args:
         model_dir: The folder for checkpoints and summaries.
@@ -39,18 +34,18 @@ class RunConfig:
         save_summary_steps: The steps between summaries of the loss; None for none.
         save_checkpoints_steps: The steps between checkpoints. Training also ends with one.
         save_checkpoints_secs: Or the seconds between them: 600, unless either is given.
-        session_config: A `ConfigProto` that asks for nothing but what the process already does.
+        session_config: The `ConfigProto` of the Sessions.
         keep_checkpoint_max: How many recent checkpoints to keep; None or 0 for all.
         keep_checkpoint_every_n_hours: Spares one older checkpoint for each such period.
         log_step_count_steps: The steps between lines in TensorFlow's log; None for none.
         train_distribute: A `MirroredStrategy` or `MultiWorkerMirroredStrategy`. If `TF_CONFIG`
             names several workers, the second is the default.
-        device_fn: Must be None.
+        device_fn: Takes an `op`, and returns its device.
         protocol: None or "grpc".
-        eval_distribute: Must be None: one device evaluates on all of the data.
+        eval_distribute: Not used: one device evaluates on all of the data.
         experimental_distribute: Must be None.
         experimental_max_worker_delay_secs: The most that a worker's start is put off. None is.
-        session_creation_timeout_secs: Must be left as it is.
+        session_creation_timeout_secs: How long a worker waits for the chief's variables.
         checkpoint_save_graph_def: Whether the summaries include the training step's graph.
 
     >>> config = tfext.estimator.RunConfig(tf_random_seed=1).replace(save_checkpoints_steps=50)
@@ -63,14 +58,14 @@ class RunConfig:
     save_summary_steps: int | None = 100
     save_checkpoints_steps: int | None = _DEFAULT
     save_checkpoints_secs: float | None = _DEFAULT
-    session_config: Any = None
+    session_config: tf.compat.v1.ConfigProto | None = None
     keep_checkpoint_max: int | None = 5
     keep_checkpoint_every_n_hours: float | None = 10000
     log_step_count_steps: int | None = 100
     train_distribute: tf.distribute.Strategy | None = None
-    device_fn: None = None
+    device_fn: Callable[[tf.Operation], str] | None = None
     protocol: str | None = None
-    eval_distribute: None = None
+    eval_distribute: tf.distribute.Strategy | None = None
     experimental_distribute: None = None
     experimental_max_worker_delay_secs: int | None = None
     session_creation_timeout_secs: int = 7200
@@ -80,14 +75,18 @@ class RunConfig:
     task_id: int = dataclasses.field(init=False)
     is_chief: bool = dataclasses.field(init=False)
     num_worker_replicas: int = dataclasses.field(init=False)
-    num_ps_replicas: int = dataclasses.field(init=False, default=0)
+    num_ps_replicas: int = dataclasses.field(init=False)
+    global_id_in_cluster: int | None = dataclasses.field(init=False, repr=False)
+    master: str = dataclasses.field(init=False, repr=False)
+    evaluation_master: str = dataclasses.field(init=False, repr=False)
+    service: dict[str, Any] | None = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        for name, advice in _REFUSED.items():
-            if getattr(self, name) not in (getattr(RunConfig, name), "grpc"):
-                raise NotImplementedError(
-                    f"RunConfig's {name} is not supported. Remove it. {advice}"
-                )
+        one_of("protocol", self.protocol, [None, "grpc"])
+        if self.experimental_distribute is not None:
+            raise ValueError("Give the strategy as train_distribute, not experimental_distribute.")
+        if not isinstance(self.session_config, tf.compat.v1.ConfigProto | None):
+            raise TypeError(f"session_config must be a ConfigProto, not {self.session_config!r}.")
         periods = {name: getattr(self, name) for name in _PERIODS}
         if all(value is _DEFAULT for value in periods.values()):
             periods["save_checkpoints_secs"] = 600
@@ -114,7 +113,6 @@ class RunConfig:
         for name, value in values.items():
             object.__setattr__(self, name, value)
         _cluster.strategy_of(self)  # Workers must meet before TensorFlow does anything else.
-        _check_session_config(self.session_config)
 
     def replace(self, **kwargs: Any) -> Self:
         """A copy with some options changed.
@@ -138,10 +136,12 @@ def one_folder(*given: Any) -> str | None:
     return folders.pop() if folders else None
 
 
-def _check_session_config(config: Any) -> None:
-    """Its settings are now the whole process's, and so not an Estimator's to change."""
-    if config is None:
-        return
+def needs_session(run_config: RunConfig) -> bool:
+    """Whether the options ask for something that only a Session can do in this process."""
+    if run_config.device_fn:
+        return True
+    if (config := run_config.session_config) is None:
+        return False
     has_no_gpu, threading = not tf.config.get_visible_devices("GPU"), tf.config.threading
     holds = {
         "allow_soft_placement": tf.config.get_soft_device_placement(),
@@ -152,9 +152,4 @@ def _check_session_config(config: Any) -> None:
         "intra_op_parallelism_threads": config.intra_op_parallelism_threads
         == threading.get_intra_op_parallelism_threads(),
     }
-    if asked := [field.name for field, _ in config.ListFields() if not holds.get(field.name)]:
-        raise NotImplementedError(
-            f"session_config sets {asked}, but there is no Session. Remove it, and at the start "
-            "of the program use tf.config.threading, tf.config.set_visible_devices or "
-            "tf.config.experimental.set_memory_growth."
-        )
+    return not all(holds.get(field.name) for field, _ in config.ListFields())

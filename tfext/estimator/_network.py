@@ -65,7 +65,10 @@ class Deep(Side):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.hidden_units = [whole_number("hidden_units", each) for each in self.hidden_units]
+        if isinstance(self.hidden_units, str):
+            raise TypeError(f"hidden_units must be a list, such as {self.hidden_units.split(',')}.")
+        widths = [int(each) if isinstance(each, str) else each for each in self.hidden_units]
+        self.hidden_units = [whole_number("hidden_units", each) for each in widths]
         self.activation = keras.activations.get(self.activation)
         if not 0 <= (self.dropout or 0) < 1:
             raise ValueError(f"dropout must be at least 0 and below 1, but is {self.dropout!r}.")

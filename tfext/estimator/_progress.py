@@ -9,10 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.estimator import _cluster
+from tfext.estimator._checkpoints import save_op
 from tfext.estimator._config import RunConfig
 from tfext.estimator._events import Events
 from tfext.estimator._hooks import NO_SESSION, Timer
-from tfext.estimator._shelf import Shelf
+from tfext.estimator._model_dir import ModelDir
 from tfext.estimator._trainer import Trainer
 
 # The longest that the steps run without a look at the clock, or at an interrupt.
@@ -46,7 +47,7 @@ class Progress:
         if not self._config.is_chief:
             return
         config = self._config
-        self._shelf = Shelf(
+        self._shelf = ModelDir(
             config.model_dir, config.keep_checkpoint_max, config.keep_checkpoint_every_n_hours
         )
         # Makes TensorBoard drop what a killed run logged after its last checkpoint.
@@ -96,7 +97,10 @@ class Progress:
             listener.before_save(NO_SESSION, self.step)
         if write:
             trainer = self._trainer
-            path = self._shelf.save(self.step, trainer.parts, trainer.recorded(self.step))
+            path = self._shelf.save(
+                self.step,
+                lambda prefix: save_op(prefix, trainer.parts, trainer.recorded(self.step)),
+            )
             tf.get_logger().info("Saved the checkpoint %s.", path)
         self._saved_step = self.step
         return any([listener.after_save(NO_SESSION, self.step) for listener in self._listeners])  # noqa: C419

@@ -14,10 +14,11 @@ from tfext.estimator import _hooks
 from tfext.estimator._base import BaseEstimator
 from tfext.estimator._exporters import Exporter
 from tfext.estimator._input import InputFn
+from tfext.estimator._tuples import LikeNamedTuple
 
 
 @dataclasses.dataclass
-class TrainSpec:
+class TrainSpec(LikeNamedTuple):
     """The arguments of `train`, for `train_and_evaluate`.
 
     Args:
@@ -43,7 +44,7 @@ class TrainSpec:
 
 
 @dataclasses.dataclass
-class EvalSpec:
+class EvalSpec(LikeNamedTuple):
     """When and how `train_and_evaluate` evaluates, and what it exports then.
 
     Args:
