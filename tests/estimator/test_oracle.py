@@ -45,7 +45,7 @@ def assert_same(found, path, is_tf1=False, is_served=False):
     print(path.stem, {kind: f"{value:.1e}" for kind, value in largest.items()})
 
 
-@pytest.mark.parametrize("name", each(cases.CASES, cases.SIX.keys() - QUICK))
+@pytest.mark.parametrize("name", each(cases.SIX | cases.OTHERS, cases.SIX.keys() - QUICK))
 def test_twenty_steps_from_equal_weights(name, recorded, tmp_path):
     case, start = cases.CASES[name], recorded / name / "model.ckpt-0"
     config = estimator.RunConfig(tmp_path)
@@ -54,7 +54,7 @@ def test_twenty_steps_from_equal_weights(name, recorded, tmp_path):
     assert_same(cases.results(model, case), recorded / f"{name}.npz", case.is_tf1)
 
 
-@pytest.mark.parametrize("name", each(cases.CASES, QUICK))
+@pytest.mark.parametrize("name", each(cases.SIX | cases.OTHERS, QUICK))
 def test_a_real_folder_goes_on_with_its_optimizer_and_stays_untouched(name, recorded, tmp_path):
     case, folder = cases.CASES[name], tmp_path / "copy"
     shutil.copytree(recorded / name, folder)
