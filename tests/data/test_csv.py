@@ -93,7 +93,10 @@ def test_a_row_is_kept_if_only_unread_cells_are_filled(load):
 
 
 def test_a_title_that_spells_the_only_key(load):
-    assert scalars(load("City\nid;city\n1;a,b\n", [text("city")])) == {"city": ["a,b"]}
+    content = "City\nid;city\n1;a,b\n"
+    with pytest.raises(ValueError, match=r"'City' or 'id;city'.*skip_lines=1"):
+        load(content, [text("city")])
+    assert scalars(load(content, [text("city")], skip_lines=1)) == {"city": ["a,b"]}
 
 
 def test_a_title_above_a_headerless_file(load):

@@ -3,7 +3,6 @@
 import json
 import random
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -43,10 +42,9 @@ def test_where_two_lines_may_be_the_header_the_error_names_both(load):
 
 
 def test_a_row_that_spells_a_key_which_the_header_lacks(load):
-    with pytest.raises(ValueError, match="has no field 'city'"):
-        load("id,town\n1,Ulm\n2,city\n", [text("city")])
-    with pytest.warns(UserWarning, match=r"'1,Ulm' is passed over.*skip_lines=2"):
-        assert scalars(load("id,town\n1,Ulm\n2,city\n3,Bonn\n", [text("city")]))["city"] == ["Bonn"]
+    for content in "id,town\n1,Ulm\n2,city\n", "id,town\n1,Ulm\n2,city\n3,Bonn\n":
+        with pytest.raises(ValueError, match="'1,Ulm'.*skip_lines=2.*has no field 'city'"):
+            load(content, [text("city")])
 
 
 def test_one_field_with_decimal_commas(load):
@@ -182,22 +180,6 @@ def test_spellings_of_one_instant(load):
     assert got == {"at": [*["2024-01-02 03:04:00"] * 3, ""]}
     for cell in "1/2/2024", "2024-02-30":
         assert cell in fault(load(f"at\n{cell}\n", [text("at")], times=["at"]))
-
-
-@pytest.mark.parametrize(
-    ("end", "row"),
-    [
-        ("Total,3\n", "Total,3"),
-        ('"Grand total:",3\r\n,\r\n', '"Grand total:",3'),
-        ("SUM,3\nmean,1", "SUM,3"),
-    ],
-)
-def test_a_total_at_the_end_is_quoted(load, end, row):
-    columns = [text("city"), fc.numeric_column("trips")]
-    with pytest.warns(UserWarning, match=f"rows.csv: the row '{row}'"):
-        list(load(f"city,trips\nUlm,1\nBonn,2\n{end}", columns))
-    with warnings.catch_warnings(action="error"):
-        assert len(scalars(load("city,trips\nUlm,1\nTotal Recall,2\n", columns))["city"]) == 2
 
 
 @pytest.mark.parametrize("cell", [r'"12\" single"', r'"12\""', r'"a\", b"'])

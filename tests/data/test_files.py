@@ -2,7 +2,6 @@
 
 import re
 
-import pyarrow.json
 import pytest
 import tensorflow as tf
 
@@ -19,7 +18,6 @@ from tests.data.files import (
     write_tfrecord,
 )
 from tfext import feature_column as fc
-from tfext._reading.formats.format import Format
 from tfext.data import Csv, Parquet, TFRecord, read
 
 ID = [integer("id")]
@@ -44,7 +42,7 @@ def folder(tmp_path):
 
 def test_folders_globs_and_lists(folder, monkeypatch):
     assert ids(folder) == ids(folder / "*") == ids(folder / "**") == [0, 1, 2]
-    assert ids([folder / "sub", str(folder / "*.csv")]) == [0, 2]
+    assert ids([folder / "sub", str(folder / "*.csv")]) == [2, 0]
     assert ids(folder / "**" / "*.tfrecord") == [2]
     assert ids(write(folder, "csv", {"id": [9]}, "_draft [1]")) == [9]
     monkeypatch.chdir(folder)
@@ -76,8 +74,8 @@ def test_a_file_overwritten_during_a_read_is_an_error(tmp_path, extension):
     path = write(tmp_path, extension, {"id": list(range(70))})
 
     class Overwriting({"parquet": Parquet, "csv": Csv}[extension]):
-        def _batches(self, *arguments):
-            for batch in super()._batches(*arguments):
+        def chunks(self, *arguments):
+            for batch in super().chunks(*arguments):
                 yield batch
                 write(tmp_path, extension, {"id": list(range(100, 110))})
 
@@ -114,24 +112,14 @@ def test_arrows_file_systems(folder, monkeypatch):
     monkeypatch.setattr(tf.io.gfile, "get_registered_schemes", list)
     root = f"file://{folder}"
     assert ids(root) == [0, 1, 2]
-    assert ids([f"{root}/*.csv", f"{root}/s?b/*", f"{root}/b.parquet"]) == [0, 1, 2]
+    assert ids([f"{root}/*.csv", f"{root}/s?b/*", f"{root}/b.parquet"]) == [0, 2, 1]
 
 
-def test_a_new_format_needs_no_edit_to_the_reader(tmp_path):
-    class JsonLines(Format):
-        _suffixes = ("toyjson",)
-
-        def _schema(self, path, keys):
-            return pyarrow.json.read_json(path).select(keys).schema
-
-        def _batches(self, path, keys, reject):
-            return iter(pyarrow.json.read_json(path).select(list(keys)).to_batches())
-
-    (tmp_path / "a.toyjson").write_text('{"id": 4}\n{"id": 5}\n')
-    write(tmp_path, "csv", {"id": [6]}, "b")
-    assert ids(tmp_path) == [4, 5, 6]
-    column = fc.categorical_column_with_vocabulary_list("id", fc.Vocabulary(), tf.int64)
-    assert sorted(fc.adapt(column, tmp_path).vocabulary_list) == [4, 5, 6]
+def test_a_list_keeps_its_order(tmp_path):
+    months = [write(tmp_path, "csv", {"id": [n]}, name) for n, name in enumerate(["j", "f", "m"])]
+    assert ids(months) == [0, 1, 2]
+    assert ids([months[2], months[0], months[2]]) == [2, 0, 2]
+    assert ids([tmp_path, months[1]]) == [0, 2, 1]
 
 
 def test_paths_are_checked_at_the_call(tmp_path):

@@ -196,9 +196,9 @@ def test_start_step_does_not_read_finished_epochs(tmp_path, format, passes):
     opened = []
 
     class Counting(format):
-        def _batches(self, path, *arguments):
-            opened.append(path)
-            return super()._batches(path, *arguments)
+        def chunks(self, file, keys):
+            opened.append(file)
+            return super().chunks(file, keys)
 
     source = shards(tmp_path, [8], format.__name__.lower())
     options = {"batch_size": 4, "epochs": 1000, "start_step": 1999, "format": Counting()}

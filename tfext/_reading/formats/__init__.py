@@ -1,1 +1,34 @@
-"""Files, and the formats that decode them into Arrow record batches."""
+"""From a source to chunks of Arrow rows: the stages `discover` and `decode`, and the formats."""
+
+from tfext._reading.formats.avro import Avro
+from tfext._reading.formats.csv import Csv
+from tfext._reading.formats.decode import Chunk, EmptyRows, decode
+from tfext._reading.formats.decoder import UNIT, Bounds, Pruning
+from tfext._reading.formats.discover import all_empty, discover, field_names
+from tfext._reading.formats.errors import DataError, Problems, error_context, reason
+from tfext._reading.formats.format import Format
+from tfext._reading.formats.fragment import Fragment
+from tfext._reading.formats.parquet import Parquet
+from tfext._reading.formats.tfrecord import TFRecord
+
+__all__ = [
+    "UNIT",
+    "Avro",
+    "Bounds",
+    "Chunk",
+    "Csv",
+    "DataError",
+    "EmptyRows",
+    "Format",
+    "Fragment",
+    "Parquet",
+    "Problems",
+    "Pruning",
+    "TFRecord",
+    "all_empty",
+    "decode",
+    "discover",
+    "error_context",
+    "field_names",
+    "reason",
+]

@@ -13,8 +13,11 @@ import tensorflow as tf
 
 from tfext._reading.formats import files
 from tfext._reading.formats.arrays import element_type, is_list, lists_like
-from tfext._reading.formats.avro_records import Decoder
-from tfext._reading.formats.format import UNIT, DataError, Format, Keys, Reject, reason
+from tfext._reading.formats.avro_records import RecordDecoder
+from tfext._reading.formats.decoder import UNIT, Block, Decoder, Keys, Piece, Pruning
+from tfext._reading.formats.errors import DataError, reason
+from tfext._reading.formats.files import File
+from tfext._reading.formats.format import BuiltInFormat
 from tfext._reading.formats.nested import Projection, names_of
 
 _MAGIC = b"Obj\x01"
@@ -24,7 +27,7 @@ _BATCH_BYTES = 4 << 20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Avro(Format):
+class Avro(BuiltInFormat):
     """Avro container files: plain, deflate, snappy, zstandard, bzip2 or xz.
 
     The fields of a record are named with a dot, as in `user.age`, and each value of a union is read
@@ -35,34 +38,43 @@ class Avro(Format):
     Avro()
     """
 
-    _suffixes = ("avro",)
+    def _decoder(self, file: File, keys: Sequence[str]) -> Decoder:
+        return AvroDecoder(file)
 
-    def _schema(self, path: str, keys: Sequence[str]) -> pa.Schema:
-        with _open(path) as (_, blocks):
-            empty = Decoder(blocks.writer_schema, keys).decode(b"", 0)
+
+class AvroDecoder(Decoder):
+    """Reads one Avro file."""
+
+    def __init__(self, file: File) -> None:
+        self._path = file.path
+
+    def schema(self, keys: Sequence[str]) -> pa.Schema:
+        with _open(self._path) as (_, blocks):
+            empty = RecordDecoder(blocks.writer_schema, keys).decode(b"", 0)
             [batch] = Projection(empty.schema, keys)(empty)
         return _with_counts(batch, keys).schema
 
-    def _names(self, path: str) -> list[str]:
-        with _open(path) as (file, blocks):
+    def field_names(self) -> list[str]:
+        with _open(self._path) as (file, blocks):
             names: list[str] = []
             for _ in range(_MAX_DEPTH):  # A decoder gives only the names within what is wanted.
-                names = names_of(Decoder(blocks.writer_schema, names).decode(b"", 0).schema)
+                names = names_of(RecordDecoder(blocks.writer_schema, names).decode(b"", 0).schema)
             return names
 
-    def _batches(self, path: str, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
+    def blocks(
+        self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
+    ) -> Iterator[Block]:
         numeric = [key for key, dtype in keys.items() if dtype != tf.string]
-        with _open(path) as (file, blocks):
-            decoder = Decoder(blocks.writer_schema, keys)
+        with _open(self._path) as (file, blocks):
+            decoder = RecordDecoder(blocks.writer_schema, keys)
             project = Projection(decoder.decode(b"", 0).schema, list(keys))
             for data, count in _gathered(file, blocks):
                 for batch in project(decoder.decode(data, count)):
-                    yield _with_counts(batch, numeric)
+                    yield Block(_with_counts(batch, numeric))
 
-    def _estimate(self, path: str) -> float:
-        with files.open_file(path) as file:
-            size = file.size()
-        with _open(path) as (_, blocks):
+    def estimate_rows(self) -> float:
+        size = files.size_of(self._path)
+        with _open(self._path) as (_, blocks):
             sizes = [(each.num_records, each.size) for each in itertools.islice(blocks, 16)]
         return size * sum(rows for rows, _ in sizes) / (sum(each for _, each in sizes) or 1)
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tfext._core.spelling import fold
 from tfext._reading.formats import vectors
 from tfext._reading.formats.arrays import offsets_of
-from tfext._reading.formats.format import DataError
+from tfext._reading.formats.errors import DataError
 from tfext._reading.formats.texts import uuid_text
 from tfext._reading.formats.unions import merge_branches
 
@@ -29,7 +29,7 @@ _TIMES |= {
 }
 
 
-class Decoder:
+class RecordDecoder:
     """Decodes the fields that `keys` need."""
 
     def __init__(self, schema: Schema, keys: Collection[str]) -> None:

@@ -3,9 +3,7 @@
 import codecs
 import contextlib
 import dataclasses
-import itertools
 import re
-import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import pyarrow as pa
@@ -15,13 +13,20 @@ from tfext._core.arguments import one_of, whole_number, words
 from tfext._core.spelling import fold
 from tfext._reading.formats import csv_advice, csv_chunks, csv_header, files
 from tfext._reading.formats.csv_cells import Splitter, instants
+from tfext._reading.formats.csv_chunks import Dialect
 from tfext._reading.formats.csv_header import Header
 from tfext._reading.formats.csv_lists import ListSplitter
-from tfext._reading.formats.format import DataError, Format, Keys, Reject, find_fields
+from tfext._reading.formats.decoder import Block, Decoder, Keys, Piece, Pruning
+from tfext._reading.formats.errors import DataError, find_fields
+from tfext._reading.formats.files import File
+from tfext._reading.formats.format import BuiltInFormat
+
+_MIN_PIECE_BYTES = 32 << 10
+_QUOTED_NOTHING = re.compile(rb'(?m)^""\r*$')
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Csv(Format):
+class Csv(BuiltInFormat):
     """Text with one row per line, such as CSV or TSV.
 
     The header is the first line that names the fields being read, in any case and order, below
@@ -55,7 +60,6 @@ class Csv(Format):
     [[4.5]]
     """
 
-    _suffixes = ("csv", "tsv", "tab", "psv", "txt")
     _is_text = True
 
     separator: str | None = None
@@ -98,99 +102,13 @@ class Csv(Format):
         except LookupError:
             raise ValueError(f"Python knows no `encoding` named {self.encoding!r}.") from None
 
-    def _schema(self, path: str, keys: Sequence[str]) -> pa.Schema | None:
-        with self._open(path) as file:
-            header = self._header(file, keys)
-        if header is None:
-            return None
-        self._positions(header, keys)
-        lists = self._lists(header, keys)
-        return pa.schema(
-            (key, pa.list_(pa.string()) if key in lists else pa.string()) for key in keys
-        )
-
-    def _names(self, path: str) -> list[str]:
-        with self._open(path) as file:
-            header = self._header(file, None)
-        return header.names if header else []
-
-    def _batches(self, path: str, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
-        with self._open(path) as file:
-            header = self._header(file, keys)
-            if header is None:
-                return
-            positions = self._positions(header, keys)
-            lists = self._lists(header, keys)
-            times = _among(keys, self.times or (), header, "times")
-            marks = header.separator, self.quote, self.escape
-            splitter = Splitter(header.names, *marks[:2], self.trim, self.pad_short_rows)
-            total = None
-
-            def decode(text: bytearray, chunk: int) -> pa.RecordBatch:
-                nonlocal total
-                cells, misfits = splitter.split(text, positions or [0])
-                for row in misfits:
-                    is_first = row.number + chunk == 1
-                    reject(csv_advice.for_misfit(row, header, is_first, self.names is not None))
-                total = csv_advice.total_row(text, header.separator)
-                if not keys:  # Folders give all the fields, and only the rows are counted.
-                    return pa.record_batch(cells, names=[""])
-                columns = dict(zip(keys, cells, strict=True))
-                columns |= {key: split(columns[key]) for key, split in lists.items()}
-                columns |= {key: instants(key, columns[key], self.missing) for key in times}
-                return pa.record_batch(list(columns.values()), names=list(keys))
-
-            texts = csv_chunks.chunks(header.rest, file, len(keys), *marks, self.trim)
-            yield from map(decode, texts, itertools.count())
-        for doubt in csv_advice.for_edges(header, total):
-            warnings.warn(f"{path}: {doubt}", stacklevel=1)
-
-    def _estimate(self, path: str) -> float:
-        return files.count_lines(path, self.compression or files.compression_of(path))
+    def _decoder(self, file: File, keys: Sequence[str]) -> Decoder:
+        return CsvDecoder(file, self, keys)
 
     def _doubts(self, key: str, cells: pa.Array, words: Sequence[str]) -> Iterator[str]:
         if self.trim:
             yield from csv_advice.for_spaced_words(key, words)
         yield from csv_advice.for_categories(key, cells, check_times=self.times is None)
-
-    @contextlib.contextmanager
-    def _open(self, path: str) -> Iterator[pa.NativeFile]:
-        with files.open_file(path, self.compression or files.compression_of(path)) as file:
-            try:
-                yield pa.transcoding_input_stream(file, self.encoding, "utf-8")
-            except UnicodeError as error:
-                raise DataError(
-                    f"is not {self.encoding} text ({error}). Name its encoding, as in "
-                    "format=Csv(encoding='cp1252') or Csv(encoding='utf-16')."
-                ) from None
-
-    def _header(self, file: pa.NativeFile, keys: Collection[str] | None) -> Header | None:
-        start = csv_header.Start(file, self.skip_lines, self.quote, self.escape)
-        # A comma comes last if it is the decimal mark, for the sake of a file with one field.
-        usual = sorted(csv_header.SEPARATORS, key=lambda mark: mark == self.decimal)
-        separators = [self.separator] if self.separator else usual
-        if self.names is not None:
-            return csv_header.assume_header(start, list(self.names), separators)
-        if start.is_empty:
-            return None  # Spark writes such a file for a partition with no rows.
-        if keys is None:
-            return csv_header.guess_header(start, separators)
-        return csv_header.find_header(start, keys, separators)
-
-    def _positions(self, header: Header, keys: Collection[str]) -> list[int]:
-        advice = ""
-        if self.names is None and not set(map(fold, keys)) & set(map(fold, header.names)):
-            advice = (
-                "If the file has no header, pass format=Csv(names=[...]). Csv also has the options "
-                "`separator`, `encoding` and `skip_lines`."
-            )
-        return find_fields(keys, header.names, advice)
-
-    def _lists(self, header: Header, keys: Collection[str]) -> dict[str, ListSplitter]:
-        return {
-            key: ListSplitter(key, self.lists[name], self.missing, self.trim)
-            for key, name in _among(keys, self.lists, header, "lists").items()
-        }
 
     def _words_for_missing(self) -> Sequence[str]:
         return self.missing
@@ -207,6 +125,150 @@ class Csv(Format):
 
     def _advice(self, text: str) -> str:
         return csv_advice.for_number(text)
+
+
+class CsvDecoder(Decoder):
+    """Reads one CSV file, whose header names `keys`. Its pieces are ranges of bytes."""
+
+    def __init__(self, file: File, options: Csv, keys: Sequence[str]) -> None:
+        self._path, self._options, self._keys = file.path, options, keys
+        self._compression = options.compression or files.compression_of(file.path)
+        self._shared: _Parser | None = None  # Kept once the file is cut, for all its pieces.
+
+    def field_names(self) -> list[str]:
+        with self._open() as (_, header):
+            return header.names if header else []
+
+    def schema(self, keys: Sequence[str]) -> pa.Schema | None:
+        with self._open() as (_, header):
+            return _Parser(self._options, header, keys).schema if header else None
+
+    def blocks(
+        self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
+    ) -> Iterator[Block]:
+        if piece and self._shared:
+            parser = self._shared if keys else _Parser(self._options, self._shared.header, [])
+            with self._bytes() as file:
+                yield from parser.blocks(b"", file.get_stream(piece.start, piece.size))
+            return
+        with self._open() as (file, header):
+            if header:
+                yield from _Parser(self._options, header, list(keys)).blocks(header.rest, file)
+
+    def pieces(self, keys: Sequence[str], count: int) -> list[Piece]:
+        is_utf8 = codecs.lookup(self._options.encoding).name in ("utf-8", "utf-8-sig")
+        if self._compression != "none" or not is_utf8:
+            return []
+        total = files.size_of(self._path)
+        goal = max(total // count + 1, _MIN_PIECE_BYTES)
+        if total < 2 * goal - count:
+            return []
+        with self._open() as (file, header):
+            if header is None:
+                return []
+            self._shared = parser = _Parser(self._options, header, keys)
+            parser.settle_lists(file)
+        # Only a pass from the start tells a line break between rows from one within quotes.
+        pieces: list[Piece] = []
+        start = stop = header.size
+        lines = 0
+        step = min(goal // 4, csv_chunks.chunk_bytes(0))
+        with self._bytes() as file:
+            file.seek(start)
+            for text in csv_chunks.chunks(b"", file, step, parser.dialect):
+                stop, lines = stop + len(text), lines + (text.count(b"\n") or text.count(b"\r"))
+                if stop >= (len(pieces) + 1) * goal and total - stop > goal // 2:
+                    pieces.append(Piece(start, stop, stop - start, lines, is_exact=False))
+                    start, lines = stop, 0
+        return [*pieces, Piece(start, total, total - start, lines, is_exact=False)]
+
+    def estimate_rows(self) -> float:
+        return files.count_lines(self._path, self._compression)
+
+    @contextlib.contextmanager
+    def _bytes(self) -> Iterator[pa.NativeFile]:
+        with files.open_file(self._path, self._compression) as file:
+            try:
+                yield file
+            except UnicodeError as error:
+                raise DataError(
+                    f"is not {self._options.encoding} text ({error}). Name its encoding, as in "
+                    "format=Csv(encoding='cp1252') or Csv(encoding='utf-16')."
+                ) from None
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[tuple[pa.NativeFile, Header | None]]:
+        """Gives the file's text in UTF-8, and its header. An empty file has none."""
+        options = self._options
+        # A byte order mark is dropped with the header, so that positions in the file stay true.
+        encoding = codecs.lookup(options.encoding).name.removesuffix("-sig")
+        with self._bytes() as data:
+            file = pa.transcoding_input_stream(data, encoding, "utf-8")
+            start = csv_header.Start(file, options.skip_lines, options.quote, options.escape)
+            # A comma comes last if it is the decimal mark, for the sake of a file with one field.
+            usual = sorted(csv_header.SEPARATORS, key=lambda mark: mark == options.decimal)
+            separators = [options.separator] if options.separator else usual
+            if options.names is not None:
+                yield file, csv_header.assume_header(start, options.names, separators)
+            elif start.is_empty:
+                yield file, None  # Spark writes such a file for a partition with no rows.
+            elif self._keys:
+                yield file, csv_header.find_header(start, self._keys, separators)
+            else:
+                yield file, csv_header.guess_header(start, separators)
+
+
+class _Parser:
+    """Turns the text below one file's header into blocks that have `keys`."""
+
+    def __init__(self, options: Csv, header: Header, keys: Sequence[str]) -> None:
+        self._options, self.header, self._keys = options, header, keys
+        advice = ""
+        if options.names is None and not set(map(fold, keys)) & set(map(fold, header.names)):
+            advice = (
+                "If the file has no header, pass format=Csv(names=[...]). Csv also has the options "
+                "`separator`, `encoding` and `skip_lines`."
+            )
+        self._positions = find_fields(keys, header.names, advice)
+        self._times = _among(keys, options.times or (), header, "times")
+        self._lists = {
+            key: ListSplitter(key, options.lists[name], options.missing, options.trim)
+            for key, name in _among(keys, options.lists, header, "lists").items()
+        }
+        self.schema = pa.schema(
+            (key, pa.list_(pa.string()) if key in self._lists else pa.string()) for key in keys
+        )
+        self.dialect = Dialect(header.separator, options.quote, options.escape, options.trim)
+        # Most programs write a lone field's missing value as a blank line, and pandas as "".
+        blank_is_row = len(header.names) == 1 and not _QUOTED_NOTHING.search(header.rest)
+        self._splitter = Splitter(header.names, self.dialect, options.pad_short_rows, blank_is_row)
+
+    def blocks(self, start: bytes, file: pa.NativeFile) -> Iterator[Block]:
+        """Yields the rows of `start` and of the rest of `file`."""
+        size = csv_chunks.chunk_bytes(len(self._keys))
+        for number, text in enumerate(csv_chunks.chunks(start, file, size, self.dialect)):
+            yield self._block(text, is_first=bool(start) and not number)
+
+    def settle_lists(self, file: pa.NativeFile) -> None:
+        """Reads on until it is known how each list is written, so that all pieces agree on it."""
+        blocks = self.blocks(self.header.rest, file)
+        while any(each.is_printed is None for each in self._lists.values()) and next(blocks, None):
+            pass
+
+    def _block(self, text: bytearray, is_first: bool) -> Block:
+        # Where folders give all the fields, the first cell still counts the rows.
+        cells = self._splitter.split(text, self._positions or [0])
+        is_named = self._options.names is not None
+        problems = {
+            at: csv_advice.for_misfit(row, self.header, is_first and not at, is_named)
+            for at, row in cells.misfits.items()
+        }
+        columns = dict(zip(self._keys or [""], cells.columns, strict=True))
+        for key, split in self._lists.items():
+            columns[key] = split(columns[key])
+        for key in self._times:
+            columns[key] = instants(key, columns[key], self._options.missing)
+        return Block(pa.record_batch(columns), problems, cells.is_empty)
 
 
 def _among(

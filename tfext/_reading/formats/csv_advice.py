@@ -12,11 +12,9 @@ from tfext._core.spelling import SPACES, show
 from tfext._reading.formats.csv_chunks import escape_advice
 from tfext._reading.formats.csv_header import Header
 from tfext._reading.formats.csv_lists import are_printed_lists
-from tfext._reading.formats.format import DataError
+from tfext._reading.formats.errors import DataError
 from tfext._reading.formats.texts import respelled_instants
 
-_FOOTER_LINES = 3
-_TOTAL = r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale|合计|合計|итого)"
 _MISSING = r"n/?a|n\.a\.|#.*|<na>|nat|none|null|nil|\\n|unknown|missing|\W+"
 
 
@@ -72,34 +70,6 @@ def for_misfit(row: pyarrow.csv.InvalidRow, header: Header, is_first: bool, is_n
         f"the row {show(row.text)} has {row.actual_columns} cells instead of "
         f"{row.expected_columns}. {advice}{escape_advice(row.text.encode())}"
     )
-
-
-def total_row(text: bytearray, separator: str) -> str | None:
-    """One of the last rows, if its first cell says that it sums up the others."""
-    blank = rf"[\s\"'{re.escape(separator)}]*"
-    total = rf"{blank}(?:{_TOTAL}(?: ?\(.*?\))?[\s:\"']*{re.escape(separator)}|\(\d+ rows?\)$)"
-    end = len(text)
-    for _ in range(_FOOTER_LINES):
-        while end and text[end - 1] in b'\r\n "' + separator.encode():
-            end -= 1
-        newline = text.rfind(b"\n", 0, end)
-        start = max(newline, text.rfind(b"\r", newline + 1, end)) + 1
-        if re.match(total, line := text[start:end].decode(errors="replace"), re.IGNORECASE):
-            return line
-        end = start
-    return None
-
-
-def for_edges(header: Header, total: str | None) -> Iterator[str]:
-    """Quotes what is doubtful above the header and at the end of the file."""
-    if header.row_above:
-        yield (
-            f"the line {show(header.row_above)} is passed over as a title, though it looks like a "
-            f"row. If line {header.lines} is the header, pass "
-            f"format=Csv(skip_lines={header.lines - 1}); if not, check the columns' keys."
-        )
-    if total:
-        yield f"the row {show(total)} at its end is read as data. If it is a total, delete it."
 
 
 def for_categories(key: str, cells: pa.Array, check_times: bool) -> Iterator[str]:

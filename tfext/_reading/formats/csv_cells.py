@@ -3,51 +3,100 @@
 import codecs
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from pyarrow.csv import InvalidRow
 
 from tfext._core.spelling import SPACES, show
 from tfext._reading.formats.arrays import is_list, lists_like
-from tfext._reading.formats.format import DataError
+from tfext._reading.formats.csv_chunks import Dialect
+from tfext._reading.formats.errors import DataError
 from tfext._reading.formats.texts import respelled_instants
+
+
+class Cells(NamedTuple):
+    """Some rows of a file.
+
+    Attributes:
+        columns: The text of the cells that were asked for.
+        misfits: The rows that have too many or too few cells, by position. Their cells are null.
+        is_empty: Marks the rows in which all cells of the file are blank, if there are any.
+    """
+
+    columns: list[pa.Array]
+    misfits: dict[int, InvalidRow]
+    is_empty: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Splitter:
+    """Splits the rows of one file.
+
+    Attributes:
+        blank_is_row: Whether a blank line is a row, as where it is the only field's missing value.
+    """
+
     names: Sequence[str]
-    separator: str
-    quote: str | None
-    trim: bool
+    dialect: Dialect
     pad_short_rows: bool
+    blank_is_row: bool
 
-    def split(self, text: bytearray, positions: Sequence[int]) -> tuple[list[pa.Array], list[Any]]:
-        """Returns the cells at `positions`, and the rows that have too many or too few cells.
-
-        Blank rows and repeats of the header are left out.
-        """
+    def split(self, text: bytearray, positions: Sequence[int]) -> Cells:
+        """The cells at `positions`. Repeats of the header are left out."""
         if not text.isascii():
             text.decode()  # Raises if the file is in another encoding.
-        cells, misfits = self._cells(text, positions)
-        if _fillers(cells, [self.names[position] for position in positions]).any():
+        if self.dialect.quoting:
+            text = self.dialect.quoting.tighten(text)
+        if self.blank_is_row:
+            text = text.replace(b"\r\r\n", b"\n")  # As Python's csv module writes on Windows.
+        columns, misfits = self._cells(text, positions)
+        is_empty, is_repeat = _blank_and_repeated(columns, [self.names[at] for at in positions])
+        if len(set(positions)) < len(self.names) and (is_empty | is_repeat).any():
             # A row is real if any cell says so, also one that is not being read.
-            cells, _ = self._cells(text, range(len(self.names)))
-            fillers = _fillers(cells, self.names)
-            if len(cells) == 1:
-                # A lone `""` is how a missing value is written where there is one field.
-                fillers = pc.equal(cells[0], "").fill_null(False).to_numpy(zero_copy_only=False)
-            cells = [cells[position].filter(~fillers) for position in positions]
-        return cells, misfits
+            everything, _ = self._cells(text, range(len(self.names)))
+            is_empty, is_repeat = _blank_and_repeated(everything, self.names)
+        is_row = ~is_repeat | is_empty | (len(self.names) == 1)
+        if not misfits and is_row.all():
+            return Cells(columns, {}, is_empty if is_empty.any() else None)
+        return self._in_order(columns, misfits, is_row, is_empty)
 
-    def _cells(self, text: bytearray, positions: Sequence[int]) -> tuple[list[pa.Array], list[Any]]:
+    def _in_order(
+        self,
+        columns: list[pa.Array],
+        misfits: list[InvalidRow],
+        is_row: np.ndarray,
+        is_empty: np.ndarray,
+    ) -> Cells:
+        """Puts each misfit that is not blank in its place among the parsed rows that are rows."""
+        blank = f"{SPACES}{self.dialect.separator}{self.dialect.quote or ''}"
+        places = [row.number - 1 for row in misfits]
+        parsed = np.delete(np.arange(len(is_row) + len(misfits)), places)
+        real = [row for row in misfits if row.text.strip(blank)]
+        lines = np.union1d(parsed[is_row], [row.number - 1 for row in real])
+        is_misfit = np.isin(lines, places)
+        sources = pa.array(np.searchsorted(parsed, lines), mask=is_misfit)
+        is_empty = np.isin(lines, parsed[is_empty])
+        return Cells(
+            [column.take(sources) for column in columns],
+            dict(zip(np.flatnonzero(is_misfit).tolist(), real, strict=True)),
+            is_empty if is_empty.any() else None,
+        )
+
+    def _cells(
+        self, text: bytearray, positions: Sequence[int]
+    ) -> tuple[list[pa.Array], list[InvalidRow]]:
+        separator = self.dialect.separator
         cells, misfits = self._parse(text, positions)
-        short = [row for row in misfits if row.actual_columns < row.expected_columns]
+        short = [
+            row for row in misfits if row.actual_columns < row.expected_columns and row.text.strip()
+        ]
         if self.pad_short_rows and short:
             padded = "".join(
-                f"{row.text}{self.separator * (row.expected_columns - row.actual_columns)}\n"
+                f"{row.text}{separator * (row.expected_columns - row.actual_columns)}\n"
                 for row in short
             )
             more, _ = self._parse(padded.encode(), positions)
@@ -55,25 +104,24 @@ class Splitter:
             whole = np.setdiff1d(numbers, [row.number for row in misfits])
             order = np.argsort([*whole, *(row.number for row in short)])
             cells = [pa.concat_arrays(both).take(order) for both in zip(cells, more, strict=True)]
-            misfits = [row for row in misfits if row.actual_columns > row.expected_columns]
+            misfits = sorted(set(misfits) - set(short), key=lambda row: row.number)
         # A single byte is searched for far faster than a sequence.
-        spaces = SPACES.replace(self.separator, "").encode("latin-1")
-        if self.trim and any(space in text for space in spaces):
+        spaces = SPACES.replace(separator, "").encode("latin-1")
+        if self.dialect.trim and any(space in text for space in spaces):
             cells = [pc.utf8_trim(column, SPACES) for column in cells]
-        blank = f"{SPACES}{self.separator}{self.quote or ''}"
-        return cells, [row for row in misfits if row.text.strip(blank)]
+        return cells, misfits
 
     def _parse(
         self, text: bytes | bytearray, positions: Sequence[int]
-    ) -> tuple[list[pa.Array], list[Any]]:
+    ) -> tuple[list[pa.Array], list[InvalidRow]]:
         misfits = []
 
-        def set_aside(row: Any) -> str:
+        def set_aside(row: InvalidRow) -> str:
             misfits.append(row)
             return "skip"
 
         if text.startswith(codecs.BOM_UTF8):
-            text = b"\n" + text  # Arrow would drop the mark, but here it is part of a cell.
+            text = codecs.BOM_UTF8 + text  # Arrow drops one, but here it is part of a cell.
         # In Arrow's own memory, which its threads can let go of without the GIL.
         data = pa.allocate_buffer(len(text))
         memoryview(data).cast("B")[:] = text
@@ -84,8 +132,9 @@ class Splitter:
                 column_names=names, block_size=len(data) + 1, use_threads=False
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=self.separator,
-                quote_char=self.quote or False,
+                delimiter=self.dialect.separator,
+                quote_char=self.dialect.quote or False,
+                ignore_empty_lines=not self.blank_is_row,
                 invalid_row_handler=set_aside,
             ),
             pyarrow.csv.ConvertOptions(
@@ -120,8 +169,10 @@ def instants(key: str, cells: pa.Array, missing: Sequence[str]) -> pa.Array:
     return respelled
 
 
-def _fillers(cells: Sequence[pa.Array], names: Sequence[str]) -> np.ndarray:
-    """Marks the rows in which every cell is blank, or every cell repeats its field's name."""
+def _blank_and_repeated(
+    cells: Sequence[pa.Array], names: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Marks the rows in which every cell is blank, and those in which each is its field's name."""
     blank, repeat = np.ones((2, len(cells[0])), bool)
     for column, name in zip(cells, names, strict=True):
         text = pc.ascii_lower(pc.ascii_trim_whitespace(column.fill_null("")))
@@ -129,4 +180,4 @@ def _fillers(cells: Sequence[pa.Array], names: Sequence[str]) -> np.ndarray:
         repeat &= pc.equal(text, name.encode().lower().decode()).to_numpy(zero_copy_only=False)
         if not (blank.any() or repeat.any()):
             break
-    return blank | repeat
+    return blank, repeat

@@ -1,55 +1,68 @@
 """Cutting a CSV file into pieces of whole rows."""
 
+import dataclasses
+import functools
 import re
 from collections.abc import Iterator
-from typing import Any
+
+import pyarrow as pa
 
 from tfext._core.spelling import show
-from tfext._reading.formats.format import DataError
+from tfext._reading.formats.errors import DataError
 
 MAX_ROW_BYTES = 16 << 20
+_WHOLE_BREAK = re.compile(rb"\r*\n|\r(?=\r*[^\r])")
 _CHUNK_BYTES = 2 << 20
 _FIELDS_PER_CHUNK = 400  # Each field of each piece takes time, so more fields get larger pieces.
 
 
-def chunks(
-    start: bytes,
-    file: Any,
-    fields: int,
-    separator: str,
-    quote: str | None,
-    escape: str | None,
-    trim: bool,
-) -> Iterator[bytearray]:
-    """Yields `start` and the rest of `file` in pieces of whole rows, each good until the next.
+@dataclasses.dataclass(frozen=True)
+class Dialect:
+    """The marks that part the cells of one file."""
 
-    Arrow could stream the file itself, but it reads far ahead, and it lets an unclosed quote
-    swallow the rows that follow.
+    separator: str
+    quote: str | None
+    escape: str | None
+    trim: bool
+
+    @functools.cached_property
+    def quoting(self) -> "Quoting | None":
+        return Quoting(self.separator, self.quote, self.escape, self.trim) if self.quote else None
+
+
+def chunk_bytes(fields: int) -> int:
+    """How much to read at a time."""
+    return _CHUNK_BYTES * (1 + fields // _FIELDS_PER_CHUNK)
+
+
+def chunks(start: bytes, file: pa.NativeFile, size: int, dialect: Dialect) -> Iterator[bytearray]:
+    """Yields `start` and the rest of `file` in runs of whole rows, each good until the next.
+
+    Each ends with the line break of a line that is not blank, so blank lines at the very end are
+    left out. Arrow could stream the file itself, but it reads far ahead, and it lets an unclosed
+    quote swallow the rows that follow.
     """
-    quoting = _Quoting(separator, quote, escape, trim) if quote else None
     pending, text, at_end = start, bytearray(), False
     while not at_end:
-        more = file.read_buffer(_CHUNK_BYTES * (1 + fields // _FIELDS_PER_CHUNK))
+        more = file.read_buffer(size)
         at_end = not more.size
         # One buffer for the whole file, since fresh memory costs as much as parsing does.
         text[: len(pending)] = pending
-        text[len(pending) : len(pending) + more.size + at_end] = (
-            b"\n" if at_end else memoryview(more)
-        )
-        del text[len(pending) + more.size + at_end :], more
+        text[len(pending) :] = b"\n\n" if at_end else memoryview(more)
+        del more
         end = _after_last_line(text)
-        is_quoted = quoting and quoting.mark in text
-        if quoting and is_quoted:
-            end = quoting.end_of_rows(text, end)
+        if dialect.quoting and dialect.quoting.mark in text:
+            end = dialect.quoting.end_of_rows(text, end)
+        end = _before_blank_lines(text, end)
         pending = bytes(text[end:])
         check_length(pending)
         del text[end:]
-        if re.search(rb"[^\r\n]", text):
-            yield quoting.tighten(text) if quoting and is_quoted else text
-    if pending:
+        if text:
+            yield text
+    if row := pending.strip(b"\r\n"):
         raise DataError(
-            f"a quote is never closed in the row {show(pending)}. If quotes are ordinary "
-            f"characters in this file, pass format=Csv(quote=None).{escape_advice(pending)}"
+            f"a quote is never closed in the row {show(row)}. If quotes are ordinary "
+            f"characters in this file, pass format=Csv(quote=None).{escape_advice(row)}"
         )
 
 
@@ -72,7 +85,16 @@ def _after_last_line(text: bytes | bytearray) -> int:
     return max(newline, text.rfind(b"\r", newline + 1)) + 1
 
 
-class _Quoting:
+def _before_blank_lines(text: bytearray, end: int) -> int:
+    """Moves `end` back to just after the line break of the last line that is not blank."""
+    while end and text[end - 1] in b"\r\n":
+        end -= 1
+    # Where the text stops within the break, all of it waits for more.
+    line_break = _WHOLE_BREAK.match(text, end) if end else None
+    return line_break.end() if line_break else 0
+
+
+class Quoting:
     """A quote opens a cell only as its first character; elsewhere it is an ordinary one."""
 
     def __init__(self, separator: str, quote: str, escape: str | None, trim: bool) -> None:
@@ -113,6 +135,8 @@ class _Quoting:
 
     def tighten(self, text: bytearray) -> bytearray:
         """Respells quoted cells as Arrow knows them: with no space before, and no escapes."""
+        if self.mark not in text:
+            return text
         if self._escape and self._escape in text:
             return bytearray(self._cell.sub(self._unescaped, text))
         if self._trim and b" " + self.mark in text:

@@ -4,24 +4,36 @@ import codecs
 import collections
 import csv
 import itertools
+import re
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tfext._core.spelling import fold, show
+import pyarrow as pa
+
+from tfext._core.spelling import fold, show, some
 from tfext._reading.formats import csv_chunks
-from tfext._reading.formats.format import DataError
+from tfext._reading.formats.errors import DataError
 
 SEPARATORS = [",", "\t", ";", "|"]
 MAX_TITLE_LINES = 100
 _START_BYTES = 1 << 16
+_LINE = re.compile(rb"[^\r\n]*(?:\r*\n|\r)|[^\r\n]+")
 
 
 class Header(NamedTuple):
+    """The names of a file's fields, and where its rows start.
+
+    Attributes:
+        rest: What was read from the file beyond the header.
+        lines: How many lines of the file come before `rest`.
+        size: How many bytes do, in UTF-8.
+    """
+
     names: list[str]
     separator: str
-    rest: bytes  # What was read from the file beyond the header.
-    lines: int  # How many lines of the file come before `rest`.
-    row_above: str = ""  # The line above the header, if it looks like a row of the table.
+    rest: bytes
+    lines: int
+    size: int
 
 
 class _Row(NamedTuple):
@@ -38,9 +50,12 @@ class _Row(NamedTuple):
 class Start:
     """The first lines of a file, among which the header must be."""
 
-    def __init__(self, file: Any, skip_lines: int, quote: str | None, escape: str | None) -> None:
+    def __init__(
+        self, file: pa.NativeFile, skip_lines: int, quote: str | None, escape: str | None
+    ) -> None:
         self.skipped = skip_lines
-        self._lines = _read_start(file, skip_lines)
+        self._bytes = _read_start(file, skip_lines)
+        self._lines = _lines(self._bytes.removeprefix(codecs.BOM_UTF8), skip_lines)
         self.is_empty = not any(map(bytes.strip, self._lines))
         self._quote, self._escape = quote, None if escape == quote else escape
         decoder = codecs.getincrementaldecoder("utf-8")()
@@ -70,22 +85,30 @@ class Start:
         return [row for row in rows if row.filled]
 
     def header(self, names: list[str], separator: str, end: int) -> Header:
-        return Header(names, separator, b"".join(self._lines[end:]), self.skipped + end)
+        rest = b"".join(self._lines[end:])
+        return Header(names, separator, rest, self.skipped + end, len(self._bytes) - len(rest))
 
 
-def _read_start(file: Any, skip_lines: int) -> list[bytes]:
-    """Returns the first lines of a UTF-8 file. The last may be unfinished."""
+def _read_start(file: pa.NativeFile, skip_lines: int) -> bytes:
+    """Reads the first lines of a UTF-8 file. The last may be unfinished."""
     start, size = b"", _START_BYTES
     while more := file.read(size):
         start += more
         size *= 2
-        if len(start.splitlines()) > skip_lines + MAX_TITLE_LINES + 1:
+        if max(start.count(b"\n"), start.count(b"\r") // 2) > skip_lines + MAX_TITLE_LINES + 1:
             break
         if len(start) > csv_chunks.MAX_ROW_BYTES:
             csv_chunks.check_length(max(start.splitlines(), key=len))
             if len(start.splitlines()) > skip_lines + 1:
                 break
-    return start.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)[skip_lines:]
+    return start
+
+
+def _lines(text: bytes, skip_lines: int) -> list[bytes]:
+    """The lines that may be a title or the header, with their breaks, and then all the rest."""
+    found = list(itertools.islice(_LINE.finditer(text), skip_lines + MAX_TITLE_LINES + 2))
+    rest = text[found[-1].end() :] if found else b""
+    return [line[0] for line in found[skip_lines:]] + ([rest] if rest else [])
 
 
 def find_header(start: Start, keys: Collection[str], separators: Sequence[str]) -> Header:
@@ -95,20 +118,36 @@ def find_header(start: Start, keys: Collection[str], separators: Sequence[str]) 
     def found(row: _Row) -> int:
         return len(wanted & set(map(fold, row.cells)))
 
-    best = _Row([], separators[0], 0, 0)
-    for line in range(min(len(start.text), MAX_TITLE_LINES + 1)):
+    def split(line: int) -> _Row:
         options = (start.row(line, separator) for separator in separators)
-        row = max(options, key=lambda row: (found(row), len(row.cells)))
-        if found(best) == found(row) == len(wanted):
-            is_better = row.filled > 1 and _follows_title(start, row, best)
-        else:
-            is_better = not line or (found(row), row.filled > 1) > (found(best), best.filled > 1)
-            is_better &= found(row) < len(wanted) or not _ends_table(start, row)
-        best = row if is_better else best
-        if found(best) == len(wanted) and best.filled > 1:
+        return max(options, key=lambda row: (found(row), len(row.cells)))
+
+    rows = map(split, range(min(len(start.text), MAX_TITLE_LINES + 1)))
+    above = []
+    for row in rows:
+        if found(row) == len(wanted):
             break
-    above = start.text[best.start - 1].strip() if _has_row_above(start, best) else ""
-    return start.header(best.cells, best.separator, best.end)._replace(row_above=above)
+        above.append(row)
+    else:  # The error for the missing fields will list this line's names.
+        row = max(above, key=lambda row: (found(row), row.filled > 1))
+        return start.header(row.cells, row.separator, row.end)
+
+    if _continues_table(start, row, len(wanted)):
+        raise DataError(
+            f"line {start.skipped + row.start + 1} names the fields, but the lines above it look "
+            f"like rows, such as {show(start.text[row.start - 1].strip())}. If they are a title, "
+            f"pass format=Csv(skip_lines={start.skipped + row.start}). If not, the header has no "
+            f"field {some(map(repr, keys), 3)}."
+        )
+    for later in rows if row.filled == 1 else ():
+        if found(later) == len(wanted) and _starts_table(start, later):
+            raise DataError(
+                f"its header may be {show(start.text[row.start].strip())} or "
+                f"{show(start.text[later.start].strip())}. Pass "
+                f"format=Csv(skip_lines={start.skipped + later.start}) for the second or, for the "
+                "first, a `separator` that the file does not hold."
+            )
+    return start.header(row.cells, row.separator, row.end)
 
 
 def guess_header(start: Start, separators: Sequence[str]) -> Header:
@@ -138,28 +177,20 @@ def assume_header(start: Start, names: Sequence[str], separators: Sequence[str])
     return start.header(list(names), next(fitting, commonest), 0)
 
 
-def _follows_title(start: Start, row: _Row, first: _Row) -> bool:
-    """Whether `row` is the header and `first`, which spells the only key, is a title."""
-    below = start.rows(row.end, row.separator)
-    fitting = sum(len(each.cells) > 1 for each in below)
-    if 2 * fitting <= len(below):
+def _starts_table(start: Start, row: _Row) -> bool:
+    """Whether `row` has several names, and the row below it as many cells."""
+    if row.filled < 2:
         return False
-    if fitting <= sum(map(bool, map(str.strip, start.text[first.end : row.start]))):
-        raise DataError(
-            f"its header may be {show(first.cells[0])} or {show(start.text[row.start].strip())}. "
-            f"Pass format=Csv(skip_lines={start.skipped + row.start}) for the second or, for the "
-            "first, a `separator` that the file does not hold."
-        )
-    return True
+    return [len(each.cells) for each in start.rows(row.end, row.separator)[:1]] == [len(row.cells)]
 
 
-def _ends_table(start: Start, row: _Row) -> bool:
-    return _has_row_above(start, row) and not start.rows(row.end, row.separator)
+def _continues_table(start: Start, row: _Row, keys: int) -> bool:
+    """Whether the lines right above `row` are as full as it is, and so more like rows than a title.
 
-
-def _has_row_above(start: Start, row: _Row) -> bool:
-    """Whether the line above `row` is as full as it is, and so more like data than a title."""
-    if not row.start:
+    One such line passes for a title, unless all that speaks for `row` is one cell among several.
+    """
+    count = 1 if keys == 1 and row.filled > 1 else 2
+    if row.start < count:
         return False
-    above = start.row(row.start - 1, row.separator)
-    return len(above.cells) == len(row.cells) and above.filled >= row.filled
+    above = (start.row(row.start - back, row.separator) for back in range(1, count + 1))
+    return all(len(each.cells) == len(row.cells) and each.filled >= row.filled for each in above)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tfext._core.spelling import show
 from tfext._reading.formats.arrays import lists_like
-from tfext._reading.formats.format import DataError
+from tfext._reading.formats.errors import DataError
 
 _BRACKETED = r"(?s)^(\[.*\]|\{.*\}|\(.*,.*\)|\(\)|set\(\))$"
 _PRINTED = r"""^[\[({]+\s*(b?['"]|np\.|array\()"""  # A start that no plain value has.
@@ -36,13 +36,13 @@ class ListSplitter:
     def __init__(self, key: str, separator: str, missing: Sequence[str], trim: bool) -> None:
         self._key, self._separator, self._trim = key, separator, trim
         self._absent = pa.array(["", *missing])
-        self._is_printed: bool | None = None
+        self.is_printed: bool | None = None
 
     def __call__(self, text: pa.Array) -> pa.Array:
         text = pc.if_else(pc.is_in(text, self._absent), None, text)
-        if self._is_printed is None and text.null_count < len(text):
-            self._is_printed = are_printed_lists(text) or not _matches(text, _BRACKETED).false_count
-        if not self._is_printed:
+        if self.is_printed is None and text.null_count < len(text):
+            self.is_printed = are_printed_lists(text) or not _matches(text, _BRACKETED).false_count
+        if not self.is_printed:
             lists = pc.split_pattern(text, self._separator)
             values = lists.flatten()
         elif not pc.match_substring_regex(text, _SIMPLE).false_count:

@@ -1,6 +1,7 @@
 """Opening files, on any file system."""
 
 import contextlib
+import dataclasses
 import lzma
 import os
 import time
@@ -9,8 +10,8 @@ from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-from tfext._core.file_systems import file_system
-from tfext._reading.formats.format import DataError
+from tfext._core.file_systems import Entry, file_system
+from tfext._reading.formats.errors import DataError
 from tfext._reading.formats.listing import is_data
 
 CHANGED = "was changed while it was being read. Write new data under new names, and read again."
@@ -29,6 +30,30 @@ _COMPRESSIONS = {
     ".zip": "zip",
 }
 COMPRESSIONS = ["none", *dict.fromkeys(_COMPRESSIONS.values())]
+
+
+@dataclasses.dataclass(frozen=True)
+class File:
+    """A file on any file system. It also serves as a path, as in `open(file)`.
+
+    Attributes:
+        path: A local path or a URI.
+        expected: What the file must still be when it is read, if that matters.
+    """
+
+    path: str
+    expected: Entry | None = None
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def open(self) -> contextlib.AbstractContextManager[pa.NativeFile]:
+        """Opens it for reading bytes, which are unpacked if its name tells a compression."""
+        return open_file(self.path, compression_of(self.path))
+
+    def pinned(self) -> "File":
+        """The file as it is now, for those who remember places in it."""
+        return File(self.path, file_system(self.path).entry(self.path))
 
 
 def compression_of(path: str) -> str:
@@ -59,6 +84,11 @@ def _unpacked(file: pa.NativeFile, compression: str) -> Iterator[pa.NativeFile]:
     else:
         # Arrow's gzip codec reads both framings of deflate.
         yield pa.CompressedInputStream(file, "gzip" if compression == "zlib" else compression)
+
+
+def size_of(path: str) -> int:
+    with open_file(path) as file:
+        return file.size()
 
 
 def extrapolate(path: str, compression: str, count: Callable[[bytes], int]) -> float:
@@ -101,10 +131,12 @@ def count_lines(path: str, compression: str) -> float:
 
 
 @contextlib.contextmanager
-def unchanged(path: str) -> Iterator[Callable[[], None]]:
+def unchanged(file: File) -> Iterator[Callable[[], None]]:
     """Raises if the file is written to meanwhile. What it yields checks that in between."""
-    system = file_system(path)
+    path, system = file.path, file_system(file.path)
     before, checked = system.entry(path), time.monotonic()
+    if file.expected not in (None, before):
+        raise DataError(CHANGED)
 
     def check(always: bool = False) -> None:
         nonlocal checked

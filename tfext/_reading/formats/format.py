@@ -1,85 +1,108 @@
-"""What every format provides, and the errors that they share."""
+"""`Format`, the public base of the file formats, and the way from a format to a file's decoder."""
 
 import abc
 import contextlib
-import lzma
-import zipfile
-import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._core.spelling import fold, near, show, some
+from tfext._reading.formats.decoder import UNIT as UNIT
+from tfext._reading.formats.decoder import Block, Decoder, Keys, Piece, Pruning
+from tfext._reading.formats.decoder import Bounds as Bounds
+from tfext._reading.formats.errors import DataError, reason
+from tfext._reading.formats.errors import error_context as error_context
+from tfext._reading.formats.errors import find_fields as find_fields
+from tfext._reading.formats.files import File
+from tfext._reading.formats.nested import Projection, names_of
 
-Keys = Mapping[str, tf.DType]
-"""The fields to read, each with the dtype that it is meant to become."""
-
-Reject = Callable[[str], None]
-"""Is told what is wrong with a row. It raises, unless bad rows are being skipped."""
-
-UNIT = b"tfext.unit"
-"""In a field's metadata: what its numbers count, which must be the same in every file."""
-
-
-class Bounds(NamedTuple):
-    """What a file tells of a field's values in some rows. All are null if `least` is."""
-
-    least: pa.Scalar
-    greatest: pa.Scalar
-    has_nulls: bool
-
-
-class Pruning(NamedTuple):
-    """Says which runs of rows may match, given a schema and the bounds of some `keys` in each."""
-
-    keys: Sequence[str]
-    may_match: Callable[[pa.Schema, list[dict[str, Bounds]]], list[bool]]
-
-
-class DataError(ValueError):
-    """Something wrong with the data. `error_context` adds the file to the message."""
+Reject = Any
 
 
 class Format(abc.ABC):
-    """A way to decode files into Arrow record batches, with the types that the files hold.
+    """The base of the file formats. Subclass it to read one of your own, and pass that as `format`.
 
-    Once a subclass is defined, it reads the files whose names have one of its `_suffixes`.
+    A format says what fields a file has, and yields its rows as Arrow batches. tfext finds the
+    files, and does all that follows: nested fields, `where`, splits, shuffling and resuming.
+
+    Each method gets a `file`. Its `path` is a local path or a URI, and `with file.open() as data`
+    gives its bytes from any file system, unpacked if its name ends in `.gz` or the like.
+
+    >>> import pyarrow.json
+    >>> class JsonLines(tfext.data.Format):
+    ...     def schema(self, file):
+    ...         with file.open() as data:
+    ...             return pyarrow.json.read_json(data).schema
+    ...     def chunks(self, file, keys):
+    ...         with file.open() as data:
+    ...             return pyarrow.json.read_json(data).to_batches()
+    >>> _ = open("trips.jsonl", "w").write('{"trip": {"km": 2.5}}\\n{"trip": {"km": 9}}\\n')
+    >>> [batch] = tfext.data.read("trips.jsonl", [fc.numeric_column("trip.km")], format=JsonLines())
+    >>> batch["trip.km"].numpy().tolist()
+    [[2.5], [9.0]]
     """
 
-    _suffixes: ClassVar[Sequence[str]] = ()
     _is_text: ClassVar[bool] = False  # Its cells have no types, and an empty one is null.
 
     @abc.abstractmethod
-    def _schema(self, path: Any, keys: Sequence[str]) -> pa.Schema | None:
-        """Returns the type of each key, from the start of the file. None if that is empty."""
+    def schema(self, file: File) -> pa.Schema | None:
+        """Returns the name and type of each field, or None if the file is empty.
 
-    def _names(self, path: Any) -> list[str]:
-        """Returns the key of each field that the start of the file shows; none if it is empty."""
-        raise DataError(f"{type(self).__name__} cannot list its fields.")
+        Args:
+            file: The file to look at.
+        """
 
     @abc.abstractmethod
-    def _batches(self, path: Any, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
-        """Yields all rows in order, a bounded number at a time, with columns named as `keys`."""
+    def chunks(self, file: File, keys: Sequence[str]) -> Iterable[pa.RecordBatch]:
+        """Yields all rows of a file, in the same order each time. Threads may call it at once.
 
-    def _count(self, path: Any) -> int | None:
-        """Returns the number of rows, if that is known without reading them."""
+        Args:
+            file: The file to read.
+            keys: The fields of `schema` that the batches must have. They may have others too.
+        """
+
+    def num_rows(self, file: File) -> int | None:
+        """Returns the number of rows if that is known without reading them, and by default None.
+
+        With it a dataset has a length, and resuming passes over finished epochs without reading.
+
+        Args:
+            file: The file to look at.
+        """
         return None
 
+    def _schema(self, path: Any, keys: Sequence[str]) -> pa.Schema | None:
+        return self._at(path, keys).schema(keys)
+
+    def _names(self, path: Any) -> list[str]:
+        return self._at(path, []).field_names()
+
+    def _batches(self, path: Any, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
+        return self._pruned(path, keys, reject, None)
+
+    def _count(self, path: Any) -> int | None:
+        return self._at(path, []).num_rows()
+
     def _estimate(self, path: Any) -> float | None:
-        """Returns about the number of rows, from a small part of the file."""
-        return self._count(path)
+        return self._at(path, []).estimate_rows()
 
     def _footprint(self, path: Any, keys: Sequence[str]) -> tuple[int, dict[str, Bounds]]:
-        """Returns about the memory that reading takes, and bounds of the first rows' values."""
-        return 0, {}
+        return self._at(path, keys).footprint(keys, None)
 
-    def _pruned(
-        self, path: Any, keys: Keys, reject: Reject, pruning: Pruning
-    ) -> Iterator[pa.RecordBatch | int]:
-        """Like `_batches`, but may give the number of rows that cannot match in their place."""
-        return self._batches(path, keys, reject)
+    def _pruned(self, path: Any, keys: Keys, reject: Reject, pruning: Any) -> Iterator[Any]:
+        for block in self._at(path, list(keys)).blocks(keys, None, pruning):
+            kept = [
+                at not in block.problems for at in range(len(block.batch) * bool(block.problems))
+            ]
+            for problem in block.problems.values():
+                reject(problem)
+            if block.is_empty is not None and len(self._names(path)) > 1:
+                kept = list(~block.is_empty & (kept or True))
+            yield block.pruned or (block.batch.filter(kept) if kept else block.batch)
+
+    def _at(self, path: Any, keys: Sequence[str]) -> Decoder:
+        return decoder_of(self, File(path), keys)
 
     def _doubts(self, key: str, cells: pa.Array, words: Sequence[str]) -> Iterator[str]:
         """Says why a text field may be misread, given its first cells and any vocabulary."""
@@ -101,55 +124,101 @@ class Format(abc.ABC):
         return ""
 
 
+class BuiltInFormat(Format):
+    """A format that is a set of options for a `Decoder` of its own."""
+
+    @abc.abstractmethod
+    def _decoder(self, file: File, keys: Sequence[str]) -> Decoder:
+        """The decoder of `file`, which is known to have `keys`."""
+
+    def schema(self, file: File) -> pa.Schema | None:
+        """Returns the name and type of each field, or None if the file is empty.
+
+        Args:
+            file: The file to look at.
+        """
+        decoder = self._decoder(file, [])
+        return decoder.schema(decoder.field_names())
+
+    def chunks(self, file: File, keys: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Yields all rows of a file that are not empty, with the types that it stores.
+
+        Args:
+            file: The file to read.
+            keys: The fields to read.
+        """
+        for block in self._decoder(file, keys).blocks(dict.fromkeys(keys, tf.string)):
+            if block.problems:
+                raise DataError(block.problems[min(block.problems)])
+            yield block.batch if block.is_empty is None else block.batch.filter(~block.is_empty)
+
+    def num_rows(self, file: File) -> int | None:
+        """Returns the number of rows if the file tells it, and otherwise None.
+
+        Args:
+            file: The file to look at.
+        """
+        return self._decoder(file, []).num_rows()
+
+
+def decoder_of(format: Format, file: File, keys: Sequence[str]) -> Decoder:
+    """The decoder of `file`, which is known to have `keys`."""
+    if isinstance(format, BuiltInFormat) and type(format).chunks is BuiltInFormat.chunks:
+        return format._decoder(file, keys)
+    return _CustomDecoder(format, file)
+
+
+class _CustomDecoder(Decoder):
+    """Reads a file through the public methods of a format that a user wrote."""
+
+    def __init__(self, format: Format, file: File) -> None:
+        self._format, self._file = format, file
+
+    def field_names(self) -> list[str]:
+        stored = self._stored()
+        return [] if stored is None else names_of(stored)
+
+    def schema(self, keys: Sequence[str]) -> pa.Schema | None:
+        stored = self._stored()
+        return None if stored is None else Projection(stored, keys).schema
+
+    def blocks(
+        self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
+    ) -> Iterator[Block]:
+        if (stored := self._stored()) is None:
+            return
+        outermost = [member.path[0] for member in Projection(stored, list(keys)).members]
+        # Where folders give all the fields, any one still counts the rows.
+        asked = list(dict.fromkeys(outermost)) or stored.names[:1]
+        with _as_data_errors():
+            for chunk in self._format.chunks(self._file, asked):
+                if not isinstance(chunk, pa.RecordBatch | pa.Table):
+                    raise self._misuse("chunks must yield pyarrow.RecordBatch", chunk)
+                project = Projection(chunk.schema, list(keys))
+                for batch in chunk.to_batches() if isinstance(chunk, pa.Table) else [chunk]:
+                    yield from map(Block, project(batch))
+
+    def num_rows(self) -> int | None:
+        with _as_data_errors():
+            return self._format.num_rows(self._file)
+
+    def _stored(self) -> pa.Schema | None:
+        with _as_data_errors():
+            stored = self._format.schema(self._file)
+        if not isinstance(stored, pa.Schema | None):
+            raise self._misuse("schema must return a pyarrow.Schema", stored)
+        return stored
+
+    def _misuse(self, rule: str, value: object) -> DataError:
+        return DataError(f"{type(self._format).__name__}.{rule}, but gave {value!r:.80}.")
+
+
 @contextlib.contextmanager
-def error_context(name: str) -> Iterator[None]:
-    """Turns whatever goes wrong in reading a file into a ValueError that starts with its name."""
+def _as_data_errors() -> Iterator[None]:
+    """Lets a ValueError of a user's format be reported with the name of its file."""
     try:
         yield
-    except DataError as fault:
-        separator = ", " if str(fault).startswith(("row ", "line ")) else ": "
-        raise ValueError(f"{name}{separator}{fault}") from None
-    except (
-        OSError,
-        EOFError,
-        lzma.LZMAError,
-        pa.ArrowException,
-        tf.errors.OpError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        raise ValueError(
-            f"{name}: cannot be read ({reason(error)}). It may be cut off, damaged or in another "
-            "format than its name or `format` says."
-        ) from None
-
-
-def reason(error: Exception) -> str:
-    """The gist of a library's error."""
-    text = str(error)
-    if isinstance(error, tf.errors.OpError):  # In a function, the cause follows a traceback.
-        text = error.message.partition("\n\t [[")[0].rpartition("\n\n")[2]
-    return text.rpartition("}} ")[2].strip().partition("\n")[0].partition(" [Op:")[0][:200]
-
-
-def find_fields(keys: Collection[str], names: Sequence[str], advice: str = "") -> list[int]:
-    """Returns where each key is in `names`. Case and outer spaces count only to break a tie."""
-    exact: dict[str, list[int]] = {}
-    loose: dict[str, list[int]] = {}
-    for position, name in enumerate(names):
-        exact.setdefault(name, []).append(position)
-        loose.setdefault(fold(name), []).append(position)
-    found = {key: exact.get(key) or loose.get(fold(key), []) for key in keys}
-    if missing := [key for key in keys if not found[key]]:
-        raise DataError(f"{no_such_fields(missing, names)} {advice}".strip())
-    for key, positions in found.items():
-        if len(positions) > 1:
-            raise DataError(f"{len(positions)} fields are named {key!r}. Rename all but one.")
-    return [found[key][0] for key in keys]
-
-
-def no_such_fields(missing: Sequence[str], names: Sequence[str]) -> str:
-    def describe(key: str) -> str:
-        return f"{key!r} (did you mean {close}?)" if (close := near(key, names)) else repr(key)
-
-    return f"has no field {some(map(describe, missing), 5)}. It has {some(map(show, names), 12)}."
+    except DataError:
+        raise
+    except ValueError as error:
+        raise DataError(reason(error)) from error

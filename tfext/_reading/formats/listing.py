@@ -1,6 +1,5 @@
 """Finding the files that a path, a glob or a folder stands for, on any file system."""
 
-import collections
 import fnmatch
 import os
 import re
@@ -12,7 +11,7 @@ import tensorflow as tf
 
 from tfext._core import file_systems
 from tfext._core.file_systems import Entry, FileSystem
-from tfext._reading.formats.format import reason
+from tfext._reading.formats.errors import reason
 
 # What writers, copying tools and stores leave beside the data. Spark's `_key=value` is data.
 _BOOKKEEPING = re.compile(
@@ -24,7 +23,10 @@ _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
 def list_files(source: object) -> list[tuple[str, int]]:
-    """The sorted files of `source`, with their sizes. Each comes once, unless it is named twice."""
+    """The files of `source` with their sizes: a list's entries in order, and each one's sorted.
+
+    A file comes once, where it is first found, unless it is itself named several times.
+    """
     given: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not given or not all(isinstance(each, str | bytes | os.PathLike) for each in given):
         raise ValueError(
@@ -32,19 +34,18 @@ def list_files(source: object) -> list[tuple[str, int]]:
             f"an Arrow table or a dict of arrays. Received: {source!r:.200}"
         )
     file_systems.connect.cache_clear()  # The endpoint or the keys may have changed.
-    sizes: dict[str, int] = {}
-    named: collections.Counter[str] = collections.Counter()
-    for pattern in map(os.fsdecode, given):
-        try:
-            found, is_file = _expand(pattern)
-        except (OSError, tf.errors.OpError) as error:
-            raise ValueError(f"{pattern} cannot be listed ({reason(error)}).") from None
-        sizes |= found
-        named.update(list(found) if is_file else ())
-    real = {path: _real(path) for path in sorted(sizes)}
-    once = {real[path]: path for path in sorted(real, key=lambda p: (p in named, real[p] == p))}
-    paths = {*once.values(), *named}
-    return [(path, sizes[path]) for path in sorted(paths) for _ in range(named[path] or 1)]
+    found = [_expand(pattern) for pattern in map(os.fsdecode, given)]
+    # A file that is named keeps its place, whatever folders or globs also lead to it.
+    taken = {_real(path) for sizes, is_file in found if is_file for path in sizes}
+    files = []
+    for sizes, is_file in found:
+        real = {path: _real(path) for path in sorted(sizes)}
+        # Of several ways to one file, the one without a link.
+        once = {real[path]: path for path in sorted(real, key=lambda path: real[path] == path)}
+        paths = sorted(path for target, path in once.items() if is_file or target not in taken)
+        files += [(path, sizes[path]) for path in paths]
+        taken.update(once)
+    return files
 
 
 def is_data(name: str) -> bool:
@@ -58,6 +59,13 @@ def _real(path: str) -> str:
 
 
 def _expand(pattern: str) -> tuple[dict[str, int], bool]:
+    try:
+        return _found(pattern)
+    except (OSError, tf.errors.OpError) as error:
+        raise ValueError(f"{pattern} cannot be listed ({reason(error)}).") from None
+
+
+def _found(pattern: str) -> tuple[dict[str, int], bool]:
     """Returns the size of each file found, and whether `pattern` is itself the path of a file."""
     system, is_uri = file_systems.file_system(pattern), "://" in pattern
     pattern = pattern if is_uri else os.path.expanduser(pattern).replace(os.sep, "/")

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tfext._reading.formats import vectors
 from tfext._reading.formats.arrays import is_list, lists_like
-from tfext._reading.formats.format import DataError, find_fields
+from tfext._reading.formats.errors import DataError, find_fields
 from tfext._reading.formats.texts import uuid_text
 
 # By the name of an extension type, which an older Arrow reads as the type that stores it.

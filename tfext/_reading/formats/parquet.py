@@ -6,12 +6,15 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 import pyarrow as pa
-from pyarrow.parquet import ParquetFile
+from pyarrow.parquet import FileMetaData, ParquetFile
 
 from tfext._core.arguments import words
 from tfext._core.spelling import fold
 from tfext._reading.formats import files
-from tfext._reading.formats.format import Bounds, DataError, Format, Keys, Pruning, Reject
+from tfext._reading.formats.decoder import Block, Bounds, Decoder, Keys, Piece, Pruning, even_ranges
+from tfext._reading.formats.errors import NoSuchField
+from tfext._reading.formats.files import File
+from tfext._reading.formats.format import BuiltInFormat
 from tfext._reading.formats.nested import members_of, names_of
 from tfext._reading.formats.parquet_bounds import bounds, memory
 from tfext._reading.formats.parquet_columns import Columns
@@ -25,7 +28,7 @@ _FIELD_BYTES = 16 << 10  # Each field of each batch takes time, so more fields g
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Parquet(Format):
+class Parquet(BuiltInFormat):
     """Parquet files, read a few pages at a time; with Arrow 17, a row group at a time.
 
     A list is a multi-valued field, and a struct's fields are named with a dot, as in `user.age`.
@@ -43,8 +46,6 @@ class Parquet(Format):
     [[b'Ulm'], [b'']]
     """
 
-    _suffixes = ("parquet", "parq", "pq")
-
     missing: Sequence[str] = ()
     optional: Sequence[str] = ()
 
@@ -55,78 +56,110 @@ class Parquet(Format):
     def _words_for_missing(self) -> Sequence[str]:
         return self.missing
 
-    def _schema(self, path: str, keys: Sequence[str]) -> pa.Schema:
-        with _open(path) as (file, reopen):
-            stored = self._columns(file, keys, reopen).schema
-        return pa.schema(stored.field(k) if k in stored.names else (k, pa.null()) for k in keys)
+    def _decoder(self, file: File, keys: Sequence[str]) -> Decoder:
+        return ParquetDecoder(file, self.optional)
 
-    def _names(self, path: str) -> list[str]:
-        with _open(path) as (file, _):
+
+class ParquetDecoder(Decoder):
+    """Reads one Parquet file. Its pieces are ranges of row groups."""
+
+    def __init__(self, file: File, optional: Sequence[str]) -> None:
+        self._path, self._optional = file.path, optional
+        self._footer: FileMetaData | None = None  # Kept once the file is cut, for all its pieces.
+
+    def field_names(self) -> list[str]:
+        with self._open() as (file, _):
             index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
             return [name for name in names_of(file.schema_arrow) if name not in index]
 
-    def _batches(self, path: str, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
-        return self._pruned(path, keys, reject, None)
+    def stores(self, keys: Collection[str]) -> list[str]:
+        with self._open() as (file, _):
+            return _stored(file, keys)
 
-    def _pruned(
-        self, path: str, keys: Keys, reject: Reject, pruning: Pruning | None
-    ) -> Iterator[pa.RecordBatch | int]:
-        with _open(path) as (file, reopen):
+    def schema(self, keys: Sequence[str]) -> pa.Schema:
+        with self._open() as (file, reopen):
+            stored = self._columns(file, keys, reopen).schema
+        return pa.schema(stored.field(k) if k in stored.names else (k, pa.null()) for k in keys)
+
+    def blocks(
+        self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
+    ) -> Iterator[Block]:
+        with self._open(piece) as (file, reopen):
             stored = self._columns(file, keys, reopen)
-            lacking = keys.keys() - stored.schema.names
-            groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
-            wanted = [True] * len(groups)
+            lacking = [key for key in keys if key not in stored.schema.names]
+            numbers = range(piece.start, piece.stop) if piece else range(file.num_row_groups)
+            wanted = [True] * len(numbers)
             if pruning:
-                wanted = pruning.may_match(
-                    stored.schema, [*bounds(file, stored.schema, pruning.keys)]
-                )
+                runs = bounds(file, stored.schema, pruning.keys, numbers)
+                wanted = pruning.may_match(stored.schema, runs)
+
+            def block(batch: pa.RecordBatch, pruned: int = 0) -> Block:
+                for key in lacking:
+                    batch = batch.append_column(key, pa.nulls(len(batch)))
+                return Block(batch, pruned=pruned)
+
             # One row group at a time, since Arrow keeps what it has read until its reader ends.
-            for number, group in enumerate(groups):
-                if not wanted[number]:
-                    yield group.num_rows
+            for number, is_wanted in zip(numbers, wanted, strict=True):
+                group = file.metadata.row_group(number)
+                if not is_wanted:
+                    yield block(pa.RecordBatch.from_pylist([], stored.schema), group.num_rows)
                     continue
                 size = max(_BATCH_BYTES, _FIELD_BYTES * len(keys))
                 fitting = size * group.num_rows // max(group.total_byte_size, 1)
                 left = group.num_rows
                 for batch in stored.batches(max(1, min(_BATCH_ROWS, fitting)), number):
                     left -= len(batch)
-                    for key in lacking:
-                        batch = batch.append_column(key, pa.nulls(len(batch)))
-                    yield batch
+                    yield block(batch)
                 if left:
                     raise OSError(f"a row group ends {left:,} rows early")
 
-    def _footprint(self, path: str, keys: Sequence[str]) -> tuple[int, dict[str, Bounds]]:
-        with _open(path) as (file, reopen):
+    def pieces(self, keys: Sequence[str], count: int) -> list[Piece]:
+        with self._open() as (file, _):
+            footer = file.metadata
+        if footer.num_row_groups < 2:
+            return []
+        self._footer = footer
+        size = files.size_of(self._path)
+        pieces = []
+        for numbers in even_ranges(footer.num_row_groups, count):
+            rows = sum(footer.row_group(number).num_rows for number in numbers)
+            share = size * rows // max(footer.num_rows, 1)
+            pieces.append(Piece(numbers.start, numbers.stop, max(share, 1), rows))
+        return pieces
+
+    def num_rows(self) -> int:
+        with self._open() as (file, _):
+            return file.metadata.num_rows
+
+    def footprint(self, keys: Sequence[str], piece: Piece | None) -> tuple[int, dict[str, Bounds]]:
+        with self._open(piece) as (file, reopen):
             if not file.num_row_groups:
                 return 0, {}
+            first = piece.start if piece else 0
             schema = self._columns(file, keys, reopen).schema
-            return memory(file, schema.names), next(bounds(file, schema, keys))
+            return memory(file, schema.names, first), bounds(file, schema, keys, [first])[0]
 
     def _columns(self, file: ParquetFile, keys: Collection[str], reopen: Reopen) -> Columns:
         """The reader of the keys, but for the optional ones that the file lacks."""
-        names = {fold(".".join(member.path)) for member in members_of(file.schema_arrow)}
-        optional = tuple(f"{fold(name)}." for name in self.optional)
-        lacking = [key for key in keys if fold(key) not in names]
-        needed = [key for key in lacking if not f"{fold(key)}.".startswith(optional)]
+        stored = set(_stored(file, keys))
+        optional = tuple(f"{fold(name)}." for name in self._optional)
+        needed = [k for k in keys if k not in stored and not f"{fold(k)}.".startswith(optional)]
         try:
-            return Columns(file, [k for k in keys if k in needed or k not in lacking], reopen)
-        except DataError as fault:
-            if not needed:
-                raise
-            raise DataError(
-                f"{fault} If only some files have it, pass "
-                f"format=Parquet(optional={[*self.optional, *needed]})."
+            return Columns(file, [key for key in keys if key in stored or key in needed], reopen)
+        except NoSuchField as error:
+            raise NoSuchField(
+                f"{error} If only some files have it, pass "
+                f"format=Parquet(optional={[*self._optional, *needed]})."
             ) from None
 
-    def _count(self, path: str) -> int:
-        with _open(path) as (file, _):
-            return file.metadata.num_rows
+    @contextlib.contextmanager
+    def _open(self, piece: Piece | None = None) -> Iterator[tuple[ParquetFile, Reopen]]:
+        with files.open_file(self._path) as file:
+            options = {"pre_buffer": False, "page_checksum_verification": True}
+            reopen = functools.partial(ParquetFile, file, buffer_size=_BUFFER_BYTES, **options)
+            yield reopen(metadata=self._footer if piece else None), reopen
 
 
-@contextlib.contextmanager
-def _open(path: str) -> Iterator[tuple[ParquetFile, Reopen]]:
-    with files.open_file(path) as file:
-        options = {"pre_buffer": False, "page_checksum_verification": True}
-        reopen = functools.partial(ParquetFile, file, buffer_size=_BUFFER_BYTES, **options)
-        yield reopen(), reopen
+def _stored(file: ParquetFile, keys: Collection[str]) -> list[str]:
+    names = {fold(".".join(member.path)) for member in members_of(file.schema_arrow)}
+    return [key for key in keys if fold(key) in names]

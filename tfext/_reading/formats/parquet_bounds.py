@@ -1,18 +1,18 @@
 """What the footer of a Parquet file tells of the values in each row group, and of their size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 from pyarrow.parquet import ColumnChunkMetaData, ParquetFile
 
-from tfext._reading.formats.format import Bounds
+from tfext._reading.formats.decoder import Bounds
 from tfext._reading.formats.nested import Projection
 
 
 def bounds(
-    file: ParquetFile, schema: pa.Schema, keys: Sequence[str]
-) -> Iterator[dict[str, Bounds]]:
-    """For each row group, the bounds of those `keys` that have some, in their types in `schema`."""
+    file: ParquetFile, schema: pa.Schema, keys: Sequence[str], groups: Sequence[int]
+) -> list[dict[str, Bounds]]:
+    """For each of the row `groups`, the bounds of the `keys` that have some, as in `schema`."""
     keys = [key for key in keys if key in schema.names]
     members = Projection(file.schema_arrow, keys).members
     leaves = {
@@ -20,22 +20,22 @@ def bounds(
         for key, member in zip(keys, members, strict=True)
         if not (member.meaning or schema.field(key).type.num_fields)
     }
-    return (
+    return [
         {
             key: found
             for key, leaf in leaves.items()
             if (found := _bounds(group.column(leaf), schema.field(key).type))
         }
-        for group in map(file.metadata.row_group, range(file.num_row_groups))
-    )
+        for group in map(file.metadata.row_group, groups)
+    ]
 
 
-def memory(file: ParquetFile, keys: Sequence[str]) -> int:
-    """About what Arrow holds while it reads the first row group: a page and a dictionary a column.
+def memory(file: ParquetFile, keys: Sequence[str], number: int) -> int:
+    """About what Arrow holds while it reads a row group: a page and a dictionary a column.
 
     It has a dictionary as it was read, unpacked and decoded, and with an index.
     """
-    members, group = Projection(file.schema_arrow, keys).members, file.metadata.row_group(0)
+    members, group = Projection(file.schema_arrow, keys).members, file.metadata.row_group(number)
     total = 0
     for chunk in (group.column(leaf) for member in members for leaf in member.leaves):
         start = chunk.dictionary_page_offset or chunk.data_page_offset

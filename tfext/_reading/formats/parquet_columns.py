@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from pyarrow.parquet import ParquetFile
 
 from tfext._reading.formats.arrays import is_list, lists_like
-from tfext._reading.formats.format import DataError
+from tfext._reading.formats.errors import DataError
 from tfext._reading.formats.nested import Projection
 
 

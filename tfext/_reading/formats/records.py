@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfext._core.file_systems import Arrow, file_system
 from tfext._reading.formats import files
-from tfext._reading.formats.format import DataError
+from tfext._reading.formats.errors import DataError
 
 FRAME_BYTES = 16  # A record's length, and the checksums of the length and of the data.
 _PIECE_BYTES = 4 << 20

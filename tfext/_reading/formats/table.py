@@ -12,7 +12,10 @@ import tensorflow as tf
 
 from tfext._core.spelling import fold
 from tfext._core.times import fit_for_arrow
-from tfext._reading.formats.format import DataError, Format, Keys, Reject, find_fields, reason
+from tfext._reading.formats.decoder import Block, Decoder, Keys, Piece, Pruning, even_ranges
+from tfext._reading.formats.errors import DataError, find_fields, reason
+from tfext._reading.formats.files import File
+from tfext._reading.formats.format import Format
 from tfext._reading.formats.nested import Projection, names_of
 
 _BATCH_ROWS = 16_384
@@ -131,17 +134,40 @@ def _exact_times(cells: list[object], guess: pa.Array) -> pa.Array:
 
 
 class Table(Format):
-    """Reads a table from `select` in the place of a file."""
+    """Stands for the format of a table in memory, which has no files to read."""
 
-    def _schema(self, path: pa.Table, keys: Sequence[str]) -> pa.Schema:
-        return Projection(path.schema, keys).schema
+    def schema(self, file: File) -> None:
+        return None
 
-    def _names(self, path: pa.Table) -> list[str]:
-        return names_of(path.schema)
+    def chunks(self, file: File, keys: Sequence[str]) -> list[pa.RecordBatch]:
+        return []
 
-    def _batches(self, path: pa.Table, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
-        project = Projection(path.schema, list(keys))
-        return (batch for rows in path.to_batches(_BATCH_ROWS) for batch in project(rows))
+    def _at(self, path: Any, keys: Sequence[str]) -> Decoder:
+        return TableDecoder(path)
 
-    def _count(self, path: pa.Table) -> int:
-        return len(path)
+
+class TableDecoder(Decoder):
+    """Reads a table from `select`. Its pieces are ranges of rows."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+
+    def field_names(self) -> list[str]:
+        return names_of(self._table.schema)
+
+    def schema(self, keys: Sequence[str]) -> pa.Schema:
+        return Projection(self._table.schema, keys).schema
+
+    def blocks(
+        self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
+    ) -> Iterator[Block]:
+        table = self._table[piece.start : piece.stop] if piece else self._table
+        project = Projection(table.schema, list(keys))
+        return (Block(batch) for rows in table.to_batches(_BATCH_ROWS) for batch in project(rows))
+
+    def pieces(self, keys: Sequence[str], count: int) -> list[Piece]:
+        ranges = even_ranges(len(self._table), count)
+        return [Piece(rows.start, rows.stop, len(rows), len(rows)) for rows in ranges]
+
+    def num_rows(self) -> int:
+        return len(self._table)

@@ -11,8 +11,11 @@ from google.protobuf.message import DecodeError
 from tfext._core.arguments import one_of, words
 from tfext._examples.parser import stored_dtype
 from tfext._reading.formats import examples, files
+from tfext._reading.formats.decoder import Block, Decoder, Keys, Piece, Pruning
+from tfext._reading.formats.errors import DataError, NoSuchField, no_such_fields, reason
 from tfext._reading.formats.examples import Feature, Seen
-from tfext._reading.formats.format import DataError, Format, Keys, Reject, no_such_fields, reason
+from tfext._reading.formats.files import File
+from tfext._reading.formats.format import BuiltInFormat
 from tfext._reading.formats.records import FRAME_BYTES, Records
 from tfext._reading.pipeline.threads import one_ahead
 
@@ -20,6 +23,7 @@ _SAMPLE_RECORDS = 10_000
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 4096
 _NESTING_RECORDS = 1000
+_ASKED_RECORDS = 64
 _ARROW_TYPES = {
     None: pa.null(),
     tf.string: pa.binary(),
@@ -29,7 +33,7 @@ _ARROW_TYPES = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TFRecord(Format):
+class TFRecord(BuiltInFormat):
     """TFRecord files of `tf.train.Example`s or `tf.train.SequenceExample`s.
 
     Any feature may hold several values, and one that a record leaves out or leaves empty is absent.
@@ -53,8 +57,6 @@ class TFRecord(Format):
     [[39.0]]
     """
 
-    _suffixes = ("tfrecord", "tfrecords", "tfrec", "tfr")
-
     sequence_example: bool = False
     several_per_step: Sequence[str] = ()
     optional: Sequence[str] = ()
@@ -67,58 +69,72 @@ class TFRecord(Format):
         words("several_per_step", self.several_per_step)
         words("optional", self.optional)
 
-    def _schema(self, path: str, keys: Sequence[str]) -> pa.Schema | None:
-        found, size = self._sample(path, keys, _NESTING_RECORDS * self.sequence_example)
+    def _nesting_advice(self, key: str) -> str:
+        return f" Pass format=TFRecord(sequence_example=True, several_per_step=[{key!r}])."
+
+    def _decoder(self, file: File, keys: Sequence[str]) -> Decoder:
+        return TFRecordDecoder(file, self)
+
+
+class TFRecordDecoder(Decoder):
+    """Reads one TFRecord file, with TensorFlow's parser."""
+
+    def __init__(self, file: File, format: TFRecord) -> None:
+        self._format = format
+        self.records = Records(file.path, format.compression or files.compression_of(file.path))
+
+    def schema(self, keys: Sequence[str]) -> pa.Schema | None:
+        found, size = self.sample(keys, _NESTING_RECORDS if self._format.sequence_example else 0)
         if not size:
             return None
-        missing = [key for key in keys if key not in found and key not in self.optional]
+        missing = [key for key in keys if key not in found and key not in self._format.optional]
         if missing:
-            raise DataError(
+            raise NoSuchField(
                 f"{no_such_fields(missing, sorted(found))} If it is only rare, pass "
-                f"format=TFRecord(optional={[*self.optional, *missing]})."
+                f"format=TFRecord(optional={[*self._format.optional, *missing]})."
             )
 
         def arrow_type(key: str) -> pa.DataType:
             seen = found.get(key, Seen())
             kind = pa.list_(_ARROW_TYPES[seen.dtype])
-            return pa.list_(kind) if seen.is_nested or key in self.several_per_step else kind
+            return (
+                pa.list_(kind) if seen.is_nested or key in self._format.several_per_step else kind
+            )
 
         return pa.schema((key, arrow_type(key)) for key in keys)
 
-    def _names(self, path: str) -> list[str]:
-        return sorted({*self._sample(path, [], _NESTING_RECORDS)[0], *self.optional})
+    def field_names(self) -> list[str]:
+        return sorted({*self.sample([], _NESTING_RECORDS)[0], *self._format.optional})
 
-    def _batches(self, path: str, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
-        found, size = self._sample(path, keys)
+    def stores(self, keys: Collection[str]) -> list[str]:
+        found, _ = self.sample([], _ASKED_RECORDS)
+        return [key for key in keys if key in found]
+
+    def blocks(
+        self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
+    ) -> Iterator[Block]:
+        found, size = self.sample(keys)
         features = tuple(
             Feature(key, seen.dtype or stored_dtype(keys[key]), seen.has_steps)
             for key in keys
-            for seen in [found.get(key, Seen(has_steps=self.sequence_example))]
+            for seen in [found.get(key, Seen(has_steps=self._format.sequence_example))]
         )
-        records, decoded = self._records(path), 0
+        records, decoded = self.records, 0
         batches = records.batches(max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(size, 1))))
         try:
             for tensors in one_ahead(examples.parse(batch, features) for batch in batches):
                 decoded += int(tensors["bytes"]) + FRAME_BYTES * int(tensors["rows"])
-                yield examples.to_arrow(tensors, features)
+                yield Block(examples.to_arrow(tensors, features))
         except tf.errors.InvalidArgumentError as error:
             raise DataError(f"a record cannot be parsed. {reason(error)}") from None
         except UnicodeDecodeError:  # TensorFlow's message quotes the record.
             raise DataError("a record is not a tf.train.Example message.") from None
         records.check_end(decoded)
 
-    def _estimate(self, path: str) -> float:
-        return self._records(path).estimate()
+    def estimate_rows(self) -> float:
+        return self.records.estimate()
 
-    def _nesting_advice(self, key: str) -> str:
-        return f" Pass format=TFRecord(sequence_example=True, several_per_step=[{key!r}])."
-
-    def _records(self, path: str) -> Records:
-        return Records(path, self.compression or files.compression_of(path))
-
-    def _sample(
-        self, path: str, keys: Collection[str], least: int = 0
-    ) -> tuple[dict[str, Seen], int]:
+    def sample(self, keys: Collection[str], least: int = 0) -> tuple[dict[str, Seen], int]:
         """Reads `least` records, and on until each key has shown its type.
 
         A label may be stored as int64 or as float. Also returns the largest record's size.
@@ -126,7 +142,7 @@ class TFRecord(Format):
         found: dict[str, Seen] = {}
         size = 0
         try:
-            batches = self._records(path).batches(16)
+            batches = self.records.batches(16)
             records = (record for batch in batches for record in batch.numpy())
             for number, record in enumerate(itertools.islice(records, _SAMPLE_RECORDS), 1):
                 size = max(size, len(record) + FRAME_BYTES)
@@ -141,7 +157,7 @@ class TFRecord(Format):
                 "than its name says: pass format=TFRecord(compression='gzip'), 'zlib' or 'none'."
             ) from None
         for key in keys:
-            if key in found and found[key].has_steps and not self.sequence_example:
+            if key in found and found[key].has_steps and not self._format.sequence_example:
                 raise DataError(
                     f"{key!r} is a feature list of a SequenceExample. Pass "
                     "format=TFRecord(sequence_example=True)."

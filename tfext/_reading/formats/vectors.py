@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfext._reading.formats.arrays import is_list, lengths_of, lists_like, offsets_of
-from tfext._reading.formats.format import DataError
+from tfext._reading.formats.errors import DataError
 
 _MAX_VALUES = 1 << 22  # That sparse vectors may grow to at once.
 _SPARSE = 0

@@ -76,7 +76,11 @@ class Reader:
             stored = stored.take(rows - start) if len(rows) < length else stored
             return self._convert(convert, stored, rows, reject) if len(rows) else None, length
 
-        watch = files.unchanged(part.location) if part.is_file else contextlib.nullcontext(bool)
+        watch = (
+            files.unchanged(files.File(part.location))
+            if part.is_file
+            else contextlib.nullcontext(bool)
+        )
         with error_context(part.name):
             if (filters := part.undecided_filters()) is None:
                 return

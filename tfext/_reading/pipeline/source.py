@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
-import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -15,6 +13,7 @@ from tfext._core.fields import Field
 from tfext._core.spelling import fold
 from tfext._reading.formats import table
 from tfext._reading.formats.arrays import element_type, is_list
+from tfext._reading.formats.discover import _format_of
 from tfext._reading.formats.format import DataError, Format, error_context
 from tfext._reading.formats.listing import list_files
 from tfext._reading.pipeline.convert import with_lists
@@ -135,18 +134,6 @@ def _parts(source: Any, keys: list[str], format: Format | None) -> list[Part]:
     name = f"the {type(source).__name__}"
     with error_context(name):
         return [Part(name, table.select(source, keys), table.Table(), 1, keys)]
-
-
-def _format_of(path: str) -> Format:
-    formats = {suffix: kind for kind in Format.__subclasses__() for suffix in kind._suffixes}
-    # The last telling word, so that train.csv.gz and train.tfrecord-00000-of-00002 both work.
-    for word in reversed(re.findall("[a-z]+", os.path.basename(path).lower())):
-        if word in formats:
-            return formats[word]()
-    raise ValueError(
-        f"The name of {path} does not tell its format. Pass format=tfext.data.Csv(), Parquet(), "
-        "TFRecord() or Avro(), or a glob that leaves this file out."
-    )
 
 
 def _first(parts: list[Part]) -> tuple[Part, pa.Schema]:

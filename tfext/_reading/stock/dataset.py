@@ -11,9 +11,10 @@ from tfext._compat.datasets import Dataset, each, flat_map, interleave
 from tfext._core.failing import coming_from, fail_with
 from tfext._examples.parser import parse, parse_steps
 from tfext._reading.formats.examples import Seen, observe
+from tfext._reading.formats.files import File
 from tfext._reading.formats.format import error_context
 from tfext._reading.formats.records import Records
-from tfext._reading.formats.tfrecord import TFRecord
+from tfext._reading.formats.tfrecord import TFRecord, TFRecordDecoder
 from tfext._reading.pipeline.outputs import Outputs
 from tfext._reading.pipeline.stream import Stream
 from tfext._reading.stock.chunks import Chunk, Chunks
@@ -35,12 +36,14 @@ def stock_dataset(stream: Stream) -> Dataset | None:
         return None
     if any(part.format != format or part.folder_values(part.keys) for part in parts):
         return None
-    files = [format._records(part.location) for part in parts]
+    files = [TFRecordDecoder(File(part.location), format).records for part in parts]
     compressions = {file.compression for file in files}
     if compressions not in ({"none"}, {"gzip"}) or not all(file.is_native for file in files):
         return None
     with error_context(source.first.name):
-        found, record_bytes = format._sample(source.first.location, source.first.keys)
+        found, record_bytes = TFRecordDecoder(File(source.first.location), format).sample(
+            source.first.keys
+        )
     seen = {key: found.get(key, Seen()) for key in source.first.keys}
     if not all(is_simple(f, seen[f.key], outputs.wanted) for f in outputs.wanted.values()):
         return None
