@@ -255,3 +255,25 @@ def test_extending_moves_no_id_and_keeps_the_rest():
     assert fc.adapt(item("pq"), {"item": [""]}, extend=True) == item("pq")
     with pytest.raises(ValueError, match="shares its table with .'b'.. Adapt them in one call"):
         fc.adapt(first[0], {"a": ["r"]}, extend=True)
+
+
+def test_an_extended_cross_scores_known_and_unknown_values_as_before(tmp_path):
+    def make(columns):
+        return keras.Sequential([LinearFeatures(columns)])
+
+    inner = fc.crossed_column([item("pq"), "seen"], 1000)
+    columns = [inner, fc.crossed_column([inner, item("pq", "seen", 0), item("u", "item", 1)], 1000)]
+    old, features = make(columns), {key: FEATURES[key] for key in ("item", "seen")}
+    for column in columns:
+        old.layers[0].set_table(column, np.arange(1000)[:, None])
+    expected = old(features)
+    for day in "rs", "t", "t":
+        columns = fc.adapt(columns, {"item": [*day], "seen": [*day]}, extend=True)
+        new = make(columns)
+        report = tfext.warm_start(new, old)
+        assert [(c.kept, c.note) for c in report.changes] == [(1000, "")] * 2
+        assert_array_equal(new(features), expected)
+        new.save(tmp_path / "m.keras")
+        old = keras.models.load_model(tmp_path / "m.keras")
+    values = {"item": tf.constant([*"pqrst", "unknown"]), "seen": tf.constant(["p"] * 6)}
+    assert len(set(old(values).numpy().ravel())) == 6

@@ -126,3 +126,18 @@ def test_large_vocabularies_are_assets(tmp_path):
     assert max(node.ByteSize() for node in nodes_of(path) if node.op == "Const") < 1000
     served = tf.saved_model.load(path)
     assert_allclose(served.signatures["serving_default"](**features)["output_0"], model(features))
+
+
+@pytest.mark.versions
+def test_an_export_converts_to_tflite(tmp_path):
+    day = fc.embedding_column(fc.categorical_column_with_identity("day", 5), 3)
+    features = {"n": tf.constant([[1.0], [2.0]]), "day": tf.constant([[1], [3]], tf.int64)}
+    model = called(features, DenseFeatures([fc.numeric_column("n"), day]))
+    tfext.export_saved_model(model, tmp_path)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path), ["serving_default"])
+    converter.target_spec.supported_ops.add(tf.lite.OpsSet.SELECT_TF_OPS)
+    converted = tf.lite.Interpreter(model_content=converter.convert())
+    assert converted.get_signature_list()["serving_default"]["inputs"] == ["day", "n"]
+    if tf.__version__.startswith("2.16."):  # Later releases cannot run TensorFlow's ops in TFLite.
+        found = converted.get_signature_runner()(**features)["output_0"]
+        assert_allclose(found, model(features))

@@ -77,6 +77,7 @@ from tfext._columns.sequence import (
     sequence_categorical_column_with_vocabulary_list,
     sequence_numeric_column,
 )
+from tfext._columns.settings import Settings, changed_settings, samples_of, settings_of
 from tfext._columns.shared import shared_embedding_columns, shared_embeddings
 from tfext._columns.shared_table import SharedTable
 from tfext._columns.state import StateManager
@@ -121,6 +122,7 @@ __all__ = [
     "NumericColumn",
     "Quantiles",
     "SequenceDenseColumn",
+    "Settings",
     "SharedTable",
     "Standardize",
     "StateManager",
@@ -143,6 +145,7 @@ __all__ = [
     "categorical_column_with_identity",
     "categorical_column_with_vocabulary_file",
     "categorical_column_with_vocabulary_list",
+    "changed_settings",
     "check_layer",
     "convert",
     "crossed_column",
@@ -174,12 +177,14 @@ __all__ = [
     "pools_rows",
     "raw_key",
     "raw_keys",
+    "samples_of",
     "sequence_categorical_column_with_dynamic_vocabulary",
     "sequence_categorical_column_with_hash_bucket",
     "sequence_categorical_column_with_identity",
     "sequence_categorical_column_with_vocabulary_file",
     "sequence_categorical_column_with_vocabulary_list",
     "sequence_numeric_column",
+    "settings_of",
     "shared_embedding_columns",
     "shared_embeddings",
     "shared_table_of",

@@ -5,14 +5,25 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, Self
 
+import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.bases import Cache, CategoricalColumn, FeatureColumn, Spec, State
 from tfext._columns.categorical import HashedCategoricalColumn
 from tfext._columns.keys import DerivedFeature, Key, Named, name_of
-from tfext._columns.protocol import Statistics, adopt, as_given, lenient, raw_keys
+from tfext._columns.protocol import (
+    Column,
+    Statistics,
+    Unmovable,
+    adopt,
+    as_given,
+    lenient,
+    raw_keys,
+)
 from tfext._columns.registry import built_in
+from tfext._columns.serialization import OPTIONAL
+from tfext._columns.vocabulary import VocabularyListCategoricalColumn
 from tfext._core import Feature, Field, as_sparse
 
 
@@ -21,6 +32,15 @@ class CrossedColumn(Named, CategoricalColumn):
     keys: tuple[CategoricalColumn | Key, ...]
     hash_bucket_size: int
     hash_key: int | None = None
+    # For each key, how many values it listed before `adapt` first extended it, if it did.
+    extended_after: tuple[int | None, ...] | None = dataclasses.field(
+        default=None, kw_only=True, metadata=OPTIONAL
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        grown = [None if size == _listed(key) else size for key, size in _keys_and_sizes(self)]
+        object.__setattr__(self, "extended_after", tuple(grown) if any(grown) else None)
 
     @property
     def parents(self) -> list[FeatureColumn | str]:
@@ -55,10 +75,37 @@ class CrossedColumn(Named, CategoricalColumn):
         return dataclasses.replace(self, keys=tuple(keys))
 
     def _id_rule(self) -> object:
-        return ["cross", self.hash_key and int(self.hash_key)]
+        rule = ["cross", self.hash_key and int(self.hash_key)]
+        return [*rule, self.extended_after] if self.extended_after else rule
+
+    def before_extending(self) -> dict[str, Any]:
+        """The fields with which the cross keeps its ids when its keys' vocabularies grow."""
+        return {"extended_after": tuple(size for _, size in _keys_and_sizes(self))}
+
+    def unknown_ids(self) -> dict[str, str]:
+        """The ids under which the unknown values of each vocabulary are hashed, in words."""
+        return {
+            f"range of ids for unknown values of {key.name}": f"{size}:{size + key.num_oov_buckets}"
+            for key, size in _keys_and_sizes(self)
+            if size
+        }
+
+    def row_map(self, old: Column, state: State, old_state: State) -> np.ndarray:
+        if not isinstance(old, CrossedColumn):
+            return super().row_map(old, state, old_state)
+        ours, theirs = (dataclasses.replace(each, extended_after=None) for each in (self, old))
+        rows = Column.row_map(ours, theirs, state, old_state)
+        for now, before in zip(_keys_and_sizes(self), _keys_and_sizes(old), strict=True):
+            both = tf.range(min(len(_words(now[0])), len(_words(before[0]))), dtype=tf.int64)
+            if not np.array_equal(_as_at_first(both, *now), _as_at_first(both, *before)):
+                raise Unmovable(f"the ids of {now[0].name!r} have moved")
+        return rows
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
-        inputs = [self._input(key, transformation_cache, state_manager) for key in _leaves(self)]
+        inputs = [
+            self._input(key, size, transformation_cache, state_manager)
+            for key, size in _keys_and_sizes(self)
+        ]
         is_dense = [not isinstance(feature, tf.SparseTensor) for feature in inputs]
         if is_dense != sorted(is_dense):
             warnings.warn(
@@ -69,7 +116,9 @@ class CrossedColumn(Named, CategoricalColumn):
             )
         return tf.sparse.cross_hashed(inputs, self.hash_bucket_size, self.hash_key)
 
-    def _input(self, key: CategoricalColumn | Key, cache: Cache, state: State) -> Feature:
+    def _input(
+        self, key: CategoricalColumn | Key, size: int | None, cache: Cache, state: State
+    ) -> Feature:
         if isinstance(key, str):
             return cache.get(key, state)  # TensorFlow casts floats and booleans to int64.
         if isinstance(key, DerivedFeature):
@@ -80,7 +129,7 @@ class CrossedColumn(Named, CategoricalColumn):
                 f"Column {self.name!r} cannot cross the weighted column {key.name!r}. Cross "
                 "the column without its weights."
             )
-        return ids
+        return ids.with_values(_as_at_first(ids.values, key, size))
 
     @classmethod
     def from_tensorflow(cls, **fields: Any) -> "CrossedColumn":
@@ -94,6 +143,33 @@ def _leaves(cross: CrossedColumn) -> list[CategoricalColumn | Key]:
         for key in cross.keys
         for leaf in (_leaves(key) if isinstance(key, CrossedColumn) else [key])
     ]
+
+
+def _words(key: CategoricalColumn | Key) -> tuple[str | int, ...]:
+    return key.statistics().words if isinstance(key, VocabularyListCategoricalColumn) else ()
+
+
+def _listed(key: CategoricalColumn | Key) -> int | None:
+    """How many values a key lists, if buckets for unknown values follow them."""
+    return len(words) if (words := _words(key)) and key.num_oov_buckets else None
+
+
+def _keys_and_sizes(cross: CrossedColumn) -> list[tuple[CategoricalColumn | Key, int | None]]:
+    """Each leaf, with the id at which its buckets for unknown values started at first."""
+    leaves = _leaves(cross)
+    sizes = cross.extended_after or [None] * len(leaves)
+    return [
+        (key, _listed(key) and (size or _listed(key)))
+        for key, size in zip(leaves, sizes, strict=True)
+    ]
+
+
+def _as_at_first(ids: tf.Tensor, key: CategoricalColumn | Key, size: int | None) -> tf.Tensor:
+    """The ids to hash: unknown values keep those they had, and added values come after them."""
+    if size is None or size == (listed := len(_words(key))):
+        return ids
+    known = tf.where(ids < size, ids, ids + key.num_oov_buckets)
+    return tf.where(ids < listed, known, ids - listed + size)
 
 
 def crossed_column(

@@ -331,19 +331,18 @@ def check_normalizer(key: str, normalizer_fn: Any, shape: tuple[int, ...]) -> No
                 )
 
 
+def sample_results(column: Column, form: Callable[[Any], Any]) -> np.ndarray:
+    """What a column's normalizer makes of some fixed numbers, which it takes in that form."""
+    samples = np.multiply.outer([-700.0, -3, -0.5, 0.25, 1, 9, 4000, 1e6], np.ones(column.shape))
+    found = (column.normalizer_fn or tf.identity)(form(tf.cast(samples, column.dtype)))
+    return np.asarray(found.values if isinstance(found, tf.SparseTensor) else found, np.float32)
+
+
 def check_same_normalizer(new: Column, old: Column, form: Callable[[Any], Any]) -> None:
     """Ours are compared by their settings. Functions are not equal once loaded, so they are run."""
-
-    def results(column: Column) -> np.ndarray:
-        samples = np.multiply.outer(
-            [-700.0, -3, -0.5, 0.25, 1, 9, 4000, 1e6], np.ones(column.shape)
-        )
-        found = (column.normalizer_fn or tf.identity)(form(tf.cast(samples, column.dtype)))
-        return np.asarray(getattr(found, "values", found), np.float32)
-
     if new.normalizer_fn != old.normalizer_fn and (
         steps_of(new.normalizer_fn)
         or steps_of(old.normalizer_fn)
-        or not np.array_equal(results(new), results(old), equal_nan=True)
+        or not np.array_equal(sample_results(new, form), sample_results(old, form), equal_nan=True)
     ):
         raise Unmovable(f"its normalizer was {old.normalizer_fn!r:.80}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -25,4 +26,7 @@ def seldom(branch: Callable[[], Any]) -> Callable[[], Any]:
     """A branch of a `tf.cond` as one op, since TensorFlow also visits each op that it skips."""
     if not is_serving():
         return branch
-    return tf.function(branch, autograph=False, experimental_attributes={"_noinline": True})
+    # TensorFlow inlines no implementation of a named interface. "_noinline" would also stop the
+    # TFLite converter, which has to inline every call.
+    interface = {"api_implements": f"tfext_{uuid.uuid4().hex}"}
+    return tf.function(branch, autograph=False, experimental_attributes=interface)

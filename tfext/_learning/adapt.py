@@ -144,6 +144,9 @@ def _learn(
     changes: Changes = {column: {"normalizer_fn": learned[column][0]} for column in numbers}
     for group in words:
         changes |= dict.fromkeys(group, learned[group])
+    if extend:
+        crosses = [column for column in everything if column.statistics().kind == "combinations"]
+        changes |= {cross: cross.before_extending() for cross in crosses if cross.unknown_ids()}
     for group in buckets:
         seen = [each for column in group for each in learned[column.source_column][1]]
         normalized = any(column.source_column.normalizer_fn is not None for column in group)
