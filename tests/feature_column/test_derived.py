@@ -161,7 +161,7 @@ def test_refusals():
         "float32 cannot hold": lambda: numbers({"at": tf.constant([1.7e9])}),
         "at_hour. got NaN": lambda: numbers({"at": [""]}),
         "more values than shape": lambda: numbers({"at": [[1, 2]]}),
-        "booleans": lambda: numbers({"at": [True]}),
+        "value .True": lambda: numbers({"at": [True]}),
         "Feature .t. has the value .caf.*not UTF-8": lambda: text({"t": [b"caf\xe9"]}),
         "t_tokens' takes strings": lambda: text({"t": [3]}),
         "value .soon": lambda: tfext.data.profile({"at": ["soon"]}, numbers.feature_columns),

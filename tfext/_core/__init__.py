@@ -7,6 +7,7 @@ from tfext._core.drafts import DRAFT_NAME, IDLE_SECONDS, Draft, draft_name
 from tfext._core.failing import coming_from, fail_with
 from tfext._core.fields import ABSENT_ID, Feature, Field, absent, as_sparse, is_present, merge
 from tfext._core.file_systems import Arrow, Entry, FileSystem, file_system, real_path
+from tfext._core.frames import ArrowColumn, columns_of, in_memory, is_pandas, is_table, to_arrow
 from tfext._core.guards import guard, same_rows
 from tfext._core.ids import Ids, multi_hot
 from tfext._core.memory import keep_freed_memory
@@ -17,12 +18,13 @@ from tfext._core.rows import declare_distinct, is_distinct, sum_rows
 from tfext._core.serving import is_serving, seldom, serving
 from tfext._core.spelling import OUTER_SPACES, SPACES, escape, fold, near, show, some, suggest
 from tfext._core.tensors import as_tensor, features_in, form_of, missing_feature
-from tfext._core.times import fit_for_arrow
+from tfext._core.texts import boolean_text, decimal_text, time_text, without_midnight, without_zeros
 from tfext._core.versions import upgraded, versioned
 
 __all__ = [
     "ABSENT_ID",
     "Arrow",
+    "ArrowColumn",
     "DRAFT_NAME",
     "Draft",
     "Entry",
@@ -39,7 +41,10 @@ __all__ = [
     "as_sparse",
     "as_tensor",
     "atomic_write",
+    "boolean_text",
+    "columns_of",
     "coming_from",
+    "decimal_text",
     "declare_distinct",
     "draft_name",
     "escape",
@@ -47,13 +52,15 @@ __all__ = [
     "features_in",
     "file_system",
     "files_in",
-    "fit_for_arrow",
     "fold",
     "form_of",
     "guard",
+    "in_memory",
     "is_distinct",
+    "is_pandas",
     "is_present",
     "is_serving",
+    "is_table",
     "keep_freed_memory",
     "merge",
     "missing_feature",
@@ -75,8 +82,12 @@ __all__ = [
     "some",
     "suggest",
     "sum_rows",
+    "time_text",
+    "to_arrow",
     "upgraded",
     "versioned",
     "whole_number",
+    "without_midnight",
+    "without_zeros",
     "words",
 ]

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._core import times
+from tfext._core import texts
 from tfext._core.fields import ABSENT_ID, Field, is_present
+from tfext._core.frames import ArrowColumn, to_arrow
 from tfext._core.spelling import suggest
 
 
@@ -29,20 +30,16 @@ def as_tensor(key: Any, value: Any, field: Field | None = None) -> Any:
         return tf.RaggedTensor.from_nested_row_splits(value.flat_values, value.nested_row_splits)
     if isinstance(value, list | tuple) and any(map(tf.is_tensor, tf.nest.flatten(value[:1]))):
         return tf.convert_to_tensor(value)
-    is_time = field is not None and field.is_time
-    value, for_arrow = (times.fit_for_arrow(value), "OTM") if is_time else (value, "OT")
-    if np.isscalar(value) or (isinstance(value, np.ndarray) and value.dtype.kind not in for_arrow):
-        is_float = np.asarray(value).dtype.kind == "f"
-        if not (is_float and np.ndim(value) and field and field.categorical):
-            return tf.convert_to_tensor(value)
+    if np.isscalar(value) or _is_plain_array(value, field):
+        return tf.convert_to_tensor(value)
+    if isinstance(value, np.ndarray) and value.ndim > 1:
+        return tf.reshape(as_tensor(key, value.ravel(), field), value.shape)
     try:
-        if isinstance(value, np.ndarray) and value.ndim > 1:
-            return tf.reshape(as_tensor(key, value.ravel(), field), value.shape)
-        found = _from_arrow(pa.array(value, from_pandas=True), field)
-    except (pa.ArrowException, TypeError, OverflowError) as error:
+        found = _from_arrow(to_arrow(key, value), field)
+    except (pa.ArrowException, TypeError, ValueError) as error:
         raise ValueError(
-            f"Feature {key!r} cannot become a tensor: {error}. Give one value or one list per "
-            "row, all of one type."
+            f"Feature {key!r} cannot become a tensor: {str(error).rstrip('.')}. Give one value or "
+            "one list per row, all of one type."
         ) from None
     # A row must mean the same whether or not the others are as long, and so make a dense tensor.
     if field and field.categorical and not field.crossed and isinstance(found, tf.RaggedTensor):
@@ -51,35 +48,77 @@ def as_tensor(key: Any, value: Any, field: Field | None = None) -> Any:
     return found
 
 
-def _from_arrow(array: pa.Array, field: Field | None) -> Any:
+def _is_plain_array(value: object, field: Field | None) -> bool:
+    """Whether `value` is a NumPy array with no gaps to mark and no values to spell."""
+    if not isinstance(value, np.ndarray):
+        return False
+    if value.ndim and field and field.categorical:
+        return value.dtype.kind in "iuSU"
+    return value.dtype.kind not in "OTMm" or not value.ndim
+
+
+def _from_arrow(array: ArrowColumn, field: Field | None) -> Any:
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    if pa.types.is_nested(array.type):
-        values = _from_arrow(array.flatten(), field)
-        lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
-        if field and field.shape and values.shape.rank == 1 and not lengths.all():
-            gap = [None] * math.prod(field.shape)  # An empty row is missing, as in a file.
-            return _from_arrow(pa.array([row or gap for row in array.to_pylist()]), field)
-        least = field.shape[-1] if field and field.shape and values.shape.rank == 1 else 0
-        if isinstance(values, tf.Tensor) and len(set(lengths)) == 1 and lengths[0] >= least:
-            return tf.reshape(values, [len(lengths), lengths[0], *values.shape[1:]])
-        return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
-    if array.null_count == len(array) and (field or pa.types.is_null(array.type)):
-        kind = pa.string() if field and field.dtype == tf.string else pa.float32()
-        array = pa.nulls(len(array), kind)
-    if field and field.is_time:
-        array = times.as_text(array)
+        words = array.dictionary
+        is_view = words.type == pa.string_view()  # As polars has them. Arrow cannot take from one.
+        array = (pa.array(words.to_pylist(), pa.string()) if is_view else words).take(array.indices)
+    if isinstance(array, pa.ExtensionArray):
+        is_uuid = array.type.extension_name == "arrow.uuid"
+        array = pa.array([u and str(u) for u in array.to_pylist()]) if is_uuid else array.storage
+    if pa.types.is_struct(array.type):
+        raise TypeError("it holds dicts or structs")
+    return (
+        _from_lists(array, field) if pa.types.is_nested(array.type) else _from_values(array, field)
+    )
+
+
+def _from_lists(lists: pa.Array, field: Field | None) -> Any:
+    """A dense tensor if the lists are equally long, and else a ragged one."""
+    values = _from_arrow(lists.flatten(), field)
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
+    shape = field.shape if field and values.shape.rank == 1 else None
+    if shape and not lengths.all():
+        gap = [None] * math.prod(shape)  # An empty row is missing, as in a file.
+        return _from_arrow(pa.array([row or gap for row in lists.to_pylist()]), field)
+    is_even = len(set(lengths)) == 1 and lengths[0] >= (shape[-1] if shape else 0)
+    if isinstance(values, tf.Tensor) and is_even:
+        return tf.reshape(values, [len(lengths), lengths[0], *values.shape[1:]])
+    return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
+
+
+def _from_values(array: pa.Array, field: Field | None) -> tf.Tensor:
+    array = _in_tensor_type(array, field)
     are_ids = field is None or field.categorical
     if field and are_ids and field.dtype.is_integer and pa.types.is_floating(array.type):
-        array = array.cast(pa.int64())  # pandas turns integers with gaps into floats.
+        # pandas turns integers with gaps into floats.
+        array = pc.if_else(pc.is_nan(array), None, array).cast(pa.int64())
     if pa.types.is_integer(array.type) and are_ids and array.null_count:
-        array = array.fill_null(_gap(field))
-    elif not pa.types.is_primitive(array.type):
-        array = array.cast(pa.large_binary()).fill_null(b"")
-        return tf.constant(array.to_numpy(zero_copy_only=False), tf.string)
-    return tf.convert_to_tensor(array.to_numpy(zero_copy_only=False))
+        array = array.cast(pa.int64(), safe=False).fill_null(_gap(field))
+    if pa.types.is_primitive(array.type):
+        return tf.convert_to_tensor(array.to_numpy(zero_copy_only=False))
+    cells = array.to_numpy(zero_copy_only=False)
+    cells[array.is_null().to_numpy(zero_copy_only=False)] = ""
+    return tf.constant(cells, tf.string)
+
+
+def _in_tensor_type(array: pa.Array, field: Field | None) -> pa.Array:
+    """Numbers or text for the values that no tensor can hold, as a reader gives them."""
+    kind, is_text = array.type, field is not None and field.dtype == tf.string
+    if array.null_count == len(array) and (field or pa.types.is_null(kind)):
+        return pa.nulls(len(array), pa.string() if is_text else pa.float32())
+    if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
+        return texts.time_text(array)
+    if pa.types.is_decimal(kind):
+        return (
+            texts.decimal_text(array) if is_text else texts.decimal_text(array).cast(pa.float64())
+        )
+    if pa.types.is_boolean(kind) and is_text and not (field and field.crossed):
+        return texts.boolean_text(array)
+    if pa.types.is_boolean(kind) and (array.null_count or (field and field.categorical)):
+        return array.cast(pa.int64() if field and field.categorical else pa.float32())
+    return array
 
 
 def _gap(field: Field | None) -> int:

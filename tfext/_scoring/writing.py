@@ -17,11 +17,11 @@ import pyarrow.parquet
 
 from tfext._core.file_systems import file_system, real_path
 from tfext._core.spelling import show
+from tfext._core.texts import time_text
 from tfext._reading.formats import table
 from tfext._reading.formats.arrays import is_text
 from tfext._reading.formats.files import compression_of
 from tfext._reading.formats.listing import list_files
-from tfext._reading.formats.texts import time_text
 
 _NAME = r"(?i).*\.(?:parquet|parq|pq|(csv|tsv)(?:\.gz|\.bz2|\.zst)?)"
 _FORMULA = r"^(?:[\t\r]|\s*[-+=@])"

@@ -1,51 +1,34 @@
 """DataFrames, Arrow tables and dicts of arrays."""
 
-import datetime
 import itertools
-import uuid
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 
+from tfext._core import frames
+from tfext._core.frames import columns_of, is_pandas
+from tfext._core.frames import is_table as is_table
 from tfext._core.spelling import fold
-from tfext._core.times import fit_for_arrow
 from tfext._reading.formats.decoder import Block, Decoder, Keys, Piece, Pruning, even_ranges
-from tfext._reading.formats.errors import DataError, find_fields, reason
+from tfext._reading.formats.errors import DataError, find_fields
 from tfext._reading.formats.files import File
 from tfext._reading.formats.format import Format
 from tfext._reading.formats.nested import Projection, names_of
 
 _BATCH_ROWS = 16_384
-_REFUSALS = (pa.ArrowException, OverflowError, TypeError)
-
-
-def is_table(source: Any) -> bool:
-    # By its methods, so that pandas need not be installed.
-    return isinstance(source, pa.Table | pa.RecordBatch | Mapping) or (
-        hasattr(source, "iloc") and hasattr(source, "columns")
-    )
 
 
 def select(source: Any, keys: Sequence[str]) -> pa.Table:
     """Returns the columns that are or hold `keys`. A DataFrame's named index counts among them."""
-    if isinstance(source, pa.Table | pa.RecordBatch):
-        return pa.table(source).select(_holding(keys, source.schema.names))
-    if isinstance(source, Mapping):
-        pairs = [(str(name), values) for name, values in source.items()]
-        pairs = [pairs[at] for at in _holding(keys, [name for name, _ in pairs])]
-        return of_columns({name: to_arrow(name, values) for name, values in pairs})
-    levels = [name for name in source.index.names if name is not None and name not in source]
-    names = [str(name) for name in [*source.columns, *levels]]
-    positions, width = _holding(keys, names), len(source.columns)
-    series = [
-        source.iloc[:, at] if at < width else source.index.to_frame()[levels[at - width]]
-        for at in positions
-    ]
-    names = [names[position] for position in positions]
-    return pa.table(list(map(to_arrow, names, series)), names=names)
+    columns = columns_of(source)
+    if is_pandas(source):
+        levels = [name for name in source.index.names if name is not None and name not in source]
+        columns += [(name, source.index.get_level_values(name)) for name in levels]
+    names = [str(name) for name, _ in columns]
+    return of_columns(
+        {names[at]: to_arrow(names[at], columns[at][1]) for at in _holding(keys, names)}
+    )
 
 
 def of_columns(columns: Mapping[str, pa.Array]) -> pa.Table:
@@ -60,9 +43,7 @@ def of_columns(columns: Mapping[str, pa.Array]) -> pa.Table:
 
 
 def column_names(source: Any) -> list[str]:
-    if isinstance(source, pa.Table | pa.RecordBatch):
-        return source.schema.names
-    return [str(name) for name in source]
+    return [str(name) for name, _ in columns_of(source)]
 
 
 def _holding(keys: Sequence[str], names: Sequence[str]) -> list[int]:
@@ -77,60 +58,11 @@ def _holding(keys: Sequence[str], names: Sequence[str]) -> list[int]:
     return sorted({*whole, *itertools.chain(*outer.values())})
 
 
-def to_arrow(name: str, series: Any) -> pa.Array:
-    """A Series, an array of any rank or a list, with a value or a list for each row."""
-    if isinstance(series, pa.Array | pa.ChunkedArray):
-        return series
-    series = series.numpy() if isinstance(series, tf.Tensor) else series
-    series = series.to_list() if isinstance(series, tf.RaggedTensor) else series
-    is_unordered = isinstance(series, Mapping | Set)
-    if is_unordered or np.isscalar(series) or not hasattr(series, "__len__"):
-        fix = "Give an array or a list, with one entry a row, as a frame's to_dict('list') does."
-        raise DataError(f"{name!r} is {series!r:.60}. {fix}")
-    if isinstance(series, list | tuple):
-        series = np.fromiter(series, object, len(series))
-    if isinstance(series, np.ndarray) and series.ndim > 1:
-        values = to_arrow(name, series.reshape(-1, *series.shape[2:]))
-        if series.shape[1] == 1 and series.ndim == 2:
-            return values
-        return pa.FixedSizeListArray.from_arrays(values, series.shape[1])
-    if isinstance(series, np.ndarray) and series.dtype.kind in "MS":
-        series = fit_for_arrow(series) if series.dtype.kind == "M" else series.astype(object)
+def to_arrow(name: str, values: Any) -> frames.ArrowColumn:
     try:
-        try:
-            array = pa.array(series, from_pandas=True)
-        except _REFUSALS:
-            return pa.array(list(map(_plain, series)), from_pandas=True)
-        has_dates = pa.types.is_date(array.type) or pa.types.is_timestamp(array.type)
-        return (
-            _exact_times(series.tolist(), array) if has_dates and series.dtype == object else array
-        )
-    except _REFUSALS as error:
-        raise DataError(
-            f"the values of {name!r} are not of one type ({reason(error)}). Convert them first, "
-            "for example with astype('string')."
-        ) from None
-
-
-def _plain(cell: object) -> object:
-    """What Arrow can take for one of the Python objects in a DataFrame."""
-    cell = cell.toArray() if hasattr(cell, "toArray") else cell  # A vector of Spark ML.
-    if isinstance(cell, np.ndarray):
-        return cell.tolist()
-    if type(cell) is datetime.date:
-        return datetime.datetime.combine(cell, datetime.time())
-    return str(cell) if isinstance(cell, uuid.UUID) else cell
-
-
-def _exact_times(cells: list[object], guess: pa.Array) -> pa.Array:
-    """Arrow cuts all times to the unit of the first, and takes an integer among them for one."""
-    kinds = set(map(type, cells))
-    if int in kinds:
-        raise TypeError("times and integers")
-    if not any(issubclass(kind, datetime.datetime) for kind in kinds):
-        return guess
-    unit = "ns" if any(getattr(cell, "nanosecond", 0) > 0 for cell in cells) else "us"
-    return pa.array(list(map(_plain, cells)), pa.timestamp(unit), from_pandas=True)
+        return frames.to_arrow(name, values)
+    except ValueError as error:
+        raise DataError(error) from None
 
 
 class Table(Format):

@@ -1,38 +1,16 @@
-"""The one text of each decimal, time and UUID, whatever scale, unit or zone it is stored in."""
+"""The one text of each UUID, and of each instant that is written in ISO 8601."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfext._core import times
+from tfext._core import texts
 from tfext._reading.formats.arrays import binary_array
 
-_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 _ISO_INSTANT = (
     r"^(?P<day>\d{4}-\d\d-\d\d)(?:[T ](?P<clock>\d\d:\d\d(?::\d\d)?)(?P<fraction>\.\d+)?"
     r" ?(?:Z|UTC|(?P<zone>[-+]\d\d(?::?\d\d)?))?)?$"
 )
-
-
-def decimal_text(values: pa.Array) -> pa.Array:
-    """As in `7` and `-0.25`: no exponent, and no zeros at the end of a fraction."""
-    kind = values.type
-    if kind.byte_width < 16:
-        values = values.cast(pa.decimal128(kind.precision, kind.scale))
-    unscaled = pa.decimal256(76) if kind.byte_width == 32 else pa.decimal128(38)
-    return _with_point(values.view(unscaled).cast(pa.string()), kind.scale)
-
-
-def time_text(values: pa.Array) -> pa.Array:
-    """As in `2024-01-02 03:04:05.5`, in UTC, and at midnight the date alone. A duration is seconds.
-
-    A value beyond the calendar starts with `<`.
-    """
-    kind = values.type
-    digits = _DIGITS[getattr(kind, "unit", "s")]
-    if pa.types.is_duration(kind):
-        return _with_point(values.view(pa.int64()).cast(pa.string()), digits)
-    return times.as_text(values)
 
 
 def respelled_instants(text: pa.Array) -> pa.Array:
@@ -49,8 +27,8 @@ def respelled_instants(text: pa.Array) -> pa.Array:
 
     whole = pc.binary_join_element_wise(day, "T", given(clock, "00:00"), given(zone, "Z"), "")
     seconds = whole.cast(pa.timestamp("s", "UTC")).view(pa.timestamp("s")).cast(pa.string())
-    return times.without_midnight(
-        pc.binary_join_element_wise(seconds, times.without_zeros(fraction), "")
+    return texts.without_midnight(
+        pc.binary_join_element_wise(seconds, texts.without_zeros(fraction), "")
     )
 
 
@@ -61,14 +39,3 @@ def uuid_text(values: pa.Array) -> pa.Array:
     characters = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).ravel()
     text = binary_array(characters, 36 * np.arange(len(values) + 1, dtype=np.int32))
     return pc.if_else(values.is_valid(), text.view(pa.string()), None)
-
-
-def _with_point(integers: pa.Array, scale: int) -> pa.Array:
-    """Divides integers in text by `10**scale`."""
-    if scale <= 0:
-        zeros = rf"\1{'0' * -scale}"
-        return pc.replace_substring_regex(integers, "^(-?[1-9].*)", zeros) if scale else integers
-    sign = pc.if_else(pc.starts_with(integers, "-"), "-", "")
-    digits = pc.ascii_lpad(pc.ascii_ltrim(integers, "-"), scale + 1, "0")
-    digits = pc.binary_replace_slice(digits, -scale, -scale, ".")
-    return pc.binary_join_element_wise(sign, times.without_zeros(digits), "")

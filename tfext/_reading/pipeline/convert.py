@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfext._core.fields import Field
 from tfext._core.spelling import show, some
+from tfext._core.texts import boolean_text, decimal_text, time_text
 from tfext._reading.formats.arrays import (
     as_list,
     byte_offsets,
@@ -21,7 +22,6 @@ from tfext._reading.formats.arrays import (
     offsets_of,
 )
 from tfext._reading.formats.format import UNIT, DataError, Format
-from tfext._reading.formats.texts import decimal_text, time_text
 from tfext._reading.pipeline.numbers import Problems, number_type, to_numbers
 
 _NUMBERS = [pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean]
@@ -178,7 +178,7 @@ def _convert_branches(union: pa.Array, field: Field, format: Format, bad: Proble
 
 def _to_text(values: pa.Array, format: Format, bad: Problems) -> pa.Array:
     if pa.types.is_boolean(values.type):
-        return pc.if_else(values, "True", "False")
+        return boolean_text(values)
     if pa.types.is_decimal(values.type):
         return decimal_text(values)
     if pa.types.is_temporal(values.type):

@@ -14,9 +14,9 @@ import tensorflow as tf
 
 from tfext._core.fields import Field
 from tfext._core.spelling import show
+from tfext._core.texts import decimal_text
 from tfext._reading.formats.arrays import byte_offsets, is_text
 from tfext._reading.formats.format import Format
-from tfext._reading.formats.texts import decimal_text
 
 Problems = dict[int, str]
 """What is wrong with each bad row or value, by its position."""
