@@ -1,9 +1,12 @@
 """Words and parts of times, against Python's `str` and `datetime`, and by every route."""
 
 import datetime as dt
+import io
+import json
 import math
 import pickle
 import random
+import re
 import unicodedata
 
 import keras
@@ -20,7 +23,7 @@ from tests.serving import batch, examples
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
-PARTS = ["day", "hour", "month", "weekday"]
+PARTS = ["day", "hour", "month", "weekday", "year"]
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 REFUSED = (ValueError, tf.errors.InvalidArgumentError)
 
@@ -32,7 +35,7 @@ def words_of(text):
 
 def parts_of(times):
     utc = [t and (t.astimezone(dt.UTC) if t.tzinfo else t) for t in times]
-    return [[t.day, t.hour, t.month, t.weekday()] if t else [-9] * 4 for t in utc]
+    return [[t.day, t.hour, t.month, t.weekday(), t.year] if t else [-9] * 5 for t in utc]
 
 
 def time_columns(**options):
@@ -95,7 +98,7 @@ def test_iso_text_in_every_spelling():
 def test_seconds_since_1970(form):
     times = [*random_times(2, 2, 9998), EPOCH, EPOCH - dt.timedelta(seconds=2)]
     seconds = [form((time - EPOCH) // dt.timedelta(seconds=1)) for time in times]
-    found = DenseFeatures(time_columns())({"at": [*seconds, None]})
+    found = DenseFeatures(time_columns(unit="seconds"))({"at": [*seconds, None]})
     assert_array_equal(found, parts_of([*times, None]))
 
 
@@ -118,7 +121,7 @@ def stored_times():
 
 @pytest.mark.versions
 def test_every_stored_time_gives_one_number(tmp_path):
-    columns = time_columns()
+    columns = time_columns(unit="seconds")
     layer = DenseFeatures(columns)
     for array, times in stored_times():
         table = pa.table({"at": array, "other": range(len(array))})
@@ -140,17 +143,134 @@ def test_numpy_times_of_any_unit(unit):
         assert_array_equal(DenseFeatures(time_columns())({"at": given}), expected)
 
 
+SPELLINGS = [
+    *("%Y/%m/%d", "%Y.%m.%d %H:%M", "%Y%m%d", "%Y%m%d%H%M%S", "%Y%m%dT%H%M%SZ", "%Y%m%d.0"),
+    *("%d %b %Y", "%d-%b-%y", "%d%b%Y", "%B %d, %Y %I:%M %p", "%a, %d %b %Y %H:%M:%S GMT"),
+    *("%A, %B %d, %Y", "%d.%m.%Y", "%d.%m.%Y, %H:%M", "%Y-%m", "%b %Y", "%Y-%m-%d %I%p"),
+]
+
+
+@pytest.mark.versions
 @pytest.mark.parametrize(
-    "value",
+    ("day_first", "spellings"),
     [
-        *("2023-02-29", "1900-02-29", "2024-04-31", "2024-13-01", "2024-01-00", "0000-01-01"),
-        *("2024-01-01T24:00", "2024-01-01T10:60", "2024-01-01T10:00+25:00", "01/02/2024", "noon"),
-        *("2024-01-01 10:00 PM", "0001-01-01T00:00+01:00", "1700000000000", 1_700_000_000_000),
+        (None, SPELLINGS),
+        (True, ["%d/%m/%Y", "%d-%m-%y %H:%M", "%Y-%m-%d"]),
+        (False, ["%m/%d/%Y %I:%M:%S %p", "%m/%d/%y", "%d %B %Y"]),
     ],
 )
-def test_what_is_no_time_is_named(value):
-    with pytest.raises(REFUSED, match=f"Feature .at. has the value .{value}".replace("+", r"\+")):
-        DenseFeatures(time_columns())({"at": [type(value)(5), value]})
+def test_dates_as_people_write_them(day_first, spellings):
+    cells = [
+        (t.strftime(form), form) for t in random_times(5, 1971, 2060, 60) for form in spellings
+    ]
+    expected = parts_of(dt.datetime.strptime(*cell) for cell in cells)
+    layer = DenseFeatures(time_columns(day_first=day_first))
+    assert_array_equal(layer({"at": [text for text, _ in cells]}), expected)
+
+
+def test_a_date_with_one_reading_needs_no_option():
+    texts = ["31/1/2024", "1/31/2024", "Jan 31st, 2024", " 2024-1-31\xa0", "03/03/2024", "NA", "?"]
+    times = [*[dt.datetime(2024, 1, 31)] * 4, dt.datetime(2024, 3, 3), None, None]
+    assert_array_equal(DenseFeatures(time_columns(missing=["?"]))({"at": texts}), parts_of(times))
+
+
+NUMBERS = {
+    "seconds": lambda t: int(t.timestamp()),
+    "milliseconds": lambda t: int(t.timestamp()) * 10**3 + 999,
+    "microseconds": lambda t: int(t.timestamp()) * 10**6,
+    "nanoseconds": lambda t: int(t.timestamp()) * 10**9,
+    "yyyymmdd": lambda t: int(t.strftime("%Y%m%d%H%M%S")),
+    "serial": lambda t: round((t - dt.datetime(1899, 12, 30, tzinfo=dt.UTC)) / dt.timedelta(1), 8),
+}
+
+
+@pytest.mark.parametrize("unit", NUMBERS)
+def test_a_number_is_read_in_its_unit(unit):
+    for named, years in (None, (1977, 2030)), (unit, (1902, 2060)):
+        times = random_times(6, *years, 40)
+        columns, frame = time_columns(unit=named), pd.DataFrame({"at": map(NUMBERS[unit], times)})
+        [as_text] = tfext.data.read(frame, columns, batch_size=99)
+        for features in frame, as_text:
+            assert_array_equal(DenseFeatures(columns)(features), parts_of(times))
+
+
+def test_what_is_no_time_or_several_is_named():
+    values = [
+        *("2023-02-29", "1900-02-29", "2024-04-31", "2024-13-01", "2024-01-00", "0000-01-01"),
+        *("2024-01-01T24:00", "2024-01-01T10:60", "2024-01-01T10:00+25:00", "01/02/2024", "noon"),
+        *("0001-01-01T00:00+01:00", "31/01/24", "31 Jan 09:30", "Jan 31", "2024-01-01 10:00 EST"),
+        *("20240230", "2024", "202401", "31012024", "2024013109", "202401310930", "50000000000"),
+    ]
+    layer = DenseFeatures(time_columns()[:1])
+    for value in *values, 5, 20241301:
+        with pytest.raises(REFUSED, match=f"'at' has the value .{value}".replace("+", r"\+")):
+            layer({"at": [type(value)(20240131), value]})
+
+
+def test_a_saved_part_that_names_no_unit_still_takes_seconds():
+    config = {"key": "at", "part": "month"}
+    saved = type(fc.time_part("at", "month")).from_config(config)
+    assert DenseFeatures([fc.numeric_column(saved)])({"at": [20240131]}).numpy() == [[8]]
+    assert saved == fc.time_part("at", "month", unit="seconds")
+
+
+def derived(key, cells):
+    found = fc.FeatureTransformationCache({"x": cells}).get(key, None)
+    is_sparse = isinstance(found, tf.SparseTensor)
+    return (
+        tf.RaggedTensor.from_sparse(found).to_list() if is_sparse else found.numpy()[:, 0].tolist()
+    )
+
+
+@pytest.mark.versions
+def test_cleaned_text_is_the_same_before_and_after_pandas_reads_it():
+    from pandas._libs.parsers import STR_NA_VALUES
+
+    numerals = ["01000", "7.0", "+49", "-020", "0", "00", "1.50", "10", "-1", " 12 "]
+    for cell in *STR_NA_VALUES, *numerals, "TRUE", "Na", "none", "A01", "1.2.0":
+        frame = pd.read_csv(io.StringIO(f"x,n\n{cell},1\n,1"))
+        column = fc.categorical_column_with_hash_bucket(key := fc.cleaned("x", lower=True), 9)
+        [batch] = tfext.data.read(frame, [column])
+        assert derived(key, batch["x"]) == derived(key, [cell, ""]), cell
+    cells = ["\xa0a b ", "Na", "A01", "010", "100", "1.50", "0.0", "-10", "NA", b"\xff "]
+    expected = ["a b", "Na", "A01", "10", "100", "1.5", "0", "-10", "", b"\xff"]
+    assert derived(fc.cleaned("x"), tf.constant(cells)) == tf.constant(expected).numpy().tolist()
+    for numbers in [7, -1], [7.0, math.nan]:
+        assert derived(fc.cleaned("x"), tf.constant(numbers)) == [b"7", b""]
+    assert derived(fc.tokens("x", clean=True), ["N/A", "No A"]) == [[], [b"no", b"a"]]
+
+
+@pytest.mark.parametrize(
+    ("options", "cells", "refused"),
+    [
+        (
+            {},
+            {"1,234.5": 1234.5, "1 234": 1234, "1,23,456": 123456, "−.5": -0.5, "1e-3": 0.001},
+            ["1,5", "0,123", "$5", "1.2.3", "5-6", "-", "."],
+        ),
+        ({"decimal": ","}, {"1.234,5": 1234.5, "1.234": 1234, "1.234e0": 1.234}, ["1.5"]),
+        ({"unit": "$"}, {"-$5": -5, "$-5": -5, "($1,200.50)": -1200.5, "7": 7}, ["€5", "$"]),
+        ({"unit": "%", "missing": ["?"]}, {"83.70%": 83.7, "<1 %": 1, "?": math.nan}, ["n.a."]),
+    ],
+)
+def test_numbers_as_people_write_them(options, cells, refused):
+    key = fc.parsed_number("x", **options)
+    assert_array_equal(derived(key, [*cells, "n/a", ""]), [*cells.values(), math.nan, math.nan])
+    column, numbers = fc.numeric_column(key, default_value=9), [1.234, -1.0, 1e20, 5.0, None]
+    [batch] = tfext.data.read({"x": numbers}, [column])
+    for features in batch, {"x": numbers}:
+        assert_allclose(DenseFeatures([column])(features)[:, 0], [*numbers[:-1], 9], rtol=1e-6)
+    for cell in refused:
+        with pytest.raises(REFUSED, match=re.escape(f"'x' has the value '{cell}'")):
+            derived(key, ["1", cell])
+
+
+def test_the_items_of_a_list_in_every_spelling():
+    words = ["a b", "it's", "7"]
+    cells = [str(words), json.dumps(words), str(np.array(words)), "a b, it's,07,", "[]", "NA"]
+    expected = [word.encode() for word in words]
+    assert derived(fc.items("x"), cells) == [*[expected] * 4, [], []]
+    assert derived(fc.items("x"), [words, None]) == [expected, []]
 
 
 def test_refusals():
@@ -160,12 +280,13 @@ def test_refusals():
     for message, action in {
         "float32 cannot hold": lambda: numbers({"at": tf.constant([1.7e9])}),
         "at_hour. got NaN": lambda: numbers({"at": [""]}),
-        "more values than shape": lambda: numbers({"at": [[1, 2]]}),
+        "more values than shape": lambda: numbers({"at": [[20240131, 20240201]]}),
         "value .True": lambda: numbers({"at": [True]}),
         "Feature .t. has the value .caf.*not UTF-8": lambda: text({"t": [b"caf\xe9"]}),
         "t_tokens' takes strings": lambda: text({"t": [3]}),
         "value .soon": lambda: tfext.data.profile({"at": ["soon"]}, numbers.feature_columns),
-        "must be one of": lambda: fc.time_part("at", "year"),
+        "must be one of": lambda: fc.time_part("at", "week"),
+        "gives floats": lambda: fc.categorical_column_with_hash_bucket(fc.parsed_number("n"), 3),
         "dtype must be": lambda: fc.time_part("at", "day", dtype=tf.float32),
         "gives strings": lambda: fc.categorical_column_with_identity(words, 3),
         "gives strings, not": lambda: fc.numeric_column(words),
@@ -282,7 +403,7 @@ def test_sequences_of_times():
 
 def test_one_field_is_a_number_and_a_time():
     """The first time is one second before the hour, which float32 would round up."""
-    columns = [fc.numeric_column("at", default_value=7200), time_columns()[1]]
+    columns = [fc.numeric_column("at", default_value=7200), time_columns(unit="seconds")[1]]
     data = {"at": [1_700_002_799, None]}
     [read] = tfext.data.read(pa.table(data), columns, batch_size=2)
     for features in data, pd.DataFrame(data), read:

@@ -22,7 +22,7 @@ from tfext._columns.dynamic import categorical_column_with_dynamic_vocabulary
 from tfext._columns.embedding import EmbeddingColumn, embedding_column
 from tfext._columns.encoding import Encoder, Input, Joined, as_text
 from tfext._columns.gaps import densify, fill_nan
-from tfext._columns.keys import Key, raw_key
+from tfext._columns.keys import DerivedFeature, Key, raw_key
 from tfext._columns.normalizers import (
     Chain,
     Clip,
@@ -40,6 +40,7 @@ from tfext._columns.numeric import (
     missing_indicator_column,
     numeric_column,
 )
+from tfext._columns.parsing import Cleaned, ParsedNumber, cleaned, parsed_number
 from tfext._columns.placeholders import Quantiles, Vocabulary
 from tfext._columns.pooled import IndicatorColumn, indicator_column, own_ids, pool_lists
 from tfext._columns.protocol import (
@@ -81,8 +82,8 @@ from tfext._columns.settings import Settings, changed_settings, samples_of, sett
 from tfext._columns.shared import shared_embedding_columns, shared_embeddings
 from tfext._columns.shared_table import SharedTable
 from tfext._columns.state import StateManager
-from tfext._columns.times import TimePart, time_part
-from tfext._columns.tokens import Tokens, tokens
+from tfext._columns.times import Instants, TimePart, time_part
+from tfext._columns.tokens import Items, Tokens, items, tokens
 from tfext._columns.vocabulary import (
     KEEP_BYTES,
     VocabularyListCategoricalColumn,
@@ -96,10 +97,12 @@ __all__ = [
     "BucketizedColumn",
     "CategoricalColumn",
     "Chain",
+    "Cleaned",
     "Clip",
     "Column",
     "CrossedColumn",
     "DenseColumn",
+    "DerivedFeature",
     "EmbeddingColumn",
     "Encoder",
     "FeatureColumn",
@@ -109,6 +112,8 @@ __all__ = [
     "HashedCategoricalColumn",
     "IndicatorColumn",
     "Input",
+    "Instants",
+    "Items",
     "Joined",
     "KEEP_BYTES",
     "Key",
@@ -120,6 +125,7 @@ __all__ = [
     "MissingIndicatorColumn",
     "Normalizer",
     "NumericColumn",
+    "ParsedNumber",
     "Quantiles",
     "SequenceDenseColumn",
     "Settings",
@@ -147,6 +153,7 @@ __all__ = [
     "categorical_column_with_vocabulary_list",
     "changed_settings",
     "check_layer",
+    "cleaned",
     "convert",
     "crossed_column",
     "densify",
@@ -163,6 +170,7 @@ __all__ = [
     "is_column",
     "is_dense",
     "is_sequence",
+    "items",
     "lengths_of",
     "lenient",
     "lineage",
@@ -173,6 +181,7 @@ __all__ = [
     "own",
     "own_ids",
     "parent_columns",
+    "parsed_number",
     "pool_lists",
     "pools_rows",
     "raw_key",

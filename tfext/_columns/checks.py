@@ -64,7 +64,11 @@ def category_dtype(key: Key, dtype: tf.DType) -> tf.DType:
             f"Column {column!r}: dtype must be string or an integer type, not {dtype.name}. "
             "For floats, use bucketized_column."
         )
-    return dtype if isinstance(key, str) else key.output_dtype
+    if isinstance(key, str):
+        return dtype
+    if key.output_dtype.is_floating:
+        raise ValueError(f"{key!r} gives floats, not categories. Use bucketized_column.")
+    return key.output_dtype
 
 
 def categorical(function: str, column: object) -> CategoricalColumn:

@@ -318,7 +318,7 @@ def check_alike(
     """Raises `Unmovable` unless an earlier column was of this kind, and got the same values."""
     if same_class and type(as_given(column)).__name__ != type(as_given(old)).__name__:
         raise Unmovable(f"it was a {type(as_given(old)).__name__}")
-    if _parent_names(column) != _parent_names(old):
+    if _parent_names(column) != _parent_names(old) or raw_keys(column) != raw_keys(old):
         raise Unmovable(f"it read {_parent_names(old)}")
     for ours, theirs in zip(parent_columns(column), parent_columns(old), strict=True):
         rows = ours.row_map(theirs, state, old_state)
@@ -342,4 +342,4 @@ def _field(key: str, spec: Any) -> Field:
     if isinstance(spec, tf.io.FixedLenFeature):
         return Field(key, spec.dtype, tuple(tf.TensorShape(spec.shape)), spec.default_value)
     sequence = isinstance(spec, tf.io.FixedLenSequenceFeature)
-    return Field(key, spec.dtype, None, sequence=sequence, sparse=True)
+    return Field(key, spec.dtype, None, sequence=sequence, sparse=True, hashed=True)

@@ -1,116 +1,96 @@
-"""The hour, weekday, day and month of a time.
+"""The hour, weekday, day, month and year of a time.
 
 Times count seconds from the start of the year 1 in UTC, so that none is negative and -1 is none.
 """
 
-from typing import Any
+import dataclasses
+from collections.abc import Sequence
 
-import numpy as np
 import tensorflow as tf
 
-from tfext._columns import checks
-from tfext._columns.bases import Cache, State
+from tfext._columns import checks, instants
+from tfext._columns.bases import Cache, FeatureColumn, State
+from tfext._columns.instants import CYCLE, DAY, EPOCH, MONTH_STARTS
 from tfext._columns.keys import DerivedFeature
+from tfext._columns.parsing import SPACE, ValueByValue, checked_missing, is_missing, refuse
 from tfext._columns.registry import built_in
-from tfext._core import ABSENT_ID, Feature, Field, guard, one_of
+from tfext._columns.serialization import OPTIONAL
+from tfext._core import ABSENT_ID, Feature, Field, one_of
 
-_DAY = 86_400
-_EPOCH, _END = 719_162 * _DAY, 3_652_059 * _DAY  # The starts of the years 1970 and 10000.
-# The calendar repeats after 400 years. These are the days on which their months start, and the end.
-_MONTHS = np.arange("0001-01", "0401-02", dtype="datetime64[M]").astype("datetime64[D]")
-_MONTH_STARTS = (_MONTHS - _MONTHS[0]).astype(np.int64)
-_CYCLE = int(_MONTH_STARTS[-1])
-
-_HOURS, _SIXTY = r"([01]\d|2[0-3])", r"([0-5]\d)"
-_CLOCK = rf"[Tt ]{_HOURS}(?::{_SIXTY}(?::{_SIXTY}(?:[.,]\d+)?)?)?"
-_ZONE = rf" ?(?:[Zz]|UTC|(?:\+|(-)){_HOURS}(?::?{_SIXTY})?)"
-_ISO = rf"(\d{{4}})-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])(?:{_CLOCK}(?:{_ZONE})?)?"
-_AS_NUMBERS = r"\1 \2 \3 0\4 0\5 0\6 \70\8 \70\9"  # Group 7 is the sign of the offset.
-_SECONDS = r"-?\d{1,20}(?:\.\d{0,20})?"
+_END = 3_652_059 * DAY  # The start of the year 10000.
+_NO_TIME = (
+    "is no time, or could be several. Give a timestamp, or text such as 2024-01-31T09:30:00Z. For "
+    "01/02/2024, give time_part a `day_first`; for a number, a `unit`: one of "
+    f"{instants.UNITS}."
+)
 
 
 @built_in
-class Instants(DerivedFeature):
+class Instants(ValueByValue):
     """A feature's times, which are parsed once for all of their parts."""
 
     key: str
     dtype: tf.DType = tf.string
+    unit: str | None = "seconds"
+    day_first: bool | None = None
+    missing: tuple[str, ...] = ()
 
-    name = property(lambda self: f"{self.key}_instants")
     output_dtype = tf.int64
 
+    @property
+    def name(self) -> str:
+        return f"{self.key}_instants"
+
     def fields(self) -> list[Field]:
-        return [Field(self.key, self.dtype, None, categorical=True, is_time=True)]
+        return [Field(self.key, self.dtype, None, categorical=True, is_time=True, parsed=True)]
 
-    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Feature:
-        feature = transformation_cache.get(self.key, state_manager)
-        if not isinstance(feature, tf.SparseTensor):
-            flat = self._times(tf.reshape(feature, [-1]))
-            return tf.ensure_shape(tf.reshape(flat, tf.shape(feature)), feature.shape)
-        times = self._times(feature.values)
-        return tf.sparse.retain(feature.with_values(times), times >= 0)
-
-    def _times(self, given: tf.Tensor) -> tf.Tensor:
-        if given.dtype.is_bool:
-            raise ValueError(f"Feature {self.key!r} holds booleans, which are not times.")
+    def parse(self, given: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The time of each of a vector's values or else -1, and which are neither one nor a gap."""
         if given.dtype == tf.string:
-            seconds, absent = _parsed(tf.strings.strip(given))
+            text = tf.strings.strip(tf.strings.regex_replace(tf.strings.lower(given), SPACE, " "))
+            counts, seconds = instants.as_counts(text), instants.from_text(text, self.day_first)
+            seconds = tf.where(
+                tf.math.is_nan(counts), seconds, instants.from_counts(counts, self.unit)
+            )
+            absent = is_missing(given, self.missing)
         else:
-            seconds = tf.cast(self._exact(given), tf.float64)
-            absent = tf.math.is_nan(seconds) | tf.equal(seconds, ABSENT_ID)
-        times = tf.floor(seconds) + _EPOCH
-        fix = (
-            "is not a time in the years 1 to 9999. Give a timestamp, ISO 8601 text such as "
-            "2024-01-31T09:30:00Z, or seconds (not milliseconds) since 1970."
-        )
-        times = self._unless(times, ~(absent | (times >= 0) & (times < _END)), given, fix)
-        return tf.cast(tf.where(absent, tf.constant(ABSENT_ID, tf.float64), times), tf.int64)
+            counts = tf.cast(given, tf.float64)
+            seconds, absent = instants.from_counts(counts, self.unit), tf.math.is_nan(counts)
+        absent |= tf.equal(counts, ABSENT_ID)
+        times = tf.floor(seconds) + EPOCH
+        is_time = ~absent & (times >= 0) & (times < _END)
+        times = tf.where(is_time, times, tf.constant(ABSENT_ID, tf.float64))
+        return tf.cast(times, tf.int64), ~(is_time | absent)
+
+    def _convert(self, values: tf.Tensor) -> tf.Tensor:
+        if values.dtype.is_bool:
+            raise ValueError(f"Feature {self.key!r} holds booleans, which are not times.")
+        given = self._exact(tf.reshape(values, [-1]))
+        times = refuse(self.key, *self.parse(given), given, _NO_TIME)
+        return tf.reshape(times, tf.shape(values))
 
     def _exact(self, given: tf.Tensor) -> tf.Tensor:
-        if given.dtype.is_integer or given.dtype == tf.float64:
+        """Refuses narrow floats where they have rounded a time."""
+        if not given.dtype.is_floating or given.dtype == tf.float64:
             return given
-        fix = f"{given.dtype.name} cannot hold to the second. Give the seconds as integers."
-        return self._unless(given, tf.abs(tf.cast(given, tf.float32)) >= 2.0**24, given, fix)
-
-    def _unless(self, result: tf.Tensor, bad: tf.Tensor, given: tf.Tensor, fix: str) -> tf.Tensor:
-        def message() -> list[Any]:
-            value = given[bad][0]
-            if value.dtype == tf.string:
-                value = tf.strings.unicode_transcode(value, "UTF-8", "UTF-8")
-            return [f"Feature {self.key!r} has the value '", value, f"', which {fix}"]
-
-        return guard(result, tf.reduce_any(bad), message)
-
-
-def _parsed(text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each text's seconds since 1970, or NaN if it is no time; and where there is no value."""
-    is_count = tf.strings.regex_full_match(text, _SECONDS)
-    counts = tf.strings.to_number(tf.where(is_count, text, "nan"), tf.float64)
-    places = tf.where(tf.strings.regex_full_match(text, _ISO))
-    spaced = tf.strings.regex_replace(tf.gather_nd(text, places), f"^{_ISO}$", _AS_NUMBERS)
-    numbers = tf.strings.to_number(tf.raw_ops.StringSplitV2(input=spaced, sep=" ").values, tf.int64)
-    year, month, day, *clock = tf.unstack(tf.reshape(numbers, [-1, 8]), 8, axis=1)
-    hour, minute, second, hours_ahead, minutes_ahead = clock
-    month += (year - 1) % 400 * 12 - 1
-    day += tf.gather(_MONTH_STARTS, month) - 1
-    exists = day < tf.gather(_MONTH_STARTS, month + 1)
-    minutes = (hour - hours_ahead) * 60 + minute - minutes_ahead
-    seconds = ((year - 1) // 400 * _CYCLE + day) * _DAY + minutes * 60 + second - _EPOCH
-    seconds = tf.where(exists, tf.cast(seconds, tf.float64), tf.constant(np.nan, tf.float64))
-    # A reader gives the integer -1 as text.
-    absent = tf.equal(text, "") | tf.equal(counts, ABSENT_ID)
-    return tf.tensor_scatter_nd_update(counts, places, seconds), absent
+        rounded = tf.abs(tf.cast(given, tf.float32)) >= 2.0**24
+        if self.unit in (None, "serial"):
+            rounded |= given > tf.floor(given)
+        fix = f"{given.dtype.name} cannot hold to the second. Give the time as text or an integer."
+        return refuse(self.key, given, rounded, given, fix)
 
 
 def _part(times: tf.Tensor, part: str) -> tf.Tensor:
     if part == "hour":
-        return times % _DAY // 3600
+        return times % DAY // 3600
     if part == "weekday":
-        return times // _DAY % 7  # The year 1 starts on a Monday.
-    days = times // _DAY % _CYCLE
-    months = tf.searchsorted(_MONTH_STARTS, tf.reshape(days, [-1]), "right", tf.int64) - 1
+        return times // DAY % 7  # The year 1 starts on a Monday.
+    days = times // DAY % CYCLE
+    months = tf.searchsorted(MONTH_STARTS, tf.reshape(days, [-1]), "right", tf.int64) - 1
     months = tf.ensure_shape(tf.reshape(months, tf.shape(days)), days.shape)
-    return 1 + (months % 12 if part == "month" else days - tf.gather(_MONTH_STARTS, months))
+    if part == "year":
+        return 1 + times // (DAY * CYCLE) * 400 + months // 12
+    return 1 + (months % 12 if part == "month" else days - tf.gather(MONTH_STARTS, months))
 
 
 @built_in
@@ -118,13 +98,24 @@ class TimePart(DerivedFeature):
     key: str
     part: str
     dtype: tf.DType = tf.string
+    # A saved column that names no unit took every number for seconds.
+    unit: str | None = dataclasses.field(default="seconds", metadata=OPTIONAL)
+    day_first: bool | None = dataclasses.field(default=None, metadata=OPTIONAL)
+    missing: tuple[str, ...] = dataclasses.field(default=(), metadata=OPTIONAL)
 
-    name = property(lambda self: f"{self.key}_{self.part}")
-    parents = property(lambda self: [Instants(self.key, self.dtype)])
     output_dtype = tf.int64
 
+    @property
+    def name(self) -> str:
+        return f"{self.key}_{self.part}"
+
+    @property
+    def parents(self) -> list[FeatureColumn | str]:
+        return [Instants(self.key, self.dtype, self.unit, self.day_first, self.missing)]
+
     def _id_rule(self) -> object:
-        return self.part
+        is_usual = self.unit in (None, "seconds") and self.day_first is None
+        return self.part if is_usual else [self.part, self.unit, self.day_first]
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Feature:
         times = transformation_cache.get(self.parents[0], state_manager)
@@ -133,24 +124,41 @@ class TimePart(DerivedFeature):
         return tf.where(times < 0, times, _part(times, self.part))
 
 
-def time_part(key: str, part: str, *, dtype: tf.DType = tf.string) -> TimePart:
+def time_part(
+    key: str,
+    part: str,
+    *,
+    dtype: tf.DType = tf.string,
+    unit: str | None = None,
+    day_first: bool | None = None,
+    missing: Sequence[str] = (),
+) -> TimePart:
     """A part of a time, to use as the key of a categorical or numeric column or a cross.
 
-    A time is a timestamp, ISO 8601 text, or seconds since 1970. Parts are those in UTC: a time
-    with a zone or an offset is converted, and one without is taken as it is written. Null, "",
-    NaN and the number -1 are no time. Its name is `key`, "_" and `part`.
+    A time is a timestamp, text such as `2024-01-31T09:30Z` or `31 Jan 2024`, or a number such as
+    20240131 or seconds since 1970. One that could mean several times is an error. Parts are those
+    in UTC: a time with a zone or an offset is converted, and one without is taken as it is written.
+    Null, "", NaN, words such as `NA` and -1 are no time. Its name is `key`, "_" and `part`.
 
     >>> hour = fc.numeric_column(fc.time_part("at", "hour"))
-    >>> tfext.layers.DenseFeatures([hour])({"at": ["2024-01-31T09:30+02:00"]}).numpy()
-    array([[7.]], dtype=float32)
+    >>> layer = tfext.layers.DenseFeatures([hour])
+    >>> layer({"at": ["2024-01-31T09:30+02:00", "1/31/2024 9:30 PM"]}).numpy().tolist()
+    [[7.0], [21.0]]
 
     Args:
         key: The feature's name.
-        part: "hour" (0 to 23), "weekday" (0 for Monday to 6), "day" (1 to 31) or "month" (1 to 12).
+        part: "hour" (0 to 23), "weekday" (0 for Monday to 6), "day" (1 to 31), "month" (1 to 12)
+            or "year".
         dtype: The feature's type in `read`'s batches, `make_inputs` and a `tf.Example`. Text can
-            hold every kind of time; `tf.int64` is faster, and holds only seconds.
+            hold every kind of time; `tf.int64` is faster, and holds only whole numbers.
+        unit: What a number is: "seconds", "milliseconds", "microseconds" or "nanoseconds" since
+            1970, the digits "yyyymmdd", or a spreadsheet's "serial" day. By default its size tells.
+        day_first: Whether 01/02/2024 is in February. By default such a date is an error.
+        missing: Words that mean no time, beside the usual ones.
     """
-    one_of("part", part, ["hour", "weekday", "day", "month"])
-    if tf.as_dtype(dtype) not in (tf.string, tf.int64):
+    one_of("part", part, ["hour", "weekday", "day", "month", "year"])
+    one_of("unit", unit, [None, *instants.UNITS])
+    one_of("day_first", day_first, [None, True, False])
+    if (dtype := tf.as_dtype(dtype)) not in (tf.string, tf.int64):
         raise ValueError(f"time_part of {key!r}: dtype must be tf.string or tf.int64, not {dtype}.")
-    return TimePart(checks.raw_key(key), part, tf.as_dtype(dtype))
+    return TimePart(checks.raw_key(key), part, dtype, unit, day_first, checked_missing(missing))

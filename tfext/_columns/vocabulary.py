@@ -83,6 +83,8 @@ class VocabularyListCategoricalColumn(KeyedColumn):
             word for word in self._words if not isinstance(word, str | bytes) and word < 0
         )
         changes: Any = {"listed": listed} | ({"sparse": True} if ABSENT_ID in listed else {})
+        if self.dtype == tf.string and self._words:
+            changes |= {"words": self._words, "hashed": self.num_oov_buckets > 1}
         return [dataclasses.replace(field, **changes) for field in super().fields()]
 
     def encoder(self) -> Encoder:

@@ -18,7 +18,14 @@ from tfext._core.rows import declare_distinct, is_distinct, sum_rows
 from tfext._core.serving import is_serving, seldom, serving
 from tfext._core.spelling import OUTER_SPACES, SPACES, escape, fold, near, show, some, suggest
 from tfext._core.tensors import as_tensor, features_in, form_of, missing_feature
-from tfext._core.texts import boolean_text, decimal_text, time_text, without_midnight, without_zeros
+from tfext._core.texts import (
+    MISSING_WORDS,
+    boolean_text,
+    decimal_text,
+    time_text,
+    without_midnight,
+    without_zeros,
+)
 from tfext._core.versions import upgraded, versioned
 
 __all__ = [
@@ -34,6 +41,7 @@ __all__ = [
     "Histogram",
     "IDLE_SECONDS",
     "Ids",
+    "MISSING_WORDS",
     "OUTER_SPACES",
     "Report",
     "SPACES",

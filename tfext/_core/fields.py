@@ -32,6 +32,9 @@ class Field:
     listed: frozenset[int] = frozenset()  # The negative integers that a vocabulary lists.
     weighs: frozenset[str] = frozenset()  # The keys of the ids that it holds the weights of.
     is_time: bool = False  # It is read as times, which text and integers can hold alike.
+    parsed: bool = False  # Only derived features read it, which take any type and spelling.
+    hashed: bool = False  # A text that no vocabulary lists has an effect of its own.
+    words: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)  # Listed.
 
     @property
     def skips_absent_id(self) -> bool:
@@ -72,6 +75,7 @@ def merge(fields: Iterable[Field], *, strict: bool = True) -> dict[str, Field]:
         known = found.setdefault(field.key, field)
         if field.crossed:  # Other columns decide its type.
             changes = {"sparse": known.shape is None, "categorical": True, "crossed": True}
+            changes |= {"parsed": False, "hashed": True}
             found[field.key] = dataclasses.replace(known, **changes)  # type: ignore[arg-type]
         elif field.is_time:
             found[field.key] = _as_time(known, strict)
@@ -117,6 +121,9 @@ def _merged(a: Field, b: Field) -> Field:
         step_size=max(a.step_size, b.step_size),
         listed=a.listed | b.listed,
         weighs=a.weighs | b.weighs,
+        parsed=a.parsed and b.parsed,
+        hashed=a.hashed or b.hashed,
+        words=a.words + b.words,
     )
 
 

@@ -3,6 +3,12 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+MISSING_WORDS = (
+    *("NA", "N/A", "n/a", "<NA>", "#N/A", "#N/A N/A", "#NA", "None", "NULL", "null", "\\N", "NaT"),
+    *("NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
+)
+"""What programs write for no value. All that `pandas.read_csv` turns into gaps is among them."""
+
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 

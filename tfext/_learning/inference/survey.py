@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns.times import _ISO
 from tfext._core.fields import Field
 from tfext._learning.inference.values import Values
 from tfext._learning.statistics import Numbers
@@ -16,7 +15,7 @@ from tfext._reading.formats.format import Format
 from tfext._reading.pipeline.convert import arrow_type, convert
 from tfext._reading.pipeline.numbers import Problems
 
-ISO_TIME = rf"^\s*{_ISO}\s*$"
+ISO_TIME = r"^\d{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01])(?:[T ][\d:.]+(?:Z|[-+][\d:]+)?)?$"
 _PROBE = 16  # Words show among the first few values, and trying all as numbers is slow.
 _EXACT = 2**53  # Longer ids run together as floats.
 

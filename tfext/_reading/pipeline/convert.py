@@ -159,7 +159,7 @@ def _convert_values(values: pa.Array, field: Field, format: Format, bad: Problem
         values = pc.if_else(pc.is_in(values, pa.array(missing, pa.binary())), None, values)
     if field.dtype != tf.string:
         return to_numbers(values, field, format, bad)
-    return _without_empty(values if is_text(values.type) else _to_text(values, format, bad))
+    return _without_empty(values if is_text(values.type) else _to_text(values, field, format, bad))
 
 
 def _convert_branches(union: pa.Array, field: Field, format: Format, bad: Problems) -> pa.Array:
@@ -176,7 +176,7 @@ def _convert_branches(union: pa.Array, field: Field, format: Format, bad: Proble
     return pa.concat_arrays(parts).take(np.argsort(np.concatenate(places)))
 
 
-def _to_text(values: pa.Array, format: Format, bad: Problems) -> pa.Array:
+def _to_text(values: pa.Array, field: Field, format: Format, bad: Problems) -> pa.Array:
     if pa.types.is_boolean(values.type):
         return boolean_text(values)
     if pa.types.is_decimal(values.type):
@@ -188,10 +188,27 @@ def _to_text(values: pa.Array, format: Format, bad: Problems) -> pa.Array:
             bad[position] = f"has the value {value}, which is out of range for {values.type}."
         return text
     if pa.types.is_floating(values.type):
-        # pandas turns integer ids into floats as soon as one is missing.
-        values = to_numbers(values, Field("", tf.int64, None), format, bad)
-        bad.update({at: f"{problem} Store it as text." for at, problem in bad.items()})
+        return _float_text(values, field, format, bad)
     return values.cast(pa.string())
+
+
+def _float_text(values: pa.Array, field: Field, format: Format, bad: Problems) -> pa.Array:
+    """A whole float is its integer, since pandas makes floats of integers that have a gap.
+
+    Only a derived feature takes others. It gets them with an exponent, as in `1.234e0`, so that
+    it cannot take the point for a thousands mark.
+    """
+    others = None
+    if field.parsed:
+        wide = values.cast(pa.float32()) if values.type == pa.float16() else values
+        text = pc.replace_substring_regex(wide.cast(pa.string()), r"^(-?[\d.]+)$", r"\1e0")
+        # An id that has lost digits stays an error.
+        is_long = pc.greater_equal(pc.abs(wide), math.inf if field.hashed else 2.0**24)
+        is_other = pc.or_(pc.greater(wide, pc.floor(wide)), is_long)
+        others, values = pc.if_else(is_other, text, None), pc.if_else(is_other, None, wide)
+    whole = to_numbers(values, Field("", tf.int64, None), format, bad).cast(pa.string())
+    bad.update({at: f"{problem} Store it as text." for at, problem in bad.items()})
+    return whole if others is None else pc.coalesce(whole, others)
 
 
 def _without_empty(values: pa.Array) -> pa.Array:

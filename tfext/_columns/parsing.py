@@ -1,0 +1,206 @@
+"""Features that read a category or a number in whichever way a route has spelled it.
+
+A file gives text, pandas turns some of it into numbers or gaps, and a request may hold either. The
+model undoes those differences with TensorFlow's own ops, so that a server does too.
+"""
+
+import abc
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfext._columns import checks
+from tfext._columns.bases import Cache, State
+from tfext._columns.keys import DerivedFeature
+from tfext._columns.registry import built_in
+from tfext._core import MISSING_WORDS, Feature, Field, guard, is_present, one_of, words
+
+SPACE = r"[\s\x{a0}\x{202f}]"
+_EXACT = {tf.float16: 2**11, tf.bfloat16: 2**8, tf.float32: 2**24, tf.float64: 2**53}
+
+
+def any_of(texts: Iterable[str]) -> str:
+    """A pattern for just these texts."""
+    return "|".join(re.sub(r"([!-/:-@\[-^`{-~])", r"\\\1", text) for text in texts)
+
+
+class ValueByValue(DerivedFeature):
+    """A derived feature that has one value, or none, for each value of its raw feature."""
+
+    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Feature:
+        feature = transformation_cache.get(self.key, state_manager)
+        if not isinstance(feature, tf.SparseTensor):
+            return tf.ensure_shape(self._convert(feature), feature.shape)
+        values = self._convert(feature.values)
+        return tf.sparse.retain(feature.with_values(values), is_present(values))
+
+    @abc.abstractmethod
+    def _convert(self, values: tf.Tensor) -> tf.Tensor:
+        """The derived values of a dense tensor, with "", -1 or NaN for none."""
+
+
+def refuse(key: str, result: tf.Tensor, bad: tf.Tensor, given: tf.Tensor, fix: str) -> tf.Tensor:
+    """`result`, or an error that shows the first of the `given` values that is `bad`."""
+
+    def message() -> list[Any]:
+        value = tf.gather_nd(given, tf.where(bad)[0])
+        if value.dtype == tf.string:
+            value = tf.strings.unicode_transcode(value, "UTF-8", "UTF-8")
+        return [f"Feature {key!r} has the value '", value, f"', which {fix}"]
+
+    return guard(result, tf.reduce_any(bad), message)
+
+
+def is_missing(text: tf.Tensor, missing: Sequence[str]) -> tf.Tensor:
+    """Where `text` is blank, a usual word for a gap in any case, or one of `missing`."""
+    gaps = any_of(["", *MISSING_WORDS, *missing])
+    return tf.strings.regex_full_match(text, f"{SPACE}*(?i:{gaps}){SPACE}*")
+
+
+def checked_missing(missing: Sequence[str]) -> tuple[str, ...]:
+    words("missing", missing)
+    return tuple(missing)
+
+
+# One pattern, since each pass over a column's text costs about as much as hashing it. Its groups
+# hold the sign, the digits and the fraction of a number, and all else that it matches is dropped.
+_NUMERAL = r"(?:\+|(-))?0*(\d+)(?:(\.\d*[1-9])0*|\.0*)?(?:e0)?"
+_NO_VALUE = rf"{any_of(MISSING_WORDS)}|-0*1(?:\.0*)?"
+_UNCLEAN = f"^{SPACE}*(?:{_NO_VALUE}|{_NUMERAL}){SPACE}*$|^{SPACE}+|{SPACE}+$"
+
+
+def clean(key: str, values: tf.Tensor) -> tf.Tensor:
+    """The one text of each category, or "" for none."""
+    if values.dtype.is_bool:
+        return tf.where(values, "True", "False")
+    if values.dtype.is_floating:
+        inexact = (tf.abs(values) >= _EXACT[values.dtype]) | (values > tf.floor(values))
+        whole = tf.where(tf.math.is_nan(values), -tf.ones_like(values), values)
+        fix = "is not an exact integer. Give the feature as text."
+        values = tf.cast(refuse(key, whole, inexact, values, fix), tf.int64)
+    text = values if values.dtype == tf.string else tf.as_string(values)
+    return tf.strings.regex_replace(text, _UNCLEAN, r"\1\2\3")
+
+
+@built_in
+class Cleaned(ValueByValue):
+    key: str
+    lower: bool = False
+
+    dtype = output_dtype = tf.string
+
+    @property
+    def name(self) -> str:
+        return self.key
+
+    def fields(self) -> list[Field]:
+        return [Field(self.key, tf.string, None, categorical=True, parsed=True, hashed=True)]
+
+    def _id_rule(self) -> object:
+        return ["cleaned", self.lower]
+
+    def _convert(self, values: tf.Tensor) -> tf.Tensor:
+        text = clean(self.key, values)
+        return tf.strings.lower(text) if self.lower else text
+
+
+def cleaned(key: str, *, lower: bool = False) -> Cleaned:
+    """A category in one spelling, to use as the key of a categorical column or a cross.
+
+    Outer spaces go. `01000`, `1000.0` and the number 1000 are all "1000". The words that pandas
+    reads as gaps, such as `NA`, `None` and `n/a`, are no value, and so is -1. Its name is `key`.
+
+    >>> zips = fc.categorical_column_with_vocabulary_list(fc.cleaned("zip"), ["1000"])
+    >>> layer = tfext.layers.DenseFeatures([fc.indicator_column(zips)])
+    >>> layer({"zip": ["01000", " 1000.0", "NA"]}).numpy().tolist()
+    [[1.0], [1.0], [0.0]]
+
+    Args:
+        key: The name of a feature of text, numbers or booleans.
+        lower: Whether to put ASCII letters in lower case, so that `TRUE` and `True` are one.
+    """
+    return Cleaned(checks.raw_key(key), bool(lower))
+
+
+@built_in
+class ParsedNumber(ValueByValue):
+    key: str
+    decimal: str = "."
+    unit: str = ""
+    missing: tuple[str, ...] = ()
+
+    dtype = tf.string
+    output_dtype = tf.float64
+
+    @property
+    def name(self) -> str:
+        return self.key
+
+    def fields(self) -> list[Field]:
+        return [Field(self.key, tf.string, None, parsed=True)]
+
+    def _id_rule(self) -> object:
+        return ["number", self.decimal, self.unit]
+
+    def parse(self, text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The number of each text or else NaN, and which texts are neither a number nor a gap."""
+        pattern, has_value = self._pattern(), ~is_missing(text, self.missing)
+        has_digit = tf.strings.regex_full_match(text, r".*\d.*")
+        is_number = has_value & has_digit & tf.strings.regex_full_match(text, pattern)
+        digits = tf.strings.regex_replace(text, f"^{pattern}$", r"0\1\3_\2\4\5")
+        digits = tf.strings.regex_replace(digits, r"[^\d_eE+-]", "")
+        digits = tf.where(is_number, tf.strings.regex_replace(digits, "_", "."), "nan")
+        numbers = tf.strings.to_number(digits, tf.float64)
+        is_negative = tf.strings.regex_full_match(text, r"\D*[-−(]\D*\d.*")
+        return tf.where(is_negative, -numbers, numbers), has_value & ~is_number
+
+    def _pattern(self) -> str:
+        """Groups 1 and 2 are the digits around the decimal mark; 3 to 5 those with an exponent."""
+        mark = f"(?:[{',' if self.decimal == '.' else '.'}'’]|{SPACE})"
+        point = any_of([self.decimal])
+        whole = rf"[1-9]\d{{0,2}}(?:{mark}\d{{2,3}})*{mark}\d{{3}}|\d+"
+        plain = rf"({whole})?(?:{point}(\d*))?"
+        # A reader gives a stored float with an exponent, so its point is never a thousands mark.
+        scientific = r"(\d+)(?:[.,](\d*))?([eE][-+]?\d{1,3})"
+        unit = f"(?:{any_of([self.unit])})?{SPACE}*"
+        before = rf"{SPACE}*[<>≤≥~]?=?{SPACE}*[-+−(]?{unit}[-+−(]?"
+        return rf"{before}(?:{plain}|{scientific}){SPACE}*\)?{SPACE}*{unit}[+)]?{SPACE}*"
+
+    def _convert(self, values: tf.Tensor) -> tf.Tensor:
+        if values.dtype != tf.string:
+            return tf.cast(values, tf.float64)
+        numbers, bad = self.parse(values)
+        sample = f"1234{self.decimal}5{self.unit and ' '}{self.unit}"
+        fix = (
+            f"is not a number such as {sample}. Write it so, or give a gap as an empty value or "
+            "as one of parsed_number's `missing`."
+        )
+        return refuse(self.key, numbers, bad, values, fix)
+
+
+def parsed_number(
+    key: str, *, decimal: str = ".", unit: str = "", missing: Sequence[str] = ()
+) -> ParsedNumber:
+    """A number that is written for people, to use as the key of a numeric column.
+
+    Thousands may be set apart, `(5)` is -5, and a bound such as `<5` or `5+` is 5. A feature that
+    holds numbers already passes as it is. Other text is an error. Its name is `key`.
+
+    >>> rent = fc.parsed_number("rent", decimal=",", unit="€", missing=["?"])
+    >>> layer = tfext.layers.DenseFeatures([fc.numeric_column(rent, default_value=0)])
+    >>> layer({"rent": ["1.250,50 €", "?"]}).numpy().tolist()
+    [[1250.5], [0.0]]
+
+    Args:
+        key: The feature's name.
+        decimal: The decimal mark, "." or ",". The other one sets thousands apart.
+        unit: Text that may stand before or after the number, such as "$", "%" or "kg". It does not
+            scale the number: `83.7%` is 83.7.
+        missing: Words that mean no value, beside the usual ones such as `NA`.
+    """
+    one_of("decimal", decimal, [".", ","])
+    if re.search(r"[-−(\d]", checks.raw_key(unit, "unit")):
+        raise ValueError(f"`unit` can have no digit, dash or bracket. Received: unit={unit!r}")
+    return ParsedNumber(checks.raw_key(key), decimal, unit, checked_missing(missing))
