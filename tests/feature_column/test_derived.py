@@ -227,11 +227,12 @@ def test_cleaned_text_is_the_same_before_and_after_pandas_reads_it():
     from pandas._libs.parsers import STR_NA_VALUES
 
     numerals = ["01000", "7.0", "+49", "-020", "0", "00", "1.50", "10", "-1", " 12 "]
-    for cell in *STR_NA_VALUES, *numerals, "TRUE", "Na", "none", "A01", "1.2.0":
-        frame = pd.read_csv(io.StringIO(f"x,n\n{cell},1\n,1"))
-        column = fc.categorical_column_with_hash_bucket(key := fc.cleaned("x", lower=True), 9)
-        [batch] = tfext.data.read(frame, [column])
-        assert derived(key, batch["x"]) == derived(key, [cell, ""]), cell
+    cells = [*STR_NA_VALUES, *numerals, "TRUE", "Na", "none", "A01", "1.2.0"]
+    frame = pd.read_csv(io.StringIO(",".join(cells) + "\n" + "," * (len(cells) - 1)), header=None)
+    keys = [fc.cleaned(str(name)) for name in frame]
+    [batch] = tfext.data.read(frame, [fc.categorical_column_with_hash_bucket(k, 9) for k in keys])
+    lower, as_read = fc.cleaned("x", lower=True), tf.stack([batch[k.key][0] for k in keys])
+    assert derived(lower, as_read) == derived(lower, cells)
     cells = ["\xa0a b ", "Na", "A01", "010", "100", "1.50", "0.0", "-10", "NA", b"\xff "]
     expected = ["a b", "Na", "A01", "10", "100", "1.5", "0", "-10", "", b"\xff"]
     assert derived(fc.cleaned("x"), tf.constant(cells)) == tf.constant(expected).numpy().tolist()
