@@ -1,5 +1,6 @@
 """Pickles and inferred models that earlier releases wrote open whole."""
 
+import functools
 import io
 import json
 import pickle
@@ -25,7 +26,9 @@ def unpickled(version):
 
 
 @pytest.mark.parametrize("version, writer", [(1, write_pickle_1), (2, write_objects_2)])
-def test_a_pickle_opens_whole(version, writer, tmp_path):
+def test_a_pickle_opens_whole(version, writer, tmp_path, monkeypatch):
+    in_seconds = functools.partial(tfext.feature_column.time_part, unit="seconds")
+    monkeypatch.setattr(tfext.feature_column, "time_part", in_seconds)  # As it was by default.
     loaded, fresh = unpickled(version), writer.make_objects(tmp_path)
     for old, new in zip(loaded["values"], fresh["values"], strict=True):
         if isinstance(new, tfext.estimator.EvalSpec):  # An exporter is equal only to itself.

@@ -89,7 +89,8 @@ def _code(value: Any) -> _Code:
     if not dataclasses.is_dataclass(value):
         return _Code(repr(value))
     function = _FUNCTIONS.get(type(value), type(value))
-    given = vars(value) | {"name": getattr(value, "given_name", None)}
+    given = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    given["name"] = given.get("given_name")
     if isinstance(value, MissingIndicatorColumn):
         source = numeric_column(value.key, value.shape, normalizer_fn=FillMissing())
         given["source_column"] = source
