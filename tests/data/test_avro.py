@@ -157,6 +157,13 @@ def test_logical_types(write):
     assert got == {"never": [2**63 - 1], "price": [-7.5], "millis": [500]}
 
 
+def test_a_union_of_dates_and_numbers_is_refused_only_where_it_is_read(write):
+    path = write({"id": "int", "at": [logical("date", "int"), "long"]}, [{"id": 1, "at": 5}])
+    assert scalars(read(path, [integer("id")])) == {"id": [1]}
+    with pytest.raises(ValueError, match="'at' is a union whose values do not tell"):
+        read(path, [text("at")])
+
+
 def test_times_as_numbers_must_keep_their_unit(write, tmp_path):
     write({"at": logical("timestamp-millis")}, [{"at": 500}], "a")
     write({"at": logical("timestamp-micros")}, [{"at": 500_000}], "b")

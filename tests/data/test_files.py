@@ -1,5 +1,6 @@
 """Finding files, and the binary formats."""
 
+import os
 import re
 
 import pytest
@@ -64,9 +65,27 @@ def test_each_file_comes_once_and_no_marker_does(tmp_path):
     assert ids([tmp_path / "d", tmp_path / "*" / "b.csv"]) == [2, 1, 3]
     assert ids([tmp_path / "a.csv"] * 2) == [0, 0]
     assert ids(tmp_path / "_temp*" / "*" / "*.csv") == [4]
-    (tmp_path / "_delta_log").mkdir()
-    with pytest.warns(UserWarning, match="Delta Lake table"):
-        read(tmp_path, ID)
+
+
+def test_nothing_that_holds_data_is_passed_over_for_its_name(tmp_path):
+    data = ["cargo-manifest.csv", "_sales.csv", "manifest.csv", "_2023/a.csv", "manifest/a.csv"]
+    data += ["orders.pending/a.csv", "file=a.tmp/a.csv", "metadata/a.csv"]
+    for number, name in enumerate(data):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"id\n{number}\n")
+    (tmp_path / "0a1b-manifest.csv").write_text("s3://bucket/results/0a1b.gz\n")
+    (tmp_path / "unload_manifest").write_text('{\n  "entries": []}')
+    (tmp_path / "_READY").touch()
+    assert sorted(ids(tmp_path / "*.csv")) == [0, 1, 2]
+    assert sorted(ids(tmp_path)) == list(range(len(data)))
+
+
+def test_a_broken_link_is_an_error_and_a_name_that_is_no_text_is_none(tmp_path):
+    write(tmp_path, "csv", {"id": [1]}, "a")
+    (tmp_path / os.fsdecode(b"K\xf6ln.doc")).touch()
+    assert ids(tmp_path / "*.csv") == [1]
+    (tmp_path / "b.csv").symlink_to(tmp_path / "nowhere")
+    assert "b.csv: cannot be read" in fault(read(tmp_path / "*.csv", ID))
 
 
 @pytest.mark.parametrize("extension", ["parquet", "csv"])

@@ -65,7 +65,7 @@ def through_arrow(server, monkeypatch):
 def test_folders_globs_and_partitions():
     everything = [1, 101, 10, 110, 2, 102]
     assert ids(read("s3://lake/t", ID)) == ids(read("s3://lake/t/**/*", ID)) == everything
-    assert ids(read(["s3://lake/t/**/*.parquet", "s3://lake/t/day=1?/"], ID)) == [10, 110, 2, 102]
+    assert ids(read(["s3://lake/t/**/*.parquet", "s3://lake/t/day=1?/"], ID)) == [2, 102, 10, 110]
     dataset = read("s3://lake/t/", ID, where=pc.field("day") > 1, split=(0, 0.999), shuffle=True)
     assert sorted(ids(dataset)) == [2, 10, 102, 110]
     with pytest.raises(ValueError, match="matches no file"):

@@ -8,7 +8,7 @@ import tfext
 from tests.data.test_s3 import server, through_arrow  # noqa: F401
 from tests.export.cases import called, doubling
 from tfext import feature_column as fc
-from tfext._core.file_systems import Arrow
+from tfext._core import FileSystem
 from tfext.layers import DenseFeatures
 
 ONE = {"n": tf.constant([[1.0]])}
@@ -94,7 +94,7 @@ def download(client, prefix, folder):
 @pytest.mark.versions
 def test_an_object_store_never_shows_a_graph_without_its_weights(server, tmp_path, monkeypatch):  # noqa: F811
     server.create_bucket(Bucket="models")
-    uri, states, upload = "s3://models/shop/1", [], Arrow.upload
+    uri, states, upload = "s3://models/shop/1", [], FileSystem.upload
 
     def watched(system, local, path):
         if path.endswith("variables.index") and breaks:
@@ -102,7 +102,7 @@ def test_an_object_store_never_shows_a_graph_without_its_weights(server, tmp_pat
         upload(system, local, path)
         states.append(files(download(server, "shop/1/", tmp_path / str(len(states)))))
 
-    monkeypatch.setattr(Arrow, "upload", watched)
+    monkeypatch.setattr(FileSystem, "upload", watched)
     breaks = False
     tfext.export_saved_model(doubling(), uri, like=ONE)
     assert ["saved_model.pb" in each for each in states] == [False] * (len(states) - 1) + [True]

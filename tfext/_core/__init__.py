@@ -6,7 +6,7 @@ from tfext._core.backend import require_tensorflow
 from tfext._core.drafts import DRAFT_NAME, IDLE_SECONDS, Draft, draft_name
 from tfext._core.failing import coming_from, fail_with
 from tfext._core.fields import ABSENT_ID, Feature, Field, absent, as_sparse, is_present, merge
-from tfext._core.file_systems import Arrow, Entry, FileSystem, file_system, real_path
+from tfext._core.file_systems import Entry, FileSystem, file_system, forget_connections, real_path
 from tfext._core.frames import ArrowColumn, columns_of, in_memory, is_pandas, is_table, to_arrow
 from tfext._core.guards import guard, same_rows
 from tfext._core.ids import Ids, multi_hot
@@ -30,7 +30,6 @@ from tfext._core.versions import upgraded, versioned
 
 __all__ = [
     "ABSENT_ID",
-    "Arrow",
     "ArrowColumn",
     "DRAFT_NAME",
     "Draft",
@@ -59,6 +58,7 @@ __all__ = [
     "fail_with",
     "features_in",
     "file_system",
+    "forget_connections",
     "files_in",
     "fold",
     "form_of",

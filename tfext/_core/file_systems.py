@@ -1,59 +1,94 @@
-"""The local disk, TensorFlow's file systems and Arrow's, behind one interface."""
+"""Files by path or URI, through `pyarrow.fs`, to which a handler adds TensorFlow's file systems."""
 
-import abc
+import dataclasses
 import functools
 import os
-import shutil
-import stat
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
 
 import pyarrow as pa
 import pyarrow.fs
 import tensorflow as tf
+from pyarrow.fs import FileInfo, FileSelector, FileType
 
 from tfext._compat import tensorflow_io
 
 
 class Entry(NamedTuple):
-    """A file or a folder."""
+    """A file or a folder. `changed` is in nanoseconds since 1970."""
 
     is_folder: bool
     size: int = 0
     changed: int | None = None
-    inode: int | None = None
 
 
-class FileSystem(abc.ABC):
-    """Paths are whole ones or URIs, with nothing in them escaped."""
+@dataclasses.dataclass(frozen=True)
+class FileSystem:
+    """One of Arrow's file systems, taking whole paths or URIs with nothing in them escaped.
 
-    @abc.abstractmethod
+    Attributes:
+        root: How its URIs start, such as `s3://bucket/`.
+        base: What Arrow calls that root, such as `bucket/`.
+    """
+
+    arrow: pyarrow.fs.FileSystem
+    root: str = ""
+    base: str = ""
+
+    @property
+    def is_known_to_tensorflow(self) -> bool:
+        """Whether TensorFlow's own ops can open its files."""
+        return not self.root
+
     def entry(self, path: str) -> Entry | None:
         """What lies at `path`, if anything."""
+        return _entry(self.arrow.get_file_info(self._inside(path)))
 
-    @abc.abstractmethod
     def listing(self, folder: str, deep: bool) -> dict[str, dict[str, Entry]]:
-        """The entries of `folder`, under that key. If `deep`, perhaps those of its folders too."""
+        """The entries of `folder`, under that key, and if `deep` in a store, those of its folders.
 
-    @abc.abstractmethod
+        An object store lists a whole tree in the time that it takes for one folder.
+        """
+        inside = self._inside(folder)
+        if self.arrow.type_name == "local":
+            # Arrow's listing leaves out a broken link, and fails on any name that is no UTF-8.
+            with os.scandir(inside) as entries:
+                return {folder: {each.name: _local_entry(each) for each in entries}}
+        found: dict[str, dict[str, Entry]] = {folder: {}}
+        infos = self.arrow.get_file_info(FileSelector(inside, recursive=deep and bool(self.root)))
+        # Folders last, since some stores mark one with an empty object of the same name.
+        for info in sorted(infos, key=lambda info: not info.is_file):
+            parent, _, name = (folder + info.path.removeprefix(inside)).rpartition("/")
+            found.setdefault(parent, {})[name] = _entry(info) or Entry(False)
+        return found
+
     def open(self, path: str) -> pa.NativeFile:
         """Opens a file for reading bytes at any position."""
+        return self.arrow.open_input_file(self._inside(path))
 
-    @abc.abstractmethod
     def create(self, path: str) -> pa.NativeFile:
         """Opens a new file for writing, in a folder that is made if need be."""
-
-    @abc.abstractmethod
-    def move(self, path: str, target: str) -> None:
-        """Puts a file in the place of `target`."""
+        inside = self._inside(path)
+        if self.arrow.type_name not in ("s3", "gcs"):  # There a folder would be one more object.
+            self.arrow.create_dir(os.path.dirname(inside))
+        return self.arrow.open_output_stream(inside, compression=None)
 
     def upload(self, local: str, path: str) -> None:
         """Writes a copy of a local file, in place of any that is there."""
-        tf.io.gfile.makedirs(path.rpartition("/")[0])
-        tf.io.gfile.copy(local, path, overwrite=True)
+        with pa.OSFile(local) as file, self.create(path) as copy:
+            while data := file.read(1 << 23):
+                copy.write(data)
+
+    def move(self, path: str, target: str) -> None:
+        """Puts a file in the place of `target`."""
+        self.arrow.move(self._inside(path), self._inside(target))
 
     def remove(self, path: str) -> None:
         """Deletes a file."""
-        tf.io.gfile.remove(path)
+        self.arrow.delete_file(self._inside(path))
+
+    def _inside(self, path: str) -> str:
+        return (self.base + path[len(self.root) :]).rstrip("/") or "/"
 
 
 def real_path(path: str) -> str:
@@ -63,123 +98,107 @@ def real_path(path: str) -> str:
 
 
 def file_system(path: str) -> FileSystem:
+    """The local disk, TensorFlow's file system for a scheme that it knows, or else Arrow's."""
     if "://" not in path:
-        return Local()
+        return _LOCAL
     scheme, _, rest = path.partition("://")
     if scheme not in tf.io.gfile.get_registered_schemes():
         tensorflow_io.register_file_systems()
     if scheme in tf.io.gfile.get_registered_schemes():
-        return TensorFlow()
-    return connect(f"{scheme}://{rest.partition('/')[0]}/")
+        return FileSystem(pyarrow.fs.PyFileSystem(_GFileHandler()))
+    return _connect(f"{scheme}://{rest.partition('/')[0]}/")
 
 
-class Local(FileSystem):
-    def entry(self, path: str) -> Entry | None:
-        if not os.path.exists(path):
-            return None
-        found = os.stat(path)
-        return Entry(stat.S_ISDIR(found.st_mode), found.st_size, found.st_mtime_ns, found.st_ino)
-
-    def listing(self, folder: str, deep: bool) -> dict[str, dict[str, Entry]]:
-        # A broken link stays, so that reading it fails.
-        names = os.listdir(f"{folder}/")
-        return {folder: {name: self.entry(f"{folder}/{name}") or Entry(False) for name in names}}
-
-    def open(self, path: str) -> pa.NativeFile:
-        return pa.OSFile(path)
-
-    def create(self, path: str) -> pa.NativeFile:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        return pa.OSFile(path, "wb")
-
-    def move(self, path: str, target: str) -> None:
-        if os.path.exists(target):
-            shutil.copymode(target, path)
-        os.replace(path, target)
+def forget_connections() -> None:
+    """Makes the next use of a store look at its endpoint and keys anew."""
+    _connect.cache_clear()
 
 
-class TensorFlow(FileSystem):
-    def entry(self, path: str) -> Entry | None:
-        try:
-            found = tf.io.gfile.stat(path)
-        except (tf.errors.NotFoundError, tf.errors.FailedPreconditionError):
-            return Entry(True) if tf.io.gfile.isdir(path) else None
-        return Entry(found.is_directory, found.length, found.mtime_nsec)
+@functools.cache
+def _connect(root: str) -> FileSystem:
+    try:
+        # No real path, since Arrow would take `%` in it for an escape and refuse a space.
+        system, inside = pyarrow.fs.FileSystem.from_uri(f"{root}x")
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(
+            f"{root} is on no file system that TensorFlow or Arrow can open ({error}). "
+            f"tensorflow-io adds more. {tensorflow_io.VERSIONS}"
+        ) from None
+    return FileSystem(system, root, inside.removesuffix("x"))
 
-    def listing(self, folder: str, deep: bool) -> dict[str, dict[str, Entry]]:
-        listed = tf.io.gfile.listdir(folder + "/" * (folder.count("/") == 2))  # For a bucket.
-        names = filter(None, (name.strip("/") for name in listed))
-        return {folder: {name: self.entry(f"{folder}/{name}") or Entry(False) for name in names}}
 
-    def open(self, path: str) -> pa.NativeFile:
-        return pa.PythonFile(_GFile(path, "rb"), "r")
+def _entry(info: FileInfo) -> Entry | None:
+    if info.type == FileType.NotFound:
+        return None
+    return Entry(info.type == FileType.Directory, info.size or 0, info.mtime_ns)
 
-    def create(self, path: str) -> pa.NativeFile:
-        tf.io.gfile.makedirs(os.path.dirname(path))
-        return pa.PythonFile(_GFile(path, "wb"), "w")
 
-    def move(self, path: str, target: str) -> None:
-        tf.io.gfile.rename(path, target, overwrite=True)
+def _local_entry(found: os.DirEntry[str]) -> Entry:
+    if not os.path.exists(found):
+        return Entry(is_folder=False)  # Reading it will fail, so that no rows are lost in silence.
+    return Entry(found.is_dir(), found.stat().st_size, found.stat().st_mtime_ns)
 
 
 class _GFile(tf.io.gfile.GFile):
     closed = False  # Arrow asks every file for this.
 
+    def write(self, file_content: bytes | pa.Buffer) -> None:
+        super().write(bytes(file_content))
 
-class Arrow(FileSystem):
-    """The file system under `root`, such as `s3://bucket/`."""
 
-    def __init__(self, root: str) -> None:
+class _GFileHandler(pyarrow.fs.FileSystemHandler):
+    """`tf.io.gfile` as one of Arrow's file systems, as far as `FileSystem` uses those."""
+
+    def get_type_name(self) -> str:
+        return "gfile"
+
+    def normalize_path(self, path: str) -> str:
+        return path
+
+    def get_file_info(self, paths: Sequence[str]) -> list[FileInfo]:
+        return list(map(self._info, paths))
+
+    def get_file_info_selector(self, selector: FileSelector) -> list[FileInfo]:
+        folder = selector.base_dir
+        names = (name.strip("/") for name in tf.io.gfile.listdir(_slash_after_bucket(folder)))
+        return [self._info(f"{folder}/{name}") for name in names if name]
+
+    def open_input_file(self, path: str) -> pa.NativeFile:
+        return pa.PythonFile(_GFile(path, "rb"), "r")
+
+    def open_output_stream(self, path: str, metadata: object) -> pa.NativeFile:
+        file = _GFile(path, "wb")
+        file.write(b"")  # TensorFlow makes a file only once it is written to.
+        return pa.PythonFile(file, "w")
+
+    def create_dir(self, path: str, recursive: bool) -> None:
+        tf.io.gfile.makedirs(path)
+
+    def move(self, src: str, dest: str) -> None:
+        tf.io.gfile.rename(src, dest, overwrite=True)
+
+    def delete_file(self, path: str) -> None:
+        tf.io.gfile.remove(path)
+
+    def _info(self, path: str) -> FileInfo:
         try:
-            # No real path, since Arrow would take `%` in it for an escape and refuse a space.
-            self._system, inside = pyarrow.fs.FileSystem.from_uri(f"{root}x")
-        except (pa.ArrowException, OSError) as error:
-            raise ValueError(
-                f"{root} is on no file system that TensorFlow or Arrow can open ({error}). "
-                f"tensorflow-io adds more. {tensorflow_io.VERSIONS}"
-            ) from None
-        self._root, self._base = root, inside.removesuffix("x")
+            found = tf.io.gfile.stat(_slash_after_bucket(path))
+        except (tf.errors.NotFoundError, tf.errors.FailedPreconditionError):
+            is_folder = tf.io.gfile.isdir(_slash_after_bucket(path))
+            return FileInfo(path, FileType.Directory if is_folder else FileType.NotFound)
+        kind = FileType.Directory if found.is_directory else FileType.File
+        return FileInfo(path, kind, mtime_ns=found.mtime_nsec, size=found.length)
 
-    def _inside(self, uri: str) -> str:
-        return (self._base + uri[len(self._root) :]).rstrip("/")
+    def _unused(self, *arguments: object, **options: object) -> NoReturn:
+        raise NotImplementedError
 
-    def entry(self, path: str) -> Entry | None:
-        return _entry(self._system.get_file_info(self._inside(path)))
-
-    def listing(self, folder: str, deep: bool) -> dict[str, dict[str, Entry]]:
-        inside = self._inside(folder)
-        found: dict[str, dict[str, Entry]] = {folder: {}}
-        infos = self._system.get_file_info(pyarrow.fs.FileSelector(inside, recursive=deep))
-        # Folders last, since some stores mark one with an empty object of the same name.
-        for info in sorted(infos, key=lambda info: not info.is_file):
-            parent, _, name = (folder + info.path.removeprefix(inside)).rpartition("/")
-            found.setdefault(parent, {})[name] = _entry(info) or Entry(False)
-        return found
-
-    def open(self, path: str) -> pa.NativeFile:
-        return self._system.open_input_file(self._inside(path))
-
-    def create(self, path: str) -> pa.NativeFile:
-        return self._system.open_output_stream(self._inside(path), compression=None)
-
-    def move(self, path: str, target: str) -> None:
-        self._system.move(self._inside(path), self._inside(target))
-
-    def upload(self, local: str, path: str) -> None:
-        with (
-            pa.OSFile(local) as file,
-            self._system.open_output_stream(self._inside(path), None) as copy,
-        ):
-            copy.upload(file, buffer_size=2**23)
-
-    def remove(self, path: str) -> None:
-        self._system.delete_file(self._inside(path))
+    copy_file = delete_dir = delete_dir_contents = delete_root_dir_contents = _unused
+    open_append_stream = open_input_stream = _unused
 
 
-connect = functools.cache(Arrow)
+def _slash_after_bucket(uri: str) -> str:
+    """TensorFlow's object stores know a bucket only as `s3://bucket/`."""
+    return f"{uri}/" if uri.count("/") == 2 and not uri.startswith("ram:") else uri
 
 
-def _entry(info: pyarrow.fs.FileInfo) -> Entry | None:
-    if info.type == pyarrow.fs.FileType.NotFound:
-        return None
-    return Entry(not info.is_file, info.size or 0, info.mtime_ns)
+_LOCAL = FileSystem(pyarrow.fs.LocalFileSystem())

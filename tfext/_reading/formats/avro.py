@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import io
 import itertools
+import json
 from collections.abc import Iterator, Sequence
-from typing import IO
+from typing import IO, Any
 
 import fastavro
 import pyarrow as pa
@@ -13,7 +14,7 @@ import tensorflow as tf
 
 from tfext._reading.formats import files
 from tfext._reading.formats.arrays import element_type, is_list, lists_like
-from tfext._reading.formats.avro_records import RecordDecoder
+from tfext._reading.formats.avro_records import RecordConverter, Schema
 from tfext._reading.formats.decoder import UNIT, Block, Decoder, Keys, Piece, Pruning
 from tfext._reading.formats.errors import DataError, reason
 from tfext._reading.formats.files import File
@@ -50,15 +51,15 @@ class AvroDecoder(Decoder):
 
     def schema(self, keys: Sequence[str]) -> pa.Schema:
         with _open(self._path) as (_, blocks):
-            empty = RecordDecoder(blocks.writer_schema, keys).decode(b"", 0)
+            empty = RecordConverter(blocks.writer_schema, keys)([])
             [batch] = Projection(empty.schema, keys)(empty)
         return _with_counts(batch, keys).schema
 
     def field_names(self) -> list[str]:
         with _open(self._path) as (file, blocks):
             names: list[str] = []
-            for _ in range(_MAX_DEPTH):  # A decoder gives only the names within what is wanted.
-                names = names_of(RecordDecoder(blocks.writer_schema, names).decode(b"", 0).schema)
+            for _ in range(_MAX_DEPTH):  # A converter gives only the names within what is wanted.
+                names = names_of(RecordConverter(blocks.writer_schema, names)([]).schema)
             return names
 
     def blocks(
@@ -66,10 +67,10 @@ class AvroDecoder(Decoder):
     ) -> Iterator[Block]:
         numeric = [key for key, dtype in keys.items() if dtype != tf.string]
         with _open(self._path) as (file, blocks):
-            decoder = RecordDecoder(blocks.writer_schema, keys)
-            project = Projection(decoder.decode(b"", 0).schema, list(keys))
-            for data, count in _gathered(file, blocks):
-                for batch in project(decoder.decode(data, count)):
+            convert = RecordConverter(blocks.writer_schema, keys)
+            project = Projection(convert([]).schema, list(keys))
+            for records in _records(file, blocks):
+                for batch in project(convert(records)):
                     yield Block(_with_counts(batch, numeric))
 
     def estimate_rows(self) -> float:
@@ -112,15 +113,33 @@ def _open(path: str) -> Iterator[tuple[IO[bytes], fastavro.block_reader]]:
             raise OSError(reason(error) or "it ends too soon") from None
 
 
-def _gathered(file: IO[bytes], blocks: fastavro.block_reader) -> Iterator[tuple[bytes, int]]:
-    """Yields the uncompressed bytes of several blocks at a time, and their number of records."""
-    data, count, end = io.BytesIO(), 0, file.tell()
+def _records(file: IO[bytes], blocks: fastavro.block_reader) -> Iterator[list[Any]]:
+    """Yields the records of several blocks at a time, with their values as they are stored."""
+    record = json.loads(blocks.metadata["avro.schema"], object_hook=_plain)
+    array = fastavro.parse_schema({"type": "array", "items": record})
+    records: list[Any] = []
+    size, end = 0, file.tell()
     for block in blocks:
-        data.write(block.bytes_.getvalue())  # type: ignore[attr-defined]
-        count, end = count + block.num_records, file.tell()
-        if count >= _BATCH_ROWS or data.tell() >= _BATCH_BYTES:
-            yield data.getvalue(), count
-            data, count = io.BytesIO(), 0
+        # A block's records follow each other as an array's items do, so one call decodes them.
+        data = io.BytesIO()
+        fastavro.schemaless_writer(data, "long", block.num_records)
+        data.write(block.bytes_.getvalue() + b"\0")  # type: ignore[attr-defined]
+        data.seek(0)
+        items: Any = fastavro.schemaless_reader(
+            data, array, None, handle_unicode_errors="surrogateescape"
+        )
+        if items and data.read(1):
+            raise OSError("a block is longer than its records")
+        records += items
+        size, end = size + data.tell(), file.tell()
+        if len(records) >= _BATCH_ROWS or size >= _BATCH_BYTES:
+            yield records
+            records, size = [], 0
     if file.tell() != end:  # fastavro takes a cut within a block's count for the end.
         raise EOFError
-    yield data.getvalue(), count
+    yield records
+
+
+def _plain(schema: dict[str, Schema]) -> Schema:
+    """Without defaults, and without logical types, since Python's dates cannot hold all values."""
+    return {key: value for key, value in schema.items() if key not in ("default", "logicalType")}

@@ -1,12 +1,9 @@
-"""From Avro's schemas and records to Arrow's."""
+"""From Avro records, as fastavro gives them, to Arrow."""
 
 import decimal
-import io
-import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
-import fastavro
 import numpy as np
 import pyarrow as pa
 
@@ -15,12 +12,22 @@ from tfext._reading.formats import vectors
 from tfext._reading.formats.arrays import offsets_of
 from tfext._reading.formats.errors import DataError
 from tfext._reading.formats.texts import uuid_text
-from tfext._reading.formats.unions import merge_branches
 
 Schema = Any  # As in JSON: a type's name, a dict, or a list for a union.
+Branch = dict[str, Any]  # One type, which is no union and no mere name.
 
-_TYPES = {"null": pa.null(), "boolean": pa.bool_(), "int": pa.int32(), "long": pa.int64()}
-_TYPES |= {"float": pa.float32(), "double": pa.float64(), "enum": pa.string()}
+# What each type is in Python, and what it becomes in Arrow. The wider of two comes later.
+_TYPES: dict[str, tuple[type, pa.DataType]] = {
+    "boolean": (bool, pa.bool_()),
+    "int": (int, pa.int32()),
+    "long": (int, pa.int64()),
+    "float": (float, pa.float32()),
+    "double": (float, pa.float64()),
+    "enum": (str, pa.string()),
+    "string": (str, pa.string()),
+    "fixed": (bytes, pa.binary()),
+    "bytes": (bytes, pa.binary()),
+}
 _TIMES = {"date": pa.date32(), "time-millis": pa.time32("ms"), "time-micros": pa.time64("us")}
 _TIMES |= {
     f"{local}timestamp-{name}": pa.timestamp(unit)
@@ -29,117 +36,138 @@ _TIMES |= {
 }
 
 
-class RecordDecoder:
-    """Decodes the fields that `keys` need."""
+class RecordConverter:
+    """Converts the fields that `keys` need, from records whose logical types were not applied."""
 
     def __init__(self, schema: Schema, keys: Collection[str]) -> None:
         if not isinstance(schema, dict) or schema["type"] != "record":
             raise DataError("holds single values, not records with named fields.")
-        self._schema = schema
+        self._schema, self._named = schema, _named_types(schema)
         parts = [fold(key).split(".") for key in keys]
         self._wanted = {".".join(path[: n + 1]) for path in parts for n in range(len(path))}
-        self._named: dict[str, tuple[Schema, str]] = {}
-        self._names = (f"T{number}" for number in itertools.count())
-        # Records follow each other as an array's items do, so one call can decode them all.
-        rows = self._record({"rows": {"type": "array", "items": self._raw(schema)}})
-        self._rows = fastavro.parse_schema(rows)
 
-    def decode(self, data: bytes, count: int) -> pa.RecordBatch:
-        file = io.BytesIO()
-        fastavro.schemaless_writer(file, "long", count)
-        file.write(data + b"\0" * bool(count))
-        file.seek(0)
-        records: Any = fastavro.schemaless_reader(file, self._rows, None)
-        if file.read(1):
-            raise OSError("a block is longer than its records")
-        return pa.RecordBatch.from_struct_array(self._array(records["rows"], self._schema, ""))
+    def __call__(self, records: list[Any]) -> pa.RecordBatch:
+        return pa.RecordBatch.from_struct_array(self._array(records, self._schema, ""))
 
-    def _record(self, fields: dict[str, Schema], name: str = "") -> Schema:
-        listed = [{"name": key, "type": kind} for key, kind in fields.items()]
-        return {"type": "record", "name": name or next(self._names), "fields": listed}
-
-    def _raw(self, schema: Schema) -> Schema:
-        """A schema of the same encoding, whose values fastavro gives as they are stored.
-
-        Python's dates and text cannot hold every value, and a value does not tell its branch.
-        """
+    def _branches(self, schema: Schema) -> list[Branch]:
+        """The types that a value may have, besides null."""
         if isinstance(schema, list):
-            if sum(branch != "null" for branch in schema) <= 1:
-                return list(map(self._raw, schema))
-            return [self._record({f"b{n}": self._raw(each)}) for n, each in enumerate(schema)]
-        if isinstance(schema, str):
-            name = self._named[schema][1] if schema in self._named else schema
-            return "bytes" if name == "string" else name
-        kind = schema["type"]
-        if kind in ("array", "map"):
-            part = "items" if kind == "array" else "values"
-            return {"type": kind, part: self._raw(schema[part])}
-        if kind not in ("record", "error", "enum", "fixed"):
-            return self._raw(kind)
-        self._named[schema["name"]] = schema, (name := next(self._names))
-        if "fields" in schema:
-            return self._record({f["name"]: self._raw(f["type"]) for f in schema["fields"]}, name)
-        part = "symbols" if kind == "enum" else "size"
-        return {"type": kind, "name": name, part: schema[part]}
+            return [branch for each in schema for branch in self._branches(each)]
+        branch = self._named.get(schema, {"type": schema}) if isinstance(schema, str) else schema
+        return [] if branch["type"] == "null" else [branch]
 
     def _array(self, values: list[Any], schema: Schema, path: str) -> pa.Array:
-        if isinstance(schema, list):
-            present = [branch for branch in schema if branch != "null"] or ["null"]
-            if len(present) == 1:
-                return self._array(values, present[0], path)
-            return self._union(values, schema, path)
-        if isinstance(schema, str):
-            schema = self._named[schema][0] if schema in self._named else {"type": schema}
-        if "fields" in schema:
-            fields = {field["name"]: field["type"] for field in schema["fields"]}
-            return self._struct(values, fields, path)
-        if schema["type"] not in ("array", "map"):
-            return _scalars(values, schema)
-        if schema["type"] == "array":
-            items = [item for value in values if value for item in value]
-            flat = self._array(items, schema["items"], path)
-        else:
-            items = [{"key": k, "value": v} for value in values if value for k, v in value.items()]
-            flat = self._struct(items, {"key": "string", "value": schema["values"]}, path)
-        lengths = np.array([len(value or ()) for value in values], np.int32)
-        return pa.ListArray.from_arrays(offsets_of(lengths), flat)
+        """The values of the field `path`. Those of a union are read each by its own type."""
+        branches = self._branches(schema)
+        if any(branch["type"] in ("array", "map") for branch in branches):
+            return self._lists(values, branches, path)
+        by_type: dict[type, list[Branch]] = {}
+        for branch in branches:
+            kind = dict if "fields" in branch else _TYPES[branch["type"]][0]
+            by_type.setdefault(kind, []).append(branch)
 
-    def _struct(self, values: list[Any], fields: dict[str, Schema], path: str) -> pa.Array:
-        """Unwanted fields are there by name only, which also ends a type that holds itself."""
+        def convert(kind: type, values: list[Any]) -> pa.Array:
+            return (self._struct if kind is dict else _scalars)(values, by_type[kind], path)
+
+        if len(by_type) < 2:
+            return convert(*by_type, values) if by_type else pa.nulls(len(values))
+        code_of = {kind: code for code, kind in enumerate(by_type)}
+        codes = np.array([code_of.get(type(value), 0) for value in values], np.int8)
+        parts, places = [], np.zeros(len(values), np.int32)
+        for kind, code in code_of.items():
+            rows = np.flatnonzero(codes == code)
+            parts.append(convert(kind, [values[row] for row in rows]))
+            places[rows] = np.arange(len(rows))
+        return pa.UnionArray.from_dense(pa.array(codes), pa.array(places), parts)
+
+    def _lists(self, values: list[Any], branches: list[Branch], path: str) -> pa.Array:
+        """A map is a list of keys and values, and a single value beside lists is a list of one."""
+        has_map = any(branch["type"] == "map" for branch in branches)
+        if has_map and any("fields" in branch for branch in branches):
+            raise _ambiguous(path)
+
+        def items(value: object) -> list[Any]:
+            if isinstance(value, list):
+                return value
+            if has_map and isinstance(value, dict):
+                return [{"key": key, "value": each} for key, each in value.items()]
+            return [] if value is None else [value]
+
+        rows = list(map(items, values))
+        flat = [item for row in rows for item in row]
+        inner = self._array(flat, list(map(_item_schema, branches)), path)
+        return pa.ListArray.from_arrays(offsets_of(np.array(list(map(len, rows)), np.int32)), inner)
+
+    def _struct(self, values: list[Any], records: Sequence[Branch], path: str) -> pa.Array:
+        """Has the fields of all `records`. Unwanted ones are null, which ends a recursive type."""
+        fields: dict[str, list[Schema]] = {}
+        for record in records:
+            for field in record["fields"]:
+                fields.setdefault(field["name"], []).append(field["type"])
         is_vector = fields.keys() == vectors.PARTS.keys()
         members = []
-        for name, kind in fields.items():
+        for name, union in fields.items():
             inner = f"{path}.{fold(name)}".removeprefix(".")
             if inner in self._wanted or is_vector:
-                cells = [value and value[name] for value in values]
-                members.append(self._array(cells, kind, inner))
+                cells = [value.get(name) if value else None for value in values]
+                members.append(self._array(cells, union, inner))
             else:
                 members.append(pa.nulls(len(values)))
         if not members:
             return pa.nulls(len(values))
         return pa.StructArray.from_arrays(members, list(fields))
 
-    def _union(self, values: list[Any], branches: list[Schema], path: str) -> pa.Array:
-        parts, rows = [pa.nulls(values.count(None))], [n for n, v in enumerate(values) if not v]
-        for number, branch in enumerate(branches):
-            tag = f"b{number}"
-            mine = [row for row, value in enumerate(values) if value and tag in value]
-            parts.append(self._array([values[row][tag] for row in mine], branch, path))
-            rows += mine
-        return merge_branches(parts).take(np.argsort(rows))
+
+def _named_types(schema: Schema) -> dict[str, Branch]:
+    """The records, enums and fixed types that a parsed schema defines, by their full names."""
+    if isinstance(schema, str):
+        return {}
+    if isinstance(schema, list):
+        return {name: each for branch in schema for name, each in _named_types(branch).items()}
+    inner = [field["type"] for field in schema.get("fields", ())]
+    inner += [schema[part] for part in ("items", "values") if part in schema]
+    return _named_types(inner) | ({schema["name"]: schema} if "name" in schema else {})
 
 
-def _scalars(values: list[Any], schema: Schema) -> pa.Array:
-    kind, meaning = schema["type"], schema.get("logicalType")
-    if meaning == "decimal" and kind in ("bytes", "fixed"):
-        scale = schema.get("scale", 0)
+def _item_schema(branch: Branch) -> Schema:
+    if branch["type"] == "map":
+        fields = [{"name": "key", "type": "string"}, {"name": "value", "type": branch["values"]}]
+        return {"type": "record", "fields": fields}
+    return branch["items"] if branch["type"] == "array" else branch
+
+
+def _scalars(values: list[Any], branches: Sequence[Branch], path: str) -> pa.Array:
+    """Values of one type in Python, which all the `branches` give."""
+    branch = max(branches, key=lambda branch: list(_TYPES).index(branch["type"]))
+    python_type, arrow_type = _TYPES[branch["type"]]
+    if python_type is str:
+        return _texts(values)
+    if len({(each.get("logicalType"), each.get("scale")) for each in branches}) > 1:
+        raise _ambiguous(path)
+    meaning = branch.get("logicalType", "")
+    if meaning == "decimal" and python_type is bytes:
+        scale = branch.get("scale", 0)
         whole = (v if v is None else int.from_bytes(v, signed=True) for v in values)
         numbers = [n if n is None else decimal.Decimal(f"{n}e{-scale}") for n in whole]
         return pa.array(numbers, pa.decimal256(76, scale))
-    if meaning == "uuid" and schema.get("size") == 16:
+    if meaning == "uuid" and branch.get("size") == 16:
         return uuid_text(pa.array(values, pa.binary(16)))
     if meaning == "duration":
         return pa.nulls(len(values), pa.month_day_nano_interval())  # No column takes one.
-    array = pa.array(values, _TYPES.get(kind, pa.binary()))
-    time = _TIMES.get(meaning) if kind in ("int", "long") else None
-    return array.view(time) if time and time.bit_width == array.type.bit_width else array
+    array = pa.array(values, arrow_type)
+    time = _TIMES.get(meaning) if python_type is int else None
+    return array.view(time) if time and time.bit_width == arrow_type.bit_width else array
+
+
+def _texts(values: list[str | None]) -> pa.Array:
+    try:
+        return pa.array(values, pa.string())
+    except UnicodeError:  # Some writers put any bytes into a string.
+        return pa.array([v and v.encode(errors="surrogateescape") for v in values], pa.binary())
+
+
+def _ambiguous(path: str) -> DataError:
+    return DataError(
+        f"{path!r} is a union whose values do not tell their own type, such as one of dates and "
+        "numbers. Store each of those types in a field of its own."
+    )

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-from tfext._core.file_systems import Entry, file_system
+from tfext._core import Entry, file_system
 from tfext._reading.formats.errors import DataError
-from tfext._reading.formats.listing import is_data
+from tfext._reading.formats.folders import is_marker_name
 
 CHANGED = "was changed while it was being read. Write new data under new names, and read again."
 _CHECK_SECONDS = 5
@@ -77,7 +77,7 @@ def _unpacked(file: pa.NativeFile, compression: str) -> Iterator[pa.NativeFile]:
     elif compression == "zip":
         archive = zipfile.ZipFile(file)
         names = [name for name in archive.namelist() if name[-1] != "/"]
-        names = [name for name in names if is_data(name.rpartition("/")[2])]
+        names = [name for name in names if not is_marker_name(name.rpartition("/")[2])]
         if len(names) != 1:
             raise OSError(f"the archive holds {len(names)} files instead of one; unpack it")
         yield pa.PythonFile(archive.open(names[0]), "r")
@@ -134,7 +134,7 @@ def count_lines(path: str, compression: str) -> float:
 def unchanged(file: File) -> Iterator[Callable[[], None]]:
     """Raises if the file is written to meanwhile. What it yields checks that in between."""
     path, system = file.path, file_system(file.path)
-    before, checked = system.entry(path), time.monotonic()
+    before, inode, checked = system.entry(path), _inode(path), time.monotonic()
     if file.expected not in (None, before):
         raise DataError(CHANGED)
 
@@ -143,7 +143,7 @@ def unchanged(file: File) -> Iterator[Callable[[], None]]:
         if before and (always or "://" not in path or time.monotonic() > checked + _CHECK_SECONDS):
             now, checked = system.entry(path), time.monotonic()
             # An open local file stays whole when it is deleted or another takes its name.
-            if now and now.inode == before.inode and now != before:
+            if now not in (None, before) and _inode(path) == inode:
                 raise DataError(CHANGED)
 
     try:
@@ -152,3 +152,7 @@ def unchanged(file: File) -> Iterator[Callable[[], None]]:
         check(always=True)
         raise
     check(always=True)
+
+
+def _inode(path: str) -> int | None:
+    return os.stat(path).st_ino if os.path.exists(path) else None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from tfext._core.file_systems import Arrow, file_system
+from tfext._core import file_system
 from tfext._reading.formats import files
 from tfext._reading.formats.errors import DataError
 
@@ -26,7 +26,7 @@ class Records:
     def is_native(self) -> bool:
         """Whether TensorFlow can open the file itself."""
         is_known = self.compression in ("none", "gzip", "zlib")
-        return is_known and not isinstance(file_system(self.path), Arrow)
+        return is_known and file_system(self.path).is_known_to_tensorflow
 
     def batches(self, rows: int) -> Iterator[tf.Tensor]:
         """Yields at most `rows` records at a time, once TensorFlow has verified their checksums."""
