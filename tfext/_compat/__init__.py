@@ -4,6 +4,7 @@ A module whose names only make sense together, such as `scopes`, is imported who
 `from tfext._compat import scopes`.
 """
 
+from tfext._compat.behavior import eager_mode, v2_behavior
 from tfext._compat.layers import (
     creating_variables,
     load_variables,
@@ -38,6 +39,7 @@ __all__ = [
     "build_on",
     "compiling_with_xla",
     "creating_variables",
+    "eager_mode",
     "inner_layers",
     "layers_before",
     "load_variables",
@@ -49,6 +51,7 @@ __all__ = [
     "restored_objects",
     "save_without_copies",
     "set_mask",
+    "v2_behavior",
     "without_copy",
     "wrap",
 ]

@@ -75,11 +75,11 @@ class RunConfig:
     task_id: int = dataclasses.field(init=False)
     is_chief: bool = dataclasses.field(init=False)
     num_worker_replicas: int = dataclasses.field(init=False)
-    num_ps_replicas: int = dataclasses.field(init=False)
-    global_id_in_cluster: int | None = dataclasses.field(init=False, repr=False)
-    master: str = dataclasses.field(init=False, repr=False)
-    evaluation_master: str = dataclasses.field(init=False, repr=False)
-    service: dict[str, Any] | None = dataclasses.field(init=False, repr=False)
+    num_ps_replicas: int = dataclasses.field(init=False, default=0)
+    global_id_in_cluster: int | None = dataclasses.field(init=False, repr=False, default=0)
+    master: str = dataclasses.field(init=False, repr=False, default="")
+    evaluation_master: str = dataclasses.field(init=False, repr=False, default="")
+    service: dict[str, Any] | None = dataclasses.field(init=False, repr=False, default=None)
 
     def __post_init__(self) -> None:
         one_of("protocol", self.protocol, [None, "grpc"])
