@@ -13,9 +13,8 @@ import tensorflow as tf
 from tests.data.files import collect, fault, integer, scalars, text
 from tfext import feature_column as fc
 from tfext._core.fields import Field
+from tfext._reading import scan
 from tfext._reading.formats import avro
-from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.source import scan
 from tfext.data import read
 
 
@@ -201,4 +200,4 @@ def test_a_file_cut_off_anywhere_but_between_blocks_is_an_error(write, codec):
         if not data[:size].endswith(data[-16:]):
             path.write_bytes(data[:size])
             with pytest.raises(ValueError, match="rows.avro: cannot be read"):
-                list(scan(path, {"id": Field("id", tf.int64, None)}, None, Selection()))
+                list(scan(path, ["id"]).values({"id": Field("id", tf.int64, None)}))

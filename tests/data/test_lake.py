@@ -16,9 +16,8 @@ import tensorflow as tf
 from tests.data.files import WRITERS, batches, collect, fault, ids, integer, scalars, text, write
 from tfext import feature_column as fc
 from tfext._columns import fields
+from tfext._reading import Selection, scan
 from tfext._reading.formats.arrays import as_list
-from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.source import scan
 from tfext.data import Csv, Parquet, make_input_fn, profile, read
 
 ID = [integer("id")]
@@ -69,7 +68,9 @@ def random_condition(generator):
 
 def chosen(source, **options):
     """The ids, by the pass that `read`, `adapt` and `profile` share, which is quick to start."""
-    rows = scan(source, fields(ID), options.pop("format", None), Selection(**options))
+    rows = scan(source, ["id"], options.pop("format", None), Selection(**options)).values(
+        fields(ID)
+    )
     return [id for batch in rows for id in as_list(batch["id"]).flatten().to_pylist()]
 
 
@@ -288,12 +289,6 @@ def test_a_split_by_position_is_unbiased(tmp_path):
     assert len(slots) == 144
     assert min(slots.values()) > 35
     assert chosen(table, split=(0.9, 1))[:4] == [5, 13, 26, 39]  # Pinned, as above.
-
-
-def test_the_old_split_stays_at_hand(tmp_path):
-    """The rows are those that tfext 0.1 gives."""
-    path = write(tmp_path, "csv", {"id": list(range(30))})
-    assert ids(read(path, ID, split=(0.8, 1), legacy_split=True)) == [4, 9, 12, 17, 22, 25]
 
 
 def test_sample_keeps_a_share_and_weighs_it_up():

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tests.data.files import WRITERS, batches, ids, integer, shards, write
 from tfext import feature_column as fc
-from tfext._reading.pipeline import open_files, rows
+from tfext._reading.pipeline import lanes, rows
 from tfext.data import Csv, Parquet, interleave_order, make_input_fn, read
 
 ID = [integer("id")]
@@ -21,7 +21,7 @@ ID = [integer("id")]
 
 @pytest.mark.parametrize("extension", WRITERS)
 def test_one_pass_in_sorted_file_order(tmp_path, extension):
-    files = sorted(shards(tmp_path, [5, 0, 9, 1], extension).iterdir(), reverse=True)
+    files = shards(tmp_path, [5, 0, 9, 1], extension)
     expected = [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11], [12, 13, 14]]
     assert batches(read(files, ID, batch_size=4)) == expected
     assert batches(read(files, ID, batch_size=4, epochs=2, drop_remainder=True)) == expected[:3] * 2
@@ -94,9 +94,9 @@ def test_every_tenth_of_an_epoch_has_the_overall_share(tmp_path, extension, nega
     np.testing.assert_allclose((order >= sum(negatives)).reshape(10, -1).mean(1), 0.1, atol=0.02)
 
 
-@pytest.mark.parametrize(("is_sorted", "lanes"), [(False, 2), (True, 6)])
-def test_large_files_share_lanes_unless_they_are_sorted(tmp_path, monkeypatch, is_sorted, lanes):
-    monkeypatch.setattr(open_files, "_MEMORY", 1)
+@pytest.mark.parametrize(("is_sorted", "count"), [(False, 2), (True, 6)])
+def test_large_files_share_lanes_unless_they_are_sorted(tmp_path, monkeypatch, is_sorted, count):
+    monkeypatch.setattr(lanes, "_MEMORY", 1)
     for file in range(6):
         rows = {
             "id": list(range(file, 600, 6)),
@@ -104,7 +104,7 @@ def test_large_files_share_lanes_unless_they_are_sorted(tmp_path, monkeypatch, i
         }
         pyarrow.parquet.write_table(pa.table(rows), tmp_path / f"{file}.parquet")
     options = {"shuffle": True, "shuffle_buffer": 48, "batch_size": 48, "keep": ["y"]}
-    assert len({id % 6 for id in batches(read(tmp_path, ID, **options))[0]}) == lanes
+    assert len({id % 6 for id in batches(read(tmp_path, ID, **options))[0]}) == count
 
 
 def test_shuffling_is_new_in_each_epoch_and_reproducible(tmp_path):

@@ -17,9 +17,7 @@ import tensorflow as tf
 from tests.data.files import collect, fault, integer, scalars, text, write
 from tfext import feature_column as fc
 from tfext._core.fields import Field
-from tfext._reading.pipeline import batches
-from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.source import scan
+from tfext._reading import Selection, scan
 from tfext.data import read
 
 pytestmark = pytest.mark.versions
@@ -137,7 +135,7 @@ LAYOUTS = {
 def scanned(source, key, dtype, **options):
     """The one value of each row, by the row's number."""
     wanted = {"row": Field("row", tf.int64, None), "x": Field(key, dtype, None)}
-    found = scan(source, wanted, None, Selection(**options))
+    found = scan(source, [key], None, Selection(**options)).values(wanted)
     rows = [row for batch in found for row in batch.to_pylist()]
     return {row["row"]: row["x"][0] if isinstance(row["x"], list) else row["x"] for row in rows}
 
@@ -343,8 +341,7 @@ def test_python_objects_in_a_frame():
         read(frame, [text("month")])
 
 
-def test_many_fields_keep_their_own_values_and_names(monkeypatch):
-    monkeypatch.setattr(batches, "_CELLS_AT_ONCE", 31 * 7)
+def test_many_fields_keep_their_own_values_and_names():
     numbers = np.arange(3000).reshape(100, 30)
     cells = {f"f{n}": [None, *map(str, row)] for n, row in enumerate(numbers)}
     makers = [text, integer, lambda key: fc.numeric_column(key, default_value=-len(key))]

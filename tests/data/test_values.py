@@ -13,8 +13,7 @@ import tensorflow as tf
 from tests.data.files import WRITERS, collect, fault, integer, rows_of, scalars, text, write
 from tfext import feature_column as fc
 from tfext._columns import fields
-from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.source import scan
+from tfext._reading import scan
 from tfext.data import Csv, read
 from tfext.layers import DenseFeatures
 
@@ -139,9 +138,8 @@ def test_a_null_inside_a_list_keeps_its_place():
 
 def test_scan_shows_nulls_before_defaults(stored):
     arguments = stored(ROWS)
-    batches = scan(
-        arguments["source"], fields(columns_from(fc)), arguments.get("format"), Selection()
-    )
+    wanted = fields(columns_from(fc))
+    batches = scan(arguments["source"], list(wanted), arguments.get("format")).values(wanted)
     table = pa.Table.from_batches(batches)
     assert table["price"].type == pa.float32()
     assert table["price"].to_pylist() == [1.5, None, 0.0]
@@ -268,3 +266,11 @@ def test_keep_passes_fields_through(tmp_path):
     path = write(tmp_path, "csv", rows)
     assert scalars(read(path, [], keep=["id"])) == {"id": [str(2**60 + 1), "7"]}
     assert scalars(read(path, [], keep={"id": tf.int64})) == {"id": rows["id"]}
+
+
+@pytest.mark.parametrize("extension", ["csv", "parquet"])
+def test_a_label_of_words_needs_its_classes_listed(tmp_path, extension):
+    path = write(tmp_path, extension, {"x": [1, 2, 3], "Churn": ["Yes", "No", "No"]})
+    with pytest.raises(ValueError, match=r"vocabulary_list\('Churn', \['No', 'Yes'\]\)") as error:
+        read(path, [fc.numeric_column("x")], label="Churn", skip_bad_rows=True)
+    assert "missing" not in str(error.value)

@@ -132,14 +132,16 @@ def test_stacked_lstms_keep_the_mask_or_the_layer_says_how():
 
 
 @pytest.mark.parametrize("pool", [lambda column: column, fc.indicator_column])
-def test_a_label_whose_classes_follow_their_counts_warns(pool):
+def test_a_label_has_the_same_ids_whichever_class_is_commoner(pool):
     def adapted(answers, **options):
         column = fc.categorical_column_with_vocabulary_list("y", fc.Vocabulary(**options))
         return fc.adapt(column, {"y": answers})
 
     table, columns = pa.table({"x": [1.0], "y": ["yes"]}), [fc.numeric_column("x")]
-    with pytest.warns(UserWarning, match='label \'y.*order="sorted"'):
+    with pytest.raises(ValueError, match='label \'y.*order="sorted"'):
         tfext.data.read(table, columns, label=pool(adapted(["yes", "yes", "no"])))
+    [(_, label)] = tfext.data.read(table, columns, label=pool(adapted(["no", "no", "yes"])))
+    assert label.numpy().tolist() in ([1], [[0, 1]])
     for answers in ["yes", "yes", "no"], ["no", "no", "yes"]:
         label = adapted(answers, order="sorted")
         assert label.vocabulary_list == ("no", "yes")

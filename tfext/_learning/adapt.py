@@ -25,7 +25,7 @@ from tfext._columns import (
 from tfext._core.fields import Field
 from tfext._learning.learners import NumberLearner, VocabularyLearner, boundaries
 from tfext._learning.scan import scan_rows
-from tfext._reading.pipeline.selection import Selection
+from tfext._reading import Selection
 
 Changes = dict[FeatureColumn, dict[str, Any]]  # Each column's learned fields.
 Group = tuple[FeatureColumn, ...]
@@ -39,7 +39,6 @@ def adapt(
     where: pc.Expression | None = None,
     split: tuple[float, float] | None = None,
     split_by: str | Sequence[str] | None = None,
-    legacy_split: bool = False,
     sample: Mapping[Any, Any] | None = None,
     label: Any = None,
     seed: int | None = None,
@@ -66,7 +65,6 @@ def adapt(
         where: As for `read`.
         split: As for `read`, so that `(0, 0.8)` learns from the rows that train.
         split_by: As for `read`.
-        legacy_split: As for `read`.
         sample: As for `read`. The rows that it keeps count alike, without their weights.
         label: As for `read`, for `sample`.
         seed: As for `read`, for `sample`.
@@ -83,7 +81,6 @@ def adapt(
         where=where,
         split=split,
         split_by=split_by,
-        legacy_split=legacy_split,
         sample=sample,
         label=label,
         seed=seed,

@@ -25,8 +25,8 @@ from tfext._learning.findings import Batch, Findings, percent
 from tfext._learning.scan import scan_rows
 from tfext._learning.watch_ids import CategoryWatcher, CrossWatcher
 from tfext._learning.watch_numbers import BucketWatcher, NumberWatcher
+from tfext._reading import Selection
 from tfext._reading.formats.format import Format
-from tfext._reading.pipeline.selection import Selection
 
 _SHOWN_UNKNOWN = 3
 _OF_RAW_VALUES = {"numbers": NumberWatcher, "categories": CategoryWatcher}
@@ -57,7 +57,6 @@ def profile(
     where: pc.Expression | None = None,
     split: tuple[float, float] | None = None,
     split_by: str | Sequence[str] | None = None,
-    legacy_split: bool = False,
     sample: Mapping[Any, Any] | None = None,
     label: Any = None,
     seed: int | None = None,
@@ -82,7 +81,6 @@ def profile(
         where: As for `read`.
         split: As for `read`.
         split_by: As for `read`.
-        legacy_split: As for `read`.
         sample: As for `read`. The rows that it keeps count alike, without their weights.
         label: As for `read`, for `sample`.
         seed: As for `read`, for `sample`.
@@ -101,7 +99,6 @@ def profile(
         where=where,
         split=split,
         split_by=split_by,
-        legacy_split=legacy_split,
         sample=sample,
         label=label,
         seed=seed,

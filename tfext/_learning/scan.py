@@ -9,10 +9,7 @@ import tensorflow as tf
 from tfext._core.fields import Field
 from tfext._core.progress import progress_bar
 from tfext._learning.tensor_rows import from_features
-from tfext._reading.formats.format import Format
-from tfext._reading.pipeline.rows import windows
-from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.source import scan
+from tfext._reading import Format, Selection, scan, windows
 
 _ROWS = 16_384
 
@@ -37,7 +34,7 @@ def scan_rows(
             )
         batches = from_features(source, fields, _ROWS)
     else:
-        batches = scan(source, fields, format, selection)
+        batches = scan(source, [f.key for f in fields.values()], format, selection).values(fields)
     with progress_bar(title, progress) as bar:
         for rows in windows(batches, _ROWS, _ROWS):
             yield rows

@@ -6,11 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfext._core.arguments import words
+from tfext._reading import CARRIED, DataError, Format, Fragment, error_context, reason
 from tfext._reading.formats.arrays import as_list, element_type, is_list, is_text, lengths_of
-from tfext._reading.formats.format import DataError, Format, error_context, reason
 from tfext._reading.formats.tfrecord import TFRecord
-from tfext._reading.pipeline.part import Part
-from tfext._reading.pipeline.reader import CARRIED
 
 Types = dict[str, pa.DataType | None]
 
@@ -34,7 +32,7 @@ class Kept:
     def __init__(self, types: Types, stored: pa.Schema) -> None:
         self._types, self._stored = dict(types), stored
 
-    def settle(self, batch: pa.RecordBatch, part: Part) -> pa.RecordBatch:
+    def settle(self, batch: pa.RecordBatch, part: Fragment) -> pa.RecordBatch:
         """The batch, with its carried columns in their types."""
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
         with error_context(part.name):

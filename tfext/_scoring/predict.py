@@ -9,11 +9,7 @@ import pyarrow as pa
 
 from tfext._core.arguments import whole_number
 from tfext._core.progress import progress_bar
-from tfext._reading.formats.format import Format
-from tfext._reading.pipeline.outputs import Outputs
-from tfext._reading.pipeline.rows import windows
-from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.threads import one_ahead
+from tfext._reading import BatchSpec, EmptyRows, Format, Reader, Selection, one_ahead, scan, windows
 from tfext._scoring.kept import Kept, kept_types
 from tfext._scoring.scorer import Scorer, needs_of
 from tfext._scoring.writing import Destination
@@ -64,15 +60,17 @@ def predict(
     destination = None if to is None else Destination(to, source)
     types, selection = kept_types(keep), Selection.of("predict", options)
     columns, inputs = needs_of(model, columns)
-    outputs = Outputs(source, format, columns, None, None, inputs, selection, list(types))
-    kept, scorer = Kept(types, outputs.source.stored), Scorer(model, outputs, list(types))
+    spec = BatchSpec.of(columns, keep=inputs)
+    empty_rows = EmptyRows.KEEP if spec.takes_empty_rows else EmptyRows.KEEP_INNER
+    opened = scan(source, [*spec.keys, *types], format, selection, empty_rows=empty_rows)
+    reader = Reader(spec, opened)
+    kept, scorer = Kept(types, opened.stored), Scorer(model, reader, list(types))
 
     def rows() -> Iterator[pa.RecordBatch]:
-        for part in outputs.source.parts:
-            yield from (kept.settle(batch, part) for batch in outputs.reader.batches(part))
+        return (kept.settle(chunk.batch, chunk.fragment) for chunk in reader.chunks(list(types)))
 
     def scored() -> Iterator[pa.RecordBatch]:
-        size = min(_WINDOW_ROWS, _WINDOW_CELLS // (len(outputs.fields) + len(types) + scorer.width))
+        size = min(_WINDOW_ROWS, _WINDOW_CELLS // (len(reader.fields) + len(types) + scorer.width))
         steps = size // batch_size or 1
         grouped = windows(rows(), steps * batch_size, batch_size)
         ready = ((kept.columns(each), scorer.pack(each, batch_size), len(each)) for each in grouped)

@@ -10,8 +10,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfext._columns import as_list, fields, numeric_column
-from tfext._reading.pipeline.outputs import Outputs
-from tfext._reading.pipeline.packing import Packer
+from tfext._reading import Reader
 from tfext.export._feeds import feature_layers, input_names, second_stages
 
 
@@ -44,9 +43,9 @@ def needs_of(model: keras.Model, more: Iterable[Any]) -> tuple[list[Any], dict[s
 class Scorer:
     """Gives a column for each number that the model has for a row."""
 
-    def __init__(self, model: keras.Model, outputs: Outputs, taken: Collection[str]) -> None:
+    def __init__(self, model: keras.Model, reader: Reader, taken: Collection[str]) -> None:
         self._model, self._taken = model, taken
-        self._packer = Packer(outputs.fields, outputs.schema)
+        self._packer = reader.packer
         self._spec = tf.TensorSpec([self._packer.width], tf.string)
         self._run, self._names = self._scores, list[list[str]]()
         if not model.run_eagerly:

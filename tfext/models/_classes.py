@@ -12,8 +12,8 @@ import tensorflow as tf
 from tfext._columns import as_words, categorical_column_with_vocabulary_list
 from tfext._core.fields import Field
 from tfext._core.spelling import show, some, suggest
+from tfext._reading import DataError
 from tfext._reading.formats.arrays import element_type, is_list, is_text
-from tfext._reading.formats.format import DataError
 from tfext._reading.formats.table import Table
 from tfext._reading.pipeline.numbers import Problems, to_numbers
 

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from tfext._columns import fields, is_column, numeric_column
 from tfext._core.spelling import fold
+from tfext._reading import error_context
 from tfext._reading.formats import table
 from tfext._reading.formats.arrays import is_list, lengths_of
-from tfext._reading.formats.format import error_context
 from tfext._reading.formats.nested import Projection
 from tfext._reading.pipeline.read import read
 from tfext.models._classes import Classes

@@ -14,9 +14,8 @@ from tfext._learning.inference.recipes import KINDS, Recipe
 from tfext._learning.inference.result import Choice, Inferred
 from tfext._learning.inference.scan import as_source, survey_fields
 from tfext._learning.inference.survey import Survey
+from tfext._reading import Selection, field_names
 from tfext._reading.formats.format import Format
-from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.source import field_names
 from tfext.config import Config, Steering
 
 

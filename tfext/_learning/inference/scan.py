@@ -11,32 +11,26 @@ import pyarrow.compute as pc
 from tfext._core.progress import progress_bar
 from tfext._core.spelling import show, some
 from tfext._learning.inference.survey import Survey
+from tfext._reading import Format, Fragment, Selection, error_context, one_ahead, scan
 from tfext._reading.formats import table
-from tfext._reading.formats.format import Format, error_context
-from tfext._reading.pipeline.part import Part
-from tfext._reading.pipeline.reader import Reader
-from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.source import Source
-from tfext._reading.pipeline.threads import one_ahead
 
 
 def survey_fields(
     source: Any, keys: list[str], format: Format | None, selection: Selection, progress: bool | None
 ) -> dict[str, Survey]:
-    opened = Source(source, keys, format, selection)
-    reader = Reader({}, pa.schema([]), opened.stored, selection.skip_bad_rows, carried=keys)
+    opened = scan(source, keys, format, selection)
     surveys = [Survey(key, opened.first.format) for key in keys]
 
-    def add(survey: Survey, cells: pa.Array, part: Part) -> None:
+    def add(survey: Survey, cells: pa.Array, part: Fragment) -> None:
         has_types = not part.format._is_text and survey.key not in part.supplied
         with error_context(part.name):
             survey.add(cells, part.format, has_types)
 
-    batches = ((part, batch) for part in opened.parts for batch in reader.batches(part))
     with ThreadPoolExecutor(pa.cpu_count()) as pool, progress_bar("infer", progress) as bar:
-        for part, batch in one_ahead(batches):
-            list(pool.map(add, surveys, batch.columns, [part] * len(keys)))
-            bar.update(len(batch))
+        for chunk in one_ahead(iter(opened)):
+            columns = chunk.batch.select(keys).columns
+            list(pool.map(add, surveys, columns, [chunk.fragment] * len(keys)))
+            bar.update(len(chunk.batch))
     if not surveys[0].rows:
         raise ValueError(f"{opened.first.name} has no rows to infer columns from.")
     if opened.first.format._is_text:

@@ -3,7 +3,7 @@
 from tfext._reading.formats.avro import Avro
 from tfext._reading.formats.csv import Csv
 from tfext._reading.formats.decode import Chunk, EmptyRows, decode
-from tfext._reading.formats.decoder import UNIT, Bounds, Pruning
+from tfext._reading.formats.decoder import UNIT, Bounds, Decoder, Pruning
 from tfext._reading.formats.discover import all_empty, discover, field_names
 from tfext._reading.formats.errors import DataError, Problems, error_context, reason
 from tfext._reading.formats.format import Format
@@ -18,6 +18,7 @@ __all__ = [
     "Chunk",
     "Csv",
     "DataError",
+    "Decoder",
     "EmptyRows",
     "Format",
     "Fragment",

@@ -3,21 +3,15 @@
 import abc
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._reading.formats.decoder import UNIT as UNIT
 from tfext._reading.formats.decoder import Block, Decoder, Keys, Piece, Pruning
-from tfext._reading.formats.decoder import Bounds as Bounds
 from tfext._reading.formats.errors import DataError, reason
-from tfext._reading.formats.errors import error_context as error_context
-from tfext._reading.formats.errors import find_fields as find_fields
 from tfext._reading.formats.files import File
 from tfext._reading.formats.nested import Projection, names_of
-
-Reject = Any
 
 
 class Format(abc.ABC):
@@ -71,38 +65,6 @@ class Format(abc.ABC):
             file: The file to look at.
         """
         return None
-
-    def _schema(self, path: Any, keys: Sequence[str]) -> pa.Schema | None:
-        return self._at(path, keys).schema(keys)
-
-    def _names(self, path: Any) -> list[str]:
-        return self._at(path, []).field_names()
-
-    def _batches(self, path: Any, keys: Keys, reject: Reject) -> Iterator[pa.RecordBatch]:
-        return self._pruned(path, keys, reject, None)
-
-    def _count(self, path: Any) -> int | None:
-        return self._at(path, []).num_rows()
-
-    def _estimate(self, path: Any) -> float | None:
-        return self._at(path, []).estimate_rows()
-
-    def _footprint(self, path: Any, keys: Sequence[str]) -> tuple[int, dict[str, Bounds]]:
-        return self._at(path, keys).footprint(keys, None)
-
-    def _pruned(self, path: Any, keys: Keys, reject: Reject, pruning: Any) -> Iterator[Any]:
-        for block in self._at(path, list(keys)).blocks(keys, None, pruning):
-            kept = [
-                at not in block.problems for at in range(len(block.batch) * bool(block.problems))
-            ]
-            for problem in block.problems.values():
-                reject(problem)
-            if block.is_empty is not None and len(self._names(path)) > 1:
-                kept = list(~block.is_empty & (kept or True))
-            yield block.pruned or (block.batch.filter(kept) if kept else block.batch)
-
-    def _at(self, path: Any, keys: Sequence[str]) -> Decoder:
-        return decoder_of(self, File(path), keys)
 
     def _doubts(self, key: str, cells: pa.Array, words: Sequence[str]) -> Iterator[str]:
         """Says why a text field may be misread, given its first cells and any vocabulary."""

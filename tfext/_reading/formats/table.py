@@ -74,9 +74,6 @@ class Table(Format):
     def chunks(self, file: File, keys: Sequence[str]) -> list[pa.RecordBatch]:
         return []
 
-    def _at(self, path: Any, keys: Sequence[str]) -> Decoder:
-        return TableDecoder(path)
-
 
 class TableDecoder(Decoder):
     """Reads a table from `select`. Its pieces are ranges of rows."""

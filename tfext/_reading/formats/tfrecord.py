@@ -17,7 +17,7 @@ from tfext._reading.formats.examples import Feature, Seen
 from tfext._reading.formats.files import File
 from tfext._reading.formats.format import BuiltInFormat
 from tfext._reading.formats.records import FRAME_BYTES, Records
-from tfext._reading.pipeline.threads import one_ahead
+from tfext._reading.threads import one_ahead
 
 _SAMPLE_RECORDS = 10_000
 _BATCH_BYTES = 4 << 20

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._reading.pipeline.threads import stop_all
+from tfext._reading.threads import stop_all
 
 Block = tuple[np.ndarray, ...]
 _GATES = 16  # Readers behind one gate wait for each other, and each gate keeps a thread.

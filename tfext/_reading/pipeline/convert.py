@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfext._core.fields import Field
 from tfext._core.spelling import show, some
 from tfext._core.texts import boolean_text, decimal_text, time_text
+from tfext._reading.formats import UNIT, DataError, Format
 from tfext._reading.formats.arrays import (
     as_list,
     byte_offsets,
@@ -21,7 +22,6 @@ from tfext._reading.formats.arrays import (
     lengths_of,
     offsets_of,
 )
-from tfext._reading.formats.format import UNIT, DataError, Format
 from tfext._reading.pipeline.numbers import Problems, number_type, to_numbers
 
 _NUMBERS = [pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean]

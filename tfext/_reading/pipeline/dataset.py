@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.failing import fail_with
+from tfext._core import fail_with
 from tfext._reading.pipeline import interrupts
 from tfext._reading.pipeline.bridge import Block, from_blocks
-from tfext._reading.pipeline.packing import Packer
 from tfext._reading.pipeline.stream import Stream
-from tfext._reading.pipeline.threads import one_ahead
 from tfext._reading.stock.dataset import stock_dataset
+from tfext._reading.threads import one_ahead
 
 _BLOCK_ROWS = 8192
 _MAX_BLOCKS_AHEAD = 8
@@ -23,7 +22,7 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
     dataset = stock_dataset(stream)
     if dataset is None:
         dataset = _by_python(stream)
-    if stream.epochs is None:
+    if stream.order.epochs is None:
         dataset = dataset.repeat()  # Which makes its cardinality infinite.
     elif (length := stream.length()) is not None:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
@@ -37,24 +36,23 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
     options.experimental_warm_start = False
     # Left to itself, TensorFlow would take some inner dataset for the list of files.
     policy = tf.data.experimental.AutoShardPolicy
-    is_sharded = stream.selection.shard[1] > 1
+    is_sharded = stream.reader.scan.selection.shard[1] > 1
     options.experimental_distribute.auto_shard_policy = policy.OFF if is_sharded else policy.DATA
     return dataset.prefetch(4).with_options(options)
 
 
 def _by_python(stream: Stream) -> tf.data.Dataset:
-    outputs = stream.outputs
-    packer = Packer(outputs.fields, outputs.schema)
+    spec, packer, order = stream.reader.spec, stream.reader.packer, stream.order
     width = 1 + packer.width
     iterations = itertools.count()
     # Each call into Python contends with the training loop for the GIL, so one brings many batches.
-    batches_per_block = min(max(_BLOCK_ROWS // stream.batch_size, 1), 256)
+    batches_per_block = min(max(_BLOCK_ROWS // order.batch_size, 1), 256)
 
     def blocks(iteration: int) -> Iterator[Block]:
         """Yields several batches at a time, each as a fault's message and what `packer` makes."""
         try:
             for window in stream.windows(iteration):
-                batches = ([b"", *packed] for packed in packer.pack(window, stream.batch_size))
+                batches = ([b"", *packed] for packed in packer.pack(window, order.batch_size))
                 del window
                 while block := list(itertools.islice(batches, batches_per_block)):
                     yield tuple(np.array(block, object).T)
@@ -65,11 +63,11 @@ def _by_python(stream: Stream) -> tf.data.Dataset:
     @tf.autograph.experimental.do_not_convert
     def unpack(fault: tf.Tensor, *packed: tf.Tensor) -> Any:
         with tf.control_dependencies([fail_with(fault)]):
-            return outputs.arrange(packer.unpack(packed))
+            return spec.arrange(packer.unpack(packed))
 
     dataset = from_blocks(lambda: _patiently(blocks(next(iterations)), width), width)
     # Enough blocks to train on while the next shuffle buffer fills.
-    ahead = 0 if stream.seed is None else stream.shuffle_buffer // _BLOCK_ROWS
+    ahead = 0 if order.seed is None else order.shuffle_buffer // _BLOCK_ROWS
     return dataset.prefetch(min(max(ahead, 2), _MAX_BLOCKS_AHEAD)).unbatch().map(unpack)
 
 

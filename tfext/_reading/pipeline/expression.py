@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.fs
 
-from tfext._reading.formats.format import Bounds
+from tfext._reading.formats import Bounds
 
 Types = Mapping[str, pa.DataType]
 _ORDERINGS = {"less", "less_equal", "greater", "greater_equal"}

@@ -1,7 +1,8 @@
-"""Mixing files in proportion to their rows, so that every stretch of an epoch is like the whole.
+"""The interleave stage of shuffling: makes every stretch of an epoch like the whole.
 
-Only so many files can be open. So the files form lanes, each of neighbours by name, which tend to
-be alike. A lane reads its files one after another, and all lanes last the whole epoch.
+Large files are cut into pieces where their format allows it. Only so many can be open, so they
+form lanes, each of neighbours, which tend to be alike. A lane reads its fragments one after
+another, and all lanes take turns in proportion to their rows, so that each lasts the whole epoch.
 """
 
 import bisect
@@ -9,103 +10,171 @@ import collections
 import contextlib
 import itertools
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from tfext._reading.formats.format import error_context
-from tfext._reading.pipeline.part import Part
-from tfext._reading.pipeline.reader import Piece
-from tfext._reading.pipeline.threads import stop_if_unwanted
+from tfext._reading.formats import Bounds, Chunk, Fragment
+from tfext._reading.threads import stop_if_unwanted
 
-_ASKED_PER_LANE = 8
+MAX_OPEN = 16
+_MEMORY = 320 << 20
+_ASKED_FOR_MEMORY = 32
+_ASKED_FOR_ROWS = 8
+_PIECES_PER_BUFFER = 8
+_MIN_PIECES, _MAX_PIECES = 48, 256
+_LARGE_SHARE = 0.2
 
 
 class Lane(NamedTuple):
-    parts: Sequence[Part]
-    rows: float  # An estimate.
+    """Fragments that are read one after another, and about how many rows they have."""
+
+    fragments: Sequence[Fragment]
+    rows: float
 
 
-def make_lanes(parts: Sequence[Part], count: int) -> list[Lane]:
-    runs = [parts] if parts else []
-    while len(runs) < min(count, len(parts)):
+def estimate_rows(fragments: Sequence[Fragment]) -> float:
+    """About how many rows the fragments store."""
+    return _bytes(fragments) * _rows_per_byte(fragments)
+
+
+def cut(fragments: Sequence[Fragment], buffers: float, at_any_cost: bool) -> list[Fragment]:
+    """Cuts the files of a source that fills so many shuffle `buffers`.
+
+    A file that does not know its length has to be read to be cut, so it must be a large part.
+    """
+    count = np.clip(_PIECES_PER_BUFFER * buffers, _MIN_PIECES, _MAX_PIECES)
+    total = _bytes(fragments)
+
+    def pieces(fragment: Fragment) -> list[Fragment]:
+        share = fragment.size / total
+        if (own_count := round(count * share)) > 1:
+            with contextlib.suppress(ValueError):  # Reported when reading reaches this file.
+                if at_any_cost or share > _LARGE_SHARE or fragment.num_rows() is not None:
+                    return fragment.split(own_count)
+        return [fragment]
+
+    return [piece for fragment in fragments for piece in pieces(fragment)]
+
+
+def make_lanes(fragments: Sequence[Fragment], count: int | None) -> list[Lane]:
+    """At most `count` lanes, by default as many as memory allows."""
+    runs = [fragments] if fragments else []
+    count = min(count or _affordable(fragments), len(fragments))
+    while len(runs) < count:
         at = max(range(len(runs)), key=lambda at: (len(runs[at]) > 1, _bytes(runs[at])))
         runs[at : at + 1] = _halves(runs[at])
     if len(runs) == 1:
-        return [Lane(parts, 1)]
+        return [Lane(fragments, 1)]
     densities = list(map(_rows_per_byte, runs))
     usual = max(filter(None, densities), default=0.01)
     return [Lane(r, _bytes(r) * (each or usual)) for r, each in zip(runs, densities, strict=True)]
 
 
-def mix_rows(
-    streams: Sequence[Iterator[Piece]], rows: Sequence[float], round_rows: int
+def interleave_lanes(
+    streams: Sequence[Iterator[Chunk]], rows: Sequence[float], round_rows: int
 ) -> Iterator[pa.RecordBatch]:
     """Takes about `round_rows` rows a round, from each stream in proportion to its `rows`."""
-    cursors = {_Cursor(s): each / sum(rows) for s, each in zip(streams, rows, strict=True)}
+    shares = {_LaneCursor(s): each / sum(rows) for s, each in zip(streams, rows, strict=True)}
     passed = 0.0
-    while cursors:
-        passed += round_rows / sum(cursors.values())
-        for cursor, share in [*cursors.items()]:
+    while shares:
+        passed += round_rows / sum(shares.values())
+        for cursor, share in [*shares.items()]:
             if (yield from cursor.until(round(passed * share))):
-                del cursors[cursor]
+                del shares[cursor]
 
 
-class _Cursor:
-    """Goes by the rows that are stored, so that a filter thins each lane evenly."""
+class _LaneCursor:
+    """A place in a lane. It goes by the stored rows, so that a filter thins each lane evenly."""
 
-    def __init__(self, pieces: Iterator[Piece]) -> None:
-        self._pieces = pieces
-        self._batch: pa.RecordBatch | None = None
+    def __init__(self, chunks: Iterator[Chunk]) -> None:
+        self._chunks = chunks
+        self._chunk: Chunk | None = None
         self._start = self._stop = self._taken = 0
 
     def until(self, goal: int) -> Generator[pa.RecordBatch, None, bool]:
-        """Yields the rows before the position `goal`, and returns whether the stream has ended."""
+        """Yields the rows before the position `goal`, and returns whether the lane has ended."""
         while True:
-            if self._batch is not None:
-                covered = min(goal, self._stop) - self._start
-                end = len(self._batch) * covered // (self._stop - self._start)
+            if self._chunk:
+                end = len(self._chunk.batch)
+                if goal < self._stop:
+                    end = end * (goal - self._start) // self._chunk.span
                 if end > self._taken:
-                    yield self._batch.slice(self._taken, end - self._taken)
+                    yield self._chunk.batch.slice(self._taken, end - self._taken)
                     self._taken = end
             if goal <= self._stop:
                 return False
-            self._batch = None  # Freed before the next is made.
-            self._batch, length = next(self._pieces, (None, -1))
-            if length < 0:
+            self._chunk = None  # Freed before the next is made.
+            self._chunk = next(self._chunks, None)
+            if self._chunk is None:
                 return True
-            self._start, self._stop, self._taken = self._stop, self._stop + length, 0
+            self._start, self._stop, self._taken = self._stop, self._stop + self._chunk.span, 0
 
 
-def _bytes(parts: Sequence[Part]) -> int:
-    return sum(part.size for part in parts) or 1
+def _bytes(fragments: Sequence[Fragment]) -> int:
+    return sum(fragment.size for fragment in fragments) or 1
 
 
-def _halves(parts: Sequence[Part]) -> list[Sequence[Part]]:
+def _halves(fragments: Sequence[Fragment]) -> list[Sequence[Fragment]]:
     """Cuts where neighbours' names differ soonest, and of such places at the most even one."""
-    before, total = [0, *itertools.accumulate(part.size for part in parts)], _bytes(parts)
+    before = [0, *itertools.accumulate(fragment.size for fragment in fragments)]
+    total = _bytes(fragments)
 
     def cost(at: int) -> tuple[int, int]:
-        shared = os.path.commonprefix([parts[at - 1].name, parts[at].name])
+        shared = os.path.commonprefix([fragments[at - 1].name, fragments[at].name])
         return len(shared), abs(2 * before[at] - total)
 
-    at = min(range(1, len(parts)), key=cost)
-    return [parts[:at], parts[at:]]
+    at = min(range(1, len(fragments)), key=cost)
+    return [fragments[:at], fragments[at:]]
 
 
-def _rows_per_byte(parts: Sequence[Part]) -> float:
-    """From files spread evenly over the bytes, so that a large one counts for what it is."""
-    ends, total = [*itertools.accumulate(part.size for part in parts)], _bytes(parts)
-    marks = [(2 * n + 1) * total // (2 * _ASKED_PER_LANE) for n in range(_ASKED_PER_LANE)]
-    asked = collections.Counter(min(bisect.bisect(ends, mark), len(parts) - 1) for mark in marks)
-    if len(parts) <= _ASKED_PER_LANE:
-        asked = collections.Counter({at: part.size for at, part in enumerate(parts)})
+def _rows_per_byte(fragments: Sequence[Fragment]) -> float:
+    """From fragments spread evenly over the bytes, so that a large one counts for what it is."""
+    asked = collections.Counter({at: each.size for at, each in enumerate(fragments)})
+    if len(fragments) > _ASKED_FOR_ROWS and not all(each.piece for each in fragments):
+        ends, total = [*itertools.accumulate(asked.values())], _bytes(fragments)
+        marks = [(2 * n + 1) * total // (2 * _ASKED_FOR_ROWS) for n in range(_ASKED_FOR_ROWS)]
+        asked = collections.Counter(min(bisect.bisect(ends, mark), len(ends) - 1) for mark in marks)
     rows = weight = 0.0
     for at, times in asked.items():
         stop_if_unwanted()
-        part = parts[at]
-        with contextlib.suppress(ValueError), error_context(part.name):  # Reading it will tell.
-            if part.size and (estimate := part.format._estimate(part.location)) is not None:
-                rows, weight = rows + times * estimate / part.size, weight + times
+        fragment = fragments[at]
+        with contextlib.suppress(ValueError):  # Reported when reading reaches this file.
+            if fragment.size and (estimate := fragment.estimate_rows()) is not None:
+                rows, weight = rows + times * estimate / fragment.size, weight + times
     return weight and rows / weight
+
+
+def _affordable(fragments: Sequence[Fragment]) -> int:
+    """How many to keep open: fewer where each takes much memory, unless their values differ."""
+    if len(fragments) <= 2:
+        return MAX_OPEN
+    sizes, bounds = [], []
+    for at in np.unique(np.linspace(0, len(fragments) - 1, _ASKED_FOR_MEMORY, dtype=int)):
+        stop_if_unwanted()
+        with contextlib.suppress(ValueError):  # Reported when reading reaches this file.
+            size, first_bounds = fragments[at].footprint()
+            sizes.append(size)
+            bounds.append(first_bounds)
+        if len(sizes) > 1 and max(sizes) * min(len(fragments), MAX_OPEN) <= _MEMORY:
+            return MAX_OPEN
+    in_folders = {tuple(each.folder_values(each.keys).items()) for each in fragments}
+    if not any(sizes) or len(in_folders) > 1 or _lie_apart(bounds):
+        return MAX_OPEN
+    return int(np.clip(_MEMORY // np.mean(sizes), 2, MAX_OPEN))
+
+
+def _lie_apart(bounds: Sequence[Mapping[str, Bounds]]) -> bool:
+    """Whether some field has one value in a fragment and others elsewhere, or ranges apart."""
+    for key in set().union(*bounds):
+        known = [each[key] for each in bounds if key in each and each[key].least.is_valid]
+        ranges = {(each.least.as_py(), each.greatest.as_py()) for each in known}
+        with contextlib.suppress(TypeError):  # The files store it as different types.
+            if len(ranges) > 1 and (
+                any(least == greatest for least, greatest in ranges)
+                or max(least for least, _ in ranges) >= min(greatest for _, greatest in ranges)
+            ):
+                return True
+    return False

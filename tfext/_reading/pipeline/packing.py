@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._core.fields import Field, as_sparse, is_present
+from tfext._core import Field, as_sparse, is_present
 from tfext._reading.formats.arrays import byte_offsets, is_list, lengths_of, offsets_of
 from tfext._reading.pipeline.convert import numpy_type, value_type
 from tfext._reading.pipeline.steps import is_nested

@@ -1,29 +1,34 @@
 """`read` and `make_input_fn`."""
 
 import secrets
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._core.arguments import whole_number
-from tfext._reading.formats.format import Format
+from tfext._columns import FeatureColumn
+from tfext._core import whole_number
+from tfext._reading.formats import EmptyRows, Format
 from tfext._reading.pipeline.dataset import to_dataset
-from tfext._reading.pipeline.optional import mark_optional
-from tfext._reading.pipeline.outputs import Outputs
+from tfext._reading.pipeline.reader import Reader
+from tfext._reading.pipeline.scan import scan
 from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.stream import Stream
+from tfext._reading.pipeline.spec import BatchSpec, Keep, Labels
+from tfext._reading.pipeline.stream import Order, Stream
+from tfext._reading.pipeline.targets import TargetSource
 
 _BATCH_SIZE = 256
+_specs = weakref.WeakKeyDictionary[tf.data.Dataset, BatchSpec]()
 
 
 def read(
-    source: Any,
-    columns: Iterable[Any],
+    source: object,
+    columns: Iterable[FeatureColumn],
     *,
-    label: Any = None,
-    weight: Any = None,
+    label: Labels = None,
+    weight: TargetSource | None = None,
     batch_size: int = _BATCH_SIZE,
     shuffle: bool = False,
     seed: int | None = None,
@@ -31,10 +36,9 @@ def read(
     shard: tuple[int, int] | None = None,
     split: tuple[float, float] | None = None,
     split_by: str | Sequence[str] | None = None,
-    legacy_split: bool = False,
     where: pc.Expression | None = None,
     sample: Mapping[Any, Any] | None = None,
-    keep: Iterable[str] | Mapping[str, Any] = (),
+    keep: Keep = (),
     start_step: int = 0,
     format: Format | None = None,
     shuffle_buffer: int = 32_768,
@@ -53,25 +57,25 @@ def read(
 
     Args:
         source: A path, glob or folder, a list of those, a DataFrame, an Arrow table or a dict of
-            arrays. Files are taken in sorted order, without the markers that writers leave, such
-            as `_SUCCESS`. A folder named `key=value` gives its files the field `key`.
+            arrays. A list keeps its order; the files of a folder or glob are sorted by name. A
+            folder named `key=value` gives its files the field `key`.
         columns: Feature columns, which give each field's type, shape and default.
         label: A field's name, giving float32 `[batch]`; a categorical column, giving int64 ids; or
             a dense column, giving its values. A missing or unknown label is an error. A dict of
             those gives a dict of labels.
         weight: The same for each row's weight, always float32.
         batch_size: Rows per batch. An epoch's last batch may be shorter.
-        shuffle: Whether to mix the files in proportion to their rows, and shuffle rows in a buffer.
-            The order is new in each epoch, and in each iteration unless `epochs` is None.
+        shuffle: Whether to shuffle. A table is permuted whole. Files, and pieces of large ones,
+            are mixed in proportion to their rows and then shuffled in a buffer. The order is new
+            in each epoch, and in each iteration unless `epochs` is None.
         seed: Makes shuffling reproducible, as TensorFlow's global seed otherwise does, and picks
             the rows of `sample`.
         epochs: How many passes the dataset makes; None for no end.
         shard: `(index, count)`. The shards are disjoint and together hold every row: whole files
             if there are at least `count` of them, and otherwise every `count`th row.
-        split: `(start, stop)`, a fraction of the rows. A row's side depends only on its file and
-            its position there, so `(0, 0.8)` and `(0.8, 1)` never overlap.
+        split: `(start, stop)`, a fraction of the rows. A row's side depends on its position in
+            its file or table, not on any name, so `(0, 0.8)` and `(0.8, 1)` never overlap.
         split_by: A field or several, such as `"user"`, whose value alone decides a row's side.
-        legacy_split: Whether `split` gives the rows that it gave in tfext 0.1.
         where: An Arrow expression that rows must meet, such as `pyarrow.compute.field("day") > 1`,
             over any fields. Folders and Parquet row groups that cannot match are not read.
         sample: `{label value: share}` keeps that share of the rows with that label, and divides
@@ -80,8 +84,8 @@ def read(
             CSV), or a dict from field to dtype.
         start_step: How many batches to leave out at the start, counted across `epochs`.
         format: A `Csv`, `Parquet`, `TFRecord` or `Avro`. By default each file's name tells.
-        shuffle_buffer: How many rows are shuffled together, rounded up to whole batches.
-        cycle_length: How many files are open at once: by default 1, or up to 16 when shuffling.
+        shuffle_buffer: How many rows of files are shuffled together, rounded up to whole batches.
+        cycle_length: How many files or pieces are open at once: 1, or up to 16 when shuffling.
         block_length: How many rows a file gives in its turn, in place of its share when shuffling.
         drop_remainder: Whether to leave out each epoch's short batch.
         skip_bad_rows: Whether to leave out rows with a bad cell or the wrong number of cells. A
@@ -90,8 +94,9 @@ def read(
             with NaN for none, which a ready model leaves out of that task.
 
     Raises:
-        ValueError: An argument, a path or the first file's header is wrong. A fault found later
-            ends the iteration with a `tf.errors.InvalidArgumentError` that names the file.
+        ValueError: An argument, a path or the first file's header is wrong; `split` keeps no row;
+            or files are sorted by the label in a way that shuffling cannot undo. A fault found
+            later ends the iteration with a `tf.errors.InvalidArgumentError` that names the file.
 
     >>> _ = open("trips.csv", "w").write("fare,tipped\\n12.5,1\\n8,0\\n")
     >>> fare = fc.numeric_column("fare")
@@ -99,46 +104,42 @@ def read(
     >>> features["fare"].numpy().tolist(), labels.numpy().tolist()
     ([[12.5], [8.0]], [1.0, 0.0])
     """
-    label = mark_optional(label, optional_labels)
+    spec = BatchSpec.of(columns, label, weight, keep, optional_labels)
     selection = Selection(
         where=where,
         split=split,
         split_by=split_by,
-        legacy_split=legacy_split,
         sample=sample,
         label=label,
         seed=seed,
         shard=shard,
         skip_bad_rows=skip_bad_rows,
     )
-    if seed is not None:
-        seed = whole_number("seed", seed, minimum=0)
-    elif shuffle and start_step:
-        raise ValueError("`start_step` needs a `seed` when shuffling, to repeat the earlier order.")
-    elif shuffle:
-        seed = _fresh_seed()
-
-    def optional(name: str, value: int | None) -> int | None:
-        return None if value is None else whole_number(name, value)
-
-    return to_dataset(
-        Stream(
-            batch_size=whole_number("batch_size", batch_size),
-            drop_remainder=drop_remainder,
-            seed=seed if shuffle else None,
-            shuffle_buffer=whole_number("shuffle_buffer", shuffle_buffer),
-            cycle_length=optional("cycle_length", cycle_length),
-            block_length=optional("block_length", block_length),
-            epochs=optional("epochs", epochs),
-            start_step=whole_number("start_step", start_step, minimum=0),
-            selection=selection,
-            outputs=Outputs(source, format, columns, label, weight, keep, selection),
-        )
+    order = Order(
+        batch_size=whole_number("batch_size", batch_size),
+        drop_remainder=drop_remainder,
+        seed=_shuffling_seed(seed, start_step) if shuffle else None,
+        shuffle_buffer=whole_number("shuffle_buffer", shuffle_buffer),
+        cycle_length=_count_or_none("cycle_length", cycle_length),
+        block_length=_count_or_none("block_length", block_length),
+        epochs=_count_or_none("epochs", epochs),
+        start_step=whole_number("start_step", start_step, minimum=0),
     )
+    empty_rows = EmptyRows.KEEP if spec.takes_empty_rows else EmptyRows.DROP
+    rows = scan(source, spec.keys, format, selection, empty_rows=empty_rows)
+    dataset = to_dataset(Stream(Reader(spec, rows), order))
+    _specs[dataset] = spec
+    return dataset
+
+
+def labels_of(dataset: tf.data.Dataset) -> dict[str | None, TargetSource]:
+    """The labels as `read` was given them, with None as a lone one's name. Of others, none."""
+    labels = _specs[dataset].labels if dataset in _specs else {}
+    return {name: target.given for name, target in labels.items()}
 
 
 def make_input_fn(
-    source: Any, columns: Iterable[Any], **options: Any
+    source: object, columns: Iterable[FeatureColumn], **options: Any
 ) -> Callable[..., tf.data.Dataset]:
     """Returns `input_fn(input_context=None)`, which calls `read` with these arguments.
 
@@ -176,6 +177,15 @@ def make_input_fn(
     return input_fn
 
 
-def _fresh_seed() -> int:
+def _shuffling_seed(seed: int | None, start_step: int) -> int:
+    """The seed that was given, or else one from TensorFlow's global seed or from chance."""
+    if seed is not None:
+        return whole_number("seed", seed, minimum=0)
+    if start_step:
+        raise ValueError("`start_step` needs a `seed` when shuffling, to repeat the earlier order.")
     seeds = tf.compat.v1.random.get_seed(None)
     return secrets.randbits(64) if seeds[0] is None else abs(hash(seeds))
+
+
+def _count_or_none(name: str, value: int | None) -> int | None:
+    return None if value is None else whole_number(name, value)

@@ -1,126 +1,129 @@
-"""The one streaming pass over a file or a table, which everything else is built on."""
+"""`Reader`: the stages convert and targets, which turn a scan's chunks into finished rows."""
 
 import contextlib
 import dataclasses
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._core.fields import Field
-from tfext._reading.formats import files
-from tfext._reading.formats.format import DataError, Reject, error_context
-from tfext._reading.pipeline.batches import Converter
-from tfext._reading.pipeline.convert import Problems, check_unit
-from tfext._reading.pipeline.part import Filter, Part, without
-from tfext._reading.pipeline.steps import column_type
-from tfext._reading.pipeline.threads import stop_if_unwanted
+from tfext._core import Field
+from tfext._reading.formats import Chunk, Fragment, Problems
+from tfext._reading.formats.arrays import element_type, is_list, is_text, lists_like
+from tfext._reading.pipeline.convert import convert
+from tfext._reading.pipeline.doubts import check_categories
+from tfext._reading.pipeline.filling import fill
+from tfext._reading.pipeline.packing import Packer
+from tfext._reading.pipeline.scan import Scan
+from tfext._reading.pipeline.spec import BatchSpec
+from tfext._reading.pipeline.steps import ConvertStage
+from tfext._reading.pipeline.targets import WEIGHT, Target
+from tfext._reading.pipeline.weights import check_weights
 
 CARRIED = "\0carried\0"  # How the names of carried columns start.
-Piece = tuple[pa.RecordBatch | None, int]
-"""The rows that are chosen from a run of rows, if any, and the length of the run."""
+_MAX_CLASSES = 30
 
 
-@dataclasses.dataclass(frozen=True)
 class Reader:
-    """Yields the rows that a part's filters choose, as `convert` makes them.
+    """Gives the rows of a scan as a spec asks for them: converted, with defaults and targets.
 
     Attributes:
-        fields: What each column of `schema` is read from.
-        schema: From `Source.schema_for`.
-        stored: The source's stored types.
-        skip_bad_rows: Whether to leave bad rows out, with a warning, instead of raising.
-        finish: A last step for each batch, which may find more bad rows.
-        fills: Whether that step fills in defaults, so that they may as well come earlier.
-        carried: Keys whose cells follow each batch's columns, just as they are stored.
+        inputs: The fields that are read, by their names in a batch.
+        roles: "label" or "weight" for the inputs that those are computed from.
+        schema: The types of the inputs, once converted.
+        fields: The columns of a finished chunk.
+        packer: Hands finished rows to TensorFlow.
     """
 
-    fields: Mapping[str, Field]
-    schema: pa.Schema
-    stored: pa.Schema
-    skip_bad_rows: bool
-    finish: Callable[[pa.RecordBatch, Problems], pa.RecordBatch] = lambda batch, _: batch
-    fills: bool = False
-    carried: Sequence[str] = ()
+    def __init__(self, spec: BatchSpec, scan: Scan) -> None:
+        self.spec, self.scan = spec, scan
+        self._features = spec.features_from(scan.stored)
+        self.inputs = dict(self._features)
+        self.roles: dict[str, str] = {}
+        for target in spec.targets:
+            self.inputs |= target.inputs
+            self.roles |= dict.fromkeys(target.inputs, target.role)
+        self._convert = ConvertStage(self.inputs, scan.first, scan.stored)
+        self.schema = self._convert.schema
+        check_categories(scan.first, self.inputs.values(), spec.columns)
+        for label in spec.labels.values():
+            _refuse_words(label, scan)
+        self.fields = self._features | {each.name: each.build(self.schema) for each in spec.targets}
+        if scan.selection.sample:
+            self.fields.setdefault(WEIGHT, Field("", tf.float32, ()))
+        self.packer = Packer(self.fields, self.schema)
 
-    def batches(self, part: Part) -> Iterator[pa.RecordBatch]:
-        return (batch for batch, _ in self.pieces(part) if batch is not None)
+    def chunks(self, carried: Sequence[str] = ()) -> Iterator[Chunk]:
+        """Yields the finished rows in order, followed by the `carried` keys as they are stored."""
 
-    def pieces(self, part: Part) -> Iterator[Piece]:
-        skipped, first_problem = 0, ""
-        position, checked = 0, pa.schema([])
-        convert = Converter([], checked, checked, part.format)
+        def finish_and_carry(stored: Chunk) -> Chunk:
+            chunk = self._finish(stored)
+            names = [*self.fields, *(CARRIED + key for key in carried)]
+            columns = [*chunk.batch.columns, *(stored.batch[key] for key in carried)]
+            return chunk.with_batch(pa.record_batch(columns, names))
 
-        def reject(problem: str) -> None:
-            nonlocal skipped, first_problem
-            if not self.skip_bad_rows:
-                raise DataError(problem)
-            skipped, first_problem = skipped + 1, first_problem or problem
+        return self.scan.chunks(finish_and_carry, self._convert.dtypes)
 
-        def prepare(stored: pa.RecordBatch | int) -> Piece:
-            nonlocal position, checked, convert
-            stop_if_unwanted()
-            check_unchanged()
-            length = stored if isinstance(stored, int) else len(stored)
-            start, position = position, position + length
-            if isinstance(stored, int) or not length:
-                return None, length
-            stored = part.with_supplied(stored)
-            if not stored.schema.equals(checked):
-                self._check(checked := stored.schema)
-                fields = list(self.fields.values())
-                convert = Converter(fields, self.schema, checked, part.format, self.fills)
-            rows = part.choose(filters or (), np.arange(start, position), stored, reject)
-            stored = stored.take(rows - start) if len(rows) < length else stored
-            return self._convert(convert, stored, rows, reject) if len(rows) else None, length
+    def streams(self, fragments: Sequence[Fragment]) -> list[Iterator[Chunk]]:
+        """One pass, as a stream of finished rows for each fragment or piece."""
+        return self.scan.streams(fragments, self._finish, self._convert.dtypes)
 
-        watch = (
-            files.unchanged(files.File(part.location))
-            if part.is_file
-            else contextlib.nullcontext(bool)
-        )
-        with error_context(part.name):
-            if (filters := part.undecided_filters()) is None:
-                return
-        with error_context(part.name), watch as check_unchanged:
-            yield from map(prepare, self._stored_batches(part, filters, reject))
-            if part.counted not in (None, position):
-                raise DataError(files.CHANGED)
-        if skipped:
-            rows = f"{skipped} bad row{'s' * (skipped > 1)}"
-            warnings.warn(f"Skipped {rows} of {part.name}, such as {first_problem}", stacklevel=1)
+    def _finish(self, chunk: Chunk) -> Chunk:
+        return self._add_targets(self._fill(self._convert(chunk)))
 
-    def _stored_batches(
-        self, part: Part, filters: Sequence[Filter], reject: Reject
-    ) -> Iterator[pa.RecordBatch | int]:
-        dtypes = {key: _dtype_of(self.stored.field(key).type) for key in part.keys}
-        dtypes |= {field.key: field.dtype for field in self.fields.values()}
-        keys = {key: dtype for key, dtype in dtypes.items() if key not in part.supplied}
-        for pruning in filter(None, (each.pruning(part) for each in filters)):
-            return part.format._pruned(part.location, keys, reject, pruning)
-        return part.format._batches(part.location, keys, reject)
+    def _fill(self, chunk: Chunk) -> Chunk:
+        """Puts in the defaults. A row is bad if it lacks what has none."""
+        problems = dict(chunk.problems)
+        columns = {
+            name: fill(column, field, self.roles.get(name, ""), problems)
+            for (name, field), column in zip(self.inputs.items(), chunk.batch.columns, strict=True)
+        }
+        check_weights(self._features, columns, problems)
+        batch = pa.record_batch(list(columns.values()), list(columns))
+        return dataclasses.replace(chunk, batch=batch, problems=problems)
 
-    def _check(self, stored: pa.Schema) -> None:
-        for field in self.fields.values():
-            column_type(field, stored.field(field.key).type)
-            check_unit(stored.field(field.key), self.stored.field(field.key))
-
-    def _convert(
-        self, convert: Converter, stored: pa.RecordBatch, rows: np.ndarray, reject: Reject
-    ) -> pa.RecordBatch | None:
-        problems: Problems = {}
-        columns = convert(stored, problems)
-        batch = self.finish(pa.record_batch(columns, names=list(self.fields)), problems)
-        if self.carried:
-            names = [*batch.schema.names, *(f"{CARRIED}{key}" for key in self.carried)]
-            batch = pa.record_batch([*batch.columns, *(stored[k] for k in self.carried)], names)
-        batch = batch.filter(without(problems, rows, reject)) if problems else batch
-        return batch if len(batch) else None
+    def _add_targets(self, chunk: Chunk) -> Chunk:
+        """Puts the labels and the weight in the place of their inputs."""
+        problems = dict(chunk.problems)
+        columns = {name: chunk.batch[name] for name in self.roles}
+        for target in self.spec.targets:
+            columns[target.name] = target.compute(columns, problems)
+        if sample := self.scan.selection.sample:
+            columns[WEIGHT] = _divided(columns.get(WEIGHT), sample.shares(columns))
+        batch = chunk.batch.select(range(len(self._features)))
+        for name in list(self.fields)[len(self._features) :]:
+            batch = batch.append_column(name, columns[name])
+        return dataclasses.replace(chunk, batch=batch, problems=problems)
 
 
-def _dtype_of(stored: pa.DataType) -> tf.DType:
-    """For a field that only a filter reads: what a TFRecord file is expected to hold it as."""
-    kinds = {pa.list_(pa.int64()): tf.int64, pa.list_(pa.float32()): tf.float32}
-    return kinds.get(stored, tf.string)
+def _divided(weights: pa.Array | None, shares: np.ndarray) -> pa.Array:
+    if weights is not None and is_list(weights.type):
+        rows = pc.list_parent_indices(weights).to_numpy()
+        return lists_like(weights, _divided(weights.flatten(), shares[rows]))
+    return pa.array(((1 if weights is None else weights.to_numpy()) / shares).astype(np.float32))
+
+
+def _refuse_words(label: Target, scan: Scan) -> None:
+    """Raises if a label that is given by name, and so is a number, starts with classes in words."""
+    key = label.given
+    if not (isinstance(key, str) and is_text(element_type(scan.stored.field(key).type))):
+        return
+    words = pa.array([], pa.binary())
+    with contextlib.suppress(ValueError, StopIteration):  # Reading will report what is wrong.
+        rows = next(scan.peek(scan.first, {key: Field(key, tf.string, ())}))
+        words = rows[key].unique().drop_null()
+    problems: Problems = {}
+    convert(
+        words[:_MAX_CLASSES], label.inputs[label.name], pa.float32(), scan.first.format, problems
+    )
+    if 1 < len(problems) == len(words):
+        classes = sorted(word.decode(errors="replace") for word in words.to_pylist())
+        if not any(re.match(r"\W*\d[\d\W]*$", word) for word in classes):  # Such as 1,5 or 80%.
+            raise ValueError(
+                f"The label {key!r} holds words, and a label that is given by name is a number. "
+                "List its classes in the order of their ids, as in "
+                f"label=fc.categorical_column_with_vocabulary_list({key!r}, {classes})."
+            )

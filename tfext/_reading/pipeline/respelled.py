@@ -14,8 +14,8 @@ import tensorflow as tf
 from tfext._columns import KEEP_BYTES
 from tfext._core.fields import Field
 from tfext._core.spelling import OUTER_SPACES, show
+from tfext._reading.formats import DataError, Format
 from tfext._reading.formats.arrays import is_list
-from tfext._reading.formats.format import DataError, Format
 from tfext._reading.pipeline.convert import convert
 
 _PLAIN_SPELLINGS = {

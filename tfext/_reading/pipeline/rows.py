@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from tfext._reading.formats.arrays import is_list
 from tfext._reading.mixing.interleave import rounds
-from tfext._reading.pipeline.convert import is_list, with_lists
+from tfext._reading.pipeline.convert import with_lists
 
 MAX_WINDOW_BYTES = 512 << 20
 _SMALL_BLOCK = 256
@@ -64,20 +65,31 @@ def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator
     cursor = _Cursor(batches)
     while True:
         pieces: list[pa.RecordBatch] = []
-        length = size = 0
+        length = size = exact = measured = 0
         goal = rows
         while length < goal and (more := cursor.take(min(goal - length, cursor.ready or 1))):
             pieces += more
             length += len(more[0])
             size += more[0].get_total_buffer_size()  # Too much for a slice, but quick.
             if size > MAX_WINDOW_BYTES:
-                size = sum(piece.nbytes for piece in pieces)
+                size = exact = exact + sum(piece.nbytes for piece in pieces[measured:])
+                measured = len(pieces)
             if size > MAX_WINDOW_BYTES:
                 goal = -(-length // unit) * unit
         if not pieces:
             return
         pieces = [concatenate(pieces)]
         yield pieces.pop()
+
+
+def take_rows(batches: list[pa.RecordBatch], numbers: np.ndarray) -> pa.RecordBatch:
+    """The rows with these numbers, counted across batches that may be too large to be joined."""
+    if len(batches) == 1:
+        return batches[0].take(numbers)
+    order, starts = np.argsort(numbers), np.cumsum([0, *map(len, batches)])
+    groups = np.split(numbers[order], np.searchsorted(numbers[order], starts[1:-1]))
+    taken = zip(batches, groups, starts, strict=False)
+    return concatenate([each.take(own - at) for each, own, at in taken]).take(np.argsort(order))
 
 
 def concatenate(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

@@ -9,68 +9,69 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._reading.pipeline.convert import Problems, arrow_type, convert, is_list
+from tfext._reading.formats import Chunk, Decoder, Fragment, Problems
+from tfext._reading.formats.arrays import is_list
 from tfext._reading.pipeline.filling import fill
-from tfext._reading.pipeline.part import Filter, Part
-from tfext._reading.pipeline.splits import fraction, scramble
-from tfext._reading.pipeline.targets import Target
+from tfext._reading.pipeline.splits import file_identity, fraction, scramble
+from tfext._reading.pipeline.steps import ConvertStage
+from tfext._reading.pipeline.targets import make_target
 
 
-class Sample(Filter):
-    """A row's fate depends on the seed, its file and its position, so it is the same each epoch."""
+class Sample:
+    """A filter by which a row's fate depends on the seed, its file and its position alone."""
+
+    uses_positions = True
 
     def __init__(self, sample: Any, label: Any, seed: int) -> None:
         if label is None:
             raise ValueError("`sample` needs a `label`, by whose values it keeps rows.")
-        name = None
+        task = None
         if isinstance(label, Mapping):
             if not (isinstance(sample, Mapping) and len(sample) == 1 and [*sample][0] in label):
                 raise ValueError(
                     f"With several labels, `sample` names one, as in {{{next(iter(label), '')!r}: "
                     f"{{0: 0.1}}}}. Received: sample={sample!r}"
                 )
-            [(name, sample)] = sample.items()
-            label = label[name]
+            [(task, sample)] = sample.items()
+            label = label[task]
         if not (isinstance(sample, Mapping) and all(map(_is_entry, sample, sample.values()))):
             raise ValueError(
                 "`sample` must map values of the label to the shares to keep, above 0 and at most "
                 f"1, as in {{0: 0.1}}. Received: sample={sample!r}"
             )
-        self._target = Target("label", label, name)
+        self._target = make_target("label", label, task)
         self._numbers = {k: share for k, share in sample.items() if not isinstance(k, str)}
         self._words = {k: share for k, share in sample.items() if isinstance(k, str)}
         self._seed = scramble(np.array([seed % 2**64], np.uint64), 1)
+        self._salts: dict[Decoder, np.ndarray] = {}
         self.keys = [field.key for field in self._target.inputs.values()]
 
-    def check(self, part: Part, schema: pa.Schema) -> None:
-        target, inputs = self._target, self._target.inputs
-        types = {name: arrow_type(f, schema.field(f.key).type) for name, f in inputs.items()}
-        self._schema = pa.schema(types)
-        if self._words and [field.dtype for field in inputs.values()] != [tf.string]:
+    def prepare(self, first: Fragment, stored: pa.Schema) -> None:
+        """Prepares for the types that a source stores, or raises if the shares do not fit them."""
+        target = self._target
+        self._convert = ConvertStage(target.inputs, first, stored)
+        if self._words and [field.dtype for field in target.inputs.values()] != [tf.string]:
             raise ValueError(
                 f"`sample` names {[*self._words]}, but the label is a number. Name it as one."
             )
-        if self._numbers:
-            target.build(self._schema)
-            if target.output.shape != ():
-                raise ValueError("`sample` needs a label of one number per row, or its text.")
-        if unknown := [value for value in [*self._numbers, *self._words] if not target.has(value)]:
+        if self._numbers and target.build(self._convert.schema).shape != ():
+            raise ValueError("`sample` needs a label of one number per row, or its text.")
+        if unknown := [each for each in [*self._numbers, *self._words] if not target.may_be(each)]:
             raise ValueError(
                 f"`sample` names {unknown}, which the label's column never gives. Name a category "
                 "by its text, or by its id, which counts from 0."
             )
 
-    def mask(
-        self, part: Part, rows: np.ndarray, stored: pa.RecordBatch, problems: Problems
-    ) -> np.ndarray:
-        columns = {}
-        for name, field in self._target.inputs.items():
-            kind = self._schema.field(name).type
-            column = convert(stored[field.key], field, kind, part.format, problems)
-            columns[name] = fill(column, field, "label", problems)
+    def mask(self, chunk: Chunk, problems: Problems) -> np.ndarray:
+        converted = self._convert(chunk)
+        problems |= converted.problems
+        columns = {
+            name: fill(converted.batch[name], field, "label", problems)
+            for name, field in self._target.inputs.items()
+        }
         if self._numbers:
             columns[self._target.name] = self._target.compute(columns, problems)
-        return fraction(scramble(rows, self._seed ^ np.uint64(part.salt))) < self.shares(columns)
+        return fraction(scramble(chunk.rows, self._salt(chunk.fragment))) < self.shares(columns)
 
     def shares(self, columns: Mapping[str, pa.Array]) -> np.ndarray:
         """The chance that each row had of being kept, from the label and its inputs."""
@@ -86,6 +87,11 @@ class Sample(Filter):
                 found = pc.list_parent_indices(raw).take(found)
             shares[found.to_numpy()] = share
         return shares
+
+    def _salt(self, fragment: Fragment) -> np.ndarray:
+        if fragment.decoder not in self._salts:
+            self._salts[fragment.decoder] = self._seed ^ np.uint64(file_identity(fragment))
+        return self._salts[fragment.decoder]
 
 
 def _is_entry(value: object, share: object) -> bool:

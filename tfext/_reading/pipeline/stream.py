@@ -1,120 +1,174 @@
-"""Which rows `read` yields, and in what order."""
+"""`Stream`: the stages interleave, shuffle and batch, which decide the order of the rows."""
 
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from tfext._reading.pipeline.lanes import Lane, make_lanes, mix_rows
-from tfext._reading.pipeline.open_files import MAX_OPEN, affordable
-from tfext._reading.pipeline.outputs import Outputs
-from tfext._reading.pipeline.part import Part
-from tfext._reading.pipeline.rows import interleave_rows, windows
-from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.threads import one_ahead
+from tfext._reading.formats import Chunk, Fragment
+from tfext._reading.pipeline.lanes import (
+    MAX_OPEN,
+    Lane,
+    cut,
+    estimate_rows,
+    interleave_lanes,
+    make_lanes,
+)
+from tfext._reading.pipeline.reader import Reader
+from tfext._reading.pipeline.rows import MAX_WINDOW_BYTES, interleave_rows, take_rows, windows
+from tfext._reading.pipeline.sorting import find_sorted
+from tfext._reading.threads import one_ahead
 
-_MAX_COUNTED_FILES = 256
-_MAX_COUNTED_ROWS = 50_000_000
 _ROUNDS_PER_BUFFER = 4
 _WINDOW_ROWS = 16_384
 _WINDOW_CELLS = 1 << 22
+_CELL_BYTES = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Stream:
-    """The rows of all epochs, as Arrow batches that each hold a whole number of steps."""
+class Order:
+    """The arguments of `read` by these names. `seed` is None unless it shuffles."""
 
-    outputs: Outputs
     batch_size: int
     drop_remainder: bool
-    seed: int | None  # None: unshuffled.
+    seed: int | None
     shuffle_buffer: int
     cycle_length: int | None
     block_length: int | None
     epochs: int | None
     start_step: int
-    selection: Selection
+
+    def steps(self, rows: int) -> int:
+        """How many batches so many rows give."""
+        return rows // self.batch_size if self.drop_remainder else -(-rows // self.batch_size)
+
+    def whole_batches(self, rows: int) -> int:
+        """`rows`, rounded up to a multiple of the batch size."""
+        return rows + -rows % self.batch_size
+
+
+class Stream:
+    """The rows of all epochs, as windows: Arrow batches that each hold a whole number of steps."""
+
+    def __init__(self, reader: Reader, order: Order) -> None:
+        self.reader, self.order = reader, order
+        self._fragments = reader.scan.fragments
+        if order.seed is not None and reader.scan.first.is_file and self._fragments:
+            self._fragments = self._pieces_to_mix()
 
     def windows(self, iteration: int) -> Iterator[pa.RecordBatch]:
         """Yields the rows from `start_step` on. Each iteration carries on the count of epochs."""
-        first = iteration * self.epochs if self.epochs else 0
-        skip, steps = self.start_step, self._steps_per_epoch() if self.start_step else None
+        order = self.order
+        first = iteration * order.epochs if order.epochs else 0
+        skip, steps = order.start_step, self._steps_per_epoch() if order.start_step else None
         epoch = 0
         while steps != 0:
             if steps:
                 finished, skip = divmod(skip, steps)
                 epoch += finished
-            if self.epochs is not None and epoch >= self.epochs:
+            if order.epochs is not None and epoch >= order.epochs:
                 return
             steps, passed = 0, skip
             for window in self._epoch(first + epoch):
-                length = self._steps(len(window))
+                length = order.steps(len(window))
                 steps += length
                 if skip < length:
-                    size = self.batch_size
-                    yield window.slice(skip * size, (length - skip) * size)
+                    yield window.slice(skip * order.batch_size, (length - skip) * order.batch_size)
                 skip = max(skip - length, 0)
             skip = max(passed - steps, 0)
             epoch += 1
 
     def length(self) -> int | None:
         """The number of batches, where the stream ends and the files' metadata tells it."""
-        steps = self._steps_per_epoch() if self.epochs else None
-        return None if steps is None else max(steps * (self.epochs or 0) - self.start_step, 0)
-
-    def _steps(self, rows: int) -> int:
-        return rows // self.batch_size if self.drop_remainder else -(-rows // self.batch_size)
-
-    def _steps_per_epoch(self) -> int | None:
-        parts = self.outputs.source.parts
-        if self.selection.skip_bad_rows or len(parts) > _MAX_COUNTED_FILES:
+        if self.order.epochs is None or (steps := self._steps_per_epoch()) is None:
             return None
-        total, limit = 0, _MAX_COUNTED_ROWS
-        for part in parts:
-            try:
-                counts = part.count(limit)
-            except ValueError:  # Reported when reading reaches this file.
-                return None
-            if counts is None:
-                return None
-            total, limit = total + counts[0], limit - counts[1]
-        return self._steps(total)
+        return max(steps * self.order.epochs - self.order.start_step, 0)
 
     @functools.cached_property
     def lanes(self) -> list[Lane]:
-        parts = self.outputs.source.parts
-        return make_lanes(parts, self.cycle_length or affordable(parts))
+        """What shuffling reads side by side."""
+        return make_lanes(self._fragments, self.order.cycle_length)
+
+    def _steps_per_epoch(self) -> int | None:
+        rows = self.reader.scan.num_rows()
+        return None if rows is None else self.order.steps(rows)
 
     def _epoch(self, epoch: int) -> Iterator[pa.RecordBatch]:
-        parts, reader = self.outputs.source.parts, self.outputs.reader
-        if self.seed is None:
-            streams = map(reader.batches, parts)
-            rows = interleave_rows(streams, self.cycle_length or 1, self.block_length or 1)
-            return self._windows(rows, min(_WINDOW_ROWS, _WINDOW_CELLS // len(reader.fields) + 1))
-
+        order, scan = self.order, self.reader.scan
+        streams = dict(zip(self._fragments, self.reader.streams(self._fragments), strict=True))
+        if order.seed is None:
+            batches = map(_batches, streams.values())
+            rows = interleave_rows(batches, order.cycle_length or 1, order.block_length or 1)
+            size = min(_WINDOW_ROWS, _WINDOW_CELLS // len(self.reader.fields) + 1)
+            return self._windows(rows, size)
         # The legacy generator, because NumPy promises never to change its numbers.
-        random = np.random.RandomState(np.random.PCG64([self.seed, epoch, self.selection.shard[0]]))
+        random = np.random.RandomState(
+            np.random.PCG64([order.seed, epoch, scan.selection.shard[0]])
+        )
+        if not scan.first.is_file:
+            return one_ahead(self._permuted(_batches(itertools.chain(*streams.values())), random))
+        buffers = self._windows(self._interleaved(streams, random), order.shuffle_buffer)
+        return (window.take(random.permutation(len(window))) for window in buffers)
 
-        def shuffled(parts: Sequence[Part]) -> list[Part]:
-            return [parts[index] for index in random.permutation(len(parts))]
+    def _interleaved(
+        self, streams: dict[Fragment, Iterator[Chunk]], random: np.random.RandomState
+    ) -> Iterator[pa.RecordBatch]:
+        """The rows of all fragments, taken in turns, with the fragments in a random order."""
+        order = self.order
 
-        if self.block_length:
-            streams = map(reader.batches, shuffled(parts))
-            rows = interleave_rows(streams, self.cycle_length or MAX_OPEN, self.block_length)
-        else:
-            orders = [map(reader.pieces, shuffled(lane.parts)) for lane in self.lanes]
-            lanes = list(map(itertools.chain.from_iterable, orders))
-            round_rows = max(self.shuffle_buffer, self.batch_size) // _ROUNDS_PER_BUFFER
-            rows = mix_rows(lanes, [lane.rows for lane in self.lanes], max(round_rows, 1))
+        def shuffled(fragments: Sequence[Fragment]) -> list[Iterator[Chunk]]:
+            return [streams[fragments[index]] for index in random.permutation(len(fragments))]
 
-        def shuffle(window: pa.RecordBatch) -> pa.RecordBatch:
-            return window.take(random.permutation(len(window)))
+        if order.block_length:
+            batches = map(_batches, shuffled(self._fragments))
+            return interleave_rows(batches, order.cycle_length or MAX_OPEN, order.block_length)
+        lanes = [itertools.chain(*shuffled(lane.fragments)) for lane in self.lanes]
+        round_rows = max(order.shuffle_buffer, order.batch_size) // _ROUNDS_PER_BUFFER
+        return interleave_lanes(lanes, [lane.rows for lane in self.lanes], max(round_rows, 1))
 
-        return map(shuffle, self._windows(rows, self.shuffle_buffer))
+    def _permuted(
+        self, rows: Iterator[pa.RecordBatch], random: np.random.RandomState
+    ) -> Iterator[pa.RecordBatch]:
+        """All rows of a table, in one random order."""
+        whole = list(windows(rows, sys.maxsize, 1))
+        permutation = random.permutation(sum(map(len, whole)))
+        fitting = len(whole[0]) if len(whole) > 1 else _WINDOW_ROWS
+        size = self.order.whole_batches(min(fitting, _WINDOW_ROWS))
+        for start in range(0, len(permutation), size):
+            yield take_rows(whole, permutation[start : start + size])
 
     def _windows(self, rows: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
-        steps = -(-size // self.batch_size)
-        return one_ahead(windows(rows, steps * self.batch_size, self.batch_size))
+        return one_ahead(windows(rows, self.order.whole_batches(size), self.order.batch_size))
+
+    def _pieces_to_mix(self) -> list[Fragment]:
+        """The files, cut where they outgrow the buffer. Raises if they would stay sorted."""
+        scan, files = self.reader.scan, self._fragments
+        most = MAX_WINDOW_BYTES // (_CELL_BYTES * len(self.reader.fields))
+        buffer = self.order.whole_batches(min(self.order.shuffle_buffer, most))
+        rows = estimate_rows(files)
+        if 0 < rows < buffer / 2:
+            return files
+        for at_any_cost in False, True:
+            pieces = cut(files, rows / buffer, at_any_cost) if rows > buffer else files
+            labels = self.reader.spec.labels.values()
+            found = {label: find_sorted(scan, pieces, label, buffer) for label in labels}
+            if not any(found.values()):
+                return pieces
+        label, (fragment, *_, length) = next((k, each) for k, each in found.items() if each)
+        [field] = label.inputs.values()
+        needed = 1000 * math.ceil(1.1 * max(rows, length) / 1000)
+        fix = f"Pass shuffle_buffer={needed:_}, or store" if needed <= most else "Store"
+        raise ValueError(
+            f"{fragment.name} is sorted by the label {field.key!r}, and shuffling cannot mix rows "
+            f"that lie so far apart in it. {fix} the rows in a random order, as uncompressed CSV, "
+            "or as Parquet with row groups of a few thousand rows."
+        )
+
+
+def _batches(chunks: Iterable[Chunk]) -> Iterator[pa.RecordBatch]:
+    return (chunk.batch for chunk in chunks if len(chunk.batch))

@@ -1,7 +1,7 @@
-"""The label and the weight, each given as a field's name or as a column."""
+"""The targets: labels and weights, each given as a field's name or as a column."""
 
+import dataclasses
 import math
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +10,10 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfext._columns import (
+    FeatureColumn,
     FeatureTransformationCache,
     StateManager,
+    VocabularyListCategoricalColumn,
     fields,
     id_source,
     inner_column,
@@ -19,59 +21,78 @@ from tfext._columns import (
     is_dense,
     own,
 )
-from tfext._core.fields import Feature, Field, as_sparse
-from tfext._core.guards import guard
-from tfext._core.spelling import show
-from tfext._reading.pipeline.convert import Problems, offsets_of
+from tfext._core import Feature, Field, as_sparse, guard, is_present, show, some
+from tfext._reading.formats import Problems
+from tfext._reading.formats.arrays import offsets_of
 from tfext._reading.pipeline.filling import needs_one
-from tfext._reading.pipeline.optional import MayBeAbsent, take_gaps, with_gaps
 from tfext._reading.pipeline.packing import Packer
+
+TargetSource = str | FeatureColumn
+WEIGHT = "\0weight"
+
+
+def make_target(
+    role: str, given: TargetSource, task: object = None, is_optional: bool = False
+) -> "Target":
+    """The `role`, "label" or "weight", of the `task`. An optional one is NaN where it is absent."""
+    name = f"\0{role}" if task is None else f"\0{role}\0{task}"
+    if isinstance(given, str):
+        field = Field(given, tf.float32, (), math.nan if is_optional else None)
+        return Target(role, given, name, {name: field})
+    if not is_column(given):
+        raise ValueError(f"`{role}` must be a field's name or a column. Received: {role}={given!r}")
+    return ColumnTarget(role, given, name, is_optional)
 
 
 class Target:
-    """A label or a weight.
-
-    A column is applied while its rows' file is still known, so that a bad label is reported, or
-    skipped, like any other bad cell.
+    """A label or a weight that is a field's number.
 
     Attributes:
         given: The field's name or the column.
         name: Its name in a batch, which no feature's key can be.
         inputs: The fields that it is computed from, by their names in a batch.
-        output: What it is, once built.
     """
 
-    def __init__(self, role: str, given: Any, name: object = None) -> None:
-        self._is_optional = isinstance(given, MayBeAbsent)
-        given = given.label if self._is_optional else given
-        self._role, self.given = role, given
-        self.name = f"\0{role}" if name is None else f"\0{role}\0{name}"
-        if isinstance(given, str):
-            self._column = None
-            self.output = Field(given, tf.float32, (), math.nan if self._is_optional else None)
-            self.inputs = {self.name: self.output}
-            return
-        if not is_column(given):
-            raise ValueError(
-                f"`{role}` must be a field's name or a column. Received: {role}={given!r}"
-            )
+    def __init__(
+        self, role: str, given: TargetSource, name: str, inputs: Mapping[str, Field]
+    ) -> None:
+        self.role, self.given, self.name, self.inputs = role, given, name, inputs
+
+    def build(self, schema: pa.Schema) -> Field:
+        """Prepares for inputs of these types, and returns what the target then is."""
+        return self.inputs[self.name]
+
+    def compute(self, columns: Mapping[str, pa.Array], problems: Problems) -> pa.Array:
+        """Each row's value. The rows that have no proper one are entered in `problems`."""
+        return columns[self.name]
+
+    def in_graph(self, tensors: Mapping[str, Feature]) -> tf.Tensor:
+        """Its values for the tensors of its inputs, or an error that shows those of a lone row."""
+        return tensors[self.name]
+
+    def may_be(self, value: float | str) -> bool:
+        """Whether a row may have this number or text."""
+        return True
+
+
+class ColumnTarget(Target):
+    """A label or a weight that a column makes.
+
+    The column is applied while its rows' file is still known, so that a bad label is reported, or
+    skipped, like any other bad cell.
+    """
+
+    def __init__(self, role: str, given: FeatureColumn, name: str, is_optional: bool) -> None:
         [self._column] = own(given)
-        if id_source(self._column).statistics().ids_may_swap:
-            warnings.warn(
-                f"The {role} {given.name!r} numbers its classes by how common they were when it "
-                "was adapted, so they may swap the next time. List them, or adapt it with "
-                'Vocabulary(order="sorted").',
-                stacklevel=4,
-            )
-        self._fields = fields([given])
-        self.inputs = {
-            f"{self.name}\0{key}": with_gaps(field) if self._is_optional else field
+        self._fields, self._is_optional = fields([given]), is_optional
+        inputs = {
+            f"{name}\0{key}": _with_gaps(field) if is_optional else field
             for key, field in self._fields.items()
         }
+        super().__init__(role, given, name, inputs)
+        self._check_class_order()
 
-    def build(self, schema: pa.Schema) -> None:
-        if self._column is None:
-            return
+    def build(self, schema: pa.Schema) -> Field:
         self._packer = Packer(self.inputs, schema)
         self._state = StateManager()
         self._column.create_state(self._state)
@@ -81,24 +102,20 @@ class Target:
         )
         self._function = function.get_concrete_function(tf.TensorSpec([None], tf.string))
         values = self._function.structured_outputs[0]
-        self.output = Field(self.name, values.dtype, tuple(values.shape[1:]))
+        return Field(self.name, values.dtype, tuple(values.shape[1:]))
 
-    def has(self, value: float | str) -> bool:
-        """Whether a row may have this number or text, as far as its column tells."""
-        if self._column is None:
-            return True
-        column: Any = id_source(self._column)
-        if isinstance(value, str):
-            words = getattr(column, "vocabulary_list", None)
-            if not isinstance(words, tuple) or column.num_oov_buckets:
-                return True
-            return value in words or column.default_value >= 0
-        return is_dense(self._column) or value in range(column.num_buckets)
+    def compute(self, columns: Mapping[str, pa.Array], problems: Problems) -> pa.Array:
+        rows = pa.record_batch({name: columns[name] for name in self.inputs})
+        [packed] = self._packer.pack(rows, len(rows))
+        values, proper = (tensor.numpy() for tensor in self._function(tf.constant(packed)))
+        for row in np.flatnonzero(~proper).tolist():
+            problems.setdefault(row, self._describe(rows.slice(row, 1).to_pylist()[0]))
+        flat = pa.array(values.ravel())
+        if values[0].size == 1:
+            return flat
+        return pa.ListArray.from_arrays(offsets_of(np.full(len(rows), values[0].size)), flat)
 
     def in_graph(self, tensors: Mapping[str, Feature]) -> tf.Tensor:
-        """Its values for the tensors of its inputs, or an error that shows those of a lone row."""
-        if self._column is None:
-            return tensors[self.name]
         values, proper = self._apply(tensors)
 
         def message() -> list[Any]:
@@ -111,12 +128,30 @@ class Target:
 
         return guard(values, ~tf.reduce_all(proper), message)
 
+    def may_be(self, value: float | str) -> bool:
+        ids: Any = id_source(self._column)
+        if not isinstance(value, str):
+            return is_dense(self._column) or value in range(ids.num_buckets)
+        if not isinstance(ids, VocabularyListCategoricalColumn):
+            return True
+        return value in ids.statistics().words or ids.num_oov_buckets > 0 or ids.default_value >= 0
+
+    def _check_class_order(self) -> None:
+        """Classes that `adapt` ordered by their counts are in another order on another day."""
+        statistics = id_source(self._column).statistics()
+        if statistics.ids_may_swap and list(statistics.words) != sorted(statistics.words):
+            raise ValueError(
+                f"The {self.role} {self._column.name!r} numbers its classes by how common they "
+                f"were when it was adapted ({some(map(show, statistics.words), 5)}), which changes "
+                'from day to day. Adapt it with Vocabulary(order="sorted"), or list the classes.'
+            )
+
     def _apply(self, tensors: Mapping[str, Feature]) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns each row's value, and whether the row has a proper one."""
         features = {field.key: tensors[name] for name, field in self.inputs.items()}
         if not self._is_optional:
             return self._values(features)
-        features, is_absent = take_gaps(features, self._fields)
+        features, is_absent = _take_gaps(features, self._fields)
         values, proper = self._values(features)
         rows = tf.reshape(is_absent, [-1] + [1] * (values.shape.rank - 1))
         return tf.where(rows, math.nan, tf.cast(values, tf.float32)), proper | is_absent
@@ -142,33 +177,43 @@ class Target:
         known = per_row(ids.values < 0) == 0
         if is_dense(column):
             return values, known & (count > 0)
-        dtype = tf.int64 if self._role == "label" else tf.float32
+        dtype = tf.int64 if self.role == "label" else tf.float32
         return tf.cast(per_row(ids.values), dtype), known & (count == 1)
 
-    def compute(self, columns: Mapping[str, pa.Array], problems: Problems) -> pa.Array:
-        if self._column is None:
-            return columns[self.name]
-        rows = pa.record_batch({name: columns[name] for name in self.inputs})
-        [packed] = self._packer.pack(rows, len(rows))
-        values, proper = (tensor.numpy() for tensor in self._function(tf.constant(packed)))
-        for row in np.flatnonzero(~proper).tolist():
-            problems.setdefault(row, self._describe(rows.slice(row, 1).to_pylist()[0]))
-        flat = pa.array(values.ravel())
-        if values[0].size == 1:
-            return flat
-        return pa.ListArray.from_arrays(offsets_of(np.full(len(rows), values[0].size)), flat)
-
-    def _describe(self, row: Mapping[str, Any]) -> str:
+    def _describe(self, row: Mapping[str, object]) -> str:
         cells = [cell if isinstance(cell, list) else [cell] for cell in row.values()]
         values = [show(value) for cell in cells for value in cell if value is not None]
         return ", ".join(values[:10]).join(self._wordings()[min(len(values), 2)])
 
     def _wordings(self) -> list[tuple[str, str]]:
         """What stands before and after a bad row's values, where it has none, one or several."""
-        subject = f"the {self._role} {', '.join(repr(f.key) for f in self.inputs.values())}"
+        subject = f"the {self.role} {', '.join(repr(f.key) for f in self.inputs.values())}"
         several = "vocabulary, and several in one row need an indicator_column."
         return [
-            (f"{subject} is missing. {needs_one(self._role)}", ""),
+            (f"{subject} is missing. {needs_one(self.role)}", ""),
             (f"{subject} has the value ", ", which is not in its column's vocabulary."),
             (f"{subject} has the values ", f". Each must be in its column's {several}"),
         ]
+
+
+def _with_gaps(field: Field) -> Field:
+    """An optional label's field as it is read, so that a number that is absent arrives as NaN."""
+    if field.shape is None or field.default_value is not None:
+        return field
+    dtype = field.dtype if field.dtype.is_floating else tf.float64
+    return dataclasses.replace(field, dtype=dtype, default_value=math.nan)
+
+
+def _take_gaps(
+    features: Mapping[str, Feature], fields: Mapping[str, Field]
+) -> tuple[dict[str, Feature], tf.Tensor]:
+    """What `_with_gaps` gave, as its column takes it, and which rows have no value at all."""
+    filled, counts = dict(features), []
+    for key, field in fields.items():
+        values = as_sparse(features[key])
+        rows = values.indices[:, 0]
+        counts.append(tf.math.unsorted_segment_sum(rows * 0 + 1, rows, values.dense_shape[0]))
+        if _with_gaps(field) is not field:
+            numbers = tf.where(is_present(features[key]), features[key], 0)
+            filled[key] = tf.cast(numbers, field.dtype)
+    return filled, tf.reduce_min(counts, 0) == 0

@@ -7,18 +7,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfext._reading.formats import (
+    Bounds,
+    Chunk,
+    DataError,
+    Format,
+    Fragment,
+    Problems,
+    Pruning,
+    reason,
+)
 from tfext._reading.formats.arrays import element_type, is_list, is_text
-from tfext._reading.formats.format import Bounds, DataError, Format, Pruning, reason
 from tfext._reading.pipeline.comparable import comparable
-from tfext._reading.pipeline.convert import Problems
 from tfext._reading.pipeline.expression import Expression, Types
-from tfext._reading.pipeline.part import Filter, Part
 
 _FROM_TEXT = [pa.string(), pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.bool_()]
 _SEEING_NULL = {"is_null", "is_valid", "is_in", "coalesce", "true_unless_null"}
 
 
-class Where(Filter):
+class Where:
     uses_positions = False
 
     def __init__(self, where: pc.Expression) -> None:
@@ -34,12 +41,11 @@ class Where(Filter):
         self.keys = self._expression.keys
         self._fitted: dict[object, Types] = {}
 
-    def mask(
-        self, part: Part, rows: np.ndarray, stored: pa.RecordBatch, problems: Problems
-    ) -> np.ndarray:
+    def mask(self, chunk: Chunk, problems: Problems) -> np.ndarray:
+        stored, fragment = chunk.batch, chunk.fragment
         types = self._types(stored.schema)
         bad: Problems = {}
-        columns = {k: comparable(stored[k], k, types[k], part.format, bad) for k in self.keys}
+        columns = {k: comparable(stored[k], k, types[k], fragment.format, bad) for k in self.keys}
         try:
             result = self._expression.evaluate(columns)
         except pa.ArrowException as error:
@@ -47,55 +53,57 @@ class Where(Filter):
         # A bad cell does no harm where the other fields decide.
         sees_null = self._expression.calls & _SEEING_NULL
         problems |= {at: each for at, each in bad.items() if sees_null or not result[at].is_valid}
-        return np.broadcast_to(result.fill_null(False).to_numpy(), len(rows))
+        return np.broadcast_to(result.fill_null(False).to_numpy(), len(stored))
 
     def _types(self, schema: pa.Schema) -> Types:
         """The type that each key is compared as, given the one that it is stored as."""
         return self._fit({key: schema.field(key).type for key in self.keys})
 
-    def check(self, part: Part, schema: pa.Schema) -> None:
+    def check(self, fragment: Fragment, schema: pa.Schema) -> None:
         types = self._types(schema)
-        for pair in self._expression.ordered if part.format._is_text else ():
+        for pair in self._expression.ordered if fragment.format._is_text else ():
             if all(is_text(types[key]) for key in pair):
                 raise DataError(
                     f"`where` compares {pair[0]!r} with {pair[1]!r}, and both are text. Say as "
                     f"what, with pc.field({pair[0]!r}).cast(pa.float64()) or .cast(pa.string())."
                 )
 
-    def pruning(self, part: Part) -> Pruning:
-        return Pruning(self.keys, functools.partial(self._may_match, part))
+    def pruning(self, fragment: Fragment) -> Pruning:
+        return Pruning(self.keys, functools.partial(self._may_match, fragment))
 
     def _may_match(
-        self, part: Part, schema: pa.Schema, runs: list[dict[str, Bounds]]
+        self, fragment: Fragment, schema: pa.Schema, runs: list[dict[str, Bounds]]
     ) -> list[bool]:
         """Judges runs of a file's rows by their bounds, and by the file's folders."""
         stored = {k: schema.field(k).type if k in schema.names else pa.null() for k in self.keys}
-        types = self._fit(stored | dict.fromkeys(part.supplied.keys() & stored, pa.string()))
-        known = self._bounds(part.supplied, types, part.format)
+        types = self._fit(stored | dict.fromkeys(fragment.supplied.keys() & stored, pa.string()))
+        known = self._bounds(fragment.supplied, types, fragment.format)
         # Bounds of text say nothing of the numbers that it spells, nor of a word for null.
         usable = {
             key
             for key, kind in stored.items()
             if types[key] == _decoded(kind)
-            and not (is_text(types[key]) and part.format._words_for_missing())
+            and not (is_text(types[key]) and fragment.format._words_for_missing())
         }
         runs = [known | {key: run[key] for key in usable & run.keys()} for run in runs]
         return self._expression.may_match(types, runs)
 
-    def prune(self, parts: Sequence[Part], ignored: Collection[str] = ()) -> list[Part]:
-        """The parts whose folders leave a match possible. No file is opened."""
+    def prune(self, fragments: Sequence[Fragment], ignored: Collection[str] = ()) -> list[Fragment]:
+        """The fragments whose folders leave a match possible. No file is opened."""
         keys = [key for key in self.keys if key not in ignored]
-        folders = [part.folder_values(keys) for part in parts]
+        folders = [fragment.folder_values(keys) for fragment in fragments]
         if not any(folders):
-            return list(parts)
+            return list(fragments)
         try:
             types = self._fit(dict.fromkeys(self.keys, pa.null()))  # Any that fit will do.
         except DataError:
-            return list(parts)
+            return list(fragments)
         distinct = {tuple(values.items()): values for values in folders}
-        runs = [self._bounds(values, types, parts[0].format) for values in distinct.values()]
+        runs = [self._bounds(values, types, fragments[0].format) for values in distinct.values()]
         may = dict(zip(distinct, self._expression.may_match(types, runs), strict=True))
-        return [p for p, values in zip(parts, folders, strict=True) if may[tuple(values.items())]]
+        return [
+            p for p, values in zip(fragments, folders, strict=True) if may[tuple(values.items())]
+        ]
 
     def _bounds(
         self, values: Mapping[str, str | None], types: Types, format: Format

@@ -11,8 +11,7 @@ import tensorflow as tf
 from tfext._compat.datasets import Dataset, each, flat_map
 from tfext._core.failing import fail_with
 from tfext._reading.formats.records import FRAME_BYTES, Records, record_dataset
-from tfext._reading.pipeline.part import Part
-from tfext._reading.pipeline.splits import Shard
+from tfext._reading.pipeline.scan import Scan
 
 _CHUNK_BYTES = 1 << 20
 _ROW_BITS = 40
@@ -26,15 +25,15 @@ class Chunk(NamedTuple):
 class Chunks:
     """`files` are those of the `parts`, with records of about `record_bytes`."""
 
-    def __init__(self, parts: Sequence[Part], files: Sequence[Records], record_bytes: int) -> None:
+    def __init__(self, scan: Scan, files: Sequence[Records], record_bytes: int) -> None:
         self.record_bytes = record_bytes
         self._compression = files[0].compression
         self._paths = [os.fsencode(file.path) for file in files]
-        self._sizes = [part.size for part in parts]
+        self._sizes = [part.size for part in scan.fragments]
         if self._compression == "gzip":
             with concurrent.futures.ThreadPoolExecutor(16) as pool:
                 self._sizes = [size or 0 for size in pool.map(Records.stated_size, files)]
-        self._shards = [one for part in parts for one in part.filters if isinstance(one, Shard)]
+        self._shard = scan.shard
 
     def origin(self, place: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """A record's file, and its row counted from 1."""
@@ -57,9 +56,9 @@ class Chunks:
             held = tf.reduce_sum(tf.cast(tf.strings.length(records), tf.int64))
             rows = before[0] + tf.range(length)
             chunk = Chunk(records, number * 2**_ROW_BITS + rows)
-            if self._shards:
-                index = tf.gather(np.array([one.index for one in self._shards], np.int64), number)
-                own = tf.where(rows % self._shards[0].count == index)[:, 0]
+            if self._shard:
+                index = tf.gather(np.array([*self._shard.first_rows.values()], np.int64), number)
+                own = tf.where(rows % self._shard.count == index)[:, 0]
                 chunk = Chunk(*(tf.gather(one, own) for one in chunk))
             after = before + tf.stack([length, held + FRAME_BYTES * length])
             return after, (chunk, tf.where(length > 0, np.int64(-1), after[1]))

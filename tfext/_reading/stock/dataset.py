@@ -10,12 +10,12 @@ from google.protobuf.message import DecodeError
 from tfext._compat.datasets import Dataset, each, flat_map, interleave
 from tfext._core.failing import coming_from, fail_with
 from tfext._examples.parser import parse, parse_steps
+from tfext._reading.formats import error_context
 from tfext._reading.formats.examples import Seen, observe
 from tfext._reading.formats.files import File
-from tfext._reading.formats.format import error_context
 from tfext._reading.formats.records import Records
 from tfext._reading.formats.tfrecord import TFRecord, TFRecordDecoder
-from tfext._reading.pipeline.outputs import Outputs
+from tfext._reading.pipeline.reader import Reader
 from tfext._reading.pipeline.stream import Stream
 from tfext._reading.stock.chunks import Chunk, Chunks
 from tfext._reading.stock.features import finished, is_simple
@@ -28,28 +28,32 @@ _PARALLEL_BATCHES = 4  # The same on every machine, since it is part of a saved 
 
 def stock_dataset(stream: Stream) -> Dataset | None:
     """The stream's batches, or None if something needs Python."""
-    outputs, source = stream.outputs, stream.outputs.source
-    format, parts = source.first.format, source.parts
-    if stream.selection.filters or stream.selection.skip_bad_rows or stream.block_length:
+    outputs, source, order = stream.reader, stream.reader.scan, stream.order
+    format, parts = source.first.format, source.fragments
+    if (
+        any(f is not source.shard for f in source.filters)
+        or source.selection.skip_bad_rows
+        or order.block_length
+    ):
         return None
-    if (stream.seed is None and (stream.cycle_length or 1) > 1) or type(format) is not TFRecord:
+    if (order.seed is None and (order.cycle_length or 1) > 1) or type(format) is not TFRecord:
         return None
     if any(part.format != format or part.folder_values(part.keys) for part in parts):
         return None
-    files = [TFRecordDecoder(File(part.location), format).records for part in parts]
+    files = [TFRecordDecoder(File(part.path), format).records for part in parts]
     compressions = {file.compression for file in files}
     if compressions not in ({"none"}, {"gzip"}) or not all(file.is_native for file in files):
         return None
     with error_context(source.first.name):
-        found, record_bytes = TFRecordDecoder(File(source.first.location), format).sample(
+        found, record_bytes = TFRecordDecoder(File(source.first.path), format).sample(
             source.first.keys
         )
     seen = {key: found.get(key, Seen()) for key in source.first.keys}
-    if not all(is_simple(f, seen[f.key], outputs.wanted) for f in outputs.wanted.values()):
+    if not all(is_simple(f, seen[f.key], outputs.inputs) for f in outputs.inputs.values()):
         return None
     if not all(_agrees(file, seen) for file in files[:: len(files) // _MAX_ASKED_FILES + 1]):
         return None
-    chunks = Chunks(parts, files, record_bytes)
+    chunks = Chunks(source, files, record_bytes)
     return _parsed(Order(stream, chunks).batches(), chunks, outputs, seen)
 
 
@@ -65,9 +69,7 @@ def _agrees(file: Records, seen: Mapping[str, Seen]) -> bool:
     return all(one[:2] == seen[k][:2] for k, one in found.items() if one.dtype and k in seen)
 
 
-def _parsed(
-    batches: Dataset, chunks: Chunks, outputs: Outputs, seen: Mapping[str, Seen]
-) -> Dataset:
+def _parsed(batches: Dataset, chunks: Chunks, outputs: Reader, seen: Mapping[str, Seen]) -> Dataset:
     """A batch that fails is taken again a record at a time, so that the error can name the row."""
 
     def batch(chunk: Chunk) -> Dataset:

@@ -15,7 +15,7 @@ from tfext._examples.parser import stored_dtype
 from tfext._reading.formats.examples import Seen
 from tfext._reading.pipeline.filling import missing
 from tfext._reading.pipeline.numbers import KeptField
-from tfext._reading.pipeline.outputs import Outputs
+from tfext._reading.pipeline.reader import Reader
 from tfext._reading.pipeline.steps import is_nested, unexpected_steps
 from tfext._reading.pipeline.weights import lacks_weight
 
@@ -36,12 +36,12 @@ def is_simple(field: Field, seen: Seen, fields: Mapping[str, Field]) -> bool:
     return field.shape is None or field.dtype != tf.string
 
 
-def finished(records: tf.Tensor, outputs: Outputs, seen: Mapping[str, Seen]) -> Any:
-    fields = outputs.wanted
+def finished(records: tf.Tensor, outputs: Reader, seen: Mapping[str, Seen]) -> Any:
+    fields = outputs.inputs
     tensors = _parsed(records, fields, seen)
     for name, field in fields.items():
         if seen[field.key].has_steps and not is_nested(outputs.schema.field(name).type):
-            message = unexpected_steps(field, outputs.source.first.format)
+            message = unexpected_steps(field, outputs.scan.first.format)
             tensors[name] = _single_steps(tensors[name], message)
         if field.sparse:
             kept = field.without_absent(tensors[name])
@@ -62,9 +62,9 @@ def finished(records: tf.Tensor, outputs: Outputs, seen: Mapping[str, Seen]) -> 
     for shape in dict.fromkeys(floats.values()):
         names = [name for name in floats if floats[name] == shape]
         tensors |= zip(names, _without_nan(tensors, names, outputs), strict=True)
-    for target in outputs.targets:
+    for target in outputs.spec.targets:
         tensors[target.name] = target.in_graph(tensors)
-    return outputs.arrange(tensors)
+    return outputs.spec.arrange(tensors)
 
 
 def _parsed(
@@ -111,9 +111,9 @@ def _weighing(weights: tf.Tensor, ids: tf.Tensor, field: Field, key: str) -> tf.
     return guard(weights, tf.reduce_any(needed & ~given), lambda: [lacks_weight(key, field.key)])
 
 
-def _without_nan(tensors: Mapping[str, Any], names: list[str], outputs: Outputs) -> list[tf.Tensor]:
+def _without_nan(tensors: Mapping[str, Any], names: list[str], outputs: Reader) -> list[tf.Tensor]:
     """Floats of one fixed shape, with their defaults in the place of NaN."""
-    fields = [outputs.wanted[name] for name in names]
+    fields = [outputs.inputs[name] for name in names]
     given = [math.nan if field.default_value is None else field.default_value for field in fields]
     defaults = np.array([np.resize(each, (1, *(fields[0].shape or ()))) for each in given], "f4")
     values = tf.stack([tensors[name] for name in names])
@@ -121,7 +121,7 @@ def _without_nan(tensors: Mapping[str, Any], names: list[str], outputs: Outputs)
         values = tf.where(tf.math.is_nan(values), defaults, values)
     is_needed = np.reshape([field.default_value is None for field in fields], [-1, 1])
     lacking = tf.reshape(tf.math.is_nan(values), [len(names), -1]) & is_needed
-    messages = list(map(missing, fields, map(outputs.role, names)))
+    messages = list(map(missing, fields, [outputs.roles.get(n, "") for n in names]))
     values = guard(
         values, tf.reduce_any(lacking), lambda: [tf.gather(messages, tf.where(lacking)[0, 0])]
     )

@@ -16,7 +16,7 @@ class Order:
         self._stream, self._chunks = stream, chunks
 
     def batches(self) -> Dataset:
-        stream, start = self._stream, self._stream.start_step
+        stream, start = self._stream.order, self._stream.order.start_step
         seeds = self._seeds()
         if stream.epochs and not start:
             return flat_map(seeds, self._epoch)
@@ -31,8 +31,10 @@ class Order:
 
     def _seeds(self) -> Dataset:
         """A seed for each epoch. Unless there is no end, each iteration goes on with new ones."""
-        stream = self._stream
-        entropy = np.random.SeedSequence([stream.seed or 0, stream.selection.shard[0]])
+        stream = self._stream.order
+        entropy = np.random.SeedSequence(
+            [stream.seed or 0, self._stream.reader.scan.selection.shard[0]]
+        )
         seed = int(entropy.generate_state(1)[0]) + 1
         if stream.epochs is None or stream.seed is None:
             return Dataset.range(seed << 30, (seed << 30) + (stream.epochs or 1 << 60))
@@ -53,13 +55,15 @@ class Order:
         return flat_map(draws, lambda d: each(epochs, lambda e: d[e % count] + e // count))
 
     def _in_order(self) -> Dataset:
-        return flat_map(Dataset.range(len(self._stream.outputs.source.parts)), self._chunks.of_file)
+        return flat_map(
+            Dataset.range(len(self._stream.reader.scan.fragments)), self._chunks.of_file
+        )
 
     def _batched(self, chunks: Dataset) -> Dataset:
-        return chunks.rebatch(self._stream.batch_size, self._stream.drop_remainder)
+        return chunks.rebatch(self._stream.order.batch_size, self._stream.order.drop_remainder)
 
     def _epoch(self, seed: tf.Tensor) -> Dataset:
-        stream = self._stream
+        stream = self._stream.order
         if stream.seed is None:
             return self._batched(self._in_order())
 
@@ -69,8 +73,8 @@ class Order:
 
         rows = min(stream.shuffle_buffer, max(MAX_WINDOW_BYTES // self._chunks.record_bytes, 1))
         rows += -rows % stream.batch_size
-        starts = np.cumsum([0, *(len(lane.parts) for lane in stream.lanes)])
-        shares = np.array([lane.rows for lane in stream.lanes])
+        starts = np.cumsum([0, *(len(lane.fragments) for lane in self._stream.lanes)])
+        shares = np.array([lane.rows for lane in self._stream.lanes])
         shares = shares / shares.sum()
         # A window holds whole rounds, and a round enough rows to divide among the lanes.
         turns = np.maximum(np.round(shares * rows / (4 if rows > 4096 else 1)), 1).astype(np.int64)
