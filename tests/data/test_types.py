@@ -135,7 +135,7 @@ LAYOUTS = {
 def scanned(source, key, dtype, **options):
     """The one value of each row, by the row's number."""
     wanted = {"row": Field("row", tf.int64, None), "x": Field(key, dtype, None)}
-    found = scan(source, [key], None, Selection(**options)).values(wanted)
+    found = scan(source, ["row", key], None, Selection(**options)).values(wanted)
     rows = [row for batch in found for row in batch.to_pylist()]
     return {row["row"]: row["x"][0] if isinstance(row["x"], list) else row["x"] for row in rows}
 
