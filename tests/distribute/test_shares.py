@@ -124,7 +124,7 @@ def test_load_builds_the_model_and_gives_it_the_saved_weights(trained):
     model, folder = trained
     loaded = distribute.load(models.sequential, folder, optimizer=True)
     assert_same_state(state(loaded), state(model), tolerance=0)
-    assert loaded.layers[0]._raw.forms == model.layers[0]._raw.forms != {}
+    assert loaded.layers[0].plan.inputs.specs == model.layers[0].plan.inputs.specs != {}
     assert not distribute.load(models.sequential, folder).optimizer.built
     halved = distribute.load(models.sequential, folder, tables="float16")
     table = model.layers[0].get_table("item_embedding")

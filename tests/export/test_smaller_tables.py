@@ -7,9 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tfext
 from tests.serving import batch, examples
 from tfext import feature_column as fc
-from tfext._tables.kinds import tables_of_kind
-from tfext._tables.smaller import SMALLER
-from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
+from tfext._tables import quantized_tables
+from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures, tables_from
 
 pytestmark = pytest.mark.filterwarnings("ignore:In Keras 3.16.0")
 
@@ -82,7 +81,7 @@ def test_an_export_scores_as_the_model_would_with_rounded_tables(kind, fuse, tmp
 def test_a_model_can_have_smaller_tables_from_the_start(tmp_path):
     model, layers = make_model(fuse=True)
     fill(layers, lambda table: rounded(table, "int8"))
-    with tables_of_kind(SMALLER["int8"]):
+    with tables_from(lambda *where: quantized_tables("int8", [where[-1][0].name])(*where)):
         small, small_layers = make_model(fuse=False)
     fill(small_layers)
     assert {w.dtype for w in small.weights if w.shape[1:] in ([6], [8])} == {"int8"}

@@ -299,9 +299,9 @@ def test_describe_says_which_path_and_why(monkeypatch):
     assert "Lookups train on the native kernels" in str(make_layer().describe())
     mixed = " ".join(str(make_layer(max_norm=1.0).describe()).split())
     assert "of user_embedding train on the native kernels" in mixed
-    assert "of tags_weighted_by_share_embedding train on stock ops, since" in mixed
+    assert "of tags_weighted_by_share_embedding train on TensorFlow's own ops, since" in mixed
     monkeypatch.setenv("TFEXT_KERNELS", "OFF")
-    assert "on stock ops, since TFEXT_KERNELS is 'OFF'" in str(make_layer().describe())
+    assert "on TensorFlow's own ops, since TFEXT_KERNELS is 'OFF'" in str(make_layer().describe())
     monkeypatch.setenv("TFEXT_KERNELS", "of")
     with pytest.raises(ValueError, match="TFEXT_KERNELS must be 'on' or 'off', but is 'of'"):
         make_layer().describe()

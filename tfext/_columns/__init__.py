@@ -9,7 +9,7 @@ from tfext._columns.bases import (
     is_column,
 )
 from tfext._columns.bucketized import BucketizedColumn, bucketized_column
-from tfext._columns.cache import FeatureTransformationCache, LayerCache
+from tfext._columns.cache import CrossInput, FeatureTransformationCache, LayerCache
 from tfext._columns.categorical import (
     HashedCategoricalColumn,
     KeyedColumn,
@@ -22,7 +22,8 @@ from tfext._columns.dynamic import categorical_column_with_dynamic_vocabulary
 from tfext._columns.embedding import EmbeddingColumn, embedding_column
 from tfext._columns.encoding import Encoder, Input, Joined, as_text
 from tfext._columns.gaps import densify, fill_nan
-from tfext._columns.keys import DerivedFeature, Key, raw_key
+from tfext._columns.keys import DerivedFeature, Key, name_of, raw_key
+from tfext._columns.layer_state import LayerState
 from tfext._columns.normalizers import (
     Chain,
     Clip,
@@ -79,7 +80,7 @@ from tfext._columns.sequence import (
     sequence_numeric_column,
 )
 from tfext._columns.settings import Settings, changed_settings, samples_of, settings_of
-from tfext._columns.shared import shared_embedding_columns, shared_embeddings
+from tfext._columns.shared import shared_embedding_columns, shared_embeddings, with_new_tables
 from tfext._columns.shared_table import SharedTable
 from tfext._columns.state import StateManager
 from tfext._columns.times import Instants, TimePart, time_part
@@ -100,6 +101,7 @@ __all__ = [
     "Cleaned",
     "Clip",
     "Column",
+    "CrossInput",
     "CrossedColumn",
     "DenseColumn",
     "DerivedFeature",
@@ -119,6 +121,7 @@ __all__ = [
     "Key",
     "KeyedColumn",
     "LayerCache",
+    "LayerState",
     "Log1p",
     "Lookup",
     "MinMax",
@@ -177,6 +180,7 @@ __all__ = [
     "make_inputs",
     "make_parse_example_spec",
     "missing_indicator_column",
+    "name_of",
     "numeric_column",
     "own",
     "own_ids",
@@ -203,4 +207,5 @@ __all__ = [
     "weighted_categorical_column",
     "weights_at",
     "width_of",
+    "with_new_tables",
 ]

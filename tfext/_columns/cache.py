@@ -1,7 +1,7 @@
 """Computes each column once per batch."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -57,16 +57,24 @@ class FeatureTransformationCache:
         return value
 
 
+class CrossInput(NamedTuple):
+    """A raw key's values as a cross is to hash them."""
+
+    feature: Feature
+    as_dense: bool  # TensorFlow hashes dense inputs after sparse ones.
+
+
 class LayerCache(FeatureTransformationCache):
     """The cache of a layer's call, which knows whether the batch trains."""
 
     def __init__(self, features: Mapping[Any, Any], training: bool | tf.Tensor | None) -> None:
         super().__init__(features)
         self.training = training
+        self.for_crosses: dict[str, CrossInput] = {}  # Keys that came otherwise than in training.
 
-    def put(self, column: FeatureColumn, value: tf.Tensor) -> None:
-        """Takes a transformed value that was computed together with other columns'."""
-        self._computed[column] = value
+    def put(self, key: str | FeatureColumn, value: Feature) -> None:
+        """Takes what `get` is to give for a key."""
+        self._computed[key] = value
 
 
 def training_of(cache: Cache) -> bool | tf.Tensor:

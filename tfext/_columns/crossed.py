@@ -1,7 +1,6 @@
 """Ids for combinations of categorical features."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -10,6 +9,7 @@ import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.bases import Cache, CategoricalColumn, FeatureColumn, Spec, State
+from tfext._columns.cache import CrossInput, LayerCache
 from tfext._columns.categorical import HashedCategoricalColumn
 from tfext._columns.keys import DerivedFeature, Key, Named, name_of
 from tfext._columns.protocol import (
@@ -106,34 +106,40 @@ class CrossedColumn(Named, CategoricalColumn):
             self._input(key, size, transformation_cache, state_manager)
             for key, size in _keys_and_sizes(self)
         ]
-        is_dense = [not isinstance(feature, tf.SparseTensor) for feature in inputs]
-        if is_dense != sorted(is_dense):
-            warnings.warn(
-                f"Column {self.name!r} hashes its dense inputs after its sparse ones, as "
-                "TensorFlow does, so the same rows get other ids from tf.Example or "
-                "tfext.data.read. List raw keys after columns: that keeps the ids of this call.",
-                stacklevel=2,
-            )
-        return tf.sparse.cross_hashed(inputs, self.hash_bucket_size, self.hash_key)
+        # TensorFlow hashes its dense inputs after its sparse ones.
+        features = [feature for feature, _ in sorted(inputs, key=lambda each: each.as_dense)]
+        if any(as_dense and isinstance(feature, tf.SparseTensor) for feature, as_dense in inputs):
+            features = [_with_padding(feature) for feature in features]
+        return tf.sparse.cross_hashed(features, self.hash_bucket_size, self.hash_key)
 
     def _input(
         self, key: CategoricalColumn | Key, size: int | None, cache: Cache, state: State
-    ) -> Feature:
+    ) -> CrossInput:
         if isinstance(key, str):
-            return cache.get(key, state)  # TensorFlow casts floats and booleans to int64.
+            if isinstance(cache, LayerCache) and key in cache.for_crosses:
+                return cache.for_crosses[key]
+            feature = cache.get(key, state)  # TensorFlow casts floats and booleans to int64.
+            return CrossInput(feature, not isinstance(feature, tf.SparseTensor))
         if isinstance(key, DerivedFeature):
-            return as_sparse(cache.get(key, state))
+            return CrossInput(as_sparse(cache.get(key, state)), False)
         ids, weights = key.get_sparse_tensors(cache, state)
         if weights is not None:
             raise ValueError(
                 f"Column {self.name!r} cannot cross the weighted column {key.name!r}. Cross "
                 "the column without its weights."
             )
-        return ids.with_values(_as_at_first(ids.values, key, size))
+        return CrossInput(ids.with_values(_as_at_first(ids.values, key, size)), False)
 
     @classmethod
     def from_tensorflow(cls, **fields: Any) -> "CrossedColumn":
         return crossed_column(**fields)
+
+
+def _with_padding(feature: Feature) -> tf.SparseTensor:
+    """Every value of a dense feature, as a cross takes them. A sparse one stays."""
+    if isinstance(feature, tf.SparseTensor):
+        return feature
+    return as_sparse(feature, tf.ones_like(feature, tf.bool))
 
 
 def _leaves(cross: CrossedColumn) -> list[CategoricalColumn | Key]:
@@ -187,8 +193,7 @@ def crossed_column(
 
     Args:
         keys: Categorical columns that are not hashed, `tokens`, `time_part`s, or raw features'
-            names. Raw features are crossed as they arrive: "" and -1 in a tensor count as values,
-            and dense inputs are hashed after sparse ones, so list raw keys last.
+            names. Raw features are crossed in the form in which the layer first trains on them.
         hash_bucket_size: The number of ids.
         hash_key: Seeds the hash.
         name: The column's name; by default those of the keys, sorted and joined by "_X_".

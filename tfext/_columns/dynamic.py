@@ -11,11 +11,12 @@ from tfext._columns.bases import Cache, State
 from tfext._columns.categorical import KeyedColumn
 from tfext._columns.encoding import Encoder, Joined
 from tfext._columns.keys import Key
+from tfext._columns.layer_state import shared_view
 from tfext._columns.protocol import Column, Statistics, Unmovable, check_alike
 from tfext._columns.registry import built_in
 from tfext._columns.shared_table import SharedTable
 from tfext._core import as_sparse, one_of
-from tfext._tables.dynamic import DynamicTable, DynamicVocabulary
+from tfext._tables import DynamicTable, DynamicVocabulary
 from tfext._tables.roster import COUNT_BITS
 
 
@@ -74,7 +75,7 @@ class DynamicCategoricalColumn(KeyedColumn):
             for number, roster in enumerate(made.rosters):
                 state_manager.add_resource(self, f"index_{number}", roster.index)
         elif self.shared is not None:
-            self.shared.view()
+            shared_view(self.shared, state_manager)
             state_manager.add_resource(self, "table", self.shared)
 
     def _vocabulary(self, state: State) -> DynamicVocabulary:

@@ -11,7 +11,7 @@ from tfext._columns.initializer import checked_source, checkpoint_config
 from tfext._columns.pooled import PooledColumn, own_ids, pool_lists
 from tfext._columns.protocol import Lookup, adopt, is_sequence
 from tfext._columns.registry import built_in
-from tfext._tables.pooling import Pooling, checked_combiner
+from tfext._tables import Pooling, checked_combiner
 
 
 class LookupColumn(PooledColumn):
@@ -37,7 +37,7 @@ class LookupColumn(PooledColumn):
     def _dense(self, cache: Cache, state: State) -> tf.Tensor:
         lookup = self.lookup()
         found, table = own_ids(lookup.ids, cache, state, strict=True), lookup.table(state)
-        return pool_lists(found, state, lambda ids: table.pool(ids, lookup.pooling))
+        return pool_lists(found, state, lambda ids: table.lookup(ids, lookup.pooling))
 
 
 @built_in

@@ -24,11 +24,11 @@ from tfext._columns.bases import (
 )
 from tfext._columns.encoding import Encoder
 from tfext._columns.initializer import Initializer
+from tfext._columns.layer_state import own_view, shared_view
 from tfext._columns.shared_table import SharedTable
 from tfext._compat import columns as stock
 from tfext._core import Field
-from tfext._tables.pooling import Pooling
-from tfext._tables.table import WEIGHTS, Part, Table, make_table
+from tfext._tables import Pooling, Table, TableSpec
 
 BUILT_IN: dict[str, type["Column"]] = {}  # By class name.
 _MEMBERS = {"fields", "encoder", "lookup", "statistics", "fingerprint", "row_map"}
@@ -48,20 +48,17 @@ class Lookup:
     shared: SharedTable | None = None  # Holds the rows, unless the column has its own.
 
     @property
-    def part(self) -> Part | None:
-        """The rows that the column has of its own."""
-        if self.pooling is None or self.shared is not None:
-            return None
+    def spec(self) -> TableSpec:
+        """The rows of an embedding column that shares none."""
         column, size, kind = self.column, int(self.ids.num_buckets), self.ids.encoder().table_kind
         values = Initializer(column.name, column)
-        return Part(column.name, size, column.dimension, kind, values, column.trainable)
+        return TableSpec(column.name, size, column.dimension, kind, values, column.trainable)
 
     def table(self, state: State) -> Table:
         """The table that the column reads when it runs alone."""
         if self.shared is not None:
-            return getattr(state, "_shared_table", SharedTable.view)(self.shared)
-        assert self.part is not None
-        return make_table(state, self.column, WEIGHTS, [self.part])
+            return shared_view(self.shared, state)
+        return own_view(self.column, self.spec, state)
 
 
 @dataclasses.dataclass(frozen=True)

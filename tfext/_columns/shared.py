@@ -8,14 +8,23 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tfext._columns import checks
-from tfext._columns.bases import CategoricalColumn, State
+from tfext._columns.bases import CategoricalColumn, FeatureColumn, State
 from tfext._columns.embedding import LookupColumn
 from tfext._columns.initializer import checked_source
-from tfext._columns.protocol import Column, Lookup, adopt, as_given, check_adapted, id_source
+from tfext._columns.protocol import (
+    Column,
+    Lookup,
+    adopt,
+    as_given,
+    check_adapted,
+    convert,
+    id_source,
+    shared_table_of,
+)
 from tfext._columns.registry import built_in
 from tfext._columns.shared_table import SharedTable
 from tfext._compat import columns as stock
-from tfext._tables.pooling import checked_combiner
+from tfext._tables import checked_combiner
 
 _STOCK_TABLES: weakref.WeakKeyDictionary[Any, dict[str, SharedTable]] = weakref.WeakKeyDictionary()
 
@@ -150,3 +159,17 @@ def shared_embeddings(
 
 
 shared_embedding_columns = shared_embeddings  # Its name in TensorFlow 1.
+
+
+def with_new_tables(columns: Iterable[FeatureColumn]) -> list[FeatureColumn]:
+    """The columns, converted. Those that share a table share a new one, with no variables yet."""
+    tables: dict[SharedTable, SharedTable] = {}
+
+    def renewed(column: FeatureColumn) -> FeatureColumn:
+        if (old := shared_table_of(adopt(column))) is None:
+            return column
+        new = tables.setdefault(old, old.sized(old.num_buckets))
+        ids = _sharing(column.categorical_column, new)
+        return dataclasses.replace(column, categorical_column=ids, table=new)
+
+    return [renewed(convert(column)) for column in columns]

@@ -15,8 +15,7 @@ from tfext._columns.state import StateManager
 from tfext._compat.layers import creating_variables, load_variables, restored_objects
 from tfext._compat.optimizers import save_without_copies
 from tfext._core import escape
-from tfext._tables import fingerprints
-from tfext._tables.table import WEIGHTS, Part, Table, make_table
+from tfext._tables import WEIGHTS, Table, TableFactory, TableSpec, fingerprints, make_table
 
 
 @keras.saving.register_keras_serializable("tfext")
@@ -45,10 +44,9 @@ class SharedTable(keras.layers.Layer):
         self.sharers = frozenset(sharers or awaited)  # The names of all its categorical columns.
         # A column whose vocabulary grows in training, and is that of all who read the table.
         self.ids, self.state = ids, StateManager(self)
+        self._factory: TableFactory = make_table
         self._identity = uuid.uuid4().hex
         self.readers: weakref.WeakSet[Any] = weakref.WeakSet()
-
-    _choose_kind = property(lambda self: self.state._choose_kind)
 
     def sized(self, num_buckets: int) -> "SharedTable":
         """A new table like this one, now that its number of rows is known."""
@@ -58,20 +56,23 @@ class SharedTable(keras.layers.Layer):
             self.table_name, *shape, *source, self.learns, kind=self.kind, sharers=self.sharers
         )
 
-    def view(self) -> Table:
-        """The table, whose variables exist from the first call on."""
+    def view(self, factory: TableFactory = make_table) -> Table:
+        """The table. The first call makes its variables, and keeps to that factory for good."""
         if not self.built:
+            self._factory = factory
             with creating_variables():
                 self.build()
-        return make_table(self, None, self.name, [self.part])
+        return self._factory(self, None, self.name, [self.spec])
 
     @property
-    def part(self) -> Part:
+    def spec(self) -> TableSpec:
         values, trains = Initializer(self.table_name, self), self.learns and self.trainable
-        return Part(self.table_name, self.num_buckets, self.dimension, self.kind, values, trains)
+        return TableSpec(
+            self.table_name, self.num_buckets, self.dimension, self.kind, values, trains
+        )
 
     def build(self, input_shape: Any = None) -> None:
-        make_table(self, None, self.name, [self.part]).create()
+        self._factory(self, None, self.name, [self.spec]).create()
         if self.ids is not None:
             self.ids.create_state(self.state)
 

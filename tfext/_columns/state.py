@@ -7,10 +7,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._columns.protocol import FeatureColumn
+from tfext._columns.bases import FeatureColumn
 from tfext._compat import columns as stock
-from tfext._core.spelling import escape
-from tfext._tables import kinds
+from tfext._core import escape
 
 
 class StateManager(stock.StateManager):
@@ -33,7 +32,7 @@ class StateManager(stock.StateManager):
 
     def __init__(self, layer: keras.layers.Layer | None = None, trainable: bool = True) -> None:
         self._layer = keras.layers.Layer() if layer is None else layer
-        self._trainable, self._choose_kind = trainable, kinds.choice.get()
+        self._trainable = trainable
         # By column, and under None for the layer's own.
         self._variables: dict[Any, dict[str, keras.Variable]] = collections.defaultdict(dict)
         self._resources: dict[tuple[Any, str], Any] = {}
@@ -142,22 +141,10 @@ class StateManager(stock.StateManager):
             )
         return self._resources[feature_column, name]
 
-    def _trains(self, feature_column: FeatureColumn) -> bool:
-        """Whether the column has variables of its own that train."""
-        layers = [r for (c, _), r in self._resources.items() if c == feature_column]
-        inner = [w for r in layers if isinstance(r, keras.layers.Layer) for w in r.weights]
-        return any(w.trainable for w in [*self._variables[feature_column].values(), *inner])
-
-    def _attach_all(self, other: keras.layers.Layer) -> None:
-        """Makes a second layer hold all that ours does, under the same names."""
-        for kind, values in self._attached.items():
-            for number, value in enumerate(values):
-                setattr(other, _attribute(kind, number), value)
-
     def _attach(self, kind: str, value: Any) -> Any:
         attached = self._attached[kind]
         if not any(value is other for other in attached):
-            setattr(self._layer, _attribute(kind, len(attached)), value)
+            setattr(self._layer, attribute_name(kind, len(attached)), value)
             attached.append(value)
         return value
 
@@ -166,6 +153,6 @@ def _owner(column: FeatureColumn | None) -> str:
     return "The layer" if column is None else f"Column {column.name!r}"
 
 
-def _attribute(kind: str, number: int) -> str:
+def attribute_name(kind: str, number: int) -> str:
     # Checkpoints find objects by attribute, so these names are part of the saved format.
     return f"_column_{kind}_{number}"

@@ -6,7 +6,10 @@ A module whose names only make sense together, such as `scopes`, is imported who
 
 from tfext._compat.behavior import eager_mode, v2_behavior
 from tfext._compat.layers import (
+    UnsavedVariables,
     creating_variables,
+    enclosing_graphs,
+    is_recording_gradients,
     load_variables,
     only_shapes_matter,
     own_variables,
@@ -34,13 +37,16 @@ from tfext._compat.variables import without_copy
 __all__ = [
     "Gradient",
     "TableOptimizer",
+    "UnsavedVariables",
     "all_layers",
     "build_for",
     "build_on",
     "compiling_with_xla",
     "creating_variables",
     "eager_mode",
+    "enclosing_graphs",
     "inner_layers",
+    "is_recording_gradients",
     "layers_before",
     "load_variables",
     "object_graph",

@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfext._compat.names import private
@@ -32,6 +33,58 @@ def creating_variables() -> Iterator[None]:
             yield
     finally:
         put("stateless_scope", before)
+
+
+def enclosing_graphs() -> Iterator[tuple[tf.Graph, bool]]:
+    """The graph being traced and those around it, each with whether only branches lie between."""
+    graph, is_same_function = tf.compat.v1.get_default_graph(), True
+    while isinstance(graph, tf.__internal__.FuncGraph):
+        yield graph, is_same_function
+        is_same_function &= private(graph, "is_control_flow_graph")
+        graph = private(graph, "outer_graph")
+    yield graph, is_same_function
+
+
+def is_recording_gradients() -> bool:
+    """Whether a gradient tape is open."""
+    return private("tensorflow.python.eager.record", "could_possibly_record")()
+
+
+class UnsavedVariables(tf.__internal__.tracking.Trackable):  # type: ignore[misc, name-defined]
+    """Small float variables on the CPU that neither Keras, a checkpoint nor a strategy knows of.
+
+    Only a SavedModel takes them along, since its functions may read them. A TensorFlow 1 graph
+    gets none, because nothing there would initialize them.
+    """
+
+    def __init__(self, **shapes: tuple[int, ...]) -> None:
+        private(tf.__internal__.tracking.Trackable, "_trackable_children")
+        self._shapes, self._made = shapes, dict[str, tf.Variable]()
+        # tf.Variable itself would ask the strategy, which would keep one for each replica.
+        plain = private("tensorflow.python.ops.resource_variable_ops", "ResourceVariable")
+        with tf.init_scope(), tf.device("CPU:0"):
+            self.exist = tf.executing_eagerly()
+            for name, shape in shapes.items():
+                if self.exist and all(shape):
+                    self._made[name] = plain(np.zeros(shape, np.float32), False, name=name)
+
+    def __getitem__(self, name: str) -> tf.Variable:
+        return self._made[name]
+
+    def read(self, name: str) -> np.ndarray:
+        """A variable's present value, even while a function is traced."""
+        if name not in self._made:
+            return np.zeros(self._shapes[name])
+        with tf.init_scope():
+            return self._made[name].numpy()
+
+    def write(self, name: str, values: Any) -> None:
+        if name in self._made:
+            with tf.init_scope():
+                self._made[name].assign(np.asarray(values, np.float32))
+
+    def _trackable_children(self, save_type: Any = "checkpoint", **unused: Any) -> dict[str, Any]:
+        return {} if save_type == "checkpoint" else dict(self._made)
 
 
 def own_variables(layer: keras.layers.Layer) -> list[keras.Variable]:

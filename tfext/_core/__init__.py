@@ -12,7 +12,7 @@ from tfext._core.guards import guard, same_rows
 from tfext._core.ids import Ids, multi_hot
 from tfext._core.memory import keep_freed_memory
 from tfext._core.progress import progress_bar
-from tfext._core.repeats import repeat_in, repeated
+from tfext._core.repeats import Repeats, repeated
 from tfext._core.report import Histogram, Report, printable
 from tfext._core.rows import declare_distinct, is_distinct, sum_rows
 from tfext._core.serving import is_serving, seldom, serving
@@ -42,6 +42,7 @@ __all__ = [
     "Ids",
     "MISSING_WORDS",
     "OUTER_SPACES",
+    "Repeats",
     "Report",
     "SPACES",
     "absent",
@@ -80,7 +81,6 @@ __all__ = [
     "progress_bar",
     "read_bytes",
     "real_path",
-    "repeat_in",
     "repeated",
     "require_tensorflow",
     "same_rows",

@@ -10,8 +10,24 @@ class Repeat(NamedTuple):
     times: tf.Tensor
 
 
+class Repeats:
+    """Makes repeated batches, and knows them again. What is computed from one is ordinary."""
+
+    def __init__(self) -> None:
+        self._made: dict[int, tuple[Any, Repeat]] = {}  # With the batch, so that its id is its own.
+
+    def repeat(self, row: Any, times: tf.Tensor) -> Any:
+        """`repeated(row, times)`. A graph never computes it if only feature layers read it."""
+        batch = repeated(row, times)
+        self._made[id(batch)] = batch, Repeat(row, times)
+        return batch
+
+    def find(self, batch: Any) -> Repeat | None:
+        return self._made[id(batch)][1] if id(batch) in self._made else None
+
+
 def repeated(row: Any, times: tf.Tensor) -> Any:
-    """A dense, sparse or ragged batch. If only `repeat_in` reads it, a graph never computes it."""
+    """A dense, sparse or ragged batch of one row, `times` over."""
     if isinstance(row, tf.SparseTensor):
         count, rows = tf.size(row.values), tf.range(tf.cast(times, tf.int64))
         places = tf.tile(row.indices[:, 1:], [times, 1])
@@ -21,10 +37,4 @@ def repeated(row: Any, times: tf.Tensor) -> Any:
         batch.set_shape([None, *row.shape[1:]])
     else:
         batch = tf.gather(row, tf.zeros([times], tf.int32))
-    batch.tfext_repeat = Repeat(row, times)
     return batch
-
-
-def repeat_in(batch: Any) -> Repeat | None:
-    """What `repeated` made it of. Anything that was computed from such a batch is ordinary."""
-    return getattr(batch, "tfext_repeat", None)

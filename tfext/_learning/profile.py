@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from tfext._columns import (
     FeatureColumn,
-    StateManager,
+    LayerState,
     fields,
     inner_column,
     is_column,
@@ -108,7 +108,7 @@ def profile(
     listed = flatten(columns)
     if not listed:
         raise ValueError("There is nothing to profile: `columns` is empty.")
-    schema, everything, state = fields(listed), lineage(listed), StateManager()
+    schema, everything, state = fields(listed), lineage(listed), LayerState()
     watchers = _watchers(everything, schema, state)
     count = 0
     for rows in scan_rows(source, schema, format, selection, progress, "profile"):
@@ -144,9 +144,7 @@ def profile(
     )
 
 
-def _watchers(
-    columns: list[FeatureColumn], fields: Mapping[str, Field], state: StateManager
-) -> Any:
+def _watchers(columns: list[FeatureColumn], fields: Mapping[str, Field], state: LayerState) -> Any:
     """A watcher for each column that has figures of its own, and for each other raw key."""
     watchers: dict[Any, Any] = {}
     for column in columns:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfext._columns import (
     CrossedColumn,
     KeyedColumn,
-    StateManager,
+    LayerState,
     as_given,
     as_text,
     as_words,
@@ -84,7 +84,7 @@ class _Ids:
 
 
 class CategoryWatcher(_Ids):
-    def __init__(self, field: Field, column: KeyedColumn | None, state: StateManager) -> None:
+    def __init__(self, field: Field, column: KeyedColumn | None, state: LayerState) -> None:
         super().__init__(column.num_buckets if column and column.encoder().is_hash else None)
         self._field, self._column, self._state = field, column, state
         self._key = column.key if column else field.key
@@ -149,12 +149,12 @@ class CategoryWatcher(_Ids):
 
 
 class CrossWatcher(_Ids):
-    def __init__(self, column: CrossedColumn, state: StateManager) -> None:
+    def __init__(self, column: CrossedColumn, state: LayerState) -> None:
         super().__init__(column.num_buckets)
         self._name, self._state = column.name, state
         self._column = dataclasses.replace(column, hash_bucket_size=self._wide)
         for each in lineage([self._column]):
-            if not state._variables[as_given(each)]:
+            if not state.variables[as_given(each)]:
                 each.create_state(state)
 
     def add(self, batch: Batch) -> None:

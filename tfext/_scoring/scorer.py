@@ -26,7 +26,7 @@ def needs_of(model: keras.Model, more: Iterable[Any]) -> tuple[list[Any], dict[s
         raise ValueError(f"Model {model.name!r} has no feature layer. Give its `columns`.")
     others = {}
     if isinstance(model, keras.Function):
-        known, ids = fields(columns), tuple(layer._id_prefix() for layer in second_stages(model))
+        known, ids = fields(columns), tuple(layer.calls.id_prefix for layer in second_stages(model))
         pairs = zip(*map(keras.tree.flatten, (input_names(model), model.input)), strict=True)
         for key, declared in pairs:
             dtype, shape = tf.as_dtype(declared.dtype), declared.shape[1:]

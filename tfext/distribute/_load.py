@@ -1,19 +1,19 @@
 """Makes a model from a checkpoint of `fit`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import keras
 import tensorflow as tf
 
 from tfext._compat.models import all_layers, build_on
 from tfext._core.arguments import one_of
-from tfext._tables import fingerprints
-from tfext._tables.kinds import KindChoice, tables_of_kind
+from tfext._tables import TableFactory, fingerprints, quantized_tables
 from tfext._tables.smaller import SMALLER, SmallerTable
-from tfext._tables.table import Part, Table
+from tfext._tables.table import Table
 from tfext.distribute import _notes
 from tfext.distribute._saved import Saved, newest
+from tfext.layers import plan_of, tables_from
 
 
 def load(
@@ -58,7 +58,7 @@ def load(
     elif tf.distribute.has_strategy():
         raise ValueError(f"tables={tables!r} is for one process. Load outside a strategy's scope.")
     else:
-        with tables_of_kind(_smaller(saved, tables)):
+        with tables_from(_smaller(saved, tables)):
             model = make_model()
     with model.distribute_strategy.scope():
         _build(model, saved, optimizer)
@@ -66,18 +66,14 @@ def load(
     return model
 
 
-def _smaller(saved: Saved, tables: str) -> KindChoice:
+def _smaller(saved: Saved, tables: str) -> TableFactory:
     if not saved.notes:
         raise ValueError(
             f"{saved.path!r} is of a run without shard_tables=True. Load it as it is, and give "
             f"tables={tables!r} to export_saved_model."
         )
     known = {table["columns"][0] for table in saved.notes["tables"]}
-
-    def choose(parts: Sequence[Part]) -> type[Table]:
-        return SMALLER[tables](parts) if parts[0].name in known else parts[0].kind
-
-    return choose
+    return quantized_tables(tables, known)
 
 
 def _build(model: keras.Model, saved: Saved, optimizer: bool) -> None:
@@ -89,8 +85,8 @@ def _build(model: keras.Model, saved: Saved, optimizer: bool) -> None:
         )
     forms = iter(saved.notes.get("forms", ()))  # An export feeds features as training did.
     for layer in _notes.feature_layers(model):
-        layer._ensure_built()
-        layer._raw.forms = next(forms, layer._raw.forms)
+        plan_of(layer)
+        layer.plan.inputs.set_state(next(forms, None))
     if optimizer and not model.compiled:
         raise ValueError("With optimizer=True, make_model must compile the model.")
     if optimizer and not model.optimizer.built:

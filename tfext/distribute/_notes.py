@@ -12,7 +12,7 @@ from tfext._compat.shares import share_of
 from tfext._tables.fingerprints import digest
 from tfext._tables.share import whole_shape
 from tfext._tables.table import Table
-from tfext.layers import FeatureLayer
+from tfext.layers import FeatureLayer, plan_of
 
 KEY = "notes/.ATTRIBUTES/py_state"
 
@@ -22,11 +22,13 @@ def feature_layers(model: keras.Model) -> list[FeatureLayer]:
 
 
 def asks_for_shards(model: keras.Model) -> bool:
-    return any(layer._shards for layer in feature_layers(model))
+    return any(layer.shard_tables for layer in feature_layers(model))
 
 
 def tables_of(model: keras.Model) -> list[Table]:
-    tables = [rows.table for layer in feature_layers(model) for rows in layer._tables().values()]
+    tables = [
+        rows.table for layer in feature_layers(model) for rows in plan_of(layer).tables.values()
+    ]
     return list({id(table.variable()): table for table in tables}.values())
 
 
@@ -35,7 +37,7 @@ def meanings(model: keras.Model) -> dict[str, str]:
     return {
         f"{column.name} (layer {number})": digest(column.fingerprint())
         for number, layer in enumerate(feature_layers(model))
-        for column in layer._columns.own
+        for column in layer.plan.columns
     }
 
 
@@ -65,7 +67,7 @@ class Notes(tf.train.experimental.PythonState):
             "tables": tables,
             "meanings": meanings(self._model),
             "inputs": keras.saving.serialize_keras_object(self._inputs),
-            "forms": [layer._raw.forms for layer in feature_layers(self._model)],
+            "forms": [layer.plan.inputs.get_state() for layer in feature_layers(self._model)],
         }
         return json.dumps(notes)
 

@@ -53,6 +53,7 @@ class Linear(Side):
 
     def tower(self, columns: Sequence[Any], units: int) -> "Tower":
         layer = LinearFeatures(columns, units, self.combiner, name="linear", dtype="float32")
+        layer.plan.inputs.remembers = False
         return Tower(layer, "linear/linear_model")
 
 
@@ -75,6 +76,7 @@ class Deep(Side):
 
     def tower(self, columns: Sequence[Any], units: int) -> "Tower":
         features = DenseFeatures(columns, name="dnn", dtype="float32")
+        features.plan.inputs.remembers = False
         tower = Tower(features, "dnn/input_from_feature_columns/input_layer")
         for number, width in enumerate(self.hidden_units):
             scope = f"dnn/hiddenlayer_{number}"

@@ -1,19 +1,16 @@
 """The form in which a model takes each of its features."""
 
-import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfext._columns import fields
-from tfext._compat.models import all_layers
 from tfext._core.fields import ABSENT_ID, Field, absent
 from tfext._core.tensors import missing_feature
-from tfext.layers import FeatureLayer
+from tfext.layers import FeatureLayer, feature_layers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,24 +50,9 @@ def input_names(model: keras.Model) -> Any:
     return keras.tree.map_structure(lambda each: each.name, inputs)
 
 
-def feature_layers(model: keras.Model) -> list[FeatureLayer]:
-    return [layer for layer in all_layers(model) if isinstance(layer, FeatureLayer)]
-
-
 def second_stages(model: keras.Model) -> list[FeatureLayer]:
     """The layers that take ids from the input pipeline, where a server gets features."""
-    return [layer for layer in feature_layers(model) if layer._takes_ids]
-
-
-@contextlib.contextmanager
-def keeping_forms(model: keras.Model) -> Iterator[None]:
-    """A layer that was never called would take the export's calls for its first."""
-    noted = [(layer._raw, layer._raw.forms) for layer in feature_layers(model)]
-    try:
-        yield
-    finally:
-        for raw, forms in noted:
-            raw.forms = forms
+    return [layer for layer in feature_layers(model) if layer.calls.takes_ids]
 
 
 def feeds_of(model: keras.Model, like: dict[str, Any] | None) -> tuple[dict[str, Feed], set[str]]:
@@ -80,14 +62,14 @@ def feeds_of(model: keras.Model, like: dict[str, Any] | None) -> tuple[dict[str,
     """
     layers, split = feature_layers(model), second_stages(model)
     wanted = fields([column for layer in layers for column in layer.feature_columns])
-    noted = {key: form for layer in layers for key, form in layer._raw.forms.items()}
+    noted = {key: spec for layer in layers for key, spec in layer.plan.inputs.specs.items()}
     shown = like or {}
     # A cross takes the padding of a dense key for values, so its width matters.
     exact = {key for key, field in wanted.items() if field.crossed}
     forms = {key: _default_form(field) for key, field in wanted.items()} | noted | shown
     if isinstance(model, keras.Function):
         pairs = zip(*map(keras.tree.flatten, (input_names(model), model.input)), strict=True)
-        ids = tuple(layer._id_prefix() for layer in split)
+        ids = tuple(layer.calls.id_prefix for layer in split)
         declared = {
             key: _input_form(each, (noted | shown).get(key))
             for key, each in pairs

@@ -14,7 +14,7 @@ from tfext._core.tensors import features_in, form_of
 from tfext._examples.parser import Dtypes
 from tfext._tables.smaller import SMALLER
 from tfext.export import _graphs, _warm_up
-from tfext.export._feeds import feeds_of, keeping_forms
+from tfext.export._feeds import feeds_of
 from tfext.export._folders import drafted
 from tfext.export._interface import interface_of
 from tfext.export._resources import resources_of, variables_of
@@ -78,7 +78,7 @@ def export_saved_model(
     one_of("tables", tables, ["float32", *SMALLER])
     shown = None if like is None else {k: form_of(x) for k, x in features_in(like).items()}
     with drafted(path) as draft, tempfile.TemporaryDirectory() as scratch:
-        with serving(), keeping_forms(model):
+        with serving():
             scorer = Scorer(model, *feeds_of(model, shown), tables)
             dtypes = example_dtypes or {}
             interface = interface_of(scorer.feeds, shown, context, keep, dtypes, keep_empty)

@@ -1,21 +1,20 @@
 """A model as one function of its features, which all signatures call."""
 
-import functools
+import contextlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfext._core.repeats import repeated
-from tfext._tables.kinds import reading_from
+from tfext._core import Repeats
 from tfext._tables.smaller import SMALLER, SmallerCopies
-from tfext._tables.table import Table
 from tfext.export._feeds import Feed, input_names, second_stages
 from tfext.export._methods import methods_for
 from tfext.export._padding import from_padded
 from tfext.export._requests import with_shared_defaults
 from tfext.export._shapes import shapes_of
+from tfext.layers import feature_layers
 
 
 class Scorer:
@@ -51,9 +50,9 @@ class Scorer:
         singles = {key: value for key, value in dense.items() if self.feeds[key].was_single}
 
         def predict(given: dict[str, Any]) -> dict[str, tf.Tensor]:
-            return self._predict(
-                given | {k: repeated(given[k], rows) for k in context if k in given}
-            )
+            repeats = Repeats()
+            given = given | {k: repeats.repeat(given[k], rows) for k in context if k in given}
+            return self._predict(given, repeats)
 
         def predict_singles() -> dict[str, tf.Tensor]:
             narrow = dict(zip(singles, tf.identity_n(list(singles.values())), strict=True))
@@ -68,7 +67,9 @@ class Scorer:
             tf.reduce_all(tf.equal(widths, 1)), predict_singles, lambda: predict(features)
         )
 
-    def _predict(self, features: dict[str, Any]) -> dict[str, tf.Tensor]:
+    def _predict(
+        self, features: dict[str, Any], repeats: Repeats | None = None
+    ) -> dict[str, tf.Tensor]:
         model = self._model
         # The model may take a feature out of the dict, and then make no use of it.
         features = {
@@ -79,7 +80,9 @@ class Scorer:
         if isinstance(model, keras.Function):
             features = keras.tree.map_structure(features.get, input_names(model))
         try:
-            with reading_from(functools.partial(self._stand_in, tf.compat.v1.get_default_graph())):
+            with contextlib.ExitStack() as stack:
+                for layer in feature_layers(model):
+                    stack.enter_context(layer.calls.serving(self._copies, repeats))
                 outputs = _named(model(features, training=False))
         except KeyError as error:
             raise ValueError(
@@ -89,19 +92,6 @@ class Scorer:
             ) from error
         self.methods = methods_for(outputs)
         return outputs
-
-    def _stand_in(self, ours: tf.Graph, table: Table) -> Table:
-        if self._copies is None:
-            return table
-        graph = tf.compat.v1.get_default_graph()
-        while graph is not ours and getattr(graph, "is_control_flow_graph", False):
-            graph = graph.outer_graph
-        if graph is not ours:
-            raise ValueError(
-                f"Model {self._model.name!r} reads a table in a tf.function of its own, which "
-                "would keep the smaller table after the export. Remove that decorator."
-            )
-        return self._copies(table)
 
     def _read_keys(self) -> set[str]:
         """The features from which a path leads to an output."""

@@ -1,11 +1,17 @@
 """Keras 3 layers over a dict of features."""
 
 from tfext.layers._base import FeatureLayer as FeatureLayer
+from tfext.layers._base import feature_layers as feature_layers
+from tfext.layers._base import plan_of as plan_of
 from tfext.layers._dense import DenseFeatures
 from tfext.layers._functions import input_layer as input_layer
 from tfext.layers._functions import linear_model as linear_model
+from tfext.layers._inputs import InputSpec as InputSpec
 from tfext.layers._linear import LinearFeatures
+from tfext.layers._plan import NamedWeight as NamedWeight
+from tfext.layers._plan import Plan as Plan
 from tfext.layers._sequence import SequenceFeatures
+from tfext.layers._tables import tables_from as tables_from
 
 # The other names are for the packages above.
 __all__ = ["DenseFeatures", "LinearFeatures", "SequenceFeatures"]

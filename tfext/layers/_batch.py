@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfext._columns import (
-    CategoricalColumn,
     Column,
     Input,
     Joined,
     LayerCache,
-    StateManager,
+    LayerState,
     id_source,
     is_built_in,
     own_ids,
@@ -32,7 +31,7 @@ class Source(NamedTuple):
     """The categorical `column` behind the output `name`. Its ids count from `start`."""
 
     name: str
-    column: CategoricalColumn
+    column: Column
     start: int
     strict: bool = True  # Whether an id that is too large is an error, or is skipped.
     pools_all: bool = False  # Whether several lists in a row are one, or are an error.
@@ -41,7 +40,7 @@ class Source(NamedTuple):
 class Batch:
     """One call's features, and what has been computed from them."""
 
-    def __init__(self, features: dict[Any, Any], state: StateManager, training: bool | None):
+    def __init__(self, features: dict[Any, Any], state: LayerState, training: bool | None):
         self.cache, self.state = LayerCache(features, training), state
         self.training, self.keys = training, features.keys()
         # A column among the keys may stand in for any raw feature beneath it.

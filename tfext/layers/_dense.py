@@ -6,9 +6,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._columns import FeatureColumn, check_layer, is_dense
+from tfext._columns import FeatureColumn
 from tfext.layers._base import FeatureLayer
-from tfext.layers._plan import Prepared
+from tfext.layers._plan import Outputs, Plan
 
 _MODES = ("concat", "dict", "stack")
 
@@ -51,7 +51,7 @@ class DenseFeatures(FeatureLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            feature_columns, trainable, name, fuse, shard_tables=shard_tables, **kwargs
+            Plan, feature_columns, trainable, name, fuse, shard_tables=shard_tables, **kwargs
         )
         self._output_mode = "concat"
         self._output_mode = self._mode(output_mode)
@@ -59,18 +59,15 @@ class DenseFeatures(FeatureLayer):
     @property
     def output_slices(self) -> dict[str, slice]:
         """Where each column lies along the last axis of the concatenated output, by column name."""
-        return self._plan.slices()
-
-    def _planned(self, columns: list[FeatureColumn]) -> list[FeatureColumn]:
-        return list(map(check_dense, columns))
+        return self.plan.slices
 
     def _mode(self, output_mode: str | None) -> str:
         mode = output_mode or self._output_mode
         if mode not in _MODES:
             raise ValueError(f"output_mode must be one of {_MODES}, but got {mode!r}.")
-        if mode == "stack" and len(set(self._plan.widths().values())) > 1:
+        if mode == "stack" and len(set(self.plan.widths.values())) > 1:
             raise ValueError(
-                f'output_mode="stack" needs columns of one width, but got {self._plan.widths()}. '
+                f'output_mode="stack" needs columns of one width, but got {self.plan.widths}. '
                 "Give the embeddings one dimension, and the other columns a layer of their own."
             )
         return mode
@@ -93,7 +90,7 @@ class DenseFeatures(FeatureLayer):
         if mode == "dict":
             return outputs
         join = keras.ops.stack if mode == "stack" else keras.ops.concatenate
-        return join([outputs[name] for name in self._plan.columns], axis=1)
+        return join([outputs[name] for name in self.plan.dense], axis=1)
 
     def call(
         self, features: Any, training: bool | None = None, output_mode: str | None = None
@@ -101,20 +98,20 @@ class DenseFeatures(FeatureLayer):
         """The output for `features`, in the layer's `output_mode` unless the call gives one."""
         return self._run(features, training, output_mode=output_mode)
 
-    def _finish(self, prepared: Prepared, **options: Any) -> Any:
+    def _finish(self, outputs: Outputs, **options: Any) -> Any:
         mode = self._mode(options["output_mode"])
-        parts = self._plan.in_order(prepared.pieces, apart=mode == "dict")
+        parts = self.plan.in_order(outputs.pieces, apart=mode == "dict")
         if mode == "dict":
-            pairs = zip(self._plan.columns, parts, strict=True)
+            pairs = zip(self.plan.dense, parts, strict=True)
             return {name: tf.cast(part, self.compute_dtype) for name, part in pairs}
         output = tf.cast(tf.concat(parts, 1), self.compute_dtype)
         if mode == "stack":
-            count = len(self._plan.columns)
+            count = len(self.plan.dense)
             return tf.reshape(output, [-1, count, output.shape[1] // count])
         return output
 
     def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
-        widths = self._plan.widths()
+        widths = self.plan.widths
         match self._mode(options.get("output_mode")):
             case "dict":
                 return {name: make((width,), self.compute_dtype) for name, width in widths.items()}
@@ -124,13 +121,3 @@ class DenseFeatures(FeatureLayer):
 
     def _config(self, columns: list[Any]) -> dict[str, Any]:
         return super()._config(columns) | {"output_mode": self._output_mode}
-
-
-def check_dense(column: FeatureColumn) -> FeatureColumn:
-    check_layer(column, sequence=False)
-    if not is_dense(column):
-        raise ValueError(
-            f"DenseFeatures takes a DenseColumn, but got {column!r}. Wrap a categorical column in "
-            "embedding_column or indicator_column."
-        )
-    return column

@@ -1,42 +1,61 @@
 """What a layer holds, column by column."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
+import keras
 import tensorflow as tf
 
 from tfext._columns import Column, as_given, inner_column
-from tfext._compat.shares import share_of
 from tfext._core import Report
-from tfext._tables.table import WEIGHTS, Rows
-from tfext.layers._native import paths
+from tfext._native import reaches_variables
+from tfext._tables import NativeTable, Rows, shard_of
+from tfext.layers._groups import Group
+from tfext.layers._plan import Plan
 
-if TYPE_CHECKING:
-    from tfext.layers._base import FeatureLayer
 
-
-def describe(layer: "FeatureLayer") -> Report:
-    tables, slices = layer._tables(), getattr(layer, "output_slices", None)
-    lines = []
-    for column in layer._columns.own:
-        own = [tables[key] for key in (f"{column.name}/{WEIGHTS}", column.name) if key in tables]
+def describe(
+    plan: Plan, title: str, weights: Sequence[keras.Variable], *, trains: bool, is_split: bool
+) -> Report:
+    """A line for each of the plan's columns. `weights` are all of its layer's."""
+    lines, slices = [], plan.slices if plan.concatenates else None
+    alone, looked_up = [], plan.looked_up
+    for column in plan.columns:
+        own = list(plan.tables_of(column).values())
         place = "all" if slices is None else "{0.start}:{0.stop}".format(slices[column.name])
         memory = _size(sum(rows.size * rows.table.row_bytes for rows in own)) if own else ""
-        places = ", ".join(_place(rows, layer.trainable) for rows in own)
+        places = ", ".join(_place(rows, trains) for rows in own)
         lines.append([column.name, _kind(column), place, places, memory])
-    total = sum(math.prod(w.shape) * tf.as_dtype(w.dtype).size for w in layer.weights)
-    growing = [(c.name, c.encoder().vocabulary) for c in layer._raw.lineage]
-    fills = [f"{name}: {vocabulary(layer._state)}." for name, vocabulary in growing if vocabulary]
-    fused = {source.name for group in layer._groups() for source in group.sources}
-    alone = [c.name for c in layer._columns.own if c.name in tables.keys() - fused]
-    alone = [name for name in alone if tables[name].table.name != "kernel"]
-    notes = [*fills, *paths(layer._groups(), alone, layer._takes_ids)]
-    return Report(
-        f"{type(layer).__name__} {layer.name!r}",
-        ["Column", "Kind", "Output", "Table", "Memory"],
-        lines,
-        [f"{layer.count_params():,} weights, {_size(total)} before optimizer state.", *notes],
-    )
+        if own and column.name not in looked_up and own[-1].table.name != "kernel":
+            alone.append(column.name)
+    count = sum(math.prod(weight.shape) for weight in weights)
+    total = sum(math.prod(weight.shape) * tf.as_dtype(weight.dtype).size for weight in weights)
+    notes = [f"{count:,} weights, {_size(total)} before optimizer state."]
+    for column in plan.lineage:
+        if vocabulary := column.encoder().vocabulary:
+            notes.append(f"{column.name}: {vocabulary(plan.state)}.")
+    notes += _paths(plan.groups, alone, is_split)
+    return Report(title, ["Column", "Kind", "Output", "Table", "Memory"], lines, notes)
+
+
+def _paths(groups: Sequence[Group], unfused: Sequence[str], is_split: bool) -> list[str]:
+    """Which path the lookups of a training step take, and why."""
+    by_reason: dict[str | None, list[str]] = {}
+    for table, pooling, sources in groups:
+        reason = NativeTable.obstacle(table, pooling)
+        reason = "the layer is split for XLA" if is_split else reason
+        reason = reason or (None if table.variable().trainable else "the table is frozen")
+        by_reason.setdefault(reason, []).extend(source.name for source in sources)
+    if unfused:
+        by_reason["they run alone, not fused"] = list(unfused)
+    lines = []
+    for reason, names in by_reason.items():
+        path = f"TensorFlow's own ops, since {reason}" if reason else "the native kernels"
+        if not (reason or reaches_variables()):
+            path += ", but not their updates: this TensorFlow lets no kernel write rows"
+        subject = "Lookups" if len(by_reason) == 1 else f"Lookups of {', '.join(names)}"
+        lines.append(f"{subject} train on {path}.")
+    return lines
 
 
 def _kind(column: Column) -> str:
@@ -48,7 +67,7 @@ def _place(rows: Rows, layer_trains: bool) -> str:
     table, start, size = rows
     name = table.name if table.owner is None else f"{table.owner.name}.{table.name}"
     frozen = "" if table.trainable and layer_trains else ", frozen"
-    sharded = f", over {share.workers} workers" if (share := share_of(table.variable())) else ""
+    sharded = f", over {shard.workers} workers" if (shard := shard_of(table.variable())) else ""
     return f"{size:,} x {table.dimension} in {name} from row {start:,}{sharded}{frozen}"
 
 

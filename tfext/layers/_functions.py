@@ -10,9 +10,10 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import (
+    Column,
     FeatureColumn,
+    LayerState,
     SharedTable,
-    StateManager,
     as_given,
     checks,
     is_categorical,
@@ -20,25 +21,23 @@ from tfext._columns import (
     shared_table_of,
     width_of,
 )
-from tfext._tables.pooling import Pooling, checked_combiner
-from tfext._tables.table import WEIGHTS, Part, Table, make_table
+from tfext._tables import WEIGHTS, Pooling, Table, TableSpec, checked_combiner, make_table
 from tfext.layers._batch import Batch, Source
-from tfext.layers._dense import check_dense
-from tfext.layers._features import Columns, RawFeatures
-from tfext.layers._linear import alone, check_linear
-from tfext.layers._plan import Group, dense_output
+from tfext.layers._groups import Group
+from tfext.layers._linear import LinearPlan, gathered
+from tfext.layers._plan import Plan, dense_output
 
 v1 = tf.compat.v1
 
 
-class _ScopedState(StateManager):
+class _ScopedState(LayerState):
     """Gets each variable from `get_variable`, so that scopes name, reuse and partition it."""
 
     def __init__(self, collections: Iterable[str] | None, trainable: bool) -> None:
         super().__init__(trainable=trainable)
         usual = v1.GraphKeys.GLOBAL_VARIABLES, v1.GraphKeys.MODEL_VARIABLES
         self._collections = list(dict.fromkeys([*(collections or ()), *usual]))
-        self._done: set[FeatureColumn] = set()
+        self._done: set[Column] = set()
         self.made: list[tf.Variable] = []  # In the current scope.
 
     def create_variable(  # type: ignore[override]
@@ -62,47 +61,49 @@ class _ScopedState(StateManager):
             variable = v1.get_variable(
                 name, shape, dtype, initialize, None, trains, self._collections
             )
-        self._variables[owner][name] = types.SimpleNamespace(value=variable)
+        self.variables[owner][name] = types.SimpleNamespace(value=variable)
         self.made += [variable] if isinstance(variable, tf.Variable) else list(variable)
         return variable
 
-    def _shared_table(self, shared: SharedTable) -> Table:
+    def shared_table(self, shared: SharedTable) -> Table:
         """A graph has one variable for it, in the collection of its name."""
         if tf.executing_eagerly():
             return shared.view()
-        table = make_table(self, shared, WEIGHTS, [shared.part])
+        table = make_table(self, shared, WEIGHTS, [shared.spec])
         if not v1.get_collection(shared.table_name):
             table.create()
             v1.add_to_collection(shared.table_name, table.variable())
         [variable] = v1.get_collection(shared.table_name)
-        self._variables[shared][WEIGHTS] = types.SimpleNamespace(value=variable)
+        self.variables[shared][WEIGHTS] = types.SimpleNamespace(value=variable)
         return table
 
     @contextlib.contextmanager
-    def scope_of(self, column: FeatureColumn) -> Iterator[list[tf.Variable]]:
+    def scope_of(self, column: Column) -> Iterator[list[tf.Variable]]:
         """The column's scope, with its state created. Gives the variables that are made in it."""
         shared = shared_table_of(column)
         name = re.sub(r"[^A-Za-z0-9_.\-/]", "_", shared.table_name if shared else column.name)
         with v1.variable_scope(None, default_name=name):
             self.made = []
             for each in lineage([column]):
-                if each not in self._done and not self._variables[as_given(each)]:
+                if each not in self._done and not self.variables[as_given(each)]:
                     each.create_state(self)
                 self._done.add(each)
             yield self.made
 
 
 @contextlib.contextmanager
-def _batch(name: str, features: Any, columns: Columns, state: StateManager) -> Iterator[Batch]:
-    raw = RawFeatures(columns.own)
-    for column in raw.lineage:
+def _batch(name: str, features: Any, plan: Plan) -> Iterator[Batch]:
+    plan.inputs.remembers = False  # The plan is for one call, and the variables are not.
+    for column in plan.lineage:
         if column.encoder().vocabulary:
             raise ValueError(
                 f"Column {column.name!r} admits ids in training, which {name} cannot tell from "
                 "serving. Use DenseFeatures or LinearFeatures."
             )
-    batch = Batch(raw.unwrap(raw.select(features)), state, training=None)
-    with v1.variable_scope(None, default_name=name), batch.checked(raw.by_row):
+    with (
+        v1.variable_scope(None, default_name=name),
+        plan.batch(plan.raw.select(features), None) as batch,
+    ):
         yield batch
 
 
@@ -130,10 +131,11 @@ def input_layer(
         cols_to_vars: A dict that gets the list of each column's variables.
         cols_to_output_tensors: A dict that gets each column's output.
     """
-    columns, state = Columns(feature_columns), _ScopedState(weight_collections, trainable)
+    state = _ScopedState(weight_collections, trainable)
+    plan = Plan(feature_columns, state, fuse=False)
     made, outputs = {}, {}
-    with _batch("input_layer", features, columns, state) as batch:
-        for given, column in zip(columns.given, map(check_dense, columns.own), strict=True):
+    with _batch("input_layer", features, plan) as batch:
+        for given, column in zip(plan.given, plan.columns, strict=True):
             with state.scope_of(column) as made[given]:
                 outputs[given] = dense_output(column, batch)
         for wanted, found in (cols_to_vars, made), (cols_to_output_tensors, outputs):
@@ -169,20 +171,21 @@ def linear_model(
         trainable: Whether the variables train.
         cols_to_vars: A dict that gets the list of each column's variables, and the "bias".
     """
-    columns, state = Columns(feature_columns), _ScopedState(weight_collections, trainable)
+    state = _ScopedState(weight_collections, trainable)
     units = checks.count("linear_model", "units", units)
     pooling = Pooling(checked_combiner("sparse_combiner", sparse_combiner))
+    plan = LinearPlan(feature_columns, state, fuse=False, units=units, combiner=pooling.combiner)
     made: dict[Any, list[tf.Variable]] = {}
     terms = []
-    with _batch("linear_model", features, columns, state) as batch:
-        for given, column in zip(columns.given, map(check_linear, columns.own), strict=True):
+    with _batch("linear_model", features, plan) as batch:
+        for given, column in zip(plan.given, plan.columns, strict=True):
             size = column.num_buckets if is_categorical(column) else width_of(column)
-            table = Table(state, column, "weights", [Part(column.name, size, units, Table)])
+            table = Table(state, column, "weights", [TableSpec(column.name, size, units, Table)])
             with state.scope_of(column) as made[given]:
                 table.create()
                 if is_categorical(column):
                     source = Source(column.name, column, 0)
-                    terms.append(alone(Group(table, pooling, [source]), source, batch).values)
+                    terms.append(gathered(Group(table, pooling, [source]), source, batch).values)
                 else:
                     terms.append(
                         dense_output(column, batch) @ tf.convert_to_tensor(table.variable())

@@ -1,14 +1,15 @@
 """A weighted sum of features: the wide part of a model."""
 
 import collections
-from collections.abc import Callable, Iterable
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
 from tfext._columns import (
-    CategoricalColumn,
+    Column,
     FeatureColumn,
     check_layer,
     checks,
@@ -18,11 +19,119 @@ from tfext._columns import (
     pool_lists,
 )
 from tfext._core import Ids
-from tfext._tables.pooling import Pooling, checked_combiner
-from tfext._tables.table import WEIGHTS, Part, Rows, Table, make_table
+from tfext._tables import (
+    WEIGHTS,
+    Pooling,
+    Rows,
+    Table,
+    TableSpec,
+    checked_combiner,
+)
 from tfext.layers._base import FeatureLayer
 from tfext.layers._batch import Batch, Source
-from tfext.layers._plan import Group, Piece, Prepared, counted_ids
+from tfext.layers._groups import Group, Piece
+from tfext.layers._plan import NamedWeight, Outputs, Plan, counted_ids
+
+_TOTAL = ""  # Names a piece that is the whole output. No column has this name.
+
+
+class LinearPlan(Plan):
+    """Gathers `units` weights for each id, and multiplies other columns' outputs by a kernel."""
+
+    concatenates = False
+
+    def __init__(self, *arguments: Any, units: int, combiner: str, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._units, self._combiner = units, combiner
+        self._weights: dict[str, Rows] = {}  # By column name.
+        self._unfused: list[Group] = []  # The gathers, if each column is to run alone.
+
+    def _dense_columns(self, columns: list[Column]) -> list[Column]:
+        for column in columns:
+            if not is_categorical(column):  # Whose ids count alike in any order.
+                check_layer(column, sequence=False)
+                if not is_dense(column):
+                    raise ValueError(
+                        f"LinearFeatures takes dense or categorical columns, not {column}."
+                    )
+        return [column for column in columns if _ids_of(column) is None]
+
+    def _create_variables(self) -> None:
+        super()._create_variables()
+        gathers = []
+        for table in self._weight_tables():
+            table.create()
+            self._weights |= table.rows()
+            gathers += self._gathers(table)
+        self.state.create_variable(None, "bias", (self._units,), initializer="zeros")
+        (self.groups if self.fuse else self._unfused).extend(gathers)
+
+    def _weight_tables(self) -> list[Table]:
+        """The tables of the columns that gather, one of each kind, and then the others' kernel."""
+        specs = collections.defaultdict(list)
+        for column in self.columns:
+            if ids := _ids_of(column):
+                kind = ids.encoder().table_kind
+                name = "table" if kind is Table else f"table_{kind.__name__}"
+                specs[name].append(TableSpec(column.name, int(ids.num_buckets), self._units, kind))
+        tables = [self.state.table(None, name, each) for name, each in specs.items()]
+        # It is multiplied as a whole, and so is never of another kind.
+        kernel = [TableSpec(name, n, self._units, Table) for name, n in self.widths.items()]
+        return tables + ([Table(self.state, None, "kernel", kernel)] if kernel else [])
+
+    def _gathers(self, table: Table) -> Iterator[Group]:
+        """Indicators are apart, because they always sum, and skip ids that are too large."""
+        sources = [
+            Source(c.name, ids, table.starts[c.name], strict=is_categorical(c), pools_all=True)
+            for c in self.columns
+            if c.name in table.starts and (ids := _ids_of(c))
+        ]
+        for combiner, strict in (self._combiner, True), ("sum", False):
+            if alike := [source for source in sources if source.strict == strict]:
+                yield Group(table, Pooling(combiner), alike)
+
+    @property
+    def tables(self) -> dict[str, Rows]:
+        return {f"{name}/{WEIGHTS}": rows for name, rows in self.embeddings.items()} | self._weights
+
+    def tables_of(self, column: Column) -> dict[str, Rows]:
+        return super().tables_of(column) | {"weights": self._weights[column.name]}
+
+    def named_weights(self) -> list[NamedWeight]:
+        bias = NamedWeight(None, "bias_weights", self.state.get_variable(None, "bias"))
+        return [*super().named_weights(), bias]
+
+    def _unfused_outputs(self, batch: Batch) -> Outputs:
+        terms = [
+            gathered(group._replace(table=self.state.stand_in(group.table)), source, batch)
+            for group in self._unfused
+            for source in group.sources
+        ]
+        return Outputs(super()._unfused_outputs(batch).pieces + terms)
+
+    def subset(self, columns: Sequence[Column]) -> Self | None:
+        return super().subset(columns) if self.fuse else None
+
+    def outputs_from(self, values: tf.Tensor) -> Outputs:
+        """The same sums in any model: each unit means what it did, whatever the columns."""
+        marks = tf.random.stateless_uniform([len(values), self._units], [0, 0], 1, 9, tf.int32)
+        return Outputs([Piece([_TOTAL], tf.cast(marks, tf.float32))])
+
+    def total(self, outputs: Outputs) -> tf.Tensor:
+        """`[B, units]`: the sum of all columns' terms, and of the bias."""
+        terms, dense = [], []
+        for piece in outputs.pieces:
+            if piece.names[0] == _TOTAL:
+                return piece.values
+            if piece.names[0] in self.dense:
+                dense.append(piece)
+            else:
+                by_column = tf.reshape(piece.values, [-1, len(piece.names), self._units])
+                terms.append(tf.reduce_sum(by_column, 1))
+        if dense:
+            kernel = self.state.get_variable(None, "kernel")
+            terms.append(tf.concat(self.in_order(dense), 1) @ kernel)
+        return tf.add_n(terms) + self.state.get_variable(None, "bias")
 
 
 @keras.saving.register_keras_serializable("tfext")
@@ -50,6 +159,8 @@ class LinearFeatures(FeatureLayer):
         **kwargs: Those of every Keras layer, such as `dtype`.
     """
 
+    plan: LinearPlan
+
     def __init__(
         self,
         feature_columns: Iterable[FeatureColumn],
@@ -62,88 +173,21 @@ class LinearFeatures(FeatureLayer):
         shard_tables: bool = False,
         **kwargs: Any,
     ) -> None:
+        units = checks.count(name or "LinearFeatures", "units", units)
+        combiner = checked_combiner("sparse_combiner", sparse_combiner)
+        plan = functools.partial(LinearPlan, units=units, combiner=combiner)
         super().__init__(
-            feature_columns, trainable, name, fuse, shard_tables=shard_tables, **kwargs
+            plan, feature_columns, trainable, name, fuse, shard_tables=shard_tables, **kwargs
         )
-        self.units = checks.count(self.name, "units", units)
-        self.sparse_combiner = checked_combiner("sparse_combiner", sparse_combiner)
-
-    def _planned(self, columns: list[FeatureColumn]) -> list[FeatureColumn]:
-        return [column for column in map(check_linear, columns) if _ids_of(column) is None]
-
-    def _weight_tables(self) -> list[Table]:
-        """The tables of the columns that gather, one of each kind, and then the others' kernel."""
-        parts = collections.defaultdict(list)
-        for column in self._columns.own:
-            if ids := _ids_of(column):
-                kind = ids.encoder().table_kind
-                name = "table" if kind is Table else f"table_{kind.__name__}"
-                parts[name].append(Part(column.name, int(ids.num_buckets), self.units, kind))
-        tables = [make_table(self._state, None, name, each) for name, each in parts.items()]
-        # It is multiplied as a whole, and so is never of another kind.
-        kernel = [Part(name, n, self.units, Table) for name, n in self._plan.widths().items()]
-        return tables + ([Table(self._state, None, "kernel", kernel)] if kernel else [])
-
-    def _create_state(self) -> None:
-        super()._create_state()
-        for table in self._weight_tables():
-            table.create()
-        self._state.create_variable(None, "bias", (self.units,), initializer="zeros")
+        self.units, self.sparse_combiner = units, combiner
 
     @property
     def bias(self) -> keras.Variable:
         """The `[units]` variable that is added to the sums, once the layer is built."""
-        return self._state._variables[None]["bias"]
+        return self.plan.state.variables[None]["bias"]
 
-    def _gathers(self) -> list[Group]:
-        """Indicators are apart, because they always sum, and skip ids that are too large."""
-        groups = []
-        for table in self._weight_tables():
-            sources = [
-                Source(c.name, ids, table.starts[c.name], strict=is_categorical(c), pools_all=True)
-                for c in self._columns.own
-                if c.name in table.starts and (ids := _ids_of(c))
-            ]
-            for combiner, strict in (self.sparse_combiner, True), ("sum", False):
-                if alike := [source for source in sources if source.strict == strict]:
-                    groups.append(Group(table, Pooling(combiner), alike))
-        return groups
-
-    @property
-    def _runs_in_parts(self) -> bool:  # type: ignore[override]
-        return self._fuse
-
-    def _groups(self) -> list[Group]:
-        return super()._groups() + (self._gathers() if self._fuse else [])
-
-    def _prepare(self, batch: Batch) -> Prepared:
-        groups = [] if self._fuse else self._gathers()
-        terms = [alone(group, source, batch) for group in groups for source in group.sources]
-        return Prepared(self._plan.dense_pieces(batch) + terms)
-
-    def _finish(self, prepared: Prepared, **options: Any) -> Any:
-        terms, dense = [], []
-        for piece in prepared.pieces:
-            if piece.names[0] in self._plan.columns:
-                dense.append(piece)
-            else:
-                by_column = tf.reshape(piece.values, [-1, len(piece.names), self.units])
-                terms.append(tf.reduce_sum(by_column, 1))
-        if dense:
-            kernel = self._state.get_variable(None, "kernel")
-            terms.append(tf.concat(self._plan.in_order(dense), 1) @ kernel)
-        return tf.cast(tf.add_n(terms) + self.bias.value, self.compute_dtype)
-
-    def _tables_so_far(self) -> dict[str, Rows]:
-        tables = {f"{name}/{WEIGHTS}": rows for name, rows in super()._tables_so_far().items()}
-        return tables | {k: v for table in self._weight_tables() for k, v in table.rows().items()}
-
-    def _given(self, values: tf.Tensor, **options: Any) -> Any:
-        """Each unit means what it did, whatever the columns."""
-        shape = [len(values), self.units]
-        return tf.cast(
-            tf.random.stateless_uniform(shape, [0, 0], 1, 9, tf.int32), self.compute_dtype
-        )
+    def _finish(self, outputs: Outputs, **options: Any) -> Any:
+        return tf.cast(self.plan.total(outputs), self.compute_dtype)
 
     def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
         return make((self.units,), self.compute_dtype)
@@ -155,20 +199,13 @@ class LinearFeatures(FeatureLayer):
         }
 
 
-def check_linear(column: FeatureColumn) -> FeatureColumn:
-    if not is_categorical(column):  # Whose ids count alike in any order.
-        check_layer(column, sequence=False)
-        if not is_dense(column):
-            raise ValueError(f"LinearFeatures takes dense or categorical columns, not {column}.")
-    return column
-
-
-def _ids_of(column: FeatureColumn) -> CategoricalColumn | None:
+def _ids_of(column: Column) -> Column | None:
     """The categorical column whose ids select this column's weights, if there is one."""
     return column if is_categorical(column) else counted_ids(column)
 
 
-def alone(group: Group, source: Source, batch: Batch) -> Piece:
+def gathered(group: Group, source: Source, batch: Batch) -> Piece:
+    """The term of one column that runs alone."""
     found = own_ids(source.column, batch.cache, batch.state, strict=source.strict)
     ids = found.feature
     by_row = tf.SparseTensor(
@@ -176,6 +213,6 @@ def alone(group: Group, source: Source, batch: Batch) -> Piece:
     )
 
     def pool(ids: Ids) -> tf.Tensor:
-        return group.table.pool(ids._replace(values=ids.values + source.start), group.pooling)
+        return group.table.lookup(ids._replace(values=ids.values + source.start), group.pooling)
 
     return Piece([source.name], pool_lists(found._replace(feature=by_row), batch.state, pool))

@@ -1,175 +1,334 @@
-"""Decides which columns run together, creates their tables, and runs them."""
+"""A list of columns as two steps, features to ids and ids to vectors, with no Keras layer."""
 
 import collections
 import contextlib
+import copy
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
 from tfext._columns import (
     Column,
-    StateManager,
+    FeatureColumn,
+    LayerState,
+    Lookup,
     as_given,
+    as_list,
     as_rows,
     call_with_training,
+    check_layer,
+    id_source,
     is_built_in,
+    is_dense,
     lineage,
+    own,
     parent_columns,
     pools_rows,
+    shared_table_of,
     width_of,
 )
-from tfext._core import Ids, multi_hot
-from tfext._tables.pooling import Pooling
-from tfext._tables.table import Rows, Table, make_table
+from tfext._core import multi_hot
+from tfext._tables import WEIGHTS, Rows, Table
 from tfext.layers._batch import Batch, Source
+from tfext.layers._features import RawFeatures
+from tfext.layers._groups import Group, GroupIds, Piece, lookup_natively
+from tfext.layers._inputs import InputMemory
 
 
-class Piece(NamedTuple):
-    """`[B, total width]` values: the outputs of the named columns, side by side."""
-
-    names: Sequence[str]
-    values: tf.Tensor
-
-
-class Prepared(NamedTuple):
-    """The outputs that are done. For sequences they have a row for each step."""
+class Outputs(NamedTuple):
+    """The outputs of columns. For sequences they have a row for each step."""
 
     pieces: list[Piece]
     lengths: tf.Tensor | None = None
     steps: tf.Tensor | None = None
 
 
-class Group(NamedTuple):
-    """Columns that read one table and pool alike."""
+class Encoded(NamedTuple):
+    """A batch as ids for the fused tables, and the outputs that need none of those."""
 
-    table: Table
-    pooling: Pooling
-    sources: list[Source]
+    ids: list[GroupIds]
+    done: Outputs
 
-    def piece(self, names: Sequence[str], vectors: tf.Tensor) -> Piece:
-        return Piece(names, tf.reshape(vectors, [-1, len(names) * self.table.dimension]))
 
-    def blocks(self, batch: Batch, *, natively: bool = False) -> list[Ids]:
-        blocks = batch.encode(self.sources, natively=natively)
-        if len(blocks) > 1:  # Then the table's whole gradient names each row once.
-            blocks = [block.with_cells() for block in blocks]
-        return blocks
+class NamedWeight(NamedTuple):
+    """A variable, or some of its rows, under the name that TensorFlow's columns gave it."""
 
-    def embed(self, blocks: Sequence[Ids]) -> list[Piece]:
-        pairs = zip(blocks, self.table.pool_all(blocks, self.pooling), strict=True)
-        return [self.piece(block.names, vectors) for block, vectors in pairs]
+    column: FeatureColumn | None  # As it was given. None for a linear layer's bias.
+    name: str  # "embedding_weights", "weights", "bias_weights", or a custom column's own.
+    variable: tf.Variable
+    rows: range | None = None  # None for the whole variable.
+    shared: str | None = None  # The table's name, if columns share it.
 
 
 class Plan:
-    """The fused form of a list of dense or sequence columns.
+    """Decides which dense columns run together, creates their tables, and runs them.
 
-    `tables` names the embedding columns of each fused table in row order. It decides the
-    variables and their order, so it is saved, and its default is part of the saved format.
+    Args:
+        feature_columns: The columns, as the user gave them.
+        state: Holds the variables, and makes the tables.
+        fuse: Whether built-in columns run together.
+        grouping: The embedding columns of each fused table, in row order. It decides the variables
+            and their order, so it is saved, and its default is part of the saved format.
     """
 
-    def __init__(self, columns: list[Column], fuse: bool, tables: list[list[str]] | None):
-        self.columns = {column.name: column for column in columns}
-        fusable = [c for c in columns if fuse and is_built_in(c)]
-        self._rules = {c.name: c.lookup() for c in fusable if pools_rows(c)}
-        self._parts = {name: rule.part for name, rule in self._rules.items() if rule.part}
-        self.tables = self._default_tables() if tables is None else tables
-        self._shared = [name for name in self._rules if name not in self._parts]
-        self.counted: list[Source] = []
-        self._width = 0
-        for column in columns:
-            if fuse and (ids := counted_ids(column)):
-                self.counted.append(Source(column.name, ids, self._width, strict=False))
-                self._width += ids.num_buckets
-        fused = {*itertools.chain(*self.tables, self._shared), *(s.name for s in self.counted)}
-        self.plain = [column for column in columns if column.name not in fused]
-        self.groups: list[Group] = []
+    concatenates = True  # Whether the layer's output is that of the columns, side by side.
+
+    def __init__(
+        self,
+        feature_columns: Iterable[FeatureColumn],
+        state: LayerState,
+        fuse: bool = True,
+        grouping: list[list[str]] | None = None,
+    ) -> None:
+        self.given = _sorted(feature_columns)
+        self.state, self.fuse = state, fuse
+        self._take(own(self.given))
+        self.raw = RawFeatures(self.lineage)
+        self.inputs = InputMemory(self.raw.fields)
+        self.grouping = self._default_grouping() if grouping is None else grouping
+        self.groups: list[Group] = []  # The fused lookups, once the state exists.
         self._fused_rows: dict[str, Rows] = {}
 
-    def _default_tables(self) -> list[list[str]]:
+    def _take(self, columns: list[Column]) -> None:
+        self.columns = columns  # Sorted by name.
+        self.lineage = lineage(columns)  # With all that they derive from.
+        self.dense = {column.name: column for column in self._dense_columns(columns)}
+        self._counted: list[Source] = []
+        self._count = 0
+        for column in self.dense.values():
+            if self.fuse and (ids := counted_ids(column)):
+                self._counted.append(Source(column.name, ids, self._count, strict=False))
+                self._count += ids.num_buckets
+
+    def _dense_columns(self, columns: list[Column]) -> list[Column]:
+        """Checks the columns, and returns those whose dense output is needed."""
+        for column in columns:
+            check_layer(column, sequence=False)
+            if not is_dense(column):
+                raise ValueError(
+                    f"DenseFeatures takes a DenseColumn, but got {column!r}. Wrap a categorical "
+                    "column in embedding_column or indicator_column."
+                )
+        return columns
+
+    def _fusable(self) -> dict[str, Lookup]:
+        """The lookups of the embedding columns that may run together."""
+        built_in = [c for c in self.dense.values() if self.fuse and is_built_in(c)]
+        return {column.name: column.lookup() for column in built_in if pools_rows(column)}
+
+    def _default_grouping(self) -> list[list[str]]:
         """One table for each kind, dimension and trainability, its columns in output order."""
         # A column that a custom one reads needs a variable of its own.
-        parents = {p for column in lineage(self.columns.values()) for p in parent_columns(column)}
+        parents = {p for column in lineage(self.dense.values()) for p in parent_columns(column)}
         tables = collections.defaultdict(list)
-        for name, part in self._parts.items():
-            if self.columns[name] not in parents:
-                tables[part.layout].append(name)
+        for name, lookup in self._fusable().items():
+            if lookup.shared is None and lookup.column not in parents:
+                tables[lookup.spec.layout].append(name)
         return list(tables.values())
 
-    def create_state(self, state: StateManager, others: Sequence[Column]) -> None:
-        """Creates the fused tables, then whatever these columns and `others` ask for."""
-        for number, names in enumerate(self.tables):
-            table = make_table(state, None, f"table_{number}", [self._parts[n] for n in names])
+    # The variables.
+
+    def create_state(self) -> None:
+        """Creates the tables, and whatever else the columns ask for."""
+        self._create_variables()
+        for column in self.columns:
+            if vocabulary := id_source(column).encoder().vocabulary:
+                for rows in self.tables_of(column).values():
+                    vocabulary(self.state).subscribe(rows)
+
+    def _create_variables(self) -> None:
+        lookups = self._fusable()
+        for number, names in enumerate(self.grouping):
+            table = self.state.table(None, f"table_{number}", [lookups[n].spec for n in names])
             table.create()
             self._fused_rows |= table.rows()
-        fused = [self.columns[name] for name in self._fused_rows]
-        for column in lineage([*self.columns.values(), *others]):
-            # A custom column may have created its parent's variables, as the old stack required.
-            if column not in fused and not state._variables[as_given(column)]:
-                column.create_state(state)
+        fused = [self.dense[name] for name in self._fused_rows]
+        for column in lineage([*self.dense.values(), *self.columns]):
+            # A custom column may have created its parent's variables, as TensorFlow requires.
+            if column not in fused and not self.state.variables[as_given(column)]:
+                column.create_state(self.state)
         groups: dict[object, Group] = {}
-        rows = self.rows(state)
-        for name in [*self._fused_rows, *self._shared]:
-            (table, start, _), lookup = rows[name], self._rules[name]
-            ids, pooling = lookup.ids, lookup.pooling
+        rows = self.embeddings
+        for name in [*self._fused_rows, *(n for n, each in lookups.items() if each.shared)]:
+            table, pooling = rows[name].table, lookups[name].pooling
             group = groups.setdefault((id(table.variable()), pooling), Group(table, pooling, []))
-            group.sources.append(Source(name, ids, start))
+            group.sources.append(Source(name, lookups[name].ids, rows[name].start))
         self.groups = list(groups.values())
 
-    def rows(self, state: StateManager) -> dict[str, Rows]:
-        """Where each column that has a table keeps its rows."""
+    @property
+    def embeddings(self) -> dict[str, Rows]:
+        """Where each embedding column keeps its rows, by name."""
         rows = dict(self._fused_rows)
-        for name, column in self.columns.items():
+        for name, column in self.dense.items():
             if name not in rows and pools_rows(column):
-                table = column.lookup().table(state)
+                table = column.lookup().table(self.state)
                 with contextlib.suppress(ValueError):  # A subclass may have variables of its own.
                     table.variable()
                     rows[name] = Rows(table, 0, table.height)
         return rows
 
-    def count(self, batch: Batch) -> list[Piece]:
-        """The outputs of the fused indicator and bucketized columns."""
-        if not self.counted:
-            return []
-        names = [source.name for source in self.counted]
-        return [Piece(names, multi_hot(batch.encode(self.counted), self._width))]
+    @property
+    def tables(self) -> dict[str, Rows]:
+        """Where each column that has weights keeps them, by the name that `get_table` takes."""
+        return self.embeddings
 
-    def dense_pieces(self, batch: Batch) -> list[Piece]:
-        """The outputs of all but the fused lookups."""
-        counted = [self.columns[source.name] for source in self.counted]
+    def tables_of(self, column: Column) -> dict[str, Rows]:
+        """One column's tables, by the name of TensorFlow's variable for each."""
+        rows = self.embeddings.get(column.name) if pools_rows(column) else None
+        return {} if rows is None else {WEIGHTS: rows}
+
+    def named_weights(self) -> list[NamedWeight]:
+        """The columns' variables. A shared table comes once for each column that reads it."""
+        weights = []
+        for given, column in zip(self.given, self.columns, strict=True):
+            for name, (table, start, size) in self.tables_of(column).items():
+                rows = None if size == table.height else range(start, start + size)
+                shared = shared_table_of(column) if name == WEIGHTS else None
+                table_name = None if shared is None else shared.table_name
+                weights.append(NamedWeight(given, name, table.variable(), rows, table_name))
+        listed = {id(weight.variable) for weight in weights}
+        return weights + [
+            NamedWeight(owner, name, variable.value)
+            for owner, variables in self.state.variables.items()
+            for name, variable in variables.items()
+            if owner is not None and id(variable.value) not in listed
+        ]
+
+    # Running a batch.
+
+    @contextlib.contextmanager
+    def batch(self, features: Mapping[str, Any], training: bool | None) -> Iterator[Batch]:
+        """A scope whose ops wait for the checks of the features, which `raw.select` gave."""
+        batch = Batch(self.raw.unwrap(features), self.state, training)
+        with (
+            batch.checked(self.raw.by_row),
+            tf.control_dependencies(self.inputs.align(features, batch.cache)),
+        ):
+            batch.transform_in_bulk(self.lineage if self.fuse else [])
+            yield batch
+
+    def encode(
+        self, features: Mapping[str, Any], training: bool | None, *, admit: bool = False
+    ) -> Encoded:
+        """All that needs no fused table. With `admit`, dynamic vocabularies first take new ids."""
+        with self.batch(features, training) as batch:
+            for column in self.lineage if admit else ():
+                if admit_ids := column.encoder().admit:
+                    admit_ids(batch.cache, self.state)
+            done = self._unfused_outputs(batch)
+            return Encoded([group.encode(batch) for group in self.groups], done)
+
+    def _unfused_outputs(self, batch: Batch) -> Outputs:
+        counted = [self.dense[source.name] for source in self._counted]
         supplied = any(column in batch.keys for column in counted)
-        pieces = [] if supplied else self.count(batch)
-        alone = self.plain + (counted if supplied else [])
-        return pieces + [Piece([column.name], dense_output(column, batch)) for column in alone]
+        pieces = [] if supplied else self._counts(batch)
+        alone = self._alone + (counted if supplied else [])
+        return Outputs(pieces + [Piece([c.name], dense_output(c, batch)) for c in alone])
 
+    @property
+    def looked_up(self) -> set[str]:
+        """The names of the columns that a fused lookup serves."""
+        return {source.name for group in self.groups for source in group.sources}
+
+    @property
+    def _alone(self) -> list[Column]:
+        """The dense columns that run by their own methods."""
+        fused = self.looked_up | {source.name for source in self._counted}
+        return [column for name, column in self.dense.items() if name not in fused]
+
+    def _counts(self, batch: Batch) -> list[Piece]:
+        """The outputs of the fused indicator and bucketized columns."""
+        if not self._counted:
+            return []
+        names = [source.name for source in self._counted]
+        return [Piece(names, multi_hot(batch.encode(self._counted), self._count))]
+
+    def lookup(self, encoded: Encoded) -> Outputs:
+        """The outputs of all columns."""
+        pieces = [piece for ids in encoded.ids if ids.native is None for piece in ids.lookup()]
+        pieces += encoded.done.pieces
+        native = [ids for ids in encoded.ids if ids.native is not None]
+        # A linear layer also has terms of its sum, which are no dense column's output.
+        if terms := [ids for ids in native if ids.group.sources[0].name not in self.dense]:
+            widths = {name: width for ids in terms for name, width in ids.widths.items()}
+            pieces.append(lookup_natively(terms, widths, {}))
+        if dense := [ids for ids in native if ids.group.sources[0].name in self.dense]:
+            done = self._runs(piece for piece in pieces if piece.names[0] in self.dense)
+            pieces = [piece for piece in pieces if piece.names[0] not in self.dense]
+            pieces.append(lookup_natively(dense, self.widths, done))
+        return encoded.done._replace(pieces=pieces)
+
+    def outputs_from(self, values: tf.Tensor) -> Outputs:
+        """Outputs that are these `[B, total width]` values of the dense columns."""
+        return Outputs([Piece(list(self.dense), values)])
+
+    # Other plans over the same variables.
+
+    def subset(self, columns: Sequence[Column]) -> Self | None:
+        """The plan of some of the columns, or None if they cannot run without the others."""
+        names, other = {column.name for column in columns}, copy.copy(self)
+        other.given = [column for column in self.given if column.name in names]
+        other._take([column for column in self.columns if column.name in names])
+        other.groups = [
+            group._replace(sources=sources)
+            for group in self.groups
+            if (sources := [source for source in group.sources if source.name in names])
+        ]
+        return other
+
+    def reading(self, stand_in: Callable[[Table], Table]) -> Self:
+        """The plan whose lookups take their rows from `stand_in(table)`."""
+        other = copy.copy(self)
+        other.state = self.state.reading(stand_in)
+        other.groups = [group._replace(table=stand_in(group.table)) for group in self.groups]
+        return other
+
+    # The order of the outputs.
+
+    @property
     def widths(self) -> dict[str, int]:
-        return {name: width_of(column) for name, column in self.columns.items()}
+        return {name: width_of(column) for name, column in self.dense.items()}
 
+    @property
     def slices(self) -> dict[str, slice]:
-        """Where each column lies in the concatenated output."""
-        edges = itertools.pairwise(itertools.accumulate(self.widths().values(), initial=0))
-        return {name: slice(*edge) for name, edge in zip(self.columns, edges, strict=True)}
+        """Where each dense column lies in the concatenated output."""
+        edges = itertools.pairwise(itertools.accumulate(self.widths.values(), initial=0))
+        return {name: slice(*edge) for name, edge in zip(self.dense, edges, strict=True)}
 
     def in_order(self, pieces: Iterable[Piece], *, apart: bool = False) -> list[tf.Tensor]:
-        return list(self.runs(pieces, apart=apart).values())
+        return list(self._runs(pieces, apart=apart).values())
 
-    def runs(self, pieces: Iterable[Piece], *, apart: bool = False) -> dict[str, tf.Tensor]:
+    def _runs(self, pieces: Iterable[Piece], *, apart: bool = False) -> dict[str, tf.Tensor]:
         """The pieces in output order, by their first columns.
 
         They are cut only where that order needs it, or `apart` at every column.
         """
-        place = {name: number for number, name in enumerate(self.columns)}
+        place = {name: number for number, name in enumerate(self.dense)}
         runs: dict[int, tf.Tensor] = {}
         for names, values in pieces:
             widths: dict[int, int] = {}
             for before, name in zip([None, *names], names, strict=False):
                 if apart or before is None or place[name] != place[before] + 1:
                     start = place[name]
-                widths[start] = widths.get(start, 0) + width_of(self.columns[name])
+                widths[start] = widths.get(start, 0) + width_of(self.dense[name])
             parts = tf.split(values, list(widths.values()), 1) if len(widths) > 1 else [values]
             runs |= dict(zip(widths, parts, strict=True))
         return {name: runs[start] for name, start in place.items() if start in runs}
+
+
+def _sorted(feature_columns: Iterable[FeatureColumn]) -> list[FeatureColumn]:
+    columns = sorted(as_list(feature_columns), key=lambda column: column.name)
+    if not columns:
+        raise ValueError("feature_columns is empty. Give at least one column.")
+    for first, second in itertools.pairwise(columns):
+        if first.name == second.name:
+            raise ValueError(
+                f"Duplicate column name {first.name!r}: {first!r} and {second!r}. Remove one, "
+                "or give one another `name=`."
+            )
+    return columns
 
 
 def counted_ids(column: Column) -> Column | None:

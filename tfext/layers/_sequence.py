@@ -1,7 +1,7 @@
 """One vector per step of each row."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import keras
@@ -21,7 +21,8 @@ from tfext._compat.layers import set_mask
 from tfext._core import guard
 from tfext.layers._base import FeatureLayer
 from tfext.layers._batch import Batch
-from tfext.layers._plan import Piece, Prepared
+from tfext.layers._groups import Piece
+from tfext.layers._plan import Outputs, Plan
 
 _PROBED_STEPS = 8  # Enough for a convolution or two.
 _LOST_MASK = (
@@ -30,6 +31,53 @@ _LOST_MASK = (
     "the padding, so that a row's score depends on the longest row of its batch. Set "
     "`layer.supports_masking = True` on each of them, also after loading, or use another release."
 )
+
+
+class SequencePlan(Plan):
+    """Runs sequence columns with each step of each row as a row."""
+
+    def _dense_columns(self, columns: list[Column]) -> list[Column]:
+        for column in columns:
+            if not has_steps(column):
+                raise ValueError(
+                    f"SequenceFeatures takes a SequenceDenseColumn, but got {column!r}. Use "
+                    "sequence_numeric_column, or wrap a sequence categorical column in "
+                    "embedding_column or indicator_column."
+                )
+            check_layer(column, sequence=True)
+        return columns
+
+    def _unfused_outputs(self, batch: Batch) -> Outputs:
+        cache, state, alone = batch.cache, batch.state, self._alone
+        sources = [*self._counted, *(source for group in self.groups for source in group.sources)]
+        ids = {s.name: s.column.get_sparse_tensors(cache, state).id_tensor for s in sources}
+        lengths = {name: lengths_of(sparse) for name, sparse in ids.items()}
+        dense = {}
+        for column in alone:
+            dense[column.name], lengths[column.name] = call_with_training(
+                as_given(column).get_sequence_dense_tensor, cache, state, training=batch.training
+            )
+        padded = {column.name for column in alone if _takes_lengths(column, batch)}
+        length = _common_length(lengths, padded)
+        widths = [tf.shape(each, tf.int64)[1] for each in [*ids.values(), *dense.values()]]
+        # At least one, since a recurrent layer fails on none, though not on a row without any.
+        batch.steps = steps = tf.maximum(tf.reduce_max(widths), 1)
+        pieces = self._counts(batch)
+        for column in alone:
+            values = _as_steps(column, dense[column.name], steps)
+            if column.name in padded:
+                real = tf.sequence_mask(length, steps)[..., None]
+                values = tf.where(real, values, column.encoder().padding)
+            pieces.append(Piece([column.name], tf.reshape(values, [-1, width_of(column)])))
+        return Outputs(pieces, length, steps)
+
+    def subset(self, columns: Sequence[Column]) -> None:
+        """None, since the columns must agree on the lengths."""
+
+    def outputs_from(self, values: tf.Tensor) -> Outputs:
+        steps = tf.constant(_PROBED_STEPS, tf.int64)
+        piece = Piece(list(self.dense), tf.repeat(values, _PROBED_STEPS, 0))
+        return Outputs([piece], tf.fill([len(values)], steps), steps)
 
 
 @keras.saving.register_keras_serializable("tfext")
@@ -55,8 +103,6 @@ class SequenceFeatures(FeatureLayer):
         **kwargs: Those of every Keras layer, such as `dtype`.
     """
 
-    _runs_in_parts = False  # Its columns must agree on the lengths.
-
     def __init__(
         self,
         feature_columns: Iterable[FeatureColumn],
@@ -68,7 +114,13 @@ class SequenceFeatures(FeatureLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            feature_columns, trainable, name, fuse, shard_tables=shard_tables, **kwargs
+            SequencePlan,
+            feature_columns,
+            trainable,
+            name,
+            fuse,
+            shard_tables=shard_tables,
+            **kwargs,
         )
         if keras.version() == "3.16.0":
             warnings.warn(_LOST_MASK, stacklevel=2)
@@ -76,18 +128,7 @@ class SequenceFeatures(FeatureLayer):
     @property
     def output_slices(self) -> dict[str, slice]:
         """Where each column lies along the last axis of the values, by column name."""
-        return self._plan.slices()
-
-    def _planned(self, columns: list[FeatureColumn]) -> list[FeatureColumn]:
-        for column in columns:
-            if not has_steps(column):
-                raise ValueError(
-                    f"SequenceFeatures takes a SequenceDenseColumn, but got {column!r}. Use "
-                    "sequence_numeric_column, or wrap a sequence categorical column in "
-                    "embedding_column or indicator_column."
-                )
-            check_layer(column, sequence=True)
-        return columns
+        return self.plan.slices
 
     def call(self, features: Any, training: bool | None = None) -> tuple[tf.Tensor, tf.Tensor]:
         """The values of all steps, sorted by column name, and each row's length as int64."""
@@ -95,43 +136,14 @@ class SequenceFeatures(FeatureLayer):
         set_mask(values, tf.sequence_mask(lengths, tf.shape(values)[1]))
         return values, lengths
 
-    def _prepare(self, batch: Batch) -> Prepared:
-        plan, cache, state = self._plan, batch.cache, self._state
-        sources = [*plan.counted, *(source for group in plan.groups for source in group.sources)]
-        ids = {s.name: s.column.get_sparse_tensors(cache, state).id_tensor for s in sources}
-        lengths = {name: lengths_of(sparse) for name, sparse in ids.items()}
-        dense = {}
-        for column in plan.plain:
-            dense[column.name], lengths[column.name] = call_with_training(
-                as_given(column).get_sequence_dense_tensor, cache, state, training=batch.training
-            )
-        padded = {column.name for column in plan.plain if _takes_lengths(column, batch)}
-        length = _common_length(lengths, padded)
-        widths = [tf.shape(each, tf.int64)[1] for each in [*ids.values(), *dense.values()]]
-        # At least one, since a recurrent layer fails on none, though not on a row without any.
-        batch.steps = steps = tf.maximum(tf.reduce_max(widths), 1)
-        pieces = plan.count(batch)
-        for column in plan.plain:
-            values = _as_steps(column, dense[column.name], steps)
-            if column.name in padded:
-                real = tf.sequence_mask(length, steps)[..., None]
-                values = tf.where(real, values, column.encoder().padding)
-            pieces.append(Piece([column.name], tf.reshape(values, [-1, width_of(column)])))
-        return Prepared(pieces, length, steps)
-
-    def _finish(self, prepared: Prepared, **options: Any) -> Any:
-        values = tf.concat(self._plan.in_order(prepared.pieces), 1)
-        shape = [tf.size(prepared.lengths, tf.int64), prepared.steps, values.shape[1]]
-        with tf.control_dependencies([prepared.lengths]):  # Which were checked.
-            return tf.cast(tf.reshape(values, shape), self.compute_dtype), prepared.lengths
-
-    def _given(self, values: tf.Tensor, **options: Any) -> Any:
-        steps = tf.constant(_PROBED_STEPS, tf.int64)
-        piece = Piece(list(self._plan.columns), tf.repeat(values, _PROBED_STEPS, 0))
-        return self._finish(Prepared([piece], tf.fill([len(values)], steps), steps))
+    def _finish(self, outputs: Outputs, **options: Any) -> Any:
+        values = tf.concat(self.plan.in_order(outputs.pieces), 1)
+        shape = [tf.size(outputs.lengths, tf.int64), outputs.steps, values.shape[1]]
+        with tf.control_dependencies([outputs.lengths]):  # Which were checked.
+            return tf.cast(tf.reshape(values, shape), self.compute_dtype), outputs.lengths
 
     def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
-        width = sum(self._plan.widths().values())
+        width = sum(self.plan.widths.values())
         return make((None, width), self.compute_dtype), make((), "int64")
 
 
@@ -141,7 +153,7 @@ def _takes_lengths(column: Column, batch: Batch) -> bool:
     return any(not isinstance(batch.cache.get(key, batch.state), tf.SparseTensor) for key in keys)
 
 
-def _as_steps(column: FeatureColumn, dense: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+def _as_steps(column: Column, dense: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
     """`[B, steps, width]`, since another column's feature may be padded further."""
     shape = tf.shape(dense, tf.int64)
     values = tf.reshape(tf.cast(dense, tf.float32), [shape[0], shape[1], width_of(column)])

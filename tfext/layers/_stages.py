@@ -1,100 +1,138 @@
 """A layer in two stages: features to ids on the host, and ids to vectors anywhere."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from tfext._columns import as_given, lineage, parent_columns
-from tfext._core import missing_feature
-from tfext.layers import _packing
-from tfext.layers._plan import Piece, Prepared
-
-if TYPE_CHECKING:
-    from tfext.layers._base import FeatureLayer
+from tfext._core import Ids, escape, missing_feature
+from tfext.layers._groups import Group, Piece
+from tfext.layers._plan import Outputs, Plan
 
 
-def check_splittable(layer: "FeatureLayer") -> None:
-    if not layer._fuse:
-        raise ValueError(f"Layer {layer.name!r} cannot be split with fuse=False. Leave it out.")
-    for column in layer._raw.lineage:
+def check_splittable(plan: Plan, layer: str) -> None:
+    if not plan.fuse:
+        raise ValueError(f"Layer {layer!r} cannot be split with fuse=False. Leave it out.")
+    for column in plan.lineage:
         if column.encoder().vocabulary:
             raise ValueError(
-                f"Layer {layer.name!r} cannot be split: column {column.name!r} admits ids in the "
+                f"Layer {layer!r} cannot be split: column {column.name!r} admits ids in the "
                 "training step, which the input pipeline runs ahead of. Give it a layer of its own."
             )
-    looked_up = {source.name for group in layer._groups() for source in group.sources}
-    columns = layer._columns.own
-    parents = [parent for column in columns for parent in parent_columns(column)]
-    for column in lineage([*(c for c in columns if c.name not in looked_up), *parents]):
-        if layer._state._trains(as_given(column)):
+    looked_up = plan.looked_up
+    parents = [parent for column in plan.columns for parent in parent_columns(column)]
+    for column in lineage([*(c for c in plan.columns if c.name not in looked_up), *parents]):
+        if plan.state.trains(as_given(column)):
             raise ValueError(
-                f"Layer {layer.name!r} cannot be split: column {column.name!r} would run in the "
+                f"Layer {layer!r} cannot be split: column {column.name!r} would run in the "
                 "input pipeline, where its variables cannot train. Give it a layer of its own."
             )
 
 
-def to_ids(layer: "FeatureLayer", features: Any, training: bool | None) -> dict[str, tf.Tensor]:
+def id_prefix(layer: str) -> str:
+    """How the keys of a layer's ids start, so that those of several layers fit one dict."""
+    return f"{escape(layer)}."
+
+
+def to_ids(plan: Plan, layer: str, features: Any, training: bool | None) -> dict[str, tf.Tensor]:
     """Everything that needs no table, as dense numbers whose first axis is the batch."""
-    if training is None and (asking := [c for c in layer._raw.lineage if c.encoder().drops]):
+    if training is None and (asking := [c for c in plan.lineage if c.encoder().drops]):
         raise ValueError(
             f"Column {asking[0].name!r} gives other ids in training, and the input pipeline cannot "
             "tell when that is. Call to_ids(features, training=True) for the data to train on, "
             "and to_ids(features, training=False) for all other data."
         )
+    ids, done = plan.encode(plan.raw.select(features), training)
     packed: dict[str, tf.Tensor] = {}
-    with layer._batch(layer._raw.select(features), training) as batch:
-        prepared = layer._prepare(batch)
-        for number, group in enumerate(layer._groups()):
-            own = _packing.pack(batch.encode(group.sources), group)
-            packed |= {f"{key}_{number}": value for key, value in own.items()}
-        if prepared.pieces:
-            packed["dense"] = tf.concat(layer._plan.in_order(prepared.pieces), 1)
+    for number, (group, blocks, _) in enumerate(ids):
+        packed |= {f"{key}_{number}": value for key, value in _pack(blocks, group).items()}
+    if done.pieces:
+        packed["dense"] = tf.concat(plan.in_order(done.pieces), 1)
     packed = {key: _as_bits(value) for key, value in packed.items()}
-    if prepared.lengths is not None:
-        leading = tf.stack([tf.size(prepared.lengths, tf.int64), prepared.steps])
+    if done.lengths is not None:
+        leading = tf.stack([tf.size(done.lengths, tf.int64), done.steps])
         for key, value in packed.items():
             shape = tf.concat([leading, tf.shape(value, tf.int64)[1:]], 0)
             packed[key] = tf.ensure_shape(tf.reshape(value, shape), [None, None, value.shape[1]])
-        packed["lengths"] = prepared.lengths
-    return {layer._id_prefix() + key: value for key, value in packed.items()}
+        packed["lengths"] = done.lengths
+    return {id_prefix(layer) + key: value for key, value in packed.items()}
 
 
-def select(layer: "FeatureLayer", ids: Any) -> dict[str, Any]:
-    """This layer's part of a dict of ids."""
-    keys = (
-        [key for key in ids if key.startswith(layer._id_prefix())]
-        if isinstance(ids, Mapping)
-        else []
-    )
+def select_ids(layer: str, ids: Any) -> dict[str, Any]:
+    """A layer's part of a dict of ids."""
+    keys = [k for k in ids if k.startswith(id_prefix(layer))] if isinstance(ids, Mapping) else []
     if not keys:
         raise ValueError(
-            f"Layer {layer.name!r} is the second stage of a split, and got none of its ids. Map "
+            f"Layer {layer!r} is the second stage of a split, and got none of its ids. Map "
             "the features through the first stage, layer.split()[0]."
         )
     return {key: ids[key] for key in keys}
 
 
-def from_ids(layer: "FeatureLayer", ids: Mapping[str, tf.Tensor]) -> Prepared:
-    """The pieces of the layer's output, for what `to_ids` gave."""
-    packed = {key.removeprefix(layer._id_prefix()): value for key, value in ids.items()}
+def from_ids(plan: Plan, layer: str, ids: Mapping[str, tf.Tensor]) -> Outputs:
+    """The outputs of all columns, for what `to_ids` gave."""
+    packed = {key.removeprefix(id_prefix(layer)): value for key, value in ids.items()}
     lengths, steps = packed.pop("lengths", None), None
     if lengths is not None:
         steps = tf.shape(next(iter(packed.values())), tf.int64)[1]
         packed = {key: _by_step(value) for key, value in packed.items()}
     pieces = []
-    for number, group in enumerate(layer._groups()):
+    for number, group in enumerate(plan.groups):
         if f"ids_{number}" not in packed:
-            raise missing_feature(f"{layer._id_prefix()}ids_{number}", ids)
+            raise missing_feature(f"{id_prefix(layer)}ids_{number}", ids)
         own = {k.rpartition("_")[0]: v for k, v in packed.items() if k.endswith(f"_{number}")}
         if "weights" in own:
             own["weights"] = tf.bitcast(own["weights"], tf.float32)
-        pieces.append(_packing.embed(own, group))
-    looked_up = {name for piece in pieces for name in piece.names}
-    if widths := {k: width for k, width in layer._plan.widths().items() if k not in looked_up}:
+        pieces.append(_lookup(own, group))
+    looked_up = plan.looked_up
+    if widths := {name: width for name, width in plan.widths.items() if name not in looked_up}:
         dense = tf.bitcast(packed["dense"], tf.float32)
         pieces.append(Piece(list(widths), tf.reshape(dense, [-1, sum(widths.values())])))
-    return Prepared(pieces, lengths, steps)
+    return Outputs(pieces, lengths, steps)
+
+
+def _pack(blocks: Sequence[Ids], group: Group) -> dict[str, tf.Tensor]:
+    """`[B, C]` ids if every column has one per row; else `[B, W]` ids, weights and columns.
+
+    Gaps hold -1. Weights are already divided as the combiner asks. W is a power of two,
+    because XLA compiles once for each shape.
+    """
+    place = {source.name: number for number, source in enumerate(group.sources)}
+    if len(blocks) == 1 and blocks[0].cells is None:
+        order = tf.math.invert_permutation([place[name] for name in blocks[0].names])
+        return {"ids": tf.gather(blocks[0].values, order, axis=1)}
+    parts = []
+    for ids in [group.pooling.without_skipped(block.with_cells()) for block in blocks]:
+        divisors = tf.gather(group.pooling.divisors(ids), ids.cells)
+        weights = tf.math.divide_no_nan(ids.weights_or_ones, divisors)
+        row, column = ids.places
+        parts.append((row, ids.values, weights, tf.gather([place[n] for n in ids.names], column)))
+    rows, values, weights, columns = (tf.concat(each, 0) for each in zip(*parts, strict=True))
+
+    order = tf.argsort(rows, stable=True)
+    rows = tf.gather(rows, order)
+    slots = tf.range(tf.size(rows)) - tf.searchsorted(rows, rows)
+    powers = 2 ** tf.range(31)
+    shape = tf.stack([ids.rows, tf.reduce_min(powers[powers > tf.reduce_max(slots)])])
+
+    def by_row(flat: tf.Tensor) -> tf.Tensor:
+        return tf.scatter_nd(tf.stack([rows, slots], 1), tf.gather(flat, order), shape)
+
+    return {"ids": by_row(values + 1) - 1, "weights": by_row(weights), "columns": by_row(columns)}
+
+
+def _lookup(packed: Mapping[str, tf.Tensor], group: Group) -> Piece:
+    """The pooled vectors for what `_pack` gave."""
+    names = [source.name for source in group.sources]
+    ids = Ids(names, tf.shape(packed["ids"])[0], packed["ids"])
+    if "columns" in packed:
+        cells = tf.range(ids.rows)[:, None] * len(names) + packed["columns"]
+        flat = (tf.reshape(each, [-1]) for each in (ids.values, cells, packed["weights"]))
+        ids = Ids(names, ids.rows, *flat)._replace(is_padded=True)
+    summing = dataclasses.replace(group.pooling, combiner="sum")
+    return group.piece(names, group.table.lookup(ids, summing))
 
 
 def _as_bits(value: tf.Tensor) -> tf.Tensor:

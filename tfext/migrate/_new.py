@@ -11,7 +11,7 @@ import numpy as np
 from tfext._columns import Column, SharedTable, shared_table_of
 from tfext._compat.models import inner_layers, layers_before
 from tfext._tables.table import WEIGHTS
-from tfext.layers import FeatureLayer, LinearFeatures
+from tfext.layers import FeatureLayer, LinearFeatures, plan_of
 
 
 @dataclasses.dataclass(eq=False)
@@ -91,15 +91,15 @@ def _old_table_names(column: Column) -> tuple[str, ...]:
 
 def _of_columns(layer: FeatureLayer) -> Iterator[tuple[Any, ...]]:
     """Each weight's place in memory, followed by the last fields of `New`."""
-    columns = {column.name: column for column in layer._columns.own}
-    for role, rows in layer._tables().items():
+    columns = {column.name: column for column in layer.plan.columns}
+    for role, rows in plan_of(layer).tables.items():
         is_linear = isinstance(layer, LinearFeatures) and role in columns
         column = columns.get(role) or columns[role.removesuffix(f"/{WEIGHTS}")]
         endings = (f"{role}/weights",) if is_linear else _old_table_names(column)
         yield (id(rows.table.variable()), rows.start), role, rows.shape, rows.write, endings
     others = [
         (f"{column.name}/{name}", variable)
-        for column, variables in layer._state._variables.items()
+        for column, variables in layer.plan.state.variables.items()
         for name, variable in variables.items()
         if column is not None
     ]

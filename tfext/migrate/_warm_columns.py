@@ -24,7 +24,7 @@ from tfext._compat.shares import share_of
 from tfext._tables.fetching import fetch
 from tfext._tables.share import rows_at_once, write_rows
 from tfext._tables.table import Rows, copies
-from tfext.layers import FeatureLayer, LinearFeatures
+from tfext.layers import FeatureLayer, LinearFeatures, plan_of
 
 
 class Move(NamedTuple):
@@ -93,16 +93,16 @@ class Plan:
 
 def plan_layer(plan: Plan, new: FeatureLayer, old: FeatureLayer | None) -> np.ndarray:
     """Returns, for each of the layer's dense outputs, the old one that it stands for, or -1."""
-    earlier = {} if old is None else {column.name: column for column in old._columns.own}
+    earlier = {} if old is None else {column.name: column for column in old.plan.columns}
     outputs = [np.zeros(0, int)]
-    for column in new._columns.own:
+    for column in new.plan.columns:
         before, kept = earlier.pop(column.name, None), np.full(_width(new, column), -1)
         try:
             if old is None or before is None:
                 raise Unmovable("")
             rows, within = _plan_column(plan, new, old, column, before)
             if len(kept):
-                kept = np.where(within < 0, -1, within + old._plan.slices()[column.name].start)
+                kept = np.where(within < 0, -1, within + old.plan.slices[column.name].start)
             count = int(np.count_nonzero(rows >= 0))
             counts, note = (count, len(rows) - count, _size(before) - count), ""
         except Unmovable as reason:
@@ -123,7 +123,7 @@ def dropped(layer: str, columns: list[FeatureColumn]) -> Iterator[Change]:
 
 
 def _width(layer: FeatureLayer, column: FeatureColumn) -> int:
-    return width_of(column) if column.name in layer._plan.columns else 0
+    return width_of(column) if column.name in layer.plan.dense else 0
 
 
 def _size(column: FeatureColumn) -> int:
@@ -135,8 +135,8 @@ def _plan_column(
     plan: Plan, new: FeatureLayer, old: FeatureLayer, column: FeatureColumn, before: FeatureColumn
 ) -> tuple[np.ndarray, np.ndarray]:
     """The old place of each of its rows, and of each of its outputs."""
-    rows = column.row_map(before, new._state, old._state)
-    tables = [layer._plan.rows(layer._state).get(column.name) for layer in (new, old)]
+    rows = column.row_map(before, new.plan.state, old.plan.state)
+    tables = [layer.plan.embeddings.get(column.name) for layer in (new, old)]
     outputs = rows
     if tables[0] and tables[1]:
         if tables[0].table.dimension != tables[1].table.dimension:
@@ -144,14 +144,16 @@ def _plan_column(
         _plan_rows(plan, new, old, column.name, tables[0], tables[1], rows)
         outputs = np.arange(width_of(column))
     if isinstance(new, LinearFeatures):
-        pair = new._tables()[column.name], old._tables()[column.name]
+        pair = plan_of(new).tables[column.name], plan_of(old).tables[column.name]
         _plan_rows(plan, new, old, column.name, *pair, outputs)
     for ours, theirs in zip(lineage([column]), lineage([before]), strict=False):
         if (growing := ours.encoder().vocabulary) and (grown := theirs.encoder().vocabulary):
-            plan.steps.append(functools.partial(growing(new._state).take_over, grown(old._state)))
+            plan.steps.append(
+                functools.partial(growing(new.plan.state).take_over, grown(old.plan.state))
+            )
         elif not is_built_in(ours) and not pools_rows(ours):
-            earlier = old._state._variables[as_given(theirs)]
-            for name, variable in new._state._variables[as_given(ours)].items():
+            earlier = old.plan.state.variables[as_given(theirs)]
+            for name, variable in new.plan.state.variables[as_given(ours)].items():
                 if name in earlier and earlier[name].shape == variable.shape:
                     plan.add(Move(variable, earlier[name]))
     return rows, outputs

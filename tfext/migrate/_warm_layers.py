@@ -105,7 +105,7 @@ def plan_others(
 
 
 def _width(layer: FeatureLayer) -> int:
-    return sum(layer._plan.widths().values())
+    return sum(layer.plan.widths.values())
 
 
 def _marked_outputs(

@@ -56,7 +56,7 @@ def probe(
 
     with contextlib.ExitStack() as stack:
         for layer, values in outputs.items():
-            stack.enter_context(layer._giving(values))
+            stack.enter_context(layer.calls.giving(values))
         for number, layer in enumerate(watched):
             stack.enter_context(_replaced(layer, "call", watch(number, layer)))
         model(_inputs(model, list(outputs)), training=False)

@@ -12,7 +12,7 @@ from tfext._compat.shares import has_shares
 from tfext._core.report import Report
 from tfext._core.spelling import suggest
 from tfext._tables.workers import together, workers_of
-from tfext.layers import FeatureLayer
+from tfext.layers import FeatureLayer, plan_of
 from tfext.migrate._warm_columns import Change, Move, Plan, dropped, plan_layer
 from tfext.migrate._warm_layers import paired, plan_others, refusal
 from tfext.optimizers import parts_of, state_of
@@ -79,7 +79,7 @@ def warm_start(
         if old is not None and getattr(new, "units", 1) != getattr(old, "units", 1):
             raise refusal(new, f"it has {new.units} units, and had {old.units}")
         outputs[new] = plan_layer(plan, new, old)
-    plan.changes += [change for old in gone for change in dropped(old.name, old._columns.own)]
+    plan.changes += [change for old in gone for change in dropped(old.name, old.plan.columns)]
     plan_others(plan, model, source, pairs, gone, outputs)
     if optimizer:
         _plan_optimizer(plan, model, source)
@@ -103,7 +103,7 @@ def _feature_layers(model: keras.Model) -> list[FeatureLayer]:
     found = [layer for layer in all_layers(model) if isinstance(layer, FeatureLayer)]
     with model.distribute_strategy.scope():
         for layer in found:
-            layer._ensure_built()
+            plan_of(layer)
     return found
 
 

@@ -1,0 +1,279 @@
+"""What a layer remembers of how training fed it, so that other routes give the same ids.
+
+TensorFlow's ids depend on more than a record's values. A cross hashes 7 otherwise than "7", hashes
+dense inputs after sparse ones, and takes padding for values. A sparse "" or -1 is a value, and a
+dense one is none. Trained tables depend on all that, so the first training step settles each
+feature's form, and a feature that later comes in another is converted.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfext._columns import CrossInput, LayerCache
+from tfext._compat import UnsavedVariables, is_recording_gradients
+from tfext._core import (
+    ABSENT_ID,
+    Feature,
+    Field,
+    absent,
+    as_sparse,
+    form_of,
+    guard,
+    is_present,
+    is_serving,
+)
+
+
+class InputSpec(NamedTuple):
+    """The form in which a layer gets one feature. A blank is "" or -1."""
+
+    layout: str  # "dense", "sparse" or "ragged".
+    dtype: str
+    row: list[int | None]  # One row's shape, with None for an open size.
+    has_blanks: bool = False  # Training met blanks among the entries of a sparse or ragged batch.
+    has_empty_rows: bool = False  # Beside those, it met rows with no entry.
+
+    @property
+    def blank_is_value(self) -> bool:
+        """Whether a row of nothing but padding has to stand for one blank entry."""
+        return self.has_blanks and not self.has_empty_rows
+
+
+_KINDS = ("text", "bool", "integer", "float")
+
+
+class InputMemory:
+    """The forms of a layer's features. A layer that has not trained takes them as they come."""
+
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        self.remembers = True  # False takes features as they come for good, as TensorFlow did.
+        self._fields = fields
+        self._crossed = sorted(key for key, field in fields.items() if field.crossed)
+        self._listed = sorted(k for k, f in fields.items() if f.categorical and f.shape is None)
+        self._forms: dict[str, InputSpec] = {}  # Those of training, or else of the first call.
+        self._is_trained = False
+        # What graphs write and read. "met" counts the batches with blanks, and with empty rows.
+        # "codes" has the `_code` of each crossed key in training, and zeros before that.
+        self.variables = UnsavedVariables(met=(len(self._listed), 2), codes=(len(self._crossed),))
+
+    @property
+    def specs(self) -> dict[str, InputSpec]:
+        met = dict(zip(self._listed, (self.variables.read("met") > 0).tolist(), strict=True))
+        return {key: InputSpec(*form[:3], *met.get(key, ())) for key, form in self._forms.items()}
+
+    def get_state(self) -> dict[str, Any]:
+        """All that is remembered, as JSON values."""
+        specs = {key: list(spec) for key, spec in self.specs.items()}
+        return {"specs": specs, "trained": self._is_trained}
+
+    def set_state(self, state: Mapping[str, Any] | None) -> None:
+        """Takes over what `get_state` gave. None is for weights that say nothing of it."""
+        if state is None:
+            state = {key: form[:3] for key, form in self._forms.items()}
+        if not isinstance(state.get("trained"), bool):  # Format version 2 had just the forms.
+            state = {"specs": state, "trained": False}
+        specs = {k: InputSpec(*spec) for k, spec in state["specs"].items() if k in self._fields}
+        self._forms, self._is_trained = specs, state["trained"]
+        met = [specs[key][3:] if key in specs else (False, False) for key in self._listed]
+        self.variables.write("met", np.reshape(met, (-1, 2)))
+        self._write_codes()
+
+    def conversions(self) -> object:
+        """A value that changes whenever a graph that was traced earlier may be out of date."""
+        crossed = [self._forms.get(key) for key in self._crossed] if self._is_trained else []
+        return crossed, [key for key, spec in self.specs.items() if spec.blank_is_value]
+
+    def align(self, features: Mapping[str, Any], cache: LayerCache) -> list[Any]:
+        """Notes a batch's forms, and gives the cache the features as training had them.
+
+        Returns the ops that have to run with the batch.
+        """
+        given = {key: InputSpec(*form_of(features[key])) for key in self._fields if key in features}
+        is_active = self.remembers and self.variables.exist
+        trains = cache.training is True or (cache.training is None and is_recording_gradients())
+        ops = []
+        if trains and not is_serving():
+            self._note_training(given, binds=is_active)
+            ops += self._count_blanks(given, cache) if is_active else []
+        elif not self._forms and not is_serving():
+            self._forms = given
+        if is_active and self._is_trained:
+            self._convert(given, cache)
+        if is_active and self._crossed and tf.inside_function() and not is_serving():
+            ops.append(self._unless_stale(given))
+        return ops
+
+    def _note_training(self, given: dict[str, InputSpec], binds: bool) -> None:
+        settled = self._forms if self._is_trained else {}
+        forms = settled | given
+        for key in settled.keys() & given.keys() & set(self._crossed):
+            first = settled[key]
+            if _code(first) == _code(given[key]) and first.row != given[key].row:
+                first = first._replace(row=[None] * len(first.row))
+            forms[key] = first
+        is_new = not self._is_trained or forms.keys() != settled.keys()
+        self._forms, self._is_trained = forms, binds
+        if is_new:
+            self._write_codes()
+
+    def _write_codes(self) -> None:
+        forms = self._forms if self._is_trained else {}
+        self.variables.write("codes", [_code(forms[k]) if k in forms else 0 for k in self._crossed])
+
+    def _count_blanks(self, given: Mapping[str, InputSpec], cache: LayerCache) -> list[Any]:
+        places = [
+            at
+            for at, key in enumerate(self._listed)
+            if key in given
+            and given[key].layout != "dense"
+            and _kind(given[key]) in ("text", "integer")
+        ]
+        if not places:
+            return []
+        batches = [cache.get(self._listed[at], None) for at in places]
+        met = self.variables["met"]
+        blanks = tf.stack([tf.reduce_any(tf.equal(x.values, absent(x.dtype))) for x in batches])
+
+        def count() -> tf.Tensor:
+            empty = tf.stack([tf.reduce_any(_counts_by_row(batch) < 1) for batch in batches])
+            found = tf.cast(tf.stack([blanks, empty], 1), tf.float32)
+            return tf.scatter_nd(np.reshape(places, (-1, 1)), found, met.shape)
+
+        # Empty rows matter only beside blanks, which most data never has.
+        matters = tf.reduce_any(blanks) | (tf.reduce_max(met) > 0)
+        return [
+            met.assign_add(tf.cond(matters, count, lambda: tf.zeros(met.shape)), read_value=False)
+        ]
+
+    def _convert(self, given: Mapping[str, InputSpec], cache: LayerCache) -> None:
+        changed = [key for key, form in given.items() if _differ(form, self._forms.get(key, form))]
+        specs = self.specs if changed else {}
+        for key in changed:
+            trained, feature = specs[key], cache.get(key, None)
+            if trained.blank_is_value and given[key].layout == "dense":
+                feature = _with_blank_rows(feature)
+                cache.put(key, feature)
+            if self._fields[key].crossed:
+                cache.for_crosses[key] = _for_crosses(self._fields[key], feature, trained)
+
+    def _unless_stale(self, given: Mapping[str, InputSpec]) -> tf.Tensor:
+        """Fails if, after this graph was traced, the layer has come to expect other forms."""
+        forms = self._forms if self._is_trained else given
+        assumed = tf.constant(
+            [_code(forms[k]) if k in forms else 0.0 for k in self._crossed], tf.float32
+        )
+        actual = tf.convert_to_tensor(self.variables["codes"])
+        stale = (actual * assumed > 0) & tf.not_equal(actual, assumed)
+
+        def message() -> list[Any]:
+            return [
+                "This function was traced before the layer learned in which form a cross reads '",
+                tf.gather(self._crossed, tf.where(stale)[0, 0]),
+                "'. Make the tf.function anew, or compile the model again.",
+            ]
+
+        return guard(assumed, tf.reduce_any(stale), message)
+
+
+def _kind(form: InputSpec) -> str:
+    dtype = tf.as_dtype(form.dtype)
+    if dtype == tf.string or dtype.is_bool:
+        return "bool" if dtype.is_bool else "text"
+    return "integer" if dtype.is_integer else "float"
+
+
+def _code(form: InputSpec) -> int:
+    """A positive number that is equal for forms which a cross hashes alike."""
+    return 1 + 2 * _KINDS.index(_kind(form)) + (form.layout == "dense")
+
+
+def _differ(first: InputSpec, second: InputSpec) -> bool:
+    return _code(first) != _code(second)
+
+
+def _counts_by_row(batch: tf.SparseTensor) -> tf.Tensor:
+    rows = batch.indices[:, 0]
+    return tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, batch.dense_shape[0])
+
+
+def _with_blank_rows(dense: tf.Tensor) -> tf.SparseTensor:
+    """The values of a dense batch, and one blank in each row that has none."""
+    present = is_present(dense)
+    dense = tf.pad(dense, [[0, 0], [0, 1]], constant_values=absent(dense.dtype))
+    is_empty = ~tf.reduce_any(present, 1, keepdims=True)
+    is_first = tf.equal(tf.range(tf.shape(dense)[1]), 0)
+    sparse = as_sparse(dense, tf.pad(present, [[0, 0], [0, 1]]) | (is_empty & is_first))
+    width = tf.maximum(sparse.dense_shape[1] - 1, 1)
+    return tf.SparseTensor(sparse.indices, sparse.values, [sparse.dense_shape[0], width])
+
+
+def _for_crosses(field: Field, feature: Feature, trained: InputSpec) -> CrossInput:
+    """A raw key's values in the type that training had, with or without its padding."""
+    was_dense = trained.layout == "dense"
+    if not isinstance(feature, tf.SparseTensor):
+        values = _as_kind(field.key, feature, trained)
+        return CrossInput(values if was_dense else as_sparse(values), was_dense)
+    sparse = feature.with_values(_as_kind(field.key, feature.values, trained))
+    if not was_dense:
+        if not trained.has_blanks:
+            sparse = tf.sparse.retain(sparse, is_present(sparse.values))
+        return CrossInput(sparse, False)
+    # Each row is padded to the width that training had, whatever the other rows of its batch.
+    counts = _counts_by_row(sparse)
+    width = trained.row[0] if trained.row and trained.row[0] else 1
+    gaps = tf.where(tf.range(width, dtype=tf.int64) >= counts[:, None])
+    gaps += tf.stack([tf.constant(0, tf.int64), sparse.dense_shape[1]])
+    values = tf.concat([sparse.values, tf.fill(tf.shape(gaps)[:1], absent(sparse.dtype))], 0)
+    padded = tf.SparseTensor(
+        tf.concat([sparse.indices, gaps], 0), values, sparse.dense_shape + [0, width]
+    )
+    return CrossInput(tf.sparse.reorder(padded), True)
+
+
+def _as_kind(key: str, values: tf.Tensor, trained: InputSpec) -> tf.Tensor:
+    """Values as the text or the numbers that a cross hashed in training. Blanks stay blank."""
+    kind = _kind(trained)
+    if values.dtype == tf.string:
+        return values if kind == "text" else _parsed(key, values, kind)
+    if values.dtype.is_bool:
+        if kind == "text":
+            raise ValueError(
+                f"A cross was trained on feature {key!r} as text, and now gets booleans, which "
+                "text spells in many ways. Give the text that training had."
+            )
+        return tf.cast(values, tf.int64)
+    if kind == "float":
+        return values
+    present = is_present(values)
+    integers = tf.where(present, tf.cast(values, tf.int64), absent(tf.int64))
+    if kind != "text":
+        return integers
+    if values.dtype.is_floating:
+        inexact = present & tf.not_equal(tf.cast(integers, values.dtype), values)
+        integers = _unless(key, integers, inexact, values, "text")
+    return tf.where(present, tf.as_string(integers), "")
+
+
+def _parsed(key: str, text: tf.Tensor, kind: str) -> tf.Tensor:
+    given, present = text, is_present(text)
+    if kind == "bool":
+        text = tf.strings.regex_replace(
+            tf.strings.regex_replace(text, "(?i)^true$", "1"), "(?i)^false$", "0"
+        )
+    pattern = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?" if kind == "float" else r"[-+]?\d+(\.0*)?"
+    text = _unless(
+        key, text, present & ~tf.strings.regex_full_match(text, pattern), given, "numbers"
+    )
+    if kind == "float":
+        return tf.strings.to_number(tf.where(present, text, "nan"), tf.float64)
+    digits = tf.strings.regex_replace(text, r"^\+|\.0*$", "")
+    return tf.strings.to_number(tf.where(present, digits, str(ABSENT_ID)), tf.int64)
+
+
+def _unless(key: str, result: tf.Tensor, bad: tf.Tensor, given: tf.Tensor, kind: str) -> tf.Tensor:
+    start = f"A cross was trained on feature {key!r} as {kind}, and now gets the value '"
+    fix = "', which training cannot have met. Give the feature in the type that training had."
+    return guard(result, tf.reduce_any(bad), lambda: [start, given[bad][0], fix])
