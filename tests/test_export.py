@@ -1,5 +1,6 @@
 import json
 import os
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -324,14 +325,14 @@ def test_a_failed_export_leaves_the_earlier_one_whole(failing, tmp_path, monkeyp
     export(built([fc.numeric_column("n")], batch(rows, "dense")), tmp_path)
     (tmp_path / "served" / "notes.txt").write_text("mine")
     newer = built([fc.numeric_column("n", normalizer_fn=tf.math.square)], batch(rows, "dense"))
-    save, rename = tf.saved_model.save, tf.io.gfile.rename
+    save, rename = tf.saved_model.save, Path.rename
 
     def full_disk(*arguments):
         save(*arguments)
         raise OSError("disk full")
 
     def stuck(source, target):
-        if target.endswith("served") and not source.endswith("earlier"):
+        if target.name == "served" and source.name != "earlier":
             raise OSError("disk full")
         rename(source, target)
 
@@ -339,7 +340,7 @@ def test_a_failed_export_leaves_the_earlier_one_whole(failing, tmp_path, monkeyp
         patch.setattr(
             *{
                 "save": (tf.saved_model, "save", full_disk),
-                "rename": (tf.io.gfile, "rename", stuck),
+                "rename": (Path, "rename", stuck),
             }[failing]
         )
         export(newer, tmp_path)

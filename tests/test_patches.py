@@ -12,7 +12,7 @@ from keras.src.saving import saving_lib
 
 import tfext
 from tfext import feature_column as fc
-from tfext._compat import patches
+from tfext._compat import Hooks, patches
 
 pytestmark = pytest.mark.versions
 
@@ -47,11 +47,12 @@ print_changes()
 def test_keras_is_patched_by_the_first_layer_and_not_before(run_python):
     on_import, with_a_layer = run_python(CHANGES).splitlines()
     expected = {"Model._maybe_symbolic_build", "Sequential._trackable_children"}
-    expected |= {
-        "saving_lib.save_model",
-        "saving_lib.save_weights_only",
-        "legacy_h5_format.save_model_to_hdf5",
-    }
+    expected |= {"Model.export", "Layer.set_weights"}
+    files = "save_model save_weights_only _save_state load_weights_only _load_state"
+    expected |= {f"saving_lib.{name}" for name in files.split()}
+    legacy = "save_model_to_hdf5 save_weights_to_hdf5_group load_weights_from_hdf5_group"
+    expected |= {f"legacy_h5_format.{name}" for name in legacy.split()}
+    expected |= {"legacy_h5_format.load_weights_from_hdf5_group_by_name"}
     if tuple(map(int, keras.version().split(".")[:2])) < (3, 16):
         expected |= {"Function.__init__", "Functional._standardize_inputs", "Trainer.compile"}
     else:
@@ -62,7 +63,7 @@ def test_keras_is_patched_by_the_first_layer_and_not_before(run_python):
 def test_a_name_that_has_moved_is_an_error(monkeypatch):
     monkeypatch.setattr(keras, "Sequential", type("Sequential", (), {}))
     with pytest.raises(RuntimeError, match="needs Sequential._trackable_children"):
-        patches.install(type("Other", (), {}), print, print)
+        patches.install(Hooks(type("Other", (), {}), *[print] * 4), print)
     monkeypatch.delattr(keras.src.optimizers.base_optimizer.BaseOptimizer, "_clip_gradients")
     with pytest.raises(RuntimeError, match="needs Optimizer._clip_gradients"):
         tfext.optimizers.Adagrad().build([])

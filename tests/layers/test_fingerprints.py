@@ -63,9 +63,12 @@ def moved(saved, other, form, folder):
     return other
 
 
-@pytest.mark.parametrize("form", ["weights.h5", "keras", "checkpoint"])
 @pytest.mark.parametrize(
-    ("change", "layer"), [pytest.param(*CASES[0], marks=pytest.mark.versions), *CASES[1:]]
+    ("change", "layer", "form"),
+    [
+        *((*case, "weights.h5") for case in CASES),
+        *((*case, form) for case in CASES[-3:] for form in ("keras", "checkpoint")),
+    ],
 )
 def test_rows_with_another_meaning_are_refused_by_name(change, layer, form, tmp_path):
     saved, other, same = (built(LAYERS[layer](CHANGES[change][at])) for at in (0, 1, 0))
@@ -106,9 +109,9 @@ def test_a_column_that_a_custom_one_reads_loads_as_one(tmp_path):
     assert_array_equal(keras.models.load_model(tmp_path / "m.keras")(FEATURES), model(FEATURES))
 
 
-def test_what_leaves_the_rows_their_meaning_may_change(tmp_path):
+def test_what_leaves_the_numbers_may_change(tmp_path):
     saved = built(DenseFeatures([fc.embedding_column(words("a", 1, 2), 2)]))
-    column = fc.embedding_column(words("a", 1, 2, default_value=0), 2, "sum")
+    column = fc.embedding_column(words("a", 1, 2, dtype=tf.int32), 2, initializer=tf.ones)
     other = moved(saved, built(DenseFeatures([column], fuse=False)), "weights.h5", tmp_path)
     assert_array_equal(other(FEATURES), saved(FEATURES))
 

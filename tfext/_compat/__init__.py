@@ -5,6 +5,7 @@ A module whose names only make sense together, such as `scopes`, is imported who
 """
 
 from tfext._compat.behavior import eager_mode, v2_behavior
+from tfext._compat.checkpoints import OBJECT_GRAPH, NoteInCheckpoints, SavedObject
 from tfext._compat.layers import (
     UnsavedVariables,
     creating_variables,
@@ -22,7 +23,8 @@ from tfext._compat.models import (
     build_on,
     inner_layers,
     layers_before,
-    object_graph,
+    overriding,
+    without_gpu_ops,
 )
 from tfext._compat.names import private, wrap
 from tfext._compat.optimizers import (
@@ -31,11 +33,25 @@ from tfext._compat.optimizers import (
     compiling_with_xla,
     save_without_copies,
 )
+from tfext._compat.saving import (
+    Hooks,
+    ResumingModel,
+    Store,
+    optimizer_tree,
+    optimizers_in,
+    save_text,
+)
 from tfext._compat.shares import refuse_files
 from tfext._compat.variables import without_copy
 
 __all__ = [
     "Gradient",
+    "Hooks",
+    "NoteInCheckpoints",
+    "OBJECT_GRAPH",
+    "ResumingModel",
+    "SavedObject",
+    "Store",
     "TableOptimizer",
     "UnsavedVariables",
     "all_layers",
@@ -49,15 +65,19 @@ __all__ = [
     "is_recording_gradients",
     "layers_before",
     "load_variables",
-    "object_graph",
     "only_shapes_matter",
+    "optimizer_tree",
+    "optimizers_in",
+    "overriding",
     "own_variables",
     "private",
     "refuse_files",
     "restored_objects",
+    "save_text",
     "save_without_copies",
     "set_mask",
     "v2_behavior",
     "without_copy",
+    "without_gpu_ops",
     "wrap",
 ]

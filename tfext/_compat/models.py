@@ -1,5 +1,7 @@
-"""The structure of models and checkpoints, which is public only in part."""
+"""The structure of models, which is public only in part."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -10,6 +12,14 @@ from tfext._compat.names import private
 def all_layers(model: keras.layers.Layer) -> list[Any]:
     """The model and every layer within it, once each, parents first."""
     return list(private(model, "_flatten_layers")())
+
+
+def holds(model: object, kind: type) -> bool:
+    """Whether an object is a layer of that kind, or a model with one."""
+    # A functional model that is still being made knows its layers only as operations.
+    parts = [model, *getattr(model, "operations", ())]
+    layers = (part for part in parts if isinstance(part, keras.layers.Layer))
+    return any(isinstance(inner, kind) for layer in layers for inner in all_layers(layer))
 
 
 def inner_layers(layer: keras.layers.Layer) -> list[Any]:
@@ -40,7 +50,26 @@ def build_on(model: keras.Model, features: Any) -> None:
     private("keras.src.backend", "compute_output_spec")(model, features, training=False)
 
 
-def object_graph(serialized: bytes) -> Any:
-    """The nodes of a TF2 checkpoint's graph of objects, the root first."""
-    graph = private("tensorflow.core.protobuf.trackable_object_graph_pb2", "TrackableObjectGraph")
-    return graph.FromString(serialized).nodes
+@contextlib.contextmanager
+def without_gpu_ops(model: keras.Layer) -> Iterator[None]:
+    """Meanwhile the model is traced as if Keras saw no GPU, so that any server can run it."""
+    convolutions = private("keras.src.backend.tensorflow", "nn")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(overriding(convolutions, "_cpu_only", lambda: True))
+        for layer in all_layers(model):
+            if isinstance(layer, keras.layers.LSTM | keras.layers.GRU):
+                stack.enter_context(overriding(layer, "use_cudnn", False))
+        yield
+
+
+@contextlib.contextmanager
+def overriding(owner: object, name: str, value: object) -> Iterator[None]:
+    """Gives one object another attribute or method meanwhile, unseen by Keras's tracking."""
+    attributes = vars(owner)
+    before = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = value
+    try:
+        yield
+    finally:
+        del attributes[name]
+        attributes.update(before)

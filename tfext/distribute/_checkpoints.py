@@ -35,7 +35,7 @@ class Checkpoints:
         self._others = {
             "position": self._position,
             "meanings": [layer._row_meanings for layer in layers],
-            "held": [layer._held_objects() for layer in layers],
+            "held": [layer.saved_state.held_objects() for layer in layers],
         }
         variables = {
             f"{name}/{position}": variable.value

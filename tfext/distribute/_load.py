@@ -105,7 +105,9 @@ def _restore(model: keras.Model, saved: Saved, tables: str, optimizer: bool) -> 
         variables |= saved.pair(saved.keys("optimizer"), model.optimizer.variables)
     layers = _notes.feature_layers(model)
     meanings = [] if smaller else [layer._row_meanings for layer in layers]
-    saved.restore(variables, meanings=meanings, held=[layer._held_objects() for layer in layers])
+    saved.restore(
+        variables, meanings=meanings, held=[layer.saved_state.held_objects() for layer in layers]
+    )
     for table, keys in smaller:
         for ids, rows in saved.rows(keys[0]):
             table.write(ids, rows)

@@ -9,7 +9,6 @@ import copy
 import dataclasses
 import functools
 import inspect
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -88,9 +87,7 @@ def with_new_tables(columns: list[Sequence[Any]]) -> list[list[Any]]:
 
 
 def fingerprints(layer: DenseFeatures | LinearFeatures) -> dict[str, str]:
-    """What the layer tells a `tf.train.Checkpoint` of the meaning of each column's rows."""
-    children = tf.train.TrackableView.children
-    return dict(map(json.loads, children(children(layer)["_row_meanings"])))
+    return layer.saved_state.row_digests()
 
 
 def parts_of(layer: DenseFeatures | LinearFeatures, scope: str) -> list[Part]:

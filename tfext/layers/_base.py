@@ -17,7 +17,7 @@ from tfext._columns import (
     name_of,
     serialization,
 )
-from tfext._compat import all_layers, creating_variables, only_shapes_matter, patches
+from tfext._compat import Hooks, all_layers, creating_variables, only_shapes_matter, patches
 from tfext._core import (
     Report,
     atomic_write,
@@ -26,16 +26,18 @@ from tfext._core import (
     upgraded,
     versioned,
 )
-from tfext._tables import Rows, TableFactory, fingerprints
-from tfext.layers import _saving, _stages
+from tfext._tables import Rows, TableFactory
+from tfext.layers import _stages
 from tfext.layers._calls import Calls
 from tfext.layers._describe import describe
+from tfext.layers._loading import all_or_nothing, finish_load
 from tfext.layers._plan import Outputs, Plan
+from tfext.layers._saving import SavingLayer, plan_of
 from tfext.layers._tables import default_table_factory, sharding_factory
-from tfext.optimizers import parts_of, reset_rows_in, speed_up_adam
+from tfext.optimizers import follow_weights, parts_of, reset_rows_in, speed_up_adam
 
 
-class FeatureLayer(keras.layers.Layer):
+class FeatureLayer(SavingLayer):
     """A layer over a dict of features, whose columns are sorted by name."""
 
     def __init__(
@@ -66,12 +68,12 @@ class FeatureLayer(keras.layers.Layer):
                 "divides large tables among the workers of a MultiWorkerMirroredStrategy."
             )
         super().__init__(trainable=trainable, name=name, **kwargs | {"autocast": False})
-        patches.install(FeatureLayer, _prepare_optimizer, atomic_write)
+        hooks = Hooks(FeatureLayer, atomic_write, all_or_nothing, finish_load, follow_weights)
+        patches.install(hooks, _prepare_optimizer)
         self.supports_jit = takes_ids  # XLA has no strings, and would drop the checks of ids.
         self.shard_tables = bool(shard_tables)
         state = LayerState(self, table_factory=table_factory or default_table_factory())
         self._take(make_plan(feature_columns, state, fuse, tables), takes_ids)
-        self._row_meanings = fingerprints.InCheckpoints(lambda: _saving.meanings(self))
 
     def _take(self, plan: Plan, takes_ids: bool) -> None:
         self.plan, self.calls = plan, Calls(plan, self.name, takes_ids)
@@ -96,7 +98,7 @@ class FeatureLayer(keras.layers.Layer):
             if self.shard_tables:
                 self.plan.state.table_factory = sharding_factory(self.plan, self.name)
             self.plan.create_state()
-        self.plan.state.held_at_build = set(_saving.held_objects(self))
+        self._track_held_objects()
 
     @tf.autograph.experimental.do_not_convert  # Nothing here needs it, and it takes seconds.
     def __call__(self, features: Mapping[Any, Any], *args: Any, **kwargs: Any) -> Any:
@@ -220,6 +222,7 @@ class FeatureLayer(keras.layers.Layer):
         if (shape := np.shape(values)) != rows.shape:
             raise ValueError(f"Column {name!r} has a table of shape {rows.shape}, not {shape}.")
         rows.write(values)
+        follow_weights([rows.table.variable()])
 
     def get_tables(self) -> dict[str, np.ndarray]:
         """A copy of every column's table, by column name.
@@ -251,31 +254,12 @@ class FeatureLayer(keras.layers.Layer):
             config["feature_columns"] = serialization.decode(config["feature_columns"])
         return super().from_config(config)
 
-    def _held_objects(self) -> dict[str, Any]:
-        return _saving.held_objects(self)
-
-    def _copy_held_objects(self, old: "FeatureLayer") -> None:
-        _saving.copy_held(self, old)
-
-    def save_own_variables(self, store: Any) -> None:
-        _saving.save(self, store)
-
-    def load_own_variables(self, store: Any) -> None:
-        _saving.load(self, store)
-
     def get_build_config(self) -> dict[str, Any] | None:
         return {"input_shape": None, "inputs": self.plan.inputs.get_state()} if self.built else None
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         super().build_from_config(config)
         self.plan.inputs.set_state(config.get("inputs", config.get("forms")))
-
-
-def plan_of(layer: FeatureLayer) -> Plan:
-    """The layer's plan, with its tables. The layer is built if it is not yet."""
-    if not layer.built:
-        layer.build(None)
-    return layer.plan
 
 
 def feature_layers(model: keras.Layer) -> list[FeatureLayer]:

@@ -154,7 +154,7 @@ class InputMemory:
         for key in changed:
             trained, feature = specs[key], cache.get(key, None)
             if trained.blank_is_value and given[key].layout == "dense":
-                feature = _with_blank_rows(feature)
+                feature = with_blank_rows(feature)
                 cache.put(key, feature)
             if self._fields[key].crossed:
                 cache.for_crosses[key] = _for_crosses(self._fields[key], feature, trained)
@@ -199,7 +199,7 @@ def _counts_by_row(batch: tf.SparseTensor) -> tf.Tensor:
     return tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, batch.dense_shape[0])
 
 
-def _with_blank_rows(dense: tf.Tensor) -> tf.SparseTensor:
+def with_blank_rows(dense: tf.Tensor) -> tf.SparseTensor:
     """The values of a dense batch, and one blank in each row that has none."""
     present = is_present(dense)
     dense = tf.pad(dense, [[0, 0], [0, 1]], constant_values=absent(dense.dtype))

@@ -180,6 +180,7 @@ class LinearFeatures(FeatureLayer):
             plan, feature_columns, trainable, name, fuse, shard_tables=shard_tables, **kwargs
         )
         self.units, self.sparse_combiner = units, combiner
+        self.saved_state.settings = {"sparse_combiner": combiner}
 
     @property
     def bias(self) -> keras.Variable:

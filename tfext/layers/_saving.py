@@ -1,122 +1,198 @@
-"""What a layer saves beside its variables: what their rows mean, and custom columns' state."""
+"""What a layer saves beside its variables: fingerprints, how it was fed, and columns' objects."""
 
-import json
 import pathlib
 import tempfile
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._columns import adopt, as_given, is_built_in, is_categorical, lineage
-from tfext._compat.layers import load_variables, own_variables
-from tfext._compat.optimizers import save_without_copies
+from tfext._columns import Settings, adopt, as_given, is_built_in, is_categorical, lineage
+from tfext._compat import (
+    NoteInCheckpoints,
+    Store,
+    load_variables,
+    own_variables,
+    save_without_copies,
+)
 from tfext._tables import WEIGHTS, Rows, fingerprints
+from tfext.layers._fingerprints import Fingerprints
+from tfext.layers._plan import Plan
 
-if TYPE_CHECKING:
-    from tfext.layers._base import FeatureLayer
+Files: TypeAlias = dict[str, np.ndarray]  # The bytes of a checkpoint's files, by name.
 
-_STATE = "state"
-_INPUTS = "inputs"
+# The keys of a layer's entries in a file, beside the numbers of its variables.
+_FINGERPRINTS, _INPUTS, _STATE = "fingerprints", "inputs", "state"
+_TRACKABLE = tf.__internal__.tracking.Trackable
 
 
-def meanings(layer: "FeatureLayer") -> dict[str, str]:
-    """A fingerprint of each column that has ids or weights, by name.
+class SavingLayer(keras.layers.Layer):
+    """A layer that saves the state of its plan with its variables."""
 
-    Files find a variable by its position, so the place of the rows counts too.
-    """
+    plan: Plan
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.saved_state = SavedState(self)
+        self._row_meanings = self.saved_state.in_checkpoints  # The name is saved format.
+
+    def _track_held_objects(self) -> None:
+        """Ends `build`. Checkpoints and exports find a column's own objects only in this way."""
+        held = self.saved_state.held_objects()
+        self.plan.state.held_at_build = set(held)
+        if trackable := {name: x for name, x in held.items() if isinstance(x, _TRACKABLE)}:
+            self._column_objects = _holder(trackable)  # The name is saved format.
+
+    def save_own_variables(self, store: Store) -> None:
+        save_without_copies(own_variables(self), store)
+        if self.built:
+            self.saved_state.save(store)
+
+    def load_own_variables(self, store: Store) -> None:
+        self.saved_state.load(store)
+        load_variables(self, store)
+
+
+def plan_of(layer: SavingLayer) -> Plan:
+    """The layer's plan, with its tables. The layer is built if it is not yet."""
     if not layer.built:
         layer.build(None)
-    tables, found = layer.plan.tables, {}
-    orders = [own_variables(layer), layer.plan.state.attached["variable"]]
-    positions = [{id(each.value): at for at, each in enumerate(order)} for order in orders]
-
-    def place(rows: Rows) -> list[int | None]:
-        return [rows.start, *(each.get(id(rows.table.variable())) for each in positions)]
-
-    for column in layer.plan.columns:
-        places = [
-            place(tables[key]) for key in (column.name, f"{column.name}/{WEIGHTS}") if key in tables
-        ]
-        if places or any(is_categorical(each) for each in lineage([column])):
-            found[column.name] = fingerprints.digest([column.fingerprint(), places])
-    return found
+    return layer.plan
 
 
-def save(layer: "FeatureLayer", store: Any) -> None:
-    save_without_copies(own_variables(layer), store)
-    if not layer.built:
+class SavedState:
+    """Saves, checks and restores all that a layer's numbers depend on, apart from its variables."""
+
+    def __init__(self, layer: SavingLayer) -> None:
+        self._layer = layer
+        self.settings: Settings = {}  # The layer's own arguments, which hold for every column.
+        self.unchecked: Fingerprints | None = None  # Of a load whose settings wait for their check.
+        self.in_checkpoints = NoteInCheckpoints(self._note, self._read_note)
+
+    def save(self, store: Store) -> None:
+        """Writes the layer's entries of a Keras file."""
+        plan, held = self._layer.plan, self.held_objects()
+        for rows in plan.tables.values():
+            rows.table.check_savable()
+        for name in sorted(held.keys() - plan.state.held_at_build):
+            if _files({name: held.pop(name)}):
+                raise ValueError(
+                    f"Layer {self._layer.name!r} cannot be saved: {name!r} has state, but does not "
+                    "exist until the column runs, so it could not be loaded. Create it in "
+                    "create_state."
+                )
+        for key, value in self._note().items():
+            fingerprints.save(store, value, key)
+        for name, content in _files(held).items():
+            store[name] = content
+
+    def load(self, store: Store) -> None:
+        """Reads those entries, before the variables are loaded. Earlier versions have fewer."""
+        self._expect({key: fingerprints.saved(store, key) for key in (_FINGERPRINTS, _INPUTS)})
+        names = [key for key in list(store.keys()) if key.startswith(f"{_STATE}.")]
+        self.restore_held({name: store[name] for name in names})
+
+    def check_settings(self) -> None:
+        """Ends a load. This check comes last, since a normalizer may have weights of its own."""
+        saved, self.unchecked = self.unchecked, None
+        if saved and saved.settings:
+            saved.check_settings(self.described({}))
+
+    def described(self, rows: dict[str, str]) -> Fingerprints:
+        """The layer's settings, with these digests of its rows."""
+        columns = {column.name: column for column in self._layer.plan.columns}
+        return Fingerprints.of(columns, rows, self.settings)
+
+    def _note(self) -> dict[str, Any]:
+        described = self.described(self.row_digests()).to_json()
+        return {_FINGERPRINTS: described, _INPUTS: self._layer.plan.inputs.get_state()}
+
+    def _read_note(self, saved: Any, ours: dict[str, Any]) -> None:
+        if isinstance(saved, dict):
+            self._expect(saved)
+            return
+        rows = ours[_FINGERPRINTS]["rows"]
+        fingerprints.check(dict([saved]), rows)  # Version 2 has a note for each column.
+        if saved[0] == next(iter(rows)):
+            self._layer.plan.inputs.set_state(None)
+
+    def _expect(self, note: Mapping[str, Any]) -> None:
+        saved = Fingerprints.from_json(note[_FINGERPRINTS])
+        if saved.rows:
+            fingerprints.check(saved.rows, self.row_digests())
+        self.unchecked = saved
+        self._layer.plan.inputs.set_state(note[_INPUTS] or None)
+
+    def row_digests(self) -> dict[str, str]:
+        """A digest for each column that has ids or weights.
+
+        Files find a variable by its position, so the place of the rows counts too.
+        """
+        plan = plan_of(self._layer)
+        tables, found = plan.tables, {}
+        orders = [own_variables(self._layer), plan.state.attached["variable"]]
+        positions = [{id(each.value): at for at, each in enumerate(order)} for order in orders]
+
+        def place(rows: Rows) -> list[int | None]:
+            return [rows.start, *(each.get(id(rows.table.variable())) for each in positions)]
+
+        for column in plan.columns:
+            keys = column.name, f"{column.name}/{WEIGHTS}"
+            places = [place(tables[key]) for key in keys if key in tables]
+            if places or any(is_categorical(each) for each in lineage([column])):
+                found[column.name] = fingerprints.digest([column.fingerprint(), places])
+        return found
+
+    def held_objects(self) -> dict[str, Any]:
+        """What custom columns keep that Keras does not save, such as a `MutableHashTable`."""
+        plan = self._layer.plan
+        held = [(adopt(column), name, x) for (column, name), x in plan.state.resources.items()]
+        for column in plan.lineage:
+            attributes = vars(as_given(column)).items()
+            held += [(column, name, x) for name, x in attributes if isinstance(x, _TRACKABLE)]
+        return {
+            f"{column.name}/{name}": value
+            for column, name, value in held
+            if not (is_built_in(column) or isinstance(value, keras.layers.Layer | keras.Variable))
+        }
+
+    def held_files(self) -> Files:
+        """A copy of the state of those objects, for `restore_held`."""
+        return _files(self.held_objects())
+
+    def restore_held(self, files: Files) -> None:
+        _restore(self.held_objects(), files)
+
+    def copy_held(self, source: "SavedState") -> None:
+        """Takes over the state of the objects that another layer has under the same names."""
+        ours, theirs = self.held_objects(), source.held_objects()
+        both = sorted(ours.keys() & theirs.keys())
+        _restore({key: ours[key] for key in both}, _files({key: theirs[key] for key in both}))
+
+
+def _holder(objects: dict[str, Any]) -> tf.Module:
+    holder = tf.Module()
+    holder.objects = objects
+    return holder
+
+
+def _files(objects: dict[str, Any]) -> Files:
+    """A checkpoint of the objects, or no files if they have no state."""
+    if not objects:
+        return {}
+    with tempfile.TemporaryDirectory() as folder:
+        path = tf.train.Checkpoint(_holder(objects)).write(f"{folder}/{_STATE}")
+        if not tf.train.list_variables(path)[1:]:
+            return {}
+        return {file.name: np.fromfile(file, np.uint8) for file in pathlib.Path(folder).iterdir()}
+
+
+def _restore(objects: dict[str, Any], files: Files) -> None:
+    if not files:
         return
-    for rows in layer.plan.tables.values():
-        rows.table.check_savable()
-    fingerprints.save(store, meanings(layer))
-    store[_INPUTS] = np.frombuffer(json.dumps(layer.plan.inputs.get_state()).encode(), np.uint8)
-    held = held_objects(layer)
-    for name in sorted(held.keys() - layer.plan.state.held_at_build):
-        if _files({name: held.pop(name)}):
-            raise ValueError(
-                f"Layer {layer.name!r} cannot be saved: {name!r} has state, but does not exist "
-                "until the column runs, so it could not be loaded. Create it in create_state."
-            )
-    for name, content in _files(held).items():
-        store[name] = content
-
-
-def load(layer: "FeatureLayer", store: Any) -> None:
-    if saved := fingerprints.saved(store):
-        fingerprints.check(saved, meanings(layer))
-    load_variables(layer, store)
-    has_inputs = _INPUTS in list(store.keys())  # From format version 3 on.
-    inputs = json.loads(np.asarray(store[_INPUTS]).tobytes()) if has_inputs else None
-    layer.plan.inputs.set_state(inputs)
-    names = [key for key in list(store.keys()) if key.startswith(f"{_STATE}.")]
-    _restore(held_objects(layer), {name: store[name] for name in names})
-
-
-def copy_held(layer: "FeatureLayer", old: "FeatureLayer") -> None:
-    ours, theirs = held_objects(layer), held_objects(old)
-    both = sorted(ours.keys() & theirs.keys())
-    _restore({key: ours[key] for key in both}, _files({key: theirs[key] for key in both}))
-
-
-def _restore(objects: dict[str, Any], files: Mapping[str, Any]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name, content in files.items():
             np.asarray(content).tofile(pathlib.Path(folder, pathlib.Path(name).name))
-        if files:
-            _checkpoint(objects).read(f"{folder}/{_STATE}").assert_consumed()
-
-
-def held_objects(layer: "FeatureLayer") -> dict[str, Any]:
-    """What custom columns keep that Keras does not save, such as a `MutableHashTable`."""
-    held = [(adopt(column), name, x) for (column, name), x in layer.plan.state.resources.items()]
-    for column in lineage(layer.plan.columns):
-        attributes: Iterable[tuple[str, Any]] = getattr(as_given(column), "__dict__", {}).items()
-        trackable = tf.__internal__.tracking.Trackable
-        held += [(column, name, x) for name, x in attributes if isinstance(x, trackable)]
-    return {
-        f"{column.name}/{name}": value
-        for column, name, value in held
-        if not (is_built_in(column) or isinstance(value, keras.layers.Layer | keras.Variable))
-    }
-
-
-def _checkpoint(objects: dict[str, Any]) -> tf.train.Checkpoint:
-    holder = tf.Module()
-    holder.objects = objects
-    return tf.train.Checkpoint(holder)
-
-
-def _files(objects: dict[str, Any]) -> dict[str, np.ndarray]:
-    """A checkpoint's files by name, if the objects have any state."""
-    with tempfile.TemporaryDirectory() as folder:
-        if (
-            objects
-            and tf.train.list_variables(_checkpoint(objects).write(f"{folder}/{_STATE}"))[1:]
-        ):
-            return {
-                file.name: np.fromfile(file, np.uint8) for file in pathlib.Path(folder).iterdir()
-            }
-    return {}
+        tf.train.Checkpoint(_holder(objects)).read(f"{folder}/{_STATE}").assert_consumed()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat.models import object_graph
+from tfext._compat import SavedObject
 
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 # Lists that would reach a variable before its layer does, and what is no weight.
@@ -110,19 +110,12 @@ def _from_names(reader: Any) -> Iterator[Old]:
 
 
 def _from_objects(reader: Any) -> Iterator[Old]:
-    nodes = list(object_graph(reader.get_tensor(_OBJECT_GRAPH)))
     shapes = reader.get_variable_to_shape_map()
-
-    def children(node: Any) -> dict[str, Any]:
-        return {child.local_name: nodes[child.node_id] for child in node.children}
-
-    for steps, node in _walk(nodes[0], children, {}):
-        for saved in node.attributes:
-            if saved.name == "VARIABLE_VALUE":
-                name, key = saved.full_name or "/".join(steps), saved.checkpoint_key
-                yield Old(
-                    name, steps, tuple(shapes[key]), functools.partial(reader.get_tensor, key)
-                )
+    root = SavedObject.root(reader.get_tensor(_OBJECT_GRAPH))
+    for steps, node in _walk(root, SavedObject.children, {}):
+        for name, key in node.variables():
+            read = functools.partial(reader.get_tensor, key)
+            yield Old(name or "/".join(steps), steps, tuple(shapes[key]), read)
 
 
 def _from_live(model: Any) -> Iterator[Old]:

@@ -112,7 +112,7 @@ def plan_layer(plan: Plan, new: FeatureLayer, old: FeatureLayer | None) -> np.nd
         outputs.append(kept)
     plan.changes += list(dropped(new.name, list(earlier.values())))
     if old is not None:
-        plan.steps.append(functools.partial(new._copy_held_objects, old))
+        plan.steps.append(functools.partial(new.saved_state.copy_held, old.saved_state))
         if isinstance(new, LinearFeatures):
             plan.add(Move(new.bias, old.bias))
     return np.concatenate(outputs)

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfext._compat import ResumingModel
 from tfext._reading.formats.table import is_table
 from tfext.models._classes import Classes
 from tfext.models._rows import Rows
@@ -15,7 +16,7 @@ from tfext.models._rows import Rows
 _BATCH_SIZE = 32  # As Keras has it.
 
 
-class TakesFrames(keras.Model):
+class TakesFrames(ResumingModel):
     """Hands Keras a dataset from `read` in the place of a frame, and anything else as it is."""
 
     _classes: Classes

@@ -7,8 +7,7 @@ import keras
 from keras import ops
 
 from tfext import layers
-from tfext._compat import optimizer_state
-from tfext.models._classes import KEY, Classes
+from tfext.models._classes import Classes
 from tfext.models._frames import TakesFrames
 from tfext.models._heads import heads_of
 from tfext.models._optimizer import WideAndDeepOptimizer, default_optimizer
@@ -174,20 +173,18 @@ class FeatureModel(TakesFrames):
         return [variable for variable in self.variables if id(variable) not in weights]
 
     def save_own_variables(self, store: Any) -> None:
-        """Saves what Keras leaves out: dropout's state, the classes and the optimizer's kind."""
+        """Saves what Keras leaves out: dropout's state and the classes."""
         for number, variable in enumerate(self._random_states()):
             store[str(number)] = variable.numpy()
         self._classes.save(store)
-        optimizer_state.save_kinds(self, store)
 
     def load_own_variables(self, store: Any) -> None:
-        """Restores the state of dropout and of the optimizer, unless the file has it for others."""
+        """Restores the state of dropout, unless the file has it for other layers."""
         self._classes.load(store)
         states = self._random_states()
-        if len({*store.keys()} - {optimizer_state.KINDS, KEY}) == len(states):
+        if sum(key.isdigit() for key in list(store.keys())) == len(states):
             for number, variable in enumerate(states):
                 variable.assign(store[str(number)])
-        optimizer_state.prepare_to_load(self, store)
 
     def get_config(self) -> dict[str, Any]:
         parts = {name: getattr(self, name) for name in _PARTS}

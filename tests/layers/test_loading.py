@@ -1,0 +1,191 @@
+"""A load is right or changes nothing, by every route, and training goes on from what it loaded."""
+
+import contextlib
+import dataclasses
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tfext
+from tests.layers.test_fingerprints import Remembered
+from tfext import feature_column as fc
+from tfext.layers import DenseFeatures, LinearFeatures
+
+FEATURES = {"a": tf.constant([[1], [2]], tf.int64), "x": tf.constant([[3.0], [5.0]])}
+LABELS = tf.constant([[0.0], [1.0]])
+ROUTES = ["weights.h5", "keras", "h5", "checkpoint"]
+IDS = fc.categorical_column_with_identity("a", 3)
+
+
+def built(*layers, units=1):
+    model = keras.Sequential([*layers, keras.layers.Dense(units)])
+    model(FEATURES)
+    return model
+
+
+def saved(model, route, folder):
+    """A function that loads the model's weights into another."""
+    path = folder / f"m.{route}"
+    if route == "checkpoint":
+        tf.train.Checkpoint(model=model).write(path)
+        return lambda other: tf.train.Checkpoint(model=other).read(str(path)).expect_partial()
+    if route == "set_weights":
+        weights = model.get_weights()
+        return lambda other: other.set_weights(weights)
+    (model.save_weights if route == "weights.h5" else model.save)(path)
+    return lambda other: other.load_weights(path)
+
+
+@contextlib.contextmanager
+def refused(model, words):
+    variables = model.variables + (model.optimizer.variables if model.compiled else [])
+    before, scores = [variable.numpy() for variable in variables], model(FEATURES)
+    with pytest.raises(ValueError, match=words):
+        yield
+    for variable, value in zip(variables, before, strict=True):
+        assert_array_equal(variable.numpy(), value)
+    assert_array_equal(model(FEATURES), scores)
+
+
+def number(normalizer=None, **options):
+    return fc.numeric_column("x", normalizer_fn=normalizer, **options)
+
+
+def adapted(values):
+    return fc.adapt(number(fc.Chain([fc.Log1p(), fc.Standardize()])), {"x": values})
+
+
+def shifted(shift):
+    return number(lambda x: x - shift)
+
+
+@dataclasses.dataclass(frozen=True)
+class Times(fc.DenseColumn):
+    factor: float
+    name, variable_shape = "times", tf.TensorShape([1])
+    parse_example_spec = {"x": tf.io.FixedLenFeature([1], tf.float32)}
+
+    def transform_feature(self, transformation_cache, state_manager):
+        return self.factor * transformation_cache.get("x", state_manager)
+
+
+def bucketized(source):
+    return fc.indicator_column(fc.bucketized_column(source, [0.5]))
+
+
+def listed(**options):
+    return fc.indicator_column(fc.categorical_column_with_vocabulary_list("a", [1, 2], **options))
+
+
+# Each makes a column from a flag, and names the setting that the flag changes.
+SETTINGS = {
+    "adapted": (lambda flag: adapted([1.0, 2.0 + flag]), "normalizer_fn.steps.1.mean"),
+    "normalized": (lambda flag: number(fc.Log1p() if flag else None), "normalizer_fn"),
+    "function": (shifted, "normalizer_fn"),
+    "beneath": (lambda flag: bucketized(number(fc.MinMax(0, 1 + flag))), "source_column.norm"),
+    "combiner": (lambda flag: fc.embedding_column(IDS, 2, ["mean", "sum"][flag]), "combiner"),
+    "max_norm": (lambda flag: fc.embedding_column(IDS, 2, max_norm=flag or None), "max_norm"),
+    "default": (lambda flag: number(default_value=flag), "default_value"),
+    "unknown": (lambda flag: listed(default_value=flag), "default_value"),
+    "key": (lambda flag: fc.numeric_column("xa"[flag], name="n"), "key"),
+    "custom": (lambda flag: Times(2.0 + flag), "factor"),
+}
+
+
+@pytest.mark.parametrize(
+    ("change", "route"),
+    [
+        *((change, "weights.h5") for change in SETTINGS),
+        *(pytest.param("adapted", route, marks=pytest.mark.versions) for route in ROUTES[1:]),
+        ("function", "checkpoint"),
+    ],
+)
+def test_another_setting_is_refused_by_name(change, route, tmp_path):
+    make, setting = SETTINGS[change]
+    model, same, other = (built(DenseFeatures([make(flag)])) for flag in (0, 0, 1))
+    load = saved(model, route, tmp_path)
+    load(same)
+    assert_array_equal(same(FEATURES), model(FEATURES))
+    with refused(other, f"Column {make(0).name!r}.*{setting}"):
+        load(other)
+
+
+def test_a_linear_layer_s_combiner_and_the_names_of_numbers_count(tmp_path):
+    load = saved(built(LinearFeatures([IDS])), "weights.h5", tmp_path)
+    with refused(other := built(LinearFeatures([IDS], sparse_combiner="mean")), "sparse_combiner"):
+        load(other)
+    load = saved(built(DenseFeatures([number()])), "weights.h5", tmp_path)
+    with refused(other := built(DenseFeatures([fc.numeric_column("a")])), "'x' is gone"):
+        load(other)
+
+
+def test_normalizers_with_weights_or_noise_are_no_other_setting(tmp_path):
+    class Scaling(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.scale = keras.layers.Normalization()
+            self.scale.build((None, 1))
+            noisy = fc.numeric_column("a", normalizer_fn=lambda a: a + tf.random.uniform([]))
+            self.columns = DenseFeatures([noisy, number(lambda x: self.scale(x))])
+
+        def call(self, features):
+            return self.columns(features)[:, 1:]
+
+    model = Scaling()
+    model.scale.adapt(np.array([[2.0], [4.0]]))
+    model(FEATURES)
+    for route in "weights.h5", "checkpoint", "set_weights":
+        (other := Scaling())(FEATURES)
+        saved(model, route, tmp_path)(other)
+        assert_allclose(other(FEATURES), [[0], [2]])
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_every_column_is_checked(route, tmp_path):
+    def make(*words):
+        last = fc.categorical_column_with_vocabulary_list("a", words, name="z")
+        return built(LinearFeatures([IDS, last]))
+
+    with refused(other := make(2, 1), "Column 'z' gives its rows another meaning"):
+        saved(make(1, 2), route, tmp_path)(other)
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize("route", [*ROUTES, "set_weights"])
+def test_a_later_layer_that_does_not_fit_leaves_the_earlier_ones(route, tmp_path):
+    def make(units, remembered):
+        columns = [Remembered("by the column"), fc.embedding_column(IDS, 2)]
+        columns[0].own.insert(FEATURES["a"], tf.fill([2, 1], remembered))
+        return built(DenseFeatures(columns), keras.layers.Dense(2), units=units)
+
+    load = saved(model := make(1, 3.0), route, tmp_path)
+    with refused(other := make(2, 4.0), "(?i)shape"):
+        load(other)
+    load(same := make(1, 3.0 if route == "set_weights" else 4.0))
+    assert_array_equal(same(FEATURES), model(FEATURES))
+
+
+def test_a_refused_file_gives_a_ready_model_no_optimizer_state(tmp_path):
+    model, other = (tfext.models.wide_and_deep([shifted(n)], [number()]) for n in (0, 1))
+    model.compile(run_eagerly=True)
+    model.train_on_batch(FEATURES, LABELS)
+    with refused(other, "normalizer_fn"):
+        saved(model, "weights.h5", tmp_path)(other)
+    assert not other.optimizer.built
+
+
+def test_a_checkpoint_is_refused_by_a_model_that_would_forget_it(tmp_path):
+    class Subclassed(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.columns, self.head = DenseFeatures([number()]), keras.layers.Dense(1)
+
+        def call(self, features):
+            return self.head(self.columns(features))
+
+    (model := Subclassed())(FEATURES)
+    with pytest.raises(ValueError, match="Call the model on one batch before you restore"):
+        saved(model, "checkpoint", tmp_path)(Subclassed())

@@ -1,0 +1,86 @@
+"""What makes a load into a whole model right, or else leaves the model as it was."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfext._compat import all_layers, optimizer_tree, optimizers_in
+from tfext._tables import copies, shard_of
+from tfext._tables import fingerprints as digests
+from tfext.layers._fingerprints import Fingerprints
+from tfext.layers._saving import SavingLayer, plan_of
+
+
+@contextlib.contextmanager
+def all_or_nothing(model: keras.Layer) -> Iterator[None]:
+    """A block that loads weights, and then `finish_load`. If either raises, all is put back.
+
+    It holds a copy of the variables meanwhile. Sharded tables have no room for one and are left
+    out, so whoever loads them checks them first, and writes them last.
+    """
+    layers = _saving_layers(model)
+    attributes = [(layer, dict(vars(layer))) for layer in all_layers(model)]
+    values = [(variable, variable.read_value()) for variable in _local_variables(model)]
+    states = [(x, x.plan.inputs.get_state(), x.saved_state.held_files()) for x in layers]
+    for layer in layers:
+        layer.saved_state.unchecked = None
+    try:
+        yield
+        finish_load(model)
+    except BaseException:
+        for variable, value in values:
+            variable.assign(value)
+        for layer, before in attributes:
+            vars(layer).update(before)
+        for layer, inputs, files in states:
+            layer.saved_state.unchecked = None
+            layer.plan.inputs.set_state(inputs)
+            layer.saved_state.restore_held(files)
+        raise
+
+
+def finish_load(model: keras.Layer) -> None:
+    """Follows the assignment of weights, and refuses those that were saved for other settings."""
+    for layer in all_layers(model):
+        if isinstance(layer, keras.layers.Normalization) and layer.weights:
+            layer.finalize_state()  # It computes with copies of its weights.
+    for layer in _saving_layers(model):
+        layer.saved_state.check_settings()
+
+
+def fingerprints(model: keras.Layer) -> dict[str, Any]:
+    """What a model's columns mean, as JSON values that do not depend on how tables are stored."""
+    found: dict[str, Any] = {"rows": {}, "settings": {}, "samples": {}}
+    for number, layer in enumerate(_saving_layers(model)):
+        rows = {column.name: digests.digest(column.fingerprint()) for column in layer.plan.columns}
+        for kind, by_column in layer.saved_state.described(rows).to_json().items():
+            found[kind] |= {f"{name} (layer {number})": x for name, x in by_column.items()}
+    return found
+
+
+def check_fingerprints(saved: Mapping[str, Any], model: keras.Layer) -> None:
+    """Refuses a model whose weights, which are loaded by now, had other `fingerprints`."""
+    before, now = Fingerprints.from_json(saved), Fingerprints.from_json(fingerprints(model))
+    digests.check(before.rows, now.rows)
+    before.check_settings(now)
+
+
+def _saving_layers(model: keras.Layer) -> list[SavingLayer]:
+    """The feature layers. Those of a model are built if they are not yet."""
+    layers = [layer for layer in all_layers(model) if isinstance(layer, SavingLayer)]
+    if isinstance(model, keras.Model) and not all(layer.built for layer in layers):
+        with model.distribute_strategy.scope():
+            for layer in layers:
+                plan_of(layer)
+    return layers
+
+
+def _local_variables(model: keras.Layer) -> list[tf.Variable]:
+    """The model's and its optimizers', as this worker holds them: reading asks no other worker."""
+    optimizers = [each for layer in all_layers(model) for each in optimizers_in(layer).values()]
+    parts = [part for optimizer in optimizers for _, part in optimizer_tree(optimizer, "")]
+    held = {id(v): v.value for owner in (model, *parts) for v in owner.variables}
+    return [copy for each in held.values() if not shard_of(each) for copy in copies(each)]
