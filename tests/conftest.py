@@ -51,6 +51,6 @@ def run_python(tmp_path):
 
 
 @pytest.fixture
-def stock_ops(monkeypatch):
+def kernels_off(monkeypatch):
     """Turns the native kernels off for whatever the test traces."""
     monkeypatch.setenv("TFEXT_KERNELS", "off")

@@ -11,8 +11,8 @@ from tests.distribute.runs import assert_same_state, state
 from tests.fixtures import write_sharded
 from tfext import distribute
 from tfext import feature_column as fc
-from tfext._tables import first_rows as pieces
-from tfext._tables.share import Share
+from tfext._tables import Shard
+from tfext._tables import initializer as pieces
 
 ROWS, DIMENSION = 270_001, 8  # More than is made at once.
 
@@ -20,7 +20,7 @@ ROWS, DIMENSION = 270_001, 8  # More than is made at once.
 @pytest.mark.parametrize(("workers", "height"), [(2, 7), (3, 1000), (8, 8), (64, 10**10 + 1)])
 def test_every_id_has_one_place(workers, height):
     ids = np.arange(max(0, height - 1000), height)
-    shares = [Share(rank, workers, height) for rank in range(workers)]
+    shares = [Shard(rank, workers, height) for rank in range(workers)]
     owners, rows = map(np.asarray, shares[0].place(ids))
     assert rows.max() == shares[0].size - 1
     held = np.stack([share.ids(rows[0], share.size) for share in shares])
@@ -28,14 +28,14 @@ def test_every_id_has_one_place(workers, height):
 
 
 def test_the_owners_are_those_of_saved_checkpoints():
-    owners, _ = Share(0, 3, 10**12).place([0, 1, 2, 3, 4, 5, 6, 1000, 10**11])
+    owners, _ = Shard(0, 3, 10**12).place([0, 1, 2, 3, 4, 5, 6, 1000, 10**11])
     assert owners.numpy().tolist() == [0, 1, 2, 0, 1, 2, 1, 1, 0]
 
 
 @pytest.mark.parametrize("workers", [2, 3, 8, 64])
 def test_neither_the_most_frequent_ids_nor_multiples_pile_up(workers):
     def counts(ids):
-        return np.bincount(Share(0, workers, 2**40).place(ids)[0], minlength=workers)
+        return np.bincount(Shard(0, workers, 2**40).place(ids)[0], minlength=workers)
 
     assert set(counts(np.arange(3 * workers))) == {3}
     for stride in 2, workers, 10, 1000, 1024, 100_000, 2**16, 2**20:
@@ -45,13 +45,13 @@ def test_neither_the_most_frequent_ids_nor_multiples_pile_up(workers):
 def first_values(initializer, start=5, **options):
     """The table that three workers make between them."""
     ids = fc.categorical_column_with_identity("id", ROWS)
-    part = fc.embedding_column(ids, DIMENSION, initializer=initializer, **options)._part
+    part = fc.embedding_column(ids, DIMENSION, initializer=initializer, **options).lookup().spec
     table = np.full((ROWS, DIMENSION), np.nan, np.float32)
     for rank in range(3):
-        for own, rows in pieces.first_rows(part, start, Share(rank, 3, ROWS + 9)):
+        for own, rows in pieces.initial_pieces(part, start, Shard(rank, 3, ROWS + 9)):
             assert len(own) <= ROWS // 3 + 1
             table[own.numpy() - start] = rows
-    return table, part.first_values((ROWS, DIMENSION)).numpy()
+    return table, part.initializer((ROWS, DIMENSION)).numpy()
 
 
 @pytest.mark.versions

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tfext
 from tests.serving import examples
 from tfext import feature_column as fc
-from tfext._tables import roster
+from tfext._tables import id_map
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
 dynamic = fc.categorical_column_with_dynamic_vocabulary
@@ -27,10 +27,10 @@ class Dict:
         self.rank = (lambda entry: entry) if evict == "least_often" else (lambda entry: entry[1])
         self.held, self.waiting, self.clock, self.evictions = {}, {}, 0, 0
 
-    def make_room(self, entries, new, rank):
-        new = dict(list(new.items())[: self.capacity])
+    def make_room(self, entries, new, rank, spared=()):
+        new = dict(list(new.items())[: self.capacity - len(spared)])
         excess = max(len(entries) + len(new) - self.capacity, 0)
-        for key in sorted(entries, key=lambda key: rank(entries[key]))[:excess]:
+        for key in sorted(entries.keys() - spared, key=lambda key: rank(entries[key]))[:excess]:
             del entries[key]
         entries.update(new)
         return excess
@@ -38,18 +38,19 @@ class Dict:
     def train(self, keys):
         last = {key: self.clock + at for at, key in enumerate(keys)}
         self.clock += len(keys)
-        ready, strangers = {}, {}
+        ready, strangers, in_use = {}, {}, self.held.keys() & last.keys()
         for key, count in collections.Counter(keys).items():
             entry = count + (self.held.get(key) or self.waiting.get(key, [0]))[0], last[key]
             if key in self.held:
                 self.held[key] = entry
-            elif entry[0] >= self.min_count:
+            elif entry[0] >= self.min_count and len(ready) + len(in_use) < self.capacity:
                 self.waiting.pop(key, None)
                 ready[key] = entry
             else:
                 (self.waiting if key in self.waiting else strangers)[key] = entry
-        self.make_room(self.waiting, strangers, lambda entry: entry[1])
-        self.evictions += self.make_room(self.held, ready, self.rank)
+        if self.min_count > 1:
+            self.make_room(self.waiting, strangers, lambda entry: entry[1])
+        self.evictions += self.make_room(self.held, ready, self.rank, in_use)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,7 @@ class Dict:
     ],
 )
 def test_it_holds_the_keys_that_a_dict_does(capacity, min_count, evict, monkeypatch):
-    monkeypatch.setattr(roster, "_MAX_ROOTS", 4)  # A tree of several levels.
+    monkeypatch.setattr(id_map, "_MAX_ROOTS", 4)  # A tree of several levels.
     column = dynamic("k", capacity, dtype=tf.int64, min_count=min_count, evict=evict)
     layer, model = LinearFeatures([column]), Dict(capacity, min_count, evict)
     train = tf.function(lambda k: layer({"k": k}, training=True), [tf.TensorSpec([None], tf.int64)])
@@ -88,28 +89,158 @@ def users(*names):
     return {"user": tf.constant(names)[:, None]}
 
 
+def threes(column, **options):
+    return fc.embedding_column(column, 2, initializer=keras.initializers.Constant(3), **options)
+
+
+def train(layer, optimizer, *calls, traced=False):
+    """A step of the user's own loop, with a call for each name. The n-th has the gradient n."""
+
+    def step():
+        with tf.GradientTape() as tape:
+            outputs = [n * layer(users(name), training=True) for n, name in enumerate(calls, 1)]
+        gradients = tape.gradient(outputs, layer.trainable_weights)
+        if optimizer:
+            optimizer.apply(gradients, layer.trainable_weights)
+        else:
+            layer.trainable_weights[0].value.scatter_sub(gradients[0])
+
+    (tf.function(step, autograph=False) if traced else step)()
+
+
+def scores(layer, *names):
+    return layer(users(*names)).numpy()[:, 0].tolist()
+
+
+@pytest.mark.filterwarnings("ignore:.* has to visit all")
 @pytest.mark.parametrize(
-    "optimizer",
+    ("fuse", "optimizer"),
     [
-        lambda: tfext.optimizers.Adagrad(0.5),
-        lambda: tfext.optimizers.Ftrl(0.5),
-        lambda: keras.optimizers.Adagrad(0.5),
-        lambda: keras.optimizers.SGD(0.1, momentum=0.9, clipnorm=9.0),
+        (True, lambda: tfext.optimizers.Adagrad(0.5)),
+        (False, lambda: tfext.optimizers.Ftrl(0.5)),
+        (True, lambda: tfext.optimizers.RowwiseAdagrad(0.5, gradient_accumulation_steps=2)),
+        (False, lambda: keras.optimizers.Adagrad(0.5)),
+        (True, lambda: keras.optimizers.RMSprop(0.5, momentum=0.5, centered=True)),
+        (True, lambda: keras.optimizers.SGD(0.1, momentum=0.9, clipnorm=9.0)),
     ],
 )
-@pytest.mark.parametrize("fuse", [True, False])
 def test_a_new_key_in_an_evicted_row_trains_as_the_first_did(fuse, optimizer):
-    vector = fc.embedding_column(dynamic("user", 1), 2, initializer=keras.initializers.Constant(3))
-    model = keras.Sequential([DenseFeatures([vector], fuse=fuse)])
-    model.compile(optimizer(), "mse")
+    layer, optimizer = DenseFeatures([threes(dynamic("user", 1))], fuse=fuse), optimizer()
     results = []
     for name in "ann", "bo":
         for _ in range(2):
-            model.train_on_batch(users(name), tf.ones([1, 2]))
-        results.append(model(users(name, "stranger")).numpy())
+            train(layer, optimizer, name)
+        results.append(scores(layer, name, "stranger"))
     assert_allclose(*results)
-    assert results[0][0, 0] != results[0][1, 0] == 3
-    assert_array_equal(model(users("ann")), [[3, 3]])
+    assert results[0][0] != results[0][1] == 3
+    assert scores(layer, "ann") == [3]
+
+
+@pytest.mark.versions
+@pytest.mark.filterwarnings("ignore:.* has to visit all")
+@pytest.mark.parametrize("kind", [tfext.optimizers.LazyAdam, keras.optimizers.Adam])
+def test_a_new_key_inherits_no_average_momentum_or_pending_gradient(kind):
+    model = keras.Sequential([DenseFeatures([threes(dynamic("user", 1))])])
+    model.compile(kind(0.5, use_ema=True, gradient_accumulation_steps=2), "mse")
+    for name, label in [("ann", 0.0)] * 5 + [("bo", 3.0)] * 3:
+        model.train_on_batch(users(name), tf.fill([1, 2], label))
+    model.optimizer.finalize_variable_values(model.trainable_weights)
+    assert_allclose(scores(model, "bo"), 3, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("evict", "has_optimizer", "traced"),
+    [
+        ("least_recent", True, False),
+        ("least_often", False, False),
+        pytest.param("least_often", True, True, marks=pytest.mark.versions),
+        ("least_recent", False, True),
+    ],
+)
+def test_a_second_call_takes_no_row_that_the_step_uses(evict, has_optimizer, traced):
+    layer = DenseFeatures([threes(dynamic("user", 1, evict=evict))])
+    optimizer = keras.optimizers.SGD(1.0) if has_optimizer else None
+    train(layer, optimizer, "positive", "negative", traced=traced)
+    assert scores(layer, "positive", "negative", "stranger") == [3 - 1, 3 - 2, 3 - 2]
+    train(layer, optimizer, "next", traced=traced)
+    assert scores(layer, "next", "positive") == [3 - 1, 3 - 2]
+
+
+def test_rows_stay_in_use_over_several_tapes_and_in_calls_that_do_not_admit():
+    layer, optimizer = DenseFeatures([threes(dynamic("user", 1))]), keras.optimizers.SGD(1.0)
+    train(layer, optimizer, "ann")
+    gradients = []
+    for name, training in ("ann", False), ("bo", True):
+        with tf.GradientTape() as tape:
+            output = layer(users(name), training=training)
+        gradients.append(tf.convert_to_tensor(tape.gradient(output, layer.trainable_weights[0])))
+    optimizer.apply([sum(gradients)], layer.trainable_weights)
+    assert scores(layer, "ann", "bo") == [3 - 2, 3 - 1]
+
+
+@pytest.mark.parametrize("reader", ["indicator", "frozen column", "frozen variable"])
+def test_no_key_is_evicted_from_under_weights_that_cannot_be_reset(reader):
+    user = dynamic("user", 1)
+    columns = [threes(user, trainable=reader != "frozen column")]
+    layer = DenseFeatures(columns + ([fc.indicator_column(user)] if reader == "indicator" else []))
+    layer.set_table(columns[0], [[7, 7], [0, 0]])
+    if reader == "frozen variable":
+        layer.trainable_weights[0].trainable = False
+    for name in "ann", "bo":
+        layer(users(name), training=True)
+    assert scores(layer, "ann", "bo") == [7, 0]
+    assert "It evicts none, since the weights of user_" in " ".join(str(layer.describe()).split())
+
+
+def test_a_shared_table_that_another_layer_froze_stays_as_it_is():
+    first, second = fc.shared_embeddings([dynamic("user", 1), dynamic("friend", 1)], 2)
+    layer, frozen = DenseFeatures([first]), DenseFeatures([second])
+    layer(users("ann"), training=True)
+    frozen.build(None)
+    frozen.trainable, before = False, scores(layer, "ann", "bo")
+    layer(users("bo"), training=True)
+    assert scores(layer, "ann", "bo") == before
+
+
+@pytest.mark.filterwarnings("ignore:Column .* hashes its dense inputs")
+def test_a_new_key_inherits_no_weight_of_a_cross():
+    def make(capacity):
+        user = dynamic("user", capacity)
+        cross = fc.crossed_column([user, fc.categorical_column_with_identity("day", 2)], 1000)
+        return keras.Sequential([LinearFeatures([cross, fc.indicator_column(user)])])
+
+    def on_day(*names):
+        return users(*names) | {"day": tf.ones([len(names), 1], tf.int64)}
+
+    model = make(2)
+    model(on_day("ann", "bo"), training=True)
+    for weight in model.trainable_weights[:2]:
+        weight.assign(np.ones(weight.shape))
+    [layer], name = model.layers, "day_X_user"
+    layer.set_table(name, np.arange(1000)[:, None])
+    first = set(model(on_day("ann", "bo", "stranger")).numpy().ravel() - 1)
+    model(on_day("cy", "di"), training=True)
+    heirs = model(on_day("cy", "di")).numpy().ravel()
+    assert len(first | set(heirs)) == 5
+    model(on_day("cy"), training=True)
+    copy = make(2)
+    copy(on_day("ann"))
+    tfext.warm_start(copy, model)
+    assert_array_equal(copy(on_day("cy", "di")).numpy().ravel(), heirs)
+
+
+def test_a_stranger_scores_as_the_average_key():
+    rng = np.random.default_rng(0)
+    ids = rng.integers(20, size=(200, 32))
+    rows = tf.data.Dataset.from_tensor_slices(({"user": ids}, (ids < 6).astype("float32")))
+    column = fc.embedding_column(dynamic("user", 50, dtype=tf.int64), 1)
+    model = keras.Sequential([DenseFeatures([column]), keras.layers.Activation("sigmoid")])
+    model.layers[0].set_table(column, np.full((51, 1), 2.0))
+    model.compile(tfext.optimizers.Adagrad(2.0), "binary_crossentropy", steps_per_execution=200)
+    model.fit(rows, verbose=0, shuffle=False)
+    liked, disliked, stranger = model({"user": tf.constant([0, 19, 99])}).numpy().ravel()
+    assert liked > 0.9 and disliked < 0.1
+    assert abs(stranger - 0.3) < 0.12
 
 
 def test_it_takes_a_derived_key_a_name_and_dropout():

@@ -15,7 +15,7 @@ from tests.conftest import ROOT
 from tests.serving import examples
 from tfext import feature_column as fc
 from tfext._columns import Column
-from tfext._tables.table import Table
+from tfext._tables import Table
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
 pytestmark = pytest.mark.filterwarnings("ignore:In Keras 3.16.0")
@@ -25,7 +25,7 @@ class ScaledTable(Table):
     """Keeps each row as a quarter of itself, and a factor of 4."""
 
     def create(self):
-        self.add_variable("", (self.height, self.dimension), lambda: self.first_values() / 4)
+        self.add_variable("", (self.height, self.dimension), lambda: self.initial_rows() / 4)
         self.add_variable("_factors", (self.height, 1), lambda: tf.fill([self.height, 1], 4.0))
 
     def gather(self, ids):

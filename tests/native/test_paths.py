@@ -1,4 +1,8 @@
-"""Training gives the same with the kernels as on stock ops, and nothing else ever holds them."""
+"""Training gives the same with the kernels as on built-in ops, and nothing else ever holds them."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -61,8 +65,8 @@ def on_both_paths(monkeypatch):
         called.clear()
         monkeypatch.setenv("TFEXT_KERNELS", "off")
         flat = (tf.nest.flatten(each, expand_composites=True) for each in (native, work()))
-        for ours, stock in zip(*flat, strict=True):
-            assert_allclose(ours, stock, tolerance, tolerance)
+        for ours, plain in zip(*flat, strict=True):
+            assert_allclose(ours, plain, tolerance, tolerance)
         assert not called
         return used
 
@@ -222,7 +226,7 @@ def test_a_tape_outside_the_function_reaches_the_weights_of_ids(on_both_paths):
 
 
 @pytest.mark.versions
-def test_forward_mode_and_a_callers_tape_keep_to_stock_ops(on_both_paths):
+def test_forward_mode_and_a_callers_tape_keep_to_built_in_ops(on_both_paths):
     layer = make_layer()
     layer.build(None)
 
@@ -262,7 +266,7 @@ def test_a_value_that_was_read_before_a_step_stays_as_it_was():
 
 
 @pytest.mark.versions
-def test_a_saved_function_has_stock_ops_even_if_it_trains(tmp_path):
+def test_a_saved_function_has_built_in_ops_even_if_it_trains(tmp_path):
     model, module = make_model(optimizers.Adagrad()), tf.Module()
     module.train = tf.function(lambda: model.train_step((FEATURES, LABELS)))
     graph = module.train.get_concrete_function().graph
@@ -317,3 +321,38 @@ def test_training_goes_on_without_the_library(content, reason, tmp_path, monkeyp
     first, second = (model.train_on_batch(FEATURES, LABELS) for _ in range(2))
     assert second < first
     assert reason in " ".join(str(model.layers[0].describe()).split())
+
+
+@pytest.mark.versions
+def test_threads_that_train_other_rows_lose_no_update():
+    layer = LinearFeatures([fc.categorical_column_with_identity("k", 50_000)])
+    layer.build(None)
+    table, steps, is_done = layer.weights[0], 300, threading.Event()
+    optimizer = optimizers.Adagrad(2.0**20, initial_accumulator_value=2.0**40)  # Steps of 1.
+    optimizer.build([table])
+
+    @tf.function(autograph=False)
+    def train(row):
+        with tf.GradientTape() as tape:
+            loss = -layer({"k": row})
+        optimizer.apply(tape.gradient(loss, [table]), [table])
+
+    def train_often(row):
+        for _ in range(steps):
+            traced(tf.constant([row]))
+
+    def read():
+        while not is_done.is_set():
+            held = table.value.read_value()  # A step has to copy what someone holds.
+            time.sleep(1e-4)
+            del held
+
+    traced = train.get_concrete_function(tf.constant([0]))
+    with ThreadPoolExecutor() as pool:
+        reader = pool.submit(read)
+        try:
+            list(pool.map(train_often, [1, 49_999]))
+        finally:
+            is_done.set()
+        reader.result()
+    assert_allclose(table.numpy()[[1, -1], 0], steps, 1e-5)

@@ -8,10 +8,9 @@ import tensorflow as tf
 
 from tfext import optimizers
 from tfext.optimizers._adam import WEIGHTS_WORTH_COMPILING
-from tfext.optimizers._rows import ROWS_WORTH_COMPILING as MANY
 
 CASES = [
-    (optimizers.LazyAdam, {"global_clipnorm": 0.5, "weight_decay": 0.1}, 2 * MANY),
+    (optimizers.LazyAdam, {"global_clipnorm": 0.5, "weight_decay": 0.1}, 500),
     (optimizers.Adagrad, {"clipnorm": 0.5}, 50),
     (optimizers.RowwiseAdagrad, {"clipvalue": 0.5}, 50),
     (optimizers.Ftrl, {}, 50),

@@ -34,9 +34,9 @@ def is_compiled(step):
         {"amsgrad": True, "beta_2": 0.5, "clipnorm": 1.0},
     ],
 )
-def test_equals_keras_adam_which_the_layer_leaves_alone(options):
-    [table], [plain] = large_layer().weights, large_layer().weights
-    plain.assign(table)
+def test_equals_keras_adam_on_a_variable_of_keras(options):
+    start = np.random.default_rng(1).normal(size=(2 * BUCKETS, 4)).astype("float32")
+    table, plain = keras.Variable(start), keras.Variable(start)
     signature = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, 4])
 
     def trace(kind, variable):
@@ -49,21 +49,21 @@ def test_equals_keras_adam_which_the_layer_leaves_alone(options):
 
         return optimizer, tf.function(step).get_concrete_function(*signature)
 
-    (ours, our_step), (stock, stock_step) = trace(Adam, table), trace(keras.optimizers.Adam, plain)
-    assert (is_compiled(our_step), is_compiled(stock_step)) == (True, False)
+    (ours, our_step), (theirs, keras_step) = trace(Adam, table), trace(keras.optimizers.Adam, plain)
+    assert (is_compiled(our_step), is_compiled(keras_step)) == (True, False)
     rng = np.random.default_rng(0)
     for count in 60, 0, 7, 60:
         ids = tf.constant(rng.integers(30, size=count), tf.int32)
         rows = tf.constant(rng.normal(size=(count, 4)), tf.float32)
         our_step(ids, rows)
-        stock_step(ids, rows)
-    for got, expected in zip([table, *ours.variables], [plain, *stock.variables], strict=True):
+        keras_step(ids, rows)
+    for got, expected in zip([table, *ours.variables], [plain, *theirs.variables], strict=True):
         np.testing.assert_allclose(got.numpy(), expected.numpy(), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.versions
 @pytest.mark.parametrize("name", ["adam", "adamw"])
-def test_only_the_compiled_optimizer_of_a_feature_model_updates_in_place(name):
+def test_only_the_optimizer_of_a_feature_model_updates_in_place(name):
     def in_place(first, batch):
         model = keras.Sequential([first])
         model(batch)

@@ -115,11 +115,11 @@ def test_a_checkpoint_holds_the_state(tmp_path, build_first):
 
 
 @pytest.mark.parametrize(
-    ("kind", "stock"),
+    ("kind", "name"),
     [(LazyAdam, "adam"), (Adam, "adam"), (Adagrad, "adagrad"), (Ftrl, "ftrl")],
 )
-def test_state_moves_over_from_the_keras_optimizer(tmp_path, kind, stock):
-    old, new = make_model(stock), make_model(kind())
+def test_state_moves_over_from_the_keras_optimizer(tmp_path, kind, name):
+    old, new = make_model(name), make_model(kind())
     old.optimizer.apply(list(map(tf.convert_to_tensor, gradients_of(old))), old.trainable_weights)
     old.save_weights(tmp_path / "old.weights.h5")
     new.optimizer.build(new.trainable_weights)

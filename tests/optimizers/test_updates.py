@@ -10,7 +10,7 @@ import tensorflow as tf
 from tests.optimizers.reference import ALL, Reference, slices
 from tfext.optimizers import Adagrad, Adam, Ftrl, LazyAdam, RowwiseAdagrad
 
-STOCK = {
+OF_KERAS = {
     LazyAdam: keras.optimizers.Adam,
     Adagrad: keras.optimizers.Adagrad,
     Ftrl: keras.optimizers.Ftrl,
@@ -118,7 +118,7 @@ WHOLE_TABLE_OPTIONS = [
 @pytest.mark.versions
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [case for case in CASES if case[0] in STOCK] + [(LazyAdam, o) for o in WHOLE_TABLE_OPTIONS],
+    [case for case in CASES if case[0] in OF_KERAS] + [(LazyAdam, o) for o in WHOLE_TABLE_OPTIONS],
     ids=describe,
 )
 def test_equals_keras_on_dense_gradients(kind, options):
@@ -134,16 +134,17 @@ def test_equals_keras_on_dense_gradients(kind, options):
         return np.concatenate([np.ravel(variable.numpy()) for variable in variables])
 
     np.testing.assert_allclose(
-        train(kind(**options)), train(STOCK[kind](**options)), rtol=1e-6, atol=1e-6
+        train(kind(**options)), train(OF_KERAS[kind](**options)), rtol=1e-6, atol=1e-6
     )
 
 
 @pytest.mark.parametrize(
-    ("kind", "stock"), [*STOCK.items(), (RowwiseAdagrad, STOCK[Adagrad]), (Adam, STOCK[LazyAdam])]
+    ("kind", "theirs"),
+    [*OF_KERAS.items(), (RowwiseAdagrad, OF_KERAS[Adagrad]), (Adam, OF_KERAS[LazyAdam])],
 )
-def test_takes_the_arguments_of_keras(kind, stock):
-    assert inspect.signature(kind) == inspect.signature(stock)
-    assert kind(name="same").get_config() == stock(name="same").get_config()
+def test_takes_the_arguments_of_keras(kind, theirs):
+    assert inspect.signature(kind) == inspect.signature(theirs)
+    assert kind(name="same").get_config() == theirs(name="same").get_config()
 
 
 @pytest.mark.parametrize("kind", ALL)

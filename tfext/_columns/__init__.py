@@ -18,7 +18,11 @@ from tfext._columns.categorical import (
 )
 from tfext._columns.checks import as_rows
 from tfext._columns.crossed import CrossedColumn, crossed_column
-from tfext._columns.dynamic import categorical_column_with_dynamic_vocabulary
+from tfext._columns.dynamic import (
+    categorical_column_with_dynamic_vocabulary,
+    connect_vocabularies,
+    update_vocabularies,
+)
 from tfext._columns.embedding import EmbeddingColumn, embedding_column
 from tfext._columns.encoding import Encoder, Input, Joined, as_text
 from tfext._columns.gaps import densify, fill_nan
@@ -95,6 +99,8 @@ from tfext._columns.vocabulary_file import categorical_column_with_vocabulary_fi
 from tfext._columns.weighted import weighted_categorical_column, weights_at
 
 __all__ = [
+    "connect_vocabularies",
+    "update_vocabularies",
     "BucketizedColumn",
     "CategoricalColumn",
     "Chain",

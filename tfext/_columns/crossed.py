@@ -128,6 +128,8 @@ class CrossedColumn(Named, CategoricalColumn):
                 f"Column {self.name!r} cannot cross the weighted column {key.name!r}. Cross "
                 "the column without its weights."
             )
+        if vocabulary := adopt(key).encoder().vocabulary:
+            ids = ids.with_values(vocabulary(state).lasting_ids(ids.values))
         return CrossInput(ids.with_values(_as_at_first(ids.values, key, size)), False)
 
     @classmethod

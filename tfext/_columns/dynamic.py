@@ -1,6 +1,9 @@
 """A row for each value that training meets."""
 
+import collections
 import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,16 +11,24 @@ import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.bases import Cache, State
+from tfext._columns.cache import training_of
 from tfext._columns.categorical import KeyedColumn
+from tfext._columns.crossed import CrossedColumn
 from tfext._columns.encoding import Encoder, Joined
 from tfext._columns.keys import Key
-from tfext._columns.layer_state import shared_view
-from tfext._columns.protocol import Column, Statistics, Unmovable, check_alike
+from tfext._columns.layer_state import LayerState, shared_view
+from tfext._columns.protocol import (
+    Column,
+    Statistics,
+    Unmovable,
+    check_alike,
+    id_source,
+    parent_columns,
+)
 from tfext._columns.registry import built_in
 from tfext._columns.shared_table import SharedTable
-from tfext._core import as_sparse, one_of
-from tfext._tables import DynamicTable, DynamicVocabulary
-from tfext._tables.roster import COUNT_BITS
+from tfext._core import ABSENT_ID, Feature, as_sparse, is_present, one_of
+from tfext._tables import COUNT_BITS, DynamicTable, DynamicVocabulary, Rows
 
 
 def _keys(values: tf.Tensor) -> tf.Tensor:
@@ -26,9 +37,8 @@ def _keys(values: tf.Tensor) -> tf.Tensor:
     return tf.cast(values, tf.int64)
 
 
-def _rows(joined: Joined, state: State) -> tf.Tensor:
-    pairs = zip(joined.columns, joined.parts, strict=True)
-    return joined.join([column._vocabulary(state).ids(_keys(part)) for column, part in pairs])
+def _as_they_are(joined: Joined, state: State) -> tf.Tensor:
+    return joined.values
 
 
 @built_in
@@ -47,11 +57,10 @@ class DynamicCategoricalColumn(KeyedColumn):
     def encoder(self) -> Encoder:
         size = f"{self.capacity} {self.dtype.name}, {self.min_count} times, {self.evict}"
         return self._encoder(
-            _rows,
+            _as_they_are,
             never_negative=True,
             table_kind=DynamicTable,
             vocabulary=self._vocabulary,
-            admit=self._admit,
             shared_size=size,
             sharing=self._sharing,
         )
@@ -72,8 +81,8 @@ class DynamicCategoricalColumn(KeyedColumn):
                 self.capacity, self.min_count, self.evict == "least_often", add
             )
             state_manager.add_resource(self, "vocabulary", made)
-            for number, roster in enumerate(made.rosters):
-                state_manager.add_resource(self, f"index_{number}", roster.index)
+            for number, id_map in enumerate(made.maps):
+                state_manager.add_resource(self, f"index_{number}", id_map.index)
         elif self.shared is not None:
             shared_view(self.shared, state_manager)
             state_manager.add_resource(self, "table", self.shared)
@@ -86,8 +95,19 @@ class DynamicCategoricalColumn(KeyedColumn):
     def _unknown_ids(self, values: tf.Tensor, state: State) -> tf.Tensor:
         return tf.constant(self.capacity, tf.int64)
 
-    def _admit(self, cache: Cache, state: State) -> None:
-        self._vocabulary(state).learn(_keys(as_sparse(self._feature(cache, state)).values))
+    def _values(self, cache: Cache, state: State) -> Feature:
+        return super()._feature(cache, state)
+
+    def _feature(self, cache: Cache, state: State) -> Feature:
+        """The ids in place of the values, since the encoder is not told whether a batch trains."""
+        values, vocabulary = self._values(cache, state), self._vocabulary(state)
+        stand_ins = training_of(cache) is True and not self.dropout
+        if isinstance(values, tf.SparseTensor):
+            return values.with_values(
+                vocabulary.ids(_keys(values.values), with_stand_ins=stand_ins)
+            )
+        ids = vocabulary.ids(_keys(values), with_stand_ins=stand_ins)
+        return tf.where(is_present(values), ids, np.int64(ABSENT_ID))
 
     def _sharing(self, table: SharedTable) -> Self:
         table.ids = table.ids or dataclasses.replace(self, shared=None)
@@ -97,8 +117,48 @@ class DynamicCategoricalColumn(KeyedColumn):
         check_alike(self, old, state, old_state)
         if old.dtype.is_integer != self.dtype.is_integer:
             raise Unmovable(f"its values were {old.dtype.name}")
-        rows = self._vocabulary(state).roster.rows_from(old._vocabulary(old_state).roster)
-        return np.append(rows, old.capacity)
+        return self._vocabulary(state).rows_from(old._vocabulary(old_state))
+
+
+def connect_vocabularies(column: Column, tables: Sequence[Rows], state: LayerState) -> None:
+    """Tells the dynamic vocabularies behind a layer's column what is learned for their rows."""
+    for reached in _read_by_row(column):
+        vocabulary, size = reached._vocabulary(state), reached.num_buckets
+        own = [r for r in tables if isinstance(r.table, DynamicTable) and r.size == size]
+        if own and reached == id_source(column):
+            for rows in own:
+                vocabulary.add_table(rows, functools.partial(state.is_trainable, rows.table))
+        else:
+            vocabulary.stop_evicting(column.name)
+
+
+def _read_by_row(column: Column) -> Iterator[DynamicCategoricalColumn]:
+    """The dynamic columns whose row numbers reach this one. A cross takes lasting ids instead."""
+    if isinstance(column, DynamicCategoricalColumn):
+        yield column
+    for parent in parent_columns(column):
+        if not (isinstance(column, CrossedColumn) and isinstance(parent, DynamicCategoricalColumn)):
+            yield from _read_by_row(parent)
+
+
+def update_vocabularies(
+    columns: Sequence[Column], cache: Cache, state: State, *, admit: bool
+) -> None:
+    """Shows each dynamic vocabulary all its values in a batch, before any is looked up."""
+    readers = collections.defaultdict(list)
+    for column in columns:
+        if isinstance(column, DynamicCategoricalColumn):
+            readers[column._vocabulary(state)].append(column)
+
+    def keys_of(group: list[DynamicCategoricalColumn]) -> tf.Tensor:
+        return tf.concat([_keys(as_sparse(c._values(cache, state)).values) for c in group], 0)
+
+    for vocabulary, group in readers.items():
+        shared = group[0].shared  # Which another layer may have frozen.
+        if admit and (shared is None or shared.trainable):
+            vocabulary.learn(keys_of(group))
+        else:
+            vocabulary.hold(functools.partial(keys_of, group))
 
 
 def categorical_column_with_dynamic_vocabulary(
@@ -113,7 +173,9 @@ def categorical_column_with_dynamic_vocabulary(
 ) -> DynamicCategoricalColumn:
     """Gives each value an id of its own when training first meets it.
 
-    Unknown values share one more id, `capacity`. Evaluation and serving admit none.
+    Unknown values share one more id, `capacity`. Evaluation and serving admit none. A value is
+    evicted only if all that was learned for its id can start anew, so never from under an
+    `indicator_column` in `DenseFeatures`, or a frozen table.
 
     >>> user = fc.categorical_column_with_dynamic_vocabulary("user", 2)
     >>> layer = tfext.layers.DenseFeatures([fc.indicator_column(user)])
@@ -130,6 +192,7 @@ def categorical_column_with_dynamic_vocabulary(
         evict: "least_recent" evicts the value that was seen longest ago, and "least_often" the
             one that was seen the fewest times.
         dropout: The share of values that count as unknown in training, to train their row.
+            At 0, one value in 16 does so in each step, chosen without random numbers.
         name: The column's name; by default the key's.
     """
     column = checks.key(key)

@@ -10,8 +10,7 @@ import tensorflow as tf
 from tfext._columns.bases import Cache, CategoricalColumn, State
 from tfext._columns.shared_table import SharedTable
 from tfext._core import ABSENT_ID, Feature, guard, is_present, is_serving
-from tfext._tables.dynamic import DynamicVocabulary
-from tfext._tables.table import Table
+from tfext._tables import DynamicVocabulary, Table
 
 
 def _checked(joined: "Joined", state: State) -> tf.Tensor:
@@ -32,9 +31,8 @@ class Encoder:
     is_sequence: bool = False
     table_kind: type[Table] = Table  # The class of every table that has a row for each id.
 
-    # If ids are admitted in training: what holds them, and the step that admits a batch's.
+    # If ids are admitted in training: what holds them.
     vocabulary: Callable[[State], DynamicVocabulary] | None = None
-    admit: Callable[[Cache, State], None] | None = None
 
     # To share a table: what must agree, if `num_buckets` does not say it, and the column as a
     # reader of that table, if the table has to hold its vocabulary.

@@ -48,6 +48,10 @@ class LayerState(StateManager):
         inner = [w for r in layers if isinstance(r, keras.layers.Layer) for w in r.weights]
         return any(w.trainable for w in [*self.variables[feature_column].values(), *inner])
 
+    def is_trainable(self, table: Table) -> bool:
+        """Whether one of the layer's tables trains now, which only Keras's variable says."""
+        return any(weight.value is table.variable() for weight in self._layer.trainable_weights)
+
     def attach_all(self, other: keras.layers.Layer) -> None:
         """Makes a second layer hold all that ours does, under the same names."""
         for kind, values in self.attached.items():

@@ -29,9 +29,12 @@ from tfext._compat.models import (
 from tfext._compat.names import private, wrap
 from tfext._compat.optimizers import (
     Gradient,
+    OpenOptimizer,
     TableOptimizer,
     compiling_with_xla,
+    position_in,
     save_without_copies,
+    set_stages,
 )
 from tfext._compat.saving import (
     Hooks,
@@ -41,10 +44,23 @@ from tfext._compat.saving import (
     optimizers_in,
     save_text,
 )
-from tfext._compat.shares import refuse_files
-from tfext._compat.variables import without_copy
+from tfext._compat.shards import Shard, has_shards, refuse_files, shard_of, shard_scope, timeout_of
+from tfext._compat.variables import Variable, backing, copies, note_table, table_of, without_copy
 
 __all__ = [
+    "OpenOptimizer",
+    "position_in",
+    "set_stages",
+    "Shard",
+    "has_shards",
+    "shard_of",
+    "shard_scope",
+    "timeout_of",
+    "Variable",
+    "backing",
+    "copies",
+    "note_table",
+    "table_of",
     "Gradient",
     "Hooks",
     "NoteInCheckpoints",

@@ -1,19 +1,21 @@
 """Opens the steps of a Keras optimizer that would otherwise cost a whole table."""
 
-import inspect
-import traceback
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, MutableMapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfext._compat.names import private, wrap
-from tfext._compat.shares import holding, refuse_files, share_of
+from tfext._compat.shards import refuse_files, shard_of, shard_scope
+from tfext._compat.variables import Variable, without_copy
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
+# A stage of an optimizer's step, which gets the gradients and their variables.
+Stage: TypeAlias = Callable[[Sequence[Gradient], Sequence[Variable]], Sequence[Gradient]]
 
 
 def compiling_with_xla() -> bool:
@@ -21,21 +23,49 @@ def compiling_with_xla() -> bool:
     return private("tensorflow:__internal__", "get_enclosing_xla_context")() is not None
 
 
-def save_without_copies(variables: Sequence[keras.Variable], store: Any) -> None:
+def save_without_copies(
+    variables: Sequence[keras.Variable], store: MutableMapping[str, np.ndarray]
+) -> None:
     """Does what `save_own_variables` does, which holds two copies of each table as it writes."""
     is_one_file = type(store) is private("keras.src.saving.saving_lib", "H5IOStore")
     for position, variable in enumerate(variables):
         key = str(position)
-        if share_of(variable):
+        if shard_of(variable):
             refuse_files()
         if is_one_file and variable.dtype == "float32" and variable.ndim:
             store[key] = np.zeros(0)  # The store makes its HDF5 group on the first write.
             del store[key]
-            local = tf.distribute.get_strategy().experimental_local_results(variable.value)[0]
-            view = memoryview(private(local, "read_value_no_copy")())
+            view = memoryview(without_copy(variable.value))
             private(store, "_h5_entry_group")[key] = np.asarray(view)
         else:
             store[key] = variable.numpy()
+
+
+def position_in(optimizer: keras.Optimizer, variable: Variable) -> int | None:
+    """Where the variable, or the one that it is a copy of, stood in the list given to `build`."""
+    try:
+        return private(optimizer, "_get_variable_index")(variable)
+    except KeyError:
+        return None
+
+
+def set_stages(optimizer: keras.Optimizer, first: Stage, clip: Stage) -> None:
+    """Makes one optimizer start each step with `first`, and clip with `clip` in place of its own.
+
+    Keras does not say whose gradients it clips, so `clip` runs just after, where it does.
+    """
+
+    def apply(original: Callable[..., None], grads: Sequence[Gradient], variables: list) -> None:
+        original(first(grads, variables), variables)
+
+    def update(
+        original: Callable[..., None], grads: Sequence[Gradient], variables: list, rate: tf.Tensor
+    ) -> None:
+        original(clip(grads, variables), variables, rate)
+
+    wrap(optimizer, "_backend_apply_gradients", apply)
+    wrap(optimizer, "_clip_gradients", lambda original, grads: grads)
+    wrap(optimizer, "_backend_update_step", update)
 
 
 class _DivisibleSlices(tf.IndexedSlices):
@@ -45,8 +75,21 @@ class _DivisibleSlices(tf.IndexedSlices):
         return tf.IndexedSlices(self.values / scale, self.indices, self.dense_shape)
 
 
-def _check_stored_values(check_finite: Any, grads: Sequence[Gradient | None]) -> tf.Tensor:
-    is_finite = check_finite([g.values if isinstance(g, tf.IndexedSlices) else g for g in grads])
+@functools.cache
+def _keep_finite_check_sparse() -> None:
+    """`compile` makes a `LossScaleOptimizer` by itself, so a subclass of it would go unused."""
+    wrap(keras.optimizers.LossScaleOptimizer, "check_finite", _check_stored_values)
+
+
+def _check_stored_values(
+    check_finite: Callable[..., tf.Tensor],
+    scaler: keras.optimizers.LossScaleOptimizer,
+    grads: Sequence[Gradient | None],
+) -> tf.Tensor:
+    if not isinstance(scaler.inner_optimizer, TableOptimizer):
+        return check_finite(scaler, grads)
+    stored = [each.values if isinstance(each, tf.IndexedSlices) else each for each in grads]
+    is_finite = check_finite(scaler, stored)
     replica = tf.distribute.get_replica_context()
     if replica is None or replica.num_replicas_in_sync == 1:
         return is_finite
@@ -57,24 +100,17 @@ def _check_stored_values(check_finite: Any, grads: Sequence[Gradient | None]) ->
 class TableOptimizer(keras.optimizers.Optimizer):
     """A Keras optimizer that copies no table to scale the loss or to save its state."""
 
-    def _keep_finite_check_sparse(self) -> None:
-        """Stops the `LossScaleOptimizer` that is building this one from expanding gradients.
-
-        `compile` makes that wrapper by itself under `mixed_float16`, so a subclass would go unused,
-        and tells the wrapped optimizer nothing. Only the one object changes, and saves as before.
-        """
-        for frame, _ in traceback.walk_stack(inspect.currentframe()):
-            caller = frame.f_locals.get("self") if frame.f_code.co_name == "build" else None
-            if isinstance(caller, keras.optimizers.LossScaleOptimizer):
-                wrap(caller, "check_finite", _check_stored_values)
-                return
-
-    def _position(self, variable: Any) -> int:
-        """Where the variable, or the one it is a replica of, stood in the list given to `build`."""
-        return private(self, "_get_variable_index")(variable)
+    def build(self, variables: Sequence[Variable]) -> None:
+        """Creates the state for these variables."""
+        _keep_finite_check_sparse()
+        super().build(variables)
 
     @tf.autograph.experimental.do_not_convert
-    def apply(self, grads: Sequence[Gradient | None], trainable_variables: Any = None) -> None:
+    def apply(
+        self,
+        grads: Sequence[Gradient | None],
+        trainable_variables: Sequence[Variable] | None = None,
+    ) -> None:
         """Updates the variables, by default those given to `build`, from their gradients."""
         if self.loss_scale_factor is not None:
             grads = [
@@ -85,60 +121,36 @@ class TableOptimizer(keras.optimizers.Optimizer):
             ]
         super().apply(grads, trainable_variables)
 
-    def save_own_variables(self, store: Any) -> None:
+    def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
         """Writes the optimizer's state, in Keras's format."""
         save_without_copies(self.variables, store)
 
 
 class OpenOptimizer(TableOptimizer):
-    """A Keras optimizer that leaves its state, summing, clipping and weight decay to its subclass.
+    """A Keras optimizer that leaves its state, summing and weight decay to its subclass.
 
     Keras still filters missing gradients, accumulates, averages, applies constraints and calls
     `update_step` once for each replica's copy of each variable.
     """
 
-    _trains_shares = True
-
-    def _combine(self, gradients: Sequence[Gradient], variables: Sequence[Any]) -> list[Gradient]:
-        """Turns this replica's gradients into those of the whole batch."""
-        raise NotImplementedError
-
-    def _clip(self, gradients: Sequence[Gradient]) -> list[Gradient]:
-        """Clips combined gradients."""
-        raise NotImplementedError
-
-    def _build_without_slots(self, variables: Sequence[Any]) -> None:
-        for step in _OVERRIDDEN:  # Under a new name, Keras would take it a second time.
-            private(keras.optimizers.Optimizer, step)
+    def _build_without_slots(self, variables: Sequence[Variable]) -> None:
+        for step in "_all_reduce_sum_gradients", "_apply_weight_decay":
+            private(keras.optimizers.Optimizer, step)  # Renamed, Keras would take it a second time.
+        _keep_finite_check_sparse()
         keras.optimizers.Optimizer.build(self, variables)
 
     def _placed_beside(self, variable: tf.Variable) -> AbstractContextManager[None]:
         """A scope in which new variables go on the same devices as this one."""
-        if share := share_of(variable):
-            return holding(variable.distribute_strategy, share)
+        if shard := shard_of(variable):
+            return shard_scope(variable.distribute_strategy, shard)
         return private(self, "_distribution_strategy").extended.colocate_vars_with(variable)
 
-    def _decays(self, variable: Any) -> bool:
+    def _decays(self, variable: Variable) -> bool:
         """Whether `update_step` has to apply weight decay to the variable."""
         return bool(self.weight_decay) and private(self, "_use_weight_decay")(variable)
 
-    def _backend_apply_gradients(self, grads: Any, trainable_variables: Any) -> None:
-        combined = self._combine(grads, trainable_variables)
-        super()._backend_apply_gradients(combined, trainable_variables)
-
-    def _all_reduce_sum_gradients(self, grads_and_vars: Any) -> Any:
+    def _all_reduce_sum_gradients(self, grads_and_vars: list) -> list:
         return grads_and_vars
 
-    def _clip_gradients(self, grads: Any) -> list[Gradient]:
-        return self._clip(grads)
-
-    def _apply_weight_decay(self, variables: Any) -> None:
+    def _apply_weight_decay(self, variables: Sequence[Variable]) -> None:
         pass
-
-
-_OVERRIDDEN = (
-    "_backend_apply_gradients",
-    "_all_reduce_sum_gradients",
-    "_clip_gradients",
-    "_apply_weight_decay",
-)

@@ -1,34 +1,48 @@
 """What the code that is being traced is for: gradients, or a SavedModel."""
 
+import functools
 import inspect
+import threading
 import traceback
-from typing import Any
 
 import tensorflow as tf
 
 from tfext._compat.names import private
+
+_RECORD = "tensorflow.python.eager.record"
 
 
 def is_saving() -> bool:
     return private("tensorflow.python.saved_model.save_context", "in_save_context")()
 
 
-def is_differentiated(variable: tf.Variable) -> bool:
-    """Whether the function being traced takes this variable's gradient. Counts as a read of it."""
-    private("tensorflow.python.ops.resource_variable_ops", "variable_accessed")(variable)
-    return is_watched(variable.handle) and _has_own_tape()
+def is_recording() -> bool:
+    """Whether any tape is open, so that a gradient may be taken of what is done now."""
+    return private(_RECORD, "could_possibly_record")() and not is_saving()
 
 
 def is_watched(tensor: tf.Tensor) -> bool:
-    return private("tensorflow.python.eager.record", "should_record_backprop")([tensor])
+    return private(_RECORD, "should_record_backprop")([tensor])
 
 
-def _has_own_tape() -> bool:
-    """A caller's tape does not count: the trace will be used again without it, even for an export.
+def is_differentiated(variable: tf.Variable) -> bool:
+    """Whether the function being traced takes this variable's gradient. Counts as a read of it."""
+    private("tensorflow.python.ops.resource_variable_ops", "variable_accessed")(variable)
+    return is_watched(variable.handle) and has_own_tape()
 
-    TensorFlow does not say where a tape was opened, so this looks for one on the stack. Forward
-    mode cannot pass through an op whose gradient is sparse.
+
+def has_own_tape() -> bool:
+    """Whether the function being traced has opened a `GradientTape`, and uses no forward mode.
+
+    A caller's tape does not count: the trace will be used again without it, even for an export.
+    Forward mode cannot pass through an op whose gradient is sparse.
     """
+    _check_search()
+    return _finds_own_tape()
+
+
+def _finds_own_tape() -> bool:
+    """TensorFlow does not say where a tape was opened, so this looks for one on the stack."""
     tracer = private("tensorflow.python.framework.func_graph", "func_graph_from_py_func").__code__
     is_own, found = True, False
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
@@ -42,6 +56,32 @@ def _has_own_tape() -> bool:
     return found
 
 
-def needs_gradient(op: Any, position: int) -> bool:
+@functools.cache
+def _check_search() -> None:
+    """Fails loudly if TensorFlow's stack no longer tells a function's tape from a caller's."""
+    answers = []
+
+    def traced() -> None:
+        answers.append(_finds_own_tape())
+        own = tf.GradientTape()
+        with own:
+            answers.append(_finds_own_tape())
+
+    def call() -> None:
+        callers = tf.GradientTape()
+        with callers:
+            tf.function(traced, autograph=False).get_concrete_function()
+
+    thread = threading.Thread(target=call)  # Whose stack has none of the user's tapes.
+    thread.start()
+    thread.join()
+    if answers != [False, True]:
+        raise RuntimeError(
+            f"tfext cannot tell which function opened a GradientTape in TensorFlow "
+            f"{tf.__version__}. Upgrade tfext, or install a release that its README lists."
+        )
+
+
+def needs_gradient(op: tf.Operation, position: int) -> bool:
     """For an op's gradient function: whether one of its inputs may be asked for."""
     return position not in (getattr(op, "skip_input_indices", None) or ())

@@ -1,22 +1,79 @@
-"""A vocabulary that grows in training, and the table whose rows it hands from key to key."""
+"""A vocabulary that grows in training, and the table whose rows it hands from key to key.
 
+A row belongs to one key. So a key is evicted only if no gradient is on its way to its row, and only
+if all that was learned for the row can be reset.
+"""
+
+import functools
 from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.fields import ABSENT_ID
-from tfext._tables.roster import Roster, Seen
-from tfext._tables.share import write_rows
-from tfext._tables.table import Rows, Table, copies
+from tfext._compat import copies, shard_of, table_of, tapes
+from tfext._core import ABSENT_ID
+from tfext._tables.id_map import AddVariable, IdMap, Seen
+from tfext._tables.table import Rows, Table
+from tfext._tables.variables import write_rows
 
 _FRESH_ROWS = 1024
+# In each step one key in so many stands in for strangers, once so many values have been seen.
+_STAND_IN_ONE_OF, _STAND_IN_AFTER = 16, 100
+_SCRAMBLE = 0x2545F4914F6CDD1D  # Keeps small integer keys apart from the numbers of rows.
+
+
+class RowsInUse:
+    """The rows of a vocabulary that the current step has looked up for a gradient.
+
+    A step ends when an optimizer applies the gradient. Where no optimizer does, as when the caller
+    subtracts gradients by hand, each `GradientTape` is a step.
+    """
+
+    _HAS_OPTIMIZER = np.array([-1], np.int64)  # An entry that is no row.
+
+    def __init__(self) -> None:
+        with tf.init_scope():
+            self._rows = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
+        self._on_last_tape: tf.Tensor | None = None
+
+    def add(self, rows: tf.Tensor) -> None:
+        self._rows.insert(rows, tf.ones_like(rows))
+
+    def holds(self, rows: tf.Tensor) -> tf.Tensor:
+        return tf.ensure_shape(self._rows.lookup(rows), [None]) > 0
+
+    def count(self) -> tf.Tensor:
+        return tf.cast(self._rows.size(), tf.int32)
+
+    def note_tape(self, table: tf.Variable) -> None:
+        """Ends the last step if the tape that records `table` is new, and no optimizer will."""
+        if self._on_last_tape is not None and tapes.is_watched(self._on_last_tape):
+            return
+        if tf.inside_function() and not tapes.has_own_tape():
+            return  # The trace may run several times under its caller's tape.
+        self._on_last_tape = tf.gather(table, tf.zeros([0], tf.int32))
+        has_optimizer = tf.reduce_all(self.holds(self._HAS_OPTIMIZER))
+        tf.cond(has_optimizer, lambda: None, lambda: self._keep_only(self._HAS_OPTIMIZER[:0]))
+
+    def end_step(self) -> None:
+        """For an optimizer, which from now on is the only one to end steps."""
+        self._keep_only(self._HAS_OPTIMIZER)
+
+    def _keep_only(self, entries: np.ndarray) -> None:
+        tf.raw_ops.LookupTableImportV2(
+            table_handle=self._rows.resource_handle, keys=entries, values=np.ones_like(entries)
+        )
 
 
 class DynamicTable(Table):
-    """Keeps some of each part's first values, for the rows that go to another key."""
+    """Keeps some of each column's initial rows, for the rows that go to another key."""
 
     suffixes = ("", "_fresh", "_reset")
+
+    @functools.cached_property
+    def rows_in_use(self) -> list[RowsInUse]:
+        """Those of the vocabularies that give out its rows."""
+        return []
 
     def create(self) -> None:
         super().create()
@@ -24,108 +81,205 @@ class DynamicTable(Table):
         fresh = self.gather(tf.constant(np.concatenate(ids)))
         self.add_variable("_fresh", fresh.shape, lambda: fresh, trainable=False)
         self._add_flags()
-        for weights, flags in zip(
-            copies(self.variable()), copies(self.variable("_reset")), strict=True
-        ):
-            weights.tfext_reset = flags  # Tells the optimizer to reset its state for these rows.
 
     def _add_flags(self) -> None:
-        # One more, for the row past the end with which optimizers pad a gradient.
-        shape = (self.height + 1,)
+        """Adds a flag for each row whose optimizer state is still that of an evicted key."""
+        shape = (self.height + 1,)  # Saved files have the one more.
         self.add_variable(
             "_reset", shape, lambda: tf.zeros(shape, tf.bool), tf.bool, trainable=False
         )
 
     def reset(self, start: int, rows: tf.Tensor) -> None:
-        """Starts rows anew, counted from the start of one of the parts."""
-        part = list(self.starts.values()).index(start)
-        fresh = tf.gather(self.variable("_fresh"), part * _FRESH_ROWS + rows % _FRESH_ROWS)
-        for suffix, values in ("", fresh), ("_reset", tf.ones_like(rows, tf.bool)):
-            write_rows(self.variable(suffix), rows + start, values)
+        """Starts rows anew, counted from the start of one of the columns."""
+        column = list(self.starts.values()).index(start)
+        fresh = tf.gather(self.variable("_fresh"), column * _FRESH_ROWS + rows % _FRESH_ROWS)
+        self.write(rows + start, fresh)
+        write_rows(self.variable("_reset"), rows + start, tf.ones_like(rows, tf.bool))
+
+    def end_step(self, among: tf.Tensor | None) -> tf.Tensor:
+        for in_use in self.rows_in_use:
+            in_use.end_step()
+        flags = self.variable("_reset").handle  # Which is this replica's.
+        if among is None:
+            rows = tf.where(tf.raw_ops.ReadVariableOp(resource=flags, dtype=tf.bool))
+        else:
+            rows = among[tf.raw_ops.ResourceGather(resource=flags, indices=among, dtype=tf.bool)]
+        rows = tf.cast(tf.reshape(rows, [-1]), tf.int32)
+        tf.raw_ops.ResourceScatterUpdate(resource=flags, indices=rows, updates=False)
+        return rows
 
 
 class DynamicVocabulary:
-    """Which key has which row. Keys wait in a second roster until they were seen often enough."""
+    """Which key has which row. Keys wait in a second map until they were seen often enough."""
 
-    def __init__(
-        self,
-        capacity: int,
-        min_count: int,
-        by_count: bool,
-        add: Callable[[str, np.ndarray], tf.Variable],
-    ) -> None:
-        self.roster, self._min_count = Roster(capacity, by_count, add), min_count
-        self.rosters = [self.roster]
+    def __init__(self, capacity: int, min_count: int, by_count: bool, add: AddVariable) -> None:
+        self.capacity, self._min_count = capacity, min_count
+        self._admitted, self._waiting = IdMap(capacity, by_count, add), None
         if min_count > 1:
-            self.rosters.append(Roster(capacity, False, lambda name, x: add(f"waiting_{name}", x)))
+            self._waiting = IdMap(capacity, False, lambda name, x: add(f"waiting_{name}", x))
+        self.maps = [each for each in (self._admitted, self._waiting) if each]
         self._totals = add("totals", np.zeros(3, np.int64))  # Sightings, admissions, evictions.
-        self._readers: dict[tuple[int, int], tuple[DynamicTable, int]] = {}
+        self._in_use = RowsInUse()
+        self._tables: list[tuple[DynamicTable, int, Callable[[], bool]]] = []
+        self._fixed_by: list[str] = []
 
-    def subscribe(self, rows: Rows) -> None:
-        if isinstance(rows.table, DynamicTable):
-            self._readers[id(rows.table.variable()), rows.start] = rows.table, rows.start
+    # Who reads it.
 
-    def ids(self, keys: tf.Tensor) -> tf.Tensor:
-        """Each key's row, or for an unknown one the row after them."""
-        rows = self.roster.find(keys)
-        return tf.where(rows < 0, np.int64(self.roster.capacity), rows)
+    def add_table(self, rows: Rows, is_trainable: Callable[[], bool]) -> None:
+        """Makes evictions reset these rows of a `DynamicTable`, while it is trainable."""
+        table = table_of(rows.table.variable())
+        assert isinstance(table, DynamicTable)
+        if all((table, rows.start) != known[:2] for known in self._tables):
+            self._tables.append((table, rows.start, is_trainable))
+            table.rows_in_use.append(self._in_use)
+
+    def stop_evicting(self, column: str) -> None:
+        """Says that weights beyond its reach are learned for the rows, by way of this column."""
+        self._fixed_by.append(column)
+
+    def _unresettable(self) -> list[str]:
+        """The columns for whose sake no key is evicted."""
+        frozen = [
+            name
+            for table, start, is_trainable in self._tables
+            for name, own_start in table.starts.items()
+            if own_start == start and not is_trainable()
+        ]
+        return self._fixed_by + frozen
+
+    # Lookups.
+
+    def ids(self, keys: tf.Tensor, *, with_stand_ins: bool = False) -> tf.Tensor:
+        """Each key's row, or for an unknown one the row after them.
+
+        That row has to be trained. So `with_stand_ins`, a few known keys get it too if a gradient
+        is taken. They follow from the saved state, and so all workers and a resumed run agree.
+        """
+        rows = self._admitted.find(keys)
+        is_unknown = rows < 0
+        if with_stand_ins and tapes.is_recording():
+            now, flat = self._totals[0], tf.reshape(keys, [-1])
+            lots = tf.fingerprint(tf.stack([flat, tf.fill(tf.shape(flat), now)], 1))[:, 0]
+            is_drawn = tf.equal(tf.cast(lots, tf.int32) % _STAND_IN_ONE_OF, 0)
+            is_unknown |= tf.reshape(is_drawn, tf.shape(keys)) & (now > _STAND_IN_AFTER)
+        return tf.where(is_unknown, np.int64(self.capacity), rows)
+
+    def lasting_ids(self, ids: tf.Tensor) -> tf.Tensor:
+        """For a cross, whose rows cannot be reset: ids that never pass from one key to another.
+
+        The first key in a row goes by the row's number, and any later one by itself.
+        """
+        rows = tf.minimum(ids, self.capacity - 1)
+        is_heir = self._admitted.is_reused(rows) & (ids < self.capacity)
+        return tf.where(is_heir, tf.bitwise.bitwise_xor(self._admitted.keys(rows), _SCRAMBLE), ids)
+
+    # Training.
 
     def learn(self, keys: tf.Tensor) -> None:
-        """Counts a batch's keys. Every replica counts those of all, so that they agree."""
+        """Counts all keys of one call of a layer, and admits those that are due."""
+        self._with_all_replicas(functools.partial(self._learn, holds=self._starts_use()), keys)
+
+    def hold(self, get_keys: Callable[[], tf.Tensor]) -> None:
+        """For a call that admits nothing. If a gradient is taken, its rows are in use too."""
+        if self._starts_use():
+            self._with_all_replicas(lambda keys: self._hold(self._admitted.find(keys)), get_keys())
+
+    def _starts_use(self) -> bool:
+        """Whether a gradient may come back to the rows that are looked up now."""
+        if not self._tables or not tapes.is_recording():
+            return False
+        variable = self._tables[0][0].variable()
+        if len(copies(variable)) == 1 and not shard_of(variable):  # Replicas have a tape each.
+            self._in_use.note_tape(copies(variable)[0])
+        return True
+
+    def _hold(self, rows: tf.Tensor) -> None:
+        self._in_use.add(rows[rows >= 0])
+
+    def _with_all_replicas(self, work: Callable[[tf.Tensor], None], keys: tf.Tensor) -> None:
+        """Does the work once, on the keys of all replicas, so that they agree."""
         keys = keys[tf.not_equal(keys, ABSENT_ID)]
         replica = tf.distribute.get_replica_context()
         if replica is None or replica.num_replicas_in_sync == 1:
-            self._learn(keys)
+            work(keys)
         else:
-            replica.merge_call(
-                lambda _, all: self._learn(copies(all)[0]), (replica.all_gather(keys, 0),)
-            )
+            everyone = replica.all_gather(keys, 0)
+            replica.merge_call(lambda _, gathered: work(copies(gathered)[0]), (everyone,))
 
-    def _learn(self, keys: tf.Tensor) -> None:
+    def _learn(self, keys: tf.Tensor, holds: bool) -> None:
+        now = self._totals[0]
         distinct, places, counts = tf.unique_with_counts(keys, tf.int64)
-        times = tf.range(tf.size(keys, tf.int64)) + self._totals[0]
-        seen = Seen(
-            distinct, counts, tf.math.unsorted_segment_max(times, places, tf.size(distinct))
-        )
-        new = _update(self.roster, seen)
-        if self._min_count > 1:
-            new = self._ready(new)
-        evicted = self.roster.admit(new)
-        for table, start in self._readers.values():
-            table.reset(start, evicted)
-        admitted = tf.minimum(tf.size(new.keys), self.roster.capacity)
-        added = tf.cast(tf.stack([tf.size(keys), admitted, tf.size(evicted)]), tf.int64)
+        times = tf.range(tf.size(keys, tf.int64)) + now
+        times = tf.math.unsorted_segment_max(times, places, tf.size(distinct))
+        seen, found = Seen(distinct, counts, times), self._admitted.find(distinct)
+        known, known_rows, new = seen.only(found >= 0), found[found >= 0], seen.only(found < 0)
+        counts = known.counts + self._admitted.counts(known_rows)
+        self._admitted.rank(known_rows, known._replace(counts=counts))
+
+        if self._waiting:
+            waits_at = self._waiting.find(new.keys)
+            earlier = self._waiting.counts(tf.maximum(waits_at, 0))
+            new = new._replace(counts=new.counts + tf.where(waits_at < 0, np.int64(0), earlier))
+        is_due = new.counts >= self._min_count
+        due = tf.cast(is_due, tf.int32)
+        rows = self._rows_to_give(tf.reduce_sum(due), now, tf.size(known_rows))
+        is_admitted = is_due & (tf.cumsum(due) <= tf.size(rows))
+        if self._waiting:
+            _wait_on(self._waiting, new, waits_at, is_admitted)
+
+        evicted = self._admitted.admit(rows, new.only(is_admitted))
+        if not self._unresettable():
+            for table, start, _ in self._tables:
+                table.reset(start, evicted)
+        if holds:
+            self._in_use.add(tf.concat([known_rows, rows], 0))
+        added = tf.cast(tf.stack([tf.size(keys), tf.size(rows), tf.size(evicted)]), tf.int64)
         for totals in copies(self._totals):
             totals.assign_add(added, read_value=False)
 
-    def _ready(self, new: Seen) -> Seen:
-        """Those that have now been seen often enough. The others wait on."""
-        waiting = self.rosters[1]
-        rows = waiting.find(new.keys)
-        earlier = tf.where(rows < 0, np.int64(0), waiting.counts(tf.maximum(rows, 0)))
-        new = new._replace(counts=new.counts + earlier)
-        is_ready, waited = new.counts >= self._min_count, rows >= 0
-        waiting.release(rows[waited & is_ready])
-        waiting.rank(rows[waited & ~is_ready], new.only(waited & ~is_ready))
-        waiting.admit(new.only(~waited & ~is_ready))
-        return new.only(is_ready)
+    def _rows_to_give(self, wanted: tf.Tensor, now: tf.Tensor, just_seen: tf.Tensor) -> tf.Tensor:
+        """Up to `wanted` rows, the least deserving first. None is in use, or was seen `now`."""
+        if self._unresettable():
+            rows = self._admitted.lowest(wanted)
+            return rows[tf.equal(self._admitted.keys(rows), ABSENT_ID)]
+
+        def idle_among(count: tf.Tensor) -> tf.Tensor:
+            rows = self._admitted.lowest(count)
+            return rows[(self._admitted.times(rows) < now) & ~self._in_use.holds(rows)]
+
+        def search_further() -> tf.Tensor:
+            return idle_among(wanted + just_seen + self._in_use.count())[:wanted]
+
+        rows = idle_among(wanted)
+        return tf.cond(tf.size(rows) < wanted, search_further, lambda: rows)
+
+    # Warm starts and reports.
+
+    def rows_from(self, other: "DynamicVocabulary") -> np.ndarray:
+        """For each id, the other's id that it is to take over, or -1."""
+        return np.append(self._admitted.rows_from(other._admitted), other.capacity)
 
     def take_over(self, other: "DynamicVocabulary") -> None:
-        for ours, theirs in zip(self.rosters, other.rosters, strict=False):
+        for ours, theirs in zip(self.maps, other.maps, strict=False):
             ours.take_over(theirs)
         sightings, admissions, _ = other._totals.numpy()
-        held = np.count_nonzero(self.roster.contents().keys != ABSENT_ID)
+        held = np.count_nonzero(self._admitted.contents().keys != ABSENT_ID)
         self._totals.assign([sightings, admissions, admissions - held])
 
     def __str__(self) -> str:
         _, admitted, evicted = self._totals.numpy()
-        fill = f"{admitted - evicted:,} of {self.roster.capacity:,} rows in use"
-        return f"{fill}, {admitted:,} admitted, {evicted:,} evicted"
+        fill = f"{admitted - evicted:,} of {self.capacity:,} rows in use"
+        text = f"{fill}, {admitted:,} admitted, {evicted:,} evicted"
+        if columns := self._unresettable():
+            return f"{text}. It evicts none, since the weights of {columns[0]} cannot be reset"
+        return text
 
 
-def _update(roster: Roster, seen: Seen) -> Seen:
-    """Ranks anew the keys that have a row, and returns the others."""
-    rows = roster.find(seen.keys)
-    known, own = seen.only(rows >= 0), rows[rows >= 0]
-    roster.rank(own, known._replace(counts=known.counts + roster.counts(own)))
-    return seen.only(rows < 0)
+def _wait_on(waiting: IdMap, new: Seen, rows: tf.Tensor, is_admitted: tf.Tensor) -> None:
+    """Brings the waiting keys up to date. `rows` has the place of each new one there, or -1."""
+    waited = rows >= 0
+    waiting.release(rows[waited & is_admitted])
+    waiting.rank(rows[waited & ~is_admitted], new.only(waited & ~is_admitted))
+    arrivals = new.only(~waited & ~is_admitted)
+    rows = waiting.lowest(tf.size(arrivals.keys))
+    waiting.admit(rows, Seen(*(each[: waiting.capacity] for each in arrivals)))

@@ -4,7 +4,7 @@ import dataclasses
 
 import tensorflow as tf
 
-from tfext._core.ids import Ids
+from tfext._core import Ids
 
 _COMBINERS = ("mean", "sqrtn", "sum")
 
@@ -17,7 +17,9 @@ class Pooling:
     max_norm: float | None = None
     safe: bool = True  # Whether a combiner that divides skips weights of zero or less.
 
-    skips_weights = property(lambda self: self.safe and self.combiner != "sum")
+    @property
+    def skips_weights(self) -> bool:
+        return self.safe and self.combiner != "sum"
 
     def clipped(self, rows: tf.Tensor) -> tf.Tensor:
         return rows if self.max_norm is None else tf.clip_by_norm(rows, self.max_norm, axes=[-1])

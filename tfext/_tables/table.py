@@ -1,19 +1,19 @@
 """The one place where a table's variables are created, looked up and pooled."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat.optimizers import compiling_with_xla
-from tfext._core.ids import Ids
-from tfext._core.rows import declare_distinct, sum_rows
-from tfext._tables.kinds import stand_in
+from tfext._compat import compiling_with_xla, note_table, shard_of
+from tfext._core import Ids, declare_distinct, sum_rows
 from tfext._tables.pooling import Pooling
+from tfext._tables.variables import write_rows
 
 WEIGHTS = "embedding_weights"  # The old stack's name for a column's own table.
+Gather: TypeAlias = Callable[[tf.Tensor], tf.Tensor]  # From ids to their rows.
 
 
 class Store(Protocol):
@@ -26,27 +26,27 @@ class Store(Protocol):
     def get_variable(self, owner: Any, name: str, /) -> tf.Variable: ...
 
 
-class Part(NamedTuple):
+class TableSpec(NamedTuple):
     """The rows that one column brings to a table."""
 
     name: str
     size: int
     dimension: int
     kind: type["Table"]
-    first_values: Callable[[tuple[int, int]], tf.Tensor] = tf.zeros
+    initializer: Callable[[tuple[int, int]], tf.Tensor] = tf.zeros
     trainable: bool = True
 
     @property
     def layout(self) -> tuple[type["Table"], int, bool]:
-        """Parts that agree on this can lie in one table."""
+        """Specs that agree on this can lie in one table."""
         return self.kind, self.dimension, self.trainable
 
 
 class Table:
-    """The rows of its parts, end to end. It keeps no state: its variables are in the store.
+    """The rows of several columns, end to end. Its variables are in the store.
 
-    Another kind of table overrides `create`, `gather` and `write`, and a categorical column
-    chooses it with `_table_kind`.
+    Another kind of table overrides `create`, `gather` and `write`. A categorical column asks for
+    it in its encoder, or a `TableFactory` chooses it.
     """
 
     kinds: ClassVar[dict[str, type["Table"]]] = {}  # By the name under which they are saved.
@@ -55,33 +55,46 @@ class Table:
     def __init_subclass__(cls) -> None:
         Table.kinds[cls.__name__] = cls
 
-    def __init__(self, store: Store, owner: Any, name: str, parts: Sequence[Part]) -> None:
-        self.store, self.owner, self.name, self.parts = store, owner, name, parts
-        _, self.dimension, self.trainable = parts[0].layout
-        *starts, self.height = itertools.accumulate((part.size for part in parts), initial=0)
-        self.starts = dict(zip((part.name for part in parts), starts, strict=True))
+    def __init__(
+        self, store: Store, owner: Hashable, name: str, specs: Sequence[TableSpec]
+    ) -> None:
+        self.store, self.owner, self.name, self.specs = store, owner, name, specs
+        _, self.dimension, self.trainable = specs[0].layout
+        *starts, self.height = itertools.accumulate((spec.size for spec in specs), initial=0)
+        self.starts = dict(zip((spec.name for spec in specs), starts, strict=True))
 
-    row_bytes = property(lambda self: 4 * self.dimension)
+    # What a kind of table defines.
 
     def create(self) -> None:
         """Adds the variables, of which the main one has no suffix."""
-        self.add_variable("", (self.height, self.dimension), self.first_values)
+        self.add_variable("", (self.height, self.dimension), self.initial_rows)
 
     def gather(self, ids: tf.Tensor) -> tf.Tensor:
         """The row of each id. The gradient must name only those."""
         return tf.gather(self.variable(), ids)
 
     def write(self, ids: tf.Tensor, rows: tf.Tensor) -> None:
-        self.variable().scatter_update(tf.IndexedSlices(rows, ids))
+        """Replaces the rows of these ids."""
+        write_rows(self.variable(), ids, rows)
+
+    @property
+    def row_bytes(self) -> int:
+        return 4 * self.dimension
+
+    def check_savable(self) -> None:
+        """Raises if a Keras file could not bring the table back."""
+
+    # Its variables.
 
     def add_variable(
         self,
         suffix: str,
         shape: Sequence[int],
-        fill: Callable[[], Any],
+        fill: Callable[[], tf.Tensor],
         dtype: tf.DType = tf.float32,
         trainable: bool = True,
     ) -> None:
+        """Adds a variable to the store. One that trains has a row for each id that it holds."""
         self.store.create_variable(
             self.owner,
             self.name + suffix,
@@ -90,74 +103,68 @@ class Table:
             trainable=trainable and self.trainable,
             initializer=lambda *unused, **also_unused: fill(),
         )
+        if trainable:
+            note_table(self.variable(suffix), self)
 
     def variable(self, suffix: str = "") -> tf.Variable:
         return self.store.get_variable(self.owner, self.name + suffix)
 
-    def check_savable(self) -> None:
-        """Raises if a Keras file could not bring it back."""
+    def initial_rows(self) -> tf.Tensor:
+        """Filled a column at a time, since oneDNN's allocator never returns what it once held."""
 
-    def first_values(self) -> tf.Tensor:
-        """Filled in a part at a time, since oneDNN's allocator never returns what it once held."""
+        def of(spec: TableSpec) -> tf.Tensor:
+            return spec.initializer((spec.size, spec.dimension))
 
-        def of(part: Part) -> tf.Tensor:
-            return part.first_values((part.size, part.dimension))
-
-        if len(self.parts) == 1 or self.height > tf.int32.max:  # InplaceUpdate takes int32 only.
-            return tf.concat(list(map(of, self.parts)), 0)
+        if len(self.specs) == 1 or self.height > tf.int32.max:  # InplaceUpdate takes int32 only.
+            return tf.concat(list(map(of, self.specs)), 0)
         table = tf.raw_ops.Empty(shape=[self.height, self.dimension], dtype=tf.float32)
-        for part in self.parts:
-            ids = tf.range(part.size) + self.starts[part.name]
-            table = tf.raw_ops.InplaceUpdate(x=table, i=ids, v=of(part))
+        for spec in self.specs:
+            ids = tf.range(spec.size) + self.starts[spec.name]
+            table = tf.raw_ops.InplaceUpdate(x=table, i=ids, v=of(spec))
         return table
 
     def rows(self) -> dict[str, "Rows"]:
-        return {part.name: Rows(self, self.starts[part.name], part.size) for part in self.parts}
+        """Each column's place, by its name."""
+        return {spec.name: Rows(self, self.starts[spec.name], spec.size) for spec in self.specs}
 
-    def pool(self, ids: Ids, pooling: Pooling, *, dedupe: bool = False) -> tf.Tensor:
-        """One vector for each cell, of zeros if it has no ids. `dedupe` reads each row once."""
+    # Lookups.
+
+    def lookup(self, ids: Ids, pooling: Pooling) -> tf.Tensor:
+        """One vector for each cell, of zeros if it has no ids."""
+        return self._pool(self.gather, ids, pooling, dedupe=False)
+
+    def lookup_all(self, blocks: Sequence[Ids], pooling: Pooling) -> list[tf.Tensor]:
+        """The vectors of all ids that a fused layer has for this table. Lists read a row once."""
+        return [self._pool(self.gather, block, pooling, dedupe=True) for block in blocks]
+
+    def _pool(self, gather: Gather, ids: Ids, pooling: Pooling, *, dedupe: bool) -> tf.Tensor:
+        def read(values: tf.Tensor) -> tf.Tensor:
+            return pooling.clipped(gather(values))
+
         if ids.cells is None:
-            return self._with_gaps(tf.reshape(ids.values, [-1]), pooling)
+            return self._with_gaps(read, tf.reshape(ids.values, [-1]))
         ids = pooling.without_skipped(ids)
         if dedupe:
             distinct, places = tf.unique(ids.values, tf.int64)
-            # The columns of a shared table have no parts of their own.
+            # The columns of a shared table have no rows of their own.
             declare_distinct(distinct, parts={self.starts.get(name, 0) for name in ids.names})
-            rows = pooling.clipped(self._read(distinct))
-            sums = sum_rows(rows, places, ids.cells, ids.num_cells, ids.weights_or_ones)
+            sums = sum_rows(read(distinct), places, ids.cells, ids.num_cells, ids.weights_or_ones)
         else:
-            if ids.is_padded:
-                rows = self._with_gaps(ids.values, pooling)
-            else:
-                rows = pooling.clipped(self._read(ids.values))
+            rows = self._with_gaps(read, ids.values) if ids.is_padded else read(ids.values)
             weighted = rows * ids.weights_or_ones[:, None]
             sums = tf.math.unsorted_segment_sum(weighted, ids.cells, ids.num_cells)
         if pooling.combiner == "sum":
             return sums
         return tf.math.divide_no_nan(sums, pooling.divisors(ids)[:, None])
 
-    def pool_all(self, blocks: Sequence[Ids], pooling: Pooling) -> list[tf.Tensor]:
-        """The vectors of all the ids that a fused layer has for this table."""
-        return [self.pool(block, pooling, dedupe=True) for block in blocks]
-
-    lookup = pool
-    specs = property(lambda self: self.parts)
-
-    def lookup_all(self, blocks: Sequence[Ids], pooling: Pooling) -> list[tf.Tensor]:
-        return self.pool_all(blocks, pooling)
-
-    def _read(self, ids: tf.Tensor) -> tf.Tensor:
-        return stand_in.get()(self).gather(ids)
-
-    def _with_gaps(self, ids: tf.Tensor, pooling: Pooling) -> tf.Tensor:
+    def _with_gaps(self, read: Gather, ids: tf.Tensor) -> tf.Tensor:
         """Zeros for negative ids, which read a row that the batch touches anyway, or none."""
         largest = tf.reduce_max(ids)
         if compiling_with_xla():  # Shapes are fixed, but a row past the end is never written.
             filler = tf.where(largest < 0, tf.constant(self.height, ids.dtype), largest)
-            rows = pooling.clipped(self._read(tf.where(ids < 0, filler, ids)))
-            return tf.where(ids[:, None] < 0, 0.0, rows)
+            return tf.where(ids[:, None] < 0, 0.0, read(tf.where(ids < 0, filler, ids)))
         count = tf.where(largest < 0, 0, tf.size(ids))
-        rows = pooling.clipped(self._read(tf.where(ids < 0, largest, ids)[:count]))
+        rows = read(tf.where(ids < 0, largest, ids)[:count])
 
         def zero_gaps() -> tf.Tensor:
             gaps, padded = tf.where(ids < 0), tf.pad(rows, [[0, tf.size(ids) - count], [0, 0]])
@@ -167,21 +174,33 @@ class Table:
         # A batch without gaps is spared a pass over all its vectors, forwards and backwards.
         return tf.cond(tf.reduce_min(ids) < 0, zero_gaps, lambda: rows)
 
+    # What an optimizer asks. Its rows are those of this worker's variable.
 
-TableSpec = Part
-# Makes the table for these specs, of the kind that it chooses: `make_table` or one like it.
-TableFactory: TypeAlias = Callable[[Store, Any, str, Sequence[TableSpec]], Table]
+    @property
+    def num_columns(self) -> int:
+        return len(self.specs)
+
+    def columns_of(self, rows: tf.Tensor) -> tf.Tensor:
+        """The number of the column that each row belongs to."""
+        shard = shard_of(self.variable())
+        ids = shard.ids_of(rows) if shard else tf.cast(rows, tf.int64)
+        return tf.searchsorted(tf.constant(list(self.starts.values()), tf.int64), ids, "right") - 1
+
+    def end_step(self, among: tf.Tensor | None) -> tf.Tensor | None:
+        """Hears that a step's lookups are done. Returns the rows whose state must start anew.
+
+        With `among` it looks at those rows only, and keeps the others for a later step.
+        """
+        return None
 
 
-def copies(value: Any) -> Sequence[Any]:
-    """A variable or tensor as each of this worker's replicas has it."""
-    return value.values if isinstance(value, tf.distribute.DistributedValues) else [value]
+# Makes the table for these specs, and chooses its kind. A layer is given one.
+TableFactory: TypeAlias = Callable[[Store, Hashable, str, Sequence[TableSpec]], Table]
 
 
-def make_table(store: Store, owner: Any, name: str, parts: Sequence[Part]) -> Table:
-    """A table of the kind that the store chooses, or else of that which its columns ask for."""
-    choose = getattr(store, "_choose_kind", None)
-    return (choose(parts) if choose else parts[0].kind)(store, owner, name, parts)
+def make_table(store: Store, owner: Hashable, name: str, specs: Sequence[TableSpec]) -> Table:
+    """The default factory: a table of the kind that its columns ask for."""
+    return specs[0].kind(store, owner, name, specs)
 
 
 class Rows(NamedTuple):

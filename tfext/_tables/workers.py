@@ -8,19 +8,20 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from tfext._compat.optimizers import compiling_with_xla
-from tfext._compat.shares import timeout_of
+from tfext._compat import compiling_with_xla, timeout_of
 
 _GROUP_KEY = 0x74666578  # A strategy counts its own groups up from 1.
-_MEETING_KEY = 1
+_BARRIER_KEY = 1
 _PATIENCE_SECONDS = 300
 # An instance key is tied to one shape, so lengths are rounded up to these: by a 16th at most.
 _LENGTHS = [steps << shift for shift in range(26) for steps in range(16, 32)]
-_together: contextvars.ContextVar[tf.Graph | None] = contextvars.ContextVar("graph", default=None)
+_common_graph: contextvars.ContextVar[tf.Graph | None] = contextvars.ContextVar(
+    "graph", default=None
+)
 
 
 class Workers:
-    """All of them make the same calls in the same order."""
+    """The processes of a strategy. All of them make the same calls in the same order."""
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
         self.count, self._timeout = strategy.num_replicas_in_sync, timeout_of(strategy)
@@ -28,12 +29,12 @@ class Workers:
             # Ops that take one resource run in the order of the program, so they can share keys.
             self._token = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name=__name__)
 
-    def meet(self, purpose: str) -> int:
+    def barrier(self, purpose: str) -> int:
         """Waits for the others, which must have come for the same. Returns this one's rank."""
         code, patience = zlib.crc32(purpose.encode()), self._timeout or _PATIENCE_SECONDS
         sent = tf.constant([[rank, code] for rank in range(self.count)], tf.int64)
         try:
-            ranks, codes = self._exchange(sent, _MEETING_KEY, patience).numpy().T
+            ranks, codes = self._exchange(sent, _BARRIER_KEY, patience).numpy().T
         except tf.errors.OpError as error:
             raise RuntimeError(
                 f"This worker came to {purpose}, and the others have ended or did not come within "
@@ -47,11 +48,9 @@ class Workers:
             )
         return int(ranks[0])
 
-    barrier = meet
-
     def common_length(self, needed: tf.Tensor) -> tf.Tensor:
         """A length for `exchange` that is enough for every worker."""
-        told = self._exchange(tf.fill([self.count, 1], needed), _MEETING_KEY + 1, self._timeout)
+        told = self._exchange(tf.fill([self.count, 1], needed), _BARRIER_KEY + 1, self._timeout)
         return tf.gather(_LENGTHS, tf.searchsorted(_LENGTHS, [tf.reduce_max(told)])[0])
 
     def exchange(self, values: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
@@ -90,18 +89,18 @@ def workers_of(strategy: tf.distribute.Strategy) -> Workers | None:
 
 
 @contextlib.contextmanager
-def together() -> Iterator[None]:
+def collective_scope() -> Iterator[None]:
     """Says that every worker runs what is traced or done meanwhile."""
-    token = _together.set(tf.compat.v1.get_default_graph())
+    token = _common_graph.set(tf.compat.v1.get_default_graph())
     try:
         yield
     finally:
-        _together.reset(token)
+        _common_graph.reset(token)
 
 
-def require_together(subject: str) -> None:
+def require_collective(subject: str) -> None:
     """Refuses a lookup that the others may not take part in, since it would wait for ever."""
-    if (common := _together.get()) is None:
+    if (common := _common_graph.get()) is None:
         raise ValueError(
             f"{subject} is sharded, so one worker cannot read it alone. Call tfext.distribute.fit, "
             "evaluate or predict on every worker, or make an ordinary model from a checkpoint "

@@ -7,7 +7,7 @@ import warnings
 import keras
 import tensorflow as tf
 
-from tfext._compat.shares import share_of
+from tfext._compat import shard_of
 from tfext.distribute import _notes, _parts
 from tfext.distribute._saved import listed, nested, newest, number_of
 from tfext.distribute._workers import Shard, is_chief, sum_over_replicas
@@ -42,8 +42,8 @@ class Checkpoints:
             for name, group in self._groups.items()
             for position, variable in enumerate(group)
         }
-        self._shares = {key: each for key, each in variables.items() if share_of(each)}
-        whole = nested({key: each for key, each in variables.items() if not share_of(each)})
+        self._shares = {key: each for key, each in variables.items() if shard_of(each)}
+        whole = nested({key: each for key, each in variables.items() if not shard_of(each)})
         checkpoint = tf.train.Checkpoint(**whole, **self._others)
         if _notes.asks_for_shards(model):
             checkpoint.notes = _notes.Notes(model, variables, shard.dataset.element_spec)
@@ -66,7 +66,7 @@ class Checkpoints:
         self.save(*self._done)
 
     def _save_parts(self, path: str) -> None:
-        share = share_of(next(iter(self._shares.values())))
+        share = shard_of(next(iter(self._shares.values())))
         tf.io.gfile.makedirs(self._folder)
         _parts.write(path, share, self._shares)
         sum_over_replicas(self._strategy, [0])  # Waits until all have written.

@@ -8,9 +8,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfext._compat import has_shards, refuse_files, without_copy
 from tfext._compat.models import all_layers, build_for
-from tfext._compat.shares import has_shares, refuse_files
-from tfext._compat.variables import without_copy
 from tfext._core.arguments import whole_number
 from tfext.distribute._checkpoints import Checkpoints
 from tfext.distribute._steps import Steps
@@ -130,7 +129,7 @@ def fit(
     hooks.on_train_end(logs)  # Where EarlyStopping brings back its best weights.
     changed = _count(model, not np.array_equal(trained, _checksums(watched), equal_nan=True))
     is_uneven = 0 < changed < model.distribute_strategy.num_replicas_in_sync
-    if is_uneven and has_shares(model):
+    if is_uneven and has_shards(model):
         raise ValueError(
             "A callback changed the weights on only some workers as training ended, so their "
             "shares no longer fit together. Give it to every worker."
@@ -196,7 +195,7 @@ def _prepare(model: keras.Model, input_fn: InputFn, *, must_end: bool) -> Shard:
 def _check_callbacks(model: keras.Model, callbacks: Sequence[keras.callbacks.Callback]) -> None:
     """Refuses now what would fail only at the end of an epoch."""
     saving = keras.callbacks.ModelCheckpoint, keras.callbacks.BackupAndRestore
-    if has_shares(model) and any(isinstance(each, saving) for each in callbacks):
+    if has_shards(model) and any(isinstance(each, saving) for each in callbacks):
         refuse_files()
 
 

@@ -8,9 +8,14 @@ import tensorflow as tf
 
 from tfext._compat.models import all_layers, build_on
 from tfext._core.arguments import one_of
-from tfext._tables import TableFactory, fingerprints, quantized_tables
-from tfext._tables.smaller import SMALLER, SmallerTable
-from tfext._tables.table import Table
+from tfext._tables import (
+    QUANTIZED,
+    QuantizedTable,
+    Table,
+    TableFactory,
+    fingerprints,
+    quantized_tables,
+)
 from tfext.distribute import _notes
 from tfext.distribute._saved import Saved, newest
 from tfext.layers import plan_of, tables_from
@@ -48,7 +53,7 @@ def load(
             "make_model must be a function that makes the model, such as `lambda: "
             f"tfext.models.dnn(columns)`, but got a {type(make_model).__name__}."
         )
-    one_of("tables", tables, ["float32", *SMALLER])
+    one_of("tables", tables, ["float32", *QUANTIZED])
     if (saved := newest(os.fspath(checkpoint_dir))) is None:
         raise FileNotFoundError(f"{os.fspath(checkpoint_dir)!r} holds no checkpoint of fit.")
     if tables == "float32":
@@ -119,8 +124,8 @@ def _restore(model: keras.Model, saved: Saved, tables: str, optimizer: bool) -> 
 def _smaller_tables(model: keras.Model, saved: Saved) -> list[tuple[Table, list[str]]]:
     """Each with the keys of the variables that it stands for, the rows first."""
     tables, notes = _notes.tables_of(model), saved.notes["tables"]
-    ours = [([part.name for part in t.parts], [t.height, t.dimension]) for t in tables]
+    ours = [([part.name for part in t.specs], [t.height, t.dimension]) for t in tables]
     if ours != (theirs := [(each["columns"], saved.shapes[each["keys"][0]]) for each in notes]):
         raise saved.mismatch(f"Its tables are {theirs}, and the model's are {ours}.")
     pairs = zip(tables, notes, strict=True)
-    return [(table, each["keys"]) for table, each in pairs if isinstance(table, SmallerTable)]
+    return [(table, each["keys"]) for table, each in pairs if isinstance(table, QuantizedTable)]

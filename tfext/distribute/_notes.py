@@ -7,11 +7,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfext._compat import shard_of
 from tfext._compat.models import all_layers
-from tfext._compat.shares import share_of
+from tfext._tables import Table, whole_shape
 from tfext._tables.fingerprints import digest
-from tfext._tables.share import whole_shape
-from tfext._tables.table import Table
 from tfext.layers import FeatureLayer, plan_of
 
 KEY = "notes/.ATTRIBUTES/py_state"
@@ -53,10 +52,10 @@ class Notes(tf.train.experimental.PythonState):
 
     def serialize(self) -> str:
         keys = {id(variable): key for key, variable in self._variables.items()}
-        shares = {key: each for key, each in self._variables.items() if share_of(each)}
+        shares = {key: each for key, each in self._variables.items() if shard_of(each)}
         tables = [
             {
-                "columns": [part.name for part in table.parts],
+                "columns": [part.name for part in table.specs],
                 "keys": [keys[id(table.variable(suffix))] for suffix in table.suffixes],
             }
             for table in tables_of(self._model)

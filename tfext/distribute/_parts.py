@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 
 import tensorflow as tf
 
-from tfext._compat.variables import without_copy
-from tfext._tables.share import Share, rows_at_once
+from tfext._compat import without_copy
+from tfext._tables import Shard, rows_at_once
 
 _NAME = re.compile(r"ckpt-(\d+)\.part-\d+-of-\d+(\.index|\.data-00000-of-00001)(\.tempstate\d+)?")
 
@@ -18,7 +18,7 @@ def _prefix(checkpoint: str, rank: int, workers: int) -> str:
     return f"{checkpoint}.part-{rank}-of-{workers}"
 
 
-def write(checkpoint: str, share: Share, variables: Mapping[str, tf.Variable]) -> None:
+def write(checkpoint: str, share: Shard, variables: Mapping[str, tf.Variable]) -> None:
     pieces = {}
     for key, variable in variables.items():
         flat = tf.reshape(without_copy(variable), [-1])
@@ -35,7 +35,7 @@ def write(checkpoint: str, share: Share, variables: Mapping[str, tf.Variable]) -
 
 
 def read(
-    checkpoint: str, share: Share, key: str, row_shape: list[int]
+    checkpoint: str, share: Shard, key: str, row_shape: list[int]
 ) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
     """The ids and rows that one worker saved, a piece at a time."""
     prefix, start, number = _prefix(checkpoint, share.rank, share.workers), 0, 0

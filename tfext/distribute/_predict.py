@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfext._core.arguments import words
 from tfext._core.spelling import suggest
-from tfext._tables.workers import together
+from tfext._tables import collective_scope
 from tfext.distribute._steps import widened
 from tfext.distribute._workers import InputFn, Shard, meet
 
@@ -44,7 +44,7 @@ def predict(model: keras.Model, input_fn: InputFn, *, keep: Sequence[str] = ()) 
     @tf.autograph.experimental.do_not_convert
     def on_replica(batch: Any) -> Any:
         features = keras.utils.unpack_x_y_sample_weight(tf.nest.map_structure(widened, batch))[0]
-        with together():
+        with collective_scope():
             return model(features, training=False), {key: features[key] for key in keep}
 
     batches = shard.batches()

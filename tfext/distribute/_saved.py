@@ -8,8 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext._compat.shares import share_of
-from tfext._tables.share import Share, rows_at_once, whole_shape, write_rows
+from tfext._compat import shard_of
+from tfext._tables import Shard, rows_at_once, whole_shape, write_rows
 from tfext.distribute import _notes, _parts
 
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
@@ -68,7 +68,7 @@ class Saved:
 
     def restore(self, variables: Mapping[str, tf.Variable], **others: Any) -> None:
         """`others` are further objects of the checkpoint. Their checks come before any change."""
-        by_rows = {k: each for k, each in variables.items() if k in self._sharded or share_of(each)}
+        by_rows = {k: each for k, each in variables.items() if k in self._sharded or shard_of(each)}
         held = [key for key in self.shapes if key.startswith("held/")]
         if held and not any(others["held"]):
             raise self.mismatch("It has the state of a custom column, and the model has none.")
@@ -80,10 +80,10 @@ class Saved:
         except (AssertionError, ValueError) as error:
             raise self.mismatch(str(error)[:500]) from error
         for key, variable in by_rows.items():
-            for ids, rows in self.rows(key, share_of(variable)):
+            for ids, rows in self.rows(key, shard_of(variable)):
                 write_rows(variable, ids, rows)
 
-    def rows(self, key: str, wanted: Share | None = None) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
+    def rows(self, key: str, wanted: Shard | None = None) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
         """A variable's ids and rows, a piece at a time: all, or at least those that are wanted."""
         height, *row_shape = shape = self.shapes[key]
         if key not in self._sharded:
@@ -92,7 +92,7 @@ class Saved:
                 ids = tf.range(start, min(start + step, height), dtype=tf.int64)
                 yield ids, tf.constant(whole[start : start + step])
             return
-        shares = [Share(rank, self.workers, height) for rank in range(self.workers)]
+        shares = [Shard(rank, self.workers, height) for rank in range(self.workers)]
         for share in [wanted] if wanted and wanted in shares else shares:
             yield from _parts.read(self.path, share, key, row_shape)
 

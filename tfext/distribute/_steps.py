@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._tables.workers import together
+from tfext._tables import collective_scope
 
 
 class Steps:
@@ -41,7 +41,7 @@ class Steps:
 
     @tf.autograph.experimental.do_not_convert
     def _on_replica(self, batch: Any) -> tf.Tensor:
-        with together():
+        with collective_scope():
             logs = self._step(tf.nest.map_structure(widened, batch))
         self._names = [name for name, value in logs.items() if tf.is_tensor(value)]
         return tf.stack([tf.reduce_mean(tf.cast(logs[name], tf.float32)) for name in self._names])

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import keras
 import tensorflow as tf
 
-from tfext._tables.workers import workers_of
+from tfext._tables import workers_of
 from tfext.distribute._notes import asks_for_shards, meanings
 
 InputFn: TypeAlias = Callable[[tf.distribute.InputContext], tf.data.Dataset]
@@ -40,7 +40,7 @@ def meet(model: keras.Model, purpose: str) -> None:
     """Raises unless all workers have the same columns and, with sharded tables, the same call."""
     strategy = model.distribute_strategy
     if asks_for_shards(model) and (workers := workers_of(strategy)):
-        workers.meet(purpose)
+        workers.barrier(purpose)
     if strategy.num_replicas_in_sync == 1:
         return
     codes = {name: zlib.crc32(digest.encode()) for name, digest in meanings(model).items()}

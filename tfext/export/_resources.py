@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfext._compat.models import all_layers
 from tfext._compat.names import private
-from tfext._tables.table import copies
+from tfext._tables import copies
 
 _Resource: Any = tf.saved_model.experimental.TrackableResource
 _MOST_IN_A_GRAPH = 1000

@@ -12,7 +12,7 @@ from tfext._core.arguments import one_of
 from tfext._core.serving import serving
 from tfext._core.tensors import features_in, form_of
 from tfext._examples.parser import Dtypes
-from tfext._tables.smaller import SMALLER
+from tfext._tables import QUANTIZED
 from tfext.export import _graphs, _warm_up
 from tfext.export._feeds import feeds_of
 from tfext.export._folders import drafted
@@ -75,7 +75,7 @@ def export_saved_model(
         raise TypeError(f"Expected a Keras 3 model, but got a {kind}.")
     if not model.built:
         raise ValueError(f"Model {model.name!r} is not built. Train, load or call it first.")
-    one_of("tables", tables, ["float32", *SMALLER])
+    one_of("tables", tables, ["float32", *QUANTIZED])
     shown = None if like is None else {k: form_of(x) for k, x in features_in(like).items()}
     with drafted(path) as draft, tempfile.TemporaryDirectory() as scratch:
         with serving():

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from tfext._core import Repeats
-from tfext._tables.smaller import SMALLER, SmallerCopies
+from tfext._tables import QUANTIZED, QuantizedCopies
 from tfext.export._feeds import Feed, input_names, second_stages
 from tfext.export._methods import methods_for
 from tfext.export._padding import from_padded
@@ -31,7 +31,7 @@ class Scorer:
         self, model: keras.Model, offered: dict[str, Feed], doubtful: Collection[str], tables: str
     ):
         self._model, self._offered = model, offered
-        self._copies = SmallerCopies(SMALLER[tables]) if tables in SMALLER else None
+        self._copies = QuantizedCopies(tables) if tables in QUANTIZED else None
         self.methods: dict[str, str] = {}  # Known once it has been called.
         unread = set(doubtful) - self._read_keys() if doubtful else ()
         self.feeds = {key: feed for key, feed in offered.items() if key not in unread}

@@ -34,7 +34,7 @@ from tfext.layers._loading import all_or_nothing, finish_load
 from tfext.layers._plan import Outputs, Plan
 from tfext.layers._saving import SavingLayer, plan_of
 from tfext.layers._tables import default_table_factory, sharding_factory
-from tfext.optimizers import follow_weights, parts_of, reset_rows_in, speed_up_adam
+from tfext.optimizers import adopt, follow_weights, watch_optimizers
 
 
 class FeatureLayer(SavingLayer):
@@ -70,6 +70,7 @@ class FeatureLayer(SavingLayer):
         super().__init__(trainable=trainable, name=name, **kwargs | {"autocast": False})
         hooks = Hooks(FeatureLayer, atomic_write, all_or_nothing, finish_load, follow_weights)
         patches.install(hooks, _prepare_optimizer)
+        watch_optimizers()
         self.supports_jit = takes_ids  # XLA has no strings, and would drop the checks of ids.
         self.shard_tables = bool(shard_tables)
         state = LayerState(self, table_factory=table_factory or default_table_factory())
@@ -267,8 +268,4 @@ def feature_layers(model: keras.Layer) -> list[FeatureLayer]:
 
 
 def _prepare_optimizer(model: keras.Model) -> None:
-    layers = feature_layers(model)
-    for part in parts_of(model.optimizer):
-        speed_up_adam(part)
-        if any(column.encoder().vocabulary for layer in layers for column in layer.plan.lineage):
-            reset_rows_in(part)
+    adopt(model.optimizer)

@@ -21,7 +21,7 @@ from tfext._columns import (
     raw_keys,
 )
 from tfext._core import ABSENT_ID, Ids, guard, is_serving, same_rows
-from tfext._native.ops import hashed_ids
+from tfext._native import hashed_ids
 
 # Pooling lists is serial work, so columns of one kind go in this many independent parts.
 _LANES = 2

@@ -19,7 +19,7 @@ from tfext._columns import (
     as_rows,
     call_with_training,
     check_layer,
-    id_source,
+    connect_vocabularies,
     is_built_in,
     is_dense,
     lineage,
@@ -27,6 +27,7 @@ from tfext._columns import (
     parent_columns,
     pools_rows,
     shared_table_of,
+    update_vocabularies,
     width_of,
 )
 from tfext._core import multi_hot
@@ -134,9 +135,7 @@ class Plan:
         """Creates the tables, and whatever else the columns ask for."""
         self._create_variables()
         for column in self.columns:
-            if vocabulary := id_source(column).encoder().vocabulary:
-                for rows in self.tables_of(column).values():
-                    vocabulary(self.state).subscribe(rows)
+            connect_vocabularies(column, list(self.tables_of(column).values()), self.state)
 
     def _create_variables(self) -> None:
         lookups = self._fusable()
@@ -214,9 +213,7 @@ class Plan:
     ) -> Encoded:
         """All that needs no fused table. With `admit`, dynamic vocabularies first take new ids."""
         with self.batch(features, training) as batch:
-            for column in self.lineage if admit else ():
-                if admit_ids := column.encoder().admit:
-                    admit_ids(batch.cache, self.state)
+            update_vocabularies(self.lineage, batch.cache, self.state, admit=admit)
             done = self._unfused_outputs(batch)
             return Encoded([group.encode(batch) for group in self.groups], done)
 

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tfext._tables.table import WEIGHTS
+from tfext._tables import WEIGHTS
 from tfext.layers import LinearFeatures
 from tfext.migrate._new import New
 from tfext.migrate._old import Old

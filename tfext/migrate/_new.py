@@ -10,7 +10,7 @@ import numpy as np
 
 from tfext._columns import Column, SharedTable, shared_table_of
 from tfext._compat.models import inner_layers, layers_before
-from tfext._tables.table import WEIGHTS
+from tfext._tables import WEIGHTS
 from tfext.layers import FeatureLayer, LinearFeatures, plan_of
 
 

@@ -20,10 +20,8 @@ from tfext._columns import (
     pools_rows,
     width_of,
 )
-from tfext._compat.shares import share_of
-from tfext._tables.fetching import fetch
-from tfext._tables.share import rows_at_once, write_rows
-from tfext._tables.table import Rows, copies
+from tfext._compat import shard_of
+from tfext._tables import Rows, copies, fetch, rows_at_once, write_rows
 from tfext.layers import FeatureLayer, LinearFeatures, plan_of
 
 
@@ -44,7 +42,7 @@ class Move(NamedTuple):
             self.new.assign(self.old.numpy())
         elif self.axis == 0:
             new, old = self.new.value, self.old.value
-            read = functools.partial(fetch, old) if share_of(old) else copies(old)[0].sparse_read
+            read = functools.partial(fetch, old) if shard_of(old) else copies(old)[0].sparse_read
             self.by_pieces(read, functools.partial(write_rows, new))
         else:
             values = self.new.numpy()
@@ -59,7 +57,7 @@ class Move(NamedTuple):
         step = rows_at_once(self.new.shape)
         for start in range(0, len(places), step):
             to, of = (tf.constant(each[start : start + step]) for each in (places, sources))
-            if share := share_of(self.new):
+            if share := shard_of(self.new):
                 to, of = (tf.boolean_mask(each, share.owns(to)) for each in (to, of))
             write(to, read(of))
 

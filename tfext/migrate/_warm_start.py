@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import keras
 
 from tfext._columns import FeatureColumn
+from tfext._compat import has_shards
 from tfext._compat.models import all_layers
-from tfext._compat.shares import has_shares
 from tfext._core.report import Report
 from tfext._core.spelling import suggest
-from tfext._tables.workers import together, workers_of
+from tfext._tables import collective_scope, workers_of
 from tfext.layers import FeatureLayer, plan_of
 from tfext.migrate._warm_columns import Change, Move, Plan, dropped, plan_layer
 from tfext.migrate._warm_layers import paired, plan_others, refusal
@@ -70,9 +70,9 @@ def warm_start(
             f"The source, {source.name!r}, has no weights yet. Train or load it first."
         )
 
-    sharded = [each for each in (model, source) if has_shares(each)]
+    sharded = [each for each in (model, source) if has_shards(each)]
     if sharded and (workers := workers_of(sharded[0].distribute_strategy)):
-        workers.meet("warm_start")
+        workers.barrier("warm_start")
     plan, outputs = Plan(), {}
     pairs, gone = paired(_feature_layers(model), _feature_layers(source))
     for new, old in pairs:
@@ -83,7 +83,7 @@ def warm_start(
     plan_others(plan, model, source, pairs, gone, outputs)
     if optimizer:
         _plan_optimizer(plan, model, source)
-    with together():
+    with collective_scope():
         for step in plan.steps:
             step()
     for layer in all_layers(model):

@@ -60,7 +60,6 @@ class WideAndDeepOptimizer(TableOptimizer):
                 yield part, places
 
     def build(self, variables: Sequence[Any]) -> None:
-        self._keep_finite_check_sparse()
         if self.built:
             return
         super().build(variables)

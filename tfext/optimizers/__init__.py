@@ -2,13 +2,13 @@
 
 from tfext.optimizers._adagrad import Adagrad, RowwiseAdagrad
 from tfext.optimizers._adam import Adam, LazyAdam
-from tfext.optimizers._adam import speed_up_adam as speed_up_adam
 from tfext.optimizers._base import RowOptimizer as RowOptimizer
 from tfext.optimizers._base import Slot as Slot
 from tfext.optimizers._ftrl import Ftrl
+from tfext.optimizers._keras import adopt as adopt
+from tfext.optimizers._keras import watch_optimizers as watch_optimizers
 from tfext.optimizers._state import follow_weights as follow_weights
 from tfext.optimizers._state import parts_of as parts_of
-from tfext.optimizers._state import reset_rows_in as reset_rows_in
 from tfext.optimizers._state import state_of as state_of
 
 # The other names are for the packages above.

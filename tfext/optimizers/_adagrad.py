@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
-from tfext.optimizers._base import RowOptimizer, Slot
-from tfext.optimizers._kernels import Kernel
+from tfext.optimizers._base import Kernel, RowOptimizer, Slot
 
 
 @keras.saving.register_keras_serializable(package="tfext")

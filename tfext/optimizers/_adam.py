@@ -1,21 +1,16 @@
 """Adam that moves all rows of a table in place, and Adam that leaves untouched rows alone."""
 
-import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat.names import private
-from tfext._compat.optimizers import Gradient, TableOptimizer
-from tfext._core.backend import require_tensorflow
-from tfext.optimizers._base import RowOptimizer, Slot
-from tfext.optimizers._kernels import Kernel
-from tfext.optimizers._rows import may_compile
-from tfext.optimizers._state import reset_rows
+from tfext._compat import Gradient, TableOptimizer, Variable, compiling_with_xla, wrap
+from tfext._core import require_tensorflow
+from tfext.optimizers._base import Kernel, RowOptimizer, Slot
+from tfext.optimizers._state import state_of
 
 # Smaller tables save too little to repay the compilation.
 WEIGHTS_WORTH_COMPILING = 1 << 20
@@ -36,44 +31,48 @@ class Adam(TableOptimizer, keras.optimizers.Adam):
     >>> model.compile(tfext.optimizers.Adam(0.001), "mse")
     """
 
-    def build(self, variables: Sequence[Any]) -> None:
+    def build(self, variables: Sequence[Variable]) -> None:
         """Creates the state for these variables."""
         require_tensorflow(type(self).__name__)
-        self._keep_finite_check_sparse()
         super().build(variables)
-
-    def update_step(self, gradient: Gradient, variable: Any, learning_rate: Any) -> None:
-        """Updates one variable from its gradient."""
-        reset_rows(self, gradient, variable)
-        _update(self, gradient, variable, learning_rate)
+        update_in_place(self)
 
 
-def speed_up_adam(optimizer: keras.optimizers.Optimizer) -> None:
-    """Gives this one object, if it is Keras's Adam or AdamW, the step of ours.
+def update_in_place(adam: keras.optimizers.Adam) -> None:
+    """Makes one Adam or AdamW update large tables in place, unless it has a step of its own.
 
-    Keras's would take six times as long on a fused table as on a table for each column.
+    Keras's step would take six times as long on a fused table as on a table for each column.
     """
-    if type(optimizer).update_step is keras.optimizers.Adam.update_step:
-        optimizer.update_step = functools.partial(_update, optimizer)
+
+    def update_step(
+        original: Callable[..., None], gradient: Gradient, variable: Variable, rate: tf.Tensor
+    ) -> None:
+        if isinstance(gradient, tf.IndexedSlices) and _is_worth_compiling(variable):
+            _update_in_place(adam, gradient, variable, tf.cast(rate, variable.dtype))
+        else:
+            original(gradient, variable, rate)
+
+    has_keras_step = type(adam).update_step is keras.optimizers.Adam.update_step
+    if has_keras_step and "update_step" not in vars(adam):
+        wrap(adam, "update_step", update_step)
 
 
-def _update(adam: keras.optimizers.Adam, gradient: Gradient, variable: Any, rate: Any) -> None:
-    is_large = math.prod(variable.shape) >= WEIGHTS_WORTH_COMPILING
-    is_table = isinstance(variable, tf.Variable) and isinstance(gradient, tf.IndexedSlices)
-    if is_large and is_table and may_compile(variable):
-        _update_in_place(adam, gradient, variable, tf.cast(rate, variable.dtype))
-    else:
-        keras.optimizers.Adam.update_step(adam, gradient, variable, rate)
+def _is_worth_compiling(table: Variable) -> bool:
+    return (
+        isinstance(table, tf.Variable)
+        and math.prod(table.shape) >= WEIGHTS_WORTH_COMPILING
+        and tf.DeviceSpec.from_string(table.device).device_type == "CPU"
+        and tf.inside_function()
+        and not compiling_with_xla()
+    )
 
 
 def _update_in_place(
     adam: keras.optimizers.Adam, gradient: tf.IndexedSlices, table: tf.Variable, rate: tf.Tensor
 ) -> None:
-    names = ["_momentums", "_velocities", *(["_velocity_hats"] if adam.amsgrad else [])]
-    moments = [
-        private(adam, name)[private(adam, "_get_variable_index")(table)].value for name in names
-    ]
-    momentum, velocity, scale = moments[0], moments[1], moments[-1]
+    state = {name: each.variable.value for name, each in state_of(adam, table).items()}
+    momentum, velocity = state["_momentums"], state["_velocities"]
+    scale = state["_velocity_hats"] if adam.amsgrad else velocity
 
     @tf.function(jit_compile=True, autograph=False)
     def decay() -> None:
@@ -89,7 +88,7 @@ def _update_in_place(
     rows, ids = tf.cast(gradient.values, table.dtype), gradient.indices
     with tf.control_dependencies([rows]):  # A step that fails must change nothing.
         decay()
-    # As in Keras, a row that is named twice adds two squares, not the square of its sum.
+    # As in Keras, a row that is still named twice adds two squares, not the square of its sum.
     additions = rows * (1 - adam.beta_1), tf.square(rows) * (1 - adam.beta_2)
     for moment, added in zip((momentum, velocity), additions, strict=True):
         tf.raw_ops.ResourceScatterAdd(resource=moment.handle, indices=ids, updates=added)

@@ -1,17 +1,33 @@
 """What the optimizers share: one rule, applied to a whole variable or to some of its rows."""
 
+import functools
 import re
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
-from tfext._compat.optimizers import Gradient, OpenOptimizer, compiling_with_xla
-from tfext._core.backend import require_tensorflow
-from tfext.optimizers import _kernels, _replicas, _rows
-from tfext.optimizers._state import reset_rows
+from tfext import _native
+from tfext._compat import (
+    Gradient,
+    OpenOptimizer,
+    Variable,
+    backing,
+    compiling_with_xla,
+    position_in,
+    set_stages,
+)
+from tfext._core import require_tensorflow
+from tfext.optimizers._gradients import clip, sum_over_replicas, sum_repeated_rows
+from tfext.optimizers._state import (
+    KeepsSlots,
+    State,
+    reset_evicted_rows,
+    start_averages,
+    start_following,
+)
 
 
 class Slot(NamedTuple):
@@ -22,7 +38,14 @@ class Slot(NamedTuple):
     initial_value: float = 0.0
 
 
-class RowOptimizer(OpenOptimizer):
+class Kernel(NamedTuple):
+    """An optimizer's rule, by its name and its members in `_native/cc/rules.h`."""
+
+    name: str
+    settings: Sequence[float | tf.Tensor]
+
+
+class RowOptimizer(OpenOptimizer, KeepsSlots):
     """Applies `_rule` to the rows that a sparse gradient names, or to all for a dense one.
 
     A subclass lists this class first and then the Keras optimizer whose arguments it takes.
@@ -38,18 +61,13 @@ class RowOptimizer(OpenOptimizer):
         """Returns the change of the weights, then the new slots. Rows must be independent."""
         raise NotImplementedError
 
-    def _kernel(self, rate: tf.Tensor) -> _kernels.Kernel:
+    def _kernel(self, rate: tf.Tensor) -> Kernel:
         """The compiled form of the `_rule` of the same class, if that has one."""
         raise NotImplementedError
 
-    def _has_kernel_for(self, table: tf.Variable) -> bool:
-        newest = next(each for each in type(self).__mro__ if "_rule" in vars(each))
-        return "_kernel" in vars(newest) and _kernels.can_update(table)
-
-    def build(self, variables: Sequence[Any]) -> None:
+    def build(self, variables: Sequence[Variable]) -> None:
         """Creates the state for these variables, which may be any part of a model's."""
         require_tensorflow(type(self).__name__)
-        self._keep_finite_check_sparse()
         if self.built:
             return
         self._build_without_slots(variables)
@@ -57,32 +75,42 @@ class RowOptimizer(OpenOptimizer):
             [self._add_slot(variable, slot) for slot in self._slots_for(tuple(variable.shape))]
             for variable in variables
         ]
+        set_stages(self, self._combine, functools.partial(clip, self))
+        start_following(self)
 
-    def _add_slot(self, variable: Any, slot: Slot) -> keras.Variable:
+    def _state_at(self, position: int) -> dict[str, State]:
+        slots = self._slots_for(tuple(self._trainable_variables[position].shape))
+        pairs = zip(slots, self._slots[position], strict=True)
+        return {slot.name: State(held, slot.initial_value) for slot, held in pairs}
+
+    def _add_slot(self, variable: Variable, slot: Slot) -> keras.Variable:
         def fill(shape: Sequence[int], dtype: str) -> tf.Tensor:
             # Keras's constant initializer holds a second array of this size for a moment.
             return tf.fill(shape, tf.constant(slot.initial_value, dtype))
 
         name = re.sub("[/:]", "_", f"{_name(variable)}_{slot.name}")
-        with tf.init_scope(), self._placed_beside(_backing(variable)):
+        with tf.init_scope(), self._placed_beside(backing(variable)):
             return self.add_variable(slot.shape, fill, variable.dtype, name=name)
 
-    def _combine(self, gradients: Sequence[Gradient], variables: Sequence[Any]) -> list[Gradient]:
-        replica = tf.distribute.get_replica_context()
-        if replica and replica.num_replicas_in_sync > 1:
-            gradients = _replicas.summed(gradients, variables)
+    def _combine(
+        self, gradients: Sequence[Gradient], variables: Sequence[Variable]
+    ) -> list[Gradient]:
+        """Turns this replica's gradients into those of the whole batch, with no row named twice."""
+        start_averages(self, variables)
+        is_lazy = not (self.gradient_accumulation_steps or self.use_ema)
         combined = []
-        for gradient, variable in zip(gradients, variables, strict=True):
+        for gradient, variable in zip(
+            sum_over_replicas(gradients, variables), variables, strict=True
+        ):
             if isinstance(gradient, tf.IndexedSlices):
                 self._warn_of_whole_table_work(variable)
                 if not self.gradient_accumulation_steps:  # Which makes the gradient dense.
-                    gradient = _kernels.sum_duplicates(gradient, _backing(variable))
-                    if not self._has_kernel_for(_backing(variable)):
-                        gradient = _rows.sum_duplicates(gradient, _backing(variable))
-            combined.append(_replicas.noted(gradient, variable))
+                    gradient = sum_repeated_rows(gradient, backing(variable))
+            reset_evicted_rows(self, variable, gradient if is_lazy else None)
+            combined.append(gradient)
         return combined
 
-    def _warn_of_whole_table_work(self, table: Any) -> None:
+    def _warn_of_whole_table_work(self, table: Variable) -> None:
         causes = {
             "gradient_accumulation_steps": self.gradient_accumulation_steps,
             "use_ema": self.use_ema,
@@ -97,21 +125,10 @@ class RowOptimizer(OpenOptimizer):
                     stacklevel=2,
                 )
 
-    def _clip(self, gradients: Sequence[Gradient]) -> list[Gradient]:
-        # TensorFlow's clipping keeps a sparse gradient sparse, and is right once no row repeats.
-        if self.clipnorm and self.clipnorm > 0:
-            return [_replicas.clipped(each, self.clipnorm) for each in gradients]
-        if self.global_clipnorm and self.global_clipnorm > 0:
-            return _replicas.clipped_together(gradients, self.global_clipnorm)
-        if self.clipvalue and self.clipvalue > 0:
-            return [tf.clip_by_value(each, -self.clipvalue, self.clipvalue) for each in gradients]
-        return list(gradients)
-
-    def update_step(self, gradient: Gradient, variable: Any, learning_rate: Any) -> None:
+    def update_step(self, gradient: Gradient, variable: Variable, learning_rate: tf.Tensor) -> None:
         """Updates one variable from a gradient that `apply` has summed and clipped."""
-        reset_rows(self, gradient, variable)
-        slots = [slot.value for slot in self._slots[self._position(variable)]]
-        weights = _backing(variable)
+        slots = [slot.value for slot in self._slots[position_in(self, variable)]]
+        weights = backing(variable)
         gradient = tf.cast(gradient, weights.dtype)
         rate = tf.cast(learning_rate, weights.dtype)
         decay = rate * self.weight_decay if self._decays(variable) else None
@@ -119,10 +136,34 @@ class RowOptimizer(OpenOptimizer):
             if decay is not None:
                 weights.assign_sub(weights * decay)
             self._update_whole(gradient, rate, weights, *slots)
-        elif self._has_kernel_for(weights):
-            _kernels.update(self._kernel(rate), gradient, decay, [weights, *slots])
+            return
+        if self._has_kernel_for(weights):
+            self._update_natively(gradient, rate, decay, weights, *slots)
         else:
             self._update_rows(gradient, rate, decay, weights, *slots)
+        if not compiling_with_xla():
+            # Keras's `Embedding` reads the whole table, which after access by rows makes a copy.
+            tf.raw_ops.DisableCopyOnRead(resource=weights.handle)
+
+    def _has_kernel_for(self, table: tf.Variable) -> bool:
+        """A subclass with a rule of its own must not inherit the kernel of another."""
+        newest = next(each for each in type(self).__mro__ if "_rule" in vars(each))
+        has_kernel = newest is not RowOptimizer and "_kernel" in vars(newest)
+        return has_kernel and _native.may_use(table) and _native.reaches_variables()
+
+    def _update_natively(
+        self,
+        gradient: tf.IndexedSlices,
+        rate: tf.Tensor,
+        decay: tf.Tensor | None,
+        table: tf.Variable,
+        *slots: tf.Variable,
+    ) -> None:
+        """Finds the distinct rows, sums their gradients and updates them, in one pass."""
+        name, settings = self._kernel(rate)
+        numbers = [tf.cast(each, tf.float32) for each in [0 if decay is None else decay, *settings]]
+        summands = _native.summands_of(gradient, table.shape.as_list())
+        summands.update(name, [table, *slots], tf.stack(numbers))
 
     def _update_rows(
         self,
@@ -132,20 +173,16 @@ class RowOptimizer(OpenOptimizer):
         table: tf.Variable,
         *slots: tf.Variable,
     ) -> None:
-        def update(ids: tf.Tensor, rows: tf.Tensor) -> None:
-            weights, *state = [tf.gather(variable, ids) for variable in (table, *slots)]
-            if decay is not None:
-                weights -= weights * decay
-            change, *state = self._rule(rows, rate, weights, *state)
-            if decay is None and compiling_with_xla():
-                # XLA then skips reading the weights. The stock kernel that adds is slow.
-                tf.raw_ops.ResourceScatterAdd(resource=table.handle, indices=ids, updates=change)
-            else:
-                _rows.write(table, ids, weights + change)
-            for slot, values in zip(slots, state, strict=True):
-                _rows.write(slot, ids, values)
-
-        _rows.run_update(update, gradient, table)
+        """Applies a sparse gradient with TensorFlow's own ops."""
+        # Access by rows copies a table that the forward pass still reads whole, so wait for that.
+        with tf.control_dependencies([gradient.values]):
+            ids = tf.identity(gradient.indices)
+        weights, *state = [tf.gather(variable, ids) for variable in (table, *slots)]
+        if decay is not None:
+            weights -= weights * decay
+        change, *state = self._rule(gradient.values, rate, weights, *state)
+        for variable, rows in zip((table, *slots), (weights + change, *state), strict=True):
+            tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=ids, updates=rows)
 
     def _update_whole(
         self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
@@ -157,9 +194,5 @@ class RowOptimizer(OpenOptimizer):
             slot.assign(values)
 
 
-def _backing(variable: keras.Variable | tf.Variable) -> tf.Variable:
-    return variable.value if isinstance(variable, keras.Variable) else variable
-
-
-def _name(variable: keras.Variable | tf.Variable) -> str:
+def _name(variable: Variable) -> str:
     return variable.path if isinstance(variable, keras.Variable) else variable.name

@@ -1,84 +1,137 @@
 """The state that an optimizer, ours or Keras's, keeps for each row of a variable."""
 
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
-from tfext._compat.names import private, wrap
-from tfext._compat.optimizers import Gradient, TableOptimizer
+from tfext._compat import (
+    Gradient,
+    Variable,
+    backing,
+    copies,
+    position_in,
+    private,
+    table_of,
+    without_copy,
+    wrap,
+)
+
+# The built optimizers that keep a copy of the weights, such as a moving average.
+_followers: weakref.WeakSet[keras.Optimizer] = weakref.WeakSet()
 
 
 class State(NamedTuple):
+    """One kind of state for one variable."""
+
     variable: keras.Variable
-    initial_value: float | None  # None: it follows the weights.
+    initial_value: float | None  # None: it starts as a copy of the weights.
 
 
-def parts_of(optimizer: object) -> list[keras.optimizers.Optimizer]:
+class KeepsSlots:
+    """An optimizer that tells what state it keeps, which for Keras's own has to be looked for."""
+
+    def _state_at(self, position: int) -> dict[str, State]:
+        raise NotImplementedError
+
+
+def parts_of(optimizer: object) -> list[keras.Optimizer]:
     """The optimizer and those that it wraps."""
-    if not isinstance(optimizer, keras.optimizers.Optimizer):
+    if not isinstance(optimizer, keras.Optimizer):
         return []
-    return [
-        optimizer,
-        *(part for inner in list(vars(optimizer).values()) for part in parts_of(inner)),
-    ]
+    held = list(vars(optimizer).values())
+    held += [each for value in held if isinstance(value, list) for each in value]
+    return [optimizer, *(part for inner in held for part in parts_of(inner))]
 
 
-def state_of(optimizer: keras.optimizers.Optimizer, variable: Any) -> dict[str, State]:
-    """By name. It is empty if the optimizer does not train the variable."""
-    try:
-        position = private(optimizer, "_get_variable_index")(variable)
-    except KeyError:
+def state_of(optimizer: keras.Optimizer, variable: Variable) -> dict[str, State]:
+    """An optimizer's state for a variable, by name. It is empty if it does not train that one."""
+    if (position := position_in(optimizer, variable)) is None:
         return {}
-    found = {}
-    if hasattr(optimizer, "_slots_for"):
-        slots = zip(
-            optimizer._slots_for(tuple(variable.shape)), optimizer._slots[position], strict=True
-        )
-        found = {slot.name: State(held, slot.initial_value) for slot, held in slots}
+    found = optimizer._state_at(position) if isinstance(optimizer, KeepsSlots) else {}
     # Keras's keep a list for each kind of state, in the order of their variables.
     count = len(private(optimizer, "_trainable_variables"))
     for name, held in vars(optimizer).items():
         is_state = isinstance(held, list) and len(held) == count and not name.endswith("_variables")
         if is_state and isinstance(held[position], keras.Variable):
-            start = optimizer.initial_accumulator_value if name == "_accumulators" else 0.0
-            found[name] = State(held[position], None if "moving_average" in name else start)
+            found[name] = State(held[position], _initial_value(optimizer, name))
     return found
 
 
-def reset_rows(optimizer: keras.optimizers.Optimizer, gradient: Gradient, variable: Any) -> None:
-    """Forgets the rows that a dynamic vocabulary has given to other keys since the last step."""
-    flags = getattr(getattr(variable, "_value", variable), "tfext_reset", None)
-    if flags is None:
+def _initial_value(optimizer: keras.Optimizer, name: str) -> float | None:
+    if "moving_average" in name or (name == "_momentums" and _is_schedule_free(optimizer)):
+        return None
+    return optimizer.initial_accumulator_value if name == "_accumulators" else 0.0
+
+
+def _is_schedule_free(optimizer: keras.Optimizer) -> bool:
+    """Whether it is the optimizer, new in Keras 3.14, whose "momentum" is a copy of the weights."""
+    return any(kind.__name__ == "ScheduleFreeAdamW" for kind in type(optimizer).__mro__)
+
+
+def start_following(optimizer: keras.Optimizer) -> None:
+    """Makes the copies of the weights that an optimizer keeps, if any, go on from given weights."""
+
+    def finalize(original: Callable[..., None], variables: Sequence[Variable]) -> None:
+        start_averages(optimizer, variables)  # Loss scaling may have skipped every step.
+        original(variables)
+
+    if optimizer.use_ema or _is_schedule_free(optimizer):
+        _followers.add(optimizer)
+        wrap(optimizer, "finalize_variable_values", finalize)
+
+
+def start_averages(optimizer: keras.Optimizer, variables: Sequence[Variable]) -> None:
+    """Sets moving averages that are still zero to the weights. Keras does so in step 0 only."""
+    for variable, average in _copies_of_weights(optimizer, variables) if optimizer.use_ema else ():
+        average.assign(tf.where(tf.equal(average.value, 0), backing(variable), average.value))
+
+
+def follow_weights(variables: Iterable[Variable]) -> None:
+    """Tells the optimizers that these variables were given new values, without state to match.
+
+    A moving average would otherwise bring the earlier values back at the end of `fit`.
+    """
+    variables = list(variables)
+    for optimizer in list(_followers):
+        for variable, follower in _copies_of_weights(optimizer, variables):
+            for copy in copies(follower.value):
+                copy.assign(without_copy(backing(variable)))
+
+
+def _copies_of_weights(
+    optimizer: keras.Optimizer, variables: Sequence[Variable]
+) -> Iterator[tuple[Variable, keras.Variable]]:
+    """Each of the variables that the optimizer keeps a copy of, with that copy."""
+    for variable in variables:
+        for state, initial_value in state_of(optimizer, variable).values():
+            if initial_value is None:
+                yield variable, state
+
+
+def reset_evicted_rows(
+    optimizer: keras.Optimizer, variable: Variable, gradient: Gradient | None = None
+) -> None:
+    """Forgets the rows that a dynamic vocabulary has given to other values since the last update.
+
+    With a sparse `gradient` only its rows are looked at, so no others may change in this step.
+    """
+    if (table := table_of(variable)) is None:
         return
-    is_sparse = isinstance(gradient, tf.IndexedSlices)
-    rows = gradient.indices if is_sparse else tf.range(variable.shape[0])
-    with tf.control_dependencies([gradient.values if is_sparse else gradient]):
-        rows = rows[tf.gather(flags, rows)]
-    for held, value in [*state_of(optimizer, variable).values(), (None, False)]:
-        target = flags if held is None else held.value
-        if value is not None and (held is None or held.shape[:1] == tuple(variable.shape[:1])):
-            scalar = tf.constant(value, target.dtype)
-            tf.raw_ops.ResourceScatterUpdate(resource=target.handle, indices=rows, updates=scalar)
-
-
-def reset_rows_in(optimizer: keras.optimizers.Optimizer) -> None:
-    """Makes this one object do that before each update, as ours do by themselves."""
-
-    def update(stock: Any, gradient: Gradient, variable: Any, learning_rate: Any) -> None:
-        reset_rows(optimizer, gradient, variable)
-        stock(gradient, variable, learning_rate)
-
-    if not isinstance(optimizer, TableOptimizer):
-        wrap(optimizer, "update_step", update)
-
-
-def follow_weights(optimizer: object) -> None:
-    """Starts the optimizer's moving averages, if it has any, at the weights as they are now."""
-    for part in parts_of(optimizer):
-        if part.built and part.use_ema:
-            weights = private(part, "_trainable_variables")
-            averages = private(part, "_model_variables_moving_average")
-            for weight, average in zip(weights, averages, strict=True):
-                if average is not None:
-                    average.assign(weight)
+    rows = table.end_step(gradient.indices if isinstance(gradient, tf.IndexedSlices) else None)
+    if rows is None:
+        return
+    for state, value in state_of(optimizer, variable).values():
+        if state.shape[:1] == tuple(variable.shape[:1]):
+            if value is None:
+                handle = backing(variable).handle  # Which is this replica's.
+                updates = tf.raw_ops.ResourceGather(
+                    resource=handle, indices=rows, dtype=state.dtype
+                )
+            else:
+                updates = tf.constant(value, state.dtype)
+            tf.raw_ops.ResourceScatterUpdate(
+                resource=state.value.handle, indices=rows, updates=updates
+            )

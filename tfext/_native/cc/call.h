@@ -102,12 +102,13 @@ class Call {
     if (locks_) c::ReleaseVariableInputLockHolder(locks_);
   }
 
-  // The first `count` inputs, which may be written in place, as by a stock scatter.
+  // The first `count` inputs, which may be written in place. Even a lookup needs the exclusive
+  // lock: under it TensorFlow swaps the buffer of a variable whose memory someone else holds.
   std::vector<Matrix<float>> variables(int count) {
     std::vector<int> inputs(count);
     std::iota(inputs.begin(), inputs.end(), 0);
-    c::MaybeLockVariableInputMutexesInOrder(context_, false, true, inputs.data(), count, copy,
-                                            &locks_, status.get());
+    c::MaybeLockVariableInputMutexesInOrder(context_, /*exclusive=*/true, /*sparse=*/true,
+                                            inputs.data(), count, copy, &locks_, status.get());
     status.check();
     std::vector<Matrix<float>> found;
     for (; next_ < count; ++next_) {

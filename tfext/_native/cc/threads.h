@@ -1,6 +1,8 @@
 // Runs tasks side by side. TensorFlow's C interface does not lend its own threads.
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <cfenv>
 #include <condition_variable>
@@ -90,9 +92,14 @@ class Helpers {
   int64_t started_ = 0;
 };
 
+// Never destroyed, since its threads outlive main. A forked child has none of them, and starts anew.
+inline Helpers* helpers = [] {
+  pthread_atfork(nullptr, nullptr, [] { helpers = new Helpers; });
+  return new Helpers;
+}();
+
 // Calls task(0) to task(count - 1) on at most `threads` threads, of which this is one.
 inline void in_parallel(int64_t threads, int64_t count, const Task& task) {
-  static Helpers* const helpers = new Helpers;  // Never destroyed: its threads outlive main.
   const auto job = std::make_shared<Job>(count, task);
   if (const int64_t wanted = std::min(threads, count); wanted > 1) helpers->invite(job, wanted - 1);
   job->finish();

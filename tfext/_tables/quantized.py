@@ -1,18 +1,20 @@
 """Tables for serving, which take less room and do not train. They start as zeros."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfext._tables.kinds import KindChoice
-from tfext._tables.table import Part, Store, Table, TableFactory
+from tfext._tables.table import Store, Table, TableFactory, TableSpec
+from tfext._tables.variables import rows_at_once
 
-_NUMBERS_AT_ONCE = 2**22
+QUANTIZED = ("float16", "int8")
 
 
-class SmallerTable(Table):
+class QuantizedTable(Table):
+    """Stores its rows in a smaller dtype, and gives them as float32."""
+
     stored: tf.DType
 
     def create(self) -> None:
@@ -27,7 +29,7 @@ class SmallerTable(Table):
 
     def check_savable(self) -> None:
         raise ValueError(
-            f"The table of column {self.parts[0].name!r} is {self.stored.name}, which a Keras file "
+            f"The table of column {self.specs[0].name!r} is {self.stored.name}, which a Keras file "
             'cannot bring back. Use export_saved_model, or load it with tables="float32" to save.'
         )
 
@@ -36,9 +38,12 @@ class SmallerTable(Table):
         self.add_variable(suffix, shape, lambda: tf.zeros(shape, dtype), dtype, trainable=False)
 
 
-class Float16Table(SmallerTable):
+class Float16Table(QuantizedTable):
     stored = tf.float16
-    row_bytes = property(lambda self: 2 * self.dimension)
+
+    @property
+    def row_bytes(self) -> int:
+        return 2 * self.dimension
 
     def write(self, ids: tf.Tensor, rows: tf.Tensor) -> None:
         halves = tf.cast(rows, tf.float16)
@@ -52,11 +57,14 @@ class Float16Table(SmallerTable):
         super().write(ids, halves)
 
 
-class Int8Table(SmallerTable):
+class Int8Table(QuantizedTable):
     """Each row is whole numbers from -127 to 127, times a scale of its own."""
 
     stored, suffixes = tf.int8, ("", "_scales")
-    row_bytes = property(lambda self: self.dimension + 4)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dimension + 4
 
     def create(self) -> None:
         super().create()
@@ -71,23 +79,32 @@ class Int8Table(SmallerTable):
         self.variable("_scales").scatter_update(tf.IndexedSlices(scales, ids))
 
 
-SMALLER: dict[str, KindChoice] = {
-    "float16": lambda parts: Float16Table,
+def _kind(dtype: str, dimension: int) -> type[QuantizedTable]:
     # Up to four numbers take no more room in float16 than in int8 with their scale.
-    "int8": lambda parts: Int8Table if parts[0].dimension > 4 else Float16Table,
-}
+    return Int8Table if dtype == "int8" and dimension > 4 else Float16Table
 
 
-class SmallerCopies:
-    """Makes one smaller copy of each table that it is asked for, and holds its variables."""
+def quantized_tables(dtype: str, columns: Collection[str]) -> TableFactory:
+    """A factory that quantizes the tables whose first column is one of these."""
 
-    def __init__(self, choose: KindChoice) -> None:
-        self._choose = choose
+    def make(store: Store, owner: Hashable, name: str, specs: Sequence[TableSpec]) -> Table:
+        first = specs[0]
+        kind = _kind(dtype, first.dimension) if first.name in columns else first.kind
+        return kind(store, owner, name, specs)
+
+    return make
+
+
+class QuantizedCopies:
+    """Makes one quantized copy of each table that it is asked for, and holds its variables."""
+
+    def __init__(self, dtype: str) -> None:
+        self._dtype = dtype
         self._copies: dict[int, Table] = {}
-        self._variables: dict[tuple[Any, str], tf.Variable] = {}
+        self._variables: dict[tuple[Hashable, str], tf.Variable] = {}
 
     def __call__(self, table: Table) -> Table:
-        if isinstance(table, SmallerTable):
+        if isinstance(table, QuantizedTable):
             return table
         key = id(table.variable())
         if key not in self._copies:
@@ -96,37 +113,19 @@ class SmallerCopies:
         return self._copies[key]
 
     def _copy(self, table: Table, key: int) -> Table:
-        copy = self._choose(table.parts)(self, key, "table", table.parts)
+        copy = _kind(self._dtype, table.dimension)(self, key, "table", table.specs)
         copy.create()
-        step = max(1, _NUMBERS_AT_ONCE // table.dimension)
+        step = rows_at_once([table.height, table.dimension])
         for start in range(0, table.height, step):
             ids = tf.range(start, min(start + step, table.height), dtype=tf.int64)
             copy.write(ids, table.gather(ids))
         return copy
 
     def create_variable(
-        self, owner: Any, name: str, /, shape: Sequence[int], **options: Any
+        self, owner: Hashable, name: str, /, shape: Sequence[int], **options: Any
     ) -> tf.Variable:
         made = tf.Variable(options["initializer"], trainable=False, name=name)
         return self._variables.setdefault((owner, name), made)
 
-    def get_variable(self, owner: Any, name: str, /) -> tf.Variable:
+    def get_variable(self, owner: Hashable, name: str, /) -> tf.Variable:
         return self._variables[owner, name]
-
-
-QUANTIZED = tuple(SMALLER)
-
-
-def quantized_tables(dtype: str, columns: Collection[str]) -> TableFactory:
-    """A factory that quantizes the tables whose first column is one of these."""
-
-    def make(store: Store, owner: Any, name: str, specs: Sequence[Part]) -> Table:
-        kind = SMALLER[dtype](specs) if specs[0].name in columns else specs[0].kind
-        return kind(store, owner, name, specs)
-
-    return make
-
-
-class QuantizedCopies(SmallerCopies):
-    def __init__(self, dtype: str) -> None:
-        super().__init__(SMALLER[dtype])

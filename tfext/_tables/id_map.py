@@ -2,44 +2,46 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.fields import ABSENT_ID
-from tfext._tables.table import copies
+from tfext._compat import copies
+from tfext._core import ABSENT_ID
+
+AddVariable: TypeAlias = Callable[[str, np.ndarray], tf.Variable]  # From a name and values.
+Numbers: TypeAlias = tf.Tensor | np.ndarray
 
 _NO_KEY = np.array([ABSENT_ID], np.int64)
 _FAN = 16
 _MAX_ROOTS = 4096
 # A row's priority holds its count and the time of its last use, the one that decides on top.
 COUNT_BITS, _TIME_BITS = 20, 42
+_REUSED = 2**62  # Added to the leaf of a row that has had an earlier key. It does not rank.
 
 
 class Seen(NamedTuple):
     """Distinct keys, each with how often it was seen and when last."""
 
-    keys: Any
-    counts: Any
-    times: Any
+    keys: Numbers
+    counts: Numbers
+    times: Numbers
 
     def only(self, keep: tf.Tensor) -> "Seen":
         places = tf.where(keep)
         return Seen(*(tf.gather_nd(each, places) for each in self))
 
 
-class Roster:
-    """All that it knows is in variables, so that it is saved and mirrored like any weights.
+class IdMap:
+    """Maps keys to rows. All that it knows is in variables, which are saved like any weights.
 
     A hash table finds a key's row. It is only an index, and is rebuilt whenever its stamp is not
     that of the variables, as after loading. Priorities are the leaves of a tree whose every node
     holds the least beneath it, so no step passes over all rows.
     """
 
-    def __init__(
-        self, capacity: int, by_count: bool, add: Callable[[str, np.ndarray], tf.Variable]
-    ):
+    def __init__(self, capacity: int, by_count: bool, add: AddVariable) -> None:
         self.capacity, self._by_count = capacity, by_count
         self._sizes = [capacity]  # Of the tree's levels, which lie end to end in blocks of _FAN.
         while self._sizes[-1] > _MAX_ROOTS:
@@ -67,20 +69,40 @@ class Roster:
         rows = tf.ensure_shape(self.index.lookup(keys), keys.shape)
         return tf.where(tf.equal(keys, ABSENT_ID), keys, rows)
 
+    def keys(self, rows: tf.Tensor) -> tf.Tensor:
+        """Each row's key, or -1."""
+        return tf.gather(copies(self._keys)[0], rows)
+
     def counts(self, rows: tf.Tensor) -> tf.Tensor:
-        return self._decoded(copies(self._tree)[0].gather_nd(_place(rows, 0)))[0]
+        return self._decoded(self._leaves(rows))[0]
+
+    def times(self, rows: tf.Tensor) -> tf.Tensor:
+        """When each row's key was last seen, or -1 for an empty row."""
+        leaves = self._leaves(rows)
+        return tf.where(leaves < 0, np.int64(-1), self._decoded(leaves)[1])
+
+    def is_reused(self, rows: Numbers) -> tf.Tensor:
+        """Whether each row had another key before its present one."""
+        return self._leaves(rows) >= _REUSED
+
+    def lowest(self, count: tf.Tensor) -> tf.Tensor:
+        """The rows of lowest priority, in order. They lie beneath as many of the lowest nodes."""
+        nodes = tf.range(self._starts[-1] - self._starts[-2], dtype=tf.int64)
+        for size, start in zip(self._sizes[::-1], self._starts[-2::-1], strict=True):
+            beneath = tf.reshape(self._blocks(nodes + start), [-1])
+            best = tf.math.top_k(-beneath, tf.minimum(count, size), sorted=start == 0).indices
+            nodes = tf.gather(nodes, best // _FAN) * _FAN + tf.cast(best % _FAN, tf.int64)
+        return nodes
 
     def rank(self, rows: tf.Tensor, seen: Seen) -> None:
         """Sets the priority of these rows."""
-        self._set(rows, self._encoded(seen))
+        self._set(rows, self._encoded(seen) + tf.cast(self.is_reused(rows), tf.int64) * _REUSED)
 
-    def admit(self, seen: Seen) -> tf.Tensor:
-        """Gives new keys the rows of lowest priority. Returns those that had another key."""
-        seen = Seen(*(each[: self.capacity] for each in seen))
-        rows = self._lowest(tf.size(seen.keys))
-        before = self._assign(rows, seen.keys)
-        self.rank(rows, seen)
-        return rows[tf.not_equal(before, ABSENT_ID)]
+    def admit(self, rows: tf.Tensor, seen: Seen) -> tf.Tensor:
+        """Gives these rows to new keys. Returns the rows that had another key."""
+        was_taken = tf.not_equal(self._assign(rows, seen.keys), ABSENT_ID)
+        self._set(rows, self._encoded(seen) + tf.cast(was_taken, tf.int64) * _REUSED)
+        return rows[was_taken]
 
     def release(self, rows: tf.Tensor) -> None:
         self._assign(rows, tf.fill(tf.shape(rows), np.int64(ABSENT_ID)))
@@ -90,7 +112,7 @@ class Roster:
         """Arrays with an entry for each row. An empty one has the key -1."""
         return Seen(self._keys.numpy(), *self._decoded(self._tree.numpy().ravel()[: self.capacity]))
 
-    def rows_from(self, other: "Roster") -> np.ndarray:
+    def rows_from(self, other: "IdMap") -> np.ndarray:
         """For each row, the other's row that it is to take over, or -1. The best ones fit."""
         held = other.contents()
         rows = np.where(held.keys == ABSENT_ID, -1, np.arange(other.capacity))
@@ -99,16 +121,17 @@ class Roster:
             return rows[np.sort(np.argsort(priorities)[-self.capacity :])]
         return np.pad(rows, (0, self.capacity - other.capacity), constant_values=-1)
 
-    def take_over(self, other: "Roster") -> None:
+    def take_over(self, other: "IdMap") -> None:
         rows = self.rows_from(other)
         held = Seen(*(each[rows] for each in other.contents()))
         keys = np.where(rows < 0, ABSENT_ID, held.keys)
         empty = np.arange(-self.capacity, 0)
-        self._tree.assign(self._grown(np.where(rows < 0, empty, self._encoded(held))))
+        reused = other.is_reused(np.maximum(rows, 0)).numpy() * _REUSED
+        self._tree.assign(self._grown(np.where(rows < 0, empty, self._encoded(held) + reused)))
         self._keys.assign(keys)
         self._stamp.assign(_digest([keys]))
 
-    def _encoded(self, seen: Seen) -> Any:
+    def _encoded(self, seen: Seen) -> Numbers:
         counts = tf.minimum(seen.counts, 2**COUNT_BITS - 1)
         return (
             counts * 2**_TIME_BITS + seen.times
@@ -116,39 +139,36 @@ class Roster:
             else seen.times * 2**COUNT_BITS + counts
         )
 
-    def _decoded(self, priorities: Any) -> tuple[Any, Any]:
+    def _decoded(self, leaves: Numbers) -> tuple[Numbers, Numbers]:
+        """The counts and times."""
+        priorities = leaves % _REUSED
         if self._by_count:
             return priorities // 2**_TIME_BITS, priorities % 2**_TIME_BITS
         return priorities % 2**COUNT_BITS, priorities // 2**COUNT_BITS
+
+    def _leaves(self, rows: Numbers) -> tf.Tensor:
+        return copies(self._tree)[0].gather_nd(_place(rows, 0))
+
+    def _blocks(self, numbers: tf.Tensor) -> tf.Tensor:
+        return _priorities(tf.gather(self._tree, numbers))
 
     def _grown(self, leaves: np.ndarray) -> np.ndarray:
         levels = []
         for _ in self._sizes:
             padded = np.pad(leaves, (0, -len(leaves) % _FAN), constant_values=tf.int64.max)
             levels.append(padded.reshape(-1, _FAN))
-            leaves = levels[-1].min(1)
+            leaves = _priorities(levels[-1]).numpy().min(1)
         return np.concatenate(levels)
 
     def _set(self, nodes: tf.Tensor, priorities: tf.Tensor) -> None:
         for level, start in enumerate(self._starts[:-1]):
             if level:
                 nodes = nodes // _FAN
-                priorities = tf.reduce_min(
-                    tf.gather(self._tree, nodes + self._starts[level - 1]), 1
-                )
+                priorities = tf.reduce_min(self._blocks(nodes + self._starts[level - 1]), 1)
             for tree in copies(self._tree):
                 tf.raw_ops.ResourceScatterNdUpdate(
                     ref=tree.handle, indices=_place(nodes, start), updates=priorities
                 )
-
-    def _lowest(self, count: tf.Tensor) -> tf.Tensor:
-        """The lowest leaves can only lie beneath as many of the lowest nodes."""
-        nodes = tf.range(self._starts[-1] - self._starts[-2], dtype=tf.int64)
-        for size, start in zip(self._sizes[::-1], self._starts[-2::-1], strict=True):
-            beneath = tf.reshape(tf.gather(self._tree, nodes + start), [-1])
-            best = tf.math.top_k(-beneath, tf.minimum(count, size), sorted=start == 0).indices
-            nodes = tf.gather(nodes, best // _FAN) * _FAN + tf.cast(best % _FAN, tf.int64)
-        return nodes
 
     def _assign(self, rows: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
         """Returns the keys that the rows had."""
@@ -161,9 +181,13 @@ class Roster:
         return before
 
 
+def _priorities(nodes: Numbers) -> tf.Tensor:
+    return tf.where(nodes >= _REUSED, nodes - _REUSED, nodes)
+
+
 def _place(nodes: tf.Tensor, start: int) -> tf.Tensor:
     return tf.stack([nodes // _FAN + start, nodes % _FAN], 1)
 
 
-def _digest(parts: list[Any]) -> tf.Tensor:
+def _digest(parts: list[Numbers]) -> tf.Tensor:
     return tf.bitcast(tf.fingerprint(tf.concat(parts, 0)[None]), tf.int64)
