@@ -15,9 +15,7 @@ from tfext import feature_column as fc
 
 V1 = tf.compat.v1
 REFUSED = {
-    "model_fn": (lambda: estimator.Estimator(model_fn=print), "Write the model in Keras"),
     "trees": (lambda: estimator.BoostedTreesClassifier, "XGBoost"),
-    "head": (lambda: estimator.MultiLabelHead, "in Keras"),
     "sdca": (lambda: estimator.experimental.LinearSDCA, "Ftrl"),
     "protocol": (lambda: estimator.RunConfig(protocol="grpc+verbs"), "'grpc'"),
     "session_config": (lambda: estimator.RunConfig(session_config={}), "ConfigProto"),

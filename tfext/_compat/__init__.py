@@ -26,7 +26,7 @@ from tfext._compat.models import (
     overriding,
     without_gpu_ops,
 )
-from tfext._compat.names import private, wrap
+from tfext._compat.names import fresh_layer_names, private, wrap
 from tfext._compat.optimizers import (
     Gradient,
     OpenOptimizer,
@@ -61,6 +61,7 @@ __all__ = [
     "copies",
     "note_table",
     "table_of",
+    "fresh_layer_names",
     "Gradient",
     "Hooks",
     "NoteInCheckpoints",

@@ -1,8 +1,10 @@
 """Looks up and wraps names that TensorFlow and Keras do not promise to keep."""
 
+import collections
+import contextlib
 import functools
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -31,3 +33,15 @@ def wrap(owner: Any, attribute: str, wrapper: Callable[..., Any]) -> None:
         return wrapper(original, *args, **kwargs)
 
     setattr(pkgutil.resolve_name(owner) if isinstance(owner, str) else owner, attribute, wrapped)
+
+
+@contextlib.contextmanager
+def fresh_layer_names() -> Iterator[None]:
+    """Numbers Keras 3's layers anew for a while, so that each graph has the same variable names."""
+    state, key = private("keras.src.backend.common", "global_state"), "object_name_uids"
+    earlier = state.get_global_attribute(key)
+    state.set_global_attribute(key, collections.defaultdict(int))
+    try:
+        yield
+    finally:
+        state.set_global_attribute(key, earlier)

@@ -1,11 +1,11 @@
-"""TensorFlow 2.15's six linear, deep and wide-and-deep Estimators, and what goes with them."""
+"""TensorFlow 2.15's `tf.estimator`: canned Estimators, and those with a `model_fn`."""
 
 from tfext.estimator import experimental, export, inputs
 from tfext.estimator._combined import DNNLinearCombinedClassifier, DNNLinearCombinedRegressor
 from tfext.estimator._config import RunConfig
 from tfext.estimator._dnn import DNNClassifier, DNNRegressor
-from tfext.estimator._estimator import Estimator
 from tfext.estimator._exporters import BestExporter, Exporter, FinalExporter, LatestExporter
+from tfext.estimator._graph import Estimator, EstimatorSpec, add_metrics
 from tfext.estimator._input import ModeKeys
 from tfext.estimator._linear import LinearClassifier, LinearRegressor
 from tfext.estimator._missing import look_up as _look_up
@@ -20,6 +20,7 @@ __all__ = [
     "DNNLinearCombinedRegressor",
     "DNNRegressor",
     "Estimator",
+    "EstimatorSpec",
     "EvalSpec",
     "Exporter",
     "FinalExporter",
@@ -30,6 +31,7 @@ __all__ = [
     "RunConfig",
     "TrainSpec",
     "WarmStartSettings",
+    "add_metrics",
     "classifier_parse_example_spec",
     "experimental",
     "export",

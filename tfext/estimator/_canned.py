@@ -12,8 +12,8 @@ from tfext.estimator._base import BaseEstimator, Path, Predictions, ReceiverFn
 from tfext.estimator._checkpoints import Checkpoint
 from tfext.estimator._config import RunConfig, needs_session
 from tfext.estimator._eager import eagerly
-from tfext.estimator._estimator import Estimator
 from tfext.estimator._events import Events
+from tfext.estimator._graph import Estimator
 from tfext.estimator._heads import Head
 from tfext.estimator._hooks import Hook, Listener, read_hooks, refuse_hooks
 from tfext.estimator._input import InputFn, ModeKeys, dataset_of

@@ -12,13 +12,11 @@ _INSTEAD = {
     "Baseline.*": "A LinearClassifier's accuracy_baseline, and label/mean, tell the same.",
     "(DNN|Linear|DNNLinearCombined)Estimator": "Use the Classifier or Regressor of that name.",
     "LinearSDCA": "Train with the optimizer 'Ftrl'.",
-    "add_metrics": "Compute further metrics from the results of predict.",
-    "InMemoryEvaluatorHook|make_stop_at_checkpoint_step_hook": "Use train_and_evaluate.",
-    "TensorServingInputReceiver|build_raw_supervised.*": "Use a ServingInputReceiver.",
-    "EstimatorSpec|.*Head|.*Output|RNN.*|call_logit_fn|tpu": (
-        "Write a model of your own in Keras, on tfext.layers, and export it with "
-        "tfext.export_saved_model."
-    ),
+    "make_stop_at_checkpoint_step_hook": "Use StopAtStepHook.",
+    "build_raw_supervised.*|EvalOutput": "Only a model that predicts can be exported.",
+    "RNN.*": "Write a model_fn, with SequenceFeatures and a recurrent layer.",
+    "tpu": "Use Estimator, EstimatorSpec and RunConfig in place of those for TPUs.",
+    "KMeansClustering": "Use scikit-learn's MiniBatchKMeans.",
 }
 
 

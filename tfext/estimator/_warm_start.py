@@ -9,17 +9,19 @@ from typing import Any
 from tfext._core.spelling import suggest
 from tfext.estimator._checkpoints import Checkpoint
 from tfext.estimator._parts import Part
+from tfext.estimator._tuples import LikeNamedTuple
 
 
 @dataclasses.dataclass(frozen=True)
-class WarmStartSettings:
+class WarmStartSettings(LikeNamedTuple):
     """Which weights a new Estimator takes from an old one. Steps and optimizers start afresh.
 
     Args:
         ckpt_to_initialize_from: A `model_dir`, a checkpoint's prefix or an export.
         vars_to_warm_start: A regular expression for how the names of trainable variables start,
             or a list of them, which also reaches batch normalization's statistics.
-        var_name_to_vocab_info: Must be empty: rows are not moved between vocabularies.
+        var_name_to_vocab_info: A `VocabInfo` by a table's name, to move its rows to a new
+            vocabulary.
         var_name_to_prev_var_name: A variable's name in the checkpoint, by its name here.
 
     >>> settings = tfext.estimator.WarmStartSettings("old", vars_to_warm_start=".*embedding.*")
@@ -27,22 +29,22 @@ class WarmStartSettings:
     """
 
     ckpt_to_initialize_from: str | bytes | os.PathLike[str]
-    vars_to_warm_start: str | Sequence[str] = ".*"
+    vars_to_warm_start: str | Sequence[str] | None = ".*"
     var_name_to_vocab_info: Mapping[str, Any] | None = None
     var_name_to_prev_var_name: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(source := self.ckpt_to_initialize_from, str | bytes | os.PathLike):
             raise TypeError(f"A warm start needs the path of a checkpoint, not {source!r}.")
-        if self.var_name_to_vocab_info or self.vars_to_warm_start is None:
-            raise NotImplementedError(
-                "var_name_to_vocab_info is not supported. Leave the table out of "
-                "vars_to_warm_start, and give its embedding_column an initializer that returns "
-                "the rows of the old Estimator's get_variable_value in the new order."
-            )
 
 
 def warm_start(settings: WarmStartSettings, parts: Sequence[Part]) -> None:
+    if settings.var_name_to_vocab_info or settings.vars_to_warm_start is None:
+        raise NotImplementedError(
+            "var_name_to_vocab_info needs a model_fn. Leave the table out of "
+            "vars_to_warm_start, and give its embedding_column an initializer that returns "
+            "the rows of the old Estimator's get_variable_value in the new order."
+        )
     patterns = settings.vars_to_warm_start
     if isinstance(patterns, str):
         # TensorFlow 2 left out only statistics: it took frozen tables for trainable too.

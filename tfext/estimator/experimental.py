@@ -6,10 +6,13 @@ from collections.abc import Callable
 from tfext._core.spelling import suggest
 from tfext.estimator._base import BaseEstimator
 from tfext.estimator._events import read_scalars
+from tfext.estimator._graph import InMemoryEvaluatorHook, call_logit_fn
 from tfext.estimator._hooks import StopHook
 from tfext.estimator._missing import look_up
 
 __all__ = [
+    "InMemoryEvaluatorHook",
+    "call_logit_fn",
     "make_early_stopping_hook",
     "stop_if_higher_hook",
     "stop_if_lower_hook",

@@ -1,4 +1,4 @@
-"""How requests to an exported Estimator become features."""
+"""What the signatures of an exported Estimator take and return."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -7,9 +7,21 @@ from typing import Any
 import tensorflow as tf
 
 from tfext.estimator._missing import look_up
+from tfext.estimator._outputs import (
+    ClassificationOutput,
+    ExportOutput,
+    PredictOutput,
+    RegressionOutput,
+)
+from tfext.estimator._tuples import LikeNamedTuple
 
 __all__ = [
+    "ClassificationOutput",
+    "ExportOutput",
+    "PredictOutput",
+    "RegressionOutput",
     "ServingInputReceiver",
+    "TensorServingInputReceiver",
     "build_parsing_serving_input_receiver_fn",
     "build_raw_serving_input_receiver_fn",
 ]
@@ -17,7 +29,7 @@ __getattr__ = look_up(__name__)
 
 
 @dataclasses.dataclass
-class ServingInputReceiver:
+class ServingInputReceiver(LikeNamedTuple):
     """What a `serving_input_receiver_fn` returns. It is called in a graph, where it may make
     `tf.compat.v1.placeholder`s.
 
@@ -47,6 +59,26 @@ class ServingInputReceiver:
                 name: _by_name(f"The alternative {name!r}", tensors, "input")
                 for name, tensors in groups.items()
             }
+
+
+class TensorServingInputReceiver(ServingInputReceiver):
+    """A `ServingInputReceiver` for a `model_fn` whose `features` are one tensor and no dict.
+
+    Args:
+        features: That tensor.
+        receiver_tensors: As for `ServingInputReceiver`.
+        receiver_tensors_alternatives: Likewise.
+
+    >>> rows = tf.zeros([2, 3])
+    >>> tfext.estimator.export.TensorServingInputReceiver(rows, {"rows": rows}).features is rows
+    True
+    """
+
+    def __post_init__(self) -> None:
+        if not tf.is_tensor(features := self.features):
+            raise ValueError(f"features must be one tensor, but are {features!r}.")
+        super().__post_init__()
+        self.features = features
 
 
 def _by_name(subject: str, tensors: Any, default: str) -> dict[str, Any]:

@@ -1,0 +1,131 @@
+"""What a `model_fn` returns."""
+
+import collections
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, TypeAlias
+
+import tensorflow as tf
+
+from tfext._core import one_of
+from tfext.estimator._graph.keras_state import metric_ops
+from tfext.estimator._hooks import Hook, checked_hooks
+from tfext.estimator._input import ModeKeys
+from tfext.estimator.export import ExportOutput, PredictOutput
+
+Tensors: TypeAlias = tf.Tensor | Mapping[Any, tf.Tensor]
+
+_DEFAULT = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
+_NEEDED = {
+    ModeKeys.TRAIN: ["loss", "train_op"],
+    ModeKeys.EVAL: ["loss"],
+    ModeKeys.PREDICT: ["predictions"],
+}
+_Fields = collections.namedtuple(
+    "_Fields",
+    "mode predictions loss train_op eval_metric_ops export_outputs training_chief_hooks "
+    "training_hooks scaffold evaluation_hooks prediction_hooks",
+)
+
+
+class EstimatorSpec(_Fields):
+    """The ops that a `model_fn` has made, as a named tuple.
+
+    Args:
+        mode: The `mode` that the `model_fn` was given.
+        predictions: A tensor or a dict of them. Needed to predict.
+        loss: One number. Needed to train and to evaluate.
+        train_op: One step, which also advances the global step. Needed to train.
+        eval_metric_ops: By name, a pair from `tf.compat.v1.metrics`, or a Keras metric whose
+            `update_state` has been called.
+        export_outputs: By signature, an output of `tfext.estimator.export`. By default, the
+            predictions. Of several, one must be named "serving_default".
+        training_chief_hooks: Hooks that run while the chief trains.
+        training_hooks: Hooks that run while any task trains.
+        scaffold: A `tf.compat.v1.train.Scaffold`, for a saver or initialization of your own.
+        evaluation_hooks: Hooks that run in `evaluate`.
+        prediction_hooks: Hooks that run in `predict`.
+
+    >>> with tf.Graph().as_default():
+    ...     spec = tfext.estimator.EstimatorSpec("infer", predictions={"y": tf.zeros([2])})
+    >>> list(spec.export_outputs)
+    ['serving_default']
+    """
+
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        mode: str,
+        predictions: Tensors | None = None,
+        loss: tf.Tensor | None = None,
+        train_op: tf.Operation | tf.Tensor | None = None,
+        eval_metric_ops: Mapping[str, Any] | None = None,
+        export_outputs: Mapping[str, ExportOutput] | None = None,
+        training_chief_hooks: Iterable[Hook] | None = None,
+        training_hooks: Iterable[Hook] | None = None,
+        scaffold: tf.compat.v1.train.Scaffold | None = None,
+        evaluation_hooks: Iterable[Hook] | None = None,
+        prediction_hooks: Iterable[Hook] | None = None,
+    ) -> Self:
+        one_of("mode", mode, list(_NEEDED))
+        given = {"predictions": predictions, "loss": loss, "train_op": train_op}
+        for name in _NEEDED[mode]:
+            if given[name] is None:
+                raise ValueError(f"In mode {mode!r}, the EstimatorSpec needs `{name}`.")
+        if not isinstance(train_op, tf.Operation | None) and not tf.is_tensor(train_op):
+            raise TypeError(f"train_op must be an op or a tensor, but is {train_op!r}.")
+        if mode == ModeKeys.PREDICT:
+            export_outputs = _with_default(export_outputs, predictions)
+        return super().__new__(
+            cls,
+            mode,
+            {} if predictions is None else predictions,
+            None if loss is None else _scalar(loss),
+            train_op.op if isinstance(train_op, tf.Variable) else train_op,
+            {name: _pair(name, metric) for name, metric in (eval_metric_ops or {}).items()},
+            export_outputs,
+            tuple(checked_hooks(training_chief_hooks)),
+            tuple(checked_hooks(training_hooks)),
+            scaffold or tf.compat.v1.train.Scaffold(),
+            tuple(checked_hooks(evaluation_hooks)),
+            tuple(checked_hooks(prediction_hooks)),
+        )
+
+    @classmethod
+    def _make(cls, values: Iterable[Any]) -> Self:  # type: ignore[override]
+        """Lets `_replace` check its values too."""
+        return cls(*values)
+
+
+def _scalar(loss: tf.Tensor) -> tf.Tensor:
+    if not tf.is_tensor(loss) or loss.shape.num_elements() not in (None, 1):
+        raise ValueError(f"loss must be a tensor of one number, but is {loss!r}. Take its mean.")
+    return loss if loss.shape.rank == 0 else tf.reshape(loss, [])
+
+
+def _pair(name: str, metric: Any) -> tuple[tf.Tensor, tf.Operation]:
+    if isinstance(metric, tuple) and len(metric) == 2:
+        return metric
+    if isinstance(metric, tuple | list) or tf.is_tensor(metric):
+        raise TypeError(
+            f"The metric {name!r} must be a pair of its value and its update, or a Keras metric, "
+            f"but is {metric!r}. For a tensor's mean, use tf.compat.v1.metrics.mean."
+        )
+    return metric_ops(name, metric)
+
+
+def _with_default(
+    outputs: Mapping[str, ExportOutput] | None, predictions: Tensors | None
+) -> dict[str, ExportOutput]:
+    outputs = {_DEFAULT: PredictOutput(predictions)} if outputs is None else dict(outputs)
+    for name, output in outputs.items():
+        if not isinstance(output, ExportOutput):
+            raise TypeError(
+                f"export_outputs[{name!r}] must be an output such as "
+                f"tfext.estimator.export.PredictOutput, but is {output!r}."
+            )
+    if len(outputs) == 1:
+        outputs[_DEFAULT] = next(iter(outputs.values()))
+    if outputs and _DEFAULT not in outputs:
+        raise ValueError(f"Name one of the export_outputs {list(outputs)} {_DEFAULT!r}.")
+    return outputs
