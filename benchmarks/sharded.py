@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -27,8 +28,8 @@ from benchmarks.batches import untuned
 from benchmarks.workloads import CATEGORICAL, DIMENSION, LABEL, click_columns, click_table
 from tfext import feature_column as fc
 from tfext._compat.models import build_for
-from tfext.distribute._steps import Steps
-from tfext.distribute._workers import Shard
+from tfext._training import Loop, WorkerInput
+from tfext._training.loop import train_step_of
 
 BATCHES = 12
 # How many times its share a worker may map above the idle process. The whole is 4, and oneDNN's
@@ -111,13 +112,13 @@ def steps(strategy: Any, buckets: int, rounds: int) -> dict[str, Any]:
         with strategy.scope():
             model = make_model(buckets, shard_tables)
             model.optimizer.build(model.trainable_variables)
-        runs[kind] = Steps(model, training=True), model
+        runs[kind] = Loop(train_step_of(model), strategy), model
     for batch in 256, 4096:
         data = own_batches(strategy.cluster_resolver.task_id, batch // workers)
-        shard, streams = Shard(strategy, lambda _, data=data: data), {}
+        shard, streams = WorkerInput(strategy, lambda _, data=data: data), {}
         for kind, (run, model) in runs.items():
             build_for(model, data.element_spec)
-            streams[kind] = run.run(shard.batches())
+            streams[kind] = map(run.run, itertools.repeat(shard.batches()), itertools.repeat(1))
         seconds, sent = {kind: [] for kind in KINDS}, {}
         for _ in range(rounds + 1):  # The first traces and warms up.
             for kind, stream in streams.items():

@@ -3,7 +3,7 @@
 from tfext import data, distribute, estimator, feature_column, layers, migrate, models, optimizers
 from tfext._core.memory import keep_freed_memory
 from tfext._moved import name_public_modules as _name_public_modules
-from tfext._scoring.predict import predict
+from tfext._training import predict
 from tfext.config import Config
 from tfext.export import export_saved_model
 from tfext.migrate import warm_start

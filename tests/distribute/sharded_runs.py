@@ -16,7 +16,9 @@ from tests.distribute.sharded_models import input_fn
 from tfext import distribute
 from tfext import feature_column as fc
 from tfext._tables import workers
-from tfext.distribute import _parts
+from tfext._training import WorkerInput, sum_over_replicas
+from tfext._training.checkpoints import shard_files
+from tfext._training.resuming import RunCheckpoints
 
 OLD_WORDS, NEW_WORDS = range(5000), [*range(6000, 2, -1), models.ITEMS - 1]
 
@@ -35,11 +37,11 @@ def reported(name, workers):
 
 def checkpoint(model, folder):
     """A step that changes nothing would do too, but has to be traced."""
-    shard = distribute._workers.Shard(model.distribute_strategy, input_fn)
+    data = WorkerInput(model.distribute_strategy, input_fn)
     with model.distribute_strategy.scope():
         if not model.optimizer.built:
             model.optimizer.build(model.trainable_variables)
-    distribute._checkpoints.Checkpoints(folder, model, shard).save(0, 0)
+    RunCheckpoints(folder, model, data).save(0, 0)
 
 
 def train_every_kind(strategy, name="layered", make=models.layered):
@@ -194,7 +196,7 @@ def killed_in_a_step(strategy):
 
 def killed_in_a_save(strategy):
     """Worker 1 dies with half of its part of the fourth checkpoint written."""
-    write = _parts.write
+    write = shard_files.write
 
     def write_half(path, share, variables):
         write(path, share, variables)
@@ -203,7 +205,7 @@ def killed_in_a_save(strategy):
             os.truncate(data, os.path.getsize(data) // 2)
             die()
 
-    _parts.write = write_half
+    shard_files.write = write_half
     fit_ready(strategy, "broken")
 
 
@@ -228,7 +230,7 @@ def restoring(strategy):
         checkpoint(distribute.load(models.layered, "layered", optimizer=True), "from-three")
         model = distribute.load(models.ready, "replicated", optimizer=True)
     checkpoint(model, "from-one")
-    distribute._workers.sum_over_replicas(strategy, [0])
+    sum_over_replicas(strategy, [0])
     if rank(strategy) == 0:
         workers._PATIENCE_SECONDS = 1
         with pytest.raises(RuntimeError, match="every worker must make that call"):

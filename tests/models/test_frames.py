@@ -129,14 +129,24 @@ def test_words_are_classes_in_sorted_order_and_are_saved(tmp_path):
         loaded.evaluate(frame[:1], ["Oslo."], verbose=0)
 
 
-def test_words_are_refused_where_their_order_is_unknown():
+def test_a_vocabulary_as_the_label_gives_the_classes_their_order():
     frame, model = pd.DataFrame({"km": [-1, 1], "y": ["spam", "ham"]}), models.linear(COLUMNS[3:])
-    label = fc.categorical_column_with_vocabulary_list("y", ["spam", "ham"])
-    model.fit(tfext.data.read(frame, COLUMNS[3:], label=label), shuffle=False, verbose=0)
+    model.compile(run_eagerly=True)
+
+    def read(*words):
+        label = fc.categorical_column_with_vocabulary_list("y", words)
+        return tfext.data.read(frame, COLUMNS[3:], label=label)
+
+    model.fit(frame, [0, 1], verbose=0)
     for method in model.evaluate, model.fit:
         with pytest.raises(ValueError, match="'ham'.*order is unknown.*vocabulary column"):
             method(frame, "y", verbose=0)
-    assert model.evaluate(frame, label, return_dict=True, verbose=0)["accuracy"] == 1
+    model.fit(read("spam", "ham"), shuffle=False, verbose=0)
+    assert model.classes == ("spam", "ham")
+    assert model.evaluate(frame, "y", return_dict=True, verbose=0)["accuracy"] == 1
+    for method in model.evaluate, model.fit:
+        with pytest.raises(ValueError, match="classes 'ham', 'spam'.*trained on 'spam', 'ham'"):
+            method(read("ham", "spam"), verbose=0)
 
 
 def test_a_refused_fit_fixes_no_classes_and_class_weights_may_be_words():

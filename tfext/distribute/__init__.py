@@ -1,8 +1,6 @@
 """Training and scoring on several machines, under any synchronous `tf.distribute` strategy."""
 
-from tfext.distribute._fit import evaluate, fit
-from tfext.distribute._load import load
-from tfext.distribute._predict import predict
-from tfext.distribute._workers import is_chief
+from tfext._training import evaluate, fit, is_chief, load
+from tfext._training import predict_on_workers as predict
 
 __all__ = ["evaluate", "fit", "is_chief", "load", "predict"]

@@ -1,6 +1,9 @@
 """Ready models, in place of the canned Estimators: columns in, a compiled Keras model out."""
 
+from tfext.models._deep_fm import deep_fm
+from tfext.models._dnn import dnn
+from tfext.models._linear import linear
 from tfext.models._model import FeatureModel
-from tfext.models._recipes import deep_fm, dnn, linear, wide_and_deep
+from tfext.models._wide_and_deep import wide_and_deep
 
 __all__ = ["FeatureModel", "deep_fm", "dnn", "linear", "wide_and_deep"]

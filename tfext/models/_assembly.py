@@ -3,22 +3,23 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import keras
+import tensorflow as tf
 
 from tfext._columns import EmbeddingColumn, FeatureColumn, as_list, convert
 from tfext._core.arguments import one_of, whole_number
 from tfext._core.spelling import fold
 from tfext.config import Config, Steering
 from tfext.layers import DenseFeatures, LinearFeatures
-from tfext.models._heads import heads_of
 from tfext.models._model import FeatureModel
 from tfext.models._optimizer import DEFAULT_KINDS, SETTINGS, default_optimizer
-from tfext.models._tasks import Sizes, Tasks
+from tfext.models._tasks import Sizes, Tasks, sizes_of
 
 HIDDEN_UNITS = (128, 64)
+Activation: TypeAlias = str | Callable[[tf.Tensor], tf.Tensor] | None
 
 
 class Assembly:
@@ -27,14 +28,13 @@ class Assembly:
     def __init__(
         self, name: str, task: Tasks, num_outputs: Sizes, config: Config | None, shard_tables: bool
     ) -> None:
-        self._name, self._heads = name, heads_of(task, num_outputs)
+        self._name, self._task, self._sizes = name, task, sizes_of(task, num_outputs)
         self._settings, self._shards = Steering(config, name), shard_tables
 
     def wide(self, columns: Iterable[FeatureColumn]) -> LinearFeatures:
         combiner = self._settings.get(("wide",), "sparse_combiner", "sum")
-        return LinearFeatures(
-            columns, self._heads.width, combiner, name="wide", shard_tables=self._shards
-        )
+        units = sum(keras.tree.flatten(self._sizes))
+        return LinearFeatures(columns, units, combiner, name="wide", shard_tables=self._shards)
 
     def dense(self, name: str, columns: Iterable[FeatureColumn], **options: Any) -> DenseFeatures:
         return DenseFeatures(columns, name=name, shard_tables=self._shards, **options)
@@ -52,7 +52,9 @@ class Assembly:
 
         return list(map(resize, as_list(columns)))
 
-    def hidden(self, hidden_units: Any, activation: Any, dropout: float) -> keras.Model | None:
+    def hidden(
+        self, hidden_units: Sequence[int], activation: Activation, dropout: float
+    ) -> keras.Model | None:
         def get(key: str, value: Any, default: Any, *check: Any) -> Any:
             is_default = type(value) is type(default) and value == default
             return self._settings.get(("deep",), key, value, *check, is_default=is_default)
@@ -67,19 +69,20 @@ class Assembly:
                 stack.append(keras.layers.Dropout(dropout))
         return keras.Sequential(stack, name="hidden") if stack else None
 
-    def model(self, **parts: Any) -> FeatureModel:
-        task, sizes = self._heads.task, self._heads.num_outputs
-        model = FeatureModel(**parts, task=task, num_outputs=sizes, name=self._name)
-        names = ["wide"] * ("wide" in parts) + ["deep"] * ("hidden" in parts)
+    def model(self, **parts: keras.Layer | None) -> FeatureModel:
+        """A compiled model of these parts, which are `FeatureModel`'s arguments."""
+        model = FeatureModel(**parts, task=self._task, num_outputs=self._sizes, name=self._name)
         options = {}
-        if isinstance(task, Mapping):
-            get = self._settings.get
-            options["loss_weights"] = {n: get((n,), "loss_weight", 1.0, _amount) for n in task}
-        model.compile({name: self._optimizer(name) for name in names}, **options)
+        if isinstance(self._task, Mapping):
+            options["loss_weights"] = {
+                name: self._settings.get((name,), "loss_weight", 1.0, _amount)
+                for name in self._task
+            }
+        model.compile({side: self._optimizer(side) for side in model.sides}, **options)
         self._settings.report_slips(stacklevel=3)
         return model
 
-    def _optimizer(self, part: str) -> Any:
+    def _optimizer(self, part: str) -> keras.Optimizer:
         kind = self._settings.get((part,), "optimizer", DEFAULT_KINDS[part], _optimizer_kind)
         default = SETTINGS[kind]["learning_rate"]
         rate = self._settings.get((part,), "learning_rate", default, _amount)

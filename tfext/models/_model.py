@@ -1,23 +1,28 @@
-"""The one model behind all recipes: a sum of wide, deep and pairwise logits."""
+"""The one model behind all recipes: feature layers, any body, and a head."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, Self
 
 import keras
+import numpy as np
+import tensorflow as tf
 from keras import ops
 
 from tfext import layers
-from tfext.models._classes import Classes
-from tfext.models._frames import TakesFrames
-from tfext.models._heads import heads_of
+from tfext._columns import FeatureColumn, make_inputs
+from tfext._compat import Store, save_text, without_copy
+from tfext._core.versions import upgraded, versioned
+from tfext.models._fitting import FitsFrames
 from tfext.models._optimizer import WideAndDeepOptimizer, default_optimizer
-from tfext.models._tasks import Sizes, Tasks
+from tfext.models._tasks import Sizes, Tasks, head_for, sizes_of
+from tfext.optimizers import parts_of
 
-_PARTS = ("wide", "deep", "fields", "hidden")
+_CLASSES = "classes"  # A key among the model's own variables.
 
 
 @keras.saving.register_keras_serializable("tfext")
-class FeatureModel(TakesFrames):
+class FeatureModel(FitsFrames):
     """A built and compiled model over a dict of features, whose other keys it ignores.
 
     It adds up the logits of the parts that it is given, and returns float32
@@ -29,6 +34,8 @@ class FeatureModel(TakesFrames):
         deep: A `DenseFeatures`, which feeds `hidden`.
         fields: A `DenseFeatures` of equally wide columns. They feed `hidden` too, and the products
             of all pairs of them are summed and projected to logits.
+        body: Any layer from the dict of features to `[batch, width]`, with feature layers of its
+            own inside. It feeds `hidden` too.
         hidden: Any layer from `[batch, width]` to `[batch, units]`. A dense layer follows it.
         task: "binary" for labels 0 and 1, "multiclass" for class ids, or "regression"; or a dict
             of those by name. A row whose label is NaN is then left out of that task alone.
@@ -47,49 +54,66 @@ class FeatureModel(TakesFrames):
         wide: layers.LinearFeatures | None = None,
         deep: layers.DenseFeatures | None = None,
         fields: layers.DenseFeatures | None = None,
-        hidden: keras.layers.Layer | None = None,
+        body: keras.Layer | None = None,
+        hidden: keras.Layer | None = None,
         task: Tasks = "binary",
         num_outputs: Sizes = 1,
         **kwargs: Any,
     ) -> None:
-        heads = heads_of(task, num_outputs)
-        if not (deep or fields) and (hidden or not wide):
-            raise ValueError("Give `deep` or `fields`, or else `wide` without `hidden`.")
-        if wide and wide.units != heads.width:
+        sizes = sizes_of(task, num_outputs)
+        width = sum(keras.tree.flatten(sizes))
+        if not (deep or fields or body) and (hidden or not wide):
+            raise ValueError("Give `deep`, `fields` or `body`, or else `wide` without `hidden`.")
+        if wide and wide.units != width:
             raise ValueError(f"`wide` has units={wide.units}, but num_outputs={num_outputs}.")
         # A mixed policy would otherwise round raw features before the columns see them.
         super().__init__(autocast=False, **kwargs)
-        self._heads, self.task, self.num_outputs = heads, heads.task, heads.num_outputs
-        self._classes = Classes(heads.task, heads.num_outputs)
+        self.task, self.num_outputs = task, sizes
+        # Saved files find the weights by these names, and by the order in which they are set.
         self.wide, self.deep, self.fields, self.hidden = wide, deep, fields, hidden
-        self._build_parts()
-        self.compile()
+        self.body = body
+        self._build_parts(width)
+        self._end_in(head_for(task, sizes))
 
-    def _build_parts(self) -> None:
+    def _build_parts(self, width: int) -> None:
         for layer in filter(None, [self.wide, self.deep, self.fields]):
             if not layer.built:
                 layer.build(None)
-        if self.deep or self.fields:
-            width = sum(sum(_widths(layer)) for layer in (self.deep, self.fields) if layer)
-            vector = keras.Input((width,))
-            self.deep_logits = keras.layers.Dense(self._heads.width, name="deep_logits")
+        if "deep" in self.sides:
+            widths = [sum(_widths(layer)) for layer in (self.deep, self.fields) if layer]
+            if self.body:
+                widths.append(self.body(make_inputs(_columns_in(self.body))).shape[-1])
+            vector = keras.Input((sum(widths),))
+            self.deep_logits = keras.layers.Dense(width, name="deep_logits")
             self.deep_logits(self.hidden(vector) if self.hidden else vector)
         if self.fields:
             # Zeros, because the products of many random vectors would start as loud noise.
             self.pair_logits = keras.layers.Dense(
-                self._heads.width, use_bias=False, kernel_initializer="zeros", name="pair_logits"
+                width, use_bias=False, kernel_initializer="zeros", name="pair_logits"
             )
             self.pair_logits(keras.Input((_widths(self.fields)[0],)))
-        self.built = True
 
     @property
-    def feature_columns(self) -> list[Any]:
-        """The columns of all parts, each once, to pass to `tfext.data.read`."""
-        parts = filter(None, [self.wide, self.deep, self.fields])
-        return list(dict.fromkeys(column for part in parts for column in part.feature_columns))
+    def sides(self) -> list[str]:
+        """Which of "wide" and "deep" it has. Each may have an optimizer of its own."""
+        parts = {"wide": self.wide, "deep": self.deep or self.fields or self.body}
+        return [side for side, part in parts.items() if part]
 
-    def call(self, features: Mapping[str, Any], training: Any = None) -> Any:
-        """Probabilities, or predicted values, for a dict of features."""
+    @property
+    def feature_columns(self) -> list[FeatureColumn]:
+        """The columns of all parts, each once, to pass to `tfext.data.read`."""
+        return _columns_in(self.wide, self.deep, self.fields, self)
+
+    @property
+    def is_untrained(self) -> bool:
+        """Whether its logits mean nothing yet: it has neither trained nor been given weights."""
+        at_zero = self.wide.trainable_weights if self.wide else []
+        if "deep" in self.sides:
+            at_zero = [*at_zero, self.deep_logits.bias]
+        return not any(tf.math.count_nonzero(without_copy(each.value)) for each in at_zero)
+
+    def logits(self, features: Mapping[str, Any], training: bool | None = None) -> tf.Tensor:
+        """The sum of the parts' logits, as float32 `[batch, num_outputs]` for all tasks."""
         logits, vectors = [], []
         if self.wide:
             logits.append(self.wide(features, training=training))
@@ -101,12 +125,14 @@ class FeatureModel(TakesFrames):
             pairs = (ops.square(ops.sum(stack, 1)) - ops.sum(ops.square(stack), 1)) / 2
             logits.append(self.pair_logits(pairs))
             vectors.append(ops.reshape(stack, (-1, stack.shape[1] * stack.shape[2])))
+        if self.body:
+            vectors.append(ops.cast(self.body(features, training=training), self.compute_dtype))
         if vectors:
             vector = ops.concatenate(vectors, axis=1)
             if self.hidden:
                 vector = self.hidden(vector, training=training)
             logits.append(self.deep_logits(vector))
-        return self._heads.outputs(sum(ops.cast(each, "float32") for each in logits))
+        return sum(ops.cast(each, "float32") for each in logits)
 
     def compile(self, optimizer: Any = None, loss: Any = None, **options: Any) -> None:
         """Keras's `compile`, in which whatever is left out suits the task.
@@ -121,36 +147,16 @@ class FeatureModel(TakesFrames):
         """
         if optimizer is None or (isinstance(optimizer, Mapping) and "class_name" not in optimizer):
             optimizer = self._optimizer_of_parts(optimizer or {})
-        paired = getattr(optimizer, "inner_optimizer", optimizer)
-        if isinstance(paired, WideAndDeepOptimizer):
-            paired.assign_wide(self.wide.weights if self.wide else [])
-        super().compile(optimizer, **self._heads.compile_options(loss, options))
+        for part in parts_of(optimizer):
+            if isinstance(part, WideAndDeepOptimizer):
+                part.assign_wide(self.wide.weights if self.wide else [])
+        super().compile(optimizer, loss, **options)
 
     def _optimizer_of_parts(self, given: Mapping[str, Any]) -> Any:
-        present = {"wide": self.wide, "deep": self.deep or self.fields}
-        names = [name for name, part in present.items() if part]
-        if not given.keys() <= set(names):
-            raise ValueError(f"`optimizer` may have the keys {names}, but has {list(given)}.")
-        parts = [given.get(name) or default_optimizer(name) for name in names]
+        if not given.keys() <= set(self.sides):
+            raise ValueError(f"`optimizer` may have the keys {self.sides}, but has {list(given)}.")
+        parts = [given.get(side) or default_optimizer(side) for side in self.sides]
         return WideAndDeepOptimizer(*parts) if len(parts) == 2 else parts[0]
-
-    def compute_loss(
-        self,
-        x: Any = None,
-        y: Any = None,
-        y_pred: Any = None,
-        sample_weight: Any = None,
-        training: bool = True,
-    ) -> Any:
-        """Keras's loss, over the rows that have a label, after a check of those."""
-        if y is None:
-            raise ValueError("The data has no labels. Give tfext.data.read its `label`.")
-        y, sample_weight = self._heads.for_loss(y, sample_weight, self.loss)
-        return super().compute_loss(x, y, y_pred, sample_weight, training)
-
-    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        """Keras's metrics, over the rows that have a label."""
-        return super().compute_metrics(x, *self._heads.for_metrics(y, y_pred, sample_weight))
 
     def export(
         self,
@@ -172,32 +178,37 @@ class FeatureModel(TakesFrames):
         weights = set(map(id, self.weights + self.metrics_variables))
         return [variable for variable in self.variables if id(variable) not in weights]
 
-    def save_own_variables(self, store: Any) -> None:
+    def save_own_variables(self, store: Store) -> None:
         """Saves what Keras leaves out: dropout's state and the classes."""
         for number, variable in enumerate(self._random_states()):
             store[str(number)] = variable.numpy()
-        self._classes.save(store)
+        if words := self.head.words:
+            save_text(store, _CLASSES, json.dumps(list(words.items())))
 
-    def load_own_variables(self, store: Any) -> None:
+    def load_own_variables(self, store: Store) -> None:
         """Restores the state of dropout, unless the file has it for other layers."""
-        self._classes.load(store)
+        keys = list(store.keys())
+        words = json.loads(bytes(np.asarray(store[_CLASSES]))) if _CLASSES in keys else []
+        self.head = self.head.with_classes(dict(words))
         states = self._random_states()
-        if sum(key.isdigit() for key in list(store.keys())) == len(states):
+        if sum(key.isdigit() for key in keys) == len(states):
             for number, variable in enumerate(states):
                 variable.assign(store[str(number)])
 
     def get_config(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) for name in _PARTS}
-        return {
+        parts = {"wide": self.wide, "deep": self.deep, "fields": self.fields, "body": self.body}
+        config = {
             "name": self.name,
             "dtype": keras.dtype_policies.serialize(self.dtype_policy),
-            "task": self._heads.task,
-            "num_outputs": self._heads.num_outputs,
-            **keras.saving.serialize_keras_object(parts),
+            **keras.saving.serialize_keras_object(
+                {"task": self.task, "num_outputs": self.num_outputs, "hidden": self.hidden} | parts
+            ),
         }
+        return versioned(config)
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        config = upgraded("model", config, unmarked=2)
         return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
 
     def get_compile_config(self) -> dict[str, Any]:
@@ -214,3 +225,9 @@ class FeatureModel(TakesFrames):
 
 def _widths(layer: layers.DenseFeatures) -> list[int]:
     return [place.stop - place.start for place in layer.output_slices.values()]
+
+
+def _columns_in(*parts: keras.Layer | None) -> list[FeatureColumn]:
+    """The columns of the feature layers within these, each once."""
+    found = [layer for part in parts if part for layer in layers.feature_layers(part)]
+    return list(dict.fromkeys(column for layer in found for column in layer.feature_columns))

@@ -1,96 +1,77 @@
-"""The kinds of target, each with its activation, loss and metrics."""
+"""From a ready model's `task` and `num_outputs` to its head."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
-
-import keras
-import tensorflow as tf
-from keras import metrics
+from collections.abc import Mapping
+from typing import TypeAlias
 
 from tfext._core.arguments import one_of, whole_number
-from tfext._core.fields import ABSENT_ID
+from tfext._core.spelling import escape
+from tfext._training import (
+    BinaryHead,
+    Head,
+    LabelScale,
+    MultiClassHead,
+    MultiHead,
+    RegressionHead,
+    TaskHead,
+    by_task,
+)
 
 Tasks: TypeAlias = str | Mapping[str, str]
 Sizes: TypeAlias = int | Mapping[str, int]
 
 
-class Task(NamedTuple):
-    activation: Callable[[Any], Any]
-    loss: str
-    metrics: Callable[[], list[keras.Metric]]
-    labels: str  # What the loss needs; Keras would train on others in silence.
-    accepts: Callable[[tf.Tensor, int], tf.Tensor]
-
-
-TASKS = {
-    "binary": Task(
-        keras.activations.sigmoid,
-        "binary_crossentropy",
-        # Keras's 200 thresholds cannot rank the small probabilities of a rare event.
-        lambda: [metrics.BinaryAccuracy("accuracy"), metrics.AUC(2000, name="auc")],
-        "labels from 0 to 1",
-        lambda labels, _: (labels >= 0) & (labels <= 1),
-    ),
-    "multiclass": Task(
-        keras.activations.softmax,
-        "sparse_categorical_crossentropy",
-        lambda: [metrics.SparseCategoricalAccuracy("accuracy")],
-        "whole labels from 0 to {last}",
-        lambda labels, width: (labels >= 0) & (labels < width) & (labels == tf.floor(labels)),
-    ),
-    "regression": Task(
-        keras.activations.linear,
-        "mean_squared_error",
-        lambda: [metrics.MeanAbsoluteError("mae")],
-        "finite labels",
-        lambda labels, _: tf.math.is_finite(labels),
-    ),
-}
-
-
-class Head:
-    """One task: turns `num_outputs` logits into its output."""
-
-    def __init__(self, task: str, num_outputs: Any, name: str | None = None) -> None:
-        one_of("task" if name is None else f"task[{name!r}]", task, list(TASKS))
-        self._subject = f"{task} task" if name is None else f"{task} task {name!r}"
-        if task == "binary" and num_outputs != 1:
+def sizes_of(task: Tasks, num_outputs: Sizes) -> Sizes:
+    """Checks the two arguments, and returns `num_outputs` with a number for every task."""
+    if not isinstance(task, Mapping):
+        return _size_of(task, num_outputs, None)
+    if not task or not all(isinstance(name, str) and name for name in task):
+        raise ValueError(
+            '`task` must map names to kinds, as in {"click": "binary", "stars": "regression"}. '
+            f"Received: task={task!r}"
+        )
+    for name in task:
+        if escape(name) != name:
             raise ValueError(
-                f'A {self._subject} has one output. For more classes, give task="multiclass". '
-                f"Received: num_outputs={num_outputs!r}"
+                f"Keras cannot name a loss after the task {name!r}. Use ASCII letters and "
+                "digits, and after the first one `_`, `.` or `-`. Its label may keep its "
+                f"name, as in fit(frame, {{'my_task': {name!r}}})."
             )
-        minimum, counted = (2, "classes") if task == "multiclass" else (1, "targets")
-        owner = f"The number of {counted} of a {self._subject}"
-        self.width = whole_number("num_outputs", num_outputs, minimum=minimum, owner=owner)
-        self.task, self.num_outputs = task, self.width
+    if not isinstance(num_outputs, Mapping) and num_outputs != 1:
+        raise ValueError(
+            "With several tasks, `num_outputs` names those that have more than one, as in "
+            f"{ {next(iter(task)): num_outputs} }. Received: num_outputs={num_outputs!r}"
+        )
+    sizes = by_task("num_outputs", num_outputs, dict.fromkeys(task, 1))
+    return {name: _size_of(kind, sizes[name], name) for name, kind in task.items()}
 
-    def outputs(self, logits: Any) -> Any:
-        return TASKS[self.task].activation(logits)
 
-    def compile_options(self, loss: Any, options: dict[str, Any]) -> dict[str, Any]:
-        """Keras's arguments, with this task's in the place of those that are left out."""
-        if options.get("metrics") is None and options.get("weighted_metrics") is None:
-            options = options | {"weighted_metrics": TASKS[self.task].metrics()}
-        return options | {"loss": TASKS[self.task].loss if loss is None else loss}
+def head_for(task: Tasks, sizes: Sizes) -> Head:
+    """A new head, for what `sizes_of` returned. Several tasks' logits go by their sorted names."""
+    if isinstance(task, Mapping) and isinstance(sizes, Mapping):
+        heads = {name: _head(task[name], sizes[name], name) for name in sorted(task)}
+        return MultiHead([heads[name] for name in task], order=list(heads))
+    assert isinstance(task, str) and isinstance(sizes, int)
+    return _head(task, sizes, None)
 
-    def for_loss(self, labels: Any, weights: Any, loss: Any) -> tuple[Any, Any]:
-        """The labels and weights, after a check of the labels if the loss is one of ours."""
-        for task in TASKS.values():
-            if loss == task.loss and isinstance(labels, tf.Tensor):
-                numbers = tf.cast(labels, tf.float32)
-                wrong = tf.boolean_mask(numbers, ~task.accepts(numbers, self.width))
-                needed = task.labels.format(last=self.width - 1)
-                message = f"A {self._subject} needs {needed}. Recode them or change `task`. Got:"
-                tf.debugging.Assert(tf.size(wrong) == 0, [message, wrong])
-        return labels, weights
 
-    def for_metrics(self, labels: Any, outputs: Any, weights: Any) -> tuple[Any, Any, Any]:
-        return labels, outputs, weights
+def _head(kind: str, size: int, name: str | None) -> TaskHead:
+    if kind == "binary":
+        return BinaryHead(name=name)
+    if kind == "multiclass":
+        return MultiClassHead(size, name=name)
+    scale = LabelScale(size, name=f"{name}_scale" if name else "label_scale")
+    return RegressionHead(size, name=name, label_scale=scale)
 
-    def has_label(self, labels: tf.Tensor) -> tf.Tensor:
-        """For each row. NaN is no label, and nor is the class -1."""
-        numbers = tf.cast(labels, tf.float32)
-        absent = tf.math.is_nan(numbers)
-        if self.task == "multiclass":
-            absent |= tf.equal(numbers, ABSENT_ID)
-        return ~tf.reduce_any(absent, tf.range(1, tf.rank(absent)))
+
+def _size_of(kind: str, size: object, name: str | None) -> int:
+    argument = "task" if name is None else f"task[{name!r}]"
+    one_of(argument, kind, ["binary", "multiclass", "regression"])
+    subject = f"{kind} task" if name is None else f"{kind} task {name!r}"
+    if kind == "binary" and size != 1:
+        raise ValueError(
+            f'A {subject} has one output. For more classes, give task="multiclass". '
+            f"Received: num_outputs={size!r}"
+        )
+    minimum, counted = (2, "classes") if kind == "multiclass" else (1, "targets")
+    owner = f"The number of {counted} of a {subject}"
+    return whole_number("num_outputs", size, minimum=minimum, owner=owner)

@@ -6,19 +6,25 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
-from tfext._compat.models import all_layers, build_on
+from tfext._compat import all_layers, build_on
 from tfext._core.arguments import one_of
 from tfext._tables import (
     QUANTIZED,
     QuantizedTable,
     Table,
     TableFactory,
-    fingerprints,
     quantized_tables,
 )
-from tfext.distribute import _notes
-from tfext.distribute._saved import Saved, newest
-from tfext.layers import plan_of, tables_from
+from tfext._training.checkpoints.by_position import (
+    check_rows,
+    model_variables,
+    restore_model,
+    tables_of,
+)
+from tfext._training.checkpoints.folder import CheckpointFolder
+from tfext._training.checkpoints.saved_run import SavedRun
+from tfext.layers import feature_layers, plan_of, tables_from
+from tfext.optimizers import follow_weights
 
 
 def load(
@@ -32,7 +38,8 @@ def load(
 
     In one process it is an ordinary model, to call, save or export, however many workers trained
     it. Inside a strategy's scope, called by every worker, it is sharded as its layers ask.
-    Sharded tables are read a piece at a time.
+    Sharded tables are read a piece at a time. After training with `use_ema`, the weights are the
+    moving averages, as they are when `fit` returns.
 
     Args:
         make_model: Makes the model as it was made for training, with new columns and layers.
@@ -54,7 +61,7 @@ def load(
             f"tfext.models.dnn(columns)`, but got a {type(make_model).__name__}."
         )
     one_of("tables", tables, ["float32", *QUANTIZED])
-    if (saved := newest(os.fspath(checkpoint_dir))) is None:
+    if (saved := SavedRun.newest(CheckpointFolder(checkpoint_dir))) is None:
         raise FileNotFoundError(f"{os.fspath(checkpoint_dir)!r} holds no checkpoint of fit.")
     if tables == "float32":
         model = make_model()
@@ -63,7 +70,7 @@ def load(
     elif tf.distribute.has_strategy():
         raise ValueError(f"tables={tables!r} is for one process. Load outside a strategy's scope.")
     else:
-        with tables_from(_smaller(saved, tables)):
+        with tables_from(_quantizing(saved, tables)):
             model = make_model()
     with model.distribute_strategy.scope():
         _build(model, saved, optimizer)
@@ -71,8 +78,8 @@ def load(
     return model
 
 
-def _smaller(saved: Saved, tables: str) -> TableFactory:
-    if not saved.notes:
+def _quantizing(saved: SavedRun, tables: str) -> TableFactory:
+    if "tables" not in saved.notes:
         raise ValueError(
             f"{saved.path!r} is of a run without shard_tables=True. Load it as it is, and give "
             f"tables={tables!r} to export_saved_model."
@@ -81,50 +88,46 @@ def _smaller(saved: Saved, tables: str) -> TableFactory:
     return quantized_tables(tables, known)
 
 
-def _build(model: keras.Model, saved: Saved, optimizer: bool) -> None:
-    if saved.notes and not all(layer.built for layer in all_layers(model)):
+def _build(model: keras.Model, saved: SavedRun, optimizer: bool) -> None:
+    if "inputs" in saved.notes and not all(layer.built for layer in all_layers(model)):
         build_on(model, keras.saving.deserialize_keras_object(saved.notes["inputs"]))
     if not model.built:
         raise ValueError(
             f"Model {model.name!r} has no weights yet. Have make_model call it on a batch."
         )
-    forms = iter(saved.notes.get("forms", ()))  # An export feeds features as training did.
-    for layer in _notes.feature_layers(model):
+    for layer in feature_layers(model):
         plan_of(layer)
-        layer.plan.inputs.set_state(next(forms, None))
     if optimizer and not model.compiled:
         raise ValueError("With optimizer=True, make_model must compile the model.")
     if optimizer and not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)
 
 
-def _restore(model: keras.Model, saved: Saved, tables: str, optimizer: bool) -> None:
-    fingerprints.check(saved.notes.get("meanings", {}), _notes.meanings(model))
-    smaller = [] if tables == "float32" else _smaller_tables(model, saved)
-    apart = {id(table.variable(suffix)) for table, _ in smaller for suffix in table.suffixes}
+def _restore(model: keras.Model, saved: SavedRun, tables: str, optimizer: bool) -> None:
+    check_rows(model, saved)
+    quantized = [] if tables == "float32" else _quantized_tables(model, saved)
+    apart = {id(table.variable(suffix)) for table, _ in quantized for suffix in table.suffixes}
     variables = saved.pair(
-        [key for key in saved.keys("model") if not any(key in keys for _, keys in smaller)],
-        [variable for variable in model.variables if id(variable.value) not in apart],
+        [key for key in saved.keys("model") if not any(key in keys for _, keys in quantized)],
+        [variable for variable in model_variables(model) if id(variable.value) not in apart],
     )
     if optimizer:
         variables |= saved.pair(saved.keys("optimizer"), model.optimizer.variables)
-    layers = _notes.feature_layers(model)
-    meanings = [] if smaller else [layer._row_meanings for layer in layers]
-    saved.restore(
-        variables, meanings=meanings, held=[layer.saved_state.held_objects() for layer in layers]
-    )
-    for table, keys in smaller:
-        for ids, rows in saved.rows(keys[0]):
+    restore_model(model, saved, variables, has_saved_layout=not quantized)
+    averages = saved.notes.get("averages", {})
+    for key in averages.keys() & variables.keys():
+        variables[key].assign(saved.value(averages[key]))
+    for table, [key, *_] in quantized:
+        for ids, rows in saved.rows(averages.get(key, key)):
             table.write(ids, rows)
-    for layer in all_layers(model):
-        if isinstance(layer, keras.layers.Normalization) and layer.weights:
-            layer.finalize_state()  # It computes with copies of its weights.
+    if not optimizer:
+        follow_weights(model.weights)
 
 
-def _smaller_tables(model: keras.Model, saved: Saved) -> list[tuple[Table, list[str]]]:
-    """Each with the keys of the variables that it stands for, the rows first."""
-    tables, notes = _notes.tables_of(model), saved.notes["tables"]
-    ours = [([part.name for part in t.specs], [t.height, t.dimension]) for t in tables]
+def _quantized_tables(model: keras.Model, saved: SavedRun) -> list[tuple[Table, list[str]]]:
+    """Each quantized table, with the keys of the variables that it stands for, the rows first."""
+    tables, notes = tables_of(model), saved.notes["tables"]
+    ours = [([spec.name for spec in t.specs], [t.height, t.dimension]) for t in tables]
     if ours != (theirs := [(each["columns"], saved.shapes[each["keys"][0]]) for each in notes]):
         raise saved.mismatch(f"Its tables are {theirs}, and the model's are {ours}.")
     pairs = zip(tables, notes, strict=True)

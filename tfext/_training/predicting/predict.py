@@ -10,9 +10,9 @@ import pyarrow as pa
 from tfext._core.arguments import whole_number
 from tfext._core.progress import progress_bar
 from tfext._reading import BatchSpec, EmptyRows, Format, Reader, Selection, one_ahead, scan, windows
-from tfext._scoring.kept import Kept, kept_types
-from tfext._scoring.scorer import Scorer, needs_of
-from tfext._scoring.writing import Destination
+from tfext._training.predicting.kept import Kept, kept_types
+from tfext._training.predicting.scorer import Scorer, needs_of
+from tfext._training.predicting.writing import Destination
 
 _WINDOW_ROWS = 32_768
 _WINDOW_CELLS = 1 << 21

@@ -1,7 +1,7 @@
 """Runs a model on Arrow rows, and names its outputs."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import keras
@@ -11,7 +11,9 @@ import tensorflow as tf
 
 from tfext._columns import as_list, fields, numeric_column
 from tfext._reading import Reader
-from tfext.export._feeds import feature_layers, input_names, second_stages
+from tfext._training.labels import class_names
+from tfext._training.scoring import input_names, named_outputs, score, second_stages
+from tfext.layers import feature_layers
 
 
 def needs_of(model: keras.Model, more: Iterable[Any]) -> tuple[list[Any], dict[str, tf.DType]]:
@@ -52,37 +54,31 @@ class Scorer:
             self._run = tf.function(self._scores).get_concrete_function(self._spec)
 
     def _scores(self, packed: tf.Tensor) -> list[tf.Tensor]:
-        model, features = self._model, self._unpack(packed)
-        for layer in second_stages(model):
-            features = features | layer.split()[0](features, training=False)
-        if isinstance(model, keras.Function):
-            features = keras.tree.map_structure(features.get, input_names(model))
+        model = self._model
         try:
-            outputs = model.predict_step((features,))
+            outputs = score(model, self._unpack(packed))
         except KeyError as error:
             raise ValueError(
                 f"Model {model.name!r} may read a feature that no column reads. Give `columns` "
                 "for those, as in columns=[numeric_column('age')]."
             ) from error
         self._names, scores = [], []
-        for number, (path, value) in enumerate(keras.tree.flatten_with_path(outputs)):
-            name = "_".join(map(str, path)) if isinstance(outputs, Mapping) else f"output_{number}"
-            scores.append(_as_rows(name if path else "score", value))
-            self._names.append(self._named(name if path else "score", scores[-1].shape[1]))
+        for key, value in named_outputs(outputs, "_").items():
+            name = key if keras.tree.is_nested(outputs) else "score"
+            scores.append(_as_rows(name, value))
+            self._names.append(self._named(name, scores[-1].shape[1], class_names(model).get(key)))
         return scores
 
     @tf.autograph.experimental.do_not_convert
     def _unpack(self, packed: tf.Tensor) -> dict[str, Any]:
         return self._packer.unpack(tf.unstack(packed))
 
-    def _named(self, output: str, width: int) -> list[str]:
+    def _named(self, output: str, width: int, classes: tuple[str, ...] | None) -> list[str]:
         """A ready model's classes name its probabilities. A kept field keeps its own name."""
-        classes = getattr(self._model, "classes", None)
-        classes = classes.get(output) if isinstance(classes, Mapping) else classes
-        parts = classes if isinstance(classes, tuple) and len(classes) == width else range(width)
+        parts = classes if classes and len(classes) == width else range(width)
         names = [output] if width == 1 else [f"{output}_{part}" for part in parts]
         if any(name in self._taken for name in names):
-            return self._named(f"{output}_score", width)
+            return self._named(f"{output}_score", width, classes)
         return names
 
     @property
@@ -124,6 +120,4 @@ def _as_rows(name: str, value: Any) -> tf.Tensor:
             f"The output {name!r} has the shape {getattr(value, 'shape', None)}. `predict` needs "
             "dense outputs with the same number of values for every row."
         )
-    if value.dtype in (tf.float16, tf.bfloat16):
-        value = tf.cast(value, tf.float32)
     return tf.reshape(value, [-1, math.prod(value.shape[1:])])

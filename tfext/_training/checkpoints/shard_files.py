@@ -1,4 +1,4 @@
-"""The files in which each worker saves its share of the sharded tables and of their state.
+"""The files in which each worker saves its shard of the sharded tables and of their state.
 
 They lie beside the chief's checkpoint, and hold each variable flat, in pieces with checksums.
 """
@@ -18,7 +18,8 @@ def _prefix(checkpoint: str, rank: int, workers: int) -> str:
     return f"{checkpoint}.part-{rank}-of-{workers}"
 
 
-def write(checkpoint: str, share: Shard, variables: Mapping[str, tf.Variable]) -> None:
+def write(checkpoint: str, shard: Shard, variables: Mapping[str, tf.Variable]) -> None:
+    """Writes this worker's files."""
     pieces = {}
     for key, variable in variables.items():
         flat = tf.reshape(without_copy(variable), [-1])
@@ -27,7 +28,7 @@ def write(checkpoint: str, share: Shard, variables: Mapping[str, tf.Variable]) -
         for number, start in enumerate(range(0, len(flat), step)):
             pieces[f"{key}/{number}"] = flat[start : start + step]
     tf.raw_ops.SaveV2(
-        prefix=_prefix(checkpoint, share.rank, share.workers),
+        prefix=_prefix(checkpoint, shard.rank, shard.workers),
         tensor_names=list(pieces),
         shape_and_slices=[""] * len(pieces),
         tensors=list(pieces.values()),
@@ -35,11 +36,11 @@ def write(checkpoint: str, share: Shard, variables: Mapping[str, tf.Variable]) -
 
 
 def read(
-    checkpoint: str, share: Shard, key: str, row_shape: list[int]
+    checkpoint: str, shard: Shard, key: str, row_shape: list[int]
 ) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
     """The ids and rows that one worker saved, a piece at a time."""
-    prefix, start, number = _prefix(checkpoint, share.rank, share.workers), 0, 0
-    while start < share.size:
+    prefix, start, number = _prefix(checkpoint, shard.rank, shard.workers), 0, 0
+    while start < shard.size:
         try:
             piece = tf.train.load_checkpoint(prefix).get_tensor(f"{key}/{number}")
         except (tf.errors.OpError, IndexError, RuntimeError) as error:
@@ -48,19 +49,21 @@ def read(
                 f"the checkpoint before is used. {error}"
             ) from error
         rows = tf.constant(piece.reshape([-1, *row_shape]))
-        ids = share.ids(start, start + len(rows))
-        count = int(tf.math.count_nonzero(ids < share.height))
+        ids = shard.ids(start, start + len(rows))
+        count = int(tf.math.count_nonzero(ids < shard.height))
         yield ids[:count], rows[:count]
         start, number = start + len(rows), number + 1
 
 
 def missing(checkpoint: str, workers: int) -> list[str]:
+    """The workers' files that are not there."""
     prefixes = [_prefix(checkpoint, rank, workers) for rank in range(workers)]
     paths = [prefix + end for prefix in prefixes for end in (".index", ".data-00000-of-00001")]
     return [path for path in paths if not tf.io.gfile.exists(path)]
 
 
 def remove_before(folder: str, number: int) -> None:
+    """Deletes the workers' files of all checkpoints with a lower number."""
     for name in tf.io.gfile.listdir(folder):
         if (match := _NAME.fullmatch(name)) and int(match[1]) < number:
             tf.io.gfile.remove(tf.io.gfile.join(folder, name))

@@ -1,14 +1,19 @@
-"""What a worker knows of the others, and of its own share of the input."""
+"""What a worker knows of the others, and of its own part of the input."""
 
+import json
 import zlib
 from collections.abc import Callable
 from typing import TypeAlias
 
 import keras
+import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
 from tfext._tables import workers_of
-from tfext.distribute._notes import asks_for_shards, meanings
+from tfext._training.checkpoints.by_position import asks_for_shards
+from tfext._training.first_batches import SAMPLE_ROWS, Targets, first_targets
+from tfext.layers import fingerprints
 
 InputFn: TypeAlias = Callable[[tf.distribute.InputContext], tf.data.Dataset]
 
@@ -36,32 +41,40 @@ def is_chief(model: keras.Model) -> bool:
     return int(strategy.experimental_local_results(ids)[0]) == 0
 
 
-def meet(model: keras.Model, purpose: str) -> None:
+def check_workers_agree(model: keras.Model, purpose: str) -> None:
     """Raises unless all workers have the same columns and, with sharded tables, the same call."""
     strategy = model.distribute_strategy
     if asks_for_shards(model) and (workers := workers_of(strategy)):
         workers.barrier(purpose)
     if strategy.num_replicas_in_sync == 1:
         return
-    codes = {name: zlib.crc32(digest.encode()) for name, digest in meanings(model).items()}
+    # Sums that were taken in another order differ in their last digits.
+    found = json.loads(json.dumps(fingerprints(model)), parse_float=lambda x: f"{float(x):.3e}")
+    described = {name: [rows, found["settings"][name]] for name, rows in found["rows"].items()}
+    codes = {name: zlib.crc32(json.dumps(each).encode()) for name, each in described.items()}
     totals = sum_over_replicas(strategy, list(codes.values())) if codes else []
     for (name, code), total in zip(codes.items(), totals, strict=True):
         if total != code * strategy.num_replicas_in_sync:
             raise ValueError(
-                f"Column {name} gives other ids on another worker. Give all workers the same "
-                "columns: adapt them on all of the data, and sort a vocabulary made from a set."
+                f"Column {name} gives other ids on another worker, or other numbers. Give all the "
+                "same columns: adapt them on all the data, and sort a vocabulary made from a set."
             )
 
 
-def sum_over_replicas(strategy: tf.distribute.Strategy, numbers: list[int]) -> list[int]:
+def sum_over_replicas(strategy: tf.distribute.Strategy, numbers: npt.ArrayLike) -> np.ndarray:
     """Each of `numbers`, added up. No worker returns until all have called this."""
-    values = strategy.experimental_distribute_values_from_function(
-        lambda _: tf.constant(numbers, tf.int64)
-    )
-    return strategy.reduce("sum", values, axis=None).numpy().tolist()
+    own = np.asarray(numbers)
+    own = own.astype(np.float64 if own.dtype.kind == "f" else np.int64)
+    values = strategy.experimental_distribute_values_from_function(lambda _: tf.constant(own))
+    return strategy.reduce("sum", values, axis=None).numpy()
 
 
-class Shard:
+def count_replicas(strategy: tf.distribute.Strategy, holds: bool) -> int:
+    """On how many replicas it holds. No worker returns until all have called this."""
+    return int(sum_over_replicas(strategy, [holds])[0])
+
+
+class WorkerInput:
     """This worker's dataset, which can be entered at any step of any pass."""
 
     def __init__(self, strategy: tf.distribute.Strategy, input_fn: InputFn) -> None:
@@ -86,11 +99,18 @@ class Shard:
     def is_endless(self) -> bool:
         return bool(self.dataset.cardinality() == tf.data.INFINITE_CARDINALITY)
 
-    def fingerprint(self) -> int:
+    def checksum(self) -> int:
         """A checksum of the first batch, from a dataset of its own so that no pass is used up."""
         first = list(self._input_fn(self._context).take(1))
         tensors = tf.nest.flatten(first, expand_composites=True)
         return zlib.crc32(b"".join(tf.io.serialize_tensor(each).numpy() for each in tensors))
+
+    def first_targets(self) -> list[Targets]:
+        """The labels and weights of this worker's part of the first rows. No pass is used up."""
+        rows = -(-SAMPLE_ROWS // self._context.num_input_pipelines)
+        targets, self.dataset = first_targets(self.dataset, rows)
+        self._whole = self._strategy.distribute_datasets_from_function(lambda _: self.dataset)
+        return targets
 
     def skip_passes(self, count: int) -> None:
         """Starts and drops passes: a shuffled dataset takes its order from how many came before."""

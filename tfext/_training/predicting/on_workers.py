@@ -1,4 +1,4 @@
-"""`predict`."""
+"""`predict` of `tfext.distribute`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,14 +10,15 @@ import tensorflow as tf
 from tfext._core.arguments import words
 from tfext._core.spelling import suggest
 from tfext._tables import collective_scope
-from tfext.distribute._steps import widened
-from tfext.distribute._workers import InputFn, Shard, meet
+from tfext._training.loop import Batch, widened
+from tfext._training.scoring import score
+from tfext._training.workers import InputFn, WorkerInput, check_workers_agree
 
 
 def predict(model: keras.Model, input_fn: InputFn, *, keep: Sequence[str] = ()) -> Any:
-    """The model's outputs for the rows of this worker's dataset, in order, as arrays.
+    """What the model's `predict_step` gives for the rows of this worker's dataset, in order.
 
-    Every worker makes the same call, and gets those of its own rows, which may be none.
+    Every worker makes the same call, and gets arrays for its own rows, which may be none.
 
     Args:
         model: A model that was created inside `strategy.scope()`.
@@ -32,25 +33,25 @@ def predict(model: keras.Model, input_fn: InputFn, *, keep: Sequence[str] = ()) 
     ([[0.5], [0.5]], [[1.0], [2.0]])
     """
     words("keep", keep)
-    meet(model, "predict")
+    check_workers_agree(model, "predict")
     strategy = model.distribute_strategy
-    shard = Shard(strategy, input_fn)
-    if shard.is_endless:
+    data = WorkerInput(strategy, input_fn)
+    if data.is_endless:
         raise ValueError("The dataset of input_fn never ends. Predict on one that does.")
     if not model.built:
         raise ValueError(f"Model {model.name!r} has no weights yet. Train or load it first.")
-    _check_kept(keep, keras.utils.unpack_x_y_sample_weight(shard.dataset.element_spec)[0])
+    _check_kept(keep, keras.utils.unpack_x_y_sample_weight(data.dataset.element_spec)[0])
 
     @tf.autograph.experimental.do_not_convert
-    def on_replica(batch: Any) -> Any:
-        features = keras.utils.unpack_x_y_sample_weight(tf.nest.map_structure(widened, batch))[0]
+    def on_replica(batch: Batch) -> Any:
+        features = keras.utils.unpack_x_y_sample_weight(widened(batch))[0]
         with collective_scope():
-            return model(features, training=False), {key: features[key] for key in keep}
+            return score(model, features), {key: features[key] for key in keep}
 
-    batches = shard.batches()
+    batches = data.batches()
 
     @tf.function(input_signature=[batches.element_spec], autograph=False)
-    def step(batch: Any) -> Any:
+    def step(batch: Batch) -> Any:
         return strategy.experimental_local_results(strategy.run(on_replica, args=(batch,)))
 
     results = [tf.nest.map_structure(np.asarray, own) for batch in batches for own in step(batch)]

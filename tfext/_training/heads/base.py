@@ -1,0 +1,232 @@
+"""The interface of a head, and what the heads of one task have in common."""
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import keras
+import tensorflow as tf
+
+from tfext._core.arguments import one_of
+from tfext._training.heads.label_scale import LabelScale
+
+# A tensor or, with several tasks, a dict of them by name.
+ByTask: TypeAlias = Any
+# The words of each task's classes. A lone task goes by None.
+Words: TypeAlias = Mapping[str | None, Sequence[str]]
+
+# What the sum of a batch's weighted losses is divided by. The long names are TensorFlow 1's.
+_DIVISORS = {
+    "sum": None,
+    "weighted_sum": None,
+    "auto": tf.size,
+    "sum_over_batch_size": tf.size,
+    "weighted_sum_over_batch_size": tf.size,
+    "weighted_mean": tf.reduce_sum,
+    "weighted_sum_by_nonzero_weights": tf.math.count_nonzero,
+}
+
+
+class Terms(NamedTuple):
+    """What a head says of a batch. The weights have the shape of the losses."""
+
+    losses: tf.Tensor
+    labels: tf.Tensor
+    logits: tf.Tensor
+    weights: tf.Tensor
+
+
+class Head(abc.ABC):
+    """The end of a model: it turns logits into predictions, and compares them with labels.
+
+    An Estimator calls `predictions` and `loss`. A Keras model returns `output`, and leaves the loss
+    and the metrics to `compile`, which the last three methods serve.
+    """
+
+    name: str | None
+    logits_dimension: int
+
+    @property
+    @abc.abstractmethod
+    def tasks(self) -> Mapping[str | None, "TaskHead"]:
+        """The head of each task. A lone task goes by None."""
+
+    @property
+    def words(self) -> dict[str | None, tuple[str, ...]]:
+        """The classes of each task that has words for them."""
+        return {task: head.classes for task, head in self.tasks.items() if head.classes}
+
+    @abc.abstractmethod
+    def with_classes(self, words: Words) -> Self:
+        """A copy whose tasks have these words for their classes, and no others."""
+
+    @abc.abstractmethod
+    def predictions(self, logits: tf.Tensor) -> dict[Any, tf.Tensor]:
+        """All that follows from the logits, under the keys that Estimators use."""
+
+    @abc.abstractmethod
+    def loss(self, labels: ByTask, logits: tf.Tensor, weights: ByTask = None) -> tf.Tensor:
+        """This replica's share of the loss of the whole batch."""
+
+    @abc.abstractmethod
+    def output(self, logits: tf.Tensor) -> ByTask:
+        """The one prediction that a Keras model returns."""
+
+    @abc.abstractmethod
+    def compile_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments of `compile`, with the head's loss and metrics where they are left out."""
+
+    @abc.abstractmethod
+    def for_loss(
+        self, labels: ByTask, outputs: ByTask, weights: ByTask, loss: Any
+    ) -> tuple[ByTask, ByTask, ByTask]:
+        """The labels, outputs and weights to give the compiled `loss`."""
+
+    @abc.abstractmethod
+    def for_metrics(
+        self, labels: ByTask, outputs: ByTask, weights: ByTask
+    ) -> tuple[ByTask, ByTask, ByTask]:
+        """The labels, outputs and weights to give the compiled metrics."""
+
+
+class TaskHead(Head):
+    """The head of one task.
+
+    Args:
+        logits_dimension: The number of logits for each row.
+        name: The task's name, which it needs among others.
+        reduction: How `loss` joins the losses of a batch.
+        loss_fn: Takes `labels` and `logits`, and gives the losses in place of the head's own.
+    """
+
+    kind: str  # As a ready model's `task` names it.
+    keras_loss: str
+    classes: tuple[str, ...] | None = None
+    label_scale: LabelScale | None = None
+
+    def __init__(
+        self,
+        logits_dimension: int,
+        *,
+        name: str | None = None,
+        reduction: str = "sum_over_batch_size",
+        loss_fn: Callable[..., tf.Tensor] | None = None,
+    ) -> None:
+        one_of("loss_reduction", reduction, list(_DIVISORS))
+        self.logits_dimension, self.name = logits_dimension, name
+        self.reduction, self.loss_fn = reduction, loss_fn
+
+    @abc.abstractmethod
+    def metrics(self) -> dict[str, keras.Metric]:
+        """New metrics that compare labels with `output`, by name."""
+
+    @abc.abstractmethod
+    def _labels(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        """The labels as checked float32 rows."""
+
+    @abc.abstractmethod
+    def _losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        """The unweighted losses: one for each row, or one for each logit."""
+
+    def _accepts(self, labels: tf.Tensor) -> tuple[tf.Tensor, str]:
+        """Which of the float32 labels the head's own loss can take, and that rule in words."""
+        return tf.math.is_finite(labels), "finite labels"
+
+    @property
+    def tasks(self) -> Mapping[str | None, "TaskHead"]:
+        return {None: self}
+
+    def with_classes(self, words: Words) -> Self:
+        return self
+
+    def compare(
+        self, labels: tf.Tensor, logits: tf.Tensor, weights: tf.Tensor | None = None
+    ) -> Terms:
+        """Each label's loss and weight. There is a weight for each row, or for each loss."""
+        labels = self._labels(labels, logits)
+        if self.loss_fn is None:
+            losses = self._losses(labels, logits)
+        else:
+            losses = self.loss_fn(labels=labels, logits=logits)
+        if weights is None:
+            return Terms(losses, labels, logits, tf.ones_like(losses))
+        is_for_each_loss = weights.shape.rank == 2 and weights.shape[1] == losses.shape[1]
+        width = losses.shape[1] if is_for_each_loss else 1
+        weights = as_floats("The weights", as_rows("The weights", weights, losses, width))
+        return Terms(losses, labels, logits, tf.broadcast_to(weights, tf.shape(losses)))
+
+    def reduce(self, terms: Terms) -> tf.Tensor:
+        """This replica's share of the loss of the whole batch."""
+        total = tf.reduce_sum(terms.losses * terms.weights)
+        if (count := _DIVISORS[self.reduction]) is None:
+            return total
+        divisor = tf.cast(count(terms.weights), tf.float32)
+        if tf.distribute.has_strategy():
+            divisor = tf.distribute.get_replica_context().all_reduce("sum", divisor)
+        return tf.math.divide_no_nan(total, divisor)
+
+    def loss(
+        self, labels: tf.Tensor, logits: tf.Tensor, weights: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        return self.reduce(self.compare(labels, logits, weights))
+
+    def has_label(self, labels: tf.Tensor) -> tf.Tensor:
+        """For each row, whether its label is there. NaN is no label."""
+        is_absent = tf.math.is_nan(tf.cast(labels, tf.float32))
+        return ~tf.reduce_any(is_absent, tf.range(1, tf.rank(is_absent)))
+
+    def compile_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        found = dict(options)
+        if found.get("loss") is None:
+            found["loss"] = self.keras_loss
+        if found.get("metrics") is None and found.get("weighted_metrics") is None:
+            found["weighted_metrics"] = list(self.metrics().values())
+        return found
+
+    def for_loss(
+        self, labels: tf.Tensor, outputs: tf.Tensor, weights: tf.Tensor | None, loss: Any
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
+        """Keras would train on any labels in silence, so those for our own loss are checked."""
+        if loss == self.keras_loss and isinstance(labels, tf.Tensor):
+            numbers = tf.cast(labels, tf.float32)
+            is_accepted, rule = self._accepts(numbers)
+            wrong = tf.boolean_mask(numbers, ~is_accepted)
+            task = f"{self.kind} task {self.name!r}" if self.name else f"{self.kind} task"
+            message = f"A {task} needs {rule}. Recode them or change `task`. Got:"
+            tf.debugging.Assert(tf.size(wrong) == 0, [message, wrong])
+        return labels, outputs, weights
+
+    def for_metrics(
+        self, labels: tf.Tensor, outputs: tf.Tensor, weights: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
+        return labels, outputs, weights
+
+
+def as_rows(subject: str, values: object, like: tf.Tensor, width: int) -> tf.Tensor:
+    """`values` as `[batch, width]`, for a batch with the rows of `like`."""
+    rule = f"{subject} must be a dense tensor with {width} value(s) for each row of the batch"
+    if not isinstance(values, tf.Tensor):
+        raise ValueError(f"{rule}, but input_fn gave {type(values).__name__}.")
+    shapes = [[None, width], [None]] if width == 1 else [[None, width]]
+    if not any(values.shape.is_compatible_with(shape) for shape in shapes):
+        raise ValueError(
+            f"{rule}, but have shape {values.shape}. Batch the dataset, give classes as ids and "
+            "not one-hot, and set label_dimension for several numbers."
+        )
+    rows = tf.shape(like)[0]
+    values = checked(values, tf.equal(tf.size(values), rows * width), f"{rule}. Rows:", rows)
+    return tf.reshape(values, [rows, width])
+
+
+def as_floats(subject: str, values: tf.Tensor) -> tf.Tensor:
+    """`values` as float32, unless they are text."""
+    if values.dtype == tf.string:
+        raise ValueError(f"{subject} are strings. Convert them with tf.strings.to_number.")
+    return tf.cast(values, tf.float32)
+
+
+def checked(values: tf.Tensor, holds: tf.Tensor, message: str, shown: tf.Tensor) -> tf.Tensor:
+    """`values`, which fail with the message unless `holds`. It works in a TensorFlow 1 graph."""
+    check = tf.raw_ops.Assert(condition=holds, data=[message, shown])
+    with tf.control_dependencies([check]):
+        return tf.identity(values)

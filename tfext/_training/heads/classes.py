@@ -1,0 +1,142 @@
+"""The heads for two classes and for more."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from tfext._core.arguments import whole_number
+from tfext._core.fields import ABSENT_ID
+from tfext._training.heads.base import TaskHead, Words, as_rows, checked
+from tfext._training.heads.fractional import counting_fractions
+
+
+class ClassHead(TaskHead):
+    """A head whose label is one of `n_classes`: its id or, with `classes`, its word."""
+
+    def __init__(
+        self, n_classes: int, logits_dimension: int, classes: Sequence[str] | None, **options: Any
+    ) -> None:
+        super().__init__(logits_dimension, **options)
+        self.n_classes = n_classes
+        if classes is not None:
+            self.classes = tuple(classes)
+            is_text = all(isinstance(word, str | bytes) for word in self.classes)
+            if not is_text or not len(self.classes) == len(set(self.classes)) == n_classes:
+                raise ValueError(
+                    f"label_vocabulary must hold n_classes={n_classes} different strings, but "
+                    f"is {classes!r}."
+                )
+
+    def with_classes(self, words: Words) -> Self:
+        head = copy.copy(self)
+        head.classes = tuple(words[None]) if None in words else None
+        return head
+
+    def _predicted_classes(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The predictions that follow from one logit for each class."""
+        names = tf.constant(self.classes or [str(number) for number in range(self.n_classes)])
+        best, for_each_row = tf.argmax(logits, 1)[:, None], [tf.shape(logits)[0], 1]
+        return {
+            "probabilities": tf.nn.softmax(logits),
+            "class_ids": best,
+            "classes": tf.gather(names, best),
+            "all_class_ids": tf.tile(tf.range(self.n_classes)[None], for_each_row),
+            "all_classes": tf.tile(names[None], for_each_row),
+        }
+
+    def _labels(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        given = as_rows("The labels", labels, logits, 1)
+        ids = self._ids(given)
+        is_known, _ = self._accepts(ids)
+        known = "in label_vocabulary" if self.classes else f"0 to {self.n_classes - 1}"
+        message = f"With n_classes={self.n_classes}, labels must be {known}, but some are"
+        wrong = tf.gather_nd(given, tf.where(~is_known))
+        return checked(ids, tf.reduce_all(is_known), message, wrong)
+
+    def _ids(self, labels: tf.Tensor) -> tf.Tensor:
+        is_text = labels.dtype == tf.string
+        is_number = labels.dtype.is_integer or (self.logits_dimension == 1 and not is_text)
+        if not (is_text if self.classes else is_number):
+            raise ValueError(
+                f"The labels are of type {labels.dtype.name}. Give integers and no "
+                "label_vocabulary, or strings and a label_vocabulary that lists them."
+            )
+        if is_text:
+            # A lookup table would need an initializer in a TensorFlow 1 graph.
+            words = tf.concat([self.classes, labels[:, 0]], 0)
+            places = tf.unique(words).idx[self.n_classes :, None]
+            return tf.cast(places, tf.float32)
+        return tf.cast(labels, tf.float32)
+
+
+class BinaryHead(ClassHead):
+    """One logit for the second of two classes. A label may be a rate, between 0 and 1."""
+
+    kind, keras_loss = "binary", "binary_crossentropy"
+
+    def __init__(self, *, classes: Sequence[str] | None = None, **options: Any) -> None:
+        super().__init__(2, 1, classes, **options)
+
+    def predictions(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
+        both = tf.concat([tf.zeros_like(logits), logits], 1)
+        return {"logits": logits, "logistic": tf.sigmoid(logits)} | self._predicted_classes(both)
+
+    def output(self, logits: tf.Tensor) -> tf.Tensor:
+        return keras.activations.sigmoid(logits)
+
+    def metrics(self) -> dict[str, keras.Metric]:
+        return {
+            "accuracy": keras.metrics.BinaryAccuracy("accuracy"),
+            # Keras's 200 thresholds cannot rank the small probabilities of a rare event.
+            "auc": keras.metrics.AUC(2000, name="auc"),
+        }
+
+    def compile_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        found = super().compile_options(options)
+        for key in "metrics", "weighted_metrics":
+            if found.get(key) is not None:
+                found[key] = counting_fractions(found[key])
+        return found
+
+    def _accepts(self, labels: tf.Tensor) -> tuple[tf.Tensor, str]:
+        return (labels >= 0) & (labels <= 1), "labels from 0 to 1"
+
+    def _losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        return tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)
+
+
+class MultiClassHead(ClassHead):
+    """One logit for each class."""
+
+    kind, keras_loss = "multiclass", "sparse_categorical_crossentropy"
+
+    def __init__(
+        self, n_classes: int, *, classes: Sequence[str] | None = None, **options: Any
+    ) -> None:
+        n_classes = whole_number("n_classes", n_classes, minimum=2)
+        super().__init__(n_classes, n_classes, classes, **options)
+
+    def predictions(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"logits": logits} | self._predicted_classes(logits)
+
+    def output(self, logits: tf.Tensor) -> tf.Tensor:
+        return keras.activations.softmax(logits)
+
+    def metrics(self) -> dict[str, keras.Metric]:
+        return {"accuracy": keras.metrics.SparseCategoricalAccuracy("accuracy")}
+
+    def has_label(self, labels: tf.Tensor) -> tf.Tensor:
+        """The class -1 is no label either."""
+        numbers = tf.cast(labels, tf.float32)
+        return super().has_label(tf.where(tf.equal(numbers, ABSENT_ID), float("nan"), numbers))
+
+    def _accepts(self, labels: tf.Tensor) -> tuple[tf.Tensor, str]:
+        is_id = (labels >= 0) & (labels < self.n_classes) & tf.equal(labels, tf.floor(labels))
+        return is_id, f"whole labels from 0 to {self.n_classes - 1}"
+
+    def _losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        ids = tf.cast(labels[:, 0], tf.int64)
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(ids, logits)[:, None]
