@@ -14,9 +14,7 @@ from tests.serving import batch, examples, feature
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:Column .* hashes its dense inputs", "ignore:When providing `inputs` as a dict"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:When providing `inputs` as a dict")
 
 ROWS = [
     {"age": [31.0], "city": ["oslo"], "code": [7], "tags": ["a", "b"], "w": [2.0, 0.5]},

@@ -21,8 +21,6 @@ from tests.data import files
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
-pytestmark = pytest.mark.filterwarnings("ignore:In Keras 3.16.0")
-
 POOLS = {str: ["a", "b", "cat", "你好", ""], int: [0, 1, 2, 4, -1], float: [-1.5, 0.0, 0.5, 3.0]}
 PADDING = {str: "", int: -1, float: math.nan}
 DTYPES = {str: tf.string, int: tf.int64, float: tf.float32}

@@ -13,8 +13,6 @@ from tests.fixtures.write_format_2 import Stock
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
-pytestmark = pytest.mark.filterwarnings("ignore:In Keras 3.16.0")
-
 FEATURES = {
     "item": tf.constant([["p"], ["q"], ["unknown"], ["p"]]),
     "seen": tf.constant([["q", "p"], ["p", ""], ["q", "q"], ["odd", "p"]]),

@@ -126,3 +126,15 @@ def test_predict_replaces_its_file_and_leaves_no_other(server):
     assert ids(read(to, ID)) == [2]
     listed = server.list_objects_v2(Bucket="lake", Prefix="scores/")["Contents"]
     assert {each["Key"] for each in listed} - {"scores/"} == {"scores/all.csv"}
+
+
+def test_vocabulary_files(server, tmp_path):
+    with tf.io.TFRecordWriter(str(tmp_path / "words"), "GZIP") as writer:
+        writer.write(b"S")
+        writer.write(b"M")
+    for name, body in ("w.txt", b"S\nM\n"), ("w.tfrecord.gz", (tmp_path / "words").read_bytes()):
+        server.put_object(Bucket="lake", Key=f"words/{name}", Body=body)
+        column = fc.categorical_column_with_vocabulary_file("k", f"s3://lake/words/{name}")
+        assert column.vocabulary_list == ("S", "M")
+    with pytest.raises(ValueError, match="does not exist"):
+        fc.categorical_column_with_vocabulary_file("k", "s3://lake/words/none.txt")

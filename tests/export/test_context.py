@@ -9,7 +9,6 @@ from tests.serving import batch, examples
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures
 
-pytestmark = pytest.mark.filterwarnings("ignore:In Keras 3.16.0", "ignore:Column .* hashes its")
 Invalid = tf.errors.InvalidArgumentError
 
 

@@ -12,7 +12,6 @@ from tests.serving import batch, examples
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, SequenceFeatures
 
-pytestmark = pytest.mark.filterwarnings("ignore:In Keras 3.16.0")
 Invalid = tf.errors.InvalidArgumentError
 
 

@@ -10,8 +10,6 @@ from tfext import feature_column as fc
 from tfext._tables import quantized_tables
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures, tables_from
 
-pytestmark = pytest.mark.filterwarnings("ignore:In Keras 3.16.0")
-
 ROWS = [
     {"a": [0, 3], "b": [1], "n": [0.5], "u": ["x"]},
     {"a": [], "b": [2, 2], "n": [2.0], "u": []},

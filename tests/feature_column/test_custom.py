@@ -174,3 +174,41 @@ def test_our_columns_train_in_the_old_layer():
     for name, table in zip(ours.get_tables(), model.get_weights(), strict=True):
         ours.set_table(name, table)
     assert_allclose(ours(FEATURES), model(FEATURES), atol=1e-6)
+
+
+@dataclasses.dataclass(frozen=True)
+class Crowded(fc.CategoricalColumn):
+    """Its fields have the names that tfext asks its own columns for."""
+
+    fields: str
+    encoder: int
+    lookup: int
+    statistics: int
+    fingerprint: int
+    row_map: int
+    table: int
+    evict: str
+
+    name = property(lambda self: self.fields)
+    parse_example_spec = property(lambda self: {self.fields: tf.io.VarLenFeature(tf.int64)})
+    num_buckets = 3
+
+    def transform_feature(self, transformation_cache, state_manager):
+        return transformation_cache.get(self.fields, state_manager)
+
+
+def test_a_custom_columns_fields_may_have_any_names():
+    column = fc.embedding_column(Crowded("k", 1, 2, 3, 4, 5, 6, "never"), 1, "sum", tf.ones)
+    layer, features = DenseFeatures([column]), {"k": tf.ragged.constant([[0, 2], []])}
+    to_ids, to_vectors = layer.split()  # Which refuses a dynamic vocabulary.
+    assert to_vectors(to_ids(features)).numpy().tolist() == [[2], [0]]
+    assert DenseFeatures.from_config(layer.get_config()).feature_columns == [column]
+    assert fc.input_layer(features, [column]).numpy().tolist() == [[2], [0]]
+    assert list(fc.make_inputs([column])) == ["k"]
+
+
+def test_a_field_may_not_hide_a_method_of_a_built_in_column():
+    with pytest.raises(TypeError, match="Mine has a field 'encoder'.*Rename"):
+
+        class Mine(type(fc.numeric_column("x"))):
+            encoder: int

@@ -16,7 +16,6 @@ from tfext._tables import id_map
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
 dynamic = fc.categorical_column_with_dynamic_vocabulary
-pytestmark = pytest.mark.filterwarnings("ignore:In Keras 3.16.0")
 
 
 class Dict:
@@ -202,7 +201,7 @@ def test_a_shared_table_that_another_layer_froze_stays_as_it_is():
     assert scores(layer, "ann", "bo") == before
 
 
-@pytest.mark.filterwarnings("ignore:Column .* hashes its dense inputs")
+@pytest.mark.filterwarnings()
 def test_a_new_key_inherits_no_weight_of_a_cross():
     def make(capacity):
         user = dynamic("user", capacity)

@@ -9,7 +9,7 @@ from tests.random_columns import Scenario
 from tfext import feature_column as fc
 
 v1 = tf.compat.v1
-pytestmark = pytest.mark.filterwarnings("ignore:Column .* hashes its dense inputs", "ignore:.layer")
+pytestmark = pytest.mark.filterwarnings("ignore:.layer")
 
 
 def as_values(features):
@@ -128,3 +128,47 @@ def test_eager_calls_give_their_variables_to_a_tape():
     assert_allclose(tf.convert_to_tensor(tape.gradient(output, weights)), [[0], [0], [1]])
     shared = fc.input_layer({"a": [2], "b": [2]}, fc.shared_embedding_columns(ids, 2))
     assert_allclose(shared[:, :2], shared[:, 2:])
+
+
+@pytest.fixture
+def v1_behavior():
+    """All that `disable_v2_behavior()` changes inside a graph."""
+    switches = ["v2_tensorshape", "resource_variables", "control_flow_v2", "tensor_equality"]
+    for name in switches:
+        getattr(v1, f"disable_{name}")()
+    yield
+    for name in switches:
+        getattr(v1, f"enable_{name}")()
+
+
+@pytest.mark.versions
+def test_tensorflow_1s_behaviour_and_the_graphs_seed(v1_behavior):
+    def outputs(seed, module=fc, initializer=None):
+        with v1.Graph().as_default(), v1.Session() as session:
+            v1.set_random_seed(seed)
+            features = {
+                "k": v1.placeholder(v1.string, [None, 2]),
+                "x": v1.placeholder(v1.float32, [None]),
+            }
+            words = module.categorical_column_with_vocabulary_list("k", ["a", "b"])
+            number = module.numeric_column("x")
+            band = module.bucketized_column(number, [1])
+            cross = module.indicator_column(module.crossed_column([band, "k"], 5))
+            vectors = module.embedding_column(words, 2, initializer=initializer)
+            columns = [vectors, number, band, cross]
+            found = [module.input_layer(features, columns) for _ in range(2)]
+            found.append(module.linear_model(features, [words, *columns]))
+            step = v1.train.GradientDescentOptimizer(0.1).minimize(
+                v1.reduce_sum(v1.concat(found, 1))
+            )
+            session.run([v1.global_variables_initializer(), v1.tables_initializer()])
+            feed = {features["k"]: [["a", ""], ["b", "a"]], features["x"]: [0.5, 2]}
+            session.run(step, feed)
+            return np.concatenate(session.run(found, feed), 1)
+
+    ones = v1.ones_initializer()
+    assert_allclose(outputs(1, fc, ones), outputs(1, v1.feature_column, ones), atol=1e-6)
+    first = outputs(1)
+    assert np.array_equal(first, outputs(1))
+    assert not np.array_equal(first, outputs(2))
+    assert not np.array_equal(first[:, :10], first[:, 10:20])  # Each table has values of its own.

@@ -16,9 +16,7 @@ from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
 v1 = tf.compat.v1
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:Column .* hashes its dense inputs", "ignore:In Keras"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:In Keras")
 ONES = tf.ones_initializer()
 
 

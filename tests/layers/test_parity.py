@@ -9,8 +9,6 @@ from tests.random_columns import Scenario
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
-pytestmark = pytest.mark.filterwarnings("ignore:Column .* hashes its dense inputs")
-
 LAYOUTS = ["single", "padded", "sparse", "mixed"]
 
 

@@ -113,24 +113,6 @@ def test_a_batch_without_ids_changes_no_row(path, ids):
     assert_array_equal(layer.get_table("k_embedding"), before)
 
 
-@pytest.mark.versions
-def test_stacked_lstms_keep_the_mask_or_the_layer_says_how():
-    columns = [fc.embedding_column(fc.sequence_categorical_column_with_identity("k", 4), 2)]
-    inputs, first = fc.make_inputs(columns), keras.layers.LSTM(3, return_sequences=True)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        steps = SequenceFeatures(columns)
-    assert bool(caught) == (not first.supports_masking)
-    if caught:
-        assert "Keras 3.16.0" in str(caught[0].message)
-        assert "supports_masking = True" in str(caught[0].message)
-        first.supports_masking = True
-    model = keras.Model(
-        inputs, keras.layers.LSTM(3, bias_initializer="ones")(first(steps(inputs)[0]))
-    )
-    alone = model({"k": tf.constant([[1]])})
-    assert_allclose(model({"k": tf.constant([[1, -1, -1], [2, 3, 0]])})[:1], alone, atol=1e-6)
-
-
 @pytest.mark.parametrize("pool", [lambda column: column, fc.indicator_column])
 def test_a_label_has_the_same_ids_whichever_class_is_commoner(pool):
     def adapted(answers, **options):

@@ -1,3 +1,5 @@
+import importlib
+
 import keras
 import numpy as np
 import pytest
@@ -100,3 +102,41 @@ def test_plain_columns_are_refused():
         SequenceFeatures([fc.embedding_column(plain, 2)])
     with pytest.raises(ValueError, match="takes a SequenceDenseColumn"):
         SequenceFeatures([fc.numeric_column("a")])
+
+
+HISTORY = [fc.embedding_column(fc.sequence_categorical_column_with_identity("k", 4), 2)]
+
+
+def recurrent_model(*layers):
+    inputs = fc.make_inputs(HISTORY)
+    values, _ = SequenceFeatures(HISTORY)(inputs)
+    for layer in layers:
+        values = layer(values)
+    return keras.Model(inputs, values)
+
+
+@pytest.mark.versions
+def test_stacked_recurrent_layers_score_a_row_the_same_beside_a_longer_one():
+    model = recurrent_model(
+        keras.layers.LSTM(3, return_sequences=True),
+        keras.layers.Bidirectional(keras.layers.GRU(2, return_sequences=True)),
+        keras.layers.TimeDistributed(keras.layers.Dense(2)),
+        keras.layers.LSTM(3, bias_initializer="ones"),
+    )
+    alone = model({"k": tf.constant([[1]])})
+    assert_allclose(model({"k": tf.constant([[1, -1, -1], [2, 3, 0]])})[:1], alone, atol=1e-6)
+
+
+@pytest.mark.versions
+def test_an_empty_history_is_kept_from_cudnn(monkeypatch):
+    model = recurrent_model(keras.layers.GRU(2, return_sequences=True), keras.layers.LSTM(2))
+    features = {"k": tf.constant([[-1, -1], [2, 3]])}
+    expected = model(features)
+    backend = importlib.import_module("keras.src.backend.tensorflow.rnn")
+    monkeypatch.setattr(backend, "_is_gpu_available", lambda: True)
+    assert_allclose(model.predict_on_batch(features), expected, atol=1e-6)
+    assert_allclose(model(features), expected, atol=1e-6)
+
+    other = tf.function(lambda x: keras.layers.LSTM.call(model.layers[-1], x, mask=x[..., 0] > 0))
+    graph = other.get_concrete_function(tf.ones([1, 1, 2])).graph
+    assert "CudnnRNNV3" in {op.type for op in graph.get_operations()}

@@ -13,8 +13,6 @@ from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 from tfext.optimizers import Adagrad, LazyAdam
 
-pytestmark = pytest.mark.filterwarnings("ignore:Column .* hashes its dense inputs")
-
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 @pytest.mark.parametrize(

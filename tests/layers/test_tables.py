@@ -18,8 +18,6 @@ from tfext._columns import Column
 from tfext._tables import Table
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
-pytestmark = pytest.mark.filterwarnings("ignore:In Keras 3.16.0")
-
 
 class ScaledTable(Table):
     """Keeps each row as a quarter of itself, and a factor of 4."""

@@ -19,8 +19,6 @@ from tfext import optimizers
 from tfext._native import library
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
-pytestmark = pytest.mark.filterwarnings("ignore:Column .* hashes its dense inputs")
-
 FEATURES = {
     "user": tf.constant([["ann"], ["bo"], [""], ["ann"]]),
     "tags": tf.constant([["a", "b", "a"], ["c", "", ""], ["", "", ""], ["b", "d", ""]]),

@@ -25,7 +25,7 @@ from tfext._columns.dynamic import (
 )
 from tfext._columns.embedding import EmbeddingColumn, embedding_column
 from tfext._columns.encoding import Encoder, Input, Joined, as_text
-from tfext._columns.gaps import densify, fill_nan
+from tfext._columns.initializer import with_graph_seed
 from tfext._columns.keys import DerivedFeature, Key, name_of, raw_key
 from tfext._columns.layer_state import LayerState
 from tfext._columns.normalizers import (
@@ -99,8 +99,6 @@ from tfext._columns.vocabulary_file import categorical_column_with_vocabulary_fi
 from tfext._columns.weighted import weighted_categorical_column, weights_at
 
 __all__ = [
-    "connect_vocabularies",
-    "update_vocabularies",
     "BucketizedColumn",
     "CategoricalColumn",
     "Chain",
@@ -163,12 +161,11 @@ __all__ = [
     "changed_settings",
     "check_layer",
     "cleaned",
+    "connect_vocabularies",
     "convert",
     "crossed_column",
-    "densify",
     "embedding_column",
     "fields",
-    "fill_nan",
     "fills",
     "has_steps",
     "id_source",
@@ -210,8 +207,10 @@ __all__ = [
     "steps_of",
     "time_part",
     "tokens",
+    "update_vocabularies",
     "weighted_categorical_column",
     "weights_at",
     "width_of",
+    "with_graph_seed",
     "with_new_tables",
 ]

@@ -35,7 +35,8 @@ def count(column: str, argument: str, value: object, least: int = 1) -> int:
 
 
 def shape(column: str, given: Any) -> tuple[int, ...]:
-    sizes = list(given) if isinstance(given, Sequence | tf.TensorShape) else [given]
+    listed = given.as_list() if isinstance(given, tf.TensorShape) else given
+    sizes = list(listed) if isinstance(listed, Sequence) else [listed]
     if not all(isinstance(size, numbers.Integral) for size in sizes):
         raise TypeError(f"Column {column!r}: shape must hold integers, but got {given!r}.")
     return tuple(count(column, "each size in shape", size) for size in sizes)
@@ -105,7 +106,7 @@ def as_rows(column: str, values: tf.Tensor, width: int) -> tf.Tensor:
         return values
     start = f"Column {column!r} has {width} values per row, but got "
     fix = ". Correct the column's shape, or the feature: ids must be one list per row."
-    if values.shape[1:].num_elements() not in (None, width):
+    if values.shape[1:].num_elements() not in (None, width) and values.shape[0] != 0:
         raise ValueError(f"{start}shape {values.shape}{fix}")
     rows = tf.shape(values)[0]
     if not values.shape[1:].is_fully_defined():

@@ -4,6 +4,8 @@ import dataclasses
 import inspect
 import math
 import os
+import zlib
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -34,13 +36,25 @@ class Initializer:
         options = {"dtype": tf.float32}
         if "partition_info" in inspect.signature(initializer).parameters:  # TensorFlow 1's.
             options["partition_info"] = None
-        values = tf.cast(initializer(shape, **options), tf.float32)
+        values = tf.cast(with_graph_seed(initializer)(shape, **options), tf.float32)
         if not values.shape.is_compatible_with(shape):
             raise ValueError(
                 f"Column {name!r} needs a table of shape {shape}, but its initializer "
                 f"gave {values.shape}."
             )
         return values
+
+
+def with_graph_seed(initializer: Callable[..., Any]) -> Callable[..., Any]:
+    """In a TensorFlow 1 graph that has a seed, a Keras initializer without one follows it."""
+    is_keras = type(initializer).__module__.startswith("keras.")
+    if not is_keras or tf.compat.v1.executing_eagerly_outside_functions():
+        return initializer
+    seeds = tf.compat.v1.get_seed(None)  # The graph's, and the number of its ops so far.
+    config = initializer.get_config()
+    if seeds[0] is None or config.get("seed", 0) is not None:
+        return initializer
+    return initializer.from_config(config | {"seed": zlib.crc32(repr(seeds).encode()) >> 1})
 
 
 def checkpoint_config(owner: Any) -> dict[str, Any]:
@@ -66,7 +80,13 @@ def _load(name: str, path: str, tensor: str, shape: list[int]) -> tf.Tensor:
             f"Column {name!r} needs a table of shape {shape}, but {tensor!r} in {path!r} {found}. "
             f"Tensors of that shape, for tensor_name_in_ckpt: {fitting}."
         )
-    return tf.cast(reader.get_tensor(tensor), tf.float32)
+    # An op and not a constant, which a TensorFlow 1 graph would have to hold.
+    prefix = tf.train.latest_checkpoint(path) if tf.io.gfile.isdir(path) else path
+    dtype = reader.get_variable_to_dtype_map()[tensor]
+    [values] = tf.raw_ops.RestoreV2(
+        prefix=prefix, tensor_names=[tensor], shape_and_slices=[""], dtypes=[dtype]
+    )
+    return tf.cast(tf.ensure_shape(values, shape), tf.float32)
 
 
 def checked_source(name: str, initializer: Any, path: Any, tensor: str | None) -> dict[str, Any]:

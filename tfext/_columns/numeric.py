@@ -13,7 +13,6 @@ import tensorflow as tf
 from tfext._columns import checks
 from tfext._columns.bases import Cache, DenseColumn, Spec, State
 from tfext._columns.encoding import Encoder
-from tfext._columns.gaps import densify, fill_nan, refuse_nan
 from tfext._columns.keys import Key, ReadsKey, name_of
 from tfext._columns.normalizers import (
     check_normalizer,
@@ -24,7 +23,7 @@ from tfext._columns.normalizers import (
 )
 from tfext._columns.protocol import Column, Statistics, check_adapted, convert
 from tfext._columns.registry import built_in
-from tfext._core import Feature, Field, as_sparse
+from tfext._core import Feature, Field, as_sparse, densify, fill_nan, refuse_nan
 
 
 @built_in

@@ -337,6 +337,8 @@ def _size(column: Column) -> int:
 
 def _field(key: str, spec: Any) -> Field:
     if isinstance(spec, tf.io.FixedLenFeature):
-        return Field(key, spec.dtype, tuple(tf.TensorShape(spec.shape)), spec.default_value)
+        return Field(
+            key, spec.dtype, tuple(tf.TensorShape(spec.shape).as_list()), spec.default_value
+        )
     sequence = isinstance(spec, tf.io.FixedLenSequenceFeature)
     return Field(key, spec.dtype, None, sequence=sequence, sparse=True, hashed=True)

@@ -1,7 +1,9 @@
 """Ids from a file of known values."""
 
 import os
+import pathlib
 import re
+import tempfile
 import warnings
 from typing import Any
 
@@ -16,7 +18,8 @@ from tfext._columns.vocabulary import (
     checked_oov_buckets,
     checked_words,
 )
-from tfext._core import ABSENT_ID, show
+from tfext._compat import eager_mode
+from tfext._core import ABSENT_ID, file_system, read_bytes, show
 
 
 @built_in
@@ -41,27 +44,32 @@ def _read_words(key: str, path: str, file_format: str | None, dtype: tf.DType) -
         raise ValueError(
             f"Column {key!r}: file_format must be 'text' or 'tfrecord_gzip', not {file_format!r}."
         )
-    if not tf.io.gfile.exists(path):
+    if not path or file_system(path).entry(path) is None:
         raise ValueError(f"Column {key!r}: vocabulary_file {path!r} does not exist.")
     words: list[Any]
     try:
         if file_format == "tfrecord_gzip":
-            with tf.init_scope():
-                batches = tf.data.TFRecordDataset(path, "GZIP").batch(1 << 16)
-                words = [word for batch in batches.as_numpy_iterator() for word in batch]
+            words = _records(read_bytes(path))
         else:
-            with tf.io.gfile.GFile(path, "rb") as file:
-                lines = _text(key, path, file.read()).replace("\r", "\n").split("\n")
+            lines = _text(key, path, read_bytes(path)).replace("\r", "\n").split("\n")
             words = [line for line in lines if line]
             if not dtype.is_integer:
                 _warn_of_spaces(key, path, words)
         return [int(word) for word in words if word.strip()] if dtype.is_integer else words
-    except (ValueError, tf.errors.OpError) as error:
+    except (ValueError, OSError, tf.errors.OpError) as error:
         layout = "gzip TFRecord" if file_format == "tfrecord_gzip" else "UTF-8 text"
         raise ValueError(
             f"Column {key!r}: cannot read vocabulary_file {path!r}: {error}. Save it as {layout} "
             f"with one {'integer' if dtype.is_integer else 'word'} per entry."
         ) from None
+
+
+def _records(content: bytes) -> list[bytes]:
+    """TensorFlow reads a local copy, since it knows fewer file systems than tfext does."""
+    with tempfile.TemporaryDirectory() as folder, eager_mode():
+        (copy := pathlib.Path(folder, "words")).write_bytes(content)
+        batches = tf.data.TFRecordDataset(str(copy), "GZIP").batch(1 << 16)
+        return [word for batch in batches.as_numpy_iterator() for word in batch]
 
 
 def _text(key: str, path: str, content: bytes) -> str:
@@ -110,7 +118,8 @@ def categorical_column_with_vocabulary_file(
 
     Args:
         key: The feature's name, or `tokens` or a `time_part` of one.
-        vocabulary_file: A text file with one value per line. Empty lines are skipped.
+        vocabulary_file: A text file with one value per line, at any path or URI that
+            `tfext.data.read` takes. Empty lines are skipped.
         vocabulary_size: How many of its first values to take; by default all.
         dtype: `tf.string` or an integer type.
         default_value: The id of an unknown value. By default it has none.

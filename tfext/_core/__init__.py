@@ -11,6 +11,7 @@ from tfext._core.frames import ArrowColumn, columns_of, in_memory, is_pandas, is
 from tfext._core.guards import guard, same_rows
 from tfext._core.ids import Ids, multi_hot
 from tfext._core.memory import keep_freed_memory
+from tfext._core.missing_values import densify, fill_nan, refuse_nan
 from tfext._core.progress import progress_bar
 from tfext._core.repeats import Repeats, repeated
 from tfext._core.report import Histogram, Report, printable
@@ -54,14 +55,16 @@ __all__ = [
     "coming_from",
     "decimal_text",
     "declare_distinct",
+    "densify",
     "draft_name",
     "escape",
     "fail_with",
     "features_in",
     "file_system",
-    "forget_connections",
     "files_in",
+    "fill_nan",
     "fold",
+    "forget_connections",
     "form_of",
     "guard",
     "in_memory",
@@ -81,6 +84,7 @@ __all__ = [
     "progress_bar",
     "read_bytes",
     "real_path",
+    "refuse_nan",
     "repeated",
     "require_tensorflow",
     "same_rows",

@@ -42,7 +42,7 @@ def as_tensor(key: Any, value: Any, field: Field | None = None) -> Any:
             "one list per row, all of one type."
         ) from None
     # A row must mean the same whether or not the others are as long, and so make a dense tensor.
-    if field and field.categorical and not field.crossed and isinstance(found, tf.RaggedTensor):
+    if field and field.categorical and isinstance(found, tf.RaggedTensor):
         sparse = found.to_sparse()
         return tf.sparse.retain(sparse, is_present(sparse.values))
     return found

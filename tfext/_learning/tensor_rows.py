@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns import FeatureTransformationCache, checks, densify
+from tfext._columns import FeatureTransformationCache, checks
+from tfext._core import densify
 from tfext._core.fields import Field
 from tfext._core.tensors import as_tensor
 from tfext._reading.formats.arrays import binary_array

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext._columns import densify
+from tfext._core import densify
 from tfext._core.fields import as_sparse
 from tfext.export._feeds import Feed
 

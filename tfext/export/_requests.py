@@ -7,7 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext._columns import fill_nan, weights_at
+from tfext._columns import weights_at
+from tfext._core import fill_nan
 from tfext._core.fields import Feature, Field, absent, as_sparse, is_present
 from tfext._core.guards import guard
 from tfext._examples.features import parse_fields

@@ -31,6 +31,7 @@ from tfext.layers import _stages
 from tfext.layers._calls import Calls
 from tfext.layers._describe import describe
 from tfext.layers._loading import all_or_nothing, finish_load
+from tfext.layers._patches import patch_empty_sparse_batches, patch_inputs
 from tfext.layers._plan import Outputs, Plan
 from tfext.layers._saving import SavingLayer, plan_of
 from tfext.layers._tables import default_table_factory, sharding_factory
@@ -71,6 +72,9 @@ class FeatureLayer(SavingLayer):
         hooks = Hooks(FeatureLayer, atomic_write, all_or_nothing, finish_load, follow_weights)
         patches.install(hooks, _prepare_optimizer)
         watch_optimizers()
+        patch_inputs(_plans_in)
+        if tf.distribute.get_strategy().num_replicas_in_sync > 1:
+            patch_empty_sparse_batches()
         self.supports_jit = takes_ids  # XLA has no strings, and would drop the checks of ids.
         self.shard_tables = bool(shard_tables)
         state = LayerState(self, table_factory=table_factory or default_table_factory())
@@ -261,6 +265,10 @@ class FeatureLayer(SavingLayer):
     def build_from_config(self, config: dict[str, Any]) -> None:
         super().build_from_config(config)
         self.plan.inputs.set_state(config.get("inputs", config.get("forms")))
+
+
+def _plans_in(model: keras.Layer) -> list[Plan]:
+    return [layer.plan for layer in feature_layers(model)]
 
 
 def feature_layers(model: keras.Layer) -> list[FeatureLayer]:

@@ -20,7 +20,9 @@ from tfext._columns import (
     lineage,
     shared_table_of,
     width_of,
+    with_graph_seed,
 )
+from tfext._compat import v2_behavior
 from tfext._tables import WEIGHTS, Pooling, Table, TableSpec, checked_combiner, make_table
 from tfext.layers._batch import Batch, Source
 from tfext.layers._groups import Group
@@ -53,7 +55,7 @@ class _ScopedState(LayerState):
         make = given if callable(given) else keras.initializers.get(given or "glorot_uniform")
 
         def initialize(part: Sequence[int], dtype: tf.DType, partition_info: Any = None) -> Any:
-            whole = tf.cast(make(tuple(shape), dtype=dtype), dtype)
+            whole = tf.cast(with_graph_seed(make)(tuple(shape), dtype=dtype), dtype)
             return tf.slice(whole, partition_info.var_offset, part) if partition_info else whole
 
         trains = trainable and self._trainable
@@ -107,6 +109,7 @@ def _batch(name: str, features: Any, plan: Plan) -> Iterator[Batch]:
         yield batch
 
 
+@v2_behavior()
 def input_layer(
     features: Mapping[Any, Any],
     feature_columns: Iterable[FeatureColumn],
@@ -144,6 +147,7 @@ def input_layer(
         return tf.concat(list(outputs.values()), 1)
 
 
+@v2_behavior()
 def linear_model(
     features: Mapping[Any, Any],
     feature_columns: Iterable[FeatureColumn],

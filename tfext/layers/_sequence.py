@@ -1,6 +1,5 @@
 """One vector per step of each row."""
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -22,15 +21,10 @@ from tfext._core import guard
 from tfext.layers._base import FeatureLayer
 from tfext.layers._batch import Batch
 from tfext.layers._groups import Piece
+from tfext.layers._patches import note_mask, patch_recurrent_layers
 from tfext.layers._plan import Outputs, Plan
 
 _PROBED_STEPS = 8  # Enough for a convolution or two.
-_LOST_MASK = (
-    "In Keras 3.16.0, LSTM, GRU, SimpleRNN, Bidirectional and TimeDistributed use the mask of "
-    "SequenceFeatures but do not pass it on. A layer after one that returns sequences then reads "
-    "the padding, so that a row's score depends on the longest row of its batch. Set "
-    "`layer.supports_masking = True` on each of them, also after loading, or use another release."
-)
 
 
 class SequencePlan(Plan):
@@ -122,8 +116,7 @@ class SequenceFeatures(FeatureLayer):
             shard_tables=shard_tables,
             **kwargs,
         )
-        if keras.version() == "3.16.0":
-            warnings.warn(_LOST_MASK, stacklevel=2)
+        patch_recurrent_layers()
 
     @property
     def output_slices(self) -> dict[str, slice]:
@@ -133,6 +126,7 @@ class SequenceFeatures(FeatureLayer):
     def call(self, features: Any, training: bool | None = None) -> tuple[tf.Tensor, tf.Tensor]:
         """The values of all steps, sorted by column name, and each row's length as int64."""
         values, lengths = self._run(features, training)
+        note_mask()
         set_mask(values, tf.sequence_mask(lengths, tf.shape(values)[1]))
         return values, lengths
 
