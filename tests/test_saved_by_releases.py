@@ -29,6 +29,8 @@ def unpickled(version):
 def test_a_pickle_opens_whole(version, writer, tmp_path, monkeypatch):
     in_seconds = functools.partial(tfext.feature_column.time_part, unit="seconds")
     monkeypatch.setattr(tfext.feature_column, "time_part", in_seconds)  # As it was by default.
+    csv = functools.partial(tfext.data.Csv, decimal=".", trim=True)
+    monkeypatch.setattr(tfext.data, "Csv", csv)
     loaded, fresh = unpickled(version), writer.make_objects(tmp_path)
     for old, new in zip(loaded["values"], fresh["values"], strict=True):
         if isinstance(new, tfext.estimator.EvalSpec):  # An exporter is equal only to itself.

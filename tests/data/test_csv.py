@@ -40,6 +40,7 @@ SAVED = {
     "only separators": CLEAN.replace("\n", '\n,,\n , , \n,,,,\n"","",""\n'),
     "spaces": CLEAN.replace(",", " , "),
     "spaces before quotes": 'id, "city", fare\n "1,0" , "Köln" , 1.5\n2, "", "2000"\n',
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "case and order": "FARE,Id,City\n1.5,1,Köln\n2000,2,\n",
     "title": 'Trips by city, 2024\nsource: "meter\n,,\n' + CLEAN,
     "quoted newlines": '"i\nd",city,fare\n"1\n,,\n",Köln,1.5\n5" x,,2000\n',
@@ -60,7 +61,7 @@ def test_untidy_files_equal_the_clean_one(load, form):
         (CLEAN.partition("\n")[2], {"names": ["id", "city", "fare"]}),
         (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
-        (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
+        (CLEAN.replace(",", "\t").replace(".", ","), {"decimal": ","}),
         (CLEAN.replace("2000", '"2,000"'), {"thousands": ","}),
         (CLEAN.replace(",", ":"), {"separator": ":"}),
         (CLEAN.replace("\n1", '\n"1'), {"quote": None}),
@@ -82,7 +83,7 @@ def test_a_point_is_not_a_decimal_mark_beside_decimal_commas(load):
 def test_na_is_a_value_unless_declared_missing(load):
     columns = [text("city"), fc.numeric_column("fare", default_value=7)]
     assert scalars(load("city,fare\nNA,1\n", columns))["city"] == ["NA"]
-    assert "Csv(missing=['NA'])" in fault(load("city,fare\nNA,NA\n", columns))
+    assert "Csv(missing=['?'])" in fault(load("city,fare\nNA,?\n", columns))
     got = scalars(load("city,fare\nNA, NA\n", columns, missing=["NA"]))
     assert got == {"city": [""], "fare": [7]}
 

@@ -7,7 +7,6 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-import tensorflow as tf
 
 from tests.data.files import collect, fault, integer, scalars, text
 from tfext import feature_column as fc
@@ -56,15 +55,12 @@ def test_a_vocabulary_with_spaces_names_trim(load):
     sex = fc.categorical_column_with_vocabulary_list("sex", [" Male", " Female"])
     age = fc.numeric_column("age")
     for columns, label in [([fc.indicator_column(sex)], None), ([age], sex)]:
-        with pytest.raises(ValueError, match=r"rows.csv.*'sex' has ' Male'.*Csv\(trim=False\)"):
+        with pytest.raises(
+            ValueError, match=r"rows.csv.*'sex'.*spells it ' Male'.*Csv\(trim=False\)"
+        ):
             load(content, columns, label)
     [(_, labels)] = load(content, [age], sex, trim=False)
     assert labels.numpy().tolist() == [0, 1]
-    with pytest.warns(UserWarning, match="'Male '.*trim=False"):
-        load(
-            content,
-            [tf.feature_column.categorical_column_with_vocabulary_list("sex", ["Male ", "Female"])],
-        )
 
 
 def postgres(words):
@@ -147,7 +143,7 @@ def test_values_in_brackets_are_no_printed_list(load):
 
 
 def test_printed_lists_without_the_option(load):
-    with pytest.warns(UserWarning, match=r"Csv\(lists=\{'x': ','\}\)"):
+    with pytest.raises(ValueError, match=r"Csv\(lists=\{'x': ','\}\)"):
         load(pd.DataFrame({"x": [["a"]]}).to_csv(), [text("x")])
     assert "lists=" in fault(load("x\n[1]\n", [integer("x")]))
 
@@ -164,11 +160,11 @@ def test_a_frame_and_its_csv_give_one_category_for_an_instant(load):
 @pytest.mark.parametrize(
     "options", [{"freq": "h"}, {"freq": "250ms"}, {"freq": "h", "tz": "Asia/Kolkata"}]
 )
-def test_where_their_texts_differ_a_warning_names_the_option(load, options):
+def test_where_their_texts_differ_the_error_names_the_option(load, options):
     frame = pd.DataFrame({"at": pd.date_range("2024-01-02", periods=30, **options)})
-    with pytest.warns(UserWarning, match=r"Csv\(times=\['at'\]\)"):
-        as_written = scalars(load(frame.to_csv(), [text("at")]))
-    assert as_written == scalars(load(frame.to_csv(), [text("at")], times=[]))
+    with pytest.raises(ValueError, match=r"Csv\(times=\['at'\]\)"):
+        load(frame.to_csv(), [text("at")])
+    as_written = scalars(load(frame.to_csv(), [text("at")], times=[]))
     assert as_written == {"at": frame["at"].astype(str).tolist()}
     respelled = scalars(load(frame.to_csv(), [text("at")], times=["at"]))
     assert respelled == scalars(read(frame, [text("at")]))
@@ -226,6 +222,6 @@ def test_rows_with_a_cell_that_the_header_does_not_name(load, row, cause, names)
 
 @pytest.mark.parametrize("cell", ["1,234.5", "1.234,5", "1\xa0234,5", "1'234.5", "1234,5"])
 def test_the_advice_for_a_number_reads_it(load, cell):
-    content, columns = f"x;y\n{cell};1\n", [fc.numeric_column("x")]
+    content, columns = f"x|y\n{cell}|1\n", [fc.numeric_column("x")]
     [options] = re.findall(r"format=Csv(\(.*\))", fault(load(content, columns)))
     assert scalars(load(content, columns, **eval(f"dict{options}"))) == {"x": [1234.5]}

@@ -187,9 +187,9 @@ def test_text_is_compared_as_what_it_is_compared_to(tmp_path):
         "id;big;fare;zip;when;paid;a;b\n"
         "0;9007199254740993;9,5;007;2024-01-02;true;9;10\n"
         "1;9007199254740992;10,5;7;2024-01-02T00:30:00+01:00;false;10;9\n"
-        "2;;NA;;;;1;1\n"
+        "2;;nil;;;;1;1\n"
     )
-    format = Csv(decimal=",", missing=["NA"])
+    format = Csv(decimal=",", missing=["nil"])
     for where, expected in [
         (field("big") == 9007199254740993, [0]),
         (field("fare") > 10, [1]),
@@ -204,7 +204,7 @@ def test_text_is_compared_as_what_it_is_compared_to(tmp_path):
         assert chosen(path, where=where, format=format) == expected, where
     with pytest.raises(ValueError, match="both are text.*cast"):
         chosen(path, where=field("a") < field("b"))
-    with pytest.raises(ValueError, match="row 3: 'fare' has the value 'NA'.*missing=\\['NA'\\]"):
+    with pytest.raises(ValueError, match="row 3: 'fare' has the value 'nil'.*missing=\\['nil'\\]"):
         chosen(path, where=field("fare") > 1, format=Csv(decimal=","))
     assert chosen(
         path, where=(field("id") < 2) & (field("fare") > 10), format=Csv(decimal=",")

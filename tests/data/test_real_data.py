@@ -136,5 +136,5 @@ def test_movielens_genres(real_data):
     got = collect(read(path, [text("title"), text("genres")], format=Csv(lists={"genres": "|"})))
     with path.open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
-    assert got["title"] == [[row["title"].strip()] for row in rows]
+    assert got["title"] == [[row["title"]] for row in rows]
     assert ["|".join(filter(None, row)) for row in got["genres"]] == [row["genres"] for row in rows]

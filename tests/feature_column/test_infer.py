@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet
 import pytest
 import tensorflow as tf
 
 import tfext
 from tfext import feature_column as fc
-from tfext._learning.inference.values import Values
+from tfext._learning.inference.survey import Values
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 ROWS = 3000
@@ -30,6 +31,7 @@ def make_frame(seed=0):
 
     number, seconds = ["", "_bucketized_embedding"], rng.integers(1.6e9, 1.7e9, ROWS)
     parts = ["_hour_embedding", "_weekday_indicator", "_day_embedding", "_month_embedding"]
+    parts += ["_year", "_year_bucketized"]
     words = [f"wörd{n}" for n in range(50)]
     popular = rng.permutation(np.arange(300) % 2 * 17 + 1)
     fields = {
@@ -118,6 +120,7 @@ def test_the_same_rows_give_the_same_columns_from_every_source(inferred, tmp_pat
     arrays = {key: frame[key].to_numpy() for key in frame}
     for source in tmp_path / "parts", tmp_path / "rows.csv", pa.table(frame), arrays:
         assert fc.infer(source) == inferred
+    assert summary(fc.infer(tmp_path / "titled.csv")) == summary(inferred)
     assert fc.infer(tmp_path / "titled.csv", format=tfext.data.Csv(decimal=",")) == inferred
     chosen = fc.infer(arrays, where=pc.field("age") > 50, exclude=["age"])
     assert chosen == fc.infer(frame[frame.age > 50].drop(columns="age"))
@@ -172,7 +175,7 @@ def test_lists_structs_and_rarer_types(tmp_path):
     frame = pd.DataFrame({key: values for key, (values, _) in others.items()})
     columns = fc.infer(frame)
     assert [each.kind for each in columns.choices.values()] == [kind for _, kind in others.values()]
-    assert columns.choices["post"].columns[0].categorical_column.num_buckets == 3
+    assert columns.choices["post"].columns[0].categorical_column.vocabulary_list == ("1", "2")
     assert [each.name for each in columns[:2]] == ["day_weekday_indicator", "day_day_indicator"]
     assert np.isfinite(vectors(columns, frame)).all()
 
@@ -239,23 +242,154 @@ def test_an_override_changes_one_column_and_is_recorded(inferred):
         fc.infer(frame[["firm", "age"]], config=tfext.Config(overrides="firm/dimension=3"))
 
 
+def by_every_route(columns, path, sep=",", **parsing):
+    """The vectors of a CSV file, which must be those of the frames that pandas makes of it."""
+    layer = tfext.layers.DenseFeatures(columns)
+    [batch] = tfext.data.read(path, columns, batch_size=ROWS)
+    expected = layer(batch).numpy()
+    for options in parsing, {"dtype": str, "keep_default_na": False}:
+        [batch] = tfext.data.read(pd.read_csv(path, sep=sep, **options), columns, batch_size=ROWS)
+        np.testing.assert_allclose(layer(batch), expected, atol=1e-5, err_msg=str(options))
+    np.testing.assert_allclose(layer(pd.read_csv(path, sep=sep)), expected, atol=1e-5)
+    return expected
+
+
+def test_a_file_and_its_frame_give_one_category(tmp_path):
+    fields = {
+        "zip": ["01000", "20095", "", "00501"],
+        "alley": ["NA", "Grvl", "None", "n/a", "Pave"],
+        "sex": [" Male", "Female ", "Male"],
+        "sure": ["TRUE", "FALSE", "maybe"],
+        "rooms": ["1.0", "2", "studio"],
+        "note": ["N/A", *(f"a note of some {n} words" for n in range(19))],
+        "tags": ["a|b", "b", "c|a|NA"],
+    }
+    frame = pd.DataFrame({key: np.resize(cells, 60) for key, cells in fields.items()})
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)
+    hashing = tfext.Config({"max_vocabulary": 0})
+    for columns in fc.infer(pd.read_csv(path)), fc.infer(path, config=hashing), fc.infer(path):
+        by_every_route(columns, path)
+    words = {
+        c.name: set(c.categorical_column.vocabulary_list) for c in columns if "note" not in c.name
+    }
+    assert words == {
+        "zip_indicator": {"1000", "20095", "501"},
+        "alley_indicator": {"Grvl", "Pave"},
+        "sex_indicator": {"Male", "Female"},
+        "sure_indicator": {"true", "false", "maybe"},
+        "rooms_indicator": {"1", "2", "studio"},
+        "tags_indicator": {"a", "b", "c"},
+    }
+    frame[:1].to_csv(tmp_path / "one.csv", index=False)  # Where pandas sees no word in any field.
+    by_every_route(columns, tmp_path / "one.csv")
+
+
+def swapped(text):
+    return text.translate(str.maketrans(",.", ".,"))
+
+
+@pytest.mark.versions
 @pytest.mark.parametrize(
-    ("cells", "advice"),
+    ("separator", "spellings", "parsing"),
     [
-        (["NA", *range(20)], r"Csv\(missing=\['NA'\]\)"),
-        ([f"{n},5" for n in range(9)], "decimal=','"),
-        ([f"€ {n}" for n in range(9)], "plain number"),
-        (["01/02/2024", "03/02/2024"], "looks like times"),
-        (["10 Jan 2024", "March 3, 2024"], "looks like times"),
-        (["a|b", "b|c"], r"lists=\{'x': '\|'\}"),
-        (["x", "y"], r"Csv\(names="),
+        (
+            ",",
+            {
+                "plain": "{:.2f}".format,
+                "r": lambda x: "NA" if x > 9000 else f"{x:.2f}",
+                "asked": lambda x: "?" if x > 9500 else "refused" if x > 9000 else f"{x:.2f}",
+                "grouped": "{:,.2f}".format,
+                "price": lambda x: f"(${-x:,.2f})" if x < 0 else f"${x:,.2f}",
+                "percent": "{:.2f}%".format,
+                "weight": "{:.2f} kg".format,
+            },
+            {"thousands": ","},
+        ),
+        (
+            ";",
+            {
+                "comma": lambda x: swapped(f"{x:.2f}"),
+                "grouped": lambda x: swapped(f"{x:,.2f}"),
+                "rent": lambda x: "k.A." if x > 9000 else swapped(f"{x:,.2f} €"),
+            },
+            {"decimal": ",", "thousands": "."},
+        ),
     ],
 )
-def test_warns_of_cells_that_are_written_otherwise(tmp_path, cells, advice):
-    pd.DataFrame({"x": cells * 2, "n": 1}).to_csv(tmp_path / "rows.csv", index=False)
-    with pytest.warns(UserWarning, match=advice) as caught:
+def test_numbers_as_people_write_them_are_numbers(tmp_path, separator, spellings, parsing):
+    numbers = np.random.default_rng(0).uniform(-999, 9999, 200).round(2)
+    frame = pd.DataFrame({key: list(map(spell, numbers)) for key, spell in spellings.items()})
+    frame.to_csv(path := tmp_path / "rows.csv", sep=separator, index=False)
+    for columns in fc.infer(pd.read_csv(path, sep=separator)), fc.infer(path):
+        assert {choice.kind for choice in columns.choices.values()} == {"number"}
+    scaled = by_every_route([c for c in columns if c.name in frame], path, sep=separator, **parsing)
+    for values in scaled[numbers <= 9000].T:
+        assert np.corrcoef(values, numbers[numbers <= 9000])[0, 1] > 0.999999
+    names = {}
+    exec(columns.code(), names)
+    assert names["columns"] == columns == pickle.loads(pickle.dumps(columns))
+
+
+def test_a_word_for_a_gap_that_the_sample_lacks_is_found():
+    cells = [*(f"{n / 8}%" for n in range(20_000)), "?", "-", "n.a.", "unknown"]
+    [number, *_] = fc.infer({"x": cells})
+    assert number.key == fc.parsed_number("x", unit="%", missing=["-", "?", "n.a.", "unknown"])
+
+
+def test_dates_in_any_spelling_keep_their_year(tmp_path):
+    days = pd.Series(pd.to_datetime(np.random.default_rng(0).integers(3000, 12000, 80), unit="D"))
+    spellings = ["%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d %b %Y", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y"]
+    frame = pd.DataFrame({f"f{n}": days.dt.strftime(each) for n, each in enumerate(spellings)})
+    frame.loc[0] = ["NA", "unknown", "", "-", "0000-00-00", "", ""]
+    seconds = (days - pd.Timestamp(0)).dt.total_seconds().mask(days.index == 0)
+    frame = frame.assign(sale_date=seconds // 86400 + 25569, timestamp_ms=seconds * 1000)
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)
+    columns = fc.infer(path)
+    assert {choice.kind for choice in columns.choices.values()} == {"time"}
+    wanted = [c for c in columns if c.name.endswith(("_year", "_weekday_indicator"))]
+    found = by_every_route(wanted, path)[1:].reshape(79, len(frame.columns), 8)
+    for field in found.transpose(1, 0, 2):
+        assert (field[:, :7].argmax(1) == days.dt.weekday[1:]).all()
+        assert np.corrcoef(field[:, 7], days.dt.year[1:])[0, 1] > 0.999999
+
+
+def test_where_no_date_shows_its_order_a_setting_does():
+    data = {"at": ["01/02/2024", "01/03/2024"]}
+    with pytest.raises(ValueError, match="'at' has dates such as '01/02/2024'.*day_first"):
+        fc.infer(data)
+    for day_first, part in (True, "month"), (False, "day"):
+        columns = fc.infer(data, config=tfext.Config({"day_first": day_first}))
+        assert columns[-1].name == f"at_{part}_indicator"
+        assert columns[-1].categorical_column.vocabulary_list == (2, 3)
+
+
+def test_values_outweigh_a_name():
+    rng = np.random.default_rng(0)
+    even, bell = rng.integers(200, size=ROWS), rng.gamma(4, 10, ROWS).round()
+    numbers = {"NO2": even, "NO": even, "zip_population": even, "code": bell, "user": even - 50}
+    codes = {"order_no": even, "user_id": rng.zipf(1.5, ROWS) % 999, "zip": 10 * bell + 30_000}
+    kinds = {key: choice.kind for key, choice in fc.infer(numbers | codes).choices.items()}
+    assert kinds == dict.fromkeys(numbers, "number") | dict.fromkeys(codes, "category")
+
+
+def test_exclude_drops_what_it_names_and_no_more(tmp_path):
+    values = [1.5, 2.5]
+    table = pa.table(dict.fromkeys(["price", "price.per.m2", "Price", "size.m2", "a.c"], values))
+    table = table.append_column("a", pa.array([{"b": value} for value in values]))
+    pyarrow.parquet.write_table(table, tmp_path / "rows.parquet")
+    for source in table, tmp_path / "rows.parquet":
+        columns = fc.infer(source, exclude=["price", "a"])
+        assert {column.name for column in columns} == {"price.per.m2", "Price", "size.m2", "a.c"}
+        with pytest.raises(ValueError, match="'size', which is no field"):
+            fc.infer(source, exclude=["size"])
+
+
+def test_a_file_without_a_header_is_noticed(tmp_path):
+    (tmp_path / "rows.csv").write_text("a,x,1.5\nb,y,2\na,x,3\n")
+    with pytest.raises(ValueError, match=r"'a', 'x' also occur.*Csv\(names="):
         fc.infer(tmp_path / "rows.csv")
-    assert caught[0].filename == __file__
+    pd.DataFrame([[0, 0], [1, 1]]).to_csv(tmp_path / "rows.csv", index=False)
+    assert len(fc.infer(tmp_path / "rows.csv")) == 2
 
 
 def test_times_with_a_zone_are_read_back_without_a_warning(tmp_path):
@@ -296,6 +430,9 @@ def test_the_sample_of_values_is_bounded_and_counts_exactly_in_any_order():
         ({"x": [1, "a"]}, {}, "'x' are not of one type"),
         ({"x": ["a", "b"]}, {"config": tfext.Config(overrides="*/x/kind=number")}, "only numbers"),
         ({"x": [1, 2]}, {"config": tfext.Config(overrides="*/x/kind=big")}, "infer/x/kind"),
+        ({"x": [f"{n}.5{'kM'[n % 2]}" for n in range(30)]}, {}, "several units"),
+        ({"x": ["2024-01-31 09:30 EST", "2024-02-01 09:30 EST"]}, {}, "holds times, but"),
+        ({"x": ["[0.5, 1.5]", "[2.5, 1.0]"]}, {}, "lists of numbers"),
         ({"x": [1, 2]}, {"splt": (0, 1)}, "mean 'split'"),
     ],
 )

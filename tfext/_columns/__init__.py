@@ -16,7 +16,7 @@ from tfext._columns.categorical import (
     categorical_column_with_hash_bucket,
     categorical_column_with_identity,
 )
-from tfext._columns.checks import as_rows
+from tfext._columns.checks import as_numbers, as_rows, category_input
 from tfext._columns.crossed import CrossedColumn, crossed_column
 from tfext._columns.dynamic import (
     categorical_column_with_dynamic_vocabulary,
@@ -148,6 +148,7 @@ __all__ = [
     "adopt",
     "as_given",
     "as_list",
+    "as_numbers",
     "as_rows",
     "as_text",
     "as_words",
@@ -158,6 +159,7 @@ __all__ = [
     "categorical_column_with_identity",
     "categorical_column_with_vocabulary_file",
     "categorical_column_with_vocabulary_list",
+    "category_input",
     "changed_settings",
     "check_layer",
     "cleaned",

@@ -1,1 +1,7 @@
-"""`adapt` and `profile`: statistics from one pass over the data."""
+"""What passes over the data find out: `adapt`, `infer` and `profile`."""
+
+from tfext._learning.adapt import adapt
+from tfext._learning.inference.infer import infer
+from tfext._learning.profile import profile
+
+__all__ = ["adapt", "infer", "profile"]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfext._columns import (
-    FeatureColumn,
+    Column,
     SharedTable,
     adopt,
     as_list,
@@ -22,20 +22,21 @@ from tfext._columns import (
     own,
     shared_table_of,
 )
-from tfext._core.fields import Field
+from tfext._core import Field
 from tfext._learning.learners import NumberLearner, VocabularyLearner, boundaries
-from tfext._learning.scan import scan_rows
-from tfext._reading import Selection
+from tfext._learning.rows import in_windows, rows_of
+from tfext._reading import Format, Selection
 
-Changes = dict[FeatureColumn, dict[str, Any]]  # Each column's learned fields.
-Group = tuple[FeatureColumn, ...]
+Changes = dict[Column, dict[str, Any]]  # Each column's learned fields.
+Group = tuple[Any, ...]  # Columns of one kind that learn together.
+Read = Callable[[Mapping[str, Field]], Iterable[pa.RecordBatch]]  # One pass over some fields.
 
 
 def adapt(
     columns: Any,
     data: Any,
     *,
-    format: Any = None,
+    format: Format | None = None,
     where: pc.Expression | None = None,
     split: tuple[float, float] | None = None,
     split_by: str | Sequence[str] | None = None,
@@ -89,20 +90,25 @@ def adapt(
     )
 
     def read(wanted: Mapping[str, Field]) -> Iterable[pa.RecordBatch]:
-        return scan_rows(data, wanted, format, selection, progress, "adapt")
+        return in_windows(rows_of(data, wanted, format, selection), "adapt", progress)
 
+    return adapt_from(columns, read, extend)
+
+
+def adapt_from(columns: Any, read: Read, extend: bool = False) -> Any:
+    """`adapt`, over the rows that `read` gives for the fields that there is to learn from."""
     columns = map_columns(lambda column: column, columns)  # Iterators can be walked only once.
     return map_columns(_Rebuilder(_learn(flatten(columns), read, extend)), columns)
 
 
-def flatten(columns: Any) -> list[FeatureColumn]:
+def flatten(columns: Any) -> list[Column]:
     """The columns in nested containers, converted."""
     listed: list[Any] = []
     map_columns(listed.append, columns)
     return own(listed)
 
 
-def is_adapted(column: FeatureColumn) -> bool:
+def is_adapted(column: Column) -> bool:
     return all(each.statistics().unlearned is None for each in lineage([adopt(column)]))
 
 
@@ -116,9 +122,7 @@ def map_columns(function: Callable[[Any], Any], columns: Any) -> Any:
     return function(*as_list(columns))
 
 
-def _learn(
-    columns: list[FeatureColumn], read: Callable[..., Iterable[pa.RecordBatch]], extend: bool
-) -> Changes:
+def _learn(columns: list[Column], read: Read, extend: bool) -> Changes:
     everything = lineage(columns)
     waiting = [
         column
@@ -130,7 +134,7 @@ def _learn(
     schema, groups = fields(columns), _groups(everything, waiting)
     words = {g: VocabularyLearner(g) for g in groups if g[0].statistics().kind == "categories"}
     buckets = [group for group in groups if group[0].statistics().kind == "buckets"]
-    sources = [column.source_column for group in buckets for column in group]
+    sources = dict.fromkeys(column.source_column for group in buckets for column in group)
     numeric = [*sources, *(column for column in waiting if column.statistics().kind == "numbers")]
     numbers = {c: NumberLearner(c, schema, c in sources) for c in dict.fromkeys(numeric)}
 
@@ -163,11 +167,12 @@ def _run(learners: list[Any], batches: Iterable[pa.RecordBatch]) -> list[Any]:
         return list(pool.map(methodcaller("learn"), learners))
 
 
-def _groups(everything: list[FeatureColumn], waiting: list[FeatureColumn]) -> list[Group]:
+def _groups(everything: list[Column], waiting: list[Column]) -> list[Group]:
     """The waiting columns, each with those that must give the same ids for a shared table."""
-    readers: dict[SharedTable, list[FeatureColumn]] = {}
+    places = {column: place for place, column in enumerate(waiting)}
+    readers: dict[SharedTable, list[Column]] = {}
     for column in everything:
-        if (table := shared_table_of(column)) and id_source(column) in waiting:
+        if (table := shared_table_of(column)) and id_source(column) in places:
             readers.setdefault(table, []).append(column)
     groups = {column: {column} for column in waiting}
     for table, shared in readers.items():
@@ -178,7 +183,7 @@ def _groups(everything: list[FeatureColumn], waiting: list[FeatureColumn]) -> li
             )
         joined = set().union(*(groups[id_source(column)] for column in shared))
         groups |= dict.fromkeys(joined, joined)
-    return list(dict.fromkeys(tuple(sorted(g, key=waiting.index)) for g in groups.values()))
+    return list(dict.fromkeys(tuple(sorted(g, key=places.__getitem__)) for g in groups.values()))
 
 
 class _Rebuilder:

@@ -1,14 +1,17 @@
 """The values in an Arrow column that holds one value or one list per row, and null for none."""
 
+import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._columns import FeatureColumn, FeatureTransformationCache, Key
-from tfext._core.fields import ABSENT_ID, Field
+from tfext._columns import DerivedFeature, FeatureTransformationCache, Key
+from tfext._core import ABSENT_ID, Field
+from tfext._reading import fill, lengths_of, offsets_of
 
 
 def cells_of(rows: pa.RecordBatch, key: Key) -> pa.Array:
@@ -16,19 +19,25 @@ def cells_of(rows: pa.RecordBatch, key: Key) -> pa.Array:
     if isinstance(key, str):
         return rows[key]
     values, owners = categories(rows[key.key])
-    raw = tf.RaggedTensor.from_value_rowids(constant(values), owners, len(rows))
+    coded = pc.dictionary_encode(values)  # So that each distinct value is parsed once.
+    lists = derive(key, coded.dictionary).take(coded.indices)
+    lengths = np.bincount(owners, lengths_of(lists), len(rows)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets_of(lengths), lists.flatten())
+
+
+def derive(feature: DerivedFeature, values: pa.Array) -> pa.Array:
+    """The list of derived values for each of some raw ones."""
+    raw = tf.RaggedTensor.from_uniform_row_length(constant(values), 1, len(values))
     try:
-        derived = FeatureTransformationCache({key.key: raw}).get(key, None)
+        derived = FeatureTransformationCache({feature.key: raw}).get(feature, None)
     except tf.errors.InvalidArgumentError as error:
-        raise ValueError(error.message) from None
-    offsets = np.searchsorted(derived.indices.numpy()[:, 0], np.arange(len(rows) + 1))
-    kind = pa.binary() if derived.dtype == tf.string else pa.int64()
-    return pa.ListArray.from_arrays(
-        offsets.astype(np.int32), pa.array(derived.values.numpy(), kind)
-    )
+        raise ValueError(error.message.rpartition("]\n")[2]) from None
+    lengths = np.bincount(derived.indices.numpy()[:, 0], minlength=len(values))
+    kind = pa.binary() if derived.dtype == tf.string else None
+    return pa.ListArray.from_arrays(offsets_of(lengths), pa.array(derived.values.numpy(), kind))
 
 
-def field_of(column: FeatureColumn, fields: Mapping[str, Field]) -> Field:
+def field_of(column: Any, fields: Mapping[str, Field]) -> Field:
     """What describes the cells of a column's key."""
     return column.statistics().derived or fields[column.key]
 
@@ -42,7 +51,7 @@ def categories(cells: pa.Array, keep_absent_id: bool = False) -> tuple[pa.Array,
     """The strings or integers that are present, and the row of each."""
     values, rows = cells, np.arange(len(cells))
     if pa.types.is_list(cells.type):
-        values, rows = cells.flatten(), np.repeat(rows, _lengths(cells))
+        values, rows = cells.flatten(), np.repeat(rows, lengths_of(cells))
     present = values.is_valid()
     if pa.types.is_signed_integer(values.type) and not keep_absent_id:
         present = pc.not_equal(values, ABSENT_ID).fill_null(False)
@@ -57,7 +66,7 @@ def numbers(cells: pa.Array, name: str, width: int, field: Field) -> np.ndarray:
     values = (cells.flatten() if is_list else cells).to_numpy(zero_copy_only=False).astype(float)
     if not is_list and field.shape is not None:
         return values[:, None]
-    lengths = _lengths(cells) if is_list else np.ones(len(cells), int)
+    lengths = lengths_of(cells) if is_list else np.ones(len(cells), int)
     unit, most = ("step", np.inf) if field.shape is None else ("row", width)
     if (uneven := lengths[(lengths % width != 0) | (lengths > most)]).size:
         raise ValueError(
@@ -72,5 +81,12 @@ def numbers(cells: pa.Array, name: str, width: int, field: Field) -> np.ndarray:
     return filled
 
 
-def _lengths(cells: pa.Array) -> np.ndarray:
-    return pc.list_value_length(cells).fill_null(0).to_numpy()
+def filled_numbers(cells: pa.Array, name: str, width: int, field: Field) -> np.ndarray:
+    """As `numbers`, with the field's default for what is missing, as the model will see it."""
+    values = numbers(cells, name, width, field)
+    if field.default_value is None or not np.isnan(values).any():
+        return values
+    flat = pa.array(values.ravel(), from_pandas=True)
+    lists = pa.ListArray.from_arrays(offsets_of(np.full(len(values), width)), flat)
+    filled = fill(lists, dataclasses.replace(field, dtype=tf.float64), "", {})
+    return filled.flatten().to_numpy().reshape(values.shape)

@@ -11,24 +11,25 @@ import tensorflow as tf
 
 from tfext._columns import (
     Chain,
-    FeatureColumn,
     MinMax,
+    NumericColumn,
     Standardize,
     Vocabulary,
+    VocabularyListCategoricalColumn,
     as_words,
     raw_key,
     steps_of,
 )
-from tfext._core.fields import Field
+from tfext._core import Field
 from tfext._learning import statistics
-from tfext._learning.cells import categories, cells_of, field_of, numbers
+from tfext._learning.cells import categories, cells_of, field_of, filled_numbers
 from tfext._learning.statistics import Counts, Distribution, Numbers
 
 
 class VocabularyLearner:
     """Learns one vocabulary for all of `columns`."""
 
-    def __init__(self, columns: Sequence[FeatureColumn]) -> None:
+    def __init__(self, columns: Sequence[VocabularyListCategoricalColumn]) -> None:
         self._sources = list(dict.fromkeys(column.key for column in columns))
         self.keys = [raw_key(key) for key in self._sources]
         first = columns[0]
@@ -88,7 +89,7 @@ class NumberLearner:
     """
 
     def __init__(
-        self, column: FeatureColumn, fields: Mapping[str, Field], bucketized: bool
+        self, column: NumericColumn, fields: Mapping[str, Field], bucketized: bool
     ) -> None:
         self.keys = [raw_key(column.key)]
         self._column, self._field = column, field_of(column, fields)
@@ -105,9 +106,7 @@ class NumberLearner:
 
     def add(self, rows: pa.RecordBatch) -> None:
         cells = cells_of(rows, self._column.key)
-        values = numbers(cells, self._column.name, self._width, self._field)
-        if self._field.default_value is not None:
-            values = np.where(np.isnan(values), np.ravel(self._field.default_value), values)
+        values = filled_numbers(cells, self._column.name, self._width, self._field)
         if self._before is not None and len(values):
             if not steps_of(self._column.normalizer_fn):  # A function may not expect NaN.
                 values = values[~np.isnan(values).any(1)]

@@ -17,16 +17,19 @@ from tfext._columns import (
     own,
     raw_key,
 )
-from tfext._core.fields import Field
-from tfext._core.report import Histogram, Report
+from tfext._core import Field, Histogram, Report
 from tfext._learning.adapt import flatten, is_adapted
 from tfext._learning.cells import field_of
-from tfext._learning.findings import Batch, Findings, percent
-from tfext._learning.scan import scan_rows
-from tfext._learning.watch_ids import CategoryWatcher, CrossWatcher
-from tfext._learning.watch_numbers import BucketWatcher, NumberWatcher
-from tfext._reading import Selection
-from tfext._reading.formats.format import Format
+from tfext._learning.findings import Findings, percent
+from tfext._learning.rows import in_windows, rows_of
+from tfext._learning.watchers import (
+    Batch,
+    BucketWatcher,
+    CategoryWatcher,
+    CrossWatcher,
+    NumberWatcher,
+)
+from tfext._reading import Format, Selection
 
 _SHOWN_UNKNOWN = 3
 _OF_RAW_VALUES = {"numbers": NumberWatcher, "categories": CategoryWatcher}
@@ -111,7 +114,9 @@ def profile(
     schema, everything, state = fields(listed), lineage(listed), LayerState()
     watchers = _watchers(everything, schema, state)
     count = 0
-    for rows in scan_rows(source, schema, format, selection, progress, "profile"):
+    # A spelling that `read` would refuse is one of the things to show.
+    as_spelled = {key: dataclasses.replace(f, words=(), hashed=False) for key, f in schema.items()}
+    for rows in in_windows(rows_of(source, as_spelled, format, selection), "profile", progress):
         batch = Batch(rows, schema)
         count += len(rows)
         for watcher in watchers.values():

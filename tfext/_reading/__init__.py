@@ -14,16 +14,30 @@ from tfext._reading.formats import (
     EmptyRows,
     Format,
     Fragment,
+    Notation,
     Parquet,
     Problems,
     TFRecord,
     error_context,
     field_names,
     reason,
+    shows_decimal_mark,
 )
+from tfext._reading.formats.arrays import (
+    binary_array,
+    element_type,
+    is_list,
+    is_text,
+    lengths_of,
+    lists_like,
+    offsets_of,
+)
+from tfext._reading.formats.nested import names_of
 from tfext._reading.mixing.interleave import interleave, interleave_order
 from tfext._reading.mixing.mix import mix
 from tfext._reading.mixing.plot import plot_interleave
+from tfext._reading.pipeline.convert import convert_cells
+from tfext._reading.pipeline.filling import fill
 from tfext._reading.pipeline.packing import Packer
 from tfext._reading.pipeline.read import labels_of, make_input_fn, read
 from tfext._reading.pipeline.reader import CARRIED, Reader
@@ -35,15 +49,16 @@ from tfext._reading.pipeline.splits import fraction, scramble
 from tfext._reading.threads import one_ahead
 
 __all__ = [
-    "CARRIED",
     "Avro",
     "BatchSpec",
+    "CARRIED",
     "Chunk",
     "Csv",
     "DataError",
     "EmptyRows",
     "Format",
     "Fragment",
+    "Notation",
     "Packer",
     "Parquet",
     "Problems",
@@ -51,19 +66,30 @@ __all__ = [
     "Scan",
     "Selection",
     "TFRecord",
+    "binary_array",
+    "convert_cells",
+    "element_type",
     "error_context",
     "field_names",
+    "fill",
     "fraction",
     "interleave",
     "interleave_order",
+    "is_list",
+    "is_text",
     "labels_of",
+    "lengths_of",
+    "lists_like",
     "make_input_fn",
     "mix",
+    "names_of",
+    "offsets_of",
     "one_ahead",
     "plot_interleave",
     "read",
     "reason",
     "scan",
     "scramble",
+    "shows_decimal_mark",
     "windows",
 ]

@@ -1,6 +1,6 @@
 """Input pipelines: files to batches by way of the columns, interleaving and mixing."""
 
-from tfext._learning.profile import profile
+from tfext._learning import profile
 from tfext._reading import (
     Avro,
     Csv,

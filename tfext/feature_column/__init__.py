@@ -43,8 +43,7 @@ from tfext._columns import (
     tokens,
     weighted_categorical_column,
 )
-from tfext._learning.adapt import adapt
-from tfext._learning.inference.infer import infer
+from tfext._learning import adapt, infer
 from tfext.layers import input_layer, linear_model
 
 __all__ = [

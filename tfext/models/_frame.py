@@ -20,12 +20,10 @@ from tfext._columns import (
 from tfext._core.fields import Field
 from tfext._core.frames import ArrowColumn, columns_of, in_memory, is_pandas, is_table
 from tfext._core.spelling import fold, show, some
-from tfext._reading import DataError, Problems, error_context, read
+from tfext._reading import DataError, Notation, Problems, convert_cells, error_context, read
 from tfext._reading.formats import table
 from tfext._reading.formats.arrays import element_type, is_list, is_text, lengths_of
 from tfext._reading.formats.nested import Projection
-from tfext._reading.formats.table import Table
-from tfext._reading.pipeline.numbers import to_numbers
 from tfext._training import ClassHead, Head, TaskHead, label_among_features
 
 # From so many rows on, a label that varies and equals a feature does not do so by chance.
@@ -146,7 +144,7 @@ def _label(
         return categorical_column_with_vocabulary_list(key, head.classes)
     found = pc.unique(values.cast(element_type(values.type)).cast(pa.binary())).drop_null()
     not_numbers: Problems = {}
-    to_numbers(found, Field(key, tf.float32, ()), Table(), not_numbers)
+    convert_cells(found, Field(key, tf.float32, ()), Notation(), not_numbers)
     if not not_numbers:
         return key
     words = sorted(filter(None, as_words(found.to_pylist())))

@@ -1,21 +1,40 @@
-"""`infer`."""
+"""`infer`: surveys the fields of a source, chooses columns for each, and adapts them."""
 
+import contextlib
 import dataclasses
-import warnings
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from tfext._core.arguments import one_of, words
-from tfext._core.spelling import fold, suggest
-from tfext._learning.adapt import adapt
-from tfext._learning.inference.doubts import doubt, doubt_of_hashed
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfext._columns import Column, NumericColumn, raw_key
+from tfext._core import fold, in_memory, one_of, progress_bar, show, some, suggest, words
+from tfext._learning.adapt import adapt_from
 from tfext._learning.inference.kinds import LEFT_OUT, judge
+from tfext._learning.inference.parsers import (
+    Trial,
+    refuse_unread,
+    suggest_parser,
+    usual_decimal_mark,
+)
 from tfext._learning.inference.recipes import KINDS, Recipe
 from tfext._learning.inference.result import Choice, Inferred
-from tfext._learning.inference.scan import as_source, survey_fields
 from tfext._learning.inference.survey import Survey
-from tfext._reading import Selection, field_names
-from tfext._reading.formats.format import Format
+from tfext._learning.rows import in_windows
+from tfext._reading import (
+    Chunk,
+    Format,
+    Scan,
+    Selection,
+    error_context,
+    field_names,
+    names_of,
+    one_ahead,
+    scan,
+)
 from tfext.config import Config, Steering
 
 
@@ -28,10 +47,11 @@ def infer(
     progress: bool | None = None,
     **options: Any,
 ) -> Inferred:
-    """Adapted dense columns for the fields of `source`, from two passes in bounded memory.
+    """Adapted dense columns for the fields of `source`, from a few passes in bounded memory.
 
     The result is a list. It shows each choice with its reason, and its `code()` is the Python that
-    declares the same columns. Constants and row ids are left out.
+    declares the same columns. Constants and row ids are left out. The columns give a value one
+    meaning however it is spelled, so a file and the frame that pandas makes of it score alike.
 
     >>> trips = {"km": [2.5, None, 9.0], "city": ["Oslo", "Lima", "Oslo"], "tip": [0, 1, 1]}
     >>> [column.name for column in fc.infer(trips, exclude=["tip"])]
@@ -41,80 +61,142 @@ def infer(
         source: As for `tfext.data.read`. The first file tells which fields there are.
         exclude: Fields to leave out: the label, and all that is unknown when the model is used.
         config: Its settings are read in the scope `infer/<field>`: `kind`, `dimension`,
-            `num_buckets`, `max_vocabulary`, `min_count` and `hash_bucket_size`.
+            `num_buckets`, `max_vocabulary`, `min_count`, `hash_bucket_size` and `day_first`.
         format: As for `read`.
         progress: Whether to show a progress bar; by default in terminals and notebooks.
         **options: Those of `read` that choose rows, such as `where`, `split` and `shard`.
 
     Raises:
-        ValueError: The data cannot be read, lacks an excluded field, or has no usable one.
+        ValueError: The data cannot be read, lacks an excluded field, has no usable one, or has
+            numbers or dates that could mean several things.
     """
     exclude = [exclude] if isinstance(exclude, str) else list(exclude)
     words("exclude", exclude)
     settings, selection = Steering(config, "infer"), Selection.of("infer", options)
+    source = in_memory(source)
     names = field_names(source, format, exclude)
-    passed = _passed_over(names, exclude)
-    keys = [name for name in names if name not in passed]
-    if not keys:
+    passed = {name: "has no name" for name in names if not name.strip()}
+    for unwanted in exclude:
+        passed |= dict.fromkeys(_named_by(unwanted, names, source, format), "excluded")
+    surveys = {name: Survey(name) for name in names if name not in passed}
+    if not surveys:
         raise ValueError(f"No field is left to make a column of. The source has {names}.")
-    surveys = survey_fields(source, keys, format, selection, progress)
-    choices = []
-    for name in names:  # Not in a comprehension, which would move the place of its warnings.
-        choices.append(passed.get(name) or _choose(surveys[name], settings))
+
+    rows = scan(source, list(surveys), format, selection)
+    if not (count := _show_all_rows(rows, list(surveys.values()), progress)):
+        raise ValueError(f"{rows.first.name} has no rows to infer columns from.")
+    _check_header(list(surveys.values()), rows.first.name)
+    trials = _trials(list(surveys.values()), settings)
+    if trials:
+        _show_all_rows(rows, list(trials.values()), progress)
+    choices = [
+        Choice(name, LEFT_OUT, passed[name])
+        if name in passed
+        else _choose(surveys[name], trials.get(name), settings)
+        for name in names
+    ]
     settings.report_slips(stacklevel=2)
 
     declared = _named_apart([choice.declared for choice in choices], names)
-    source = as_source(source, keys, selection)
-    adapted = adapt(declared, source, format=format, progress=progress, **options)
+    adapted = adapt_from(
+        declared, lambda fields: in_windows(rows.values(fields), "adapt", progress)
+    )
     choices = [
         choice._replace(declared=before, columns=after)
         for choice, before, after in zip(choices, declared, adapted, strict=True)
     ]
-    result = Inferred([c for group in adapted for c in group], choices, surveys[keys[0]].rows)
+    result = Inferred([column for group in adapted for column in group], choices, count)
     if not result:
         raise ValueError(f"No field can be used. Override a `kind`, or give more rows.\n{result}")
     return result
 
 
-def _passed_over(names: list[str], exclude: list[str]) -> dict[str, Choice]:
-    """A slip in `exclude` is an error, since the label would become a feature."""
-    passed = {name: Choice(name, LEFT_OUT, "has no name") for name in names if not name.strip()}
-    for unwanted in exclude:
-        inside = [name for name in names if f"{fold(name)}.".startswith(f"{fold(unwanted)}.")]
-        if not inside:
-            hint = suggest(unwanted, names, "fields")
-            raise ValueError(f"`exclude` names {unwanted!r}, which is no field. {hint}")
-        passed |= {name: Choice(name, LEFT_OUT, "excluded") for name in inside}
-    return passed
+def _named_by(unwanted: str, names: list[str], source: Any, format: Format | None) -> list[str]:
+    """The field of this name, or those of a struct. A slip is an error, lest the label be kept."""
+    if unwanted in names:
+        return [unwanted]
+    if alike := [name for name in names if fold(name) == fold(unwanted)]:
+        return alike
+    with contextlib.suppress(ValueError):
+        members = set(map(fold, names_of(scan(source, [unwanted], format).stored)))
+        if inside := [name for name in names if fold(name) in members]:
+            return inside
+    hint = suggest(unwanted, names, "fields")
+    raise ValueError(f"`exclude` names {unwanted!r}, which is no field. {hint}")
 
 
-def _choose(survey: Survey, settings: Steering) -> Choice:
+def _show_all_rows(rows: Scan, watchers: Sequence[Survey | Trial], progress: bool | None) -> int:
+    """Gives each watcher the cells of its field as they are stored. Returns the number of rows."""
+
+    def add(chunk: Chunk, watcher: Survey | Trial) -> None:
+        with error_context(chunk.fragment.name):
+            watcher.add(chunk.batch[watcher.key], chunk.fragment.notation(watcher.key))
+
+    count = 0
+    with ThreadPoolExecutor(pa.cpu_count()) as pool, progress_bar("infer", progress) as bar:
+        for chunk in one_ahead(iter(rows)):
+            list(pool.map(functools.partial(add, chunk), watchers))
+            bar.update(len(chunk.batch))
+            count += len(chunk.batch)
+    return count
+
+
+def _check_header(surveys: list[Survey], path: str) -> None:
+    """The first row of a file without a header passes for one, since no key says otherwise."""
+    recurring = [
+        each.key
+        for each in surveys
+        if each.notation.is_text and pc.index(each.texts.sample, each.key.encode()).as_py() >= 0
+    ]
+    # pandas numbers the fields of a frame that has no names.
+    are_numbered = all(key.isdigit() and int(key) <= len(surveys) for key in recurring)
+    if len(recurring) > max(len(surveys) / 3, 1) and not are_numbered:
+        raise ValueError(
+            f"{path}: its first line would be the header, but {some(map(show, recurring), 3)} "
+            "also occur below it as values. Name the fields with format=Csv(names=[...]), and add "
+            "skip_lines=1 if that line is the header after all."
+        )
+
+
+def _trials(surveys: list[Survey], settings: Steering) -> dict[str, Trial]:
+    """A trial for each field whose cells look like numbers or times that need parsing."""
+
+    def check(name: str, value: bool | None) -> bool | None:
+        one_of(name, value, [None, True, False])
+        return value
+
+    decimal, trials = usual_decimal_mark(surveys), {}
+    for survey in surveys:
+        day_first = functools.partial(settings.get, (survey.key,), "day_first", None, check)
+        if parser := suggest_parser(survey, decimal, day_first):
+            trials[survey.key] = Trial(parser)
+    return trials
+
+
+def _choose(survey: Survey, trial: Trial | None, settings: Steering) -> Choice:
     def check(name: str, kind: str) -> str:
         one_of(name, kind, KINDS)
         return kind
 
-    judged, reason = judge(survey)
+    judged, reason = judge(survey, trial)
     kind = settings.get((survey.key,), "kind", judged, check, is_default=False)
     if kind != judged:
         reason = f"by an override, in place of {judged}"
-    elif problem := doubt(survey):
-        fate = "left out" if kind == LEFT_OUT else f"taken as {kind}"
-        warnings.warn(f"Field {survey.key!r} is {fate}. It {problem}", stacklevel=3)
-    recipe = Recipe(survey, settings)
-    columns = getattr(recipe, kind)()
-    if recipe.is_hashed and (problem := doubt_of_hashed(survey)):
-        warnings.warn(f"Field {survey.key!r} {problem}", stacklevel=3)
+    elif trial is None or trial.parser is None:
+        refuse_unread(survey, kind == LEFT_OUT)
+    recipe = Recipe(survey, trial, settings)
+    columns = recipe.columns(kind)
     if not columns and kind != LEFT_OUT:
         return Choice(survey.key, LEFT_OUT, f"{reason}, with no part that varies")
     return Choice(survey.key, kind, "; ".join([reason, *recipe.notes]), columns)
 
 
-def _named_apart(groups: list[Any], names: list[str]) -> list[list[Any]]:
+def _named_apart(groups: list[Sequence[Column]], names: list[str]) -> list[list[Column]]:
     """A field `age_missing` keeps its name beside the flag of a field `age`."""
     taken = {column.name for group in groups for column in group} & set(names)
 
-    def rename(column: Any) -> Any:
-        if column.name == getattr(column, "key", None):
+    def rename(column: Any) -> Column:
+        if isinstance(column, NumericColumn) and column.name == raw_key(column.key):
             return column
         name = column.name
         while name in taken:

@@ -2,24 +2,56 @@
 
 from collections.abc import Callable
 
-from tfext._core.fields import ABSENT_ID
+import numpy as np
+
+from tfext._columns import Instants
+from tfext._core import ABSENT_ID, show, some
 from tfext._learning.findings import percent
-from tfext._learning.inference.codes import is_named_code, sign_of_codes, words_in
+from tfext._learning.inference.names import is_named_amount, is_named_code
+from tfext._learning.inference.parsers import Trial
 from tfext._learning.inference.survey import Survey
 
 Verdict = tuple[str, str]  # A kind, and why.
+Rule = Callable[[Survey], Verdict | None]
 LEFT_OUT = "none"
+MAX_BUCKETS = 256  # A number with no more values than this can have a bucket for each.
 
-_TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "at", "epoch", "created", "updated"}
-_SECONDS = 2e8, 4.2e9  # The years 1976 to 2103.
 _FEW_ROWS = 20  # Fewer may all differ by chance.
+_UNITS = {"yyyymmdd": "dates as digits", "serial": "a spreadsheet's days, by its name and range"}
 
 
-def judge(survey: Survey) -> Verdict:
-    kind, reason = next(filter(None, (rule(survey) for rule in _RULES)))
-    if kind != LEFT_OUT and survey.filled < survey.rows:
-        reason += f"; {percent(1 - survey.filled / survey.rows)} missing"
-    return kind, reason
+def judge(survey: Survey, trial: Trial | None) -> Verdict:
+    """The kind of a field, given what the parser made of it if it has one."""
+    parser = trial and trial.parser
+    if trial is None or parser is None:
+        return _first_verdict(survey, _RULES)
+    gaps = f"; {some(map(show, parser.missing), 3)} for gaps" if parser.missing else ""
+    if isinstance(parser, Instants):
+        since = f"{parser.unit} since 1970, by its name and range" if parser.unit else "dates"
+        return "time", _with_gaps(_UNITS.get(parser.unit or "", since), survey) + gaps
+    # No code has a unit.
+    rules = [_unusable, _numbers] if parser.unit else _RULES
+    kind, reason = _first_verdict(trial.parsed, rules)
+    return kind, reason + gaps if kind in ("number", "boolean") else reason
+
+
+def list_separator(survey: Survey) -> str | None:
+    """What stands between the values, if each text holds a list."""
+    if survey.longest != 1 or survey.are_numbers:
+        return None
+    if survey.texts.share_matching(r"^\s*(?:\[.*\]|\{[^:]*\})\s*$") >= 0.5:
+        return ","
+    return "|" if survey.texts.share_matching(r"[^| ]\|[^| ]") >= 0.5 else None
+
+
+def _first_verdict(survey: Survey, rules: list[Rule]) -> Verdict:
+    kind, reason = next(filter(None, (rule(survey) for rule in rules)))
+    return kind, reason if kind == LEFT_OUT else _with_gaps(reason, survey)
+
+
+def _with_gaps(reason: str, survey: Survey) -> str:
+    share = 1 - survey.filled / survey.rows
+    return f"{reason}; {percent(share)} missing" if share else reason
 
 
 def _unusable(s: Survey) -> Verdict | None:
@@ -36,11 +68,9 @@ def _unusable(s: Survey) -> Verdict | None:
 
 def _lists(s: Survey) -> Verdict | None:
     if s.longest <= 1:
-        return None
-    is_even, are_ids = (
-        s.shortest == s.longest,
-        s.are_whole and (s.are_words or is_named_code(s.key)),
-    )
+        return ("category", "lists written as text") if list_separator(s) else None
+    is_even = s.shortest == s.longest
+    are_ids = s.are_whole and (s.are_words or is_named_code(s.key))
     if not s.are_numbers or are_ids or (s.are_whole and not (is_even and s.range[1] < 256)):
         return "category", f"lists of up to {s.longest:,}, with {_count(s)}"
     if is_even:
@@ -49,13 +79,7 @@ def _lists(s: Survey) -> Verdict | None:
 
 
 def _times(s: Survey) -> Verdict | None:
-    if s.are_times:
-        return "time", "timestamps"
-    if s.are_whole and words_in(s.key) and words_in(s.key)[-1] in _TIME_WORDS:
-        low, high = s.range
-        if _SECONDS[0] <= low and high <= _SECONDS[1]:
-            return "time", "seconds since 1970, by its name and range"
-    return None
+    return ("time", "timestamps") if s.are_times else None
 
 
 def _row_ids(s: Survey) -> Verdict | None:
@@ -82,7 +106,7 @@ def _booleans(s: Survey) -> Verdict | None:
 
 
 def _codes(s: Survey) -> Verdict | None:
-    sign = sign_of_codes(s)
+    sign = _sign_of_codes(s)
     return ("category", f"integer codes, {sign}: {_count(s)}") if sign else None
 
 
@@ -116,5 +140,64 @@ def _count(s: Survey) -> str:
     return f"{s.values.describe()} distinct value{'s' * (s.values.distinct > 1)}"
 
 
-_RULES: list[Callable[[Survey], Verdict | None]]
-_RULES = [_unusable, _lists, _times, _row_ids, _booleans, _codes, _numbers, _texts]
+def _sign_of_codes(s: Survey) -> str | None:
+    """Why the integers name something, and do not measure or count, if so."""
+    if not (s.are_whole or (s.are_numbers and s.texts.share_matching(r"^\s*-?\d+\s*$") == 1)):
+        return None
+    may_be = s.are_whole and not is_named_amount(s.key)
+    is_many = may_be and s.amounts.distinct > MAX_BUCKETS and not _are_round(s)
+    signs = {
+        "stored as text or categories": s.are_words,
+        "with leading zeros": has_leading_zeros(s),
+        "by their name": is_named_code(s.key) and not (s.are_whole and _are_measured(s)),
+        "too long for amounts": not s.are_whole or s.range[1] >= 1e15,
+        "of one length, and scattered": may_be and _are_scattered(s),
+        "whose neighbours are far commoner or rarer": is_many and _are_erratic(s),
+    }
+    return next((sign for sign, holds in signs.items() if holds), None)
+
+
+def has_leading_zeros(s: Survey) -> bool:
+    return s.texts.share_matching(r"^\s*0\d") > 0
+
+
+def _are_measured(s: Survey) -> bool:
+    """Readings fall below zero, or crowd round a usual value and thin out to both sides."""
+    (low, high), values = s.range, s.amounts
+    if values.distinct < 20 or _are_erratic(s):
+        return False
+    if -1e4 < low < ABSENT_ID and np.count_nonzero(values.sample.to_numpy() < 0) > 3:
+        return True
+    seen = s.numbers.distribution()
+    edges = np.array([seen.quantile(rank) for rank in np.linspace(0, 1, 21)])
+    densest = max((edges[4:] - edges[:-4]).min(), 1) / 4  # The width of a twentieth, at the peak.
+    has_tails = min(edges[1] - low, high - edges[-2]) > 2 * densest
+    # Codes that recur leave holes between them, and readings none.
+    is_compact = values.total < 2 * values.distinct or 2 * values.distinct > edges[-3] - edges[2]
+    return bool(values.total >= 200 and has_tails and is_compact)
+
+
+def _are_scattered(s: Survey) -> bool:
+    """Codes such as postal ones recur, and leave most of their range unused."""
+    (low, high), values = s.range, s.amounts
+    has_one_length = low >= 10_000 and len(str(int(low))) == len(str(int(high)))
+    is_sparse = high - low > 10 * values.distinct
+    return (
+        has_one_length and is_sparse and values.total >= 5 * values.distinct and not _are_round(s)
+    )
+
+
+def _are_erratic(s: Survey) -> bool:
+    """An amount is about as common as the next one, give or take the root of its count."""
+    counts = s.amounts.counts[np.argsort(s.amounts.sample.to_numpy())]
+    deviations = np.abs(np.diff(counts)) / np.sqrt(counts[1:] + counts[:-1])
+    return bool(np.mean(deviations > 3) > 0.2)
+
+
+def _are_round(s: Survey) -> bool:
+    """Prices and timetables favour the last digits 0, 5 and 9. Codes have no favourite."""
+    are_round = np.isin(np.abs(s.amounts.sample.to_numpy()) % 10, [0, 5, 9])
+    return bool(np.average(are_round, weights=np.sqrt(s.amounts.counts)) > 0.55)
+
+
+_RULES: list[Rule] = [_unusable, _lists, _times, _row_ids, _booleans, _codes, _numbers, _texts]

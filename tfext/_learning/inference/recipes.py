@@ -7,49 +7,169 @@ from typing import Any
 
 import keras
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from tfext._columns import (
     Chain,
-    FeatureColumn,
-    FeatureTransformationCache,
+    Clip,
+    Column,
+    DerivedFeature,
     FillMissing,
+    Instants,
     Key,
+    Log1p,
+    Normalizer,
+    ParsedNumber,
     Quantiles,
     Standardize,
     Vocabulary,
     bucketized_column,
     categorical_column_with_hash_bucket,
     categorical_column_with_vocabulary_list,
+    cleaned,
     embedding_column,
     indicator_column,
+    items,
     missing_indicator_column,
     numeric_column,
     time_part,
     tokens,
 )
-from tfext._core.arguments import whole_number
-from tfext._learning.cells import constant
-from tfext._learning.inference.codes import MAX_BUCKETS, has_leading_zeros
-from tfext._learning.inference.kinds import LEFT_OUT
+from tfext._core import whole_number
+from tfext._learning.cells import derive
+from tfext._learning.inference.kinds import LEFT_OUT, MAX_BUCKETS, has_leading_zeros, list_separator
+from tfext._learning.inference.parsers import Trial
 from tfext._learning.inference.survey import Survey
-from tfext._learning.inference.tails import taming
+from tfext._learning.statistics import Distribution, Numbers
 from tfext.config import Steering
+
+KINDS = ["number", "boolean", "category", "text", "time", LEFT_OUT]
 
 _ONE_HOT = 10  # Up to so many values are not embedded.
 _MAX_VOCABULARY = 1000
 _MAX_HASH_BUCKETS = 1 << 20
 _BUCKETS = 16
 _ROWS_PER_BUCKET = 100
+_SKEW = 2.0  # That of an exponential distribution.
+_TAIL = 0.005
 
 
 class Recipe:
-    """Each kind is a method. Settings are read in the scope of the field's name."""
+    """Makes the columns of one field, with settings that are read in the scope of its name.
 
-    def __init__(self, survey: Survey, settings: Steering) -> None:
+    Attributes:
+        notes: What else the columns respond to, beside the field's kind.
+    """
+
+    def __init__(self, survey: Survey, trial: Trial | None, settings: Steering) -> None:
         self._survey, self._key, self._settings = survey, survey.key, settings
+        self._parser = trial.parser if trial else None
+        self._number_key: Key = survey.key
+        self._amounts = survey  # The survey of its numbers.
+        if trial and isinstance(self._parser, ParsedNumber):
+            self._number_key, self._amounts = self._parser, trial.parsed
         self.notes: list[str] = []
-        self.is_hashed = False  # Whether whole values are.
+
+    def columns(self, kind: str) -> list[Column]:
+        """The columns for one of `KINDS`."""
+        recipes = [self._number, self._boolean, self._category, self._text, self._time, list]
+        return recipes[KINDS.index(kind)]()
+
+    def _boolean(self) -> list[Column]:
+        self._require(self._amounts.are_numbers, "true and false")
+        return self._flagged(numeric_column(self._number_key, normalizer_fn=FillMissing("mean")))
+
+    def _number(self) -> list[Column]:
+        """The scaled number follows a trend, and its bucket anything else."""
+        survey, key = self._amounts, self._number_key
+        is_even = survey.shortest == survey.longest
+        self._require(survey.are_numbers and survey.numbers.count > 0 and is_even, "only numbers")
+        steps = _against_outliers(survey.numbers)
+        self.notes += steps
+        scale = Chain([FillMissing("median"), *steps.values(), Standardize()])
+        columns = self._flagged(numeric_column(key, survey.longest, normalizer_fn=scale))
+        if survey.longest > 1:
+            return columns
+        return columns + self._buckets(key, survey.amounts.distinct, survey.filled)
+
+    def _flagged(self, column: Any) -> list[Column]:
+        has_gaps = self._amounts.filled < self._amounts.rows
+        return [column, missing_indicator_column(column)] if has_gaps else [column]
+
+    def _buckets(self, key: Key, distinct: int, rows: int) -> list[Column]:
+        # Values that recur, such as prices or places, may each have a meaning of their own.
+        fine = min(distinct, rows // _ROWS_PER_BUCKET, MAX_BUCKETS)
+        default = max(fine, _BUCKETS) if 10 * distinct <= rows else _BUCKETS
+        if distinct <= 2 or (count := self._size("num_buckets", default, 0)) < 2:
+            return []
+        filled = numeric_column(key, normalizer_fn=FillMissing("median"))
+        buckets = bucketized_column(filled, Quantiles(count))
+        return [self._dense(buckets, min(count, distinct), lambda column: column)]
+
+    def _category(self) -> list[Column]:
+        survey = self._survey
+        self._require(survey.are_whole or survey.texts.total > 0, "text or whole numbers")
+        if separator := list_separator(survey):
+            return self._pieces(items(self._key, separator))
+        if survey.are_whole and not (survey.are_text or has_leading_zeros(survey)):
+            return [self._categories(self._key, survey.values.distinct, tf.int64)]
+        # pandas makes booleans of these in any case, which come back as True and False.
+        has_booleans = survey.texts.share_matching(r"^\s*(?i:true|false)\s*$") > 0
+        key = cleaned(self._key, lower=has_booleans)
+        return [self._categories(key, survey.values.distinct, tf.string)]
+
+    def _text(self) -> list[Column]:
+        self._require(self._survey.texts.total > 0, "text")
+        return self._pieces(tokens(self._key, clean=True))
+
+    def _pieces(self, key: DerivedFeature) -> list[Column]:
+        """The ids of the words or items of each text."""
+        texts = self._survey.texts
+        seen = _count_distinct(key, texts.sample)
+        # The vocabulary of a text grows with about the root of its length.
+        distinct = round(seen * math.sqrt(texts.distinct / len(texts.sample)))
+        return [self._categories(key, distinct, tf.string)] if seen else []
+
+    def _time(self) -> list[Column]:
+        """The parts that vary. A month that the data lacks will count as no month."""
+        survey, options = self._survey, dict[str, Any]()
+        if isinstance(parser := self._parser, Instants):
+            options = {"dtype": parser.dtype, "unit": parser.unit}
+            options |= {"day_first": parser.day_first, "missing": parser.missing}
+        elif not survey.are_times:
+            self._require(survey.are_whole, "times")
+            options = {"dtype": tf.string if survey.are_text else tf.int64, "unit": "seconds"}
+        columns = []
+        for name in "hour", "weekday", "day", "month":
+            part = time_part(self._key, name, **options)
+            if (distinct := _count_distinct(part, survey.values.sample)) > 1:
+                ids = categorical_column_with_vocabulary_list(part, Vocabulary(order="sorted"))
+                columns.append(self._dense(ids, distinct))
+        year = time_part(self._key, "year", **options)
+        if (distinct := _count_distinct(year, survey.values.sample)) > 1:
+            # A later year counts as the last one, so that a trend is not carried on for ever.
+            scale = Chain([FillMissing("median"), Clip(quantiles=(0, 1)), Standardize()])
+            columns.append(numeric_column(year, normalizer_fn=scale))
+            columns += self._buckets(year, distinct, survey.filled)
+        return columns
+
+    def _categories(self, key: Key, distinct: int, dtype: tf.DType) -> Column:
+        if distinct <= self._size("max_vocabulary", _MAX_VOCABULARY, 0):
+            words = Vocabulary(min_count=self._size("min_count", 1))
+            return self._dense(categorical_column_with_vocabulary_list(key, words, dtype), distinct)
+        buckets = min(1 << math.ceil(math.log2(4 * distinct)), _MAX_HASH_BUCKETS)
+        buckets = self._size("hash_bucket_size", buckets, 2)
+        return self._dense(categorical_column_with_hash_bucket(key, buckets, dtype), distinct)
+
+    def _dense(
+        self, ids: Any, distinct: int, one_hot: Callable[[Any], Column] = indicator_column
+    ) -> Column:
+        default = 0 if distinct <= _ONE_HOT else min(4 * math.ceil(distinct**0.25 / 2), 32)
+        if not (dimension := self._size("dimension", default, 0)):
+            return one_hot(ids)
+        # Small first values, so that an id that is rare or new says little.
+        return embedding_column(ids, dimension, initializer=keras.initializers.RandomUniform)
 
     def _size(self, key: str, default: int, minimum: int = 1) -> int:
         check = functools.partial(whole_number, minimum=minimum)
@@ -59,92 +179,32 @@ class Recipe:
         if not holds:
             raise ValueError(f"Field {self._key!r} does not hold {what}. Give it another `kind`.")
 
-    def none(self) -> list[FeatureColumn]:
-        return []
 
-    def boolean(self) -> list[FeatureColumn]:
-        self._require(self._survey.are_numbers, "true and false")
-        return self._flagged(numeric_column(self._key, normalizer_fn=FillMissing("mean")))
-
-    def number(self) -> list[FeatureColumn]:
-        """The scaled number follows a trend, and its bucket anything else."""
-        survey = self._survey
-        is_even = survey.shortest == survey.longest
-        self._require(survey.are_numbers and survey.numbers.count > 0 and is_even, "only numbers")
-        steps = taming(survey.numbers)
-        self.notes += steps
-        scale = Chain([FillMissing("median"), *steps.values(), Standardize()])
-        columns = self._flagged(numeric_column(self._key, survey.longest, normalizer_fn=scale))
-        distinct = survey.amounts.distinct
-        # Values that recur, such as prices or places, may each have a meaning of their own.
-        fine = min(distinct, survey.filled // _ROWS_PER_BUCKET, MAX_BUCKETS)
-        default = max(fine, _BUCKETS) if 10 * distinct <= survey.filled else _BUCKETS
-        if (
-            survey.longest > 1
-            or distinct <= 2
-            or (count := self._size("num_buckets", default, 0)) < 2
-        ):
-            return columns
-        filled = numeric_column(self._key, normalizer_fn=FillMissing("median"))
-        buckets = bucketized_column(filled, Quantiles(count))
-        return [*columns, self._dense(buckets, min(count, distinct), lambda column: column)]
-
-    def _flagged(self, column: Any) -> list[FeatureColumn]:
-        has_gaps = self._survey.filled < self._survey.rows
-        return [column, *[missing_indicator_column(column)] * has_gaps]
-
-    def category(self) -> list[FeatureColumn]:
-        survey = self._survey
-        self._require(survey.are_whole or survey.texts.total > 0, "text or whole numbers")
-        is_text = not survey.are_whole or has_leading_zeros(survey) or survey.are_text
-        return [
-            self._categories(self._key, survey.values.distinct, tf.string if is_text else tf.int64)
-        ]
-
-    def text(self) -> list[FeatureColumn]:
-        self._require(self._survey.texts.total > 0, "text")
-        texts = self._survey.texts
-        words = len(np.unique(_derived(tokens(self._key), texts.sample).values))
-        # The vocabulary of a text grows with about the root of its length.
-        distinct = round(words * math.sqrt(texts.distinct / len(texts.sample)))
-        return [self._categories(tokens(self._key), distinct, tf.string)] if words else []
-
-    def time(self) -> list[FeatureColumn]:
-        """The parts that vary. A month that the data lacks will count as no month."""
-        survey = self._survey
-        self._require(survey.are_times or survey.are_whole, "times")
-        dtype, columns = tf.string if survey.are_times or survey.are_text else tf.int64, []
-        for name in "hour", "weekday", "day", "month":
-            part = time_part(self._key, name, dtype=dtype)
-            if (distinct := len(np.unique(_derived(part, survey.values.sample)))) > 1:
-                ids = categorical_column_with_vocabulary_list(part, Vocabulary(order="sorted"))
-                columns.append(self._dense(ids, distinct))
-        return columns
-
-    def _categories(self, key: Key, distinct: int, dtype: tf.DType) -> FeatureColumn:
-        if distinct <= self._size("max_vocabulary", _MAX_VOCABULARY, 0):
-            words = Vocabulary(min_count=self._size("min_count", 1))
-            return self._dense(categorical_column_with_vocabulary_list(key, words, dtype), distinct)
-        self.is_hashed = key == self._key
-        buckets = min(1 << math.ceil(math.log2(4 * distinct)), _MAX_HASH_BUCKETS)
-        buckets = self._size("hash_bucket_size", buckets, 2)
-        return self._dense(categorical_column_with_hash_bucket(key, buckets, dtype), distinct)
-
-    def _dense(
-        self, ids: Any, distinct: int, one_hot: Callable[..., Any] = indicator_column
-    ) -> Any:
-        default = 0 if distinct <= _ONE_HOT else min(4 * math.ceil(distinct**0.25 / 2), 32)
-        if not (dimension := self._size("dimension", default, 0)):
-            return one_hot(ids)
-        # Small first values, so that an id that is rare or new says little.
-        return embedding_column(ids, dimension, initializer=keras.initializers.RandomUniform)
+def _count_distinct(feature: DerivedFeature, values: pa.Array) -> int:
+    return len(derive(feature, values).flatten().unique())
 
 
-KINDS = ["number", "boolean", "category", "text", "time", LEFT_OUT]
+def _against_outliers(numbers: Numbers) -> dict[str, Normalizer]:
+    """The steps that keep a few large numbers from drowning all others, each under its reason."""
+    seen, steps = numbers.distribution(), dict[str, Normalizer]()
+    logs = seen.after(Log1p())
+    if _skew(seen) > max(_SKEW, 1.1 * _skew(logs)):
+        seen, steps["skewed"] = logs, Log1p()
+    low, high = _fences(seen)
+    if (low, high) != (seen.values[0], seen.values[-1]) or numbers.infinite:
+        steps["outliers"] = Clip(float(f"{low:.7g}"), float(f"{high:.7g}"))
+    return steps
 
 
-def _derived(feature: Any, values: Any) -> Any:
-    try:
-        return FeatureTransformationCache({feature.key: constant(values)}).get(feature, None)
-    except tf.errors.InvalidArgumentError as error:
-        raise ValueError(error.message.rpartition("]\n")[2]) from None
+def _fences(seen: Distribution) -> tuple[float, float]:
+    """As far beyond the bulk of the numbers as that is wide. Outliers cannot move these."""
+    low, high = seen.quantile(_TAIL), seen.quantile(1 - _TAIL)
+    width = high - low or math.inf
+    return max(seen.values[0], low - width), min(seen.values[-1], high + width)
+
+
+def _skew(seen: Distribution) -> float:
+    """Without the outliers, and whichever way it leans."""
+    inner = seen.after(lambda values: np.clip(values, *_fences(seen)))
+    deviations = (inner.values - inner.mean) / math.sqrt(inner.variance or 1)
+    return abs(float(np.average(deviations**3, weights=inner.weights)))

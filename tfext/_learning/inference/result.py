@@ -1,10 +1,20 @@
 """What `infer` returns: a list of columns that can tell how they came about."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from tfext._columns import FeatureColumn, is_categorical, steps_of
-from tfext._core.report import Report
+from tfext._columns import (
+    Column,
+    EmbeddingColumn,
+    FeatureColumn,
+    KeyedColumn,
+    MissingIndicatorColumn,
+    NumericColumn,
+    TimePart,
+    id_source,
+    steps_of,
+)
+from tfext._core import Report
 from tfext._learning.inference.source_code import declarations
 
 
@@ -14,8 +24,8 @@ class Choice(NamedTuple):
     field: str
     kind: str
     reason: str
-    declared: Sequence[FeatureColumn] = ()
-    columns: Sequence[FeatureColumn] = ()
+    declared: Sequence[Column] = ()
+    columns: Sequence[Column] = ()
 
 
 class Inferred(list[FeatureColumn]):
@@ -25,7 +35,9 @@ class Inferred(list[FeatureColumn]):
         choices: By field, its `kind`, the `reason` for that, and its `columns`.
     """
 
-    def __init__(self, columns: Any = (), choices: Sequence[Choice] = (), rows: int = 0) -> None:
+    def __init__(
+        self, columns: Iterable[FeatureColumn] = (), choices: Sequence[Choice] = (), rows: int = 0
+    ) -> None:
         super().__init__(columns)
         self.choices, self._rows = {choice.field: choice for choice in choices}, rows
 
@@ -65,18 +77,20 @@ class Inferred(list[FeatureColumn]):
         return self._report()._repr_html_() if self._is_as_inferred() else None
 
 
-def _summary(column: Any) -> str:
-    if hasattr(column, "normalizer_fn"):
+def _summary(column: Column) -> str:
+    if isinstance(column, MissingIndicatorColumn):
+        return "missing flag"
+    if isinstance(column, NumericColumn):
+        if isinstance(column.key, TimePart):
+            return f"{column.key.part} scaled"
         names = {"Log1p": "log", "Clip": "clipped", "Standardize": "scaled"}
         steps = (names.get(type(step).__name__) for step in steps_of(column.normalizer_fn))
         return " ".join(filter(None, steps)) or "0 or 1"
-    ids = getattr(column, "categorical_column", column)
-    if not is_categorical(ids):
-        return "missing flag"
-    unit = "values" if hasattr(ids, "vocabulary_list") else "buckets"
-    unit = "hashes" if hasattr(ids, "hash_bucket_size") else unit
-    part = getattr(getattr(ids, "key", None), "part", None)
-    counted = part or f"{ids.num_buckets:,} {unit}"
-    return (
-        f"{counted} x {column.dimension}" if hasattr(column, "dimension") else f"{counted} one-hot"
-    )
+    ids = id_source(column)
+    if isinstance(ids, KeyedColumn) and isinstance(ids.key, TimePart):
+        counted = ids.key.part
+    else:
+        unit = "values" if ids.statistics().words else "buckets"
+        counted = f"{ids.num_buckets:,} {'hashes' if ids.encoder().is_hash else unit}"
+    is_embedded = isinstance(column, EmbeddingColumn)
+    return f"{counted} x {column.dimension}" if is_embedded else f"{counted} one-hot"

@@ -10,26 +10,32 @@ import tensorflow as tf
 
 from tfext._columns import (
     BucketizedColumn,
+    Cleaned,
     EmbeddingColumn,
     FillMissing,
     HashedCategoricalColumn,
     IndicatorColumn,
+    Items,
     MissingIndicatorColumn,
     NumericColumn,
+    ParsedNumber,
     TimePart,
     Tokens,
     VocabularyListCategoricalColumn,
     bucketized_column,
     categorical_column_with_hash_bucket,
     categorical_column_with_vocabulary_list,
+    cleaned,
     embedding_column,
     indicator_column,
+    items,
     missing_indicator_column,
     numeric_column,
+    parsed_number,
     time_part,
     tokens,
 )
-from tfext._core.report import printable
+from tfext._core import printable
 
 _WIDTH = 100
 _FUNCTIONS: dict[type, Any] = {
@@ -39,6 +45,9 @@ _FUNCTIONS: dict[type, Any] = {
     MissingIndicatorColumn: missing_indicator_column,
     NumericColumn: numeric_column,
     IndicatorColumn: indicator_column,
+    Cleaned: cleaned,
+    Items: items,
+    ParsedNumber: parsed_number,
     TimePart: time_part,
     Tokens: tokens,
     VocabularyListCategoricalColumn: categorical_column_with_vocabulary_list,
@@ -94,7 +103,7 @@ def _code(value: Any) -> _Code:
     if isinstance(value, MissingIndicatorColumn):
         source = numeric_column(value.key, value.shape, normalizer_fn=FillMissing())
         given["source_column"] = source
-    items, by_position = [], True
+    arguments, by_position = [], True
     for name, parameter in inspect.signature(function).parameters.items():
         if _is_default(given[name], parameter.default):
             by_position = False
@@ -104,8 +113,8 @@ def _code(value: Any) -> _Code:
         is_named = not by_position or (
             type(value) in _FUNCTIONS and parameter.default is not parameter.empty
         )
-        items.append(code._replace(start=f"{name}={code.start}") if is_named else code)
-    return _Code(f"fc.{function.__name__}(", items, ")")
+        arguments.append(code._replace(start=f"{name}={code.start}") if is_named else code)
+    return _Code(f"fc.{function.__name__}(", arguments, ")")
 
 
 def _is_default(value: Any, default: Any) -> bool:

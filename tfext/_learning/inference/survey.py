@@ -1,29 +1,105 @@
 """What one pass shows of a field, whatever type it is stored in."""
 
+import dataclasses
 import math
+import zlib
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._core.fields import Field
-from tfext._learning.inference.values import Values
+from tfext._core import MISSING_WORDS, Field
 from tfext._learning.statistics import Numbers
-from tfext._reading.formats.arrays import element_type, is_list, is_text, lengths_of
-from tfext._reading.formats.format import Format
-from tfext._reading.pipeline.convert import arrow_type, convert
-from tfext._reading.pipeline.numbers import Problems
+from tfext._reading import (
+    Notation,
+    Problems,
+    convert_cells,
+    element_type,
+    fraction,
+    is_list,
+    is_text,
+    lengths_of,
+    scramble,
+)
 
-ISO_TIME = r"^\d{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01])(?:[T ][\d:.]+(?:Z|[-+][\d:]+)?)?$"
+_ISO_TIME = r"^\d{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01])(?:[T ][\d:.]+(?:Z|[-+][\d:]+)?)?$"
 _PROBE = 16  # Words show among the first few values, and trying all as numbers is slow.
 _EXACT = 2**53  # Longer ids run together as floats.
+_CAPACITY = 4096
+_GAPS = pa.array(MISSING_WORDS, pa.binary())
+
+
+class Values:
+    """An even sample of a stream's distinct values, each with its exact count.
+
+    It holds all while they fit, and then those with the least hashes. So it does not depend on the
+    order of the rows, and the number of distinct values has a standard error of 1.6%.
+
+    Attributes:
+        total: How many values there were.
+        sample: The distinct ones that are held.
+        counts: How often each of those occurred.
+    """
+
+    def __init__(self) -> None:
+        self.total, self.sample = 0, pa.array([], pa.binary())
+        self.counts: np.ndarray = np.zeros(0)
+        self._points, self._share = np.zeros(0), 1.0
+
+    def add(self, values: pa.Array) -> None:
+        """Takes text or numbers of one type, none of them null."""
+        self.sample = self.sample if self.total else values[:0]
+        self.total += len(values)
+        distinct, counts = pc.value_counts(values).flatten()
+        points = fraction(scramble(_bits(distinct), 0))
+        held = points < self._share
+        joined = pa.concat_arrays([self.sample, distinct.filter(held)])
+        coded = joined.dictionary_encode()
+        places, size = coded.indices.to_numpy(), len(coded.dictionary)
+        counts = np.bincount(places, np.append(self.counts, counts.to_numpy()[held]), size)
+        merged = np.zeros(size)
+        merged[places] = np.append(self._points, points[held])
+        if size > _CAPACITY:
+            self._share = np.partition(merged, _CAPACITY)[_CAPACITY]
+        held = merged < self._share
+        self.sample, self.counts = coded.dictionary.filter(held), counts[held]
+        self._points = merged[held]
+
+    @property
+    def distinct(self) -> int:
+        return (
+            self.total
+            if self.never_repeats
+            else min(round(len(self.sample) / self._share), self.total)
+        )
+
+    @property
+    def never_repeats(self) -> bool:
+        """No sampled value occurs twice, and too few rows are left for another to be common."""
+        return self.counts.max(initial=0) == 1 and len(self.sample) / self._share > 0.9 * self.total
+
+    def describe(self) -> str:
+        is_exact = self._share == 1 or self.never_repeats
+        return f"{self.distinct:,}" if is_exact else f"about {float(f'{self.distinct:.2g}'):,.0f}"
+
+    def share_matching(self, pattern: str) -> float:
+        """Of the distinct texts."""
+        return pc.match_substring_regex(self.sample, pattern).true_count / max(len(self.sample), 1)
+
+
+def _bits(values: pa.Array) -> np.ndarray:
+    array = values.to_numpy(zero_copy_only=False)
+    if array.dtype == object:
+        return np.fromiter(map(zlib.crc32, array), np.uint64, len(array))
+    return array.view(np.uint64)
 
 
 class Survey:
-    """Each claim about the values holds until one of them refutes it.
+    """What is known of one field. Each claim about its values holds until one refutes it.
 
     Attributes:
+        notation: How the last file wrote it.
         rows: How many rows there were.
         filled: How many of them had a value.
         shortest: The fewest values in one of those.
@@ -36,15 +112,17 @@ class Survey:
         are_times: Whether all are timestamps or dates.
         are_text: Whether they are stored as text, where numbers could have been.
         are_words: Whether they are stored so, or as categories.
+        has_gap_words: Whether words such as `NA` stand for gaps. They count as no value.
         unusable: Why no column can read the field, if so.
     """
 
-    def __init__(self, key: str, format: Format) -> None:
-        self.key, self.format, self.rows, self.filled = key, format, 0, 0
+    def __init__(self, key: str) -> None:
+        self.key, self.notation, self.rows, self.filled = key, Notation(), 0, 0
         self.shortest, self.longest = math.inf, 0
         self.texts, self.amounts, self.numbers = Values(), Values(), Numbers(ranked=True)
         self.are_numbers = self.are_whole = self.are_times = True
-        self.are_text, self.are_words, self.unusable = False, False, ""
+        self.are_text = self.are_words = self.has_gap_words = False
+        self.unusable = ""
 
     @property
     def values(self) -> Values:
@@ -59,15 +137,19 @@ class Survey:
         """Of the finite numbers."""
         return self.numbers.low, self.numbers.high
 
-    def add(self, cells: pa.Array, format: Format, has_types: bool) -> None:
-        self.rows, self.format, stored = self.rows + len(cells), format, element_type(cells.type)
+    def add(self, cells: pa.Array, notation: Notation) -> None:
+        self.rows, self.notation, stored = (
+            self.rows + len(cells),
+            notation,
+            element_type(cells.type),
+        )
         if is_list(cells.type) and is_list(cells.type.value_type):
             self.unusable = "holds lists of lists"
         elif pa.types.is_duration(stored) or pa.types.is_interval(stored):
             self.unusable = "holds durations, which need converting to numbers"
         if self.unusable or cells.null_count == len(cells):
             return
-        self.are_text |= has_types and is_text(stored)
+        self.are_text |= is_text(stored) and not notation.is_text
         self.are_words |= self.are_text or pa.types.is_dictionary(cells.type)
         present = self._take(cells.flatten() if is_list(cells.type) else cells, stored)
         lengths = lengths_of(cells) if is_list(cells.type) else np.ones(present, int)
@@ -92,9 +174,11 @@ class Survey:
         if pa.types.is_floating(stored) or (pa.types.is_integer(stored) and not is_long):
             return len(numbers or ())
         texts = self._as(cells, tf.string)[0]
+        if (is_gap := pc.is_in(texts, _GAPS)).true_count:
+            self.has_gap_words, texts = True, texts.filter(pc.invert(is_gap))
         self.texts.add(texts)
         if self.are_times and not is_time and numbers is None:
-            self.are_times = not pc.match_substring_regex(texts, ISO_TIME).false_count
+            self.are_times = not pc.match_substring_regex(texts, _ISO_TIME).false_count
         return len(texts if numbers is None else numbers)
 
     def _as_numbers(self, cells: pa.Array) -> pa.Array | None:
@@ -111,9 +195,12 @@ class Survey:
 
     def _as(self, cells: pa.Array, dtype: tf.DType) -> tuple[pa.Array, Problems]:
         """The values that a column of this type would get, and what is wrong with the others."""
-        field, problems = Field(self.key, dtype, None), Problems()
-        kind = arrow_type(field, cells.type)
-        return convert(cells, field, kind, self.format, problems).drop_null(), problems
+        field, problems, notation = Field(self.key, dtype, None), Problems(), self.notation
+        if (
+            notation.marks_are_guessed
+        ):  # pandas leaves such numbers as text, so the model must parse.
+            notation = dataclasses.replace(notation, decimal=".", thousands=None)
+        return convert_cells(cells, field, notation, problems).drop_null(), problems
 
 
 def _largest(numbers: pa.Array) -> float:

@@ -8,11 +8,11 @@ from tfext._reading.formats.discover import all_empty, discover, field_names
 from tfext._reading.formats.errors import DataError, Problems, error_context, reason
 from tfext._reading.formats.format import Format
 from tfext._reading.formats.fragment import Fragment
+from tfext._reading.formats.notation import Notation, shows_decimal_mark
 from tfext._reading.formats.parquet import Parquet
 from tfext._reading.formats.tfrecord import TFRecord
 
 __all__ = [
-    "UNIT",
     "Avro",
     "Bounds",
     "Chunk",
@@ -22,14 +22,17 @@ __all__ = [
     "EmptyRows",
     "Format",
     "Fragment",
+    "Notation",
     "Parquet",
     "Problems",
     "Pruning",
     "TFRecord",
+    "UNIT",
     "all_empty",
     "decode",
     "discover",
     "error_context",
     "field_names",
     "reason",
+    "shows_decimal_mark",
 ]

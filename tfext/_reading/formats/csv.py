@@ -7,7 +7,6 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tfext._core.arguments import one_of, whole_number, words
 from tfext._core.spelling import fold
@@ -20,6 +19,7 @@ from tfext._reading.formats.decoder import Block, Decoder, Keys, Piece, Pruning
 from tfext._reading.formats.errors import DataError, find_fields
 from tfext._reading.formats.files import File
 from tfext._reading.formats.format import BuiltInFormat
+from tfext._reading.formats.notation import Notation
 
 _MIN_PIECE_BYTES = 32 << 10
 _QUOTED_NOTHING = re.compile(rb'(?m)^""\r*$')
@@ -42,10 +42,13 @@ class Csv(BuiltInFormat):
             Lists in brackets, as pandas, NumPy, JSON, DuckDB and Postgres write them, work too.
         times: Fields of ISO 8601 timestamps, to be read as the text that a stored timestamp gives.
         missing: Words that mean the same as an empty cell, in every field: `["NA", "?"]`.
-        decimal: The decimal mark.
+        verbatim: Fields whose text is a category just as it is written, though a cell such as
+            `7.0` or `['a']` may have been a number or a list.
+        decimal: The decimal mark. By default a point, or a comma in a file of `;` that shows one.
         thousands: The mark between groups of three digits, if any.
         pad_short_rows: Whether a row may leave out empty cells at its end.
-        trim: Whether to remove white space around cells and around the values of lists.
+        trim: Whether to remove white space around cells and around the values of lists. By
+            default it goes where it follows every separator, as in `39, Male`.
         quote: The character that encloses cells, or None if there is none.
         escape: The character before a quote within a quoted cell, such as Spark's backslash. By
             default such a quote is doubled.
@@ -54,13 +57,11 @@ class Csv(BuiltInFormat):
             By default the file's name tells.
 
     >>> _ = open("films.csv", "w").write("genres;rating\\nwar|drama;4,5\\n")
-    >>> csv = tfext.data.Csv(lists={"genres": "|"}, decimal=",")
+    >>> csv = tfext.data.Csv(lists={"genres": "|"})
     >>> [batch] = tfext.data.read("films.csv", [fc.numeric_column("rating")], format=csv)
     >>> batch["rating"].numpy().tolist()
     [[4.5]]
     """
-
-    _is_text = True
 
     separator: str | None = None
     names: Sequence[str] | None = None
@@ -68,10 +69,11 @@ class Csv(BuiltInFormat):
     lists: Mapping[str, str] = dataclasses.field(default_factory=dict)
     times: Sequence[str] | None = None
     missing: Sequence[str] = ()
-    decimal: str = "."
+    verbatim: Sequence[str] = ()
+    decimal: str | None = None
     thousands: str | None = None
     pad_short_rows: bool = False
-    trim: bool = True
+    trim: bool | None = None
     quote: str | None = '"'
     escape: str | None = None
     encoding: str = "utf-8"
@@ -84,17 +86,17 @@ class Csv(BuiltInFormat):
                 raise ValueError(f"`{name}` must be one ASCII character. Received: {mark!r}")
         if self.escape and self.quote is None:
             raise ValueError("`escape` applies within quoted cells, so it needs a `quote`.")
-        for name in "names", "times", "missing":
-            if name == "missing" or getattr(self, name) is not None:
+        for name in "names", "times", "missing", "verbatim":
+            if name in ("missing", "verbatim") or getattr(self, name) is not None:
                 words(name, getattr(self, name))
         if not isinstance(self.lists, Mapping) or not all(self.lists.values()):
             raise ValueError(
                 "`lists` must map each field to the text between its values, as in "
                 f"{{'genres': '|'}}. Received: {self.lists!r}"
             )
-        one_of("decimal", self.decimal, [".", ","])
-        if self.thousands == self.decimal:
-            raise ValueError(f"`thousands` and `decimal` are both {self.decimal!r}.")
+        one_of("decimal", self.decimal, [None, ".", ","])
+        if self.thousands == (self.decimal or "."):
+            raise ValueError(f"`thousands` and `decimal` are both {self.thousands!r}.")
         one_of("compression", self.compression, [None, *files.COMPRESSIONS])
         whole_number("skip_lines", self.skip_lines, minimum=0)
         try:
@@ -105,27 +107,6 @@ class Csv(BuiltInFormat):
     def _decoder(self, file: File, keys: Sequence[str]) -> Decoder:
         return CsvDecoder(file, self, keys)
 
-    def _doubts(self, key: str, cells: pa.Array, words: Sequence[str]) -> Iterator[str]:
-        if self.trim:
-            yield from csv_advice.for_spaced_words(key, words)
-        yield from csv_advice.for_categories(key, cells, check_times=self.times is None)
-
-    def _words_for_missing(self) -> Sequence[str]:
-        return self.missing
-
-    def _as_numbers(self, text: pa.Array) -> pa.Array:
-        if self.thousands:
-            mark, point = re.escape(self.thousands), re.escape(self.decimal)
-            grouped = pc.match_substring_regex(text, rf"^[-+]?\d{{1,3}}({mark}\d{{3}})+({point}|$)")
-            text = pc.if_else(grouped, pc.replace_substring(text, self.thousands, ""), text)
-        if self.decimal == ",":
-            # A point must not pass for a decimal mark here: 1.234 may be a thousand times that.
-            text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
-        return text
-
-    def _advice(self, text: str) -> str:
-        return csv_advice.for_number(text)
-
 
 class CsvDecoder(Decoder):
     """Reads one CSV file, whose header names `keys`. Its pieces are ranges of bytes."""
@@ -134,6 +115,14 @@ class CsvDecoder(Decoder):
         self._path, self._options, self._keys = file.path, options, keys
         self._compression = options.compression or files.compression_of(file.path)
         self._shared: _Parser | None = None  # Kept once the file is cut, for all its pieces.
+        self._notation: Notation | None = None  # Known once the file has been opened.
+        self.missing = options.missing
+
+    def notation(self) -> Notation:
+        if self._notation is None:
+            with self._open() as (_, header):
+                self._notation = _notation_of(self._options, header)
+        return self._notation
 
     def field_names(self) -> list[str]:
         with self._open() as (_, header):
@@ -141,19 +130,19 @@ class CsvDecoder(Decoder):
 
     def schema(self, keys: Sequence[str]) -> pa.Schema | None:
         with self._open() as (_, header):
-            return _Parser(self._options, header, keys).schema if header else None
+            return self._parser(header, keys).schema if header else None
 
     def blocks(
         self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
     ) -> Iterator[Block]:
         if piece and self._shared:
-            parser = self._shared if keys else _Parser(self._options, self._shared.header, [])
+            parser = self._shared if keys else self._parser(self._shared.header, [])
             with self._bytes() as file:
                 yield from parser.blocks(b"", file.get_stream(piece.start, piece.size))
             return
         with self._open() as (file, header):
             if header:
-                yield from _Parser(self._options, header, list(keys)).blocks(header.rest, file)
+                yield from self._parser(header, list(keys)).blocks(header.rest, file)
 
     def pieces(self, keys: Sequence[str], count: int) -> list[Piece]:
         is_utf8 = codecs.lookup(self._options.encoding).name in ("utf-8", "utf-8-sig")
@@ -166,7 +155,7 @@ class CsvDecoder(Decoder):
         with self._open() as (file, header):
             if header is None:
                 return []
-            self._shared = parser = _Parser(self._options, header, keys)
+            self._shared = parser = self._parser(header, keys)
             parser.settle_lists(file)
         # Only a pass from the start tells a line break between rows from one within quotes.
         pieces: list[Piece] = []
@@ -184,6 +173,10 @@ class CsvDecoder(Decoder):
 
     def estimate_rows(self) -> float:
         return files.count_lines(self._path, self._compression)
+
+    def _parser(self, header: Header, keys: Sequence[str]) -> "_Parser":
+        self._notation = self._notation or _notation_of(self._options, header)
+        return _Parser(self._options, header, keys, self._notation)
 
     @contextlib.contextmanager
     def _bytes(self) -> Iterator[pa.NativeFile]:
@@ -218,11 +211,29 @@ class CsvDecoder(Decoder):
                 yield file, csv_header.guess_header(start, separators)
 
 
+def _notation_of(options: Csv, header: Header | None) -> Notation:
+    """What the options say and, where they are silent, what the first rows show."""
+    is_open = options.decimal is None and options.thousands is None
+    has_commas = is_open and header is not None and csv_header.has_decimal_commas(header)
+    return Notation(
+        is_text=True,
+        missing=options.missing,
+        decimal="," if has_commas else options.decimal or ".",
+        thousands="." if has_commas else options.thousands,
+        marks_are_guessed=has_commas,
+        may_be_padded=options.trim is None and not (header and csv_header.is_padded(header)),
+        keeps_times=options.times is not None,
+        verbatim=frozenset(map(fold, options.verbatim)),
+    )
+
+
 class _Parser:
     """Turns the text below one file's header into blocks that have `keys`."""
 
-    def __init__(self, options: Csv, header: Header, keys: Sequence[str]) -> None:
-        self._options, self.header, self._keys = options, header, keys
+    def __init__(
+        self, options: Csv, header: Header, keys: Sequence[str], notation: Notation
+    ) -> None:
+        self._options, self.header, self._keys, self._notation = options, header, keys, notation
         advice = ""
         if options.names is None and not set(map(fold, keys)) & set(map(fold, header.names)):
             advice = (
@@ -230,6 +241,7 @@ class _Parser:
                 "`separator`, `encoding` and `skip_lines`."
             )
         self._positions = find_fields(keys, header.names, advice)
+        _among(keys, options.verbatim, header, "verbatim")
         self._times = _among(keys, options.times or (), header, "times")
         self._lists = {
             key: ListSplitter(key, options.lists[name], options.missing, options.trim)
@@ -238,10 +250,14 @@ class _Parser:
         self.schema = pa.schema(
             (key, pa.list_(pa.string()) if key in self._lists else pa.string()) for key in keys
         )
-        self.dialect = Dialect(header.separator, options.quote, options.escape, options.trim)
+        may_trim = options.trim is None or options.trim
+        self.dialect = Dialect(header.separator, options.quote, options.escape, may_trim)
         # Most programs write a lone field's missing value as a blank line, and pandas as "".
         blank_is_row = len(header.names) == 1 and not _QUOTED_NOTHING.search(header.rest)
-        self._splitter = Splitter(header.names, self.dialect, options.pad_short_rows, blank_is_row)
+        trim = may_trim and not notation.may_be_padded
+        self._splitter = Splitter(
+            header.names, self.dialect, options.pad_short_rows, trim, blank_is_row
+        )
 
     def blocks(self, start: bytes, file: pa.NativeFile) -> Iterator[Block]:
         """Yields the rows of `start` and of the rest of `file`."""
@@ -265,9 +281,10 @@ class _Parser:
         }
         columns = dict(zip(self._keys or [""], cells.columns, strict=True))
         for key, split in self._lists.items():
-            columns[key] = split(columns[key])
+            columns[key] = split(self._notation.unpadded(columns[key]))
         for key in self._times:
-            columns[key] = instants(key, columns[key], self._options.missing)
+            text = columns[key] if key in self._lists else self._notation.unpadded(columns[key])
+            columns[key] = instants(key, text, self._options.missing)
         return Block(pa.record_batch(columns), problems, cells.is_empty)
 
 

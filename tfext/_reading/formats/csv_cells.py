@@ -37,12 +37,14 @@ class Splitter:
     """Splits the rows of one file.
 
     Attributes:
+        trim: Whether to remove the spaces around cells.
         blank_is_row: Whether a blank line is a row, as where it is the only field's missing value.
     """
 
     names: Sequence[str]
     dialect: Dialect
     pad_short_rows: bool
+    trim: bool
     blank_is_row: bool
 
     def split(self, text: bytearray, positions: Sequence[int]) -> Cells:
@@ -107,7 +109,7 @@ class Splitter:
             misfits = sorted(set(misfits) - set(short), key=lambda row: row.number)
         # A single byte is searched for far faster than a sequence.
         spaces = SPACES.replace(separator, "").encode("latin-1")
-        if self.dialect.trim and any(space in text for space in spaces):
+        if self.trim and any(space in text for space in spaces):
             cells = [pc.utf8_trim(column, SPACES) for column in cells]
         return cells, misfits
 

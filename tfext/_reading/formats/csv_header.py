@@ -1,4 +1,4 @@
-"""Finding the header of a CSV file, and the separator with it."""
+"""What the first lines of a CSV file tell: its header, its separator and its habits."""
 
 import codecs
 import collections
@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tfext._core.spelling import fold, show, some
+from tfext._core.spelling import SPACES, fold, show, some
 from tfext._reading.formats import csv_chunks
 from tfext._reading.formats.errors import DataError
+from tfext._reading.formats.notation import shows_decimal_mark
 
 SEPARATORS = [",", "\t", ";", "|"]
 MAX_TITLE_LINES = 100
@@ -27,6 +28,7 @@ class Header(NamedTuple):
         rest: What was read from the file beyond the header.
         lines: How many lines of the file come before `rest`.
         size: How many bytes do, in UTF-8.
+        text: The line that has the names, as it is written. Empty if the file has none.
     """
 
     names: list[str]
@@ -34,6 +36,7 @@ class Header(NamedTuple):
     rest: bytes
     lines: int
     size: int
+    text: str
 
 
 class _Row(NamedTuple):
@@ -85,8 +88,9 @@ class Start:
         return [row for row in rows if row.filled]
 
     def header(self, names: list[str], separator: str, end: int) -> Header:
-        rest = b"".join(self._lines[end:])
-        return Header(names, separator, rest, self.skipped + end, len(self._bytes) - len(rest))
+        rest, text = b"".join(self._lines[end:]), self.text[end - 1] if end else ""
+        size = len(self._bytes) - len(rest)
+        return Header(names, separator, rest, self.skipped + end, size, text)
 
 
 def _read_start(file: pa.NativeFile, skip_lines: int) -> bytes:
@@ -175,6 +179,44 @@ def assume_header(start: Start, names: Sequence[str], separators: Sequence[str])
     )
     commonest = max(separators, key="".join(start.text).count)
     return start.header(list(names), next(fitting, commonest), 0)
+
+
+def is_padded(header: Header) -> bool:
+    """Whether the spaces around cells belong to the separator, as in `39, Male`."""
+    rows = _first_rows(header.rest, header.separator, 1 << 12)
+    if not (rows and all(map(_is_padded_row, rows))):
+        return False
+    # pandas writes such rows for text that starts with a space, but pads no name and no number.
+    has_padded_number = any(re.fullmatch(r" +-?[\d.]+ *", cell) for row in rows for cell in row)
+    names = header.text.rstrip("\r\n").split(header.separator)
+    return not header.text or has_padded_number or (all(names) and _is_padded_row(names))
+
+
+def has_decimal_commas(header: Header) -> bool:
+    """Whether `;` parts the cells because commas are taken, as spreadsheets in Europe have it."""
+    if header.separator != ";":
+        return False
+    rows = _first_rows(header.rest.replace(b'"', b""), ";", _START_BYTES)
+    numbers = {cell.strip() for row in rows for cell in row if "," in cell or "." in cell}
+    has_commas, has_points = (any(shows_decimal_mark(m, n) for n in numbers) for m in ",.")
+    return has_commas and not has_points
+
+
+def _first_rows(text: bytes, separator: str, size: int) -> list[list[str]]:
+    """The cells of the whole lines within `size` bytes, or of the first. Quoted text is a mark."""
+    size = max(size, text.find(b"\n") + 2)
+    start = re.sub(r'"[^"]*"', "q", text[:size].decode(errors="replace"))
+    lines = start.splitlines()[: -1 if len(text) > size else None]
+    return [line.split(separator) for line in lines if separator in line]
+
+
+def _is_padded_row(cells: list[str]) -> bool:
+    """Whether each separator has a space, or an empty cell, on one side."""
+    pairs = itertools.pairwise(cells)
+    has_spaces = any(cell != cell.strip(SPACES) for cell in cells)
+    return all(a[-1:] in SPACES or b[:1] in SPACES for a, b in pairs) and (
+        has_spaces or "" in cells
+    )
 
 
 def _starts_table(start: Start, row: _Row) -> bool:

@@ -33,7 +33,7 @@ _SIMPLE = rf"^(?:[\[{{](?:{_ITEM}(?:, ?{_ITEM})*)?[\]}}])?$"
 class ListSplitter:
     """Splits the cells of one field of one file. The first of them tell how lists are written."""
 
-    def __init__(self, key: str, separator: str, missing: Sequence[str], trim: bool) -> None:
+    def __init__(self, key: str, separator: str, missing: Sequence[str], trim: bool | None) -> None:
         self._key, self._separator, self._trim = key, separator, trim
         self._absent = pa.array(["", *missing])
         self.is_printed: bool | None = None
@@ -53,7 +53,9 @@ class ListSplitter:
             rows = [cell and self._parse(cell) for cell in text.to_pylist()]
             lists = pa.array(rows, pa.list_(pa.string()))
             values = lists.flatten()
-        return lists_like(lists, pc.utf8_trim_whitespace(values) if self._trim else values)
+        # By default, quotes show that the spaces within them count.
+        trim = not self.is_printed if self._trim is None else self._trim
+        return lists_like(lists, pc.utf8_trim_whitespace(values) if trim else values)
 
     def _parse(self, cell: str) -> list[str | None]:
         text = cell.strip()

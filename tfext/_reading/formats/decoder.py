@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfext._core.spelling import fold
 from tfext._reading.formats.errors import Problems
+from tfext._reading.formats.notation import Notation
 
 Keys = Mapping[str, tf.DType]
 """The fields to read, each with the dtype that it is meant to become."""
@@ -71,6 +72,12 @@ class Block:
 
 class Decoder(abc.ABC):
     """Reads one file, or one table in memory."""
+
+    missing: Sequence[str] = ()  # The words that its format's options say mean no value.
+
+    def notation(self) -> Notation:
+        """How the file writes values as text."""
+        return Notation(missing=self.missing)
 
     @abc.abstractmethod
     def field_names(self) -> list[str]:

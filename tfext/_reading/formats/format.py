@@ -3,7 +3,6 @@
 import abc
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import ClassVar
 
 import pyarrow as pa
 import tensorflow as tf
@@ -37,8 +36,6 @@ class Format(abc.ABC):
     [[2.5], [9.0]]
     """
 
-    _is_text: ClassVar[bool] = False  # Its cells have no types, and an empty one is null.
-
     @abc.abstractmethod
     def schema(self, file: File) -> pa.Schema | None:
         """Returns the name and type of each field, or None if the file is empty.
@@ -65,25 +62,6 @@ class Format(abc.ABC):
             file: The file to look at.
         """
         return None
-
-    def _doubts(self, key: str, cells: pa.Array, words: Sequence[str]) -> Iterator[str]:
-        """Says why a text field may be misread, given its first cells and any vocabulary."""
-        return iter(())
-
-    def _words_for_missing(self) -> Sequence[str]:
-        return ()
-
-    def _as_numbers(self, text: pa.Array) -> pa.Array:
-        """Respells text that is meant as numbers, as Python would write them."""
-        return text
-
-    def _nesting_advice(self, key: str) -> str:
-        """Names the option that declares a field's steps to hold several values."""
-        return ""
-
-    def _advice(self, text: str) -> str:
-        """Names the option that would make `text` readable as a number."""
-        return ""
 
 
 class BuiltInFormat(Format):

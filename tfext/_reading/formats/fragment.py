@@ -13,6 +13,7 @@ from tfext._reading.formats.decoder import Bounds, Decoder, Piece
 from tfext._reading.formats.errors import DataError, NoSuchField, error_context
 from tfext._reading.formats.files import File
 from tfext._reading.formats.format import Format
+from tfext._reading.formats.notation import Notation
 
 _FOLDER = re.compile(r"([^/\\=]+)=([^/\\]*)[/\\]")
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -68,6 +69,17 @@ class Fragment:
     def own_keys(self) -> list[str]:
         """The fields that are read from the file itself."""
         return [key for key in self.keys if key not in self.supplied]
+
+    @property
+    def folder_notation(self) -> Notation:
+        return Notation(is_text=True, in_folder=True, missing=self.decoder.missing)
+
+    def notation(self, key: str) -> Notation:
+        """How the values of a field are written as text."""
+        if key in self.supplied:
+            return self.folder_notation
+        with error_context(self.name):
+            return self.decoder.notation()
 
     def schema(self) -> pa.Schema | None:
         """The stored type of each key, or None if the file is empty."""

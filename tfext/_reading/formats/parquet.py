@@ -53,18 +53,15 @@ class Parquet(BuiltInFormat):
         words("missing", self.missing)
         words("optional", self.optional)
 
-    def _words_for_missing(self) -> Sequence[str]:
-        return self.missing
-
     def _decoder(self, file: File, keys: Sequence[str]) -> Decoder:
-        return ParquetDecoder(file, self.optional)
+        return ParquetDecoder(file, self)
 
 
 class ParquetDecoder(Decoder):
     """Reads one Parquet file. Its pieces are ranges of row groups."""
 
-    def __init__(self, file: File, optional: Sequence[str]) -> None:
-        self._path, self._optional = file.path, optional
+    def __init__(self, file: File, options: Parquet) -> None:
+        self._path, self._optional, self.missing = file.path, options.optional, options.missing
         self._footer: FileMetaData | None = None  # Kept once the file is cut, for all its pieces.
 
     def field_names(self) -> list[str]:

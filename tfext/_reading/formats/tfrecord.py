@@ -69,9 +69,6 @@ class TFRecord(BuiltInFormat):
         words("several_per_step", self.several_per_step)
         words("optional", self.optional)
 
-    def _nesting_advice(self, key: str) -> str:
-        return f" Pass format=TFRecord(sequence_example=True, several_per_step=[{key!r}])."
-
     def _decoder(self, file: File, keys: Sequence[str]) -> Decoder:
         return TFRecordDecoder(file, self)
 

@@ -7,14 +7,15 @@ import tensorflow as tf
 
 from tfext._core.fields import Field
 from tfext._core.spelling import show
+from tfext._reading.formats import Notation, Problems
 from tfext._reading.formats.arrays import as_list, is_list, is_text, lengths_of
-from tfext._reading.formats.format import Format
 from tfext._reading.formats.texts import respelled_instants
-from tfext._reading.pipeline.convert import Problems, convert
+from tfext._reading.pipeline.convert import convert_cells
+from tfext._reading.pipeline.values import convert_values
 
 
 def comparable(
-    column: pa.Array, key: str, kind: pa.DataType, format: Format, bad: Problems
+    column: pa.Array, key: str, kind: pa.DataType, notation: Notation, bad: Problems
 ) -> pa.Array:
     """A stored column as `kind`, with null for the rows that are entered in `bad`."""
     if is_list(kind):
@@ -29,19 +30,22 @@ def comparable(
     if not is_text(column.type):
         return column.cast(kind)
     if is_text(kind):
-        words = [*format._words_for_missing(), *[""] * format._is_text]
-        absent = pc.is_in(column.cast(pa.binary()), pa.array(words, pa.binary()))
-        column = pc.if_else(absent, None, column)
+        column = notation.unpadded(notation.without_missing(column))
+        if notation.is_text:
+            column = pc.if_else(pc.equal(column, ""), None, column)
         return column if column.type == kind else column.cast(pa.binary()).view(pa.string())
     if pa.types.is_timestamp(kind):
-        return _instants(column, key, format, bad).view(kind)
+        return _instants(column, key, notation, bad).view(kind)
     if pa.types.is_integer(kind):  # So that long ids keep every digit.
         found: Problems = {}
-        whole = convert(column, Field(key, tf.as_dtype(str(kind)), None), kind, format, found)
+        whole = convert_cells(column, Field(key, tf.as_dtype(str(kind)), None), notation, found)
         if not found:
             return whole
-    dtype, kind = (tf.bool, kind) if kind == pa.bool_() else (tf.float64, pa.float64())
-    return convert(column, Field(key, dtype, None), kind, format, bad)
+    field = Field(key, tf.bool if kind == pa.bool_() else tf.float64, None)
+    found = {}
+    values = convert_values(column, field, notation, found)
+    bad |= {row: f"{key!r} {problem}" for row, problem in found.items() if row not in bad}
+    return values
 
 
 def spelled_instants(text: pa.Array) -> pa.Array:
@@ -55,8 +59,10 @@ def spelled_instants(text: pa.Array) -> pa.Array:
         return pa.concat_arrays(list(map(spelled_instants, halves)))
 
 
-def _instants(column: pa.Array, key: str, format: Format, bad: Problems) -> pa.Array:
-    text = convert(column, Field(key, tf.string, None), pa.binary(), format, bad).view(pa.string())
+def _instants(column: pa.Array, key: str, notation: Notation, bad: Problems) -> pa.Array:
+    text = convert_cells(
+        notation.unpadded(column), Field(key, tf.string, None), notation, bad
+    ).view(pa.string())
     # To the microsecond.
     instants = pc.utf8_slice_codeunits(spelled_instants(text), 0, 26).cast(pa.timestamp("us"))
     for row in pc.indices_nonzero(pc.and_(text.is_valid(), instants.is_null())).to_pylist():

@@ -1,45 +1,135 @@
-"""From the types that a file holds to the types that the columns ask for."""
+"""The convert stage: from the types that a file holds to the types and shapes of the fields."""
 
-import functools
+import contextlib
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._core.fields import Field
-from tfext._core.spelling import show, some
-from tfext._core.texts import boolean_text, decimal_text, time_text
-from tfext._reading.formats import UNIT, DataError, Format
+from tfext._core import Field, some
+from tfext._reading.formats import (
+    UNIT,
+    Chunk,
+    DataError,
+    Fragment,
+    Notation,
+    Problems,
+    decode,
+    error_context,
+)
 from tfext._reading.formats.arrays import (
     as_list,
-    byte_offsets,
     element_type,
     is_list,
     is_text,
     lengths_of,
+    lists_like,
     offsets_of,
 )
-from tfext._reading.pipeline.numbers import Problems, number_type, to_numbers
+from tfext._reading.pipeline.spelling import SpellingCheck
+from tfext._reading.pipeline.values import convert_values, value_type
 
 _NUMBERS = [pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean]
 
 
-def value_type(field: Field) -> pa.DataType:
-    """The Arrow type of a field's values."""
-    return pa.binary() if field.dtype == tf.string else number_type(field.dtype)
+class ConvertStage:
+    """Turns chunks as they are stored into chunks with a column for each field.
+
+    Whatever is absent is null; no default is filled in.
+
+    Attributes:
+        schema: The type of each field, given the types that the source stores.
+        dtypes: What each key is meant to become, for formats whose types depend on that.
+    """
+
+    def __init__(self, fields: Mapping[str, Field], first: Fragment, stored: pa.Schema) -> None:
+        self._fields, self._stored, self._checked = fields, stored, pa.schema([])
+        with error_context(first.name):
+            self._types = [column_type(f, stored.field(f.key).type) for f in fields.values()]
+        self.schema = pa.schema(zip(fields, self._types, strict=True))
+        self.dtypes = {field.key: field.dtype for field in fields.values()}
+        self._spellings = {
+            name: SpellingCheck(field)
+            for name, field in fields.items()
+            if SpellingCheck.applies_to(field)
+        }
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        self._check_types(chunk.batch.schema)
+        problems, columns = dict(chunk.problems), []
+        for (name, field), kind in zip(self._fields.items(), self._types, strict=True):
+            notation = chunk.fragment.notation(field.key)
+            column = _convert_column(chunk.batch[field.key], field, kind, notation, problems)
+            check = self._spellings.get(name)
+            columns.append(check(column, notation) if check else column)
+        batch = pa.record_batch(columns, names=list(self._fields))
+        return dataclasses.replace(chunk, batch=batch, problems=problems)
+
+    def check_spelling(self, first: Fragment) -> None:
+        """Raises now for a spelling in the first rows that would stop the reading later."""
+        fields = {name: self._fields[name] for name in self._spellings}
+        keys = [f.key for f in fields.values() if f.words or first.notation(f.key).is_text]
+        chunk = None
+        with contextlib.suppress(ValueError):  # If the rows cannot be read, iterating will tell.
+            narrow = dataclasses.replace(first, keys=list(dict.fromkeys(keys)))
+            chunk = next(decode(narrow, {}), None) if keys else None
+        for name, field in fields.items():
+            if chunk and field.key in keys and not is_nested(chunk.batch[field.key].type):
+                with error_context(first.name):
+                    notation = first.notation(field.key)
+                    cells = convert_cells(chunk.batch[field.key], field, notation, {})
+                    self._spellings[name](cells, notation)
+
+    def uniform(self, converted: pa.RecordBatch) -> pa.RecordBatch:
+        """Converted rows with a flat list wherever a field may have several values."""
+        columns = list(map(end_to_end, converted.columns))
+        lists = list(map(is_list, self._types))
+        return with_lists(pa.record_batch(columns, converted.schema.names), lists)
+
+    def _check_types(self, stored: pa.Schema) -> None:
+        """Raises if a later file stores a field in a way that cannot be read like the first's."""
+        if not stored.equals(self._checked, check_metadata=True):
+            for field in self._fields.values():
+                column_type(field, stored.field(field.key).type)
+                _check_unit(stored.field(field.key), self._stored.field(field.key))
+            self._checked = stored
 
 
-@functools.cache
-def numpy_type(kind: pa.DataType) -> np.dtype:
-    """Arrow's `to_pandas_dtype`, which on older releases needs pandas."""
-    return pa.array([], kind).to_numpy(zero_copy_only=False).dtype
+def convert_cells(
+    cells: pa.Array, field: Field, notation: Notation, problems: Problems
+) -> pa.Array:
+    """One stored column as `field`, with null for what is absent. Bad rows enter `problems`."""
+    return _convert(cells, field, _arrow_type(field, cells.type), notation, problems)
 
 
-def arrow_type(field: Field, stored: pa.DataType) -> pa.DataType:
-    """Returns the type that `convert` gives a field, or raises if what is stored cannot be one."""
+def column_type(field: Field, stored: pa.DataType) -> pa.DataType:
+    """The type of a converted field: a list of lists where its steps hold several categories."""
+    if _has_sets(field, stored):
+        return pa.list_(_arrow_type(field, stored.value_type))
+    return _arrow_type(field, stored)
+
+
+def _convert_column(
+    column: pa.Array, field: Field, kind: pa.DataType, notation: Notation, problems: Problems
+) -> pa.Array:
+    """As `_convert`, for a `kind` from `column_type`."""
+    if not is_nested(kind):
+        if _has_sets(field, column.type):
+            raise DataError(unexpected_steps(field))
+        return _convert(column, field, kind, notation, problems)
+    column, bad = as_list(column), Problems()
+    steps = as_list(_convert(column.flatten(), field, kind.value_type, notation, bad))
+    ends = np.cumsum(lengths_of(column))
+    for step, problem in bad.items():
+        problems.setdefault(int(np.searchsorted(ends, step, "right")), problem)
+    return lists_like(column, steps)
+
+
+def _arrow_type(field: Field, stored: pa.DataType) -> pa.DataType:
+    """Returns the type that `_convert` gives a field, or raises if what is stored cannot be one."""
     if not (field.dtype == tf.string or field.dtype.is_integer or field.dtype.is_floating):
         raise DataError(f"{field.key!r} cannot be read as {field.dtype.name}. Read it as a number.")
     allowed = 2 if field.sequence and field.dtype.is_floating else max(len(field.shape or ()), 1)
@@ -65,7 +155,7 @@ def arrow_type(field: Field, stored: pa.DataType) -> pa.DataType:
     return pa.list_(value_type(field)) if several else value_type(field)
 
 
-def check_unit(stored: pa.Field, first: pa.Field) -> None:
+def _check_unit(stored: pa.Field, first: pa.Field) -> None:
     """Raises if a file counts in another unit than the `first` one does."""
     unit, expected = ((field.metadata or {}).get(UNIT) for field in (stored, first))
     if unit and expected and unit != expected:
@@ -83,8 +173,8 @@ def _is_readable(stored: pa.DataType, dtype: tf.DType) -> bool:
     return any(is_kind(stored) for is_kind in [is_text, pa.types.is_null, *_NUMBERS])
 
 
-def convert(
-    column: pa.Array, field: Field, kind: pa.DataType, format: Format, problems: Problems
+def _convert(
+    column: pa.Array, field: Field, kind: pa.DataType, notation: Notation, problems: Problems
 ) -> pa.Array:
     """Returns `column` as `kind`, with null for what is absent: null, NaN and empty text.
 
@@ -102,7 +192,7 @@ def convert(
                 _check_steps(offsets, np.diff(inner), field, problems)
         values, offsets = values.flatten(), inner if offsets is None else inner[offsets]
     bad: Problems = {}
-    values = _convert_values(values, field, format, bad)
+    values = convert_values(values, field, notation, bad)
     for position, problem in bad.items():
         row = position if offsets is None else int(np.searchsorted(offsets, position, "right")) - 1
         problems.setdefault(row, f"{field.key!r} {problem}")
@@ -149,77 +239,26 @@ def _check_steps(offsets: np.ndarray, sizes: np.ndarray, field: Field, problems:
         )
 
 
-def _convert_values(values: pa.Array, field: Field, format: Format, bad: Problems) -> pa.Array:
-    if pa.types.is_union(values.type):
-        return _convert_branches(values, field, format, bad)
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    if (missing := list(format._words_for_missing())) and is_text(values.type):
-        values = values.cast(pa.binary())
-        values = pc.if_else(pc.is_in(values, pa.array(missing, pa.binary())), None, values)
-    if field.dtype != tf.string:
-        return to_numbers(values, field, format, bad)
-    return _without_empty(values if is_text(values.type) else _to_text(values, field, format, bad))
+def is_nested(kind: pa.DataType) -> bool:
+    return is_list(kind) and is_list(kind.value_type)
 
 
-def _convert_branches(union: pa.Array, field: Field, format: Format, bad: Problems) -> pa.Array:
-    """Converts each value of a dense union by the rules for its own type."""
-    union = pa.concat_arrays([union])  # Of a slice, Arrow gives the codes of the whole.
-    codes, offsets = union.type_codes.to_numpy(), union.offsets.to_numpy()
-    parts, places = [], []
-    for branch, code in enumerate(union.type.type_codes):
-        places.append(np.flatnonzero(codes == code))
-        found: Problems = {}
-        values = union.field(branch).take(offsets[places[-1]])
-        parts.append(_convert_values(values, field, format, found))
-        bad.update({int(places[-1][position]): problem for position, problem in found.items()})
-    return pa.concat_arrays(parts).take(np.argsort(np.concatenate(places)))
+def unexpected_steps(field: Field) -> str:
+    return (
+        f"{field.key!r} has a step of several values, and the first file's first rows have none. "
+        "For TFRecord files, pass "
+        f"format=TFRecord(sequence_example=True, several_per_step=[{field.key!r}])."
+    )
 
 
-def _to_text(values: pa.Array, field: Field, format: Format, bad: Problems) -> pa.Array:
-    if pa.types.is_boolean(values.type):
-        return boolean_text(values)
-    if pa.types.is_decimal(values.type):
-        return decimal_text(values)
-    if pa.types.is_temporal(values.type):
-        text = time_text(values)
-        for position in pc.indices_nonzero(pc.starts_with(text, "<")).to_pylist():
-            value = show(values[position].value)
-            bad[position] = f"has the value {value}, which is out of range for {values.type}."
-        return text
-    if pa.types.is_floating(values.type):
-        return _float_text(values, field, format, bad)
-    return values.cast(pa.string())
+def end_to_end(column: pa.Array) -> pa.Array:
+    """Each row's steps as one list."""
+    if not is_nested(column.type):
+        return column
+    steps = column.flatten()
+    offsets = offsets_of(lengths_of(steps))[offsets_of(lengths_of(column))]
+    return pa.ListArray.from_arrays(offsets, steps.flatten(), mask=pa.array(np.diff(offsets) == 0))
 
 
-def _float_text(values: pa.Array, field: Field, format: Format, bad: Problems) -> pa.Array:
-    """A whole float is its integer, since pandas makes floats of integers that have a gap.
-
-    Only a derived feature takes others. It gets them with an exponent, as in `1.234e0`, so that
-    it cannot take the point for a thousands mark.
-    """
-    others = None
-    if field.parsed:
-        wide = values.cast(pa.float32()) if values.type == pa.float16() else values
-        text = pc.replace_substring_regex(wide.cast(pa.string()), r"^(-?[\d.]+)$", r"\1e0")
-        # An id that has lost digits stays an error.
-        is_long = pc.greater_equal(pc.abs(wide), math.inf if field.hashed else 2.0**24)
-        is_other = pc.or_(pc.greater(wide, pc.floor(wide)), is_long)
-        others, values = pc.if_else(is_other, text, None), pc.if_else(is_other, None, wide)
-    whole = to_numbers(values, Field("", tf.int64, None), format, bad).cast(pa.string())
-    bad.update({at: f"{problem} Store it as text." for at, problem in bad.items()})
-    return whole if others is None else pc.coalesce(whole, others)
-
-
-def _without_empty(values: pa.Array) -> pa.Array:
-    """Returns text as `binary`, with null for what is empty."""
-    values = values.view(pa.binary()) if values.type == pa.string() else values.cast(pa.binary())
-    offsets = byte_offsets(values)
-    empty = offsets[1:] == offsets[:-1]
-    if not values.null_count and not empty.any():
-        return values
-    null = values.is_null().to_numpy(zero_copy_only=False)
-    if (null == empty).all():
-        return values
-    # Taken anew, because a null may still cover bytes, and packing goes by lengths alone.
-    return values.take(pa.array(np.arange(len(values)), mask=null | empty))
+def _has_sets(field: Field, stored: pa.DataType) -> bool:
+    return field.sequence and field.categorical and is_nested(stored)

@@ -16,8 +16,8 @@ import tensorflow as tf
 
 from tfext._core import Field, as_sparse, is_present
 from tfext._reading.formats.arrays import byte_offsets, is_list, lengths_of, offsets_of
-from tfext._reading.pipeline.convert import numpy_type, value_type
-from tfext._reading.pipeline.steps import is_nested
+from tfext._reading.pipeline.convert import is_nested
+from tfext._reading.pipeline.values import numpy_type, value_type
 
 
 @dataclasses.dataclass(frozen=True)

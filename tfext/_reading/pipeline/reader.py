@@ -13,15 +13,12 @@ import tensorflow as tf
 from tfext._core import Field
 from tfext._reading.formats import Chunk, Fragment, Problems
 from tfext._reading.formats.arrays import element_type, is_list, is_text, lists_like
-from tfext._reading.pipeline.convert import convert
-from tfext._reading.pipeline.doubts import check_categories
-from tfext._reading.pipeline.filling import fill
+from tfext._reading.pipeline.convert import ConvertStage, convert_cells
+from tfext._reading.pipeline.filling import check_weights, fill
 from tfext._reading.pipeline.packing import Packer
 from tfext._reading.pipeline.scan import Scan
 from tfext._reading.pipeline.spec import BatchSpec
-from tfext._reading.pipeline.steps import ConvertStage
 from tfext._reading.pipeline.targets import WEIGHT, Target
-from tfext._reading.pipeline.weights import check_weights
 
 CARRIED = "\0carried\0"  # How the names of carried columns start.
 _MAX_CLASSES = 30
@@ -48,7 +45,7 @@ class Reader:
             self.roles |= dict.fromkeys(target.inputs, target.role)
         self._convert = ConvertStage(self.inputs, scan.first, scan.stored)
         self.schema = self._convert.schema
-        check_categories(scan.first, self.inputs.values(), spec.columns)
+        self._convert.check_spelling(scan.first)
         for label in spec.labels.values():
             _refuse_words(label, scan)
         self.fields = self._features | {each.name: each.build(self.schema) for each in spec.targets}
@@ -116,8 +113,11 @@ def _refuse_words(label: Target, scan: Scan) -> None:
         rows = next(scan.peek(scan.first, {key: Field(key, tf.string, ())}))
         words = rows[key].unique().drop_null()
     problems: Problems = {}
-    convert(
-        words[:_MAX_CLASSES], label.inputs[label.name], pa.float32(), scan.first.format, problems
+    convert_cells(
+        words[:_MAX_CLASSES].view(pa.string()),
+        label.inputs[label.name],
+        scan.first.notation(key),
+        problems,
     )
     if 1 < len(problems) == len(words):
         classes = sorted(word.decode(errors="replace") for word in words.to_pylist())

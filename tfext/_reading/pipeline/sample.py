@@ -11,9 +11,9 @@ import tensorflow as tf
 
 from tfext._reading.formats import Chunk, Decoder, Fragment, Problems
 from tfext._reading.formats.arrays import is_list
+from tfext._reading.pipeline.convert import ConvertStage
 from tfext._reading.pipeline.filling import fill
 from tfext._reading.pipeline.splits import file_identity, fraction, scramble
-from tfext._reading.pipeline.steps import ConvertStage
 from tfext._reading.pipeline.targets import make_target
 
 

@@ -22,11 +22,10 @@ from tfext._reading.formats import (
     error_context,
     files,
 )
-from tfext._reading.pipeline.convert import arrow_type
+from tfext._reading.pipeline.convert import ConvertStage, column_type
 from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.source import Source
 from tfext._reading.pipeline.splits import Filter, Shard
-from tfext._reading.pipeline.steps import ConvertStage
 from tfext._reading.threads import stop_if_unwanted
 
 Stage = Callable[[Chunk], Chunk]
@@ -178,7 +177,7 @@ class Scan:
             if selection.where:
                 selection.where.check(self.first, self.stored)
             for key in selection.split_by:
-                arrow_type(Field(key, tf.string, (1,)), self.stored.field(key).type)
+                column_type(Field(key, tf.string, (1,)), self.stored.field(key).type)
         if selection.sample:
             selection.sample.prepare(self.first, self.stored)
 

@@ -11,9 +11,8 @@ import tensorflow as tf
 from tfext._columns import FeatureColumn, as_list, fields
 from tfext._core import Feature, Field, suggest
 from tfext._reading.formats.arrays import element_type, is_list
-from tfext._reading.pipeline.convert import numpy_type
-from tfext._reading.pipeline.numbers import KeptField
 from tfext._reading.pipeline.targets import WEIGHT, Target, TargetSource, make_target
+from tfext._reading.pipeline.values import KeptField, numpy_type
 
 Labels = TargetSource | Mapping[str, TargetSource] | None
 Keep = Iterable[str] | Mapping[str, tf.DType | None]
@@ -27,14 +26,12 @@ class BatchSpec:
         features: The raw fields that the columns read, by key.
         kept: More keys to pass through, each with its dtype, or None for the stored one.
         labels: By their names in a dict of labels. A lone one has the name None.
-        columns: Those of the features and the targets, for the checks of their vocabularies.
     """
 
     features: Mapping[str, Field]
     kept: Mapping[str, tf.DType | None]
     labels: Mapping[str | None, Target]
     weight: Target | None
-    columns: list[FeatureColumn]
 
     @classmethod
     def of(
@@ -50,14 +47,12 @@ class BatchSpec:
             raise ValueError("`weight` needs a `label`, since it weighs each row's loss.")
         labels = _labels(label, _as_names(optional_labels))
         weights = [] if weight is None else [make_target("weight", weight)]
-        given = [target.given for target in [*labels.values(), *weights]]
         columns = as_list(columns)
         spec = cls(
             fields(columns),
             keep if isinstance(keep, Mapping) else dict.fromkeys(_as_names(keep)),
             labels,
             weights[0] if weights else None,
-            [*columns, *(each for each in given if not isinstance(each, str))],
         )
         if not spec.keys:
             raise ValueError("There is nothing to read: `columns` is empty.")

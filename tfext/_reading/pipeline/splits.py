@@ -19,9 +19,9 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._core import Field
-from tfext._reading.formats import Chunk, Decoder, Format, Fragment, Problems, files
+from tfext._reading.formats import Chunk, Decoder, Fragment, Notation, Problems, files
 from tfext._reading.pipeline.comparable import spelled_instants
-from tfext._reading.pipeline.convert import arrow_type, convert
+from tfext._reading.pipeline.convert import convert_cells
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 divided by the golden ratio.
 _RUN = 128
@@ -112,7 +112,7 @@ class SplitByKey(Split):
     def _bits(self, chunk: Chunk, problems: Problems) -> np.ndarray:
         bits = np.zeros(len(chunk.batch), np.uint64)
         for key in self.keys:
-            texts = key_text(chunk.batch[key], key, chunk.fragment.format, problems)
+            texts = key_text(chunk.batch[key], key, chunk.fragment.notation(key), problems)
             coded = texts.dictionary_encode()
             distinct = coded.dictionary.to_numpy(zero_copy_only=False)
             sums = np.fromiter(map(zlib.crc32, distinct), np.uint64, len(distinct))
@@ -133,11 +133,11 @@ def fraction(bits: np.ndarray) -> np.ndarray:
     return (bits >> np.uint64(11)) / 2**53
 
 
-def key_text(column: pa.Array, key: str, format: Format, problems: Problems) -> pa.Array:
+def key_text(column: pa.Array, key: str, notation: Notation, problems: Problems) -> pa.Array:
     """One text for all forms of a key: 7, 7.0 and `007`, True and `true`, those of an instant."""
     field = Field(key, tf.string, (1,))
-    text = convert(column, field, arrow_type(field, column.type), format, problems).fill_null(b"")
-    text = pc.ascii_trim_whitespace(text.view(pa.string()))
+    text = convert_cells(column, field, notation, problems).fill_null(b"")
+    text = pc.ascii_trim_whitespace(notation.unpadded(text.view(pa.string())))
     if pc.any(pc.match_substring_regex(text, r"^\d{4}-\d\d-\d\d[T ]")).as_py():
         text = pc.coalesce(spelled_instants(text), text)
     text = pc.ascii_lower(text).view(pa.binary())
@@ -164,7 +164,7 @@ def _is_short(decoder: Decoder) -> bool:
 
 
 def _first_bytes(fragment: Fragment) -> bytes:
-    return files.fingerprint(fragment.path, fragment.format._is_text)
+    return files.fingerprint(fragment.path, fragment.decoder.notation().is_text)
 
 
 def _digest(data: bytes) -> int:

@@ -11,8 +11,8 @@ from tfext._reading.formats import (
     Bounds,
     Chunk,
     DataError,
-    Format,
     Fragment,
+    Notation,
     Problems,
     Pruning,
     reason,
@@ -45,7 +45,9 @@ class Where:
         stored, fragment = chunk.batch, chunk.fragment
         types = self._types(stored.schema)
         bad: Problems = {}
-        columns = {k: comparable(stored[k], k, types[k], fragment.format, bad) for k in self.keys}
+        columns = {
+            k: comparable(stored[k], k, types[k], fragment.notation(k), bad) for k in self.keys
+        }
         try:
             result = self._expression.evaluate(columns)
         except pa.ArrowException as error:
@@ -61,7 +63,7 @@ class Where:
 
     def check(self, fragment: Fragment, schema: pa.Schema) -> None:
         types = self._types(schema)
-        for pair in self._expression.ordered if fragment.format._is_text else ():
+        for pair in self._expression.ordered if fragment.decoder.notation().is_text else ():
             if all(is_text(types[key]) for key in pair):
                 raise DataError(
                     f"`where` compares {pair[0]!r} with {pair[1]!r}, and both are text. Say as "
@@ -77,13 +79,13 @@ class Where:
         """Judges runs of a file's rows by their bounds, and by the file's folders."""
         stored = {k: schema.field(k).type if k in schema.names else pa.null() for k in self.keys}
         types = self._fit(stored | dict.fromkeys(fragment.supplied.keys() & stored, pa.string()))
-        known = self._bounds(fragment.supplied, types, fragment.format)
+        known = self._bounds(fragment.supplied, types, fragment.folder_notation)
         # Bounds of text say nothing of the numbers that it spells, nor of a word for null.
         usable = {
             key
             for key, kind in stored.items()
             if types[key] == _decoded(kind)
-            and not (is_text(types[key]) and fragment.format._words_for_missing())
+            and not (is_text(types[key]) and fragment.decoder.missing)
         }
         runs = [known | {key: run[key] for key in usable & run.keys()} for run in runs]
         return self._expression.may_match(types, runs)
@@ -99,19 +101,24 @@ class Where:
         except DataError:
             return list(fragments)
         distinct = {tuple(values.items()): values for values in folders}
-        runs = [self._bounds(values, types, fragments[0].format) for values in distinct.values()]
+        runs = [
+            self._bounds(values, types, fragments[0].folder_notation)
+            for values in distinct.values()
+        ]
         may = dict(zip(distinct, self._expression.may_match(types, runs), strict=True))
         return [
             p for p, values in zip(fragments, folders, strict=True) if may[tuple(values.items())]
         ]
 
     def _bounds(
-        self, values: Mapping[str, str | None], types: Types, format: Format
+        self, values: Mapping[str, str | None], types: Types, notation: Notation
     ) -> dict[str, Bounds]:
         found = {}
         for key in values.keys() & types.keys():
             bad: Problems = {}
-            [value] = comparable(pa.array([values[key]], pa.string()), key, types[key], format, bad)
+            [value] = comparable(
+                pa.array([values[key]], pa.string()), key, types[key], notation, bad
+            )
             if not bad and value.type == types[key] and not is_list(value.type):
                 found[key] = Bounds(value, value, not value.is_valid)
         return found

@@ -13,11 +13,10 @@ from tfext._core.guards import guard
 from tfext._examples.features import parse_fields
 from tfext._examples.parser import stored_dtype
 from tfext._reading.formats.examples import Seen
-from tfext._reading.pipeline.filling import missing
-from tfext._reading.pipeline.numbers import KeptField
+from tfext._reading.pipeline.convert import is_nested, unexpected_steps
+from tfext._reading.pipeline.filling import lacks_weight, missing
 from tfext._reading.pipeline.reader import Reader
-from tfext._reading.pipeline.steps import is_nested, unexpected_steps
-from tfext._reading.pipeline.weights import lacks_weight
+from tfext._reading.pipeline.values import KeptField
 
 
 def is_simple(field: Field, seen: Seen, fields: Mapping[str, Field]) -> bool:
@@ -41,7 +40,7 @@ def finished(records: tf.Tensor, outputs: Reader, seen: Mapping[str, Seen]) -> A
     tensors = _parsed(records, fields, seen)
     for name, field in fields.items():
         if seen[field.key].has_steps and not is_nested(outputs.schema.field(name).type):
-            message = unexpected_steps(field, outputs.scan.first.format)
+            message = unexpected_steps(field)
             tensors[name] = _single_steps(tensors[name], message)
         if field.sparse:
             kept = field.without_absent(tensors[name])

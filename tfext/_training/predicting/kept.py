@@ -37,13 +37,14 @@ class Kept:
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
         with error_context(part.name):
             for key in self._types:
-                columns[CARRIED + key] = self._settled(key, columns[CARRIED + key], part.format)
+                columns[CARRIED + key] = self._settled(key, columns[CARRIED + key], part)
         return pa.record_batch(columns)
 
-    def _settled(self, key: str, cells: pa.Array, format: Format) -> pa.Array:
+    def _settled(self, key: str, cells: pa.Array, part: Fragment) -> pa.Array:
+        notation, format = part.decoder.notation(), part.format
         cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
-        if format._is_text and is_text(cells.type):
-            absent = pa.array(["", *format._words_for_missing()])
+        if notation.is_text and is_text(cells.type):
+            absent = pa.array(["", *notation.missing])
             cells = pc.if_else(pc.is_in(cells, absent), None, cells)
         kind = self._types[key] = self._types[key] or self._first_type(key, cells, format)
         if cells.null_count == len(cells):

@@ -1,8 +1,8 @@
-"""What `profile` gathers for categorical columns and crosses."""
+"""What `profile` gathers for each kind of column."""
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,24 +11,139 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns import (
+    BucketizedColumn,
+    Column,
     CrossedColumn,
+    FeatureTransformationCache,
+    Key,
     KeyedColumn,
     LayerState,
+    NumericColumn,
     as_given,
     as_text,
     as_words,
+    fills,
+    is_sequence,
     lineage,
 )
-from tfext._core.fields import ABSENT_ID, Field
-from tfext._core.spelling import fold, show
-from tfext._learning.cells import categories, constant
-from tfext._learning.findings import BARS, Batch, Findings, percent
-from tfext._learning.statistics import Counts, Distinct
+from tfext._core import ABSENT_ID, Feature, Field, fold, show
+from tfext._learning.cells import categories, cells_of, constant, field_of, filled_numbers, numbers
+from tfext._learning.findings import Findings, percent
+from tfext._learning.statistics import Counts, Distinct, Numbers
 
+_BARS = 16
 _COUNTED_VALUES = 10_000
 _MISSING_MARKS = pa.array([b"?", b"nan", b"NaN", b"null", b"NULL", b"N/A", b"#N/A", b"\\N"])
 _ALMOST_ALL = 0.9
 _ACCEPTED_COLLISIONS = 0.1
+
+
+@dataclasses.dataclass
+class Batch:
+    """Arrow rows, which become tensors only for the columns that derive from others."""
+
+    rows: pa.RecordBatch
+    fields: Mapping[str, Field]
+    _cells: dict[Key, pa.Array] = dataclasses.field(default_factory=dict)
+
+    def cells(self, key: Key) -> pa.Array:
+        if key not in self._cells:
+            self._cells[key] = cells_of(self.rows, key)
+        return self._cells[key]
+
+    def cache(self, column: Column) -> FeatureTransformationCache:
+        keys = column.parse_example_spec
+        return FeatureTransformationCache({key: self._tensor(self.fields[key]) for key in keys})
+
+    def numbers(self, key: Key, field: Field) -> np.ndarray:
+        return numbers(self.cells(key), field.key, math.prod(field.shape or ()), field)
+
+    def _tensor(self, field: Field) -> Feature:
+        if field.shape is not None and field.dtype != tf.string:
+            values = filled_numbers(self.rows[field.key], field.key, math.prod(field.shape), field)
+            if field.is_time:
+                values = np.nan_to_num(values, nan=ABSENT_ID)
+            return tf.cast(values, field.dtype)
+        values, rows = categories(self.rows[field.key], keep_absent_id=not field.skips_absent_id)
+        return tf.RaggedTensor.from_value_rowids(constant(values), rows, len(self.rows))
+
+
+class NumberWatcher:
+    """The range, gaps and histogram of a numeric column, or of a raw field without one."""
+
+    def __init__(self, field: Field, column: NumericColumn | None, state: LayerState) -> None:
+        self._field, self._column = field, column
+        self._key = column.key if column else field.key
+        self._name = column.name if column else field.key
+        self._numbers, self._cells, self._missing = Numbers(ranked=True), 0, 0
+
+    def add(self, batch: Batch) -> None:
+        values = batch.numbers(self._key, self._field).ravel()
+        self._numbers.add(values)
+        if self._field.shape is not None:
+            self._cells, self._missing = self._cells + len(values), self._numbers.missing
+            return
+        _, rows = categories(batch.cells(self._key), keep_absent_id=True)
+        self._cells += len(batch.rows)
+        self._missing += len(batch.rows) - len(np.unique(rows))
+
+    def findings(self) -> Findings:
+        has_steps = self._field.sequence or (self._column and is_sequence(self._column))
+        kind = "sequence of numbers" if has_steps else "numeric"
+        found = Findings(self._name, kind, self._missing / self._cells, notes=(*self._notes(),))
+        if not self._numbers.count:
+            return found
+        seen = self._numbers.distribution()
+        low, high = float(seen.values[0]), float(seen.values[-1])
+        # A bar for each of a few whole numbers, so that none falls between two.
+        bars = int(min(high - low + 1, _BARS)) if not (seen.values % 1).any() else _BARS
+        places = np.minimum((seen.values - low) / (high - low or 1) * bars, bars - 1).astype(int)
+        counts = np.ceil(np.bincount(places, seen.weights)).astype(int).tolist()
+        return dataclasses.replace(found, minimum=low, maximum=high, histogram=tuple(counts))
+
+    def _notes(self) -> Iterator[str]:
+        if self._missing == self._cells:
+            yield "every value is missing."
+        elif self._missing and self._column and not is_sequence(self._column):
+            default = self._column.default_value
+            unfilled = default is None or np.isnan(default).any()
+            if unfilled and not fills(self._column.normalizer_fn):
+                yield (
+                    f"{self._missing:,} missing, and nothing fills them. Give the column a "
+                    "default_value or a FillMissing normalizer."
+                )
+        if self._numbers.infinite:
+            yield f"{self._numbers.infinite:,} infinite. A Clip normalizer makes them finite."
+
+
+class BucketWatcher:
+    """How full each bucket of a bucketized column is."""
+
+    def __init__(self, column: BucketizedColumn, state: LayerState) -> None:
+        self._column, self._state = column, state
+        self._sizes = np.zeros(len(column.boundaries) + 1, np.int64)
+        self._cells = self._missing = 0
+
+    def add(self, batch: Batch) -> None:
+        source, cache = self._column.source_column, batch.cache(self._column)
+        missing = np.isnan(batch.numbers(source.key, field_of(source, batch.fields)))
+        self._cells, self._missing = self._cells + missing.size, self._missing + int(missing.sum())
+        has_number = ~np.isnan(cache.get(source, self._state).numpy())
+        ids = cache.get(self._column, self._state).numpy()[has_number]
+        self._sizes += np.bincount(ids, minlength=len(self._sizes))
+
+    def findings(self) -> Findings:
+        used, count = np.count_nonzero(self._sizes), len(self._sizes)
+        note = f"only {used} of its {count} buckets {'is' if used == 1 else 'are'} used."
+        if self._column.source_column.normalizer_fn is not None:
+            note += " Boundaries apply after the normalizer."
+        return Findings(
+            self._column.name,
+            f"{count:,} buckets",
+            self._missing / self._cells,
+            histogram=tuple(self._sizes.tolist()),
+            notes=(note,) if used <= count / 2 else (),
+        )
 
 
 def _commonest(counts: Counts, limit: int) -> dict[Any, int]:
@@ -60,7 +175,7 @@ class _Ids:
             self._missing / self._rows,
             distinct=distinct,
             approximate=hashes is None,
-            histogram=tuple(_commonest(self._counts, BARS).values()),
+            histogram=tuple(_commonest(self._counts, _BARS).values()),
             notes=() if distinct else ("every value is missing.",),
         )
         if not (self._buckets and distinct):
@@ -84,6 +199,8 @@ class _Ids:
 
 
 class CategoryWatcher(_Ids):
+    """The distinct and the unknown values of a categorical column, or of a raw field."""
+
     def __init__(self, field: Field, column: KeyedColumn | None, state: LayerState) -> None:
         super().__init__(column.num_buckets if column and column.encoder().is_hash else None)
         self._field, self._column, self._state = field, column, state
@@ -149,6 +266,8 @@ class CategoryWatcher(_Ids):
 
 
 class CrossWatcher(_Ids):
+    """The distinct combinations of a cross, and how many of them collide."""
+
     def __init__(self, column: CrossedColumn, state: LayerState) -> None:
         super().__init__(column.num_buckets)
         self._name, self._state = column.name, state

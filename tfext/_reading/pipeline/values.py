@@ -1,4 +1,4 @@
-"""From stored numbers and text to numbers of one dtype, where nothing is lost on the way."""
+"""From stored values to the numbers or the text of one dtype, where nothing is lost on the way."""
 
 import contextlib
 import decimal
@@ -12,17 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._core.fields import Field
-from tfext._core.spelling import show
-from tfext._core.texts import decimal_text
+from tfext._core import MISSING_WORDS, Field, boolean_text, decimal_text, show, time_text
+from tfext._reading.formats import Notation, Problems
 from tfext._reading.formats.arrays import byte_offsets, is_text
-from tfext._reading.formats.format import Format
-
-Problems = dict[int, str]
-"""What is wrong with each bad row or value, by its position."""
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,4})?|[-+]?inf(inity)?", re.ASCII)
-_WORDS = {"true": "1", "t": "1", "false": "0", "f": "0", "": None, "nan": None, "-nan": None}
+_WORDS: dict[str, str | None] = {"true": "1", "t": "1", "false": "0", "f": "0", "": None}
+_WORDS |= dict.fromkeys(word.lower() for word in MISSING_WORDS)
 # The largest integer of each float type that no other integer rounds to.
 _LARGEST_EXACT = {"bfloat16": 2**8 - 1, "float16": 2**11 - 1, "float32": 2**24 - 1}
 _LARGEST_EXACT["float64"] = 2**53 - 1
@@ -34,7 +30,7 @@ class KeptField(Field):
 
 
 @functools.cache
-def number_type(dtype: tf.DType) -> pa.DataType:
+def _number_type(dtype: tf.DType) -> pa.DataType:
     """Floats narrower than 32 bits travel as float32."""
     is_narrow = dtype.is_floating and dtype.size < 4
     return pa.float32() if is_narrow else pa.from_numpy_dtype(dtype.as_numpy_dtype)
@@ -45,15 +41,103 @@ def _largest(dtype: tf.DType) -> float:
     return float(dtype.max)
 
 
-def to_numbers(values: pa.Array, field: Field, format: Format, bad: Problems) -> pa.Array:
-    """Converts `values`, with null for what is absent and for what is entered in `bad`."""
+def value_type(field: Field) -> pa.DataType:
+    """The Arrow type of a field's values."""
+    return pa.binary() if field.dtype == tf.string else _number_type(field.dtype)
+
+
+@functools.cache
+def numpy_type(kind: pa.DataType) -> np.dtype:
+    """Arrow's `to_pandas_dtype`, which on older releases needs pandas."""
+    return pa.array([], kind).to_numpy(zero_copy_only=False).dtype
+
+
+def convert_values(values: pa.Array, field: Field, notation: Notation, bad: Problems) -> pa.Array:
+    """Single values as `value_type`, with null for what is absent or is entered in `bad`."""
+    if pa.types.is_union(values.type):
+        return _convert_branches(values, field, notation, bad)
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if is_text(values.type):
+        values = notation.without_missing(values)
+    if field.dtype != tf.string:
+        return _to_numbers(values, field, notation, bad)
+    return _without_empty(
+        values if is_text(values.type) else _to_text(values, field, notation, bad)
+    )
+
+
+def _convert_branches(union: pa.Array, field: Field, notation: Notation, bad: Problems) -> pa.Array:
+    """Converts each value of a dense union by the rules for its own type."""
+    union = pa.concat_arrays([union])  # Of a slice, Arrow gives the codes of the whole.
+    codes, offsets = union.type_codes.to_numpy(), union.offsets.to_numpy()
+    parts, places = [], []
+    for branch, code in enumerate(union.type.type_codes):
+        places.append(np.flatnonzero(codes == code))
+        found: Problems = {}
+        values = union.field(branch).take(offsets[places[-1]])
+        parts.append(convert_values(values, field, notation, found))
+        bad.update({int(places[-1][position]): problem for position, problem in found.items()})
+    return pa.concat_arrays(parts).take(np.argsort(np.concatenate(places)))
+
+
+def _to_text(values: pa.Array, field: Field, notation: Notation, bad: Problems) -> pa.Array:
+    if pa.types.is_boolean(values.type):
+        return boolean_text(values)
+    if pa.types.is_decimal(values.type):
+        return decimal_text(values)
+    if pa.types.is_temporal(values.type):
+        text = time_text(values)
+        for position in pc.indices_nonzero(pc.starts_with(text, "<")).to_pylist():
+            value = show(values[position].value)
+            bad[position] = f"has the value {value}, which is out of range for {values.type}."
+        return text
+    if pa.types.is_floating(values.type):
+        return _float_text(values, field, notation, bad)
+    return values.cast(pa.string())
+
+
+def _float_text(values: pa.Array, field: Field, notation: Notation, bad: Problems) -> pa.Array:
+    """A whole float is its integer, since pandas makes floats of integers that have a gap.
+
+    Only a derived feature takes others. It gets them with an exponent, as in `1.234e0`, so that
+    it cannot take the point for a thousands mark.
+    """
+    others = None
+    if field.parsed:
+        wide = values.cast(pa.float32()) if values.type == pa.float16() else values
+        text = pc.replace_substring_regex(wide.cast(pa.string()), r"^(-?[\d.]+)$", r"\1e0")
+        # An id that has lost digits stays an error.
+        is_long = pc.greater_equal(pc.abs(wide), math.inf if field.hashed else 2.0**24)
+        is_other = pc.or_(pc.greater(wide, pc.floor(wide)), is_long)
+        others, values = pc.if_else(is_other, text, None), pc.if_else(is_other, None, wide)
+    whole = _to_numbers(values, Field("", tf.int64, None), notation, bad).cast(pa.string())
+    bad.update({at: f"{problem} Store it as text." for at, problem in bad.items()})
+    return whole if others is None else pc.coalesce(whole, others)
+
+
+def _without_empty(values: pa.Array) -> pa.Array:
+    """Returns text as `binary`, with null for what is empty."""
+    values = values.view(pa.binary()) if values.type == pa.string() else values.cast(pa.binary())
+    offsets = byte_offsets(values)
+    empty = offsets[1:] == offsets[:-1]
+    if not values.null_count and not empty.any():
+        return values
+    null = values.is_null().to_numpy(zero_copy_only=False)
+    if (null == empty).all():
+        return values
+    # Taken anew, because a null may still cover bytes, and packing goes by lengths alone.
+    return values.take(pa.array(np.arange(len(values)), mask=null | empty))
+
+
+def _to_numbers(values: pa.Array, field: Field, notation: Notation, bad: Problems) -> pa.Array:
     stored = values
     if pa.types.is_decimal(values.type):
         values = decimal_text(values)
     elif is_text(values.type):
         if values.type != pa.string():
             values = values.cast(pa.binary()).view(pa.string())
-        values = format._as_numbers(values)
+        values = notation.as_numbers(values)
     with contextlib.suppress(pa.ArrowInvalid):
         return _cast(values, field)
     if values.type == pa.string():
@@ -68,13 +152,13 @@ def to_numbers(values: pa.Array, field: Field, format: Format, bad: Problems) ->
         except ValueError as problem:
             numbers.append(None)
             original = stored[position].as_py() if is_text(stored.type) else value
-            advice = format._advice(str(original)) if "a number" in str(problem) else ""
+            advice = notation.advice(str(original)) if "a number" in str(problem) else ""
             bad[position] = f"has the value {show(original)}, which {problem}.{advice}"
-    return pa.array(numbers, number_type(field.dtype))
+    return pa.array(numbers, _number_type(field.dtype))
 
 
 def _tidy(text: pa.Array) -> pa.Array:
-    """Respells in bulk what is common: spaces, empty cells, booleans, integers written as 8.0."""
+    """Respells in bulk what is common: spaces, gaps, booleans, integers written as 8.0."""
     text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
     word = pc.index_in(text, pa.array(_WORDS))
     text = pc.replace_substring_regex(text, r"^(-?\d+)\.0*$", r"\1")
@@ -83,7 +167,7 @@ def _tidy(text: pa.Array) -> pa.Array:
 
 def _cast(values: pa.Array, field: Field) -> pa.Array:
     """Converts all values at once, or raises ArrowInvalid if any needs a closer look."""
-    dtype, kind, stored = field.dtype, number_type(field.dtype), values.type
+    dtype, kind, stored = field.dtype, _number_type(field.dtype), values.type
     is_float = pa.types.is_floating(stored)
     if not dtype.is_floating:
         if is_float:

@@ -1,31 +1,63 @@
-"""Batches of features, from a dataset or a dict, as the Arrow rows that a file would give."""
+"""One pass over files, a table, a dataset or a dict of features, as Arrow rows."""
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns import FeatureTransformationCache, checks
-from tfext._core import densify
-from tfext._core.fields import Field
-from tfext._core.tensors import as_tensor
-from tfext._reading.formats.arrays import binary_array
-from tfext._reading.formats.table import Table
-from tfext._reading.pipeline.convert import Problems, convert, offsets_of, value_type
+from tfext._columns import FeatureTransformationCache, as_numbers, as_rows, category_input
+from tfext._core import Feature, Field, as_tensor, densify, progress_bar
+from tfext._reading import (
+    Format,
+    Notation,
+    Problems,
+    Selection,
+    binary_array,
+    convert_cells,
+    offsets_of,
+    scan,
+    windows,
+)
+
+_ROWS = 16_384
 
 
-def from_features(source: Any, fields: Mapping[str, Field], rows: int) -> Iterator[pa.RecordBatch]:
-    """Converts about `rows` rows at a time, since each conversion has a fixed cost."""
-    held: list[dict[str, Any]] = []
+def rows_of(
+    source: Any, fields: Mapping[str, Field], format: Format | None, selection: Selection
+) -> Iterator[pa.RecordBatch]:
+    """The rows that `read` would give, with null for what is absent."""
+    if not isinstance(source, tf.data.Dataset | Mapping):
+        return scan(source, list(fields), format, selection).values(fields)
+    if format is not None or selection.is_given:
+        raise ValueError(
+            "`format`, `where`, `split`, `sample`, `shard` and `skip_bad_rows` are for files "
+            "and tables. Leave them out, and pass only the rows that you mean."
+        )
+    return _from_features(source, fields)
+
+
+def in_windows(
+    batches: Iterable[pa.RecordBatch], title: str, progress: bool | None
+) -> Iterator[pa.RecordBatch]:
+    """Batches of one size, so that no result depends on how the source is cut, behind a bar."""
+    with progress_bar(title, progress) as bar:
+        for rows in windows(batches, _ROWS, _ROWS):
+            yield rows
+            bar.update(len(rows))
+
+
+def _from_features(source: Any, fields: Mapping[str, Field]) -> Iterator[pa.RecordBatch]:
+    """Converts many batches of tensors at a time, since each conversion has a fixed cost."""
+    held: list[dict[str, Feature]] = []
     count = 0
     for features in _elements(source):
         held.append(_select(features, fields))
         count += _num_rows(held[-1])
-        if count >= rows:
+        if count >= _ROWS:
             yield _to_arrow(held, fields)
             held, count = [], 0
     if count:
@@ -48,7 +80,7 @@ def _elements(source: Any) -> Iterator[Mapping[str, Any]]:
         yield features
 
 
-def _select(features: Mapping[str, Any], fields: Mapping[str, Field]) -> dict[str, Any]:
+def _select(features: Mapping[str, Any], fields: Mapping[str, Field]) -> dict[str, Feature]:
     tensors = dict(features)
     for key in fields.keys() & tensors.keys():
         tensors[key] = as_tensor(key, tensors[key], fields[key])
@@ -56,14 +88,14 @@ def _select(features: Mapping[str, Any], fields: Mapping[str, Field]) -> dict[st
     return {key: cache.get(key, None) for key in fields}
 
 
-def _num_rows(features: Mapping[str, Any]) -> int:
+def _num_rows(features: Mapping[str, Feature]) -> int:
     sizes = {key: feature.shape[0] for key, feature in features.items()}
     if len(set(sizes.values())) > 1:
         raise ValueError(f"The features differ in their number of rows: {sizes}.")
     return max(sizes.values())
 
 
-def _to_arrow(batches: list[dict[str, Any]], fields: Mapping[str, Field]) -> pa.RecordBatch:
+def _to_arrow(batches: list[dict[str, Feature]], fields: Mapping[str, Field]) -> pa.RecordBatch:
     def column(key: str, field: Field) -> pa.Array:
         runs = itertools.groupby((batch[key] for batch in batches), lambda x: tuple(x.shape)[1:])
         return pa.concat_arrays([_cells(_joined(list(run)), field) for _, run in runs])
@@ -71,7 +103,7 @@ def _to_arrow(batches: list[dict[str, Any]], fields: Mapping[str, Field]) -> pa.
     return pa.record_batch({key: column(key, field) for key, field in fields.items()})
 
 
-def _joined(parts: list[Any]) -> Any:
+def _joined(parts: list[Feature]) -> Feature:
     is_sparse = isinstance(parts[0], tf.SparseTensor)
     return tf.sparse.concat(0, parts) if is_sparse else tf.concat(parts, 0)
 
@@ -85,14 +117,14 @@ def _flat(values: tf.Tensor) -> pa.Array:
     return binary_array(tf.strings.reduce_join(values, 0).numpy(), offsets_of(lengths))
 
 
-def _cells(feature: Any, field: Field) -> pa.Array:
+def _cells(feature: Feature, field: Field) -> pa.Array:
     """A batch of one feature, with a list for each row."""
-    if field.is_time:
+    if field.is_time or field.parsed:
         pass  # Text or numbers, as a file may hold them.
     elif field.dtype != tf.string and (field.dtype.is_floating or field.shape is not None):
-        feature = checks.as_numbers(field.key, field.dtype, feature)
+        feature = as_numbers(field.key, field.dtype, feature)
     elif not (field.sparse and feature.dtype.is_integer):  # A cross takes integers as well.
-        checks.category_input(field.key, field.dtype, feature)
+        category_input(field.key, field.dtype, feature)
     if field.shape is not None and isinstance(feature, tf.SparseTensor):
         gaps = Field(field.key, tf.float64, field.shape, math.nan)
         feature = densify(gaps, tf.cast(feature, tf.float64))
@@ -102,12 +134,11 @@ def _cells(feature: Any, field: Field) -> pa.Array:
         lengths = np.bincount(feature.indices.numpy()[:, 0], minlength=feature.shape[0])
     else:
         width = math.prod(feature.shape[1:] if field.shape is None else field.shape)
-        values = checks.as_rows(field.key, feature, width)
+        values = as_rows(field.key, feature, width)
         lengths = np.full(feature.shape[0], width)
     problems: Problems = {}
     lists = pa.ListArray.from_arrays(offsets_of(lengths), _flat(values))
-    kind = value_type(field) if field.shape == (1,) else pa.list_(value_type(field))
-    cells = convert(lists, field, kind, Table(), problems)
+    cells = convert_cells(lists, field, Notation(), problems)
     for problem in problems.values():
         raise ValueError(f"Feature {problem}")
     return cells

@@ -1,0 +1,210 @@
+"""Keeps a declared column from giving one value other ids by another route.
+
+Such a column takes text as it comes, as TensorFlow's does. But a frame has `7` where its CSV file
+has `7.0`, and nothing in that file says whether the cell was a number or a text. The column's
+vocabulary settles it where it can, and what is still open is an error.
+"""
+
+import contextlib
+import dataclasses
+import datetime
+import functools
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from tfext._columns import KEEP_BYTES
+from tfext._core import SPACES, Field, fold, show
+from tfext._reading.formats import DataError, Notation
+from tfext._reading.formats.arrays import byte_offsets, is_list
+from tfext._reading.formats.csv_lists import are_printed_lists
+from tfext._reading.formats.texts import respelled_instants
+
+_PROBED = 128  # A route respells all numerals of a field, so a few of them show it.
+_IS_SPACE = np.isin(np.arange(256), list(SPACES.encode()))  # Or a byte of one.
+_NUMERAL = re.compile(r"(-?)0*(\d+)(?:\.0+)?", re.ASCII)
+_PRINTED = r"-?\d+ days \+?\d\d:[\d:.]+|b'.*'"  # A Timedelta, or bytes.
+_CLOCK = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reading:
+    """What some cells of a text file may have been before they were written.
+
+    Attributes:
+        stored: The text that a column gets for each, if so.
+        doubt: What they may have been, and how the user can say so. None if they count as they
+            are written unless the vocabulary lists the other text.
+    """
+
+    stored: pa.Array
+    doubt: str | None
+
+
+class _Vocabulary:
+    """A field's words in the forms that the check looks them up in, each made on first need."""
+
+    def __init__(self, words: tuple[str, ...]) -> None:
+        self._words = words
+
+    @functools.cached_property
+    def known(self) -> frozenset[str]:
+        return frozenset(self._words)
+
+    @functools.cached_property
+    def array(self) -> pa.Array:
+        return pa.array([word.encode(errors=KEEP_BYTES) for word in self._words], pa.binary())
+
+    @functools.cached_property
+    def oddly_spelled(self) -> dict[str, str]:
+        """The words that are not in their plain spelling, by that spelling."""
+        return {plain: word for word in self._words if (plain := _plain(word)) != word}
+
+    def other_spelling(self, value: str) -> str | None:
+        """The word that an unknown `value` is another spelling of, if there is one."""
+        plain = _plain(value)
+        if (plain == value and plain not in self.oddly_spelled) or value in self.known:
+            return None
+        return plain if plain in self.known else self.oddly_spelled.get(plain)
+
+
+_vocabulary_of = functools.lru_cache(maxsize=64)(_Vocabulary)  # A program reads many times.
+
+
+class SpellingCheck:
+    """Checks the converted cells of one field. Several threads may call it at once."""
+
+    def __init__(self, field: Field) -> None:
+        self._field, self._key = field, field.key
+
+    @staticmethod
+    def applies_to(field: Field) -> bool:
+        return field.dtype == tf.string and (field.hashed or bool(field.words))
+
+    def __call__(self, cells: pa.Array, notation: Notation) -> pa.Array:
+        """The cells, each in the vocabulary's spelling if the file leaves that open."""
+        if fold(self._key) in notation.verbatim or cells.null_count == len(cells):
+            return cells
+        if notation.is_text and not is_list(cells.type):
+            self._refuse_lists(cells)
+            for reading in () if self._field.parsed else self._readings(cells, notation):
+                cells = self._settled(cells, reading, notation)
+        if self._field.words:
+            self._refuse_respelled(_values(cells), notation)
+        return cells
+
+    def _refuse_lists(self, cells: pa.Array) -> None:
+        first = _first(cells)
+        if re.match(r"\[.*\]$|\{[^:]*\}$|\(.*\)$|set\(\)$", first.strip(), re.DOTALL):
+            text = cells.view(pa.string())
+            if are_printed_lists(text) or _all_match(text, r"\[[-+\d., e]*\]"):
+                raise DataError(
+                    f"{self._key!r} holds lists such as {show(first)}. To read their values, pass "
+                    f"format=Csv(lists={{{self._key!r}: ','}}); to take each as one category, "
+                    f"Csv(verbatim=[{self._key!r}])."
+                )
+
+    def _readings(self, cells: pa.Array, notation: Notation) -> Iterator[_Reading]:
+        """A program writes all values of a field alike, so the first tells what to look for."""
+        text, first = cells.view(pa.string()), _first(cells)
+        as_integers = "If so, give its column dtype=tf.int64"
+        if notation.may_be_padded and (spaced := len(_spaced(cells))):
+            # A stray space is part of its value, as pandas has it. Many may be the file's layout.
+            is_usual = 2 * spaced >= len(cells) - cells.null_count
+            doubt = "have spaces that only pad it. If so, pass format=Csv(trim=True)"
+            yield _Reading(notation.unpadded(text), doubt if is_usual else None)
+        if first.endswith(".0") and _all_match(text, r"-?\d+\.0"):
+            doubt = f"be an integer that pandas wrote beside a gap. {as_integers}"
+            yield _Reading(pc.utf8_slice_codeunits(text, 0, -2), doubt)
+        elif notation.in_folder and first in ("true", "false"):
+            yield _Reading(pc.ascii_capitalize(text), f"be a boolean. {as_integers}")
+        elif re.match(_CLOCK, first) and not notation.keeps_times:
+            fix = "use fc.time_part"
+            fix = fix if notation.in_folder else f"pass format=Csv(times=[{self._key!r}])"
+            with contextlib.suppress(pa.ArrowInvalid):  # No timestamp is a day that does not exist.
+                yield _Reading(respelled_instants(text), f"be a timestamp. If so, {fix}")
+        elif re.fullmatch(_PRINTED, first) and _all_match(text, _PRINTED):
+            doubt = "be a duration or bytes that pandas wrote. If so, write it as text"
+            yield _Reading(pa.repeat("", len(text)), doubt)
+
+    def _settled(self, cells: pa.Array, reading: _Reading, notation: Notation) -> pa.Array:
+        stored = reading.stored.view(pa.binary())
+        is_open = pc.not_equal(stored, cells).fill_null(False)
+        if not is_open.true_count:
+            return cells
+        is_open = pc.and_not(is_open, pc.is_in(cells, self._vocabulary.array))
+        is_settled = pc.and_(is_open, pc.is_in(stored, self._vocabulary.array))
+        if reading.doubt and self._field.hashed and is_open.true_count > is_settled.true_count:
+            value = _first(cells.filter(pc.and_not(is_open, is_settled)))
+            keep = "read it through fc.cleaned or list it in a vocabulary"
+            keep = keep if notation.in_folder else f"pass format=Csv(verbatim=[{self._key!r}])"
+            raise DataError(
+                f"{self._key!r} has the value {show(value)}, which may {reading.doubt}. If it is "
+                f"this very text, {keep}."
+            )
+        return pc.if_else(is_settled, stored, cells)
+
+    def _refuse_respelled(self, values: pa.Array, notation: Notation) -> None:
+        """Raises for a value that is unknown only because its word is spelled otherwise."""
+        if not self._vocabulary.oddly_spelled:
+            values = pa.concat_arrays([values[:_PROBED], values.take(_spaced(values))])
+        for cell in values.unique().drop_null().to_pylist():
+            if word := self._vocabulary.other_spelling(value := cell.decode(errors=KEEP_BYTES)):
+                raise self._respelled(value, word, notation)
+
+    def _respelled(self, value: str, word: str, notation: Notation) -> DataError:
+        fix = f"Convert the field, list both spellings, or use the key fc.cleaned({self._key!r})."
+        if notation.is_text and word.strip(SPACES) == value:
+            fix = "Pass format=Csv(trim=False), or strip the words."
+        return DataError(
+            f"{self._key!r} has the value {show(value)}, which would count as unknown, since its "
+            f"vocabulary spells it {show(word)}. {fix}"
+        )
+
+    @functools.cached_property
+    def _vocabulary(self) -> _Vocabulary:
+        return _vocabulary_of(self._field.words)
+
+
+def _plain(text: str) -> str:
+    """The text that a column gets from a frame in which pandas has parsed this one."""
+    text = text.strip(SPACES)
+    if numeral := _NUMERAL.fullmatch(text):
+        return numeral[1] + numeral[2]
+    if text.lower() in ("true", "false"):
+        return text.capitalize()
+    if text[4:5] == "-" and re.match(_CLOCK, text):
+        with contextlib.suppress(ValueError, OverflowError):
+            time = datetime.datetime.fromisoformat(text)
+            time = time.replace(tzinfo=None) - (time.utcoffset() or datetime.timedelta())
+            return str(time).rstrip("0") if time.microsecond else str(time).replace(" 00:00:00", "")
+    return text
+
+
+def _values(cells: pa.Array) -> pa.Array:
+    while is_list(cells.type):
+        cells = cells.flatten()
+    return cells
+
+
+def _first(cells: pa.Array) -> str:
+    cell = cells[0] if cells[0].is_valid else cells.drop_null()[0]
+    return cell.as_py().decode(errors="replace")
+
+
+def _all_match(text: pa.Array, pattern: str) -> bool:
+    return not pc.match_substring_regex(text, f"^(?:{pattern})$").false_count
+
+
+def _spaced(values: pa.Array) -> np.ndarray:
+    """The positions of the values that may start or end with a space."""
+    offsets = byte_offsets(values)
+    if offsets[0] == offsets[-1]:
+        return np.zeros(0, np.int64)
+    data = np.frombuffer(values.buffers()[2], np.uint8)
+    first, last = data.take(offsets[:-1], mode="clip"), data.take(offsets[1:] - 1, mode="clip")
+    return np.flatnonzero((_IS_SPACE[first] | _IS_SPACE[last]) & (offsets[1:] > offsets[:-1]))
