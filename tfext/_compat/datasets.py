@@ -1,7 +1,7 @@
 """tf.data's transformations, with functions that are quick to start.
 
-Each new iterator has Grappler optimize each function with all that it calls, which for a parser of
-40 fields takes a third of a second. It leaves out a function that is marked as for one device.
+Each new iterator has Grappler optimize each function with all that it calls, which for nested
+datasets takes a third of a second. It leaves out a function that is marked as for one device.
 """
 
 from collections.abc import Callable
@@ -25,15 +25,9 @@ def flat_map(dataset: Dataset, function: Callable[..., Dataset]) -> Dataset:
     return _transform(tf.raw_ops.FlatMapDataset, dataset, function, True)
 
 
-def interleave(
-    dataset: Dataset, function: Callable[..., Dataset], cycle_length: int, parallel: bool = False
-) -> Dataset:
+def interleave(dataset: Dataset, function: Callable[..., Dataset], cycle_length: int) -> Dataset:
     lengths = {"cycle_length": cycle_length, "block_length": 1}
-    if not parallel:
-        return _transform(tf.raw_ops.InterleaveDataset, dataset, function, True, **lengths)
-    ahead = {"buffer_output_elements": 1, "prefetch_input_elements": cycle_length}
-    options = {"num_parallel_calls": cycle_length, "deterministic": "true", **ahead, **lengths}
-    return _transform(tf.raw_ops.ParallelInterleaveDatasetV4, dataset, function, True, **options)
+    return _transform(tf.raw_ops.InterleaveDataset, dataset, function, True, **lengths)
 
 
 def _transform(
@@ -60,5 +54,5 @@ def _transform(
             **options,
         )
     result = tf.data.experimental.from_variant(variant, spec)
-    result.tfext_needs = dataset, traced  # Python owns the lookup tables that they use.
+    result.tfext_needs = dataset, traced  # Python owns the functions that they call.
     return result

@@ -4,7 +4,7 @@ from tfext._core.arguments import one_of, pair, whole_number, words
 from tfext._core.atomic import atomic_write, files_in, read_bytes
 from tfext._core.backend import require_tensorflow
 from tfext._core.drafts import DRAFT_NAME, IDLE_SECONDS, Draft, draft_name
-from tfext._core.failing import coming_from, fail_with
+from tfext._core.failing import fail_with
 from tfext._core.fields import ABSENT_ID, Feature, Field, absent, as_sparse, is_present, merge
 from tfext._core.file_systems import Entry, FileSystem, file_system, forget_connections, real_path
 from tfext._core.frames import ArrowColumn, columns_of, in_memory, is_pandas, is_table, to_arrow
@@ -52,7 +52,6 @@ __all__ = [
     "atomic_write",
     "boolean_text",
     "columns_of",
-    "coming_from",
     "decimal_text",
     "declare_distinct",
     "densify",

@@ -1,23 +1,8 @@
 """Errors from inside a graph whose messages arrive as they were written."""
 
-import contextlib
-import contextvars
-from collections.abc import Iterator
-
 import tensorflow as tf
 
 _LEAD = "[TensorFlow's words end here. The cause is:]\n"
-_origin: contextvars.ContextVar[tf.Tensor | None] = contextvars.ContextVar("origin", default=None)
-
-
-@contextlib.contextmanager
-def coming_from(place: tf.Tensor) -> Iterator[None]:
-    """Has the messages of what is traced meanwhile start with `place`, such as `file, row 7`."""
-    token = _origin.set(place)
-    try:
-        yield
-    finally:
-        _origin.reset(token)
 
 
 def fail_with(message: tf.Tensor) -> tf.Operation:
@@ -26,8 +11,7 @@ def fail_with(message: tf.Tensor) -> tf.Operation:
     An assertion would put a backslash before each quote and backslash, so that advice could not be
     pasted. Parsing the text as a number fails with the text as it is, and needs only stock ops.
     """
-    place = [] if _origin.get() is None else [_origin.get(), ": "]
-    text = tf.where(tf.equal(message, ""), "0", tf.strings.join([_LEAD, *place, message]))
+    text = tf.where(tf.equal(message, ""), "0", tf.strings.join([_LEAD, message]))
     number = tf.strings.to_number(tf.strings.unicode_transcode(text, "UTF-8", "UTF-8"))
     # An op with state, so that no optimizer of the graph drops the parsing.
     return tf.raw_ops.Assert(condition=tf.equal(number, 0), data=[message])

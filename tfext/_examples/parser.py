@@ -25,7 +25,6 @@ def parse(
     lists: Dtypes,
     sparse: Dtypes | None = None,
     padded: Mapping[str, tf.Tensor] | None = None,
-    names: tf.Tensor | None = None,
 ) -> dict[str, Any]:
     """Plain or context features: as `Lists`, sparse, or padded with the scalar given for each."""
     sparse, padded = sparse or {}, padded or {}
@@ -34,7 +33,7 @@ def parse(
     # The op itself, since tf.io.parse_example adds several more for each feature.
     parsed = tf.raw_ops.ParseExampleV2(
         serialized=records,
-        names=[] if names is None else names,  # What an error calls each record.
+        names=[],
         ragged_keys=list(lists),
         ragged_value_types=list(lists.values()),
         ragged_split_types=[tf.int32] * len(lists),
@@ -53,9 +52,7 @@ def parse(
     return dict(zip([*lists, *sparse, *padded], found, strict=True))
 
 
-def parse_steps(
-    records: tf.Tensor, dtypes: Dtypes, names: tf.Tensor | None = None
-) -> dict[str, tf.RaggedTensor]:
+def parse_steps(records: tf.Tensor, dtypes: Dtypes) -> dict[str, tf.RaggedTensor]:
     """Feature lists, as `[records, steps, values]`. `parse` passes over them in silence."""
     specs = {key: tf.io.RaggedFeature(dtype) for key, dtype in dtypes.items()}
-    return tf.io.parse_sequence_example(records, None, specs, names)[1] if specs else {}
+    return tf.io.parse_sequence_example(records, None, specs)[1] if specs else {}

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfext._examples import parser
 from tfext._reading.formats.arrays import binary_array, offsets_of
+from tfext._reading.formats.errors import DataError, reason
 
 _DTYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": tf.float32}
 
@@ -47,13 +48,20 @@ def observe(record: bytes, found: dict[str, Seen]) -> None:
 
 def parse(records: tf.Tensor, features: tuple[Feature, ...]) -> dict[str, Any]:
     """Turns a batch of records into a few flat arrays, for `to_arrow`."""
-    # In this thread, since the caller may be holding the last one of the shared pool.
-    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-        return {name: tensor.numpy() for name, tensor in _parser(features)(records).items()}
+    try:
+        # In this thread, since the caller may be holding the last one of the shared pool.
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            return {name: tensor.numpy() for name, tensor in flat_parser(features)(records).items()}
+    except tf.errors.InvalidArgumentError as error:
+        raise DataError(f"a record cannot be parsed. {reason(error)}") from None
+    except UnicodeDecodeError:  # TensorFlow's message quotes the record.
+        raise DataError("a record is not a tf.train.Example message.") from None
 
 
 @functools.lru_cache(maxsize=64)
-def _parser(features: tuple[Feature, ...]) -> Callable[[tf.Tensor], Any]:
+def flat_parser(features: tuple[Feature, ...]) -> Callable[[tf.Tensor], Any]:
+    """The function behind `parse`, which also runs in a graph."""
+
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
     def flat(records: tf.Tensor) -> dict[str, tf.Tensor]:
         parsed = _parse(records, features)

@@ -118,14 +118,9 @@ class TFRecordDecoder(Decoder):
         )
         records, decoded = self.records, 0
         batches = records.batches(max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(size, 1))))
-        try:
-            for tensors in one_ahead(examples.parse(batch, features) for batch in batches):
-                decoded += int(tensors["bytes"]) + FRAME_BYTES * int(tensors["rows"])
-                yield Block(examples.to_arrow(tensors, features))
-        except tf.errors.InvalidArgumentError as error:
-            raise DataError(f"a record cannot be parsed. {reason(error)}") from None
-        except UnicodeDecodeError:  # TensorFlow's message quotes the record.
-            raise DataError("a record is not a tf.train.Example message.") from None
+        for tensors in one_ahead(examples.parse(batch, features) for batch in batches):
+            decoded += int(tensors["bytes"]) + FRAME_BYTES * int(tensors["rows"])
+            yield Block(examples.to_arrow(tensors, features))
         records.check_end(decoded)
 
     def estimate_rows(self) -> float:

@@ -16,18 +16,37 @@ import tensorflow as tf
 
 from tfext._reading.threads import stop_all
 
+Packed = list[bytes]
+"""One batch, as `Packer` makes it."""
+
 Block = tuple[np.ndarray, ...]
+"""Several batches, as vectors of bytes: a fault's message or nothing, and then their parts."""
+
 _GATES = 16  # Readers behind one gate wait for each other, and each gate keeps a thread.
 _numbers = itertools.count()
 _used_gates: set[tuple[int, str]] = set()  # With the process, since a fork has no such thread.
+_plain = tf.autograph.experimental.do_not_convert
+
+
+def as_block(batches: list[Packed]) -> Block:
+    return tuple(np.array([[b"", *packed] for packed in batches], object).T)
+
+
+def fault_block(message: str, width: int) -> Block:
+    """Carries an error, which would reach the user inside a traceback if it were raised here."""
+    return tuple(np.array([[message.encode(errors="replace")] + [b""] * width], object).T)
+
+
+def empty_block(width: int) -> Block:
+    return (np.empty(0, object),) * (1 + width)
 
 
 def from_blocks(blocks: Callable[[], Iterator[Block]], width: int) -> tf.data.Dataset:
-    """Each iteration calls `blocks`, which yields `width` vectors of bytes at a time.
+    """Each iteration calls `blocks`, which yields blocks of batches with `width` parts.
 
-    It must yield often, if only empty vectors, since an iterator cannot end while it is at work.
+    It must yield often, if only empty blocks, since an iterator cannot end while it is at work.
     """
-    gate = f"tfext_reader_{next(_numbers) % _GATES}"
+    gate = _next_gate()
     running: dict[int, Iterator[Block]] = {}
 
     def start() -> np.ndarray:
@@ -42,18 +61,41 @@ def from_blocks(blocks: Callable[[], Iterator[Block]], width: int) -> tf.data.Da
     def fetch(token: np.ndarray) -> Block:
         block = next(running[token[0]], None)
         # Bytes, since TensorFlow keeps borrowed numbers until Python next frees a tensor.
-        return np.array([b"+" * bool(block)], object), *(block or (np.empty(0, object),) * width)
+        return np.array([b"+" * bool(block)], object), *(block or empty_block(width))
 
-    plain = tf.autograph.experimental.do_not_convert
     return (
         tf.data.Dataset.range(1)
-        .map(plain(lambda _: _call(gate, start, [], [tf.int64])))
-        .flat_map(plain(lambda token: tf.data.Dataset.from_tensors(token).repeat()))
-        .map(plain(lambda token: _call(gate, fetch, [token], [tf.string] * (1 + width))))
-        .take_while(plain(lambda goes_on, *_: goes_on[0] != ""))
-        .map(plain(lambda _, *block: block))
-        .filter(plain(lambda *block: tf.size(block[0]) > 0))
+        .map(_plain(lambda _: _call(gate, start, [], [tf.int64])))
+        .flat_map(_plain(lambda token: tf.data.Dataset.from_tensors(token).repeat()))
+        .map(_plain(lambda token: _call(gate, fetch, [token], [tf.string] * (2 + width))))
+        .take_while(_plain(lambda goes_on, *_: tf.not_equal(goes_on[0], "")))
+        .map(_plain(lambda _, *block: block))
+        .filter(_plain(lambda *block: tf.size(block[0]) > 0))
     )
+
+
+def map_to_blocks(
+    dataset: tf.data.Dataset, function: Callable[..., list[Packed]], width: int
+) -> tf.data.Dataset:
+    """Has `function` make batches with `width` parts out of the members of each element."""
+    gate, structure = _next_gate(), dataset.element_spec
+    _used_gates.add((os.getpid(), gate))
+
+    def block(*arrays: np.ndarray) -> Block:
+        try:
+            batches = function(*tf.nest.pack_sequence_as(structure, arrays))
+        except ValueError as fault:
+            return fault_block(str(fault), width)
+        return as_block(batches) if batches else empty_block(width)
+
+    dtypes = [tf.string] * (1 + width)
+    return dataset.map(
+        _plain(lambda *members: _call(gate, block, tf.nest.flatten(members), dtypes))
+    )
+
+
+def _next_gate() -> str:
+    return f"tfext_reader_{next(_numbers) % _GATES}"
 
 
 def _call(

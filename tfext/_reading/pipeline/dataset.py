@@ -2,16 +2,14 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfext._core import fail_with
 from tfext._reading.pipeline import interrupts
-from tfext._reading.pipeline.bridge import Block, from_blocks
+from tfext._reading.pipeline.bridge import Block, as_block, empty_block, fault_block, from_blocks
+from tfext._reading.pipeline.record_path import record_blocks
 from tfext._reading.pipeline.stream import Stream
-from tfext._reading.stock.dataset import stock_dataset
 from tfext._reading.threads import one_ahead
 
 _BLOCK_ROWS = 8192
@@ -19,9 +17,16 @@ _MAX_BLOCKS_AHEAD = 8
 
 
 def to_dataset(stream: Stream) -> tf.data.Dataset:
-    dataset = stock_dataset(stream)
-    if dataset is None:
-        dataset = _by_python(stream)
+    """The last stage: hands the stream's batches to TensorFlow, several at a time."""
+    spec, packer = stream.reader.spec, stream.reader.packer
+
+    @tf.autograph.experimental.do_not_convert
+    def unpack(fault: tf.Tensor, *packed: tf.Tensor) -> object:
+        with tf.control_dependencies([fail_with(fault)]):
+            return spec.arrange(packer.unpack(packed))
+
+    blocks = record_blocks(stream)
+    dataset = (_blocks(stream) if blocks is None else blocks).unbatch().map(unpack)
     if stream.order.epochs is None:
         dataset = dataset.repeat()  # Which makes its cardinality infinite.
     elif (length := stream.length()) is not None:
@@ -41,49 +46,37 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
     return dataset.prefetch(4).with_options(options)
 
 
-def _by_python(stream: Stream) -> tf.data.Dataset:
-    spec, packer, order = stream.reader.spec, stream.reader.packer, stream.order
-    width = 1 + packer.width
+def _blocks(stream: Stream) -> tf.data.Dataset:
+    packer, order = stream.reader.packer, stream.order
     iterations = itertools.count()
     # Each call into Python contends with the training loop for the GIL, so one brings many batches.
     batches_per_block = min(max(_BLOCK_ROWS // order.batch_size, 1), 256)
 
     def blocks(iteration: int) -> Iterator[Block]:
-        """Yields several batches at a time, each as a fault's message and what `packer` makes."""
         try:
             for window in stream.windows(iteration):
-                batches = ([b"", *packed] for packed in packer.pack(window, order.batch_size))
+                batches = packer.pack(window, order.batch_size)
                 del window
-                while block := list(itertools.islice(batches, batches_per_block)):
-                    yield tuple(np.array(block, object).T)
+                while some := list(itertools.islice(batches, batches_per_block)):
+                    yield as_block(some)
         except ValueError as fault:
-            # Raised here, it would reach the user inside a traceback.
-            yield _fault(str(fault), width)
+            yield fault_block(str(fault), packer.width)
 
-    @tf.autograph.experimental.do_not_convert
-    def unpack(fault: tf.Tensor, *packed: tf.Tensor) -> Any:
-        with tf.control_dependencies([fail_with(fault)]):
-            return spec.arrange(packer.unpack(packed))
-
-    dataset = from_blocks(lambda: _patiently(blocks(next(iterations)), width), width)
+    dataset = from_blocks(lambda: _patiently(blocks(next(iterations)), packer.width), packer.width)
     # Enough blocks to train on while the next shuffle buffer fills.
     ahead = 0 if order.seed is None else order.shuffle_buffer // _BLOCK_ROWS
-    return dataset.prefetch(min(max(ahead, 2), _MAX_BLOCKS_AHEAD)).unbatch().map(unpack)
+    return dataset.prefetch(min(max(ahead, 2), _MAX_BLOCKS_AHEAD))
 
 
 def _patiently(blocks: Iterator[Block], width: int) -> Iterator[Block]:
     """Adds empty blocks while the next is long in coming, or a fault if Ctrl-C comes first."""
-    nothing = (np.empty(0, object),) * width
+    nothing, interrupted = empty_block(width), fault_block("Reading was interrupted.", width)
     ahead = one_ahead(blocks, meanwhile=nothing)
     for block in ahead:
         if block is nothing:
             with interrupts.watching() as is_interrupted:
                 while block is nothing:
-                    yield _fault("Reading was interrupted.", width) if is_interrupted() else nothing
+                    yield interrupted if is_interrupted() else nothing
                     block = next(ahead, ())
         if block:
             yield block
-
-
-def _fault(message: str, width: int) -> Block:
-    return tuple(np.array([[message.encode(errors="replace")] + [b""] * (width - 1)], object).T)

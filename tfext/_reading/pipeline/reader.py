@@ -57,7 +57,7 @@ class Reader:
         """Yields the finished rows in order, followed by the `carried` keys as they are stored."""
 
         def finish_and_carry(stored: Chunk) -> Chunk:
-            chunk = self._finish(stored)
+            chunk = self.finish(stored)
             names = [*self.fields, *(CARRIED + key for key in carried)]
             columns = [*chunk.batch.columns, *(stored.batch[key] for key in carried)]
             return chunk.with_batch(pa.record_batch(columns, names))
@@ -66,9 +66,10 @@ class Reader:
 
     def streams(self, fragments: Sequence[Fragment]) -> list[Iterator[Chunk]]:
         """One pass, as a stream of finished rows for each fragment or piece."""
-        return self.scan.streams(fragments, self._finish, self._convert.dtypes)
+        return self.scan.streams(fragments, self.finish, self._convert.dtypes)
 
-    def _finish(self, chunk: Chunk) -> Chunk:
+    def finish(self, chunk: Chunk) -> Chunk:
+        """From stored rows to finished ones, with the bad ones entered in its problems."""
         return self._add_targets(self._fill(self._convert(chunk)))
 
     def _fill(self, chunk: Chunk) -> Chunk:

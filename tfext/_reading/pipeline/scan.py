@@ -210,9 +210,9 @@ class _BadRows:
         """The chunk without its bad rows."""
         if not chunk.problems:
             return chunk
-        name, place = chunk.fragment.name, min(chunk.problems)
+        name = chunk.fragment.name
         if name not in self._examples:
-            self._examples[name] = f"row {chunk.rows[place] + 1}: {chunk.problems[place]}"
+            self._examples[name] = first_problem(chunk)
         if not self._are_skipped:
             raise DataError(self._examples[name])
         self._counts[name] += len(chunk.problems)
@@ -225,6 +225,12 @@ class _BadRows:
         if self._counts[name] and not self._pieces_left[name]:
             rows = "1 bad row" if self._counts[name] == 1 else f"{self._counts[name]} bad rows"
             warnings.warn(f"Skipped {rows} of {name}, such as {self._examples[name]}", stacklevel=1)
+
+
+def first_problem(chunk: Chunk) -> str:
+    """What is wrong with a chunk's first bad row, after the row's number in its file."""
+    place = min(chunk.problems)
+    return f"row {chunk.rows[place] + 1}: {chunk.problems[place]}"
 
 
 def _without_bad_rows(chunk: Chunk) -> Chunk:

@@ -21,7 +21,7 @@ from tfext._columns import (
     is_dense,
     own,
 )
-from tfext._core import Feature, Field, as_sparse, guard, is_present, show, some
+from tfext._core import Feature, Field, as_sparse, is_present, show, some
 from tfext._reading.formats import Problems
 from tfext._reading.formats.arrays import offsets_of
 from tfext._reading.pipeline.filling import needs_one
@@ -65,10 +65,6 @@ class Target:
     def compute(self, columns: Mapping[str, pa.Array], problems: Problems) -> pa.Array:
         """Each row's value. The rows that have no proper one are entered in `problems`."""
         return columns[self.name]
-
-    def in_graph(self, tensors: Mapping[str, Feature]) -> tf.Tensor:
-        """Its values for the tensors of its inputs, or an error that shows those of a lone row."""
-        return tensors[self.name]
 
     def may_be(self, value: float | str) -> bool:
         """Whether a row may have this number or text."""
@@ -114,19 +110,6 @@ class ColumnTarget(Target):
         if values[0].size == 1:
             return flat
         return pa.ListArray.from_arrays(offsets_of(np.full(len(rows), values[0].size)), flat)
-
-    def in_graph(self, tensors: Mapping[str, Feature]) -> tf.Tensor:
-        values, proper = self._apply(tensors)
-
-        def message() -> list[Any]:
-            cells = as_sparse(tensors[next(iter(self.inputs))]).values
-            quote = "'" if cells.dtype == tf.string else ""
-            cells = cells if quote else tf.as_string(cells)
-            shown = tf.strings.reduce_join(quote + cells[:10] + quote, separator=", ")
-            wording = tf.gather(self._wordings(), tf.minimum(tf.size(cells), 2))
-            return [wording[0], shown, wording[1]]
-
-        return guard(values, ~tf.reduce_all(proper), message)
 
     def may_be(self, value: float | str) -> bool:
         ids: Any = id_source(self._column)
@@ -174,26 +157,25 @@ class ColumnTarget(Target):
             return tf.math.unsorted_segment_sum(numbers, ids.indices[:, 0], ids.dense_shape[0])
 
         count = per_row(tf.ones_like(ids.values))
-        known = per_row(ids.values < 0) == 0
+        known = tf.equal(per_row(ids.values < 0), 0)
         if is_dense(column):
             return values, known & (count > 0)
         dtype = tf.int64 if self.role == "label" else tf.float32
-        return tf.cast(per_row(ids.values), dtype), known & (count == 1)
+        return tf.cast(per_row(ids.values), dtype), known & tf.equal(count, 1)
 
     def _describe(self, row: Mapping[str, object]) -> str:
         cells = [cell if isinstance(cell, list) else [cell] for cell in row.values()]
         values = [show(value) for cell in cells for value in cell if value is not None]
-        return ", ".join(values[:10]).join(self._wordings()[min(len(values), 2)])
-
-    def _wordings(self) -> list[tuple[str, str]]:
-        """What stands before and after a bad row's values, where it has none, one or several."""
-        subject = f"the {self.role} {', '.join(repr(f.key) for f in self.inputs.values())}"
-        several = "vocabulary, and several in one row need an indicator_column."
-        return [
-            (f"{subject} is missing. {needs_one(self.role)}", ""),
-            (f"{subject} has the value ", ", which is not in its column's vocabulary."),
-            (f"{subject} has the values ", f". Each must be in its column's {several}"),
-        ]
+        keys = ", ".join(repr(field.key) for field in self.inputs.values())
+        subject, shown = f"the {self.role} {keys}", ", ".join(values[:10])
+        if not values:
+            return f"{subject} is missing. {needs_one(self.role)}"
+        if len(values) == 1:
+            return f"{subject} has the value {shown}, which is not in its column's vocabulary."
+        return (
+            f"{subject} has the values {shown}. Each must be in its column's vocabulary, and "
+            "several in one row need an indicator_column."
+        )
 
 
 def _with_gaps(field: Field) -> Field:
@@ -216,4 +198,4 @@ def _take_gaps(
         if _with_gaps(field) is not field:
             numbers = tf.where(is_present(features[key]), features[key], 0)
             filled[key] = tf.cast(numbers, field.dtype)
-    return filled, tf.reduce_min(counts, 0) == 0
+    return filled, tf.equal(tf.reduce_min(counts, 0), 0)

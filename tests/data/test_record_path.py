@@ -1,4 +1,4 @@
-"""TFRecord files in stock ops. A `block_length` takes Python's path, the oracle."""
+"""TFRecord files whose iterator can be saved. A `block_length` takes Python's path, the oracle."""
 
 import gzip
 import math
@@ -27,9 +27,13 @@ ID = [integer("id")]
 IN_PYTHON = {"block_length": 1}
 
 
-def uses_python(dataset):
-    graph = tf.compat.v1.GraphDef.FromString(dataset._as_serialized_graph().numpy())
-    return any("PyFunc" in n.op for f in graph.library.function for n in f.node_def)
+def can_be_saved(dataset, folder):
+    """Whether a checkpoint takes its iterator."""
+    try:
+        tf.train.Checkpoint(iterator=iter(dataset)).write(str(folder / "_saved"))
+    except tf.errors.OpError:
+        return False
+    return True
 
 
 def plain(dataset):
@@ -69,7 +73,7 @@ def test_both_paths_give_the_same_tensors(tmp_path):
     label = {"y": fc.categorical_column_with_vocabulary_list("y", ["no", "yes"]), "n": "count"}
     options = {"label": label, "weight": "count", "keep": ["kept"], "batch_size": 2}
     stock, python = read(path, columns, **options), read(path, columns, **options, **IN_PYTHON)
-    assert [uses_python(stock), uses_python(python)] == [False, True]
+    assert [can_be_saved(stock, tmp_path), can_be_saved(python, tmp_path)] == [True, False]
     assert stock.element_spec == python.element_spec
     assert plain(stock) == plain(python)
 
@@ -123,6 +127,22 @@ def test_both_paths_name_the_file_and_the_row(tmp_path, cells, column, as_label)
     assert stock.startswith(f"{path}, row 2: ")
 
 
+@pytest.mark.parametrize(
+    ("cell", "cause"), [(None, ", row 20: 'x' is missing"), ("a", ": a record cannot be parsed")]
+)
+def test_a_fault_among_shuffled_files_names_its_own(tmp_path, cell, cause):
+    for name in "abc":
+        write(tmp_path, "tfrecord", {"x": [1.0] * 19 + [cell if name == "b" else 1.0]}, name)
+    message = fault(read(tmp_path, [fc.numeric_column("x")], shuffle=True, seed=0))
+    assert f"b.tfrecord{cause}" in message
+
+
+def test_short_batches_are_dropped_in_each_epoch(tmp_path):
+    options = {"batch_size": 3, "drop_remainder": True, "epochs": 3, "start_step": 3}
+    dataset = read(shards(tmp_path, [4, 3], "tfrecord"), ID, **options)
+    assert batches(dataset) == [[3, 4, 5], [0, 1, 2], [3, 4, 5]]
+
+
 def test_files_that_store_other_types_are_read_by_python(tmp_path):
     write(tmp_path, "tfrecord", {"id": [1]}, "a")
     write(tmp_path, "tfrecord", {"id": [2.0]}, "b")
@@ -134,7 +154,7 @@ def test_gzip_files_of_several_members(tmp_path):
     data = write_tfrecord(tmp_path / "_plain", {"id": [1, 2]}).read_bytes()
     path = tmp_path / "rows.tfrecord.gz"
     path.write_bytes(gzip.compress(data * 9) + gzip.compress(data))
-    assert not uses_python(dataset := read(path, ID))
+    assert can_be_saved(dataset := read(path, ID), tmp_path)
     assert ids(dataset) == [1, 2] * 10
     path.write_bytes(gzip.compress(data * 9) + gzip.compress(data + data[:3]))
     assert "cut off" in fault(read(path, ID))
@@ -161,7 +181,7 @@ def test_shuffling_sharding_and_resuming(tmp_path):
 
 
 @pytest.mark.versions
-def test_the_iterator_is_saved_and_the_dataset_runs_on_a_service(tmp_path):
+def test_the_iterator_is_saved(tmp_path):
     (tmp_path / "data").mkdir()
     label = fc.categorical_column_with_vocabulary_list("id", range(50), tf.int64)
 
