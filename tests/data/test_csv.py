@@ -88,8 +88,9 @@ def test_na_is_a_value_unless_declared_missing(load):
     assert got == {"city": [""], "fare": [7]}
 
 
-def test_a_row_is_kept_if_only_unread_cells_are_filled(load):
-    assert scalars(load("id,city\n1,\n,\n2,city\n", [text("city")])) == {"city": ["", "city"]}
+def test_rows_that_are_empty_or_like_the_header(load):
+    assert scalars(load("id,city\n1,\n,\n2,city\n", [text("city")])) == {"city": ["", "", "city"]}
+    assert scalars(load("0,1\n0,1\n5,6\n", [fc.numeric_column("0")])) == {"0": [0, 5]}
     assert scalars(load('city\na\n""\n\ncity\n', [text("city")])) == {"city": ["a", "", "city"]}
 
 

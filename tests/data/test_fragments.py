@@ -83,15 +83,15 @@ def test_a_piece_of_a_file_that_was_replaced_is_an_error(tmp_path):
 @pytest.mark.usefixtures("small_pieces")
 @pytest.mark.parametrize("width", [1, 2])
 def test_empty_rows_count_and_are_kept_on_request(tmp_path, width):
-    cells = ["a", None, "b", *[None] * 40, "c", *[None] * 40]
+    cells = ["a", None, "b", *[None] * 40, *"c" * 30, *[None] * 40]
     pd.DataFrame(dict.fromkeys("xy"[:width], cells)).to_csv(tmp_path / "rows.csv", index=False)
     [fragment] = discover(tmp_path, ["x"])
     everything = [(number, (cell,)) for number, cell in enumerate(cells)]
     assert (
         numbered(fragment, EmptyRows.KEEP) == in_pieces(fragment, 5, EmptyRows.KEEP) == everything
     )
-    assert numbered(fragment, EmptyRows.KEEP_INNER) == everything[:44]
-    assert numbered(fragment) == [(0, ("a",)), (2, ("b",)), (43, ("c",))]
+    assert numbered(fragment, EmptyRows.KEEP_INNER) == everything[:73]
+    assert numbered(fragment) == [row for row in everything if row[1] != (None,)]
 
 
 @pytest.mark.usefixtures("small_pieces")

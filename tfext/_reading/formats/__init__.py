@@ -1,5 +1,13 @@
 """From a source to chunks of Arrow rows: the stages `discover` and `decode`, and the formats."""
 
+from tfext._reading.formats.arrays import (
+    as_list,
+    element_type,
+    is_list,
+    is_text,
+    lengths_of,
+    offsets_of,
+)
 from tfext._reading.formats.avro import Avro
 from tfext._reading.formats.csv import Csv
 from tfext._reading.formats.decode import Chunk, EmptyRows, decode
@@ -10,9 +18,11 @@ from tfext._reading.formats.format import Format
 from tfext._reading.formats.fragment import Fragment
 from tfext._reading.formats.notation import Notation, shows_decimal_mark
 from tfext._reading.formats.parquet import Parquet
+from tfext._reading.formats.texts import respelled_instants
 from tfext._reading.formats.tfrecord import TFRecord
 
 __all__ = [
+    "UNIT",
     "Avro",
     "Bounds",
     "Chunk",
@@ -27,12 +37,18 @@ __all__ = [
     "Problems",
     "Pruning",
     "TFRecord",
-    "UNIT",
     "all_empty",
+    "as_list",
     "decode",
     "discover",
+    "element_type",
     "error_context",
     "field_names",
+    "is_list",
+    "is_text",
+    "lengths_of",
+    "offsets_of",
     "reason",
+    "respelled_instants",
     "shows_decimal_mark",
 ]

@@ -1,8 +1,10 @@
 """CSV and TSV files."""
 
 import codecs
+import collections
 import contextlib
 import dataclasses
+import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -11,10 +13,11 @@ import pyarrow as pa
 from tfext._core.arguments import one_of, whole_number, words
 from tfext._core.spelling import fold
 from tfext._reading.formats import csv_advice, csv_chunks, csv_header, files
-from tfext._reading.formats.csv_cells import Splitter, instants
+from tfext._reading.formats.csv_cells import Run, Splitter, instants
 from tfext._reading.formats.csv_chunks import Dialect
 from tfext._reading.formats.csv_header import Header
 from tfext._reading.formats.csv_lists import ListSplitter
+from tfext._reading.formats.csv_totals import Totals
 from tfext._reading.formats.decoder import Block, Decoder, Keys, Piece, Pruning
 from tfext._reading.formats.errors import DataError, find_fields
 from tfext._reading.formats.files import File
@@ -30,8 +33,8 @@ class Csv(BuiltInFormat):
     """Text with one row per line, such as CSV or TSV.
 
     The header is the first line that names the fields being read, in any case and order, below
-    at most 100 lines of title. Blank lines, rows of only separators and repeats of the header
-    are not rows. A row may be 16 MiB long.
+    at most 100 lines of title. Blank lines and repeats of the header are not rows, and a row of
+    only separators is one whose fields are all absent. A row may be 16 MiB long.
 
     Args:
         separator: The character between cells. By default, whichever of comma, tab, `;` and `|`
@@ -46,6 +49,8 @@ class Csv(BuiltInFormat):
             `7.0` or `['a']` may have been a number or a list.
         decimal: The decimal mark. By default a point, or a comma in a file of `;` that shows one.
         thousands: The mark between groups of three digits, if any.
+        totals: Whether each file ends in a row of totals, which is left out. By default a last row
+            is one if it is named like `Total` or `All` and the rows above add up to it.
         pad_short_rows: Whether a row may leave out empty cells at its end.
         trim: Whether to remove white space around cells and around the values of lists. By
             default it goes where it follows every separator, as in `39, Male`.
@@ -72,6 +77,7 @@ class Csv(BuiltInFormat):
     verbatim: Sequence[str] = ()
     decimal: str | None = None
     thousands: str | None = None
+    totals: bool | None = None
     pad_short_rows: bool = False
     trim: bool | None = None
     quote: str | None = '"'
@@ -138,11 +144,16 @@ class CsvDecoder(Decoder):
         if piece and self._shared:
             parser = self._shared if keys else self._parser(self._shared.header, [])
             with self._bytes() as file:
-                yield from parser.blocks(b"", file.get_stream(piece.start, piece.size))
+                runs = parser.runs(b"", file.get_stream(piece.start, piece.size))
+                if piece.stop == file.size():
+                    runs = self._without_totals(runs, parser)
+                yield from map(parser.block, runs)
             return
         with self._open() as (file, header):
             if header:
-                yield from self._parser(header, list(keys)).blocks(header.rest, file)
+                parser = self._parser(header, list(keys))
+                runs = self._without_totals(parser.runs(header.rest, file), parser)
+                yield from map(parser.block, runs)
 
     def pieces(self, keys: Sequence[str], count: int) -> list[Piece]:
         is_utf8 = codecs.lookup(self._options.encoding).name in ("utf-8", "utf-8-sig")
@@ -157,22 +168,22 @@ class CsvDecoder(Decoder):
                 return []
             self._shared = parser = self._parser(header, keys)
             parser.settle_lists(file)
-        # Only a pass from the start tells a line break between rows from one within quotes.
-        pieces: list[Piece] = []
-        start = stop = header.size
-        lines = 0
-        step = min(goal // 4, csv_chunks.chunk_bytes(0))
         with self._bytes() as file:
-            file.seek(start)
-            for text in csv_chunks.chunks(b"", file, step, parser.dialect):
-                stop, lines = stop + len(text), lines + (text.count(b"\n") or text.count(b"\r"))
-                if stop >= (len(pieces) + 1) * goal and total - stop > goal // 2:
-                    pieces.append(Piece(start, stop, stop - start, lines, is_exact=False))
-                    start, lines = stop, 0
-        return [*pieces, Piece(start, total, total - start, lines, is_exact=False)]
+            return _cut(file, header.size, goal, parser.dialect)
 
     def estimate_rows(self) -> float:
         return files.count_lines(self._path, self._compression)
+
+    def _without_totals(self, runs: Iterator[Run], parser: "_Parser") -> Iterator[Run]:
+        def everything() -> Iterator[pa.Table]:
+            with self._open() as (file, header):
+                texts = parser.texts(header.rest if header else b"", file)
+                yield from map(parser.splitter.table, texts)
+
+        if self._options.totals is False:
+            return runs
+        totals = Totals(parser.splitter, everything, self.notation(), bool(self._options.totals))
+        return totals.leave_out(runs)
 
     def _parser(self, header: Header, keys: Sequence[str]) -> "_Parser":
         self._notation = self._notation or _notation_of(self._options, header)
@@ -255,25 +266,30 @@ class _Parser:
         # Most programs write a lone field's missing value as a blank line, and pandas as "".
         blank_is_row = len(header.names) == 1 and not _QUOTED_NOTHING.search(header.rest)
         trim = may_trim and not notation.may_be_padded
-        self._splitter = Splitter(
+        self.splitter = Splitter(
             header.names, self.dialect, options.pad_short_rows, trim, blank_is_row
         )
 
-    def blocks(self, start: bytes, file: pa.NativeFile) -> Iterator[Block]:
-        """Yields the rows of `start` and of the rest of `file`."""
-        size = csv_chunks.chunk_bytes(len(self._keys))
-        for number, text in enumerate(csv_chunks.chunks(start, file, size, self.dialect)):
-            yield self._block(text, is_first=bool(start) and not number)
+    def texts(self, start: bytes, file: pa.NativeFile) -> Iterator[bytearray]:
+        """Yields `start` and the rest of `file` in runs of whole rows."""
+        return csv_chunks.chunks(start, file, csv_chunks.chunk_bytes(len(self._keys)), self.dialect)
+
+    def runs(self, start: bytes, file: pa.NativeFile) -> Iterator[Run]:
+        for number, text in enumerate(self.texts(start, file)):
+            # Where folders give all the fields, the first cell still counts the rows.
+            cells = self.splitter.split(text, self._positions or [0])
+            yield Run(text, cells, is_first=bool(start) and not number)
 
     def settle_lists(self, file: pa.NativeFile) -> None:
         """Reads on until it is known how each list is written, so that all pieces agree on it."""
-        blocks = self.blocks(self.header.rest, file)
-        while any(each.is_printed is None for each in self._lists.values()) and next(blocks, None):
-            pass
+        runs = self.runs(self.header.rest, file)
+        while any(each.is_printed is None for each in self._lists.values()):
+            if (run := next(runs, None)) is None:
+                return
+            self.block(run)
 
-    def _block(self, text: bytearray, is_first: bool) -> Block:
-        # Where folders give all the fields, the first cell still counts the rows.
-        cells = self._splitter.split(text, self._positions or [0])
+    def block(self, run: Run) -> Block:
+        _, cells, is_first = run
         is_named = self._options.names is not None
         problems = {
             at: csv_advice.for_misfit(row, self.header, is_first and not at, is_named)
@@ -286,6 +302,29 @@ class _Parser:
             text = columns[key] if key in self._lists else self._notation.unpadded(columns[key])
             columns[key] = instants(key, text, self._options.missing)
         return Block(pa.record_batch(columns), problems, cells.is_empty)
+
+
+def _cut(file: pa.NativeFile, start: int, goal: int, dialect: Dialect) -> list[Piece]:
+    """Cuts the rows from the byte `start` on into pieces of about `goal` bytes.
+
+    Only a pass from the start tells a line break between rows from one within quotes.
+    """
+    edges = [(start, 0)]  # Each a byte, and about how many rows lie before it.
+    stop, lines = start, 0
+    last_data = collections.deque([start], maxlen=2)
+    file.seek(start)
+    for text in csv_chunks.chunks(b"", file, min(goal // 4, csv_chunks.chunk_bytes(0)), dialect):
+        if stop >= len(edges) * goal:
+            edges.append((stop, lines))
+        if re.search(rb'[^\s,;|"]', text):
+            last_data.append(stop)
+        stop, lines = stop + len(text), lines + (text.count(b"\n") or text.count(b"\r"))
+    # The last rows with data stay together, since they may be totals.
+    edges = [edge for edge in edges if edge[0] <= last_data[0]] + [(file.size(), lines)]
+    return [
+        Piece(first, last, last - first, rows - before, is_exact=False)
+        for (first, before), (last, rows) in itertools.pairwise(edges)
+    ]
 
 
 def _among(

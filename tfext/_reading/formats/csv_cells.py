@@ -2,6 +2,7 @@
 
 import codecs
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,6 +32,26 @@ class Cells(NamedTuple):
     misfits: dict[int, InvalidRow]
     is_empty: np.ndarray | None = None
 
+    def has_data(self) -> np.ndarray:
+        """Marks the rows that are neither empty nor misfits."""
+        marks = np.ones(len(self.columns[0]), bool) if self.is_empty is None else ~self.is_empty
+        marks[list(self.misfits)] = False
+        return marks
+
+    def first(self, count: int) -> "Cells":
+        """The first `count` rows."""
+        misfits = {at: row for at, row in self.misfits.items() if at < count}
+        is_empty = None if self.is_empty is None else self.is_empty[:count]
+        return Cells([column[:count] for column in self.columns], misfits, is_empty)
+
+
+class Run(NamedTuple):
+    """Some rows as they are written, and split. `is_first` if they follow the header."""
+
+    text: bytearray
+    cells: Cells
+    is_first: bool
+
 
 @dataclasses.dataclass(frozen=True)
 class Splitter:
@@ -47,6 +68,11 @@ class Splitter:
     trim: bool
     blank_is_row: bool
 
+    @functools.cached_property
+    def _header_may_be_data(self) -> bool:
+        """Whether a row may well equal it: one name, or numbers, as pandas's `0,1`."""
+        return len(self.names) == 1 or not any(map(str.isalpha, "".join(self.names)))
+
     def split(self, text: bytearray, positions: Sequence[int]) -> Cells:
         """The cells at `positions`. Repeats of the header are left out."""
         if not text.isascii():
@@ -61,10 +87,15 @@ class Splitter:
             # A row is real if any cell says so, also one that is not being read.
             everything, _ = self._cells(text, range(len(self.names)))
             is_empty, is_repeat = _blank_and_repeated(everything, self.names)
-        is_row = ~is_repeat | is_empty | (len(self.names) == 1)
+        is_row = ~is_repeat | is_empty | self._header_may_be_data
         if not misfits and is_row.all():
             return Cells(columns, {}, is_empty if is_empty.any() else None)
         return self._in_order(columns, misfits, is_row, is_empty)
+
+    def table(self, text: bytearray) -> pa.Table:
+        """All cells of the rows that have data."""
+        cells = self.split(text, range(len(self.names)))
+        return pa.table(cells.columns, list(self.names)).filter(pa.array(cells.has_data()))
 
     def _in_order(
         self,

@@ -1,25 +1,62 @@
-"""A stored column as the type that `where` compares it as."""
+"""Stored columns as `where` sees them: null for all that is absent, and text as what it spells."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._core.fields import Field
-from tfext._core.spelling import show
-from tfext._reading.formats import Notation, Problems
-from tfext._reading.formats.arrays import as_list, is_list, is_text, lengths_of
-from tfext._reading.formats.texts import respelled_instants
-from tfext._reading.pipeline.convert import convert_cells
+from tfext._core import Field, show
+from tfext._reading.formats import (
+    Bounds,
+    Notation,
+    Problems,
+    as_list,
+    element_type,
+    is_list,
+    is_text,
+    lengths_of,
+    offsets_of,
+    respelled_instants,
+)
 from tfext._reading.pipeline.values import convert_values
 
+# Integers come late, since Arrow would take a set of times for one of those.
+_FROM_TEXT = [pa.string(), pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.bool_()]
+_FROM_TEXT += [pa.int64(), pa.uint64()]
 
-def comparable(
+ANY_TYPES = [
+    *_FROM_TEXT,
+    pa.list_(pa.string()),
+    pa.list_(pa.int64()),
+    pa.time64("us"),
+    pa.duration("us"),
+]
+"""A type of each kind that a condition can ask of a field."""
+
+
+def types_for(stored: pa.DataType) -> list[pa.DataType]:
+    """The types that a column can be compared as, the likeliest first."""
+    kind = stored.value_type if pa.types.is_dictionary(stored) else stored
+    if is_list(kind):  # As every feature of a TFRecord may be.
+        return [kind, *types_for(element_type(kind))]
+    if kind == pa.null():
+        return ANY_TYPES
+    if is_text(kind) or pa.types.is_union(kind):
+        return [*_FROM_TEXT, pa.list_(kind)]
+    if pa.types.is_floating(kind):
+        return [pa.float64(), pa.list_(kind)]
+    return [kind, pa.list_(kind)]
+
+
+def values(
     column: pa.Array, key: str, kind: pa.DataType, notation: Notation, bad: Problems
 ) -> pa.Array:
-    """A stored column as `kind`, with null for the rows that are entered in `bad`."""
-    if is_list(kind):
-        return as_list(column)
+    """A stored column as one of its `types_for`, with null for the rows that enter `bad`."""
+    if column.type == pa.null():
+        return pa.nulls(len(column), kind)
+    if is_list(kind):  # Few formats tell an empty list from none, so both are null.
+        lists = as_list(column)
+        return lists.take(pa.array(np.arange(len(lists)), mask=lengths_of(lists) == 0))
     if is_list(column.type):
         lengths = lengths_of(column)
         for row in np.flatnonzero(lengths > 1).tolist():
@@ -27,25 +64,56 @@ def comparable(
         column = column.flatten().take(pa.array(np.cumsum(lengths) - 1, mask=lengths != 1))
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    if not is_text(column.type):
+    if pa.types.is_floating(column.type):
+        wide = _widened(column)
+        return pc.if_else(pc.is_nan(wide), None, wide)
+    if not (is_text(column.type) or pa.types.is_union(column.type)):
         return column.cast(kind)
-    if is_text(kind):
-        column = notation.unpadded(notation.without_missing(column))
-        if notation.is_text:
-            column = pc.if_else(pc.equal(column, ""), None, column)
-        return column if column.type == kind else column.cast(pa.binary()).view(pa.string())
-    if pa.types.is_timestamp(kind):
-        return _instants(column, key, notation, bad).view(kind)
-    if pa.types.is_integer(kind):  # So that long ids keep every digit.
-        found: Problems = {}
-        whole = convert_cells(column, Field(key, tf.as_dtype(str(kind)), None), notation, found)
-        if not found:
-            return whole
-    field = Field(key, tf.bool if kind == pa.bool_() else tf.float64, None)
-    found = {}
-    values = convert_values(column, field, notation, found)
-    bad |= {row: f"{key!r} {problem}" for row, problem in found.items() if row not in bad}
-    return values
+    found: Problems = {}
+    column = _spelled(column, kind, notation, found)
+    for row, problem in found.items():
+        bad.setdefault(row, f"{key!r} {problem}")
+    return column
+
+
+def bounds(stored: Bounds, kind: pa.DataType, notation: Notation) -> Bounds | None:
+    """The bounds of what `values` gives, where the stored ones tell them."""
+    least, greatest, has_nulls = stored
+    edges = pa.array([least, greatest], least.type)
+    if not least.is_valid:
+        return None if is_list(kind) else Bounds(pa.scalar(None, kind), pa.scalar(None, kind), True)
+    if pa.types.is_floating(least.type):  # Any value may be NaN, which bounds leave out.
+        edges, has_nulls = _widened(edges), True
+    elif is_text(least.type):
+        edges = edges.cast(pa.binary()).view(pa.string())
+        has_nulls = has_nulls or not least.as_py() or bool(notation.missing)
+    # The bounds of text say nothing of the numbers that it spells.
+    return Bounds(edges[0], edges[1], has_nulls) if edges.type == kind else None
+
+
+def without_missing_numbers(text: pa.Array, key: str, bad: Problems) -> pa.Array:
+    """Null for words such as `NA` where they stand among numbers, as in a numeric column."""
+    cells = text.unique().drop_null()
+    # The first few words spare a field of text the search through all of them.
+    for sample in cells[:16], cells:
+        not_numbers: Problems = {}
+        numbers = convert_values(sample, Field(key, tf.float64, None), Notation(), not_numbers)
+        if not_numbers:
+            return text
+    words = cells.filter(numbers.is_null())
+    is_word = pc.is_in(text, words)
+    if len(words) == len(cells):
+        for row in pc.indices_nonzero(is_word).to_pylist():
+            bad[row] = (
+                f"{key!r} has only {show(words[0].as_py())} here. If that means missing, pass "
+                f"format=Csv(missing={words.to_pylist()}); if not, ask with field({key!r}) != ''."
+            )
+    return pc.if_else(is_word, None, text)
+
+
+def with_empty_lists(lists: pa.Array) -> pa.Array:
+    """An empty list for each null, which then has a length."""
+    return pa.ListArray.from_arrays(offsets_of(lengths_of(lists)), lists.flatten())
 
 
 def spelled_instants(text: pa.Array) -> pa.Array:
@@ -59,13 +127,44 @@ def spelled_instants(text: pa.Array) -> pa.Array:
         return pa.concat_arrays(list(map(spelled_instants, halves)))
 
 
-def _instants(column: pa.Array, key: str, notation: Notation, bad: Problems) -> pa.Array:
-    text = convert_cells(
-        notation.unpadded(column), Field(key, tf.string, None), notation, bad
-    ).view(pa.string())
+def _widened(floats: pa.Array) -> pa.Array:
+    """Floats as the numbers that they are printed as, so that a float32 0.1 equals 0.1."""
+    if floats.type == pa.float64():
+        return floats
+    return floats.cast(pa.float32()).cast(pa.string()).cast(pa.float64())
+
+
+def _spelled(column: pa.Array, kind: pa.DataType, notation: Notation, bad: Problems) -> pa.Array:
+    """Text as `kind`. Numbers are floats, unless `kind` asks for integers and all of them are."""
+    if is_text(kind) or pa.types.is_timestamp(kind):
+        text = convert_values(notation.unpadded(column), Field("", tf.string, None), notation, bad)
+        text = text.view(pa.string())
+        return text if is_text(kind) else _instants(text, bad).view(kind)
+    if pa.types.is_integer(kind) and (whole := _integers(column, notation)) is not None:
+        return whole
+    dtype = tf.bool if kind == pa.bool_() else tf.float64
+    return convert_values(column, Field("", dtype, None), notation, bad)
+
+
+def _integers(column: pa.Array, notation: Notation) -> pa.Array | None:
+    """The cells as integers, if all are such."""
+    # Looked at first, since each value that does not fit takes long to describe.
+    floats = convert_values(column, Field("", tf.float64, None), notation, {})
+    if pc.any(pc.not_equal(floats, pc.floor(floats))).as_py():
+        return None
+    is_large = (pc.max(floats).as_py() or 0) >= 2**63
+    bad: Problems = {}
+    whole = convert_values(
+        column, Field("", tf.uint64 if is_large else tf.int64, None), notation, bad
+    )
+    return None if bad else whole
+
+
+def _instants(text: pa.Array, bad: Problems) -> pa.Array:
     # To the microsecond.
     instants = pc.utf8_slice_codeunits(spelled_instants(text), 0, 26).cast(pa.timestamp("us"))
     for row in pc.indices_nonzero(pc.and_(text.is_valid(), instants.is_null())).to_pylist():
-        value = show(text[row].as_py())
-        bad.setdefault(row, f"{key!r} has the value {value}, which is no time in ISO 8601.")
+        bad.setdefault(
+            row, f"has the value {show(text[row].as_py())}, which is no time in ISO 8601."
+        )
     return instants

@@ -1,13 +1,12 @@
 """An Arrow expression: the fields that it reads, and its value for some rows or their bounds."""
 
-import ctypes
+import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.fs
@@ -15,46 +14,30 @@ import pyarrow.fs
 from tfext._reading.formats import Bounds
 
 Types = Mapping[str, pa.DataType]
-_ORDERINGS = {"less", "less_equal", "greater", "greater_equal"}
-_FALSE_FOR_NAN = {*_ORDERINGS, "equal", "and", "and_kleene", "or", "or_kleene"}
 _MAX_TRIALS = 2000
+_UNKNOWN_FIELD = re.compile(r"No match for (FieldRef\..*?\)) in : null", re.DOTALL)
+_NAME = re.compile(r"FieldRef\.Name\((.*?)\)(?= FieldRef\.Name\(|$)", re.DOTALL)
 
 
 class Expression:
     """Its fields go by their keys: `pc.field("user", "age")` is `user.age`.
 
-    Attributes:
-        keys: The fields that it reads.
-        calls: The functions that it applies.
-        compared_to: For a key, the type of a constant that it is compared to.
-        ordered: The pairs of keys of which it asks which is the greater.
+    Python cannot look into an expression. But Arrow, asked to apply one, names the first field
+    that it lacks, or refuses the types. So the fields are found one by one, each with a type.
     """
 
     def __init__(self, expression: pc.Expression) -> None:
         self._expression = expression
         self._paths: dict[str, tuple[str, ...]] = {}
-        self.calls: set[str] = set()
-        self.compared_to: dict[str, pa.DataType] = {}
-        self.ordered: list[list[str]] = []
-        arguments: list[list[Any]] = [[]]
-        for kind, value in _steps(expression):
-            if kind == "call":
-                self.calls.add(value)
-                arguments.append([])
-            elif kind == "field":
-                self._paths[".".join(value)] = value
-                arguments[-1].append(".".join(value))
-            elif kind == "constant":
-                arguments[-1].append(value)
-            else:
-                keys = [each for each in arguments[-1] if isinstance(each, str)]
-                for constant in (x for x in arguments.pop() if isinstance(x, pa.DataType)):
-                    self.compared_to |= dict.fromkeys(keys, constant)
-                self.ordered += [keys] * (value in _ORDERINGS and len(keys) == 2)
-        self.keys = list(self._paths)
+
+    def find_keys(self, types: Sequence[pa.DataType]) -> list[str]:
+        """The fields that it reads or, if no choice of `types` fits it, those that it got to."""
+        with contextlib.suppress(pa.ArrowException):
+            self.fit(lambda key: types)
+        return list(self._paths)
 
     def evaluate(self, columns: Mapping[str, pa.Array]) -> pa.ChunkedArray:
-        from pyarrow import acero
+        from pyarrow import acero  # Here, since it would import pandas.
 
         plan = [
             acero.Declaration("table_source", acero.TableSourceNodeOptions(self._table(columns))),
@@ -62,20 +45,40 @@ class Expression:
         ]
         return acero.Declaration.from_sequence(plan).to_table(use_threads=False)[0]
 
-    def fit(self, choices: Mapping[str, Sequence[pa.DataType]]) -> Types:
-        """The first choice of a type for each key that it can be applied to, or Arrow's error."""
+    def fit(self, choices: Callable[[str], Sequence[pa.DataType]]) -> Types:
+        """A type for each key, the first of its `choices` that will do, or else Arrow's error."""
         errors = []
-        for types in itertools.islice(itertools.product(*choices.values()), _MAX_TRIALS):
-            chosen = dict(zip(choices, types, strict=True))
-            try:
-                result = self.evaluate({key: pa.nulls(0, kind) for key, kind in chosen.items()})
-            except pa.ArrowException as error:
-                errors.append(error)
-                continue
-            if result.type == pa.bool_():
-                return chosen
-            errors.append(pa.ArrowTypeError(f"it gives {result.type}, not true or false"))
+        for outcome in itertools.islice(self._trials({}, choices), _MAX_TRIALS):
+            if not isinstance(outcome, Exception):
+                return outcome
+            errors.append(outcome)
         raise errors[0]
+
+    def accepts(self, types: Types) -> bool:
+        """Whether it is a condition on fields of these types."""
+        return self._refusal(types) is None
+
+    def _trials(
+        self, types: Types, choices: Callable[[str], Sequence[pa.DataType]]
+    ) -> Iterator[Types | Exception]:
+        """Completes `types` in each way, and yields the result or what is wrong with it."""
+        error = self._refusal(types)
+        path = _unknown_field(error) if error else ()
+        if not path or (key := ".".join(path)) in types or not choices(key):
+            yield error or types
+            return
+        self._paths[key] = path
+        for kind in choices(key):
+            yield from self._trials({**types, key: kind}, choices)
+
+    def _refusal(self, types: Types) -> Exception | None:
+        try:
+            result = self.evaluate({key: pa.nulls(0, kind) for key, kind in types.items()})
+        except pa.ArrowException as error:
+            return error
+        if result.type != pa.bool_():
+            return pa.ArrowTypeError(f"it gives {result.type}, not true or false")
+        return None
 
     def may_match(self, types: Types, runs: Sequence[Mapping[str, Bounds]]) -> list[bool]:
         """Whether it can be true in each run of rows, of whose values only bounds are known."""
@@ -85,10 +88,10 @@ class Expression:
         schema = self._table({key: pa.nulls(0, kind) for key, kind in types.items()}).schema
         # Arrow reasons about bounds only for a dataset's files. These do not exist, nor need to.
         names = list(map(str, range(len(runs))))
-        files = dataset.FileSystemDataset.from_paths(
-            names, schema, dataset.IpcFileFormat(), pyarrow.fs.LocalFileSystem(), facts
-        )
         try:
+            files = dataset.FileSystemDataset.from_paths(
+                names, schema, dataset.IpcFileFormat(), pyarrow.fs.LocalFileSystem(), facts
+            )
             kept = {fragment.path for fragment in files.get_fragments(self._expression)}
         except pa.ArrowException:  # The rows themselves will show what is wrong.
             kept = set(names)
@@ -99,8 +102,6 @@ class Expression:
             field = pc.field(*self._paths[key])
             if not least.is_valid:
                 yield field.is_null()
-            elif pa.types.is_floating(least.type) and not self.calls <= _FALSE_FOR_NAN:
-                continue  # Bounds leave NaN out.
             elif least == greatest and not has_nulls:
                 yield field == least
             else:
@@ -109,7 +110,16 @@ class Expression:
 
     def _table(self, columns: Mapping[str, pa.Array]) -> pa.Table:
         members = _nest({self._paths[key]: column for key, column in columns.items()})
-        return pa.table(members or {"": [None]})
+        # The first field has no name, so that it shows where a name ends in Arrow's message.
+        length = min(map(len, members.values()), default=1)
+        return pa.table({"": pa.nulls(length), **members})
+
+
+def _unknown_field(error: Exception) -> tuple[str, ...]:
+    """The names that lead to the field which `error` misses, if it is of that kind."""
+    if not (found := _UNKNOWN_FIELD.match(str(error))):
+        return ()
+    return tuple(_NAME.findall(re.sub(r"(?s)^FieldRef\.Nested\((.*)\)$", r"\1", found[1])))
 
 
 def _nest(columns: Mapping[tuple[str, ...], pa.Array]) -> dict[str, pa.Array]:
@@ -121,44 +131,3 @@ def _nest(columns: Mapping[tuple[str, ...], pa.Array]) -> dict[str, pa.Array]:
             inner = _nest({path[1:]: each for path, each in columns.items() if path[0] == name})
             members[name] = pa.StructArray.from_arrays(inner.values(), list(inner))
     return members
-
-
-def _steps(expression: pc.Expression) -> Iterator[tuple[str, Any]]:
-    """Each `call`, its arguments (a `field`'s path or a `constant`'s type) and its `end`.
-
-    Python cannot look into an expression, but its pickle is an Arrow file that lists the steps in
-    its metadata, and holds the constants as columns.
-    """
-    schema = pa.ipc.open_file(expression.__reduce__()[1][0]).schema
-    for kind, value in (steps := _metadata(schema)):
-        if kind == "field_ref":
-            yield "field", (value,)
-        elif kind == "nested_field_ref":
-            yield "field", tuple(name for _, name in itertools.islice(steps, int(value)))
-        elif kind == "literal":
-            yield "constant", schema.types[int(value)]
-        elif kind == "options":
-            sets = [each for each in schema.types[int(value)] if each.name == "value_set"]
-            yield from (("constant", each.type.value_type) for each in sets)
-        else:
-            yield kind, value
-
-
-def _metadata(schema: pa.Schema) -> Iterator[tuple[str, str]]:
-    """By Arrow's C interface, since `schema.metadata` keeps only one value of each key."""
-    capsule = schema.__arrow_c_schema__()
-    signature = ctypes.PYFUNCTYPE(
-        ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p
-    )
-    address = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"arrow_schema")[2]
-
-    def take(size: int) -> bytes:
-        nonlocal address
-        address += size
-        return ctypes.string_at(address - size, size)
-
-    def number() -> int:
-        return int(np.frombuffer(take(4), np.int32)[0])
-
-    for _ in range(number()):
-        yield take(number()).decode(), take(number()).decode()

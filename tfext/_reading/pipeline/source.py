@@ -30,10 +30,6 @@ class Source:
         self.has_several_files = len({fragment.name for fragment in everything}) > 1
         if where:
             self.fragments = where.prune(everything)
-            # A folder may have the name of a field that the files hold, and mean something else.
-            first, _ = _first(self.fragments or everything)
-            if held := first.folder_values(where.keys).keys() - first.supplied.keys():
-                self.fragments = where.prune(everything, ignored=held)
             if not self.fragments:
                 warnings.warn(f"`where` matches no folder of {source!s:.200}.", stacklevel=4)
         self.first, self.stored = _first(self.fragments or everything)

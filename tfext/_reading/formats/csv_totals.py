@@ -1,0 +1,247 @@
+"""Rows of totals at the end of a CSV file. A word suggests one, and its numbers prove it."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfext._core import show
+from tfext._reading.formats.csv_cells import Run, Splitter
+from tfext._reading.formats.errors import DataError
+from tfext._reading.formats.notation import Notation
+
+_FOOTER_ROWS = 5  # So many at the end may be totals, averages and the notes below them.
+_CONVINCING_TERMS = 10  # No row is by chance the sum of so many.
+_MEAN = "mean|average|avg|mittelwert|moyenne|promedio|平均"
+_WORD = (
+    r"(?:(?:grand|sub)[ _-]?)?total(?:s|e|es|i)?|sum(?:me|ma|a)?|somme|soma|totaal|totaux|tot\.?"
+    r"|all|overall|(?:ins)?gesamt(?:summe|ergebnis)?|razem|toplam|итого|всего|[合总總小][计計]|총계|합계"
+    rf"|σ|{_MEAN}"
+)
+_EXACT = re.compile(rf"\W*(?:{_WORD})(?: ?\(.*\))?\W*", re.IGNORECASE)
+_PHRASE = re.compile(rf"(?:{_WORD})\b.{{,24}}|.{{,24}}\b(?:{_WORD})\W*", re.IGNORECASE)
+_HINT = re.compile(rf"\b(?:{_WORD})(?!\w)|^[\s\"]*[,;\t|][^a-z]*$", re.IGNORECASE | re.MULTILINE)
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+@dataclasses.dataclass(frozen=True)
+class Totals:
+    """Finds the totals at the end of one file.
+
+    Attributes:
+        everything: Reads the whole file once more, as `Splitter.table` gives it.
+        is_sure: Whether the user has said that the file ends in totals.
+    """
+
+    splitter: Splitter
+    everything: Callable[[], Iterable[pa.Table]]
+    notation: Notation
+    is_sure: bool
+
+    def leave_out(self, runs: Iterable[Run]) -> Iterator[Run]:
+        """Yields the runs up to the end of the file, less the totals and all below them."""
+        held: list[Run] = []  # A run that may end in totals, and the few rows after it.
+        for run in runs:
+            held.append(run)
+            while held and not self._may_have_totals(held):
+                yield held.pop(0)
+            if held:  # The text's buffer is about to be used again.
+                held[-1] = run._replace(text=run.text.copy())
+        if not held:
+            return
+        count = self._count(pa.concat_tables([self.splitter.table(run.text) for run in held]))
+        left = sum(int(run.cells.has_data().sum()) for run in held) - count
+        for run in held:
+            rows = np.flatnonzero(run.cells.has_data())
+            if count and len(rows) > left:
+                yield run._replace(cells=run.cells.first(rows[left]))
+                return
+            left -= len(rows)
+            yield run
+
+    def _may_have_totals(self, runs: Sequence[Run]) -> bool:
+        """Whether the first of these runs does, if the file ends with the last."""
+        if sum(run.cells.has_data().sum() for run in runs[1:]) >= _FOOTER_ROWS:
+            return False
+        return self.is_sure or _may_end_in_totals(runs[0].text)
+
+    def _count(self, end: pa.Table) -> int:
+        """How many of the rows at the `end` are totals, or lie below those."""
+        footer: list[_Row] = []
+        for back in range(1, min(_FOOTER_ROWS, len(end)) + 1):
+            row = _Row(end[len(end) - back :][:1], self.notation)
+            if row.numbers and not row.is_suspect:
+                break
+            footer.append(row)
+        for count, row in reversed(list(enumerate(footer, 1))):
+            if self.is_sure and row.is_named_exactly:
+                return count
+            if self.is_sure or not row.is_suspect:
+                continue
+            # Most often the word is a category, and the rows at hand show it.
+            nearby = _Above(row, [end[: len(end) - count]], self.notation)
+            is_category = nearby.has_label or not row.is_named_exactly
+            if is_category and len(end) > _FOOTER_ROWS and not nearby.is_exceeded():
+                continue
+            above = _Above(row, _all_but_last(self.everything(), count), self.notation)
+            if _is_totals(row, above):
+                return count
+        return min(len(end), 1) if self.is_sure else 0
+
+
+def _may_end_in_totals(text: bytearray) -> bool:
+    """A quick look at the last lines of some rows, which only ever errs towards yes."""
+    start = end = len(text)
+    while end and text[end - 1] in b'\r\n ",;\t|':
+        start = end = end - 1
+    line_break = b"\n" if b"\n" in text else b"\r"
+    for _ in range(2 * _FOOTER_ROWS):
+        start = max(text.rfind(line_break, 0, start), 0)
+    return bool(_HINT.search(text[start:end].decode(errors="replace").replace("\r", "\n")))
+
+
+class _Row:
+    """One of the last rows.
+
+    Attributes:
+        numbers: The text of each cell that is a number, by its position.
+        label: The position of the cell that has a word for totals, if any has.
+        is_suspect: Whether it has such a word, or only numbers after a blank first cell.
+    """
+
+    def __init__(self, row: pa.Table, notation: Notation) -> None:
+        self.cells: list[str] = [(column[0].as_py() or "").strip() for column in row.columns]
+        texts = _number_texts(pa.array(self.cells, pa.string()), notation).to_pylist()
+        self.numbers: dict[int, str] = {at: text for at, text in enumerate(texts) if text}
+        named = (
+            at
+            for words in (_EXACT, _PHRASE)
+            for at, cell in enumerate(self.cells)
+            if words.fullmatch(cell)
+        )
+        self.label = next(named, None)
+        self.word = "" if self.label is None else self.cells[self.label]
+        self.is_named_exactly = bool(_EXACT.fullmatch(self.word))
+        is_unnamed = not self.cells[0] and len(self.numbers) == sum(map(bool, self.cells))
+        self.is_suspect = self.label is not None or is_unnamed
+
+
+@dataclasses.dataclass
+class _Summary:
+    """The numbers of one field."""
+
+    count: int = 0
+    terms: int = 0  # Those that are not zero.
+    total: float = 0.0
+    least: float = math.inf
+    greatest: float = -math.inf
+
+    def add(self, numbers: np.ndarray) -> None:
+        self.count += len(numbers)
+        self.terms += int(np.count_nonzero(numbers))
+        self.total += float(numbers.sum())
+        self.least = numbers.min(initial=self.least)
+        self.greatest = numbers.max(initial=self.greatest)
+
+    def is_outside(self, text: str) -> bool:
+        return self.count > 0 and not self.least <= float(text) <= self.greatest
+
+    def is_far_outside(self, text: str) -> bool:
+        reach = max(self.greatest - self.least, abs(self.greatest), abs(self.least))
+        return self.count > 1 and not self.least - reach <= float(text) <= self.greatest + reach
+
+    def has_sum(self, text: str) -> bool:
+        # A spreadsheet adds the terms before it rounds them for the file.
+        slack = math.sqrt(self.terms) if _decimals(text) and self.is_outside(text) else 1
+        return _rounds_to(self.total, text, slack)
+
+    def has_mean(self, text: str) -> bool:
+        return self.count > 0 and _rounds_to(self.total / self.count, text, 1)
+
+
+class _Above:
+    """What the rows above one row hold, as far as that tells whether it sums them up.
+
+    Attributes:
+        summaries: For each of its numbers, those of the same field.
+        has_label: Whether some row has the same word in the same field.
+        repeats_labels: Whether any value of that field comes twice.
+        never_blank: The fields in which only that row is blank.
+    """
+
+    def __init__(self, row: _Row, tables: Iterable[pa.Table], notation: Notation) -> None:
+        self._row = row
+        self.summaries = {at: _Summary() for at in row.numbers}
+        self.has_label = self.repeats_labels = False
+        self.never_blank = {at for at, cell in enumerate(row.cells) if not cell}
+        for table in tables:
+            for at, summary in self.summaries.items():
+                texts = _number_texts(table[at].combine_chunks(), notation).drop_null()
+                summary.add(texts.cast(pa.float64()).to_numpy())
+            self.never_blank -= {at for at in self.never_blank if table[at].null_count}
+            if row.label is not None:
+                labels = pc.utf8_trim_whitespace(table[row.label])
+                self.has_label |= pc.index(labels, row.word).as_py() >= 0
+                self.repeats_labels |= len(labels.unique()) < len(labels)
+
+    def is_exceeded(self) -> bool:
+        """Whether the row has a number outside all of its field."""
+        return any(self.summaries[at].is_outside(text) for at, text in self._row.numbers.items())
+
+
+def _is_totals(row: _Row, above: _Above) -> bool:
+    """Raises where the row is unlike the others, but is not proved to sum them up."""
+    pairs = [(above.summaries[at], text) for at, text in row.numbers.items()]
+    sums = [(each, text) for each, text in pairs if each.terms > 1 and each.has_sum(text)]
+    if sum(each.terms for each, text in sums if each.is_outside(text)) >= _CONVINCING_TERMS:
+        return True
+    if above.has_label or not row.is_named_exactly:
+        return False
+    says_mean = re.search(_MEAN, row.word, re.IGNORECASE)
+    has_mean = any(
+        each.has_mean(text) and each.least < each.greatest and (says_mean or _decimals(text) > 1)
+        for each, text in pairs
+    )
+    all_fit = all(
+        e.has_sum(text) or e.has_mean(text) or float(text) == e.count for e, text in pairs
+    )
+    if (all_fit and (sums or has_mean)) or re.search("grand|sub", row.word, re.IGNORECASE):
+        return True
+    # A pivot table has each label once, and its margin may be a weighted mean.
+    is_like_margin = not above.repeats_labels and any(_decimals(text) > 2 for _, text in pairs)
+    if is_like_margin or above.never_blank or any(e.is_far_outside(text) for e, text in pairs):
+        raise DataError(
+            f"the row {show(', '.join(row.cells))} at its end looks like one of totals, but the "
+            "rows above do not add up to it. Pass format=Csv(totals=True) to leave it out, or "
+            "Csv(totals=False) if it is data."
+        )
+    return False
+
+
+def _all_but_last(tables: Iterable[pa.Table], count: int) -> Iterator[pa.Table]:
+    held: Sequence[pa.Table] = []
+    for table in tables:
+        table = pa.concat_tables([*held, table])
+        cut = max(len(table) - count, 0)
+        yield table[:cut]
+        held = [table[cut:]]
+
+
+def _number_texts(cells: pa.Array, notation: Notation) -> pa.Array:
+    """Each number as Python writes it, however a spreadsheet has dressed it. Null for others."""
+    texts = notation.as_numbers(pc.replace_substring_regex(cells, r"[\s\x{a0}$€£¥%]", ""))
+    texts = pc.replace_substring_regex(texts, r",(\d{3})", r"\1")
+    return pc.if_else(pc.match_substring_regex(texts, _NUMBER), texts, None)
+
+
+def _decimals(text: str) -> int:
+    return len(re.sub(r"[eE].*", "", text).partition(".")[2].rstrip("0"))
+
+
+def _rounds_to(number: float, text: str, slack: float) -> bool:
+    step = 10.0 ** -len(re.sub(r"[eE].*", "", text).partition(".")[2])
+    return math.isclose(number, float(text), rel_tol=1e-6, abs_tol=slack * step / 2)
