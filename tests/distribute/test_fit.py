@@ -1,6 +1,7 @@
 """The loop itself, with no strategy. Keras's `fit` is the oracle."""
 
 import json
+import shutil
 
 import keras
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 import tensorflow as tf
 
 from tests.distribute.runs import assert_same_state, state
-from tfext import distribute, layers
+from tests.fixtures import write_sharded
+from tfext import distribute, layers, models
 from tfext import feature_column as fc
 
 ROWS = np.random.default_rng(0).normal(size=(22, 3)).astype("float32")
@@ -165,3 +167,76 @@ def test_only_a_training_task_can_be_the_chief(monkeypatch, task, writes):
     config = {"cluster": cluster, "task": {"type": task, "index": 0}}
     monkeypatch.setenv("TF_CONFIG", json.dumps(config))
     assert distribute.is_chief(keras.Sequential()) == writes
+
+
+def test_many_steps_a_call_end_as_single_ones_do(tmp_path):
+    single, many, steps = make_model(clipnorm=0.1), make_model(clipnorm=0.1), []
+    each = keras.callbacks.LambdaCallback(on_train_batch_end=lambda step, logs: steps.append(step))
+    options = {"epochs": 2, "steps_per_epoch": 20, "checkpoint_steps": 7, "verbose": 0}
+    first = distribute.fit(single, endless, callbacks=[each], **options)
+    second = distribute.fit(many, endless, checkpoint_dir=tmp_path, **options)
+    assert steps == [*range(20)] * 2 and first.history == second.history
+    assert_same_state(state(many), state(single), tolerance=0)
+    assert tf.train.latest_checkpoint(tmp_path).endswith("ckpt-6")  # At steps 7, 14 and 20.
+
+
+@pytest.mark.versions
+def test_moving_averages_in_validation_checkpoints_and_load(tmp_path):
+    def make():
+        return make_model(use_ema=True, ema_momentum=0.5)
+
+    def run(epochs, folder, *callbacks, **options):
+        options |= {"epochs": epochs, "checkpoint_dir": tmp_path / folder, "callbacks": callbacks}
+        return (model := make()), distribute.fit(model, ordered, verbose=0, **options).history
+
+    assert_same_state(run(0, "none")[0].get_weights(), make().get_weights(), 0)
+    swap = keras.callbacks.SwapEMAWeights()
+    model, history = run(2, "whole", swap, validation_input_fn=ordered)
+    loss = np.mean((model(ROWS[:, :2]).numpy()[:, 0] - ROWS[:, 2]) ** 2)
+    assert history["val_loss"][-1] == pytest.approx(loss)
+    run(1, "halves")
+    for other in run(2, "halves")[0], distribute.load(make, tmp_path / "whole"):
+        assert_same_state(other.get_weights(), model.get_weights(), 1e-6)
+
+    # Weights that a callback gave at the end are the result, and no average replaces them.
+    def set_ones(logs):
+        for weight in last.model.weights:
+            weight.assign(tf.ones(weight.shape))
+
+    run(2, "whole", last := keras.callbacks.LambdaCallback(on_train_end=set_ones))
+    for other in run(2, "whole")[0], distribute.load(make, tmp_path / "whole", optimizer=True):
+        assert all((weight == 1).all() for weight in other.get_weights())
+    with pytest.raises(ValueError, match="swap_on_epoch"):
+        run(3, "whole", keras.callbacks.SwapEMAWeights(swap_on_epoch=True))
+
+
+@pytest.mark.parametrize("fault", ["settings", "damaged", "damaged shard"])
+def test_a_refused_restore_changes_nothing(fault, tmp_path):
+    data = tf.data.Dataset.from_tensors(({"id": [[0]]}, [1]))
+    folder = shutil.copytree(write_sharded.PATH, tmp_path / "run")
+    model = write_sharded.make_model()
+    if fault == "settings":
+        distribute.fit(model, lambda _: data, epochs=2, checkpoint_dir=folder, verbose=0)
+        column = fc.embedding_column(fc.categorical_column_with_identity("id", 11), 2, "sum")
+        model = models.dnn([column], hidden_units=[], shard_tables=True)
+    else:
+        name = "ckpt-1.part-1-of-2" if fault == "damaged shard" else "ckpt-1"
+        path = folder / f"{name}.data-00000-of-00001"
+        content = bytearray(path.read_bytes())
+        content[0] ^= 1
+        path.write_bytes(content)
+    model.optimizer.build(model.trainable_variables)
+    before = state(model)
+    with pytest.raises(ValueError, match="combiner" if fault == "settings" else "is damaged"):
+        distribute.fit(model, lambda _: data, epochs=3, checkpoint_dir=folder, verbose=0)
+    assert_same_state(state(model), before, tolerance=0)
+
+
+def test_predict_uses_the_model_s_own_predict_step():
+    class Doubling(keras.Sequential):
+        def predict_step(self, data):
+            return {"twice": 2 * super().predict_step(data)}
+
+    model = make_model(kind=Doubling)
+    found = distribute.predict(model, ordered)
+    np.testing.assert_allclose(found["twice"], 2 * model(ROWS[:, :2]), atol=1e-6)

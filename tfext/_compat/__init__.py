@@ -45,6 +45,7 @@ from tfext._compat.saving import (
     save_text,
 )
 from tfext._compat.shards import Shard, has_shards, refuse_files, shard_of, shard_scope, timeout_of
+from tfext._compat.steps import steps_taken
 from tfext._compat.variables import Variable, backing, copies, note_table, table_of, without_copy
 
 __all__ = [
@@ -93,6 +94,7 @@ __all__ = [
     "save_text",
     "save_without_copies",
     "set_mask",
+    "steps_taken",
     "v2_behavior",
     "without_copy",
     "without_gpu_ops",

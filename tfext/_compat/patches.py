@@ -17,6 +17,7 @@ from tfext._compat.checkpoints import read_whole
 from tfext._compat.models import holds, without_gpu_ops
 from tfext._compat.names import private, wrap
 from tfext._compat.saving import Hooks, Original
+from tfext._compat.steps import count_skipped_steps, fetch_before_stepping
 
 
 @functools.cache
@@ -28,6 +29,8 @@ def install(hooks: Hooks, on_compile: Callable[[keras.Model], None]) -> None:
     ) -> None:
         original(model, *args, **kwargs)
         if holds(model, kind):
+            fetch_before_stepping(model)
+            count_skipped_steps(model.optimizer)
             on_compile(model)
 
     patches: list[tuple[Any, str, Original]] = [

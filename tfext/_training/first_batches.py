@@ -70,7 +70,7 @@ def _of_dataset(dataset: tf.data.Dataset, rows: int) -> tuple[list[Targets], tf.
         return tf.cond(tf.equal(passes.get_next(), 0), lambda: first_pass, lambda: dataset)
 
     again = tf.data.Dataset.range(1).flat_map(next_pass).with_options(dataset.options())
-    if (count := dataset.cardinality()) != tf.data.UNKNOWN_CARDINALITY:
+    if (count := int(dataset.cardinality())) != tf.data.UNKNOWN_CARDINALITY:
         again = again.apply(tf.data.experimental.assert_cardinality(count))
     return targets, again
 

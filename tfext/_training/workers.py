@@ -97,7 +97,7 @@ class WorkerInput:
 
     @property
     def is_endless(self) -> bool:
-        return bool(self.dataset.cardinality() == tf.data.INFINITE_CARDINALITY)
+        return int(self.dataset.cardinality()) == tf.data.INFINITE_CARDINALITY
 
     def checksum(self) -> int:
         """A checksum of the first batch, from a dataset of its own so that no pass is used up."""

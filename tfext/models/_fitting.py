@@ -21,6 +21,7 @@ from tfext._training import (
     reset_head,
 )
 from tfext.models._frame import Frame
+from tfext.optimizers import steps_taken
 
 _BATCH_SIZE = 32  # As Keras has it.
 Arguments = dict[str, Any]  # Those of one of Keras's methods, by name.
@@ -38,12 +39,12 @@ class FitsFrames(HeadModel):
         The first call learns the centre and the scale of each regression task's label.
         """
         given = _by_name(super().fit, args, kwargs)
-        head, steps, lacks_scale = self.head, self._steps_taken(), lacks_label_scale(self)
+        head, steps, lacks_scale = self.head, steps_taken(self.optimizer), lacks_label_scale(self)
         try:
             given = self._with_datasets(given, is_new=not steps)
             return super().fit(**(self._with_scale_learned(given) if lacks_scale else given))
         except Exception:
-            if self._steps_taken() == steps:  # Labels that were refused teach nothing.
+            if steps_taken(self.optimizer) == steps:  # Labels that were refused teach nothing.
                 self.head = head
                 if lacks_scale:
                     reset_head(self)
@@ -64,9 +65,6 @@ class FitsFrames(HeadModel):
     def predict(self, *args: Any, **kwargs: Any) -> Any:
         """Keras's `predict`, which takes frames as `fit` does."""
         return super().predict(**self._with_dataset(_by_name(super().predict, args, kwargs)))
-
-    def _steps_taken(self) -> int:
-        return int(self.optimizer.iterations.numpy())
 
     def _with_datasets(self, given: Arguments, is_new: bool) -> Arguments:
         """The arguments of `fit`, with datasets for the frames."""

@@ -1,5 +1,6 @@
 """Keras optimizers for large tables. All but `Adam` visit only the rows that a batch uses."""
 
+from tfext._compat import steps_taken
 from tfext.optimizers._adagrad import Adagrad, RowwiseAdagrad
 from tfext.optimizers._adam import Adam, LazyAdam
 from tfext.optimizers._base import RowOptimizer as RowOptimizer
@@ -12,4 +13,4 @@ from tfext.optimizers._state import parts_of as parts_of
 from tfext.optimizers._state import state_of as state_of
 
 # The other names are for the packages above.
-__all__ = ["Adagrad", "Adam", "Ftrl", "LazyAdam", "RowwiseAdagrad"]
+__all__ = ["Adagrad", "Adam", "Ftrl", "LazyAdam", "RowwiseAdagrad", "steps_taken"]

@@ -193,7 +193,7 @@ class TaskHead(Head):
             wrong = tf.boolean_mask(numbers, ~is_accepted)
             task = f"{self.kind} task {self.name!r}" if self.name else f"{self.kind} task"
             message = f"A {task} needs {rule}. Recode them or change `task`. Got:"
-            tf.debugging.Assert(tf.size(wrong) == 0, [message, wrong])
+            tf.debugging.Assert(tf.equal(tf.size(wrong), 0), [message, wrong])
         return labels, outputs, weights
 
     def for_metrics(
