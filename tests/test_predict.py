@@ -134,21 +134,94 @@ def test_keeps_fields_of_text_files_and_records(double, tmp_path):
     assert found["id"].to_pylist() == [["u"], None, ["v", "w"]]
 
 
+def rows_of(path):
+    with (gzip.open if path.suffix == ".gz" else open)(
+        path, "rt", encoding="utf-8", newline=""
+    ) as file:
+        return list(csv.reader(file))
+
+
 @pytest.mark.versions
-def test_csv_holds_no_formulas(double, tmp_path):
-    formulas = ["=1+1", "+A1", "-A1", "@SUM(A1)", "\t=1", " =1", '=a,"b"\nc']
-    plain = ["a=1", "-5", "-", "é", None]
-    count = len(formulas + plain)
-    columns = {"=note": formulas + plain, "x": [-1] * count, "tags": [["=a", "b"]] * count}
-    table = pa.table(columns | {"day": [datetime.date(2024, 1, 31)] * count})
-    with pytest.warns(UserWarning, match="formula") as caught:
-        tfext.predict(double, table, keep=table.column_names, to=tmp_path / "scores.csv.gz")
-    assert {each.filename for each in caught} == {__file__}
-    with gzip.open(tmp_path / "scores.csv.gz", "rt", encoding="utf-8", newline="") as file:
-        header, *rows = csv.reader(file)
-    assert header == ["'=note", "x", "tags", "day", "score"]
-    assert [row[0] for row in rows] == [f"'{text}" for text in formulas] + [t or "" for t in plain]
+def test_text_in_csv_changes_or_is_a_formula_only_if_asked(double, tmp_path):
+    formulas = ["-tJYN-eG1zk", "=1+1", "+A1", "@SUM(A1)", "\t=1", " =1", '=a,"b"\nc']
+    plain = ["a=1", "-5", "-", "é", ""]
+    ids, to = [*formulas, "'-tJYN-eG1zk", *plain], tmp_path / "scores.csv.gz"
+    others = {"x": -1, "tags": ["=a", "b"], "day": datetime.date(2024, 1, 31)}
+    table = pa.Table.from_pylist([{"=id": each} | others for each in ids])
+    tfext.predict(double, table, keep=table.column_names, to=to, formulas="escape")
+    header, *rows = rows_of(to)
+    assert header == ["'=id", "x", "tags", "day", "score"]
+    assert [row[0] for row in rows] == [f"'{text}" for text in ids[:8]] + plain
     assert rows[0][1:] == ["-1", json.dumps(["=a", "b"]), "2024-01-31", "-2"]
+    tfext.predict(double, table, keep="=id", to=to, formulas="keep")
+    assert [row[0] for row in rows_of(to)] == ["=id", *ids]
+    table = table.rename_columns(["id", *others])
+    tfext.predict(double, table[7:], keep="id", to=to)
+    assert [row[0] for row in rows_of(to)] == ["id", *ids[7:]]
+
+    # The formula of the last file is found before the bad row of the first is scored.
+    (tmp_path / "a.csv").write_text("id,x\nu,oops\n")
+    for number, formula in enumerate(formulas):
+        pq.write_table(table[number : number + 1], last := tmp_path / "b.parquet")
+        with pytest.raises(
+            ValueError, match=r"'id' holds.*\.parquet.*\"keep\".*\"escape\""
+        ) as error:
+            tfext.predict(double, [tmp_path / "a.csv", last], keep="id", to=to)
+        assert repr(formula) in str(error.value)
+
+
+@pytest.mark.versions
+def test_ids_keep_their_digits_and_their_spelling(double, tmp_path):
+    floats, to = [123456789012345.0, None, -1e22, 0.25, 7.0], tmp_path / "scores.csv"
+    table = pa.table({"id": floats, "big": np.full(5, 2**64 - 1, np.uint64), "x": [1] * 5})
+    digits = ["123456789012345", "", "-1" + "0" * 22, "0.25", "7"]
+    tfext.predict(double, table, keep=["id", "big"], to=to)
+    assert rows_of(to)[1:] == [[each, str(2**64 - 1), "2"] for each in digits]
+    found = tfext.predict(double, table, keep={"id": pa.string()})["id"].fill_null("")
+    assert found.to_pylist() == digits
+
+    (text := tmp_path / "text.csv").write_text("id,n,x\n007,NA,1\nNA,3,1\n")
+    options = {"keep": {"id": None, "n": pa.int64()}, "format": tfext.data.Csv(missing=["NA"])}
+    found = tfext.predict(double, text, **options).to_pydict()
+    assert (found["id"], found["n"]) == (["007", "NA"], [None, 3])
+    for first, second in ([1], ["007"]), (np.float32([1]), [2.0**24 + 1]):
+        paths = [tmp_path / "a.parquet", tmp_path / "b.parquet"]
+        for path, ids in zip(paths, (first, second), strict=True):
+            pq.write_table(pa.table({"id": ids, "x": [1]}), path)
+        with pytest.raises(ValueError, match="b.parquet.*values would change.*pyarrow.string"):
+            tfext.predict(double, paths, keep="id")
+
+
+def test_a_few_long_lists_do_not_widen_the_other_rows():
+    class Summing(Subclassed):
+        def call(self, features):
+            cells = tf.reduce_prod(tf.shape(features["tags"]))
+            lengths = self.steps(features)[1]
+            return {"length": lengths, "cells": tf.fill(tf.shape(lengths), cells)}
+
+    lengths = np.arange(8192) % 4
+    lengths[[100, 5000, 8000]] = 5000, 700, 5000
+    table, model = pa.table({"tags": [["a"] * n for n in lengths], "n": lengths}), Summing()
+    model({"tags": tf.constant([["a"]])})
+    found = tfext.predict(model, table, keep="n")
+    assert found["length"].to_pylist() == found["n"].to_pylist() == lengths.tolist()
+    assert max(found["cells"].to_pylist()) < 300_000  # Padded to the longest: 20 million.
+
+
+def test_every_row_comes_once_and_in_its_place(tmp_path):
+    model = tfext.models.linear([fc.numeric_column("x", default_value=-1)], task="regression")
+    model.wide.set_table("x", [[1]])
+    months = {"jan": "x,y\n1,a\n,\n3,c\n", "feb": "x,y\n4,d\n,\n", "mar": "x,y\n6,f\n"}
+    for name, text in months.items():
+        (tmp_path / f"{name}.csv").write_text(text)
+    found = tfext.predict(model, [tmp_path / f"{name}.csv" for name in months], keep="y")
+    assert found.to_pydict() == {
+        "y": ["a", None, "c", "d", None, "f"],
+        "score": [1, -1, 3, 4, -1, 6],
+    }
+    once = pa.RecordBatchReader.from_stream(pa.table({"x": [2, 1], "y": ["b", "a"]}))
+    tfext.predict(model, once, keep="y", to=tmp_path / "scores.csv")
+    assert rows_of(tmp_path / "scores.csv")[1:] == [["b", "2"], ["a", "1"]]
 
 
 @pytest.mark.parametrize("name", ["scores.parquet", "scores.tsv"])

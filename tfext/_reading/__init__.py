@@ -24,6 +24,7 @@ from tfext._reading.formats import (
     shows_decimal_mark,
 )
 from tfext._reading.formats.arrays import (
+    as_list,
     binary_array,
     element_type,
     is_list,
@@ -32,7 +33,11 @@ from tfext._reading.formats.arrays import (
     lists_like,
     offsets_of,
 )
-from tfext._reading.formats.nested import names_of
+from tfext._reading.formats.files import compression_of
+from tfext._reading.formats.listing import list_files
+from tfext._reading.formats.nested import Projection, names_of
+from tfext._reading.formats.table import of_columns as table_of_columns
+from tfext._reading.formats.table import select as select_columns
 from tfext._reading.mixing.interleave import interleave, interleave_order
 from tfext._reading.mixing.mix import mix
 from tfext._reading.mixing.plot import plot_interleave
@@ -62,11 +67,14 @@ __all__ = [
     "Packer",
     "Parquet",
     "Problems",
+    "Projection",
     "Reader",
     "Scan",
     "Selection",
     "TFRecord",
+    "as_list",
     "binary_array",
+    "compression_of",
     "convert_cells",
     "element_type",
     "error_context",
@@ -79,6 +87,7 @@ __all__ = [
     "is_text",
     "labels_of",
     "lengths_of",
+    "list_files",
     "lists_like",
     "make_input_fn",
     "mix",
@@ -90,6 +99,8 @@ __all__ = [
     "reason",
     "scan",
     "scramble",
+    "select_columns",
     "shows_decimal_mark",
+    "table_of_columns",
     "windows",
 ]

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._compat import all_layers, build_for, refuse_files, without_copy
-from tfext._core.arguments import whole_number
+from tfext._core import whole_number
 from tfext._reading import labels_of
 from tfext._tables import has_shards
 from tfext._training.labels import lacks_label_scale, learn_label_scale, note_labels

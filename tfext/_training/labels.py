@@ -8,7 +8,7 @@ import numpy as np
 
 from tfext._columns import FeatureColumn, fields, id_source, own
 from tfext._compat import all_layers
-from tfext._core.spelling import show, some
+from tfext._core import show, some
 from tfext._training.first_batches import Targets
 from tfext._training.heads import ByTask, ClassHead, LabelScale
 from tfext._training.loop import Trainable

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tfext._compat import all_layers, build_on
-from tfext._core.arguments import one_of
+from tfext._core import one_of
 from tfext._tables import (
     QUANTIZED,
     QuantizedTable,

@@ -10,8 +10,7 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import EmbeddingColumn, FeatureColumn, as_list, convert
-from tfext._core.arguments import one_of, whole_number
-from tfext._core.spelling import fold
+from tfext._core import fold, one_of, whole_number
 from tfext.config import Config, Steering
 from tfext.layers import DenseFeatures, LinearFeatures
 from tfext.models._model import FeatureModel

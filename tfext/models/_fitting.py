@@ -9,8 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.frames import is_pandas, is_table
-from tfext._core.spelling import suggest
+from tfext._core import is_pandas, is_table, suggest
 from tfext._reading import labels_of
 from tfext._training import (
     HeadModel,

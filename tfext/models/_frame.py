@@ -17,13 +17,33 @@ from tfext._columns import (
     is_column,
     numeric_column,
 )
-from tfext._core.fields import Field
-from tfext._core.frames import ArrowColumn, columns_of, in_memory, is_pandas, is_table
-from tfext._core.spelling import fold, show, some
-from tfext._reading import DataError, Notation, Problems, convert_cells, error_context, read
-from tfext._reading.formats import table
-from tfext._reading.formats.arrays import element_type, is_list, is_text, lengths_of
-from tfext._reading.formats.nested import Projection
+from tfext._core import (
+    ArrowColumn,
+    Field,
+    columns_of,
+    fold,
+    in_memory,
+    is_pandas,
+    is_table,
+    show,
+    some,
+    to_arrow,
+)
+from tfext._reading import (
+    DataError,
+    Notation,
+    Problems,
+    Projection,
+    convert_cells,
+    element_type,
+    error_context,
+    is_list,
+    is_text,
+    lengths_of,
+    read,
+    select_columns,
+    table_of_columns,
+)
 from tfext._training import ClassHead, Head, TaskHead, label_among_features
 
 # From so many rows on, a label that varies and equals a feature does not do so by chance.
@@ -73,22 +93,22 @@ class Frame:
                     "sample_weight", weights, list(head.tasks), True
                 ).items()
             }
-            features = table.select(self._x, self._keys)
+            features = select_columns(self._x, self._keys)
             named = dict(zip(features.column_names, features.columns, strict=True))
-            self._table = table.of_columns(named | self._added)
+            self._table = table_of_columns(named | self._added)
         if not len(self._table):
             raise ValueError(f"The {type(x).__name__} has no rows.")
 
     def _add(self, name: str, given: Any) -> str:
         """Adds values, or the field that `given` names, under a name that no feature has."""
         if isinstance(given, str):
-            name, given = given, _field(table.select(self._x, [given]), given)
+            name, given = given, _field(select_columns(self._x, [given]), given)
         elif is_table(given) and not isinstance(given, Mapping):
             given = np.stack([np.asarray(values) for _, values in columns_of(given)], 1)
         taken = {fold(key).partition(".")[0] for key in self._keys} | {*map(fold, self._keys)}
         while fold(name) in taken or name in self._added:
             name += "_"
-        self._added[name] = table.to_arrow(name, given)
+        self._added[name] = to_arrow(name, given)
         return name
 
     def refuse_label_among_features(self) -> None:
@@ -197,7 +217,7 @@ def _by_task(
         if isinstance(given, Mapping):
             raise ValueError(f"`{argument}` is a dict, but the model has one task. Give one array.")
         return {None: given}
-    names = table.column_names(given) if is_table(given) else []
+    names = [name for name, _ in columns_of(given)] if is_table(given) else []
     if not (set(names) <= set(tasks) if may_be_one else set(tasks) <= set(names)):
         raise ValueError(
             f"The model has the tasks {tasks}, so `{argument}` is a dict or a frame with those "

@@ -12,7 +12,7 @@ from keras import ops
 from tfext import layers
 from tfext._columns import FeatureColumn, make_inputs
 from tfext._compat import Store, save_text, without_copy
-from tfext._core.versions import upgraded, versioned
+from tfext._core import upgraded, versioned
 from tfext.models._fitting import FitsFrames
 from tfext.models._optimizer import WideAndDeepOptimizer, default_optimizer
 from tfext.models._tasks import Sizes, Tasks, head_for, sizes_of

@@ -6,7 +6,7 @@ from typing import Any, Self
 import keras
 
 from tfext import optimizers
-from tfext._compat.optimizers import TableOptimizer
+from tfext._compat import TableOptimizer
 
 DEFAULT_KINDS = {"wide": "Ftrl", "deep": "Adagrad"}
 # Keras's initial accumulator of 0.1 suits a summed loss. It dwarfs the squared gradient that an id

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from tfext._core.arguments import one_of, whole_number
-from tfext._core.spelling import escape
+from tfext._core import escape, one_of, whole_number
 from tfext._training import (
     BinaryHead,
     Head,

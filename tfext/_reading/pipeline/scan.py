@@ -118,6 +118,12 @@ class Scan:
         convert = ConvertStage(fields, self.first, self.stored)
         return (each.batch for each in self._peek(fragment, self.filters, convert, convert.dtypes))
 
+    def stored_values(self, keys: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Yields just some fields of all chosen rows as stored, and passes over the bad rows."""
+        dtypes = {key: self._stored_dtypes[key] for key in keys}
+        for fragment in self.fragments:
+            yield from (chunk.batch for chunk in self._peek(fragment, self.filters, None, dtypes))
+
     def num_rows(self) -> int | None:
         """How many rows are chosen, if the files' metadata tells it."""
         if self.selection.skip_bad_rows or len(self.fragments) > _MAX_COUNTED_FILES:

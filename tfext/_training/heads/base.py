@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import keras
 import tensorflow as tf
 
-from tfext._core.arguments import one_of
+from tfext._core import one_of
 from tfext._training.heads.label_scale import LabelScale
 
 # A tensor or, with several tasks, a dict of them by name.

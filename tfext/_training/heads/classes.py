@@ -7,8 +7,7 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
-from tfext._core.arguments import whole_number
-from tfext._core.fields import ABSENT_ID
+from tfext._core import ABSENT_ID, whole_number
 from tfext._training.heads.base import TaskHead, Words, as_rows, checked
 from tfext._training.heads.fractional import counting_fractions
 

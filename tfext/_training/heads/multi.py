@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from tfext._core.spelling import suggest
+from tfext._core import suggest
 from tfext._training.heads.base import ByTask, Head, TaskHead, Words
 
 Tensors = dict[str, tf.Tensor]

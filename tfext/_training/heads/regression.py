@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._core.arguments import whole_number
+from tfext._core import whole_number
 from tfext._training.heads.base import TaskHead, as_floats, as_rows
 from tfext._training.heads.label_scale import LabelScale
 

@@ -5,15 +5,29 @@ from collections.abc import Iterable, Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfext._core.arguments import words
-from tfext._reading import CARRIED, DataError, Format, Fragment, error_context, reason
-from tfext._reading.formats.arrays import as_list, element_type, is_list, is_text, lengths_of
-from tfext._reading.formats.tfrecord import TFRecord
+from tfext._core import words
+from tfext._reading import (
+    CARRIED,
+    Chunk,
+    DataError,
+    Format,
+    Fragment,
+    TFRecord,
+    as_list,
+    element_type,
+    error_context,
+    is_list,
+    is_text,
+    lengths_of,
+    reason,
+)
 
+_FIRST_WITH_EXPONENT = 1e10  # As Arrow writes floats.
 Types = dict[str, pa.DataType | None]
 
 
 def kept_types(keep: Iterable[str] | Mapping[str, pa.DataType]) -> Types:
+    """The argument `keep` as a type for each field, or None where it names none."""
     if not isinstance(keep, Mapping):
         keep = [keep] if isinstance(keep, str) else list(keep)
         words("keep", keep)
@@ -27,26 +41,28 @@ def kept_types(keep: Iterable[str] | Mapping[str, pa.DataType]) -> Types:
 
 
 class Kept:
-    """A field that is given no type has that of its first rows."""
+    """The kept fields of one call of `predict`. One that is given no type has its first rows'."""
 
     def __init__(self, types: Types, stored: pa.Schema) -> None:
         self._types, self._stored = dict(types), stored
+        self._asked = {key for key, kind in types.items() if kind is not None}
 
-    def settle(self, batch: pa.RecordBatch, part: Fragment) -> pa.RecordBatch:
-        """The batch, with its carried columns in their types."""
-        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-        with error_context(part.name):
+    def settle(self, chunk: Chunk) -> pa.RecordBatch:
+        """The chunk's rows, with the carried columns in their types."""
+        columns = dict(zip(chunk.batch.schema.names, chunk.batch.columns, strict=True))
+        with error_context(chunk.fragment.name):
             for key in self._types:
-                columns[CARRIED + key] = self._settled(key, columns[CARRIED + key], part)
+                columns[CARRIED + key] = self._settled(key, columns[CARRIED + key], chunk.fragment)
         return pa.record_batch(columns)
 
-    def _settled(self, key: str, cells: pa.Array, part: Fragment) -> pa.Array:
-        notation, format = part.decoder.notation(), part.format
+    def _settled(self, key: str, cells: pa.Array, fragment: Fragment) -> pa.Array:
+        notation = fragment.decoder.notation()
         cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+        kind = self._types[key] = self._types[key] or self._first_type(key, cells, fragment.format)
         if notation.is_text and is_text(cells.type):
-            absent = pa.array(["", *notation.missing])
-            cells = pc.if_else(pc.is_in(cells, absent), None, cells)
-        kind = self._types[key] = self._types[key] or self._first_type(key, cells, format)
+            cells = pc.if_else(pc.is_in(cells, pa.array([""])), None, cells)
+            if not is_text(kind):  # As text, "NA" may be someone's id.
+                cells = notation.without_missing(cells)
         if cells.null_count == len(cells):
             return pa.nulls(len(cells), kind)
         if is_list(cells.type) and not is_list(kind) and lengths_of(cells).max() > 1:
@@ -54,13 +70,18 @@ class Kept:
                 f"{key!r} has a row with several values, and the first rows had one each. Pass "
                 f"keep={{{key!r}: pyarrow.list_(...)}}."
             )
+        cells = as_list(cells) if is_list(kind) else cells
         try:
-            return (as_list(cells) if is_list(kind) else cells).cast(kind)
+            settled = (with_all_digits(cells) if is_text(kind) else cells).cast(kind)
+            if key in self._asked or kind == cells.type or settled.cast(cells.type).equals(cells):
+                return settled
+            cause = f"it is {cells.type} here, and values would change"
         except pa.ArrowException as error:
-            raise DataError(
-                f"{key!r} cannot be kept as {kind} ({reason(error)}). Name a type that holds all "
-                f"its values, as in keep={{{key!r}: pyarrow.string()}}."
-            ) from None
+            cause = reason(error)
+        raise DataError(
+            f"{key!r} cannot be kept as {kind} ({cause}). Name a type that holds all its values, "
+            f"as in keep={{{key!r}: pyarrow.string()}}."
+        )
 
     def _first_type(self, key: str, cells: pa.Array, format: Format) -> pa.DataType:
         if not isinstance(format, TFRecord):
@@ -77,7 +98,27 @@ class Kept:
         return kind.value_type if pa.types.is_dictionary(kind) else kind
 
     def columns(self, window: pa.RecordBatch) -> dict[str, pa.Array]:
+        """The kept fields of settled rows."""
         return {key: window[CARRIED + key] for key in self._types}
 
     def empty(self) -> dict[str, pa.Array]:
+        """The kept fields of no rows."""
         return {k: pa.nulls(0, kind or self._stored_type(k)) for k, kind in self._types.items()}
+
+
+def with_all_digits(cells: pa.Array) -> pa.Array:
+    """Floats as text if any is a whole number that would be written with an exponent.
+
+    pandas makes floats of the ids beside a gap.
+    """
+    if not pa.types.is_floating(cells.type):
+        return cells
+    numbers = cells.cast(pa.float64())
+    is_large = pc.and_(
+        pc.greater_equal(pc.abs(numbers), _FIRST_WITH_EXPONENT), pc.is_finite(numbers)
+    )
+    is_large = pc.and_(is_large, pc.equal(numbers, pc.floor(numbers))).fill_null(False)
+    if not is_large.true_count:
+        return cells
+    digits = pa.array([f"{number:.0f}" for number in numbers.filter(is_large).to_pylist()])
+    return pc.replace_with_mask(cells.cast(pa.string()), is_large, digits)

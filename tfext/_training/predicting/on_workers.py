@@ -7,8 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.arguments import words
-from tfext._core.spelling import suggest
+from tfext._core import suggest, words
 from tfext._tables import collective_scope
 from tfext._training.loop import Batch, widened
 from tfext._training.scoring import score

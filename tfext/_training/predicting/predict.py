@@ -1,4 +1,4 @@
-"""`predict`."""
+"""`tfext.predict`."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,12 +7,24 @@ from typing import Any
 import keras
 import pyarrow as pa
 
-from tfext._core.arguments import whole_number
-from tfext._core.progress import progress_bar
-from tfext._reading import BatchSpec, EmptyRows, Format, Reader, Selection, one_ahead, scan, windows
+from tfext._columns import FeatureColumn
+from tfext._core import in_memory, progress_bar, whole_number
+from tfext._reading import (
+    BatchSpec,
+    EmptyRows,
+    Format,
+    Reader,
+    Scan,
+    Selection,
+    element_type,
+    is_text,
+    one_ahead,
+    scan,
+    windows,
+)
 from tfext._training.predicting.kept import Kept, kept_types
 from tfext._training.predicting.scorer import Scorer, needs_of
-from tfext._training.predicting.writing import Destination
+from tfext._training.predicting.writing import Destination, refuse_formulas
 
 _WINDOW_ROWS = 32_768
 _WINDOW_CELLS = 1 << 21
@@ -20,11 +32,12 @@ _WINDOW_CELLS = 1 << 21
 
 def predict(
     model: keras.Model,
-    source: Any,
+    source: object,
     *,
     keep: Iterable[str] | Mapping[str, pa.DataType] = (),
     to: str | os.PathLike[str] | None = None,
-    columns: Iterable[Any] = (),
+    formulas: str = "refuse",
+    columns: Iterable[FeatureColumn] = (),
     batch_size: int = 4096,
     format: Format | None = None,
     progress: bool | None = None,
@@ -45,8 +58,10 @@ def predict(
         source: As for `tfext.data.read`.
         keep: Fields to pass through as they are stored, or a dict from field to Arrow type.
         to: A `.parquet`, `.csv` or `.tsv` file to write in place of returning a table, in bounded
-            memory. An earlier file is replaced only once the new one is whole. In CSV, a `'` is put
-            before any text that a spreadsheet would take for a formula.
+            memory. An earlier file is replaced only once the new one is whole.
+        formulas: What becomes of text in CSV that a spreadsheet would take for a formula, such as
+            `-a1`: "refuse" raises before any row is scored, "keep" writes it as it is, and "escape"
+            puts a `'` before it, and before any text that starts with one.
         columns: Columns for the features that a subclassed model reads without a feature layer.
         batch_size: Rows per call of the model.
         format: As for `read`.
@@ -57,27 +72,29 @@ def predict(
         ValueError: A row cannot be read, or `to` is one of the files of `source`.
     """
     batch_size = whole_number("batch_size", batch_size)
-    destination = None if to is None else Destination(to, source)
+    source = in_memory(source)
+    destination = None if to is None else Destination(to, source, formulas)
     types, selection = kept_types(keep), Selection.of("predict", options)
     columns, inputs = needs_of(model, columns)
     spec = BatchSpec.of(columns, keep=inputs)
     empty_rows = EmptyRows.KEEP if spec.takes_empty_rows else EmptyRows.KEEP_INNER
     opened = scan(source, [*spec.keys, *types], format, selection, empty_rows=empty_rows)
     reader = Reader(spec, opened)
+    if destination and destination.refuses_formulas:
+        _refuse_kept_formulas(opened, types)
     kept, scorer = Kept(types, opened.stored), Scorer(model, reader, list(types))
-
-    def rows() -> Iterator[pa.RecordBatch]:
-        return (kept.settle(chunk.batch, chunk.fragment) for chunk in reader.chunks(list(types)))
 
     def scored() -> Iterator[pa.RecordBatch]:
         size = min(_WINDOW_ROWS, _WINDOW_CELLS // (len(reader.fields) + len(types) + scorer.width))
         steps = size // batch_size or 1
-        grouped = windows(rows(), steps * batch_size, batch_size)
-        ready = ((kept.columns(each), scorer.pack(each, batch_size), len(each)) for each in grouped)
+        grouped = windows(
+            map(kept.settle, reader.chunks(list(types))), steps * batch_size, batch_size
+        )
+        ready = ((kept.columns(each), scorer.pack(each, batch_size)) for each in grouped)
         with progress_bar("predict", progress) as bar:
-            for passed, packed, count in one_ahead(ready):
-                yield pa.record_batch(passed | scorer.columns(packed, count))
-                bar.update(count)
+            for passed, packed in one_ahead(ready):
+                yield pa.record_batch(passed | scorer.columns(packed))
+                bar.update(packed.rows)
 
     def batches() -> Iterator[pa.RecordBatch]:
         """At least one, so that a result without rows has its columns."""
@@ -88,5 +105,14 @@ def predict(
 
     if destination is None:
         return pa.Table.from_batches(list(batches()))
-    destination.write(batches())
+    destination.write(batches(), types)
     return None
+
+
+def _refuse_kept_formulas(opened: Scan, keys: Iterable[str]) -> None:
+    """Reads the kept text alone, which is quick, so that the last row does not undo all work."""
+    kinds = {key: opened.stored.field(key).type for key in keys}
+    if texts := [key for key, kind in kinds.items() if is_text(element_type(kind))]:
+        for batch in opened.stored_values(texts):
+            for key in texts:
+                refuse_formulas(repr(key), batch[key])

@@ -1,27 +1,19 @@
-"""Writes batches as Parquet or CSV: a whole file, or none."""
+"""Writes scores as Parquet or CSV: a whole file or none, in which no text is a formula unasked."""
 
-import contextlib
 import itertools
 import json
 import os
 import re
-import uuid
-import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from tfext._core.file_systems import file_system, real_path
-from tfext._core.spelling import show
-from tfext._core.texts import time_text
-from tfext._reading.formats import table
-from tfext._reading.formats.arrays import is_text
-from tfext._reading.formats.files import compression_of
-from tfext._reading.formats.listing import list_files
+from tfext._core import atomic_write, file_system, is_table, one_of, real_path, show, time_text
+from tfext._reading import compression_of, is_text, list_files
+from tfext._training.predicting.kept import with_all_digits
 
 _NAME = r"(?i).*\.(?:parquet|parq|pq|(csv|tsv)(?:\.gz|\.bz2|\.zst)?)"
 _FORMULA = r"^(?:[\t\r]|\s*[-+=@])"
@@ -29,86 +21,103 @@ _HARMLESS = r"^(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|-)$"
 
 
 class Destination:
-    """Checks `to` at once, so that a mistake does not wait for the end of the work."""
+    """The file that `predict` writes. It is checked at once, so no mistake waits for the end.
 
-    def __init__(self, to: Any, source: Any) -> None:
-        path = os.fsdecode(to)
-        if not (named := re.fullmatch(_NAME, path, re.DOTALL)):
+    Args:
+        to: Its path.
+        source: What is scored, which it must not replace.
+        formulas: What becomes of text in CSV that a spreadsheet would take for a formula.
+    """
+
+    def __init__(self, to: str | os.PathLike[str], source: object, formulas: str) -> None:
+        one_of("formulas", formulas, ["refuse", "keep", "escape"])
+        self._path, self._formulas = os.fsdecode(to), formulas
+        if not (named := re.fullmatch(_NAME, self._path, re.DOTALL)):
             raise ValueError(
                 "`to` must end in .parquet, .csv or .tsv; the last two may be followed by .gz, "
-                f".bz2 or .zst. Received: to={path!r}"
+                f".bz2 or .zst. Received: to={self._path!r}"
             )
         self._separator = named[1] and {"csv": ",", "tsv": "\t"}[named[1].lower()]
-        self._compression = compression_of(path)
-        self._path = real_path(path)
-        self._system = file_system(self._path)
-        earlier = self._system.entry(self._path)
+        path = real_path(self._path)
+        earlier = file_system(path).entry(path)
         if earlier and earlier.is_folder:
-            raise ValueError(f"{path} is a folder. Name a file to write.")
-        read = [] if table.is_table(source) or not earlier else list_files(source)
-        if any(real_path(each) == self._path for each, _ in read):
-            raise ValueError(f"{path} is one of the files to score. Write the scores elsewhere.")
-
-    def write(self, batches: Iterator[pa.RecordBatch]) -> None:
-        # Readers pass over a name that starts with a dot.
-        draft = os.path.join(os.path.dirname(self._path), f".scores-{uuid.uuid4().hex}.tmp")
-        try:
-            with self._system.create(draft) as file:
-                if self._separator:
-                    self._write_text(file, batches)
-                else:
-                    _write_all(batches, lambda schema: pyarrow.parquet.ParquetWriter(file, schema))
-            self._system.move(draft, self._path)
-        finally:
-            if self._system.entry(draft):
-                self._system.remove(draft)
-
-    def _write_text(self, file: pa.NativeFile, batches: Iterator[pa.RecordBatch]) -> None:
-        escaped: dict[str, str] = {}
-        options = pyarrow.csv.WriteOptions(delimiter=self._separator)
-        with contextlib.ExitStack() as stack:
-            if self._compression != "none":
-                file = stack.enter_context(pa.CompressedOutputStream(file, self._compression))
-            _write_all(
-                (_for_spreadsheets(batch, escaped) for batch in batches),
-                lambda schema: pyarrow.csv.CSVWriter(file, schema, write_options=options),
-            )
-        for name, text in escaped.items():
-            warnings.warn(
-                f"{name!r} holds text such as {show(text)}, which a spreadsheet would run as a "
-                "formula, so it is written with a ' before it. Parquet keeps it as it is.",
-                stacklevel=4,
+            raise ValueError(f"{self._path} is a folder. Name a file to write.")
+        read = [] if is_table(source) or not earlier else list_files(source)
+        if any(real_path(each) == path for each, _ in read):
+            raise ValueError(
+                f"{self._path} is one of the files to score. Write the scores elsewhere."
             )
 
+    @property
+    def refuses_formulas(self) -> bool:
+        return bool(self._separator) and self._formulas == "refuse"
 
-def _write_all(batches: Iterator[pa.RecordBatch], open_writer: Any) -> None:
-    first = next(batches)
-    with open_writer(first.schema) as writer:
-        for batch in itertools.chain([first], batches):
-            writer.write_batch(batch)
+    def write(self, batches: Iterator[pa.RecordBatch], kept: Collection[str]) -> None:
+        """Writes one or more batches, of whose columns these are kept fields."""
+        with atomic_write(self._path) as draft:
+            if self._separator:
+                self._write_csv(draft, batches, kept)
+                return
+            first = next(batches)
+            with pyarrow.parquet.ParquetWriter(draft, first.schema) as writer:
+                for batch in itertools.chain([first], batches):
+                    writer.write_batch(batch)
 
+    def _write_csv(
+        self, path: str, batches: Iterable[pa.RecordBatch], kept: Collection[str]
+    ) -> None:
+        compression = compression_of(self._path)
+        with pa.output_stream(path, None if compression == "none" else compression) as file:
+            for number, batch in enumerate(batches):
+                names = batch.schema.names
+                columns = [
+                    self._for_csv(repr(name), with_all_digits(cells) if name in kept else cells)
+                    for name, cells in zip(names, batch.columns, strict=True)
+                ]
+                header = self._for_csv("The header", pa.array(names)).to_pylist()
+                options = pyarrow.csv.WriteOptions(
+                    include_header=number == 0, delimiter=self._separator
+                )
+                pyarrow.csv.write_csv(pa.record_batch(columns, header), file, options)
 
-def _for_spreadsheets(batch: pa.RecordBatch, escaped: dict[str, str]) -> pa.RecordBatch:
-    """Lists as JSON, durations as seconds, and no formulas, of which it notes examples."""
-
-    def safe(name: str, cells: pa.Array) -> pa.Array:
+    def _for_csv(self, subject: str, cells: pa.Array) -> pa.Array:
+        """Lists as JSON, durations as seconds, and formulas as was asked."""
         if pa.types.is_duration(cells.type):
             return time_text(cells)
         if not (is_text(cells.type) or cells.type.num_fields):
             return cells
-        text = _as_text(name, cells)
-        matches = [pc.match_substring_regex(text, each) for each in (_FORMULA, _HARMLESS)]
-        if not (is_formula := pc.and_not(*matches)).true_count:
-            return text
-        escaped.setdefault(name, text.filter(is_formula)[0].as_py())
-        return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
-
-    names = batch.schema.names
-    header = safe("The header", pa.array(names)).to_pylist()
-    return pa.record_batch(list(map(safe, names, batch.columns)), header)
+        text = _as_text(subject, cells)
+        if self._formulas == "refuse":
+            refuse_formulas(subject, text)
+        elif self._formulas == "escape":
+            # Text that starts with ' gets another, or two ids could become one.
+            is_escaped = pc.or_(_is_formula(text), pc.starts_with(text, "'"))
+            return pc.if_else(is_escaped, pc.binary_join_element_wise("'", text, ""), text)
+        return text
 
 
-def _as_text(name: str, cells: pa.Array) -> pa.Array:
+def refuse_formulas(subject: str, cells: pa.Array) -> None:
+    """Raises if there is text that CSV cannot hold unchanged without it being a formula."""
+    cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    if not is_text(cells.type):
+        return
+    text = _as_text(subject, cells)
+    if formulas := text.filter(_is_formula(text))[:1].to_pylist():
+        raise ValueError(
+            f"{subject} holds text such as {show(formulas[0])}, which a spreadsheet would run as a "
+            'formula. Write a .parquet file; or pass formulas="keep" to write it as it is, for a '
+            """program to read; or formulas="escape" to put a ' before it."""
+        )
+
+
+def _is_formula(text: pa.Array) -> pa.Array:
+    starts_as_one = pc.match_substring_regex(text, _FORMULA)
+    if not starts_as_one.true_count:
+        return starts_as_one
+    return pc.and_not(starts_as_one, pc.match_substring_regex(text, _HARMLESS))
+
+
+def _as_text(subject: str, cells: pa.Array) -> pa.Array:
     def plain(value: object) -> str:
         return value.decode() if isinstance(value, bytes) else str(value)
 
@@ -121,4 +130,4 @@ def _as_text(name: str, cells: pa.Array) -> pa.Array:
         ]
         return pa.array(texts, pa.string())
     except (pa.ArrowInvalid, UnicodeDecodeError):
-        raise ValueError(f"{name!r} holds bytes that are no UTF-8 text. Write Parquet.") from None
+        raise ValueError(f"{subject} holds bytes that are no UTF-8 text. Write Parquet.") from None
