@@ -372,6 +372,28 @@ def test_values_outweigh_a_name():
     assert kinds == dict.fromkeys(numbers, "number") | dict.fromkeys(codes, "category")
 
 
+def test_what_only_looks_like_a_number_or_a_date():
+    rng = np.random.default_rng(0)
+
+    def each(pattern, *ends):
+        return [pattern.format(*(rng.integers(1, end) for end in ends)) for _ in range(100)]
+
+    fields = {
+        "income": (["<=50K", ">50K"] * 50, "category"),
+        "seat": (each("{}", 9)[:50] + each("{}A", 9)[:50], "category"),
+        "season": ([f"20{n % 9 + 10}-{n % 9 + 11}" for n in range(100)], "category"),
+        "version": (each("{}.{}.1{}", 3, 3, 3), "category"),
+        "address": (each("10.{}.{}.{}", 255, 255, 255), "none"),
+        "phone": (each("555.{:03}.{:04}", 999, 9999), "none"),
+        "grouped": (each("{},{:03}", 99, 999), "number"),
+        "clock": (each("{}:{:02}:{:02}", 24, 60, 60), "time"),
+    }
+    columns = fc.infer({key: cells for key, (cells, _) in fields.items()})
+    assert [c.kind for c in columns.choices.values()] == [kind for _, kind in fields.values()]
+    assert columns.choices["grouped"].columns[0].key == fc.parsed_number("grouped")
+    assert [column.name for column in columns.choices["clock"].columns] == ["clock_hour_embedding"]
+
+
 def test_exclude_drops_what_it_names_and_no_more(tmp_path):
     values = [1.5, 2.5]
     table = pa.table(dict.fromkeys(["price", "price.per.m2", "Price", "size.m2", "a.c"], values))

@@ -16,7 +16,7 @@ MONTH_STARTS = (_MONTHS - _MONTHS[0]).astype(np.int64)
 CYCLE = int(MONTH_STARTS[-1])
 
 PER_SECOND = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
-UNITS = [*PER_SECOND, "yyyymmdd", "serial"]
+UNITS = [*PER_SECOND, "yyyymmdd", "serial", "clock"]
 _SERIAL_1970, _SERIAL_2100 = 25_569, 73_051  # A spreadsheet counts days from the end of 1899.
 
 _NAMES = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -84,6 +84,8 @@ def from_counts(counts: tf.Tensor, unit: str | None) -> tf.Tensor:
     """Reads float64 numbers in one of `UNITS`, or else each in the unit that its size tells."""
     if unit == "yyyymmdd":
         return _from_digits(counts)
+    if unit == "clock":  # Only text is a time of day.
+        return counts * _nan()
     if unit == "serial":
         return tf.round((counts - _SERIAL_1970) * DAY)
     return _by_size(counts) if unit is None else counts / PER_SECOND[unit]

@@ -32,7 +32,7 @@ class ValueByValue(DerivedFeature):
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Feature:
         feature = transformation_cache.get(self.key, state_manager)
         if not isinstance(feature, tf.SparseTensor):
-            return tf.ensure_shape(self._convert(feature), feature.shape)
+            return self._convert(feature)
         values = self._convert(feature.values)
         return tf.sparse.retain(feature.with_values(values), is_present(values))
 

@@ -20,7 +20,7 @@ from tfext._core import ABSENT_ID, Feature, Field, one_of
 _END = 3_652_059 * DAY  # The start of the year 10000.
 _NO_TIME = (
     "is no time, or could be several. Give a timestamp, or text such as 2024-01-31T09:30:00Z. For "
-    "01/02/2024, give time_part a `day_first`; for a number, a `unit`: one of "
+    "01/02/2024, give time_part a `day_first`; for a number or a time of day, a `unit`: one of "
     f"{instants.UNITS}."
 )
 
@@ -48,7 +48,8 @@ class Instants(ValueByValue):
         """The time of each of a vector's values or else -1, and which are neither one nor a gap."""
         if given.dtype == tf.string:
             text = tf.strings.strip(tf.strings.regex_replace(tf.strings.lower(given), SPACE, " "))
-            counts, seconds = instants.as_counts(text), instants.from_text(text, self.day_first)
+            dated = tf.strings.join(["1970-01-01 ", text]) if self.unit == "clock" else text
+            counts, seconds = instants.as_counts(text), instants.from_text(dated, self.day_first)
             seconds = tf.where(
                 tf.math.is_nan(counts), seconds, instants.from_counts(counts, self.unit)
             )
@@ -67,7 +68,7 @@ class Instants(ValueByValue):
             raise ValueError(f"Feature {self.key!r} holds booleans, which are not times.")
         given = self._exact(tf.reshape(values, [-1]))
         times = refuse(self.key, *self.parse(given), given, _NO_TIME)
-        return tf.reshape(times, tf.shape(values))
+        return tf.ensure_shape(tf.reshape(times, tf.shape(values)), values.shape)
 
     def _exact(self, given: tf.Tensor) -> tf.Tensor:
         """Refuses narrow floats where they have rounded a time."""
@@ -153,11 +154,14 @@ def time_part(
             hold every kind of time; `tf.int64` is faster, and holds only whole numbers.
         unit: What a number is: "seconds", "milliseconds", "microseconds" or "nanoseconds" since
             1970, the digits "yyyymmdd", or a spreadsheet's "serial" day. By default its size tells.
+            With "clock", the feature is a time of day such as `9:30 PM`, which has only an hour.
         day_first: Whether 01/02/2024 is in February. By default such a date is an error.
         missing: Words that mean no time, beside the usual ones.
     """
     one_of("part", part, ["hour", "weekday", "day", "month", "year"])
     one_of("unit", unit, [None, *instants.UNITS])
+    if unit == "clock" and part != "hour":
+        raise ValueError(f"time_part of {key!r}: a time of day has no {part}.")
     one_of("day_first", day_first, [None, True, False])
     if (dtype := tf.as_dtype(dtype)) not in (tf.string, tf.int64):
         raise ValueError(f"time_part of {key!r}: dtype must be tf.string or tf.int64, not {dtype}.")

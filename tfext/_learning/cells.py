@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns import DerivedFeature, FeatureTransformationCache, Key
-from tfext._core import ABSENT_ID, Field
+from tfext._core import ABSENT_ID, Field, is_present
 from tfext._reading import fill, lengths_of, offsets_of
 
 
@@ -21,20 +21,27 @@ def cells_of(rows: pa.RecordBatch, key: Key) -> pa.Array:
     values, owners = categories(rows[key.key])
     coded = pc.dictionary_encode(values)  # So that each distinct value is parsed once.
     lists = derive(key, coded.dictionary).take(coded.indices)
+    if len(values) == len(rows) and not pa.types.is_list(rows[key.key].type):
+        return lists
     lengths = np.bincount(owners, lengths_of(lists), len(rows)).astype(np.int32)
     return pa.ListArray.from_arrays(offsets_of(lengths), lists.flatten())
 
 
 def derive(feature: DerivedFeature, values: pa.Array) -> pa.Array:
     """The list of derived values for each of some raw ones."""
-    raw = tf.RaggedTensor.from_uniform_row_length(constant(values), 1, len(values))
+    raw = tf.expand_dims(constant(values), 1)
     try:
         derived = FeatureTransformationCache({feature.key: raw}).get(feature, None)
     except tf.errors.InvalidArgumentError as error:
         raise ValueError(error.message.rpartition("]\n")[2]) from None
-    lengths = np.bincount(derived.indices.numpy()[:, 0], minlength=len(values))
+    if isinstance(derived, tf.SparseTensor):
+        lengths = np.bincount(derived.indices.numpy()[:, 0], minlength=len(values))
+        found = derived.values.numpy()
+    else:
+        present = is_present(derived).numpy()[:, 0]
+        lengths, found = present.astype(np.int32), derived.numpy()[present, 0]
     kind = pa.binary() if derived.dtype == tf.string else None
-    return pa.ListArray.from_arrays(offsets_of(lengths), pa.array(derived.values.numpy(), kind))
+    return pa.ListArray.from_arrays(offsets_of(lengths), pa.array(found, kind))
 
 
 def field_of(column: Any, fields: Mapping[str, Field]) -> Field:

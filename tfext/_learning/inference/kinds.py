@@ -17,7 +17,11 @@ LEFT_OUT = "none"
 MAX_BUCKETS = 256  # A number with no more values than this can have a bucket for each.
 
 _FEW_ROWS = 20  # Fewer may all differ by chance.
-_UNITS = {"yyyymmdd": "dates as digits", "serial": "a spreadsheet's days, by its name and range"}
+_UNITS = {
+    "yyyymmdd": "dates as digits",
+    "serial": "a spreadsheet's days, by its name and range",
+    "clock": "times of day",
+}
 
 
 def judge(survey: Survey, trial: Trial | None) -> Verdict:

@@ -7,6 +7,7 @@ import collections
 import dataclasses
 import re
 from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,25 +21,30 @@ from tfext._learning.inference.names import is_named_code, is_named_date, is_nam
 from tfext._learning.inference.survey import Survey
 from tfext._reading import Notation, convert_cells, is_list, lists_like, shows_decimal_mark
 
-Parser = Instants | ParsedNumber
+Parser: TypeAlias = Instants | ParsedNumber
 
 _MAX_GAP_WORDS = 20
 _MOST = 0.8
+_FEW = 32  # So many values lose nothing as categories.
 _EPOCH_RANGE = 2e8, 4.2e9  # The years 1976 to 2103, in seconds.
 _EPOCH_UNITS = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 
 _CURRENCY = r"[A-Z]{0,2}[$¢-¥\u20a0-\u20bf]|[A-Z]{3}(?=\s)"
+_DIGITS = "|".join(
+    rf"(?:\d{{1,3}}(?:{mark}\d{{2,3}})*{mark}\d{{3}}|\d+)(?:{point}\d*)?|{point}\d+"
+    for point, mark in [(r"\.", r"[,'’\s]"), (",", r"[.'’\s]")]
+)
 _MARKED_NUMBER = re.compile(
-    rf"[<>≤≥~=\s]*[-+−(]?(?P<before>{_CURRENCY})?\s*[-+−(]?"
-    r"(?P<digits>[.,]?\d(?:[\d.,'’\s]*\d)?(?:[eE][-+]?\d+)?)"
-    r"\s*\)?\s*(?P<after>[^\d\s()+−-]{1,10})?[+)]?"
+    rf"(?P<bound>[<>≤≥~]=?)?\s*[-+−(]?(?P<before>{_CURRENCY})?\s*[-+−(]?"
+    rf"(?P<digits>(?:{_DIGITS})(?:[eE][-+]?\d+)?)"
+    r"\s*\)?\s*(?P<after>[^\d\s.,()+−-][^\d\s()+−-]{0,9})?(?:\)|(?P<plus>\+))?"
 )
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _DATE = (
     r"^\s*(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})(?:[T ,]|$)"
     r"|^\s*(?:\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d)(?:[ ,]|$)"
 )
-_MAY_BE_DATE = rf"{_DATE}|^\s*\d{{4}}[-/]\d\d\s*$|^\s*\d{{8}}[T ]\d|{_MONTH}\D{{0,8}}\d"
+_MAY_BE_DATE = rf"{_DATE}|^\s*(?:19|20)\d\d[-/]\d\d\s*$|^\s*\d{{8}}[T ]\d|{_MONTH}\D{{0,8}}\d"
 
 
 class Trial:
@@ -141,6 +147,11 @@ def _time_from_numbers(survey: Survey) -> Instants | None:
 
 def _time_from_text(survey: Survey, day_first: Callable[[], bool | None]) -> Instants | None:
     sample = survey.texts.sample
+    if len(sample) > _FEW and survey.texts.share_matching(r"^\s*\d\d?:\d\d") >= _MOST:
+        parser = Instants(survey.key, unit="clock")
+        hours, is_misfit = _parse(parser, sample)
+        fills_a_day = len(np.unique(hours // 3600)) > 6
+        return parser if fills_a_day and _are_gaps(sample.filter(is_misfit), len(sample)) else None
     if 2 * survey.texts.share_matching(_MAY_BE_DATE) < 1:
         return None
     # Whether the day or the month comes first matters only where a date starts with either.
@@ -182,10 +193,12 @@ def _number_from_text(survey: Survey, decimal: str) -> ParsedNumber | None:
     units = collections.Counter(filter(None, (each["before"] or each["after"] for each in marked)))
     unit = max(sorted(units), key=units.__getitem__, default="")
     are_digits = not unit and all(each["digits"].isdigit() for each in marked)
-    has_zeros = any(re.match(r"0\d", each["digits"]) for each in marked)
+    has_zeros = not unit and any(re.match(r"0\d", each["digits"]) for each in marked)
     # 12A beside 12 is a flat or a seat, where 12 kg beside 12 kg is an amount.
     has_stray_letters = unit.isalpha() and units[unit] < _MOST * len(marked)
-    if has_zeros or (are_digits and is_named_code(survey.key)):
+    # `<=50K` and `>50K` would be one number.
+    are_classes = len(sample) <= _FEW and any(each["bound"] or each["plus"] for each in marked)
+    if has_zeros or are_classes or (are_digits and is_named_code(survey.key)):
         return None
     own_mark = _decimal_mark(survey) or decimal
     parser = ParsedNumber(survey.key, own_mark, "" if has_stray_letters else unit)

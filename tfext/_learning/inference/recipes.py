@@ -46,6 +46,7 @@ from tfext.config import Steering
 
 KINDS = ["number", "boolean", "category", "text", "time", LEFT_OUT]
 
+_PARTS = ["hour", "weekday", "day", "month", "year"]
 _ONE_HOT = 10  # Up to so many values are not embedded.
 _MAX_VOCABULARY = 1000
 _MAX_HASH_BUCKETS = 1 << 20
@@ -141,18 +142,23 @@ class Recipe:
             self._require(survey.are_whole, "times")
             options = {"dtype": tf.string if survey.are_text else tf.int64, "unit": "seconds"}
         columns = []
-        for name in "hour", "weekday", "day", "month":
+        for name in ["hour"] if options.get("unit") == "clock" else _PARTS:
             part = time_part(self._key, name, **options)
             if (distinct := _count_distinct(part, survey.values.sample)) > 1:
-                ids = categorical_column_with_vocabulary_list(part, Vocabulary(order="sorted"))
-                columns.append(self._dense(ids, distinct))
-        year = time_part(self._key, "year", **options)
-        if (distinct := _count_distinct(year, survey.values.sample)) > 1:
-            # A later year counts as the last one, so that a trend is not carried on for ever.
-            scale = Chain([FillMissing("median"), Clip(quantiles=(0, 1)), Standardize()])
-            columns.append(numeric_column(year, normalizer_fn=scale))
-            columns += self._buckets(year, distinct, survey.filled)
+                columns += (
+                    self._years(part, distinct) if name == "year" else self._cycle(part, distinct)
+                )
         return columns
+
+    def _cycle(self, part: DerivedFeature, distinct: int) -> list[Column]:
+        ids = categorical_column_with_vocabulary_list(part, Vocabulary(order="sorted"))
+        return [self._dense(ids, distinct)]
+
+    def _years(self, year: DerivedFeature, distinct: int) -> list[Column]:
+        """A later year counts as the last one, so that a trend is not carried on for ever."""
+        scale = Chain([FillMissing("median"), Clip(quantiles=(0, 1)), Standardize()])
+        trend = numeric_column(year, normalizer_fn=scale)
+        return [trend, *self._buckets(year, distinct, self._survey.filled)]
 
     def _categories(self, key: Key, distinct: int, dtype: tf.DType) -> Column:
         if distinct <= self._size("max_vocabulary", _MAX_VOCABULARY, 0):
