@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns import checks
@@ -100,6 +102,18 @@ class Cleaned(ValueByValue):
 
     def _id_rule(self) -> object:
         return ["cleaned", self.lower]
+
+    def check_vocabulary(self, vocabulary: Sequence[str]) -> None:
+        """Raises for a word that no cleaned value can match."""
+        given = pa.array([word.encode(errors="replace") for word in vocabulary]).view(pa.string())
+        found = pc.replace_substring_regex(given, _UNCLEAN, r"\1\2\3")
+        found = pc.ascii_lower(found) if self.lower else found
+        if (at := pc.index(pc.equal(given, found), False).as_py()) >= 0:
+            fix = f"List {found[at].as_py()!r}" if found[at].as_py() else "Remove it"
+            raise ValueError(
+                f"Column {self.key!r}: no cleaned value is {vocabulary[at]!r}, which its "
+                f"vocabulary lists. {fix}, or let `adapt` learn the vocabulary."
+            )
 
     def _convert(self, values: tf.Tensor) -> tf.Tensor:
         text = clean(self.key, values)
