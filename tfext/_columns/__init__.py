@@ -26,7 +26,7 @@ from tfext._columns.dynamic import (
 from tfext._columns.embedding import EmbeddingColumn, embedding_column
 from tfext._columns.encoding import Encoder, Input, Joined, as_text
 from tfext._columns.initializer import with_graph_seed
-from tfext._columns.keys import DerivedFeature, Key, name_of, raw_key
+from tfext._columns.keys import DerivedFeature, Key, ReadsKey, name_of, raw_key
 from tfext._columns.layer_state import LayerState
 from tfext._columns.normalizers import (
     Chain,
@@ -134,6 +134,7 @@ __all__ = [
     "NumericColumn",
     "ParsedNumber",
     "Quantiles",
+    "ReadsKey",
     "SequenceDenseColumn",
     "Settings",
     "SharedTable",

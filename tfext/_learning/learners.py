@@ -34,7 +34,10 @@ class VocabularyLearner:
         self.keys = [raw_key(key) for key in self._sources]
         first = columns[0]
         self._name, self._known = first.name, first.statistics().words
-        self._wanted = first.statistics().unlearned or first.learned_by or Vocabulary()
+        awaited = first.vocabulary_list
+        self._wanted = (
+            awaited if isinstance(awaited, Vocabulary) else first.learned_by or Vocabulary()
+        )
         if others := [
             column.name for column in columns if column.statistics().words != self._known
         ]:

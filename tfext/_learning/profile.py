@@ -1,19 +1,24 @@
 """`profile`: how well columns fit the data."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyarrow.compute as pc
 
 from tfext._columns import (
+    Column,
+    DerivedFeature,
     FeatureColumn,
+    Key,
     LayerState,
+    ReadsKey,
     fields,
     inner_column,
     is_column,
     lenient,
     lineage,
+    name_of,
     own,
     raw_key,
 )
@@ -28,11 +33,14 @@ from tfext._learning.watchers import (
     CategoryWatcher,
     CrossWatcher,
     NumberWatcher,
+    Watcher,
 )
 from tfext._reading import Format, Selection
 
 _SHOWN_UNKNOWN = 3
+_OF_RAW_VALUES: dict[str, Callable[..., Watcher]]
 _OF_RAW_VALUES = {"numbers": NumberWatcher, "categories": CategoryWatcher}
+_OF_IDS: dict[str, Callable[..., Watcher]]
 _OF_IDS = {"buckets": BucketWatcher, "combinations": CrossWatcher}  # These need adapted columns.
 
 
@@ -42,7 +50,7 @@ class Profile(Report):
 
     num_rows: int
     findings: Sequence[Findings]
-    _index: Mapping[Any, Findings]
+    _index: Mapping[object, Findings]
 
     def __getitem__(self, column: FeatureColumn | str) -> Findings:
         key = own(column)[0] if is_column(column) else column
@@ -125,50 +133,60 @@ def profile(
         raise ValueError("There is nothing to profile: the data has no rows.")
 
     found = {column: watcher.findings() for column, watcher in watchers.items()}
-    index = {findings.name: findings for findings in reversed(found.values())}
-    for column, findings in found.items():  # A column may have another name than its key.
-        index.setdefault(getattr(column, "key", column), findings)
-    for column in reversed(everything):  # Parents first.
-        parent = inner_column(column) or getattr(column, "key", None)
-        if findings := found.get(column) or index.get(parent):
-            index[column] = findings
-            index.setdefault(column.name, findings)
     notes = [f"{each.name}: {note}" for each in found.values() for note in each.notes]
     if waiting := [c.name for c in everything if c.statistics().kind in _OF_IDS and c not in found]:
         notes.append(f"Shown once adapted: {', '.join(waiting)}.")
     lines = [_cells(findings) for findings in found.values()]
     headers = [header for header in lines[0] if any(str(line[header]) for line in lines)]
     return Profile(
-        f"Profile of {count:,} row{'s' * (count > 1)}",
+        "Profile of 1 row" if count == 1 else f"Profile of {count:,} rows",
         headers,
         [[line[header] for header in headers] for line in lines],
         notes,
         num_rows=count,
         findings=list(found.values()),
-        _index=index,
+        _index=_index(found, everything),
     )
 
 
-def _watchers(columns: list[FeatureColumn], fields: Mapping[str, Field], state: LayerState) -> Any:
+def _watchers(
+    columns: list[Column], fields: Mapping[str, Field], state: LayerState
+) -> dict[Column | str, Watcher]:
     """A watcher for each column that has figures of its own, and for each other raw key."""
-    watchers: dict[Any, Any] = {}
+    watchers: dict[Column | str, Watcher] = {}
     for column in columns:
         if watcher := _OF_RAW_VALUES.get(column.statistics().kind or ""):
             watchers[column] = watcher(field_of(column, fields), column, state)
         elif (kind := _OF_IDS.get(column.statistics().kind or "")) and is_adapted(column):
             watchers[column] = kind(lenient(column), state)
-    watched = {raw_key(column.key) for column in watchers if hasattr(column, "key")}
+    watched = {raw_key(key) for key in map(_key_of, watchers) if key is not None}
     for key, field in fields.items():
         if key not in watched:
             watcher = NumberWatcher if field.dtype.is_floating else CategoryWatcher
             watchers[key] = watcher(field, None, state)
-    return dict(sorted(watchers.items(), key=lambda item: getattr(item[0], "name", item[0])))
+    return dict(sorted(watchers.items(), key=lambda item: name_of(item[0])))
+
+
+def _index(found: Mapping[Column | str, Findings], columns: list[Column]) -> dict[object, Findings]:
+    """The findings by name, by key, and by each column that has them or is made from such a one."""
+    index: dict[object, Findings] = {each.name: each for each in reversed(list(found.values()))}
+    for watched, findings in found.items():  # A column may have another name than its key.
+        index.setdefault(_key_of(watched) or watched, findings)
+    for column in reversed(columns):  # Parents first.
+        if inherited := found.get(column) or index.get(inner_column(column) or _key_of(column)):
+            index[column] = inherited
+            index.setdefault(column.name, inherited)
+    return index
+
+
+def _key_of(column: Column | str) -> Key | None:
+    return column.key if isinstance(column, ReadsKey | DerivedFeature) else None
 
 
 def _cells(found: Findings) -> dict[str, Any]:
     values = []
     if found.distinct:
-        values.append(f"{'about ' * found.approximate}{found.distinct:,} distinct")
+        values.append(f"{'about ' if found.approximate else ''}{found.distinct:,} distinct")
     if found.minimum is not None:
         values.append(f"{_number(found.minimum)} to {_number(found.maximum)}")
     unknown = "" if found.oov_rate is None else percent(found.oov_rate)
@@ -189,7 +207,7 @@ def _cells(found: Findings) -> dict[str, Any]:
     }
 
 
-def _short(value: Any) -> str:
+def _short(value: str | int) -> str:
     return repr(f"{value[:21]}..." if isinstance(value, str) and len(value) > 24 else value)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ def rows_of(
 
 
 def in_windows(
-    batches: Iterable[pa.RecordBatch], title: str, progress: bool | None
+    batches: Iterator[pa.RecordBatch], title: str, progress: bool | None
 ) -> Iterator[pa.RecordBatch]:
     """Batches of one size, so that no result depends on how the source is cut, behind a bar."""
     with progress_bar(title, progress) as bar:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,7 @@ from tfext._columns import (
     as_words,
     fills,
     is_sequence,
+    lenient,
     lineage,
 )
 from tfext._core import ABSENT_ID, Feature, Field, fold, show
@@ -66,6 +67,13 @@ class Batch:
             return tf.cast(values, field.dtype)
         values, rows = categories(self.rows[field.key], keep_absent_id=not field.skips_absent_id)
         return tf.RaggedTensor.from_value_rowids(constant(values), rows, len(self.rows))
+
+
+class Watcher(Protocol):
+    """Gathers the figures of one column, a batch at a time."""
+
+    def add(self, batch: Batch) -> None: ...
+    def findings(self) -> Findings: ...
 
 
 class NumberWatcher:
@@ -247,7 +255,8 @@ class CategoryWatcher(_Ids):
 
     def _notes(self, rate: float, unknown: list[Any]) -> Iterator[str]:
         if not self._words:
-            if getattr(self._column, "default_value", None) is None or rate >= _ALMOST_ALL:
+            is_strict = lenient(self._column) != self._column if self._column else True
+            if is_strict or rate >= _ALMOST_ALL:
                 yield (
                     f"{percent(rate)} of its ids, such as {unknown[0]}, are out of range. Raise "
                     "num_buckets, or set default_value, without which they stop training."

@@ -26,7 +26,7 @@ _UNITS = {
 
 def judge(survey: Survey, trial: Trial | None) -> Verdict:
     """The kind of a field, given what the parser made of it if it has one."""
-    parser = trial and trial.parser
+    parser = trial.parser if trial else None
     if trial is None or parser is None:
         return _first_verdict(survey, _RULES)
     gaps = f"; {some(map(show, parser.missing), 3)} for gaps" if parser.missing else ""
@@ -34,7 +34,7 @@ def judge(survey: Survey, trial: Trial | None) -> Verdict:
         since = f"{parser.unit} since 1970, by its name and range" if parser.unit else "dates"
         return "time", _with_gaps(_UNITS.get(parser.unit or "", since), survey) + gaps
     # No code has a unit.
-    rules = [_unusable, _numbers] if parser.unit else _RULES
+    rules: list[Rule] = [_unusable, _numbers] if parser.unit else _RULES
     kind, reason = _first_verdict(trial.parsed, rules)
     return kind, reason + gaps if kind in ("number", "boolean") else reason
 
@@ -141,7 +141,7 @@ def _is_utf8(text: bytes) -> bool:
 
 
 def _count(s: Survey) -> str:
-    return f"{s.values.describe()} distinct value{'s' * (s.values.distinct > 1)}"
+    return f"{s.values.describe()} distinct {'values' if s.values.distinct > 1 else 'value'}"
 
 
 def _sign_of_codes(s: Survey) -> str | None:

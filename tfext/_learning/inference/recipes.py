@@ -74,8 +74,14 @@ class Recipe:
 
     def columns(self, kind: str) -> list[Column]:
         """The columns for one of `KINDS`."""
-        recipes = [self._number, self._boolean, self._category, self._text, self._time, list]
-        return recipes[KINDS.index(kind)]()
+        recipes = {
+            "number": self._number,
+            "boolean": self._boolean,
+            "category": self._category,
+            "text": self._text,
+            "time": self._time,
+        }
+        return [] if kind == LEFT_OUT else recipes[kind]()
 
     def _boolean(self) -> list[Column]:
         self._require(self._amounts.are_numbers, "true and false")
