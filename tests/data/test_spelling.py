@@ -1,5 +1,8 @@
 """A declared column gives a frame and the files that pandas writes of it one id, or an error."""
 
+import datetime
+from decimal import Decimal
+
 import pandas as pd
 import pytest
 import tensorflow as tf
@@ -34,6 +37,8 @@ def as_csv(frame, folder):
         ([[1, 2], [3]], text("k"), {"lists": {"k": ","}}, "lists="),
         ([{"a"}, {"b"}], text("k"), {"lists": {"k": ","}}, "lists="),
         (pd.to_timedelta(["1s", "2h"]), None, {}, "duration"),
+        ([Decimal("1.25"), Decimal("7.00")], None, {}, "decimal"),
+        ([datetime.time(3), datetime.time(3, 4, 5, 500_000)], None, {}, "time of day"),
     ],
 )
 def test_what_a_csv_leaves_open_is_an_error_with_a_fix(tmp_path, cells, column, options, advice):

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns import KEEP_BYTES
-from tfext._core import SPACES, Field, fold, show
+from tfext._core import SPACES, Field, fold, show, without_zeros
 from tfext._reading.formats import DataError, Notation
 from tfext._reading.formats.arrays import byte_offsets, is_list
 from tfext._reading.formats.csv_lists import are_printed_lists
@@ -28,6 +28,7 @@ _PROBED = 128  # A route respells all numerals of a field, so a few of them show
 _IS_SPACE = np.isin(np.arange(256), list(SPACES.encode()))  # Or a byte of one.
 _NUMERAL = re.compile(r"(-?)0*(\d+)(?:\.0+)?", re.ASCII)
 _PRINTED = r"-?\d+ days \+?\d\d:[\d:.]+|b'.*'"  # A Timedelta, or bytes.
+_FIXED_POINT = re.compile(r"-?\d+\.(\d\d+)", re.ASCII)
 _CLOCK = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
 
 
@@ -120,6 +121,13 @@ class SpellingCheck:
         if first.endswith(".0") and _all_match(text, r"-?\d+\.0"):
             doubt = f"be an integer that pandas wrote beside a gap. {as_integers}"
             yield _Reading(pc.utf8_slice_codeunits(text, 0, -2), doubt)
+        elif (scale := _FIXED_POINT.fullmatch(first)) and _all_match(
+            text, rf"-?\d+\.\d{{{len(scale[1])}}}"
+        ):
+            yield _Reading(without_zeros(text), "be a decimal. If so, use the key fc.cleaned")
+        elif re.match(r"\d\d:\d\d:\d\d", first):
+            stored = pc.replace_substring_regex(text, r"^([\d:]{8}\.\d*[1-9])0+$", r"\1")
+            yield _Reading(stored, "be a time of day. If so, use fc.time_part")
         elif notation.in_folder and first in ("true", "false"):
             yield _Reading(pc.ascii_capitalize(text), f"be a boolean. {as_integers}")
         elif re.match(_CLOCK, first) and not notation.keeps_times:
