@@ -236,7 +236,7 @@ def test_weights_pair_with_ids_by_position():
     layer = DenseFeatures([fc.indicator_column(fc.weighted_categorical_column(IDS, "w"))])
     assert_array_equal(layer({"k": [[0, 1, -1, 2]], "w": [[0, 2, 9, 3]]}), [[0, 2, 3]])
     for weights in ([[1], [2]], [[1], [2, 3]], [[1, 2], []]):
-        with pytest.raises(tf.errors.InvalidArgumentError, match="'w' do not line up"):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="'w' lacks a weight"):
             layer({"k": [[0, 1], [2]], "w": weights})
 
 

@@ -76,6 +76,12 @@ def test_a_gradient_tape_counts_as_training():
     assert_array_equal(layer(batch("dense", "integer")), expected)
 
 
+def test_training_the_second_stage_of_a_split_counts():
+    to_ids, to_vectors = numbered().split()
+    expected = to_vectors(to_ids(batch("sparse", "text")), training=True)
+    assert_array_equal(to_vectors(to_ids(batch("dense", "integer"))), expected)
+
+
 def test_a_dense_width_is_kept_whatever_the_batch():
     layer = numbered(fc.crossed_column(["a", "b"], BUCKETS))
     padded = {"a": [["x", "y"], ["x", ""]], "b": [[1], [2]]}

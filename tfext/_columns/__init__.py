@@ -23,7 +23,13 @@ from tfext._columns.dynamic import (
     connect_vocabularies,
     update_vocabularies,
 )
-from tfext._columns.embedding import EmbeddingColumn, embedding_column
+from tfext._columns.embedding import (
+    EmbeddingColumn,
+    embedding_column,
+    shared_embedding_columns,
+    shared_embeddings,
+    with_new_tables,
+)
 from tfext._columns.encoding import Encoder, Input, Joined, as_text
 from tfext._columns.initializer import with_graph_seed
 from tfext._columns.keys import DerivedFeature, Key, ReadsKey, name_of, raw_key
@@ -37,6 +43,8 @@ from tfext._columns.normalizers import (
     Normalizer,
     Standardize,
     fills,
+    if_unlearned,
+    learn_steps,
     steps_of,
 )
 from tfext._columns.numeric import (
@@ -84,7 +92,6 @@ from tfext._columns.sequence import (
     sequence_numeric_column,
 )
 from tfext._columns.settings import Settings, changed_settings, samples_of, settings_of
-from tfext._columns.shared import shared_embedding_columns, shared_embeddings, with_new_tables
 from tfext._columns.shared_table import SharedTable
 from tfext._columns.state import StateManager
 from tfext._columns.times import Instants, TimePart, time_part
@@ -93,10 +100,10 @@ from tfext._columns.vocabulary import (
     KEEP_BYTES,
     VocabularyListCategoricalColumn,
     as_words,
+    categorical_column_with_vocabulary_file,
     categorical_column_with_vocabulary_list,
 )
-from tfext._columns.vocabulary_file import categorical_column_with_vocabulary_file
-from tfext._columns.weighted import weighted_categorical_column, weights_at
+from tfext._columns.weighted import weighted_categorical_column
 
 __all__ = [
     "BucketizedColumn",
@@ -172,6 +179,7 @@ __all__ = [
     "fills",
     "has_steps",
     "id_source",
+    "if_unlearned",
     "indicator_column",
     "inner_column",
     "is_built_in",
@@ -180,6 +188,7 @@ __all__ = [
     "is_dense",
     "is_sequence",
     "items",
+    "learn_steps",
     "lengths_of",
     "lenient",
     "lineage",
@@ -212,7 +221,6 @@ __all__ = [
     "tokens",
     "update_vocabularies",
     "weighted_categorical_column",
-    "weights_at",
     "width_of",
     "with_graph_seed",
     "with_new_tables",

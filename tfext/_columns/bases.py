@@ -9,18 +9,18 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import serialization
-from tfext._compat import columns as stock
+from tfext._compat import columns as tf_columns
 
 # Shapes in this package: B rows in the batch, T steps, N values present, D the dimension.
 Spec: TypeAlias = dict[str, Any]
-State: TypeAlias = stock.StateManager  # Ours, or TensorFlow's own.
+State: TypeAlias = tf_columns.StateManager  # Ours, or TensorFlow's own.
 
 
 class Cache(Protocol):
     def get(self, key: "str | FeatureColumn", state_manager: State, /) -> Any: ...
 
 
-class FeatureColumn(stock.FeatureColumn):
+class FeatureColumn(tf_columns.FeatureColumn):
     """An immutable description of how raw features become a model's input.
 
     Write a subclass as a frozen dataclass: that gives it equality, a hash, a repr and its
@@ -87,7 +87,7 @@ class FeatureColumn(stock.FeatureColumn):
         return True
 
 
-class DenseColumn(FeatureColumn, stock.DenseColumn):
+class DenseColumn(FeatureColumn, tf_columns.DenseColumn):
     """A column that gives each row a fixed number of floats.
 
     >>> cache = fc.FeatureTransformationCache({"xy": [[1, 2]]})
@@ -110,7 +110,7 @@ class DenseColumn(FeatureColumn, stock.DenseColumn):
         return transformation_cache.get(self, state_manager)
 
 
-class CategoricalColumn(FeatureColumn, stock.CategoricalColumn):
+class CategoricalColumn(FeatureColumn, tf_columns.CategoricalColumn):
     """A column that gives each row any number of ids.
 
     >>> size = fc.categorical_column_with_vocabulary_list("size", ["S", "M"])
@@ -134,7 +134,7 @@ class CategoricalColumn(FeatureColumn, stock.CategoricalColumn):
         return self.IdWeightPair(transformation_cache.get(self, state_manager), None)
 
 
-class SequenceDenseColumn(FeatureColumn, stock.SequenceDenseColumn):
+class SequenceDenseColumn(FeatureColumn, tf_columns.SequenceDenseColumn):
     """A column that gives each step of each row a fixed number of floats.
 
     >>> cache = fc.FeatureTransformationCache({"paid": [[3.0, 4.0], [5.0]]})
@@ -155,7 +155,7 @@ class SequenceDenseColumn(FeatureColumn, stock.SequenceDenseColumn):
 
 
 def is_column(value: object) -> bool:
-    return isinstance(value, stock.FeatureColumn | stock.SharedColumnV1)
+    return isinstance(value, tf_columns.FeatureColumn | tf_columns.SharedColumnV1)
 
 
 def call_with_training(method: Callable[..., Any], *args: Any, training: bool | None) -> Any:

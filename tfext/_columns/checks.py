@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfext._columns.bases import CategoricalColumn
 from tfext._columns.keys import DerivedFeature, Key, name_of
 from tfext._columns.protocol import convert
-from tfext._compat import columns as stock
+from tfext._compat import columns as tf_columns
 from tfext._core import Feature, guard, whole_number
 
 
@@ -73,7 +73,7 @@ def category_dtype(key: Key, dtype: tf.DType) -> tf.DType:
 
 
 def categorical(function: str, column: object) -> CategoricalColumn:
-    if not isinstance(column, stock.CategoricalColumn):
+    if not isinstance(column, tf_columns.CategoricalColumn):
         raise ValueError(
             f"{function} takes a categorical column, but got {column!r}. Make one with a "
             "categorical_column_with_* function, bucketized_column or crossed_column."

@@ -1,16 +1,32 @@
-"""A learned vector for each id."""
+"""A learned vector for each id, from a column's own table or from one that several share."""
 
+import dataclasses
+import itertools
 import os
+import weakref
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.bases import Cache, CategoricalColumn, State
+from tfext._columns.bases import Cache, CategoricalColumn, FeatureColumn, State
 from tfext._columns.initializer import checked_source, checkpoint_config
 from tfext._columns.pooled import PooledColumn, own_ids, pool_lists
-from tfext._columns.protocol import Lookup, adopt, is_sequence
+from tfext._columns.protocol import (
+    Column,
+    Lookup,
+    adopt,
+    as_given,
+    check_adapted,
+    convert,
+    id_source,
+    is_sequence,
+    shared_table_of,
+)
 from tfext._columns.registry import built_in
+from tfext._columns.shared_table import SharedTable
+from tfext._compat import columns as tf_columns
 from tfext._tables import Pooling, checked_combiner
 
 
@@ -109,3 +125,155 @@ def embedding_column(
         given_name=name,
         **checked_source(column.name, initializer, ckpt_to_load_from, tensor_name_in_ckpt),
     )
+
+
+# By what identifies a shared table of TensorFlow's columns, and by its name: ours.
+_CONVERTED_TABLES: weakref.WeakKeyDictionary[Any, dict[str, SharedTable]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+@built_in
+class SharedEmbeddingColumn(LookupColumn):
+    categorical_column: CategoricalColumn
+    table: SharedTable
+    combiner: str = "mean"
+    max_norm: float | None = None
+    use_safe_embedding_lookup: bool = True
+
+    @property
+    def _default_name(self) -> str:
+        return f"{self.categorical_column.name}_shared_embedding"
+
+    @property
+    def dimension(self) -> int:
+        return self.table.dimension
+
+    def lookup(self) -> Lookup:
+        return dataclasses.replace(super().lookup(), shared=self.table)
+
+    def create_state(self, state_manager: State) -> None:
+        check_adapted(id_source(self))
+        self.lookup().table(state_manager)
+        self.table.readers.add(self)
+        state_manager.add_resource(self, "table", self.table)
+
+    @classmethod
+    def from_tensorflow(cls, **fields: Any) -> "SharedEmbeddingColumn":
+        owner, arguments = tf_columns.take_shared_table(fields)
+        tables = _CONVERTED_TABLES.setdefault(owner, {})
+        return cls(
+            table=tables.setdefault(arguments["table_name"], SharedTable(**arguments)), **fields
+        )
+
+
+def _shared_size(column: Column) -> int | str:
+    """The column's number of ids or, until `adapt` has learned that, all that decides it."""
+    return id_source(column).encoder().shared_size or column.num_buckets
+
+
+def _sharing(given: CategoricalColumn, table: SharedTable) -> CategoricalColumn:
+    """The column as a reader of that table, which may have to hold its vocabulary."""
+    column = adopt(given)
+    if sharing := column.encoder().sharing:
+        return sharing(table)
+    if id_source(column).encoder().sharing is None:
+        return given
+    return dataclasses.replace(given, categorical_column=_sharing(given.categorical_column, table))
+
+
+def shared_embeddings(
+    categorical_columns: Iterable[CategoricalColumn],
+    dimension: int,
+    combiner: str = "mean",
+    initializer: Any = None,
+    shared_embedding_collection_name: str | None = None,
+    ckpt_to_load_from: str | os.PathLike[str] | None = None,
+    tensor_name_in_ckpt: str | None = None,
+    max_norm: float | None = None,
+    trainable: bool = True,
+    use_safe_embedding_lookup: bool = True,
+    *,
+    name: Sequence[str] | None = None,
+) -> list[SharedEmbeddingColumn]:
+    """An `embedding_column` for each categorical column, all reading one table.
+
+    They may go into different layers, and freezing any of those freezes the table.
+
+    >>> ids = [fc.categorical_column_with_hash_bucket(key, 99) for key in ["seen", "offered"]]
+    >>> layer = tfext.layers.DenseFeatures(fc.shared_embeddings(ids, 8))
+    >>> layer({"seen": ["a"], "offered": ["b"]}).shape.as_list(), layer.count_params()
+    ([1, 16], 792)
+
+    Args:
+        categorical_columns: Columns that make their ids the same way and have as many. Some may
+            be weighted or sequences. Equal `Vocabulary`s or `Quantiles` are learned together.
+        dimension: The length of a vector.
+        combiner: "mean", "sqrtn" or "sum".
+        initializer: By default a truncated normal with deviation `1 / sqrt(dimension)`.
+        shared_embedding_collection_name: The table's name; by default made from the columns'.
+        ckpt_to_load_from: A checkpoint to take the first values from instead.
+        tensor_name_in_ckpt: The table's name in it.
+        max_norm: Clips each vector to this length before combining.
+        trainable: Whether the table trains.
+        use_safe_embedding_lookup: Whether "mean" and "sqrtn" skip weights of zero or less.
+        name: A name for each column; by default that of its ids, followed by "_shared_embedding".
+    """
+    columns = [checks.categorical("shared_embeddings", column) for column in categorical_columns]
+    if not columns:
+        raise ValueError("shared_embeddings needs at least one categorical column.")
+    first, *others = map(adopt, columns)
+    for other in others:
+        kinds = [type(as_given(id_source(column))) for column in (first, other)]
+        sizes = _shared_size(first), _shared_size(other)
+        if not (issubclass(*kinds) or issubclass(kinds[1], kinds[0])) or sizes[0] != sizes[1]:
+            raise ValueError(
+                f"Columns {first.name!r} ({kinds[0].__name__}, {sizes[0]} buckets) and "
+                f"{other.name!r} ({kinds[1].__name__}, {sizes[1]} buckets) cannot share "
+                "a table. Give them the same type and number of buckets."
+            )
+    names = sorted(column.name for column in columns)
+    if name is not None and (isinstance(name, str) or len(name) != len(columns)):
+        raise ValueError(f"name must list one name for each of {names}, but got {name!r}.")
+    joined = "_".join([*sorted(map(str, name or names)), "shared_embedding"])
+    table_name = shared_embedding_collection_name or joined
+    awaits = id_source(first).statistics().unlearned is not None
+    table = SharedTable(
+        table_name,
+        0 if awaits else first.num_buckets,
+        checks.count(table_name, "dimension", dimension),
+        learns=bool(trainable),
+        awaited=names if awaits else (),
+        kind=first.encoder().table_kind,
+        sharers=names,
+        **checked_source(table_name, initializer, ckpt_to_load_from, tensor_name_in_ckpt),
+    )
+    combiner = checked_combiner(f"Column {table_name!r}: combiner", combiner)
+    return [
+        SharedEmbeddingColumn(
+            _sharing(column, table),
+            table,
+            combiner,
+            max_norm,
+            use_safe_embedding_lookup,
+            given_name=own,
+        )
+        for column, own in zip(columns, name or itertools.repeat(None), strict=False)
+    ]
+
+
+shared_embedding_columns = shared_embeddings  # Its name in TensorFlow 1.
+
+
+def with_new_tables(columns: Iterable[FeatureColumn]) -> list[FeatureColumn]:
+    """The columns, converted. Those that share a table share a new one, with no variables yet."""
+    tables: dict[SharedTable, SharedTable] = {}
+
+    def renewed(column: FeatureColumn) -> FeatureColumn:
+        if (old := shared_table_of(adopt(column))) is None:
+            return column
+        new = tables.setdefault(old, old.sized(old.num_buckets))
+        ids = _sharing(column.categorical_column, new)
+        return dataclasses.replace(column, categorical_column=ids, table=new)
+
+    return [renewed(convert(column)) for column in columns]

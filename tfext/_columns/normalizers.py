@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import keras
 import numpy as np
@@ -27,6 +27,10 @@ class Distribution(Protocol):
     @property
     def variance(self) -> float: ...
     def quantile(self, rank: float) -> float: ...
+    def after(self, function: Any) -> Self: ...
+
+
+_Seen = TypeVar("_Seen", bound=Distribution)
 
 
 class Normalizer(Value, abc.ABC):
@@ -309,6 +313,17 @@ def steps_of(normalizer_fn: Any) -> tuple[Normalizer, ...]:
 
 def if_unlearned(normalizer_fn: Any) -> Any:
     return normalizer_fn if any(step._is_unlearned for step in steps_of(normalizer_fn)) else None
+
+
+def learn_steps(
+    steps: Sequence[Normalizer], seen: list[_Seen]
+) -> tuple[list[Normalizer], list[_Seen]]:
+    """The steps, each completed from what those before it give, and what the last one gives."""
+    learned = []
+    for step in steps:
+        learned.append(step._learn(seen) if step._is_unlearned else step)
+        seen = [each.after(learned[-1]._at(position)) for position, each in enumerate(seen)]
+    return learned, seen
 
 
 def fills(normalizer_fn: Any) -> bool:

@@ -26,7 +26,7 @@ from tfext._columns.encoding import Encoder
 from tfext._columns.initializer import Initializer
 from tfext._columns.layer_state import own_view, shared_view
 from tfext._columns.shared_table import SharedTable
-from tfext._compat import columns as stock
+from tfext._compat import columns as tf_columns
 from tfext._core import Field
 from tfext._tables import Pooling, Table, TableSpec
 
@@ -211,7 +211,7 @@ def as_given(column: FeatureColumn) -> FeatureColumn:
 
 def convert(column: Any) -> Any:
     """Our equal of a column made by `tf.feature_column`. Anything else stays as it is."""
-    fields = stock.tensorflow_fields(column) if is_column(column) else None
+    fields = tf_columns.tensorflow_fields(column) if is_column(column) else None
     if fields is None:
         return column
     converted = {name: convert(value) for name, value in fields.items()}
@@ -227,15 +227,15 @@ def is_built_in(column: Column) -> bool:
 
 
 def is_dense(column: Column) -> bool:
-    return isinstance(as_given(column), stock.DenseColumn)
+    return isinstance(as_given(column), tf_columns.DenseColumn)
 
 
 def is_categorical(column: Column) -> bool:
-    return isinstance(as_given(column), stock.CategoricalColumn)
+    return isinstance(as_given(column), tf_columns.CategoricalColumn)
 
 
 def has_steps(column: Column) -> bool:
-    return isinstance(as_given(column), stock.SequenceDenseColumn)
+    return isinstance(as_given(column), tf_columns.SequenceDenseColumn)
 
 
 def is_sequence(column: Column) -> bool:
@@ -268,7 +268,7 @@ def raw_keys(column: Column) -> list[str]:
 def inner_column(column: Column) -> Column | None:
     """The column that this one pools, weights or puts in order, under TensorFlow's name for it."""
     inner = getattr(as_given(column), "categorical_column", None)
-    return adopt(inner) if isinstance(inner, stock.FeatureColumn) else None
+    return adopt(inner) if isinstance(inner, tf_columns.FeatureColumn) else None
 
 
 def id_source(column: Column) -> Column:

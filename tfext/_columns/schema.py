@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfext._columns.bases import FeatureColumn, Spec
 from tfext._columns.protocol import convert, is_sequence
 from tfext._columns.registry import as_list, lineage, own
+from tfext._compat import columns as tf_columns
 from tfext._core import Field, escape, features_in, form_of, merge, missing_feature
 
 
@@ -33,7 +34,7 @@ def make_parse_example_spec(feature_columns: Iterable[FeatureColumn]) -> Spec:
     """
     specs: Spec = {}
     for column in as_list(feature_columns):
-        column = column if hasattr(column, "parse_example_spec") else convert(column)
+        column = convert(column) if isinstance(column, tf_columns.SharedColumnV1) else column
         for key, spec in column.parse_example_spec.items():
             if specs.setdefault(key, spec) != spec:
                 raise ValueError(

@@ -29,8 +29,10 @@ from tfext._columns.normalizers import check_normalizer, check_same_normalizer, 
 from tfext._columns.placeholders import Vocabulary
 from tfext._columns.protocol import Column, Statistics, check_adapted
 from tfext._columns.registry import built_in
-from tfext._columns.vocabulary import categorical_column_with_vocabulary_list
-from tfext._columns.vocabulary_file import categorical_column_with_vocabulary_file
+from tfext._columns.vocabulary import (
+    categorical_column_with_vocabulary_file,
+    categorical_column_with_vocabulary_list,
+)
 from tfext._core import ABSENT_ID, Feature, Field, as_sparse
 
 

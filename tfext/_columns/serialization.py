@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import columns as stock
+from tfext._compat import columns as tf_columns
 from tfext._compat.layers import restored_objects
 
 _PLAIN = (str, int, float, bool, type(None))
@@ -58,7 +58,7 @@ def encode(value: Any, column: str, field: str) -> Any:
     name = getattr(value, "__name__", "")
     if getattr(tf.math, name, None) is value:
         return _entry("tf.math", {"name": name})
-    if isinstance(value, stock.FeatureColumn):
+    if isinstance(value, tf_columns.FeatureColumn):
         return encode_column(value)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -142,10 +142,14 @@ def _column_class(entry: dict[str, Any]) -> Any:
     """The registered class, or else the latest column class of that name in this process."""
     found = keras.saving.get_registered_object(entry.get("registered_name") or "")
     if found is None:
-        named = [c for c in _subclasses(stock.FeatureColumn) if c.__name__ == entry["class_name"]]
+        named = [
+            c for c in _subclasses(tf_columns.FeatureColumn) if c.__name__ == entry["class_name"]
+        ]
         named.sort(key=lambda cls: cls.__module__ == entry["module"])
         found = named[-1] if named else None
-    return found if isinstance(found, type) and issubclass(found, stock.FeatureColumn) else None
+    return (
+        found if isinstance(found, type) and issubclass(found, tf_columns.FeatureColumn) else None
+    )
 
 
 def _subclasses(cls: Any) -> Iterator[type]:

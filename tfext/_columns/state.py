@@ -8,11 +8,11 @@ import keras
 import tensorflow as tf
 
 from tfext._columns.bases import FeatureColumn
-from tfext._compat import columns as stock
+from tfext._compat import columns as tf_columns
 from tfext._core import escape
 
 
-class StateManager(stock.StateManager):
+class StateManager(tf_columns.StateManager):
     """Owns what columns may not: their variables, lookup tables and inner layers.
 
     >>> state, price = fc.StateManager(), fc.numeric_column("price")

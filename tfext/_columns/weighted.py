@@ -1,6 +1,5 @@
 """A weight for each id."""
 
-import math
 from typing import Any
 
 import tensorflow as tf
@@ -11,7 +10,7 @@ from tfext._columns.keys import Named
 from tfext._columns.protocol import id_source, is_built_in, is_sequence, parent_columns, raw_keys
 from tfext._columns.registry import built_in
 from tfext._columns.sequence import as_steps
-from tfext._core import Feature, Field, as_sparse, guard
+from tfext._core import Field, as_sparse, weights_of
 
 
 @built_in
@@ -53,49 +52,13 @@ class WeightedCategoricalColumn(Named, CategoricalColumn):
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
         ids = as_sparse(transformation_cache.get(self.categorical_column, state_manager))
         feature = transformation_cache.get(self.weight_feature_key, state_manager)
-        start = f"Column {self.name!r}: the weights in {self.weight_feature_key!r} do not line up"
-        fix = "Give each id one weight, at the same position."
-        if len({ids.shape.rank, feature.shape.rank} - {None}) > 1:
-            raise ValueError(f"{start} with the ids: {feature.shape} and {ids.shape}. {fix}")
-        weights = weights_at(ids.indices, checks.as_numbers(self.name, tf.float32, feature))
-        lacking = tf.math.is_nan(weights)
-
-        def message() -> list[Any]:
-            return [f"{start} with the ids: row ", ids.indices[lacking][0, 0], f" lacks one. {fix}"]
-
-        return ids, ids.with_values(guard(weights, tf.reduce_any(lacking), message))
+        numbers = checks.as_numbers(self.name, tf.float32, feature)
+        weights = weights_of(ids, numbers, self.categorical_column.name, self.weight_feature_key)
+        return ids, ids.with_values(weights)
 
     def get_sparse_tensors(self, transformation_cache: Cache, state_manager: State) -> Any:
         pair = transformation_cache.get(self, state_manager)
         return self.IdWeightPair(*(map(as_steps, pair) if is_sequence(self) else pair))
-
-
-def weights_at(places: tf.Tensor, weights: Feature) -> tf.Tensor:
-    """The weight at each place, or NaN. Those at other places belong to padding."""
-    shape = tf.shape(weights, tf.int64)
-    strides = tf.math.cumprod(shape, exclusive=True, reverse=True)
-
-    def pick(values: tf.Tensor, positions: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
-        return tf.gather(tf.concat([[math.nan], values], 0), tf.where(found, positions + 1, 0))
-
-    def wanted() -> tuple[tf.Tensor, tf.Tensor]:
-        return tf.reduce_sum(places * strides, 1), tf.reduce_all(places < shape, 1)
-
-    if not isinstance(weights, tf.SparseTensor):
-        return pick(tf.reshape(weights, [-1]), *wanted())
-
-    def search() -> tf.Tensor:
-        held, (positions, inside) = tf.reduce_sum(weights.indices * strides, 1), wanted()
-        order = tf.argsort(held)
-        held = tf.concat([tf.gather(held, order), [tf.int64.max]], 0)
-        at = tf.searchsorted(held, positions, out_type=tf.int64)
-        found = inside & tf.equal(tf.gather(held, at), positions)
-        return pick(tf.gather(weights.values, order), at, found)
-
-    count, given = tf.shape(places)[0], tf.shape(weights.indices)[0]
-    same = tf.equal(places[:given], weights.indices[:count])
-    paired = tf.equal(count, given) & tf.reduce_all(same)
-    return tf.cond(paired, lambda: weights.values, search)
 
 
 def weighted_categorical_column(

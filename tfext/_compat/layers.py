@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import keras
@@ -102,21 +102,26 @@ def restored_objects() -> dict[Any, Any]:
     """A dict that lives as long as the load, clone or `from_config` in progress.
 
     Keras rebuilds a model layer by layer, and only `load_model` remembers what the layers
-    shared. The outermost rebuilding call on the stack is the one thing that every route has,
-    so the dict is kept among its locals.
+    shared. A load may begin before any code of ours runs, so there is no call to wrap. The
+    outermost rebuilding call on the stack is the one thing that every route has, and the dict is
+    kept among its locals. If Keras ever drops one of those functions, this fails.
     """
+    whole = [_code("keras.src.saving.saving_lib", "load_model"), _code(keras.saving, "load_model")]
+    whole.append(_code(keras.models, "clone_model"))
+    part = _code(keras.saving, "deserialize_keras_object")
     outermost = None
     frame = inspect.currentframe()
     while frame is not None:
-        name = frame.f_code.co_name
-        if _in_keras(frame) and name in ("load_model", "clone_model"):
+        if frame.f_code in whole or frame.f_code is part or _rebuilds_a_layer(frame):
             outermost = frame
-            if not _in_keras(frame.f_back):
-                break
-        elif name == "deserialize_keras_object" or _rebuilds_a_layer(frame):
-            outermost = frame
+        if frame.f_code in whole and not _in_keras(frame.f_back):
+            break
         frame = frame.f_back
     return {} if outermost is None else outermost.f_locals.setdefault("tfext restored", {})
+
+
+def _code(owner: Any, function: str) -> CodeType:
+    return inspect.unwrap(private(owner, function)).__code__
 
 
 def _in_keras(frame: FrameType | None) -> bool:

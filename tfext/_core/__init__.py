@@ -9,14 +9,12 @@ from tfext._core.fields import ABSENT_ID, Feature, Field, absent, as_sparse, is_
 from tfext._core.file_systems import Entry, FileSystem, file_system, forget_connections, real_path
 from tfext._core.frames import ArrowColumn, columns_of, in_memory, is_pandas, is_table, to_arrow
 from tfext._core.guards import guard, same_rows
-from tfext._core.ids import Ids, multi_hot
+from tfext._core.ids import Ids, declare_distinct, is_distinct, multi_hot, sum_rows
 from tfext._core.memory import keep_freed_memory
-from tfext._core.missing_values import densify, fill_nan, refuse_nan
+from tfext._core.missing_values import densify, fill_empty, fill_nan, refuse_nan, weights_of
 from tfext._core.progress import progress_bar
-from tfext._core.repeats import Repeats, repeated
 from tfext._core.report import Histogram, Report, printable
-from tfext._core.rows import declare_distinct, is_distinct, sum_rows
-from tfext._core.serving import is_serving, seldom, serving
+from tfext._core.serving import Repeats, is_serving, mark_for_serving, noinline, repeated, serving
 from tfext._core.spelling import OUTER_SPACES, SPACES, escape, fold, near, show, some, suggest
 from tfext._core.tensors import as_tensor, features_in, form_of, missing_feature
 from tfext._core.texts import (
@@ -61,6 +59,7 @@ __all__ = [
     "features_in",
     "file_system",
     "files_in",
+    "fill_empty",
     "fill_nan",
     "fold",
     "forget_connections",
@@ -73,10 +72,12 @@ __all__ = [
     "is_serving",
     "is_table",
     "keep_freed_memory",
+    "mark_for_serving",
     "merge",
     "missing_feature",
     "multi_hot",
     "near",
+    "noinline",
     "one_of",
     "pair",
     "printable",
@@ -87,7 +88,6 @@ __all__ = [
     "repeated",
     "require_tensorflow",
     "same_rows",
-    "seldom",
     "serving",
     "show",
     "some",
@@ -97,6 +97,7 @@ __all__ = [
     "to_arrow",
     "upgraded",
     "versioned",
+    "weights_of",
     "whole_number",
     "without_midnight",
     "without_zeros",

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfext._core.failing import fail_with
 from tfext._core.fields import Feature
-from tfext._core.serving import is_serving, seldom
+from tfext._core.serving import is_serving, noinline
 
 
 def guard(value: tf.Tensor, failed: tf.Tensor, message: Callable[[], list[Any]]) -> tf.Tensor:
@@ -24,7 +24,7 @@ def guard(value: tf.Tensor, failed: tf.Tensor, message: Callable[[], list[Any]])
     # XLA drops assertions, and cannot compile the strings of their messages.
     if tf.__internal__.get_enclosing_xla_context() is not None:
         return value
-    checked = tf.cond(failed, seldom(fail), lambda: value)
+    checked = tf.cond(failed, noinline(fail), lambda: value)
     if is_serving() or not checked.dtype.is_floating:
         return checked
     # A reshape makes the gradient dense. A cond cannot pass on the sparse one of a later gather.

@@ -1,11 +1,13 @@
-"""Ids with their weights, in the one form that tables take.
+"""Ids with their weights, in the one form that tables take, and sums of the rows that they name.
 
 B is the batch's rows, C the columns and N the values present.
 """
 
+import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 
@@ -30,9 +32,8 @@ class Ids(NamedTuple):
     @property
     def places(self) -> tuple[tf.Tensor, tf.Tensor]:
         """The row and the column of each value."""
-        return tf.math.floordiv(self.cells, len(self.names)), tf.math.mod(
-            self.cells, len(self.names)
-        )
+        count = len(self.names)
+        return tf.math.floordiv(self.cells, count), tf.math.mod(self.cells, count)
 
     def only(self, keep: tf.Tensor) -> "Ids":
         places = tf.where(keep)
@@ -55,3 +56,57 @@ def multi_hot(blocks: Sequence[Ids], width: int) -> tf.Tensor:
     weights = tf.concat([part.weights_or_ones for part in parts], 0)
     counts = tf.scatter_nd(tf.stack([rows, values], 1), weights, [parts[0].rows, width])
     return tf.ensure_shape(counts, [None, width])
+
+
+_FIRST, _SECOND = np.eye(2, dtype=np.int32).view(np.int64).ravel()
+# What `declare_distinct` was told, by the op and the number of its output.
+_DISTINCT = weakref.WeakKeyDictionary[tf.Operation, dict[int, frozenset[int]]]()
+
+
+def sum_rows(
+    rows: tf.Tensor, sources: tf.Tensor, targets: tf.Tensor, count: tf.Tensor, weights: tf.Tensor
+) -> tf.Tensor:
+    """`count` rows, to which each `rows[source] * weight` has been added at its target.
+
+    A sparse matrix product is TensorFlow's fastest way, and never lays out one row per source.
+    """
+    # The pairs are built as the halves of an int64, which is far faster than `tf.stack`.
+    pairs = tf.cast(targets, tf.int64) * _FIRST + tf.cast(sources, tf.int64) * _SECOND
+    return tf.raw_ops.SparseTensorDenseMatMul(
+        a_indices=tf.bitcast(pairs, tf.int32),
+        a_values=weights,
+        a_shape=tf.cast([count, tf.shape(rows)[0]], tf.int64),
+        b=rows,
+    )
+
+
+def declare_distinct(ids: tf.Tensor, parts: set[int]) -> None:
+    """Notes that `ids` are distinct, and lie in the parts of a table that start at these rows.
+
+    In a graph, an optimizer then need not look for repeated rows in their gradient.
+    """
+    if tf.is_symbolic_tensor(ids):
+        _DISTINCT.setdefault(ids.op, {})[ids.value_index] = frozenset(parts)
+
+
+def is_distinct(indices: tf.Tensor) -> bool:
+    """Whether a gradient's `indices` are declared ids, or several that share no part."""
+    return _parts(indices) is not None
+
+
+def _parts(ids: tf.Tensor) -> frozenset[int] | None:
+    if not tf.is_symbolic_tensor(ids):
+        return None
+    if declared := _DISTINCT.get(ids.op, {}).get(ids.value_index):
+        return declared
+    # The gradient of a gather reshapes its ids, and that of several gathers joins them.
+    if ids.op.type == "Reshape":
+        return _parts(ids.op.inputs[0])
+    if ids.op.type != "ConcatV2":
+        return None
+    seen: frozenset[int] = frozenset()
+    for parts in map(_parts, ids.op.inputs[:-1]):
+        if parts is None or seen & parts:
+            return None
+        seen |= parts
+    return seen

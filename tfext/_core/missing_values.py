@@ -1,4 +1,7 @@
-"""Fills or refuses missing numbers, in a few ops for all features of one shape."""
+"""Fills or refuses what is missing in tensors: numbers, and the weights of ids.
+
+Features of one shape are treated together, in a few ops.
+"""
 
 import collections
 import math
@@ -8,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.fields import Field
+from tfext._core.fields import Feature, Field
 from tfext._core.guards import guard
 
 
@@ -40,6 +43,43 @@ def fill_nan(fields: Sequence[Field], given: Sequence[tf.Tensor]) -> list[tf.Ten
         parts = tf.unstack(tf.ensure_shape(whole, stacked.shape), len(group))
         filled.update(zip(group, parts, strict=True))
     return list(filled.values())
+
+
+def _default(field: Field) -> Any:
+    """Integers cannot hold the NaN that a `FillMissing` step on the same key asks for."""
+    is_nan = field.dtype.is_integer and np.isnan(np.array(field.default_value, float)).any()
+    return None if is_nan else field.default_value
+
+
+def fill_empty(
+    fields: Sequence[Field], parsed: Sequence[tuple[tf.Tensor, tf.Tensor]]
+) -> list[tf.Tensor]:
+    """Fields of one type and shape, from their values and row splits. An empty row is the default.
+
+    TensorFlow's parser has defaults of its own, but they refuse an empty list.
+    """
+    shape, dtype = fields[0].shape or (), parsed[0][0].dtype
+    size, splits = math.prod(shape), tf.stack([splits for _, splits in parsed])
+    counts = splits[:, 1:] - splits[:, :-1]
+    defaults = [_default(field) for field in fields]
+    least = [[size if default is None else 0] for default in defaults]
+    wrong = tf.not_equal(counts, size) & tf.not_equal(counts, least)
+
+    def message() -> list[Any]:
+        place = tf.where(wrong)[0]
+        key, count = tf.gather([f.key for f in fields], place[0]), tf.gather_nd(counts, place)
+        fix = ". Correct it, or give a numeric_column whose feature may be absent a default_value."
+        return ["Feature '", key, f"' needs {size} values per example, but one has ", count, fix]
+
+    present = guard(counts, tf.reduce_any(wrong), message) // size
+    unused = "" if dtype == tf.string else 0
+    defaults = [unused if default is None else default for default in defaults]
+    flat = tf.constant([v for each in defaults for v in np.resize(each, size).tolist()], dtype)
+    with tf.control_dependencies([present]):
+        rows = tf.reshape(tf.concat([flat, *(values for values, _ in parsed)], 0), [-1, *shape])
+    places = tf.reshape(tf.cumsum(tf.reshape(present, [-1])), tf.shape(present)) + (len(fields) - 1)
+    own_default = np.arange(len(fields), dtype=np.int32)[:, None]
+    return tf.unstack(tf.gather(rows, tf.where(present > 0, places, own_default)), len(fields))
 
 
 def refuse_nan(
@@ -85,3 +125,46 @@ def _groups(kinds: Mapping[int, Hashable]) -> list[list[int]]:
     for at, kind in kinds.items():
         groups[kind].append(at)
     return list(groups.values())
+
+
+def weights_of(ids: tf.SparseTensor, weights: Feature, name: str, key: str) -> tf.Tensor:
+    """The weight of each id of `name`, from the floats of the feature `key`, or an error."""
+    fix = "Give each id one weight, at the same position."
+    start = f"Feature {key!r} lacks a weight for an id of {name!r}"
+    if len({ids.shape.rank, weights.shape.rank} - {None}) > 1:
+        raise ValueError(f"{start}: their shapes are {weights.shape} and {ids.shape}. {fix}")
+    found = _weights_at(ids.indices, weights)
+    lacking = tf.math.is_nan(found)
+
+    def message() -> list[Any]:
+        return [f"{start}, in row ", ids.indices[lacking][0, 0], f" of the batch. {fix}"]
+
+    return guard(found, tf.reduce_any(lacking), message)
+
+
+def _weights_at(places: tf.Tensor, weights: Feature) -> tf.Tensor:
+    """The weight at each place, or NaN. Those at other places belong to padding."""
+    shape = tf.shape(weights, tf.int64)
+    strides = tf.math.cumprod(shape, exclusive=True, reverse=True)
+
+    def pick(values: tf.Tensor, positions: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.concat([[math.nan], values], 0), tf.where(found, positions + 1, 0))
+
+    def wanted() -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.reduce_sum(places * strides, 1), tf.reduce_all(places < shape, 1)
+
+    if not isinstance(weights, tf.SparseTensor):
+        return pick(tf.reshape(weights, [-1]), *wanted())
+
+    def search() -> tf.Tensor:
+        held, (positions, inside) = tf.reduce_sum(weights.indices * strides, 1), wanted()
+        order = tf.argsort(held)
+        held = tf.concat([tf.gather(held, order), [tf.int64.max]], 0)
+        at = tf.searchsorted(held, positions, out_type=tf.int64)
+        found = inside & tf.equal(tf.gather(held, at), positions)
+        return pick(tf.gather(weights.values, order), at, found)
+
+    count, given = tf.shape(places)[0], tf.shape(weights.indices)[0]
+    same = tf.equal(places[:given], weights.indices[:count])
+    paired = tf.equal(count, given) & tf.reduce_all(same)
+    return tf.cond(paired, lambda: weights.values, search)

@@ -1,15 +1,12 @@
 """Serialized records to the features that fields describe, in stock ops alone."""
 
 import collections
-import math
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping
 
-import numpy as np
 import tensorflow as tf
 
-from tfext._core import Feature, Field, absent, guard, is_present
-from tfext._examples.parser import Dtypes, Lists, parse, parse_steps, stored_dtype
+from tfext._core import Feature, Field, absent, fill_empty, fill_nan, guard, is_present
+from tfext._examples.parser import Dtypes, parse, parse_steps, stored_dtype
 
 
 def parse_fields(
@@ -52,7 +49,7 @@ def parse_fields(
         found[key] = found[key]._replace(values=_converted(fields[key], found[key].values))
         alike[found[key].values.dtype, fields[key].shape].append(key)
     for keys in alike.values():
-        filled = _filled([fields[key] for key in keys], [found[key] for key in keys])
+        filled = fill_empty([fields[key] for key in keys], [found[key] for key in keys])
         found |= zip(keys, filled, strict=True)
     return found
 
@@ -61,10 +58,8 @@ def _converted(field: Field, values: tf.Tensor) -> tf.Tensor:
     """The values in the field's type, if nothing is lost."""
     dtype = stored_dtype(field.dtype)
     if values.dtype.is_floating and not dtype.is_floating:
-        if _default(field) is not None and dtype.is_integer:  # NaN counts as left out.
-            defaults = np.ravel(field.default_value).astype(np.float32)
-            places = tf.range(tf.size(values)) % len(defaults)
-            values = tf.where(is_present(values), values, tf.gather(defaults, places))
+        if dtype.is_integer:  # NaN counts as left out.
+            [values] = fill_nan([field], [values])
         inexact = tf.not_equal(values, tf.floor(values)) | (tf.abs(values) >= 2.0**24)
         message = f"Feature {field.key!r} is stored as a float, and is not an exact integer: "
         floats = values
@@ -73,38 +68,6 @@ def _converted(field: Field, values: tf.Tensor) -> tf.Tensor:
     if values.dtype == dtype:
         return values
     return tf.as_string(values) if dtype == tf.string else tf.cast(values, dtype)
-
-
-def _default(field: Field) -> Any:
-    """Integers cannot hold the NaN that a `FillMissing` step on the same key asks for."""
-    is_nan = field.dtype.is_integer and np.isnan(np.array(field.default_value, float)).any()
-    return None if is_nan else field.default_value
-
-
-def _filled(fields: Sequence[Field], parsed: Sequence[Lists]) -> list[tf.Tensor]:
-    """Fields of one type and shape together. TensorFlow's own defaults refuse an empty list."""
-    shape, dtype = fields[0].shape or (), parsed[0].values.dtype
-    size, splits = math.prod(shape), tf.stack([each.splits for each in parsed])
-    counts = splits[:, 1:] - splits[:, :-1]
-    defaults = [_default(field) for field in fields]
-    least = [[size if default is None else 0] for default in defaults]
-    wrong = tf.not_equal(counts, size) & tf.not_equal(counts, least)
-
-    def message() -> list[Any]:
-        place = tf.where(wrong)[0]
-        key, count = tf.gather([f.key for f in fields], place[0]), tf.gather_nd(counts, place)
-        fix = ". Correct it, or give a numeric_column whose feature may be absent a default_value."
-        return ["Feature '", key, f"' needs {size} values per example, but one has ", count, fix]
-
-    present = guard(counts, tf.reduce_any(wrong), message) // size
-    unused = "" if dtype == tf.string else 0
-    defaults = [unused if default is None else default for default in defaults]
-    flat = tf.constant([v for each in defaults for v in np.resize(each, size).tolist()], dtype)
-    with tf.control_dependencies([present]):
-        rows = tf.reshape(tf.concat([flat, *(each.values for each in parsed)], 0), [-1, *shape])
-    places = tf.reshape(tf.cumsum(tf.reshape(present, [-1])), tf.shape(present)) + (len(fields) - 1)
-    own_default = np.arange(len(fields), dtype=np.int32)[:, None]
-    return tf.unstack(tf.gather(rows, tf.where(present > 0, places, own_default)), len(fields))
 
 
 def _steps(

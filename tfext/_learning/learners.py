@@ -17,6 +17,8 @@ from tfext._columns import (
     Vocabulary,
     VocabularyListCategoricalColumn,
     as_words,
+    if_unlearned,
+    learn_steps,
     raw_key,
     steps_of,
 )
@@ -98,12 +100,12 @@ class NumberLearner:
         self._column, self._field = column, field_of(column, fields)
         self._width = math.prod(column.shape)
         steps = steps_of(column.normalizer_fn)
-        first = next((at for at, step in enumerate(steps) if step._is_unlearned), len(steps))
+        first = next((at for at, step in enumerate(steps) if if_unlearned(step)), len(steps))
         self._fixed, self._later = steps[:first], steps[first:]
         self._before = (
             (Chain(self._fixed) if self._fixed else None) if steps else column.normalizer_fn
         )
-        waiting = [type(step) for step in self._later if step._is_unlearned]
+        waiting = [type(step) for step in self._later if if_unlearned(step)]
         ranked = bucketized or waiting not in ([Standardize], [MinMax])
         self._numbers = [Numbers(ranked) for _ in range(self._width)]
 
@@ -128,10 +130,8 @@ class NumberLearner:
         if not all(summary.count for summary in self._numbers):
             raise _no_values(self._column.name)
         seen = [summary.distribution() for summary in self._numbers]
-        steps = list(self._fixed)
-        for step in self._later:
-            steps.append(step._learn(seen) if step._is_unlearned else step)
-            seen = [each.after(steps[-1]._at(position)) for position, each in enumerate(seen)]
+        learned, seen = learn_steps(self._later, seen)
+        steps = [*self._fixed, *learned]
         given = self._column.normalizer_fn
         if not self._later:
             return given, seen

@@ -7,8 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext._columns import weights_at
-from tfext._core import fill_nan
+from tfext._core import fill_nan, weights_of
 from tfext._core.fields import Feature, Field, absent, as_sparse, is_present
 from tfext._core.guards import guard
 from tfext._examples.features import parse_fields
@@ -70,9 +69,8 @@ def _one_for_each_id(
 ) -> tf.SparseTensor:
     """Integers have no NaN to be padded with, by which the column would find those missing."""
     given = weights.with_values(tf.zeros_like(weights.values, tf.float32))
-    lacking = tf.reduce_any(tf.math.is_nan(weights_at(as_sparse(ids).indices, given)))
-    message = f"Feature {key!r} lacks a weight for an id of {name!r}. Give each id one weight."
-    return weights.with_values(guard(weights.values, lacking, lambda: [message]))
+    with tf.control_dependencies([weights_of(as_sparse(ids), given, name, key)]):
+        return weights.with_values(tf.identity(weights.values))
 
 
 def _to_parse(feed: Feed, is_converted: bool) -> Field:

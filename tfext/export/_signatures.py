@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfext._core.guards import same_rows
-from tfext._core.repeats import repeated
+from tfext._core.serving import repeated
 from tfext.export._interface import Interface
 from tfext.export._methods import answer
 from tfext.export._padding import from_padded, padded

@@ -78,6 +78,8 @@ class Calls:
         if export and export.tables:
             plan = plan.reading(export.tables)
         if self.takes_ids:
+            if training is True:
+                plan.inputs.settle()
             return finish(from_ids(plan, self._layer, features))
         if export and (output := _with_repeats(plan, features, export.repeats, finish)) is not None:
             return output

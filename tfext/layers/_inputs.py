@@ -55,6 +55,7 @@ class InputMemory:
         self._listed = sorted(k for k, f in fields.items() if f.categorical and f.shape is None)
         self._forms: dict[str, InputSpec] = {}  # Those of training, or else of the first call.
         self._is_trained = False
+        self._is_mixed = False  # Whether calls have differed in their forms.
         # What graphs write and read. "met" counts the batches with blanks, and with empty rows.
         # "codes" has the `_code` of each crossed key in training, and zeros before that.
         self.variables = UnsavedVariables(met=(len(self._listed), 2), codes=(len(self._crossed),))
@@ -83,8 +84,9 @@ class InputMemory:
 
     def conversions(self) -> object:
         """A value that changes whenever a graph that was traced earlier may be out of date."""
-        crossed = [self._forms.get(key) for key in self._crossed] if self._is_trained else []
-        return crossed, [key for key, spec in self.specs.items() if spec.blank_is_value]
+        specs = self.specs if self._is_trained else {}
+        crossed = [specs.get(key) for key in self._crossed]
+        return crossed, [key for key, spec in specs.items() if spec.blank_is_value]
 
     def align(self, features: Mapping[str, Any], cache: LayerCache) -> list[Any]:
         """Notes a batch's forms, and gives the cache the features as training had them.
@@ -98,13 +100,19 @@ class InputMemory:
         if trains and not is_serving():
             self._note_training(given, binds=is_active)
             ops += self._count_blanks(given, cache) if is_active else []
-        elif not self._forms and not is_serving():
-            self._forms = given
+        elif not is_serving():
+            self._forms = self._forms or given
+            self._is_mixed |= any(_differ(given[k], self._forms.get(k, given[k])) for k in given)
         if is_active and self._is_trained:
             self._convert(given, cache)
         if is_active and self._crossed and tf.inside_function() and not is_serving():
             ops.append(self._unless_stale(given))
         return ops
+
+    def settle(self) -> None:
+        """Notes that the layer trains on ids that were made of the features of its calls so far."""
+        if self._forms and not (self._is_trained or self._is_mixed):
+            self._note_training(self._forms, binds=self.remembers and self.variables.exist)
 
     def _note_training(self, given: dict[str, InputSpec], binds: bool) -> None:
         settled = self._forms if self._is_trained else {}
@@ -129,6 +137,7 @@ class InputMemory:
             for at, key in enumerate(self._listed)
             if key in given
             and given[key].layout != "dense"
+            and not _differ(given[key], self._forms[key])
             and _kind(given[key]) in ("text", "integer")
         ]
         if not places:
@@ -153,7 +162,7 @@ class InputMemory:
         specs = self.specs if changed else {}
         for key in changed:
             trained, feature = specs[key], cache.get(key, None)
-            if trained.blank_is_value and given[key].layout == "dense":
+            if trained.blank_is_value and given[key].layout == "dense" and feature.shape.rank == 2:
                 feature = with_blank_rows(feature)
                 cache.put(key, feature)
             if self._fields[key].crossed:
