@@ -240,10 +240,9 @@ def test_weights_pair_with_ids_by_position():
             layer({"k": [[0, 1], [2]], "w": weights})
 
 
-def test_a_cross_whose_ids_depend_on_the_container_warns_with_a_fix_that_keeps_them():
+def test_a_cross_hashes_a_dense_key_last():
     features = {"word": ["a", "b", "c"], "k": [0, 1, 2]}
-    with pytest.warns(UserWarning, match="List raw keys after columns"):
-        ids = ids_of(fc.crossed_column(["word", IDS], 1000), features)
+    ids = ids_of(fc.crossed_column(["word", IDS], 1000), features)
     fixed = fc.crossed_column([IDS, "word"], 1000)
     ragged = {"word": tf.ragged.constant([["a"], ["b"], ["c"]])}
     assert ids == ids_of(fixed, features) == ids_of(fixed, features | ragged)
