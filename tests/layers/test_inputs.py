@@ -89,6 +89,15 @@ def test_a_dense_width_is_kept_whatever_the_batch():
     lists = {"a": tf.ragged.constant([["x", "y"], ["x"]]), "b": tf.ragged.constant([[1], [2]])}
     assert_array_equal(layer(lists), expected)
     assert_array_equal(layer({key: value[1:] for key, value in lists.items()}), expected[1:])
+    assert_array_equal(layer({"a": [["x"]], "b": [[2, -1, -1]]}), expected[1:])
+
+
+def test_training_on_several_dense_widths_keeps_tensorflows_ids_for_each():
+    layer = numbered(fc.crossed_column(["a", "b"], BUCKETS))
+    for row, training in (["x"], True), (["x", ""], True), (["x", "", ""], False):
+        features = {"a": tf.constant([row]), "b": tf.constant([[1]], tf.int64)}
+        ids = tf.sparse.cross_hashed(list(features.values()), BUCKETS).values
+        assert_array_equal(layer(features, training=training), [[tf.reduce_sum(ids + 1)]])
 
 
 @pytest.mark.parametrize(

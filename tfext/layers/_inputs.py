@@ -119,8 +119,8 @@ class InputMemory:
         forms = settled | given
         for key in settled.keys() & given.keys() & set(self._crossed):
             first = settled[key]
-            if _code(first) == _code(given[key]) and first.row != given[key].row:
-                first = first._replace(row=[None] * len(first.row))
+            if _code(first) == _code(given[key]) and _width(first) != _width(given[key]):
+                first = first._replace(row=[None] * max(len(first.row), 1))
             forms[key] = first
         is_new = not self._is_trained or forms.keys() != settled.keys()
         self._forms, self._is_trained = forms, binds
@@ -158,7 +158,12 @@ class InputMemory:
         ]
 
     def _convert(self, given: Mapping[str, InputSpec], cache: LayerCache) -> None:
-        changed = [key for key, form in given.items() if _differ(form, self._forms.get(key, form))]
+        changed = [
+            key
+            for key, form in given.items()
+            if _differ(form, trained := self._forms.get(key, form))
+            or (self._fields[key].crossed and _width(trained) not in (None, _width(form)))
+        ]
         specs = self.specs if changed else {}
         for key in changed:
             trained, feature = specs[key], cache.get(key, None)
@@ -166,7 +171,7 @@ class InputMemory:
                 feature = with_blank_rows(feature)
                 cache.put(key, feature)
             if self._fields[key].crossed:
-                cache.for_crosses[key] = _for_crosses(self._fields[key], feature, trained)
+                cache.for_crosses[key] = _for_crosses(key, feature, trained)
 
     def _unless_stale(self, given: Mapping[str, InputSpec]) -> tf.Tensor:
         """Fails if, after this graph was traced, the layer has come to expect other forms."""
@@ -203,6 +208,13 @@ def _differ(first: InputSpec, second: InputSpec) -> bool:
     return _code(first) != _code(second)
 
 
+def _width(form: InputSpec) -> int | None:
+    """How many values each row of a dense batch has, if that is fixed and they form one list."""
+    if form.layout != "dense" or len(form.row) > 1:
+        return None
+    return form.row[0] if form.row else 1
+
+
 def _counts_by_row(batch: tf.SparseTensor) -> tf.Tensor:
     rows = batch.indices[:, 0]
     return tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, batch.dense_shape[0])
@@ -219,20 +231,23 @@ def with_blank_rows(dense: tf.Tensor) -> tf.SparseTensor:
     return tf.SparseTensor(sparse.indices, sparse.values, [sparse.dense_shape[0], width])
 
 
-def _for_crosses(field: Field, feature: Feature, trained: InputSpec) -> CrossInput:
+def _for_crosses(key: str, feature: Feature, trained: InputSpec) -> CrossInput:
     """A raw key's values in the type that training had, with or without its padding."""
     was_dense = trained.layout == "dense"
-    if not isinstance(feature, tf.SparseTensor):
-        values = _as_kind(field.key, feature, trained)
-        return CrossInput(values if was_dense else as_sparse(values), was_dense)
-    sparse = feature.with_values(_as_kind(field.key, feature.values, trained))
+    if isinstance(feature, tf.SparseTensor):
+        sparse = feature.with_values(_as_kind(key, feature.values, trained))
+    else:
+        values = _as_kind(key, feature, trained)
+        if was_dense and _width(trained) in (None, values.shape[1]):
+            return CrossInput(values, True)
+        sparse = as_sparse(values)
     if not was_dense:
-        if not trained.has_blanks:
+        if isinstance(feature, tf.SparseTensor) and not trained.has_blanks:
             sparse = tf.sparse.retain(sparse, is_present(sparse.values))
         return CrossInput(sparse, False)
     # Each row is padded to the width that training had, whatever the other rows of its batch.
     counts = _counts_by_row(sparse)
-    width = trained.row[0] if trained.row and trained.row[0] else 1
+    width = _width(trained) or 1
     gaps = tf.where(tf.range(width, dtype=tf.int64) >= counts[:, None])
     gaps += tf.stack([tf.constant(0, tf.int64), sparse.dense_shape[1]])
     values = tf.concat([sparse.values, tf.fill(tf.shape(gaps)[:1], absent(sparse.dtype))], 0)
