@@ -27,7 +27,7 @@ from tfext._native import hashed_ids
 _LANES = 2
 
 
-class Source(NamedTuple):
+class IdSource(NamedTuple):
     """The categorical `column` behind the output `name`. Its ids count from `start`."""
 
     name: str
@@ -62,7 +62,7 @@ class Batch:
             for column, values in zip(group, transform(group, self.cache, self.state), strict=True):
                 self.cache.put(column, values)
 
-    def encode(self, sources: Sequence[Source], *, natively: bool = False) -> list[Ids]:
+    def encode(self, sources: Sequence[IdSource], *, natively: bool = False) -> list[Ids]:
         """The ids of all sources: first those with one value per row, and then the lists."""
         inputs = {source: self._read(source) for source in sources}
         families = collections.defaultdict(list)
@@ -91,7 +91,7 @@ class Batch:
         names = [name for grid in grids for name in grid.names]
         return [Ids(names, grids[0].rows, tf.concat([grid.values for grid in grids], 1)), *lists]
 
-    def _read(self, source: Source) -> Input:
+    def _read(self, source: IdSource) -> Input:
         column, encoder = source.column, source.column.encoder()
         read = encoder.read if self.is_raw and is_built_in(column) else None
         if read is not None and (values := read(self.cache, self.state)) is not None:
@@ -109,7 +109,7 @@ class Batch:
             return found
         return found._replace(feature=_one_list_per_row(source.name, ids))
 
-    def _ids(self, inputs: dict[Source, Input], dtype: tf.DType, is_single: bool) -> Ids:
+    def _ids(self, inputs: dict[IdSource, Input], dtype: tf.DType, is_single: bool) -> Ids:
         listed, names = list(inputs.values()), [source.name for source in inputs]
         joined, encoder = Joined(listed), listed[0].encoder
         values = encoder.encode(joined, self.state)
@@ -131,7 +131,7 @@ class Batch:
         return ids if present is None else ids.only(tf.reshape(present, [-1]))
 
 
-def _hashed_natively(inputs: dict[Source, Input], is_single: bool) -> Ids | None:
+def _hashed_natively(inputs: dict[IdSource, Input], is_single: bool) -> Ids | None:
     """What `Batch._ids` gives for dense features of hashed columns, from one op."""
     _, encoder, first, weights = next(iter(inputs.values()))
     is_dense = not isinstance(first, tf.SparseTensor) and weights is None

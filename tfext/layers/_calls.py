@@ -12,7 +12,7 @@ from tfext._columns import Column, is_built_in, lineage, raw_keys
 from tfext._compat import enclosing_graphs
 from tfext._core import Repeats, repeated
 from tfext._tables import Table
-from tfext.layers._groups import Piece
+from tfext.layers._groups import OutputPiece
 from tfext.layers._plan import Outputs, Plan
 from tfext.layers._stages import from_ids, id_prefix, select_ids
 
@@ -111,7 +111,7 @@ def _with_repeats(plan: Plan, features: dict[str, Any], repeats: Repeats, finish
     first, second = plan.subset(once), plan.subset([c for c in plan.columns if c not in once])
     if not once or first is None or second is None:
         return None
-    shared = [Piece(names, repeated(row, times)) for names, row in _pieces(first, rows)]
+    shared = [OutputPiece(names, repeated(row, times)) for names, row in _pieces(first, rows)]
     return finish(Outputs(shared + _pieces(second, features)))
 
 
@@ -120,6 +120,6 @@ def _keys(columns: Iterable[Column], given: Collection[str]) -> set[str]:
     return {key for c in lineage(columns) for key in (raw_keys(c) if is_built_in(c) else given)}
 
 
-def _pieces(plan: Plan, features: Mapping[str, Any]) -> list[Piece]:
+def _pieces(plan: Plan, features: Mapping[str, Any]) -> list[OutputPiece]:
     read = {key: features[key] for key in _keys(plan.columns, features)}
     return plan.lookup(plan.encode(read, False)).pieces

@@ -24,7 +24,7 @@ from tfext._columns import (
 )
 from tfext._compat import v2_behavior
 from tfext._tables import WEIGHTS, Pooling, Table, TableSpec, checked_combiner, make_table
-from tfext.layers._batch import Batch, Source
+from tfext.layers._batch import Batch, IdSource
 from tfext.layers._groups import Group
 from tfext.layers._linear import LinearPlan, gathered
 from tfext.layers._plan import Plan, dense_output
@@ -188,7 +188,7 @@ def linear_model(
             with state.scope_of(column) as made[given]:
                 table.create()
                 if is_categorical(column):
-                    source = Source(column.name, column, 0)
+                    source = IdSource(column.name, column, 0)
                     terms.append(gathered(Group(table, pooling, [source]), source, batch).values)
                 else:
                     terms.append(

@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from tfext._core import Ids
 from tfext._tables import NativeTable, Pooling, Table
-from tfext.layers._batch import Batch, Source
+from tfext.layers._batch import Batch, IdSource
 
 
-class Piece(NamedTuple):
+class OutputPiece(NamedTuple):
     """`[B, total width]` values: the outputs of the named columns, side by side."""
 
     names: Sequence[str]
@@ -23,7 +23,7 @@ class Group(NamedTuple):
 
     table: Table
     pooling: Pooling
-    sources: list[Source]
+    sources: list[IdSource]
 
     def encode(self, batch: Batch) -> "GroupIds":
         native = NativeTable.standing_in(self.table, self.pooling)
@@ -34,8 +34,8 @@ class Group(NamedTuple):
             self, blocks, native if native and all(map(native.can_pool, blocks)) else None
         )
 
-    def piece(self, names: Sequence[str], vectors: tf.Tensor) -> Piece:
-        return Piece(names, tf.reshape(vectors, [-1, len(names) * self.table.dimension]))
+    def piece(self, names: Sequence[str], vectors: tf.Tensor) -> OutputPiece:
+        return OutputPiece(names, tf.reshape(vectors, [-1, len(names) * self.table.dimension]))
 
 
 class GroupIds(NamedTuple):
@@ -45,7 +45,7 @@ class GroupIds(NamedTuple):
     blocks: list[Ids]
     native: NativeTable | None  # The table to look them up in, if the kernels can.
 
-    def lookup(self) -> list[Piece]:
+    def lookup(self) -> list[OutputPiece]:
         """The vectors, from TensorFlow's own ops."""
         vectors = self.group.table.lookup_all(self.blocks, self.group.pooling)
         pairs = zip(self.blocks, vectors, strict=True)
@@ -58,7 +58,7 @@ class GroupIds(NamedTuple):
 
 def lookup_natively(
     found: Sequence[GroupIds], widths: Mapping[str, int], done: Mapping[str, tf.Tensor]
-) -> Piece:
+) -> OutputPiece:
     """One op writes each vector to its place among the columns of `widths`.
 
     `done` has the values of the other columns, under the first name of each run of them.
@@ -72,4 +72,4 @@ def lookup_natively(
         for ids in blocks
     ]
     pieces = {offsets[name]: values for name, values in done.items()}
-    return Piece(list(widths), NativeTable.side_by_side(lookups, pieces, width))
+    return OutputPiece(list(widths), NativeTable.side_by_side(lookups, pieces, width))

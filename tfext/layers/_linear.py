@@ -28,8 +28,8 @@ from tfext._tables import (
     checked_combiner,
 )
 from tfext.layers._base import FeatureLayer
-from tfext.layers._batch import Batch, Source
-from tfext.layers._groups import Group, Piece
+from tfext.layers._batch import Batch, IdSource
+from tfext.layers._groups import Group, OutputPiece
 from tfext.layers._plan import NamedWeight, Outputs, Plan, counted_ids
 
 _TOTAL = ""  # Names a piece that is the whole output. No column has this name.
@@ -82,7 +82,7 @@ class LinearPlan(Plan):
     def _gathers(self, table: Table) -> Iterator[Group]:
         """Indicators are apart, because they always sum, and skip ids that are too large."""
         sources = [
-            Source(c.name, ids, table.starts[c.name], strict=is_categorical(c), pools_all=True)
+            IdSource(c.name, ids, table.starts[c.name], strict=is_categorical(c), pools_all=True)
             for c in self.columns
             if c.name in table.starts and (ids := _ids_of(c))
         ]
@@ -115,7 +115,7 @@ class LinearPlan(Plan):
     def outputs_from(self, values: tf.Tensor) -> Outputs:
         """The same sums in any model: each unit means what it did, whatever the columns."""
         marks = tf.random.stateless_uniform([len(values), self._units], [0, 0], 1, 9, tf.int32)
-        return Outputs([Piece([_TOTAL], tf.cast(marks, tf.float32))])
+        return Outputs([OutputPiece([_TOTAL], tf.cast(marks, tf.float32))])
 
     def total(self, outputs: Outputs) -> tf.Tensor:
         """`[B, units]`: the sum of all columns' terms, and of the bias."""
@@ -205,7 +205,7 @@ def _ids_of(column: Column) -> Column | None:
     return column if is_categorical(column) else counted_ids(column)
 
 
-def gathered(group: Group, source: Source, batch: Batch) -> Piece:
+def gathered(group: Group, source: IdSource, batch: Batch) -> OutputPiece:
     """The term of one column that runs alone."""
     found = own_ids(source.column, batch.cache, batch.state, strict=source.strict)
     ids = found.feature
@@ -216,4 +216,4 @@ def gathered(group: Group, source: Source, batch: Batch) -> Piece:
     def pool(ids: Ids) -> tf.Tensor:
         return group.table.lookup(ids._replace(values=ids.values + source.start), group.pooling)
 
-    return Piece([source.name], pool_lists(found._replace(feature=by_row), batch.state, pool))
+    return OutputPiece([source.name], pool_lists(found._replace(feature=by_row), batch.state, pool))

@@ -32,16 +32,16 @@ from tfext._columns import (
 )
 from tfext._core import multi_hot
 from tfext._tables import WEIGHTS, Rows, Table
-from tfext.layers._batch import Batch, Source
+from tfext.layers._batch import Batch, IdSource
 from tfext.layers._features import RawFeatures
-from tfext.layers._groups import Group, GroupIds, Piece, lookup_natively
+from tfext.layers._groups import Group, GroupIds, OutputPiece, lookup_natively
 from tfext.layers._inputs import InputMemory
 
 
 class Outputs(NamedTuple):
     """The outputs of columns. For sequences they have a row for each step."""
 
-    pieces: list[Piece]
+    pieces: list[OutputPiece]
     lengths: tf.Tensor | None = None
     steps: tf.Tensor | None = None
 
@@ -96,11 +96,11 @@ class Plan:
         self.columns = columns  # Sorted by name.
         self.lineage = lineage(columns)  # With all that they derive from.
         self.dense = {column.name: column for column in self._dense_columns(columns)}
-        self._counted: list[Source] = []
+        self._counted: list[IdSource] = []
         self._count = 0
         for column in self.dense.values():
             if self.fuse and (ids := counted_ids(column)):
-                self._counted.append(Source(column.name, ids, self._count, strict=False))
+                self._counted.append(IdSource(column.name, ids, self._count, strict=False))
                 self._count += ids.num_buckets
 
     def _dense_columns(self, columns: list[Column]) -> list[Column]:
@@ -153,7 +153,7 @@ class Plan:
         for name in [*self._fused_rows, *(n for n, each in lookups.items() if each.shared)]:
             table, pooling = rows[name].table, lookups[name].pooling
             group = groups.setdefault((id(table.variable()), pooling), Group(table, pooling, []))
-            group.sources.append(Source(name, lookups[name].ids, rows[name].start))
+            group.sources.append(IdSource(name, lookups[name].ids, rows[name].start))
         self.groups = list(groups.values())
 
     @property
@@ -222,7 +222,7 @@ class Plan:
         supplied = any(column in batch.keys for column in counted)
         pieces = [] if supplied else self._counts(batch)
         alone = self._alone + (counted if supplied else [])
-        return Outputs(pieces + [Piece([c.name], dense_output(c, batch)) for c in alone])
+        return Outputs(pieces + [OutputPiece([c.name], dense_output(c, batch)) for c in alone])
 
     @property
     def looked_up(self) -> set[str]:
@@ -235,12 +235,12 @@ class Plan:
         fused = self.looked_up | {source.name for source in self._counted}
         return [column for name, column in self.dense.items() if name not in fused]
 
-    def _counts(self, batch: Batch) -> list[Piece]:
+    def _counts(self, batch: Batch) -> list[OutputPiece]:
         """The outputs of the fused indicator and bucketized columns."""
         if not self._counted:
             return []
         names = [source.name for source in self._counted]
-        return [Piece(names, multi_hot(batch.encode(self._counted), self._count))]
+        return [OutputPiece(names, multi_hot(batch.encode(self._counted), self._count))]
 
     def lookup(self, encoded: Encoded) -> Outputs:
         """The outputs of all columns."""
@@ -259,7 +259,7 @@ class Plan:
 
     def outputs_from(self, values: tf.Tensor) -> Outputs:
         """Outputs that are these `[B, total width]` values of the dense columns."""
-        return Outputs([Piece(list(self.dense), values)])
+        return Outputs([OutputPiece(list(self.dense), values)])
 
     # Other plans over the same variables.
 
@@ -294,10 +294,10 @@ class Plan:
         edges = itertools.pairwise(itertools.accumulate(self.widths.values(), initial=0))
         return {name: slice(*edge) for name, edge in zip(self.dense, edges, strict=True)}
 
-    def in_order(self, pieces: Iterable[Piece], *, apart: bool = False) -> list[tf.Tensor]:
+    def in_order(self, pieces: Iterable[OutputPiece], *, apart: bool = False) -> list[tf.Tensor]:
         return list(self._runs(pieces, apart=apart).values())
 
-    def _runs(self, pieces: Iterable[Piece], *, apart: bool = False) -> dict[str, tf.Tensor]:
+    def _runs(self, pieces: Iterable[OutputPiece], *, apart: bool = False) -> dict[str, tf.Tensor]:
         """The pieces in output order, by their first columns.
 
         They are cut only where that order needs it, or `apart` at every column.

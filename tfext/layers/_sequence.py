@@ -20,7 +20,7 @@ from tfext._compat.layers import set_mask
 from tfext._core import guard
 from tfext.layers._base import FeatureLayer
 from tfext.layers._batch import Batch
-from tfext.layers._groups import Piece
+from tfext.layers._groups import OutputPiece
 from tfext.layers._patches import note_mask, patch_recurrent_layers
 from tfext.layers._plan import Outputs, Plan
 
@@ -62,7 +62,7 @@ class SequencePlan(Plan):
             if column.name in padded:
                 real = tf.sequence_mask(length, steps)[..., None]
                 values = tf.where(real, values, column.encoder().padding)
-            pieces.append(Piece([column.name], tf.reshape(values, [-1, width_of(column)])))
+            pieces.append(OutputPiece([column.name], tf.reshape(values, [-1, width_of(column)])))
         return Outputs(pieces, length, steps)
 
     def subset(self, columns: Sequence[Column]) -> None:
@@ -70,7 +70,7 @@ class SequencePlan(Plan):
 
     def outputs_from(self, values: tf.Tensor) -> Outputs:
         steps = tf.constant(_PROBED_STEPS, tf.int64)
-        piece = Piece(list(self.dense), tf.repeat(values, _PROBED_STEPS, 0))
+        piece = OutputPiece(list(self.dense), tf.repeat(values, _PROBED_STEPS, 0))
         return Outputs([piece], tf.fill([len(values)], steps), steps)
 
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfext._columns import as_given, lineage, parent_columns
 from tfext._core import Ids, escape, missing_feature
-from tfext.layers._groups import Group, Piece
+from tfext.layers._groups import Group, OutputPiece
 from tfext.layers._plan import Outputs, Plan
 
 
@@ -89,7 +89,7 @@ def from_ids(plan: Plan, layer: str, ids: Mapping[str, tf.Tensor]) -> Outputs:
     looked_up = plan.looked_up
     if widths := {name: width for name, width in plan.widths.items() if name not in looked_up}:
         dense = tf.bitcast(packed["dense"], tf.float32)
-        pieces.append(Piece(list(widths), tf.reshape(dense, [-1, sum(widths.values())])))
+        pieces.append(OutputPiece(list(widths), tf.reshape(dense, [-1, sum(widths.values())])))
     return Outputs(pieces, lengths, steps)
 
 
@@ -123,7 +123,7 @@ def _pack(blocks: Sequence[Ids], group: Group) -> dict[str, tf.Tensor]:
     return {"ids": by_row(values + 1) - 1, "weights": by_row(weights), "columns": by_row(columns)}
 
 
-def _lookup(packed: Mapping[str, tf.Tensor], group: Group) -> Piece:
+def _lookup(packed: Mapping[str, tf.Tensor], group: Group) -> OutputPiece:
     """The pooled vectors for what `_pack` gave."""
     names = [source.name for source in group.sources]
     ids = Ids(names, tf.shape(packed["ids"])[0], packed["ids"])
