@@ -4,6 +4,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
@@ -107,7 +108,7 @@ def test_training_decides_the_layout_and_saving_keeps_it(tmp_path):
     model(sparse)
     model.compile("sgd", "mse")
     model.train_on_batch(dense, tf.ones([3, 1]))
-    assert np.abs(model(sparse) - model(dense)).max() > 1e-3
+    assert_allclose(model(sparse), model(dense), atol=1e-6)
     model.save(tmp_path / "m.keras")
     loaded = keras.models.load_model(tmp_path / "m.keras")
     check(export(loaded, tmp_path), ROWS, model(dense))
@@ -129,6 +130,47 @@ def test_a_model_fed_sparse_tensors_keeps_values_that_look_like_padding(tmp_path
     padded = {"s": tf.constant([["x"], ["x"]]), "n": tf.constant([[-1, 4], [4, -2]], tf.int64)}
     assert_allclose(
         served.signatures["serving_default"](**padded)["output_0"][:, :2], [[1, 1], [0, 1]]
+    )
+
+
+@pytest.mark.parametrize("source", ["parse_example", "read"])
+def test_blank_keys_of_a_cross_are_served_as_they_were_trained(source, tmp_path):
+    rows = [{"a": [""], "b": ["x"]}, {"a": ["p"], "b": [""]}, {"a": ["p"], "b": ["x"]}]
+    cross = fc.crossed_column(["a", "b"], 1000)
+    features = tf.io.parse_example(examples(rows), fc.make_parse_example_spec([cross]))
+    if source == "read":
+        features = {key: tf.sparse.retain(x, x.values != "") for key, x in features.items()}
+    model = keras.Sequential([LinearFeatures([cross])])
+    model.layers[0].set_table(cross, np.arange(1, 1001)[:, None])
+    expected = model(features, training=True)
+    assert np.count_nonzero(expected) == (1 if source == "read" else 3)
+    model.save(tmp_path / "m.keras")
+    served = export(keras.models.load_model(tmp_path / "m.keras"), tmp_path)
+    check(served, rows, expected)
+    padded = {
+        key: tf.pad(x, [[0, 0], [0, 1]], constant_values="q")
+        for key, x in batch(rows, "dense").items()
+    }
+    found = served.signatures["serving_with_lengths"](**padded, a_length=[1] * 3, b_length=[1] * 3)
+    assert_allclose(found["output_0"], expected)
+
+
+def test_keras_s_export_crosses_dense_integers_as_a_frame_gave_them(tmp_path):
+    cross = fc.crossed_column(["os", "city"], 1000)
+    frame = pa.table({"os": ["ios", "web"], "city": [7, 8]})
+    dense = {"os": tf.constant([["ios"], ["web"]]), "city": tf.constant([[7], [8]], tf.int64)}
+    layer = LinearFeatures([cross])
+    layer.set_table(cross, np.arange(1, 1001)[:, None])
+    expected = layer(next(iter(tfext.data.read(frame, [cross]))), training=True)
+    inputs = fc.make_inputs([cross], dense)
+    model = keras.Model(inputs, layer(inputs))
+    model.export(tmp_path / "keras", verbose=False)
+    by_keras = tf.saved_model.load(tmp_path / "keras")
+    assert_allclose(by_keras.serve(dense), expected)
+    check(
+        export(model, tmp_path),
+        [{"os": ["ios"], "city": [7]}, {"os": ["web"], "city": [8]}],
+        expected,
     )
 
 

@@ -245,6 +245,52 @@ def test_a_renamed_column():
     close(new(features), old(INPUTS))
 
 
+def moved_by_names():
+    """The old columns, under names that sort the other way round."""
+    job = fc.categorical_column_with_hash_bucket("job/title", 11)
+    return [
+        fc.numeric_column("age", name="years"),
+        fc.embedding_column(job, 3, name="trade"),
+        fc.embedding_column(fc.categorical_column_with_identity("seen", 7), 3, name="history"),
+    ]
+
+
+@pytest.mark.parametrize("is_live", [True, False])
+def test_the_next_layer_follows_columns_that_a_rename_moves(is_live, tmp_path):
+    def make(is_old, columns):
+        k, features = library(is_old)
+        layers = [features(columns), k.layers.BatchNormalization(), k.layers.Dense(2)]
+        return called(k.Sequential(layers))
+
+    old, new = make(True, stock_columns()), make(False, moved_by_names())
+    old.layers[1].set_weights(np.random.default_rng(0).uniform(1, 2, (4, 7)))
+    old.save_weights(tmp_path / "old")
+    names = {"trade": "job/title_embedding", "history": "seen_embedding", "years": "age"}
+    load_weights(new, old if is_live else tmp_path / "old", names=names)
+    assert_allclose(new(INPUTS), old(INPUTS), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (lambda: fc.numeric_column("age", name="a"), "/a: no old column has this name"),
+        (lambda: fc.numeric_column("age", default_value=3), "/age: has default_value="),
+        (lambda: fc.embedding_column(stock_columns()[2][0], 3, "sum"), "has combiner='sum', but"),
+        (
+            lambda: fc.embedding_column(
+                fc.categorical_column_with_hash_bucket("seen", 7, tf.int32), 3
+            ),
+            "/seen_embedding: the old column has another vocabulary",
+        ),
+    ],
+)
+def test_the_columns_of_a_live_model_are_compared(column, message):
+    columns, changed = stock_columns(), column()
+    columns[2 if changed.name.startswith("seen") else 0] = changed
+    with pytest.raises(ValueError, match=message):
+        load_weights(called(sequential(False, columns)), called(sequential(True)))
+
+
 def test_an_old_weight_without_a_place_in_the_model_is_a_mismatch():
     model = keras.Sequential([LinearFeatures(wide_and_deep(fc)[0][1:])])
     model(FEATURES)

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
@@ -143,7 +144,7 @@ def scaled(normalizer):
         (scaled(lambda x: x + 1), scaled(lambda x: 1 + x), None),
         (fc.bucketized_column(AGE, [1]), fc.bucketized_column(AGE, [2]), "other boundaries"),
         (cross("pq"), cross("qp"), "the ids of 'item' have moved"),
-        (cross("pq"), cross("pqr"), None),
+        (cross("pq"), fc.adapt(cross("pq"), {"item": ["r"]}, extend=True), None),
     ],
 )
 def test_what_cannot_move_is_named_and_adds_nothing(before, after, note):
@@ -154,6 +155,37 @@ def test_what_cannot_move_is_named_and_adds_nothing(before, after, note):
         assert note in change.note and change.kept == 0 and not kernel.any()
     else:
         assert not change.note and change.new == 0 and kernel.all()
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "note"),
+    [
+        (cross("pq"), cross("pqr"), "its range of ids for unknown values of item was '2:4'"),
+        (
+            hashed(5),
+            fc.embedding_column(hashed(5).categorical_column, 2, "sum"),
+            "combiner was 'mean'",
+        ),
+        (AGE, fc.numeric_column("age", default_value=1), "its default_value was None"),
+    ],
+)
+def test_a_kept_column_whose_scores_change_says_why(before, after, note):
+    change = tfext.warm_start(dnn("pq", after), dnn("pq", before))[after]
+    assert change.kept and not change.new and note in change.note
+
+
+def test_a_label_s_scale_and_classes_come_along():
+    def make(words):
+        return tfext.models.linear([item(words)], task={"price": "regression", "fate": "binary"})
+
+    frame = pa.table({"item": ["p", "q"], "price": [3e5, 4e5], "fate": ["stay", "churn"]})
+    old, new = make("pq"), make("qrp")
+    old.compile(run_eagerly=True)
+    old.fit(frame, {"price": "price", "fate": "fate"}, verbose=0)
+    tfext.warm_start(new, old)
+    assert new.classes == old.classes
+    assert_allclose(new(FEATURES)["price"], old(FEATURES)["price"])
+    assert np.min(new(FEATURES)["price"]) > 2e5
 
 
 class Mixing(keras.layers.Layer):

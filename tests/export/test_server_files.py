@@ -1,5 +1,8 @@
 """What a model server finds in an export: methods, warm-up requests, assets and ops."""
 
+import sys
+
+import keras
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -9,10 +12,10 @@ from numpy.testing import assert_allclose
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 import tfext
-from tests.export.cases import called, doubling, graph_of, nodes_of
-from tests.serving import examples
+from tests.export.cases import called, graph_of, nodes_of
+from tests.serving import batch, examples
 from tfext import feature_column as fc
-from tfext.layers import DenseFeatures
+from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
 
 TABLE = pa.table({"n": [2.0, 5.0], "tags": [["a", "b"], []], "id": ["first", "second"]})
 ROWS = [{"n": [2.0], "tags": ["a", "b"]}, {"n": [5.0]}]
@@ -64,9 +67,11 @@ def descend(message, *numbers):
     return message
 
 
-def test_each_signature_has_a_warm_up_request_of_the_first_row(exported):
+def test_each_signature_has_a_warm_up_request_of_a_made_up_row(exported):
     """The numbers are those of TensorFlow Serving's prediction_log.proto and what it imports."""
-    _, path, expected = exported
+    model, path, _ = exported
+    made_up = {"n": [1.0], "tags": ["1"]}
+    expected = model(batch([made_up], "dense"))
     served, seen = tf.saved_model.load(path), set()
     logs = {"classification": 2, "regression": 3}
     for record in tf.data.TFRecordDataset(f"{path}/assets.extra/tf_serving_warmup_requests"):
@@ -75,7 +80,7 @@ def test_each_signature_has_a_warm_up_request_of_the_first_row(exported):
         seen.add(name := descend(request, 1, 3).decode())
         assert log == logs.get(name.rpartition("/")[2], 6)
         if log != 6:
-            first = tf.train.Example.FromString(examples(ROWS)[0].numpy())
+            first = tf.train.Example.FromString(examples([made_up])[0].numpy())
             assert tf.train.Example.FromString(descend(request, 2, 1, 1)) == first
             continue
         pairs = {descend(pair, 1).decode(): descend(pair, 2) for pair in fields(request, 2)}
@@ -88,10 +93,79 @@ def test_each_signature_has_a_warm_up_request_of_the_first_row(exported):
     assert seen == set(served.signatures)
 
 
-def test_a_row_that_fails_is_no_warm_up_request(tmp_path):
-    with pytest.warns(UserWarning, match="(?s)no warm-up requests.*got NaN"):
-        tfext.export_saved_model(doubling(), tmp_path, like={"n": tf.constant([[np.nan]])})
+def test_no_value_of_like_is_in_the_export(tmp_path):
+    mail = fc.categorical_column_with_hash_bucket("mail", 9)
+    steps = fc.sequence_numeric_column("xy", 2)
+    columns = [mail, fc.numeric_column("pay"), fc.categorical_column_with_identity("id", 1)]
+    columns.append(fc.categorical_column_with_identity(fc.time_part("at", "hour"), 24))
+    row = {"mail": ["ann@example.org"], "pay": [54321.125], "id": [0], "xy": [1.0, 2.0]}
+    like = batch([row | {"at": ["1987-06-05T04:03:02"], "note": ["top secret"]}], "dense")
+    inputs = fc.make_inputs([*columns, steps], like)
+    outputs = LinearFeatures(columns)(inputs), SequenceFeatures([steps])(inputs)[0]
+    tfext.export_saved_model(keras.Model(inputs, outputs), tmp_path, like=like, keep=["note"])
+    written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert b"tfext warm-up" in written
+    for value in b"ann@example", b"top secret", b"1987-06", np.float32(54321.125).tobytes():
+        assert value not in written
+
+
+def test_a_model_that_refuses_made_up_rows_gets_no_warm_up(tmp_path):
+    column = fc.numeric_column(
+        "n", normalizer_fn=lambda n: tf.debugging.check_numerics(tf.sqrt(n - 5), "n")
+    )
+    like = {"n": tf.constant([[9.0]])}
+    with pytest.warns(UserWarning, match="no warm-up requests"):
+        tfext.export_saved_model(called(like, DenseFeatures([column])), tmp_path, like=like)
     assert not (tmp_path / "assets.extra").exists()
+
+
+def test_classify_names_the_classes_and_regress_keeps_the_label_s_units(tmp_path):
+    table = pa.table({"n": [2.0, 5.0, 1.0], "fate": ["stay", "churn", "stay"]})
+    table = table.append_column("size", [["S", "M", "L"]]).append_column("price", [[3e5, 4e5, 5e5]])
+    tasks = {"fate": "binary", "size": "multiclass", "price": "regression"}
+    model = tfext.models.linear([fc.numeric_column("n")], task=tasks, num_outputs={"size": 3})
+    model.compile(run_eagerly=True)
+    model.fit(table, {name: name for name in tasks}, verbose=0)
+    tfext.export_saved_model(model, tmp_path)
+    served, request = tf.saved_model.load(tmp_path).signatures, examples([{"n": [2.0]}])
+    expected = model({"n": tf.constant([[2.0]])})
+    fate = served["fate/classification"](request)
+    assert fate["classes"].numpy().tolist() == [[b"churn", b"stay"]]
+    assert_allclose(fate["scores"][:, 1:], expected["fate"], atol=1e-6)
+    assert served["size/classification"](request)["classes"].numpy().tolist() == [
+        [b"L", b"M", b"S"]
+    ]
+    assert_allclose(served["price/regression"](request)["outputs"], expected["price"])
+    assert expected["price"] > 2e5
+
+
+@pytest.mark.versions
+def test_an_export_beside_a_gpu_runs_without_one(tmp_path, monkeypatch):
+    column, features = fc.numeric_column("n", 2), {"n": tf.constant([[1.0, 2.0]])}
+    inputs = fc.make_inputs([column])
+    steps = keras.layers.Reshape([2, 1])(DenseFeatures([column])(inputs))
+    both_ways = keras.layers.Bidirectional(
+        keras.layers.LSTM(1), backward_layer=keras.layers.GRU(1, go_backwards=True)
+    )
+    model = keras.Model(inputs, both_ways(steps))
+    expected = model(features)
+    monkeypatch.setattr(
+        sys.modules["keras.src.backend.tensorflow.rnn"], "_is_gpu_available", lambda: True
+    )
+    tfext.export_saved_model(model, tmp_path / "ours")
+    model.export(tmp_path / "keras", verbose=False)
+    for name in "ours", "keras":
+        assert not [node.op for node in nodes_of(tmp_path / name) if "Cudnn" in node.op]
+    served = tf.saved_model.load(tmp_path / "ours").signatures["serving_default"]
+    assert_allclose(served(**features)["output_0"], expected, atol=1e-6)
+
+    plain = keras.layers.LSTM(1)
+    plain.build((None, 1, 1))
+    own = tf.function(lambda n: plain(n[:, None]))
+    model = called({"n": tf.ones([1, 1])}, DenseFeatures([fc.numeric_column("n")]))
+    model.predict_step = lambda data: own(model(data))
+    with pytest.raises(ValueError, match="CudnnRNNV3.*only on a GPU"):
+        tfext.export_saved_model(model, tmp_path / "refused")
 
 
 def test_keras_s_export_of_a_ready_model_names_ours(exported, tmp_path):

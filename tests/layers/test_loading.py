@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import warnings
 
 import keras
 import numpy as np
@@ -189,3 +190,82 @@ def test_a_checkpoint_is_refused_by_a_model_that_would_forget_it(tmp_path):
     (model := Subclassed())(FEATURES)
     with pytest.raises(ValueError, match="Call the model on one batch before you restore"):
         saved(model, "checkpoint", tmp_path)(Subclassed())
+
+
+def trained(optimizer, steps=2):
+    model = built(DenseFeatures([fc.embedding_column(IDS, 2), number()]))
+    model.compile(optimizer, "mse", run_eagerly=True)
+    for _ in range(steps):
+        model.train_on_batch(FEATURES, LABELS)
+    return model
+
+
+def scores_after_a_step_of_nothing(model):
+    model.optimizer.learning_rate = 0.0
+    model.train_on_batch(FEATURES, LABELS)
+    model.optimizer.finalize_variable_values(model.trainable_weights)  # As `fit` ends.
+    return model(FEATURES)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("route", [*ROUTES, "set_weights", "warm_start"])
+@pytest.mark.parametrize("steps", [0, 1])
+def test_moving_averages_start_at_the_loaded_weights(route, steps, tmp_path):
+    """The saved optimizer has as many variables as the new one, in the same shapes."""
+    model = trained(keras.optimizers.Adam(0.1, amsgrad=True))
+    other = trained(tfext.optimizers.LazyAdam(0.1, use_ema=True), steps)
+    if route == "warm_start":
+        tfext.warm_start(other, model)
+    else:
+        saved(model, route, tmp_path)(other)
+    assert_allclose(scores_after_a_step_of_nothing(other), model(FEATURES), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:LazyAdam has to visit")
+@pytest.mark.parametrize("route", ["weights.h5", "keras", "checkpoint", "warm_start"])
+def test_saved_moving_averages_come_along(route, tmp_path):
+    model, other = (trained(tfext.optimizers.LazyAdam(0.1, use_ema=True), n) for n in (3, 1))
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        if route == "warm_start":
+            tfext.warm_start(other, model)
+        else:
+            saved(model, route, tmp_path)(other)
+    raw = model(FEATURES)
+    assert_allclose(*map(scores_after_a_step_of_nothing, (other, model)), atol=1e-6)
+    assert np.abs(model(FEATURES) - raw).max() > 0.1
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("route", [*ROUTES, "set_weights", "warm_start"])
+def test_a_fresh_ftrl_keeps_what_was_loaded(route, tmp_path):
+    def make(optimizer):
+        model = keras.Sequential([LinearFeatures([IDS])])
+        model(FEATURES)
+        model.compile(optimizer, "mse", run_eagerly=True)
+        return model
+
+    model, other = make(keras.optimizers.Adam(0.0)), make(tfext.optimizers.Ftrl(0.01))
+    model.layers[0].set_table(IDS, [[0], [-2], [3]])
+    model.train_on_batch(FEATURES, LABELS)
+    if route == "warm_start":
+        tfext.warm_start(other, model)
+    else:
+        saved(model, route, tmp_path)(other)
+    other.train_on_batch(FEATURES, LABELS)
+    assert_allclose(other(FEATURES), [[-2], [3]], atol=0.05)
+
+
+@pytest.mark.parametrize("route", [*ROUTES, "warm_start"])
+def test_weights_carry_how_the_model_was_fed(route, tmp_path):
+    def make():
+        return built(DenseFeatures([fc.embedding_column(fc.crossed_column(["a", "x"], 999), 2)]))
+
+    model, other = make(), make()
+    as_text = {key: tf.as_string(tf.cast(value, tf.int64)) for key, value in FEATURES.items()}
+    model(as_text, training=True)
+    if route == "warm_start":
+        tfext.warm_start(other, model)
+    else:
+        saved(model, route, tmp_path)(other)
+    numbers = {key: tf.cast(value, tf.int64) for key, value in FEATURES.items()}
+    assert_array_equal(other(numbers), model(as_text))

@@ -14,7 +14,7 @@ from tfext._core.memory import keep_freed_memory
 from tfext._core.missing_values import densify, fill_empty, fill_nan, refuse_nan, weights_of
 from tfext._core.progress import progress_bar
 from tfext._core.report import Histogram, Report, printable
-from tfext._core.serving import Repeats, is_serving, mark_for_serving, noinline, repeated, serving
+from tfext._core.serving import Repeats, is_serving, mark_for_serving, noinline, repeated
 from tfext._core.spelling import OUTER_SPACES, SPACES, escape, fold, near, show, some, suggest
 from tfext._core.tensors import as_tensor, features_in, form_of, missing_feature
 from tfext._core.texts import (
@@ -88,7 +88,6 @@ __all__ = [
     "repeated",
     "require_tensorflow",
     "same_rows",
-    "serving",
     "show",
     "some",
     "suggest",

@@ -2,18 +2,15 @@
 counts, and whose candidates may share one row of context.
 """
 
-import contextlib
-import contextvars
 import uuid
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfext._compat import enclosing_graphs
 
-_is_on = contextvars.ContextVar("serving", default=False)
 _GRAPHS: weakref.WeakSet[tf.Graph] = weakref.WeakSet()
 
 
@@ -24,17 +21,7 @@ def mark_for_serving() -> None:
 
 def is_serving() -> bool:
     """Whether the present graph is, or lies within, one that was marked."""
-    return _is_on.get() or any(graph in _GRAPHS for graph, _ in enclosing_graphs())
-
-
-@contextlib.contextmanager
-def serving() -> Iterator[None]:
-    """Who enters it has to see to it that all features have the same rows."""
-    token = _is_on.set(True)
-    try:
-        yield
-    finally:
-        _is_on.reset(token)
+    return any(graph in _GRAPHS for graph, _ in enclosing_graphs())
 
 
 def noinline(branch: Callable[[], Any]) -> Callable[[], Any]:

@@ -15,7 +15,7 @@ from tfext.estimator._heads import Head
 from tfext.estimator._network import Network
 from tfext.estimator._parts import Part
 from tfext.estimator.export import ServingInputReceiver
-from tfext.export import answers, method_of, refuse_python, resources_of
+from tfext.export import answers, check_servable, method_of, resources_of
 
 _V1 = tf.compat.v1
 
@@ -48,7 +48,7 @@ def write(
                 signatures |= {
                     f"{name}:{k}": v for k, v in _signatures(tensors, predictions).items()
                 }
-            refuse_python(graph.as_graph_def())
+            check_servable(graph.as_graph_def())
             pairs = zip(network.parts, loaded.weights, strict=True)
             saver = _saver([part._replace(variable=variable) for part, variable in pairs])
             session.run(_V1.global_variables_initializer())

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from tfext._core.atomic import atomic_write, files_in, read_bytes
-from tfext._core.file_systems import real_path
+from tfext._core import atomic_write, files_in, read_bytes, real_path
 from tfext.export._graphs import GRAPH_FILE, parsed
 from tfext.export._warm_up import WARM_UP_FILE, is_ours
 

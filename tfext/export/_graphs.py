@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext._compat.names import private
+from tfext._compat import private
 from tfext.export._methods import method_of
 from tfext.export._shapes import Shape
 
@@ -17,12 +17,19 @@ def parsed(serialized: bytes) -> Any:
     return private("tensorflow.core.protobuf.saved_model_pb2", "SavedModel").FromString(serialized)
 
 
-def refuse_python(graph: Any) -> None:
+def check_servable(graph: tf.compat.v1.GraphDef) -> None:
+    """Refuses a graph with ops that need Python or a GPU."""
     for node in [*graph.node, *(node for f in graph.library.function for node in f.node_def)]:
         if "PyFunc" in node.op:
             raise ValueError(
                 f"The export calls Python in {node.name!r}, which a model server cannot. Replace "
                 "tf.py_function and tf.numpy_function with TensorFlow ops."
+            )
+        if node.op.startswith(("Cudnn", "Nccl")):
+            raise ValueError(
+                f"The export holds the op {node.op} in {node.name!r}, which runs only on a GPU. If "
+                "the model has a tf.function of its own around a recurrent layer, remove that "
+                "decorator, or give the layer use_cudnn=False."
             )
 
 

@@ -1,7 +1,7 @@
 """The signatures for a model server's Classify and Regress calls, which take `tf.Example`s."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -30,8 +30,30 @@ def answers(
     return found
 
 
-def methods_for(outputs: Mapping[str, Any]) -> dict[str, str]:
-    """The signatures that a model's traced outputs allow, and the output behind each."""
+class Method(NamedTuple):
+    """A Classify or Regress call, answered from one of a model's outputs."""
+
+    kind: str  # "classification" or "regression".
+    output: str
+    classes: Sequence[object] = ()  # Without names, the classes are their numbers.
+
+    def answer(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        output = outputs[self.output]
+        output = tf.cast(output[:, None] if output.shape.rank == 1 else output, tf.float32)
+        if self.kind == "regression":
+            return answers(output, None, None)[self.kind]
+        scores = tf.concat([1 - output, output], 1) if output.shape[1] == 1 else output
+        count = scores.shape[1]
+        names = [
+            str(each) for each in (self.classes if len(self.classes) == count else range(count))
+        ]
+        return answers(None, tf.tile([names], [tf.shape(scores)[0], 1]), scores)[self.kind]
+
+
+def methods_for(
+    outputs: Mapping[str, tf.Tensor], classes: Mapping[str, Sequence[object]]
+) -> dict[str, Method]:
+    """The calls that a model's traced outputs allow, by the names of their signatures."""
     found = {}
     for name, output in outputs.items():
         if not (tf.is_symbolic_tensor(output) and output.dtype.is_floating):
@@ -39,18 +61,10 @@ def methods_for(outputs: Mapping[str, Any]) -> dict[str, str]:
         width = {1: 1, 2: output.shape[1:].num_elements()}.get(output.shape.rank)
         prefix = f"{name}/" if len(outputs) > 1 else ""
         if width == 1:
-            found[f"{prefix}regression"] = name
+            found[f"{prefix}regression"] = Method("regression", name)
         if width and _last_op(output) in ("Sigmoid", "Softmax"):
-            found[f"{prefix}classification"] = name
+            found[f"{prefix}classification"] = Method("classification", name, classes.get(name, ()))
     return found
-
-
-def answer(signature: str, output: tf.Tensor) -> dict[str, tf.Tensor]:
-    """What that signature gives for its output. Classes are named by their numbers."""
-    output = tf.cast(output[:, None] if output.shape.rank == 1 else output, tf.float32)
-    scores = tf.concat([1 - output, output], 1) if output.shape[1] == 1 else output
-    classes = tf.tile(tf.as_string(tf.range(scores.shape[1]))[None], [tf.shape(scores)[0], 1])
-    return answers(output, classes, scores)[signature.rpartition("/")[2]]
 
 
 def _last_op(value: tf.Tensor) -> str:

@@ -8,8 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._compat.models import all_layers
-from tfext._compat.names import private
+from tfext._compat import all_layers, private
 from tfext._tables import copies
 
 _Resource: Any = tf.saved_model.experimental.TrackableResource

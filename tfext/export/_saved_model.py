@@ -8,18 +8,18 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._core.arguments import one_of
-from tfext._core.serving import serving
-from tfext._core.tensors import features_in, form_of
-from tfext._examples.parser import Dtypes
+from tfext._compat import without_gpu_ops
+from tfext._core import features_in, form_of, one_of
+from tfext._examples import Dtypes
 from tfext._tables import QUANTIZED
 from tfext.export import _graphs, _warm_up
-from tfext.export._feeds import feeds_of
+from tfext.export._features import served_features
 from tfext.export._folders import drafted
 from tfext.export._interface import interface_of
+from tfext.export._model import TracedModel
 from tfext.export._resources import resources_of, variables_of
-from tfext.export._scorer import Scorer
 from tfext.export._signatures import Signatures
+from tfext.layers import InputSpec
 
 
 def export_saved_model(
@@ -52,13 +52,13 @@ def export_saved_model(
         model: A Sequential, functional or subclassed Keras 3 model over a dict of features.
         path: The folder to write, which may be a URI such as `s3://bucket/shop/1`. An earlier
             export there is replaced, and files that were added to it stay.
-        like: A batched dataset or one batch, to show how features arrive. Its first row becomes
-            the warm-up requests. A subclassed model needs it if it reads features that no column
-            reads.
+        like: A batched dataset or one batch, to show how features arrive. None of its values
+            is read. With it, the export also gets warm-up requests, of a made-up row. A subclassed
+            model needs it if it reads features that no column reads.
         example_dtypes: `tf.int64` or `tf.float32` for each key that the `tf.Example`s store in
             another type than its column's. Values are converted where nothing is lost.
-        keep_empty: Whether "" and -1 in a `tf.Example` are values for a cross or a custom column,
-            as they are after `tf.io.parse_example`. By default they are none, as in `read`.
+        keep_empty: Makes "" and -1 in a `tf.Example` values for a cross or a custom column. They
+            are so without it if they were in training, unless that was before tfext 0.4.
         context: The features that a request sends once, as one row beside those of its candidates.
             "serving_examples" takes them as one more `tf.Example`, named `context`.
         keep: The features to return beside the outputs. One that the model does not read has the
@@ -67,7 +67,7 @@ def export_saved_model(
             them. The model itself stays as it is.
 
     Raises:
-        ValueError: The model has no weights yet or runs Python in its graph, or `path` holds
+        ValueError: The model has no weights yet or needs Python or a GPU, or `path` holds
             something other than an earlier export.
     """
     if not isinstance(model, keras.Model):
@@ -76,15 +76,17 @@ def export_saved_model(
     if not model.built:
         raise ValueError(f"Model {model.name!r} is not built. Train, load or call it first.")
     one_of("tables", tables, ["float32", *QUANTIZED])
-    shown = None if like is None else {k: form_of(x) for k, x in features_in(like).items()}
+    shown = None
+    if like is not None:
+        shown = {key: InputSpec(*form_of(each)) for key, each in features_in(like).items()}
     with drafted(path) as draft, tempfile.TemporaryDirectory() as scratch:
-        with serving():
-            scorer = Scorer(model, *feeds_of(model, shown), tables)
+        with without_gpu_ops(model):
+            traced = TracedModel(model, *served_features(model, shown), tables)
             dtypes = example_dtypes or {}
-            interface = interface_of(scorer.feeds, shown, context, keep, dtypes, keep_empty)
-            signatures = Signatures(scorer, interface).all()
+            interface = interface_of(traced.features, shown, context, keep, dtypes, keep_empty)
+            signatures = Signatures(traced, interface).all()
         functions = {name: each.function for name, each in signatures.items()}
-        _graphs.refuse_python(functions["serving_default"].graph.as_graph_def())
+        _graphs.check_servable(functions["serving_default"].graph.as_graph_def())
         # Only what the graphs use is saved: no optimizer, no metric and no Keras object.
         root = tf.Module()
         root.weights = variables_of(functions.values())
@@ -92,4 +94,4 @@ def export_saved_model(
         tf.saved_model.save(root, draft, functions)
         _graphs.declare(draft, {name: each.shapes for name, each in signatures.items()})
         if like is not None:
-            _warm_up.write(draft, like, interface, signatures)
+            _warm_up.write(draft, interface, signatures)

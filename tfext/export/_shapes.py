@@ -1,13 +1,11 @@
 """The shapes of a request's tensors, which a model server passes on unchecked."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.guards import guard
-from tfext._core.spelling import escape
+from tfext._core import escape, guard
 
 Shape = tuple[int | None, ...]
 
@@ -32,7 +30,7 @@ def fitted(tensors: Mapping[str, tf.Tensor], shapes: Mapping[str, Shape]) -> dic
     sizes = tf.gather(flat, tf.where(axes < tf.gather(ranks, owners), starts + axes + 1, 0))
     wrong = tf.not_equal(sizes, wanted) & (wanted > 0)
 
-    def message() -> list[Any]:
+    def message() -> list[str | tf.Tensor]:
         at = tf.gather(owners, place := tf.where(wrong)[0, 0])
         shape = tf.as_string(flat[starts[place] + 1 :][: ranks[at]])
         shown = ["' has shape [", tf.strings.reduce_join(shape, separator=", "), "], but "]
@@ -61,7 +59,7 @@ def within(key: str, tensor: tf.Tensor, axis: int, lengths: tf.Tensor) -> tf.Ten
     shape = tf.shape(tensor)
     wrong = (lengths < 0) | (lengths > shape[axis])
 
-    def message() -> list[Any]:
+    def message() -> list[str | tf.Tensor]:
         found = [f"Feature {key!r} is given a length of ", lengths[wrong][0], ", but holds "]
         return [*found, shape[axis], " entries. Count those of each row that are not padding."]
 

@@ -1,119 +1,121 @@
-"""The calls that an export answers. Each turns a request into features for the one scorer."""
+"""The calls that an export answers. Each turns a request into features for the one traced model."""
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from tfext._core.guards import same_rows
-from tfext._core.serving import repeated
-from tfext.export._interface import Interface
-from tfext.export._methods import answer
-from tfext.export._padding import from_padded, padded
-from tfext.export._requests import from_examples, in_their_places
-from tfext.export._scorer import Scorer
+from tfext._core import mark_for_serving, repeated, same_rows
+from tfext.export._examples import from_examples, in_their_places
+from tfext.export._features import Value
+from tfext.export._interface import Interface, Length
+from tfext.export._methods import Method
+from tfext.export._model import Outputs, TracedModel
 from tfext.export._shapes import Shape, fitted, within
 
-Tensors = dict[Any, tf.Tensor]
+Request: TypeAlias = dict[str | Length, tf.Tensor]
 
 
 class Signature(NamedTuple):
-    function: Any
+    function: tf.types.experimental.ConcreteFunction
     shapes: dict[str, Shape]  # Of its inputs, by name. The function itself takes any.
 
 
 class Signatures:
-    def __init__(self, scorer: Scorer, interface: Interface) -> None:
-        self._scorer, self._interface = scorer, interface
+    """Traces the signatures of a model."""
+
+    def __init__(self, model: TracedModel, interface: Interface) -> None:
+        self._model, self._interface = model, interface
         self._whole_examples = tf.function(self._score_examples, autograph=False)
 
     def all(self) -> dict[str, Signature]:
-        """By name."""
+        """Every signature that the model allows, by name."""
         interface = self._interface
-        names, feeds = interface.names, interface.feeds
-        inputs = {
-            key: tf.TensorSpec(
-                [1 if key in interface.context else None, *f.row], f.dtype, names[key]
-            )
-            for key, f in feeds.items()
-        }
+        names, features = interface.names, interface.features
+        tensors: dict[str | Length, tf.TensorSpec] = {}
+        for key, feature in features.items():
+            rows = 1 if key in interface.context else None
+            tensors[key] = tf.TensorSpec([rows, *feature.row], feature.dtype, names[key])
         records = {"examples": tf.TensorSpec([None], tf.string, "examples")}
         if interface.context:
             records["context"] = tf.TensorSpec([1], tf.string, "context")
         found = {
-            "serving_default": _traced(self._from_tensors, inputs),
+            "serving_default": _traced(self._from_tensors, tensors),
             "serving_examples": _traced(self._from_examples, records),
         }
         if interface.lengths and not interface.context:  # A server cannot batch those with one.
-            for key in [key for key, feed in feeds.items() if feed.was_single]:
-                inputs[key] = tf.TensorSpec([None, 1], feeds[key].dtype, names[key])
-            inputs |= {
-                each: tf.TensorSpec([None], tf.int32, names[each]) for each in interface.lengths
-            }
-            found["serving_with_lengths"] = _traced(self._from_tensors, inputs)
-        for name in list(self._scorer.methods):
-            spec = tf.TensorSpec([None], tf.string, tf.saved_model.CLASSIFY_INPUTS)
-            found[name] = _traced(functools.partial(self._answer, name), {spec.name: spec})
+            for key, feature in features.items():
+                if feature.was_single:
+                    tensors[key] = tf.TensorSpec([None, 1], feature.dtype, names[key])
+            for length in interface.lengths:
+                tensors[length] = tf.TensorSpec([None], tf.int32, names[length])
+            found["serving_with_lengths"] = _traced(self._from_tensors, tensors)
+        inputs = tf.TensorSpec([None], tf.string, tf.saved_model.CLASSIFY_INPUTS)
+        for name, method in list(self._model.methods.items()):
+            found[name] = _traced(functools.partial(self._answer, method), {inputs.name: inputs})
         return found
 
-    def _from_tensors(self, tensors: Tensors) -> Tensors:
+    def _from_tensors(self, request: Request) -> Outputs:
         interface = self._interface
-        per_row = {k: x for k, x in tensors.items() if k not in interface.context}
-        names = {k: k if isinstance(k, str) else interface.names[k] for k in per_row}
-        with tf.control_dependencies(same_rows({names[k]: x for k, x in per_row.items()})):
-            real: Tensors = {}
-            for key, axis in [each for each in interface.lengths if each in tensors]:
-                real[key] = within(key, tensors[key], axis, tensors[key, axis]) & real.get(
-                    key, True
-                )
-            feeds = interface.feeds.items()
-            features = {key: from_padded(feed, tensors[key], real.get(key)) for key, feed in feeds}
-            return self._respond(features, tf.shape(tensors[interface.per_row[0]])[0])
+        lengths = [each for each in interface.lengths if each in request]
+        per_row = {key: request[key] for key in interface.per_row}
+        per_row |= {interface.names[each]: request[each] for each in lengths}
+        with tf.control_dependencies(same_rows(per_row)):
+            real: dict[str, tf.Tensor] = {}
+            for length in lengths:
+                key, axis = length
+                real[key] = within(key, request[key], axis, request[length]) & real.get(key, True)
+            values = {
+                key: feature.from_padded(request[key], real.get(key))
+                for key, feature in interface.features.items()
+            }
+            return self._respond(values, tf.shape(request[interface.per_row[0]])[0])
 
-    def _from_examples(self, records: Tensors) -> Tensors:
-        interface, examples = self._interface, records["examples"]
+    def _from_examples(self, request: Request) -> Outputs:
+        interface, examples = self._interface, request["examples"]
         if not (interface.context or interface.keep):
             return self._whole_examples(examples)
-        features = self._parsed(examples, interface.per_row)
+        values = self._parsed(examples, interface.per_row)
         if interface.context:
-            context = in_their_places(interface, records["context"], examples)
-            features |= self._parsed(context, interface.context)
-        return self._respond(features, tf.size(examples))
+            context = in_their_places(interface, request["context"], examples)
+            values |= self._parsed(context, interface.context)
+        return self._respond(values, tf.size(examples))
 
-    def _parsed(self, records: tf.Tensor, keys: Iterable[str]) -> dict[str, Any]:
+    def _parsed(self, records: tf.Tensor, keys: Iterable[str]) -> dict[str, Value]:
         interface = self._interface
-        feeds = {key: interface.feeds[key] for key in keys}
-        return from_examples(feeds, interface.stored, interface.keep_empty, records)
+        features = {key: interface.features[key] for key in keys}
+        return from_examples(features, interface.stored, interface.keep_empty, records)
 
-    def _respond(self, features: dict[str, Any], rows: tf.Tensor) -> Tensors:
+    def _respond(self, values: dict[str, Value], rows: tf.Tensor) -> Outputs:
         interface = self._interface
-        outputs = self._scorer(features, interface.context, rows if interface.context else None)
+        outputs = self._model(values, interface.context, rows if interface.context else None)
         for key in interface.keep:
             if key in outputs:
                 raise ValueError(f"keep names {key!r}, as the model does an output. Rename that.")
-            value = padded(interface.feeds[key], features[key])
+            value = interface.features[key].to_padded(values[key])
             outputs[key] = repeated(value, rows) if key in interface.context else value
         return outputs
 
-    def _score_examples(self, examples: tf.Tensor) -> Tensors:
+    def _score_examples(self, examples: tf.Tensor) -> Outputs:
         """For these calls a server copies the context into each example, and nothing is kept."""
-        return self._scorer(self._parsed(examples, self._scorer.feeds))
+        return self._model(self._parsed(examples, self._model.features))
 
-    def _answer(self, name: str, records: Tensors) -> Tensors:
-        [examples] = records.values()
-        return answer(name, self._whole_examples(examples)[self._scorer.methods[name]])
+    def _answer(self, method: Method, request: Request) -> Outputs:
+        [examples] = request.values()
+        return method.answer(self._whole_examples(examples))
 
 
-def _traced(serve: Callable[[Tensors], Tensors], specs: dict[Any, tf.TensorSpec]) -> Signature:
+def _traced(serve: Callable[[Request], Outputs], specs: Mapping[Any, tf.TensorSpec]) -> Signature:
+    """`serve` gets each input under its key in `specs`."""
     shapes = {spec.name: tuple(spec.shape) for spec in specs.values()}
 
-    def signature(tensors: list[tf.Tensor]) -> Tensors:
+    def signature(tensors: list[tf.Tensor]) -> Outputs:
+        mark_for_serving()
         fit = fitted(dict(zip(shapes, tensors, strict=True)), shapes)
         return serve(dict(zip(specs, fit.values(), strict=True)))
 
     # With a shape here, TensorFlow would rely on it, though nothing checks it.
     shapeless = [tf.TensorSpec(None, spec.dtype, spec.name) for spec in specs.values()]
-    return Signature(
-        tf.function(signature, autograph=False).get_concrete_function(shapeless), shapes
-    )
+    function = tf.function(signature, autograph=False).get_concrete_function(shapeless)
+    return Signature(function, shapes)

@@ -1,18 +1,21 @@
-"""Checks the pairs, then moves the weights."""
+"""`load_weights`: pairs the weights of an old model with a new one's, checks, and moves them."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
-import tensorflow as tf
 
-from tfext._compat.models import all_layers
-from tfext._core.spelling import suggest
-from tfext.layers import FeatureLayer
+from tfext._core import suggest
+from tfext._training import reset_head
+from tfext.layers import FeatureLayer, all_or_nothing, feature_layers
 from tfext.migrate._match import match
-from tfext.migrate._new import New, new_weights
-from tfext.migrate._old import Old, old_weights
+from tfext.migrate._new import NewWeight, new_weights
+from tfext.migrate._old import OldWeight, columns_of, old_weights
+from tfext.migrate._renames import OTHER_ROWS, differing_columns, in_new_order, old_column_names
+from tfext.optimizers import follow_weights
+
+_Weight = TypeVar("_Weight", NewWeight, OldWeight)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -73,6 +76,8 @@ def load_weights(
             checkpoint, or of a folder whose latest checkpoint is meant.
         names: Pairs that cannot be worked out, new name to old. Each is a weight's name in the
             report, or any part of it between slashes, such as a layer's or a column's name.
+            If a column's new name moves it among the outputs, the next layer's weights follow,
+            so list a renamed column even if it has no weights.
         partial: Whether to move what matches even though other weights do not.
 
     Raises:
@@ -86,7 +91,7 @@ def load_weights(
     if not model.built and not isinstance(model, FeatureLayer):
         raise ValueError(f"{model.name!r} has no weights yet. Call it on one batch first.")
     new, old = new_weights(model), old_weights(source)
-    found = _with_names(new, old, names or {})
+    found = _with_names(new, old, _of_weights(names or {}, model, new, old))
     pairs, missing = {}, {}
     for weight in new:
         other = found[weight]
@@ -96,6 +101,11 @@ def load_weights(
             missing[weight.name] = f"has shape {weight.shape}, but {other.name} has {other.shape}"
         else:
             pairs[weight] = other
+    renamed = old_column_names(model, names or {}, pairs)
+    for layer, column, reason in differing_columns(model, columns_of(source), renamed):
+        missing.setdefault(f"{layer.name}/{column}", reason)
+        if reason == OTHER_ROWS:
+            pairs = {w: x for w, x in pairs.items() if (w.layers[-1], w.column) != (layer, column)}
     used = set(pairs.values())
     unused = {each.name: each.shape for each in old if each not in used and each.shape}
     report = Report({ours.name: theirs.name for ours, theirs in pairs.items()}, missing, unused)
@@ -104,21 +114,34 @@ def load_weights(
             "The models differ, so nothing was changed. Correct the new model, pair weights with "
             f"names={{new: old}}, or pass partial=True to move what matches.\n{report}"
         )
-    try:
-        values = [other.read() for other in pairs.values()]
-    except (tf.errors.OpError, IndexError, RuntimeError) as error:
-        raise ValueError(f"{source} is damaged or incomplete: {error}. Copy it again.") from None
-    for weight, value in zip(pairs, values, strict=True):
-        weight.assign(value)
-    for layer in all_layers(model):
-        if isinstance(layer, keras.layers.Normalization) and layer.weights:
-            layer.finalize_state()  # It computes with copies of its weights.
+    values = in_new_order(model, renamed, {ours: theirs.read() for ours, theirs in pairs.items()})
+    with all_or_nothing(model):
+        for weight, value in values.items():
+            weight.assign(value)
+        if any(weight.column is None for weight in values):
+            reset_head(model)
+        follow_weights([weight.variable for weight in values])
     return report
 
 
-def _with_names(new: list[New], old: list[Old], names: Mapping[str, str]) -> dict[New, Old | str]:
+def _of_weights(
+    names: Mapping[str, str], model: keras.Layer, new: list[NewWeight], old: list[OldWeight]
+) -> dict[str, str]:
+    """The pairs of names, without those that only rename a column with no table of its own."""
+    columns = {column.name for layer in feature_layers(model) for column in layer.feature_columns}
+    own = {weight.column for weight in new if len(weight.endings) == 1}
+    return {
+        ours: theirs
+        for ours, theirs in names.items()
+        if ours not in columns or ours in own or (_within(new, ours) and _within(old, theirs))
+    }
+
+
+def _with_names(
+    new: list[NewWeight], old: list[OldWeight], names: Mapping[str, str]
+) -> dict[NewWeight, OldWeight | str]:
     """Matches within each pair of names, and then the rest."""
-    found: dict[New, Old | str] = {}
+    found: dict[NewWeight, OldWeight | str] = {}
     claimed = set()
     for new_name, old_name in names.items():
         ours, theirs = _named(new, new_name, "new"), _named(old, old_name, "old")
@@ -128,12 +151,19 @@ def _with_names(new: list[New], old: list[Old], names: Mapping[str, str]) -> dic
     return found | rest
 
 
-def _named(weights: Sequence[Any], part: str, side: str) -> list[Any]:
-    exact = [weight for weight in weights if weight.name == part]
-    within = [
-        w for w in weights if f"/{part}/" in f"/{w.name}/" or part in getattr(w, "scopes", ())
+def _within(weights: Sequence[_Weight], part: str) -> list[_Weight]:
+    """The weights whose names have this part between slashes."""
+    return [
+        weight
+        for weight in weights
+        if f"/{part}/" in f"/{weight.name}/"
+        or (isinstance(weight, OldWeight) and part in weight.scopes)
     ]
-    if not within:
+
+
+def _named(weights: Sequence[_Weight], part: str, side: str) -> list[_Weight]:
+    exact = [weight for weight in weights if weight.name == part]
+    if not (within := _within(weights, part)):
         steps = sorted(
             {step for weight in weights for step in [weight.name, *weight.name.split("/")]}
         )

@@ -11,17 +11,19 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import keras
+
+from tfext._compat import layers_before
 from tfext._tables import WEIGHTS
 from tfext.layers import LinearFeatures
-from tfext.migrate._new import New
-from tfext.migrate._old import Old
-from tfext.migrate._towers import feeders
+from tfext.migrate._new import NewWeight
+from tfext.migrate._old import OldWeight, columns_of
 
 # A unit is a list of weights that pair as one: a layer's, or a column's single table.
 Unit = list[Any]
 
 
-def match(new: Sequence[New], old: Sequence[Old]) -> dict[New, Old | str]:
+def match(new: Sequence[NewWeight], old: Sequence[OldWeight]) -> dict[NewWeight, OldWeight | str]:
     """For each new weight, its old one or the reason that it has none."""
     kinds: dict[Any, tuple[list[Unit], list[Unit]]] = collections.defaultdict(lambda: ([], []))
     endings: dict[str, str] = {}
@@ -45,13 +47,13 @@ def match(new: Sequence[New], old: Sequence[Old]) -> dict[New, Old | str]:
         for unit in units:
             kinds[tuple((weight.role, weight.shape) for weight in unit)][side].append(unit)
     found = {w: each for ours, theirs in kinds.values() for w, each in _pair(ours, theirs, {})}
-    if all(isinstance(each, Old) for each in found.values()):
+    if all(isinstance(each, OldWeight) for each in found.values()):
         return found
-    fed = feeders(new, old, found)
+    fed = _feeders(new, old, found)
     return {w: each for ours, theirs in kinds.values() for w, each in _pair(ours, theirs, fed)}
 
 
-def _is_wide(weight: New) -> bool:
+def _is_wide(weight: NewWeight) -> bool:
     """An embedding column has one table in a model's deep part and another in its wide part."""
     ending = weight.endings[0]
     return isinstance(weight.layers[-1], LinearFeatures) and ending.endswith(f"/{WEIGHTS}")
@@ -63,7 +65,7 @@ def _as_scope(ending: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]", "_", column) + slash + role
 
 
-def _ending(weight: Old, endings: dict[str, str]) -> str | None:
+def _ending(weight: OldWeight, endings: dict[str, str]) -> str | None:
     """The longest fitting ending, since a key may hold a slash."""
     for spelling in reversed(weight.spellings):
         parts = spelling.split("/")
@@ -84,12 +86,12 @@ def _labels(weight: Any) -> set[str]:
     """The words on the way to a weight. A position counts only with its list's name."""
     steps = weight.steps
     words = {f"{a}/{b}" if b.isdigit() else b for a, b in itertools.pairwise(("", *steps))}
-    return words | {*weight.scopes} if isinstance(weight, Old) else words
+    return words | {*weight.scopes} if isinstance(weight, OldWeight) else words
 
 
 def _pair(
     ours: list[Unit], theirs: list[Unit], fed: Mapping[Any, Any]
-) -> Iterable[tuple[New, Old | str]]:
+) -> Iterable[tuple[NewWeight, OldWeight | str]]:
     """Pairs units that look alike."""
     sides = [[_labels(unit[0]) for unit in units] for units in (ours, theirs)]
     common = set().union(*sides[0]) & set().union(*sides[1])
@@ -126,3 +128,35 @@ def _reason(unit: Unit, candidates: list[str]) -> str:
     if unit[0].endings:
         return f"no old name ends in {unit[0].endings[0]!r}"
     return "no old layer has just " + ", ".join(f"{w.role} {w.shape}" for w in unit)
+
+
+def _columns_before(layer: Any) -> frozenset[str]:
+    """The names of the columns whose output reaches a layer, in either Keras."""
+    layers = [layer, *layers_before(layer)]
+    return frozenset(column.name for each in layers for column in columns_of(each))
+
+
+def _feeders(
+    new: Sequence[NewWeight], old: Sequence[OldWeight], found: Mapping[NewWeight, OldWeight | str]
+) -> dict[Any, Any]:
+    """The columns that feed each weight's layer, which tell parallel towers apart."""
+    if not (new and isinstance(model := new[0].layers[0], keras.Function)):
+        return {}
+    weighted = [layer for layer in model.layers if layer.weights]
+    fed = {id(layer): _columns_before(layer) for layer in weighted}
+    ours = {weight: fed[id(weight.layers[1])] for weight in new if weight.layers[1:]}
+    if live := {weight: _columns_before(weight.layer) for weight in old if weight.layer}:
+        return ours | live
+
+    # A checkpoint has no graph, but numbers its layers in the order that the graph gives them. If
+    # the tables and all other pairs stand in the same places in both, so do the layers between.
+    def twin(weight: OldWeight) -> Any:
+        number = re.fullmatch(r"layer_with_weights-(\d+)", weight.steps[0])
+        return weighted[int(number[1])] if number and int(number[1]) < len(weighted) else None
+
+    pairs = {weight: other for weight, other in found.items() if isinstance(other, OldWeight)}
+    if any(weight.layers[1:2] != (twin(other),) for weight, other in pairs.items()):
+        return {}
+    paired = {weight.role for weight in pairs if weight.endings}
+    theirs = {weight: fed[id(twin(weight))] for weight in old if twin(weight)}
+    return {weight: columns & paired for weight, columns in (ours | theirs).items()}

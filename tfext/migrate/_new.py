@@ -7,29 +7,33 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from tfext._columns import Column, SharedTable, shared_table_of
-from tfext._compat.models import inner_layers, layers_before
+from tfext._columns import SharedTable
+from tfext._compat import inner_layers, layers_before
 from tfext._tables import WEIGHTS
+from tfext._training import head_variables
 from tfext.layers import FeatureLayer, LinearFeatures, plan_of
 
 
 @dataclasses.dataclass(eq=False)
-class New:
+class NewWeight:
     """A variable of the new model, or one column's rows of it."""
 
-    layers: tuple[Any, ...]  # From the model down to the layer that owns it.
+    layers: tuple[keras.Layer, ...]  # From the model down to the layer that owns it.
     steps: tuple[str, ...]  # The attributes and chosen names that lead to that layer.
     role: str
     shape: tuple[int, ...]
-    assign: Callable[[np.ndarray], Any]
+    assign: Callable[[np.ndarray], object]
+    variable: tf.Variable
     endings: tuple[str, ...] = ()  # How the old stack's name for a column's variable ends.
+    column: str | None = None  # The name of that column.
 
     @property
     def name(self) -> str:
         return "/".join([*(layer.name for layer in self.layers[1:] or self.layers), self.role])
 
-    def precedes(self, other: "New") -> bool:
+    def precedes(self, other: "NewWeight") -> bool:
         """Whether the model must run this weight's layer before the other's."""
         pairs = zip(self.layers, self.layers[1:], other.layers[1:], strict=False)
         for parent, ours, theirs in pairs:
@@ -39,24 +43,30 @@ class New:
         return False
 
 
-def new_weights(model: keras.layers.Layer) -> list[New]:
+def new_weights(model: keras.layers.Layer) -> list[NewWeight]:
     """Every weight once, layer by layer."""
-    found: dict[Any, New] = {}
+    found: dict[tuple[int, int], NewWeight] = {}
+    of_heads = set(map(id, head_variables(model)))  # The old stack had nothing like them.
     for layers, steps in _walk((model,), ()):
         layer = layers[-1]
         if isinstance(layer, FeatureLayer):
-            for place, *details in _of_columns(layer):
-                found.setdefault(place, New(layers, steps, *details))
+            for place, new in _of_columns(layer, layers, steps):
+                found.setdefault(place, new)
         elif not isinstance(layer, SharedTable):
             inner = {id(weight) for each in inner_layers(layer) for weight in each.weights}
             for weight in layer.weights:
-                if id(weight) not in inner:
-                    new = New(layers, steps, weight.name, tuple(weight.shape), weight.assign)
-                    found.setdefault((id(weight), 0), new)
+                if id(weight) not in inner and id(weight) not in of_heads:
+                    new = NewWeight(
+                        layers, steps, weight.name, tuple(weight.shape), weight.assign, weight.value
+                    )
+                    found.setdefault((id(weight.value), 0), new)
     return list(found.values())
 
 
-def _walk(layers: tuple[Any, ...], steps: tuple[str, ...]) -> Iterator[tuple[Any, Any]]:
+def _walk(
+    layers: tuple[keras.Layer, ...], steps: tuple[str, ...]
+) -> Iterator[tuple[tuple[keras.Layer, ...], tuple[str, ...]]]:
+    """Each layer with those above it, and the attributes and chosen names that lead to it."""
     layer = layers[-1]
     yield layers, steps
     attributes: dict[int, tuple[str, ...]] = {}
@@ -82,28 +92,20 @@ def is_automatic(layer: keras.layers.Layer) -> bool:
     return re.sub(r"_\d+$", "", layer.name).replace("_", "") == type(layer).__name__.lower()
 
 
-def _old_table_names(column: Column) -> tuple[str, ...]:
-    own = f"{column.name}/{WEIGHTS}"
-    if shared := shared_table_of(column):
-        return shared.table_name, f"{shared.table_name}/{WEIGHTS}", own
-    return (own,)
-
-
-def _of_columns(layer: FeatureLayer) -> Iterator[tuple[Any, ...]]:
-    """Each weight's place in memory, followed by the last fields of `New`."""
-    columns = {column.name: column for column in layer.plan.columns}
-    for role, rows in plan_of(layer).tables.items():
-        is_linear = isinstance(layer, LinearFeatures) and role in columns
-        column = columns.get(role) or columns[role.removesuffix(f"/{WEIGHTS}")]
-        endings = (f"{role}/weights",) if is_linear else _old_table_names(column)
-        yield (id(rows.table.variable()), rows.start), role, rows.shape, rows.write, endings
-    others = [
-        (f"{column.name}/{name}", variable)
-        for column, variables in layer.plan.state.variables.items()
-        for name, variable in variables.items()
-        if column is not None
-    ]
-    if isinstance(layer, LinearFeatures):
-        others.append(("bias_weights", layer.bias))
-    for role, variable in others:
-        yield (id(variable.value), 0), role, tuple(variable.shape), variable.assign, (role,)
+def _of_columns(
+    layer: FeatureLayer, layers: tuple[keras.Layer, ...], steps: tuple[str, ...]
+) -> Iterator[tuple[tuple[int, int], NewWeight]]:
+    """The weights of a feature layer, each with its place in memory."""
+    plan = plan_of(layer)
+    tables = {(id(rows.table.variable()), rows.start): rows for rows in plan.tables.values()}
+    for column, name, variable, rows, shared in plan.named_weights():
+        place = id(variable), rows.start if rows else 0
+        ending = role = name if column is None else f"{column.name}/{name}"
+        shape, assign = tuple(variable.shape), variable.assign
+        if place in tables:
+            shape, assign = tables[place].shape, tables[place].write
+            is_main = name == "weights" or not isinstance(layer, LinearFeatures)
+            role = column.name if is_main else role  # As `get_table` knows it.
+        endings = (shared, f"{shared}/{WEIGHTS}", ending) if shared else (ending,)
+        owner = None if column is None else column.name
+        yield place, NewWeight(layers, steps, role, shape, assign, variable, endings, owner)

@@ -8,12 +8,15 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import SavedObject
+from tfext._columns import FeatureColumn
+from tfext._compat import OBJECT_GRAPH, SavedObject
+from tfext._training import CheckpointFolder, NamedCheckpoint
+from tfext.layers import feature_layers
 
-_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 # Lists that would reach a variable before its layer does, and what is no weight.
 _SKIPPED = re.compile(r"keras_api|signatures|_?(all_|trainable_|non_trainable_)?variables")
 _OPTIMIZER_STATE = {"_iterations", "iter"}
@@ -21,7 +24,7 @@ _NUMBERED = re.compile(r"layer(_with_weights)?-\d+")
 
 
 @dataclasses.dataclass(eq=False)
-class Old:
+class OldWeight:
     """A variable of the old model."""
 
     name: str
@@ -37,7 +40,7 @@ class Old:
         self.spellings = (self.name, "/".join(self.steps))
         self.scopes += tuple(self.name.split("/"))
 
-    def precedes(self, other: "Old") -> bool:
+    def precedes(self, other: "OldWeight") -> bool:
         """Whether the old model numbers the layers of the two, and this one first."""
         ours, theirs = next(p for p in zip(self.steps, other.steps, strict=False) if p[0] != p[1])
         if self.has_attributes:
@@ -45,11 +48,11 @@ class Old:
         return re.sub(r"_\d+$", "", ours) == re.sub(r"_\d+$", "", theirs)
 
 
-def old_weights(source: Any) -> list[Old]:
+def old_weights(source: Any) -> list[OldWeight]:
     """The weights of a live model or a path, layer by layer, without optimizer state."""
     if isinstance(source, str | os.PathLike):
-        reader = tf.train.load_checkpoint(_prefix(os.fspath(source)))
-        found = _from_objects(reader) if reader.has_tensor(_OBJECT_GRAPH) else _from_names(reader)
+        saved = NamedCheckpoint(_prefix(os.fspath(source)))
+        found = _from_objects(saved) if OBJECT_GRAPH in saved.shapes else _from_names(saved)
     elif isinstance(source, tf.Module):
         found = _from_live(source)
     else:
@@ -63,6 +66,17 @@ def old_weights(source: Any) -> list[Old]:
         if counts[weight.name] > 1:
             weight.name = weight.spellings[1]
     return weights
+
+
+def columns_of(model: Any) -> list[FeatureColumn]:
+    """The columns in a live model or layer of either Keras. A file shows none."""
+    if isinstance(model, keras.Layer):
+        return [column for layer in feature_layers(model) for column in layer.feature_columns]
+    modules = []
+    if isinstance(model, tf.Module):
+        walked = _walk(model, tf.train.TrackableView.children, {})
+        modules = [each for _, each in walked if isinstance(each, tf.Module)]
+    return [column for each in modules for column in vars(each).get("_feature_columns", ())]
 
 
 def _prefix(path: str) -> str:
@@ -80,12 +94,10 @@ def _prefix(path: str) -> str:
         )
     if tf.saved_model.contains_saved_model(path):
         return _prefix(os.path.join(path, "variables", "variables"))
+    if latest := CheckpointFolder(path).latest():
+        return latest
     entries = sorted(tf.io.gfile.listdir(path))
     prefixes = [entry.removesuffix(".index") for entry in entries if entry.endswith(".index")]
-    # The recorded path may be that of the folder before it was copied.
-    state = tf.train.get_checkpoint_state(path)
-    if state and (latest := os.path.basename(state.model_checkpoint_path)) in prefixes:
-        return os.path.join(path, latest)
     if len(prefixes) != 1:
         raise ValueError(
             f"Folder {path!r} holds {len(prefixes)} checkpoints and names no latest one. Give the "
@@ -94,31 +106,30 @@ def _prefix(path: str) -> str:
     return os.path.join(path, prefixes[0])
 
 
-def _from_names(reader: Any) -> Iterator[Old]:
+def _from_names(saved: NamedCheckpoint) -> Iterator[OldWeight]:
     """An Estimator's checkpoint. The reader joins the parts of a partitioned variable."""
-    shapes = reader.get_variable_to_shape_map()
+    shapes = saved.shapes
 
-    def numerically(name: str) -> list[Any]:
+    def numerically(name: str) -> list[int | str]:
         return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
     for name in sorted(shapes, key=numerically):
         steps = tuple(name.split("/"))
         is_slot = any("/".join(steps[:end]) in shapes for end in range(len(steps)))
         if not is_slot and steps[0] != "training":
-            read = functools.partial(reader.get_tensor, name)
-            yield Old(name, steps, tuple(shapes[name]), read, has_attributes=False)
+            read = functools.partial(saved.read, name)
+            yield OldWeight(name, steps, tuple(shapes[name]), read, has_attributes=False)
 
 
-def _from_objects(reader: Any) -> Iterator[Old]:
-    shapes = reader.get_variable_to_shape_map()
-    root = SavedObject.root(reader.get_tensor(_OBJECT_GRAPH))
+def _from_objects(saved: NamedCheckpoint) -> Iterator[OldWeight]:
+    root = SavedObject.root(saved.read(OBJECT_GRAPH))
     for steps, node in _walk(root, SavedObject.children, {}):
         for name, key in node.variables():
-            read = functools.partial(reader.get_tensor, key)
-            yield Old(name or "/".join(steps), steps, tuple(shapes[key]), read)
+            read = functools.partial(saved.read, key)
+            yield OldWeight(name or "/".join(steps), steps, tuple(saved.shapes[key]), read)
 
 
-def _from_live(model: Any) -> Iterator[Old]:
+def _from_live(model: Any) -> Iterator[OldWeight]:
     names: dict[tuple[str, ...], str] = {}
     layers = tf.train.TrackableView.children(model) if getattr(model, "inputs", None) else {}
     for steps, node in _walk(model, tf.train.TrackableView.children, {}):
@@ -126,7 +137,7 @@ def _from_live(model: Any) -> Iterator[Old]:
             scopes = tuple(names[steps[:n]] for n in range(len(steps)) if steps[:n] in names)
             name = node.name.removesuffix(":0")
             layer = layers.get(steps[0]) if _NUMBERED.fullmatch(steps[0]) else None
-            yield Old(name, steps, tuple(node.shape), node.numpy, scopes=scopes, layer=layer)
+            yield OldWeight(name, steps, tuple(node.shape), node.numpy, scopes=scopes, layer=layer)
         elif isinstance(node, tf.Module):
             names[steps] = node.name
 

@@ -1,18 +1,16 @@
 """What the layers after the columns take over, when their inputs may have moved."""
 
-import functools
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from tfext._compat.layers import own_variables
-from tfext._compat.models import all_layers
+from tfext._compat import all_layers, own_variables
+from tfext._training import head_variables
 from tfext.layers import FeatureLayer
+from tfext.migrate._moves import Move
 from tfext.migrate._new import is_automatic
-from tfext.migrate._warm_columns import Move, Plan
-from tfext.migrate._warm_probe import acts_by_position, markers, probe, sources_of
+from tfext.migrate._probe import acts_by_position, markers, probe, sources_of
 
 _Layer = TypeVar("_Layer", bound=keras.Layer)
 # The axis of each kind's first weight along which its inputs lie.
@@ -24,126 +22,139 @@ _INPUT_AXES = {
 }
 
 
+class OutputMap(NamedTuple):
+    """Where a feature layer's outputs were in an earlier one's. Either layer may be missing."""
+
+    new: FeatureLayer | None
+    old: FeatureLayer | None
+    sources: np.ndarray  # For each new output the old one, or -1.
+
+    @property
+    def old_width(self) -> int:
+        return 0 if self.old is None else sum(self.old.plan.widths.values())
+
+    @property
+    def has_changed(self) -> bool:
+        is_paired = self.new is not None and self.old is not None
+        return not (is_paired and np.array_equal(self.sources, np.arange(self.old_width)))
+
+
 def refusal(layer: keras.Layer, reason: str) -> ValueError:
     return ValueError(
-        f"Layer {layer.name!r} cannot be warm-started: {reason}. No weight was changed. Keep that "
-        "part of the model as it was, or move rows by hand with get_table and set_table."
+        f"Layer {layer.name!r} cannot take the earlier weights: {reason}. No weight was changed. "
+        "Keep that part of the model as it was, or move rows by hand with get_table and set_table."
     )
-
-
-def _weighted_layers(model: keras.Model) -> list[keras.Layer]:
-    """The layers with weights of their own. A recurrent one counts as one with its cell."""
-    whole = [x for x in all_layers(model) if isinstance(x, FeatureLayer | keras.layers.RNN)]
-    inner = {id(each) for layer in whole for each in all_layers(layer)[1:]}
-    layers = (
-        x for x in all_layers(model) if id(x) not in inner and not isinstance(x, FeatureLayer)
-    )
-    return [layer for layer in layers if _weights(layer)]
-
-
-def _weights(layer: keras.Layer) -> list[keras.Variable]:
-    return layer.weights if isinstance(layer, keras.layers.RNN) else own_variables(layer)
 
 
 def paired(
     new: list[_Layer], old: list[_Layer]
 ) -> tuple[list[tuple[_Layer, _Layer | None]], list[_Layer]]:
-    """Layers of one class pair by the names that they were given, and the others in order."""
+    """Each new layer with its old one, and the old ones that are left.
+
+    Layers of one class pair by the names that they were given, and the others in order.
+    """
     left, twins = list(old), {}
     for by_name in True, False:
         for layer in new:
             fitting = [x for x in left if type(x).__name__ == type(layer).__name__]
-            fitting = [
-                x for x in fitting if not by_name or (x.name == layer.name and not is_automatic(x))
-            ]
+            if by_name:
+                fitting = [x for x in fitting if x.name == layer.name and not is_automatic(x)]
             if fitting and id(layer) not in twins:
                 twins[id(layer)] = fitting[0]
                 left.remove(fitting[0])
     return [(layer, twins.get(id(layer))) for layer in new], left
 
 
-def plan_others(
-    plan: Plan,
-    model: keras.Model,
-    source: keras.Model,
-    features: list[tuple[FeatureLayer, FeatureLayer | None]],
-    gone: list[FeatureLayer],
-    outputs: dict[FeatureLayer, np.ndarray],
-) -> None:
-    runs = _marked_outputs(features, gone, outputs)
+def moves_after_columns(
+    model: keras.Layer, source: keras.Layer, maps: list[OutputMap]
+) -> list[Move]:
+    """The moves of the weights of all other layers, given what became of the feature layers."""
+    new_runs, old_runs = _marked_outputs(maps)
     if not model.built:
         with model.distribute_strategy.scope():
-            probe(model, runs[0], [])
+            probe(model, new_runs[0], [])
     pairs, spare = paired(_weighted_layers(model), _weighted_layers(source))
-    for layer in [*spare, *(new for new, old in pairs if old is None)]:
-        raise refusal(
-            layer, f"the {'new' if layer in spare else 'earlier'} model has no such layer"
-        )
-    ours, theirs = ([pair[side] for pair in pairs] for side in (0, 1))
+    if spare:
+        raise refusal(spare[0], "the new model has no such layer")
+    if alone := [new for new, old in pairs if old is None]:
+        raise refusal(alone[0], "the earlier model has no such layer")
+    ours, theirs = [new for new, _ in pairs], [old for _, old in pairs if old is not None]
     arrivals = []
-    if gone or any(
-        old is None or not np.array_equal(outputs[new], np.arange(_width(old)))
-        for new, old in features
-    ):
-        sides = [(model, ours)] * 2 + [(source, theirs)] * 2
-        arrivals = [
-            probe(each, run, watched) for (each, watched), run in zip(sides, runs, strict=True)
-        ]
+    if any(each.has_changed for each in maps):
+        arrivals += [probe(model, run, ours) for run in new_runs]
+        arrivals += [probe(source, run, theirs) for run in old_runs]
+    moves = []
     for number, (new, old) in enumerate(zip(ours, theirs, strict=True)):
-        calls = zip(*(each[number] for each in arrivals), strict=True)
-        found = [(sources_of(call[:2], call[2:]), call[2].shape[-1]) for call in calls]
-        distinct = {None if sources is None else sources.tobytes() for sources, _ in found}
-        if None in distinct or len(distinct) > 1:
-            raise refusal(new, "its input mixes the columns in a way that has changed with them")
-        sources, width = found[0] if found else (None, 0)
-        is_same = sources is None or np.array_equal(sources, np.arange(width))
-        _plan_weights(plan, new, old, None if is_same else sources, width)
+        calls = list(zip(*(each[number] for each in arrivals), strict=True))
+        moves += _weight_moves(new, old, *_input_sources(new, calls))
         holds_features = any(isinstance(inner, FeatureLayer) for inner in all_layers(new))
-        widths = {_width(old) for _, old in features if old}
+        widths = {each.old_width for each in maps if each.new and each.old}
         if arrivals and holds_features and any(widths & set(w.shape) for w in _weights(old)):
             raise refusal(new, "it may apply weights of its own to columns that have changed")
+    return moves
 
 
-def _width(layer: FeatureLayer) -> int:
-    return sum(layer.plan.widths.values())
+def _weighted_layers(model: keras.Layer) -> list[keras.Layer]:
+    """The layers with weights of their own. A recurrent one counts as one with its cell."""
+    whole = [x for x in all_layers(model) if isinstance(x, FeatureLayer | keras.layers.RNN)]
+    inner = {id(each) for layer in whole for each in all_layers(layer)[1:]}
+    layers = [
+        x for x in all_layers(model) if id(x) not in inner and not isinstance(x, FeatureLayer)
+    ]
+    of_heads = set(map(id, head_variables(model)))
+    return [layer for layer in layers if any(id(w) not in of_heads for w in _weights(layer))]
 
 
-def _marked_outputs(
-    features: list[tuple[FeatureLayer, FeatureLayer | None]],
-    gone: list[FeatureLayer],
-    outputs: dict[FeatureLayer, np.ndarray],
-) -> list[dict[FeatureLayer, np.ndarray]]:
-    """For the new and then the old model: with what only it has as zeros, and then marked."""
-    runs: list[dict[FeatureLayer, np.ndarray]] = [{}, {}, {}, {}]
-    for number, (new, old) in enumerate([*features, *((None, layer) for layer in gone)]):
-        marks = markers([0, number], 0 if old is None else _width(old))
-        sources = np.zeros(0, int) if new is None else outputs[new]
-        if old is not None:
-            runs[2][old], runs[3][old] = marks * np.isin(np.arange(_width(old)), sources), marks
-        if new is not None:
-            runs[0][new] = np.pad(marks, [(0, 0), (0, 1)])[:, sources]
-            runs[1][new] = np.where(sources < 0, markers([3, number], len(sources)), runs[0][new])
-    return runs
+def _weights(layer: keras.Layer) -> list[keras.Variable]:
+    return layer.weights if isinstance(layer, keras.layers.RNN) else own_variables(layer)
 
 
-def _plan_weights(
-    plan: Plan, new: keras.Layer, old: keras.Layer, sources: np.ndarray | None, width: int
-) -> None:
-    """`sources` gives the old position of each of its inputs, if they have changed."""
+def _marked_outputs(maps: list[OutputMap]) -> list[list[dict[FeatureLayer, np.ndarray]]]:
+    """Two runs for the new model and two for the old: with what only it has zero, then marked."""
+    new_blank, new_marked, old_blank, old_marked = {}, {}, {}, {}
+    for number, each in enumerate(maps):
+        marks, sources = markers([0, number], each.old_width), each.sources
+        if each.old is not None:
+            old_blank[each.old] = marks * np.isin(np.arange(each.old_width), sources)
+            old_marked[each.old] = marks
+        if each.new is not None:
+            new_blank[each.new] = kept = np.pad(marks, [(0, 0), (0, 1)])[:, sources]
+            new_marked[each.new] = np.where(sources < 0, markers([3, number], len(sources)), kept)
+    return [[new_blank, new_marked], [old_blank, old_marked]]
+
+
+def _input_sources(
+    layer: keras.Layer, calls: list[tuple[np.ndarray, ...]]
+) -> tuple[np.ndarray | None, int]:
+    """The old position of each of a layer's inputs, unless all stay, and how many it had.
+
+    `calls` has what arrived at each call of the layer, in each of the four runs.
+    """
+    if not calls:
+        return None, 0
+    found = [sources_of(call[:2], call[2:]) for call in calls]
+    if any(each is None or not np.array_equal(each, found[0]) for each in found):
+        raise refusal(layer, "its input mixes the columns in a way that has changed with them")
+    width = calls[0][2].shape[-1]
+    return None if np.array_equal(found[0], np.arange(width)) else found[0], width
+
+
+def _weight_moves(
+    new: keras.Layer, old: keras.Layer, sources: np.ndarray | None, width: int
+) -> list[Move]:
     axis = next((axis for kind, axis in _INPUT_AXES.items() if isinstance(new, kind)), None)
     if sources is not None and axis is None and not acts_by_position(old, width):
         raise refusal(new, f"its inputs have changed, and a {type(new).__name__} cannot follow")
     if len(_weights(new)) != len(_weights(old)):
         raise refusal(new, f"it has {len(_weights(new))} weights, and had {len(_weights(old))}")
+    moves = []
     for at, (ours, theirs) in enumerate(zip(_weights(new), _weights(old), strict=True)):
         move, shape = Move(ours, theirs), list(theirs.shape)
         if sources is not None and shape and (axis is None or at == 0):
-            move = Move(
-                ours, theirs, np.flatnonzero(sources >= 0), sources[sources >= 0], axis or 0
-            )
+            places = np.flatnonzero(sources >= 0)
+            move = Move(ours, theirs, places, sources[places], axis or 0, clears=axis is not None)
             shape[move.axis] = len(sources)
-            if axis is not None:
-                plan.steps.append(functools.partial(ours.assign, tf.zeros(ours.shape, ours.dtype)))
         if list(ours.shape) != shape:
             raise refusal(new, f"its {ours.name} has shape {ours.shape}, and had {theirs.shape}")
-        plan.add(move)
+        moves.append(move)
+    return moves

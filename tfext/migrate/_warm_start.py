@@ -5,29 +5,30 @@ import os
 from collections.abc import Sequence
 
 import keras
+import numpy as np
 
-from tfext._columns import FeatureColumn
-from tfext._compat import has_shards
-from tfext._compat.models import all_layers
-from tfext._core.report import Report
-from tfext._core.spelling import suggest
-from tfext._tables import collective_scope, workers_of
-from tfext.layers import FeatureLayer, plan_of
-from tfext.migrate._warm_columns import Change, Move, Plan, dropped, plan_layer
-from tfext.migrate._warm_layers import paired, plan_others, refusal
-from tfext.optimizers import parts_of, state_of
+from tfext._columns import FeatureColumn, name_of
+from tfext._core import Report, suggest
+from tfext._tables import collective_scope, has_shards, workers_of
+from tfext._training import copy_head
+from tfext.layers import FeatureLayer, LinearFeatures, all_or_nothing, feature_layers, plan_of
+from tfext.migrate._moves import Change, Move, Transfer
+from tfext.migrate._warm_columns import plan_layer, removed
+from tfext.migrate._warm_layers import OutputMap, moves_after_columns, paired, refusal
+from tfext.optimizers import follow_weights, parts_of, state_of
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
 class WarmStart(Report):
+    """The report of `warm_start`, which gives each column's `Change`."""
+
     changes: Sequence[Change]
 
     def __getitem__(self, column: FeatureColumn | str) -> Change:
-        name, by_name = getattr(column, "name", column), {c.column: c for c in self.changes[::-1]}
+        name, by_name = name_of(column), {change.column: change for change in self.changes[::-1]}
         if name not in by_name:
-            raise KeyError(
-                f"The report has no column {name!r}. {suggest(name, by_name, 'columns')}"
-            )
+            hint = suggest(name, by_name, "columns")
+            raise KeyError(f"The report has no column {name!r}. {hint}")
         return by_name[name]
 
 
@@ -73,66 +74,81 @@ def warm_start(
     sharded = [each for each in (model, source) if has_shards(each)]
     if sharded and (workers := workers_of(sharded[0].distribute_strategy)):
         workers.barrier("warm_start")
-    plan, outputs = Plan(), {}
-    pairs, gone = paired(_feature_layers(model), _feature_layers(source))
-    for new, old in pairs:
-        if old is not None and getattr(new, "units", 1) != getattr(old, "units", 1):
-            raise refusal(new, f"it has {new.units} units, and had {old.units}")
-        outputs[new] = plan_layer(plan, new, old)
-    plan.changes += [change for old in gone for change in dropped(old.name, old.plan.columns)]
-    plan_others(plan, model, source, pairs, gone, outputs)
-    if optimizer:
-        _plan_optimizer(plan, model, source)
-    with collective_scope():
-        for step in plan.steps:
+
+    transfer = _planned(model, source)
+    state_moves, notes = _plan_optimizer(model, source, transfer.moves) if optimizer else ([], [])
+    with collective_scope(), all_or_nothing(model):
+        for step in transfer.steps:
             step()
-    for layer in all_layers(model):
-        if isinstance(layer, keras.layers.Normalization) and layer.weights:
-            layer.finalize_state()  # It computes with copies of its weights.
+        copy_head(model, source)
+        follow_weights(model.weights)
+        for move in state_moves:
+            move.run()
+
+    headers = ["Layer", "Column", "Kept", "New", "Dropped", "Note"]
     rows = [
         [c.layer, c.column, f"{c.kept:,}", f"{c.new:,}", f"{c.dropped:,}", c.note]
-        for c in plan.changes
+        for c in transfer.changes
     ]
-    headers = ["Layer", "Column", "Kept", "New", "Dropped", "Note"]
-    return WarmStart(
-        f"Warm start from {source.name!r}", headers, rows, plan.notes, changes=plan.changes
-    )
+    title = f"Warm start from {source.name!r}"
+    return WarmStart(title, headers, rows, notes, changes=transfer.changes)
 
 
-def _feature_layers(model: keras.Model) -> list[FeatureLayer]:
-    found = [layer for layer in all_layers(model) if isinstance(layer, FeatureLayer)]
+def _planned(model: keras.Model, source: keras.Model) -> Transfer:
+    """The steps for the feature layers, and then for the layers that read them."""
+    transfer, maps = Transfer(), []
+    pairs, gone = paired(_built_layers(model), _built_layers(source))
+    for new, old in pairs:
+        are_linear = isinstance(new, LinearFeatures) and isinstance(old, LinearFeatures)
+        if are_linear and new.units != old.units:
+            raise refusal(new, f"it has {new.units} units, and had {old.units}")
+        maps.append(OutputMap(new, old, plan_layer(transfer, new, old)))
+    for old in gone:
+        transfer.changes += removed(old.name, old.plan.columns)
+        maps.append(OutputMap(None, old, np.zeros(0, int)))
+    for move in moves_after_columns(model, source, maps):
+        transfer.add(move)
+    return transfer
+
+
+def _built_layers(model: keras.Model) -> list[FeatureLayer]:
+    layers = feature_layers(model)
     with model.distribute_strategy.scope():
-        for layer in found:
+        for layer in layers:
             plan_of(layer)
-    return found
+    return layers
 
 
-def _plan_optimizer(plan: Plan, model: keras.Model, source: keras.Model) -> None:
-    ours, theirs = (parts_of(getattr(each, "optimizer", None)) for each in (model, source))
+def _plan_optimizer(
+    model: keras.Model, source: keras.Model, moves: list[Move]
+) -> tuple[list[Move], list[str]]:
+    """The moves of the optimizer's state, which follow those of the weights, and any notes."""
+    ours, theirs = (parts_of(each.optimizer) if each.compiled else [] for each in (model, source))
     if not (theirs and theirs[0].built):
-        return
-    names = [
+        return [], []
+    now, before = (
         " around ".join(type(part).__name__ for part in parts) or "none" for parts in (ours, theirs)
-    ]
-    if names[0] != names[1]:
-        plan.notes.append(f"The optimizer starts anew: it is {names[0]}, and was {names[1]}.")
-        return
+    )
+    if now != before:
+        return [], [f"The optimizer starts anew: it is {now}, and was {before}."]
     if not ours[0].built:
         with model.distribute_strategy.scope():
             ours[0].build(model.trainable_variables)
+    found = []
     for new, old in zip(ours, theirs, strict=True):
-        # Its step counts and loss scale. The learning rate stays the one that it was given.
-        scalars = [
-            [v for v in x.variables if not v.ndim and v.name != "learning_rate"] for x in (new, old)
+        found += [
+            Move(a, b)
+            for a, b in zip(_counters(new), _counters(old), strict=False)
+            if a.name == b.name
         ]
-        plan.steps += [Move(a, b).run for a, b in zip(*scalars, strict=False) if a.name == b.name]
-        for move in plan.moves:
+        for move in moves:
             earlier = state_of(old, move.old)
-            for name, (held, _) in state_of(new, move.new).items():
-                if name in earlier and held.ndim == move.new.ndim:
-                    is_spread = (
-                        held.shape[move.axis : move.axis + 1]
-                        == move.new.shape[move.axis : move.axis + 1]
-                    )
-                    whole = Move(held, earlier[name].variable)
-                    plan.steps.append((move.between(*whole[:2]) if is_spread else whole).run)
+            for name, state in state_of(new, move.new).items():
+                if name in earlier and state.variable.ndim == move.new.ndim:
+                    found.append(move.of_state(state.variable, earlier[name].variable))
+    return found, []
+
+
+def _counters(optimizer: keras.Optimizer) -> list[keras.Variable]:
+    """The step counts and the loss scale. The learning rate stays the one that was given."""
+    return [each for each in optimizer.variables if not each.ndim and each.name != "learning_rate"]

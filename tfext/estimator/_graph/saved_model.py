@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfext.estimator._graph.saver import mark_as_ours
 from tfext.estimator._graph.spec import EstimatorSpec
 from tfext.estimator.export import ExportOutput, ServingInputReceiver
-from tfext.export import refuse_python
+from tfext.export import check_servable
 
 _V1 = tf.compat.v1
 
@@ -33,7 +33,7 @@ def write_saved_model(
             f"{list(receiver.receiver_tensors)}. Classify and Regress need one input of strings, "
             "and every placeholder that an output reads must be among the receiver's tensors."
         )
-    refuse_python(session.graph.as_graph_def())
+    check_servable(session.graph.as_graph_def())
     initialize = spec.scaffold.local_init_op
     builder = _V1.saved_model.Builder(folder)
     builder.add_meta_graph_and_variables(

@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._columns import fields
+from tfext._compat import overriding
 from tfext.layers import FeatureLayer
 
 _ROWS = 32
@@ -33,7 +34,7 @@ def acts_by_position(layer: keras.Layer, width: int) -> bool:
 
 
 def probe(
-    model: keras.Model, outputs: Mapping[FeatureLayer, np.ndarray], watched: Sequence[keras.Layer]
+    model: keras.Layer, outputs: Mapping[FeatureLayer, np.ndarray], watched: Sequence[keras.Layer]
 ) -> Arrivals:
     """Runs the model with these outputs of its feature layers, and notes the inputs of others."""
     arrivals: Arrivals = collections.defaultdict(list)
@@ -47,7 +48,11 @@ def probe(
                 given = tf.zeros([_ROWS, 1])
             width = given.shape[-1]
             arrivals[number].append(np.reshape(np.float32(given), (_ROWS, -1, width)))
-            if acts_by_position(layer, width) and getattr(result, "shape", None) == given.shape:
+            if (
+                acts_by_position(layer, width)
+                and tf.is_tensor(result)
+                and result.shape == given.shape
+            ):
                 return given
             flat = [_like(x, [number, at]) for at, x in enumerate(keras.tree.flatten(result))]
             return keras.tree.pack_sequence_as(result, flat)
@@ -58,7 +63,7 @@ def probe(
         for layer, values in outputs.items():
             stack.enter_context(layer.calls.giving(values))
         for number, layer in enumerate(watched):
-            stack.enter_context(_replaced(layer, "call", watch(number, layer)))
+            stack.enter_context(overriding(layer, "call", watch(number, layer)))
         model(_inputs(model, list(outputs)), training=False)
     return arrivals
 
@@ -91,7 +96,7 @@ def _like(value: Any, seed: Sequence[int]) -> Any:
     return tf.cast(tf.broadcast_to(marks, value.shape), value.dtype)
 
 
-def _inputs(model: keras.Model, layers: Sequence[FeatureLayer]) -> Any:
+def _inputs(model: keras.Layer, layers: Sequence[FeatureLayer]) -> Any:
     """A batch that the model accepts. Only what does not go through a feature layer matters."""
 
     def made(name: str, dtype: Any, row: Sequence[int | None]) -> tf.Tensor:
@@ -108,16 +113,3 @@ def _inputs(model: keras.Model, layers: Sequence[FeatureLayer]) -> Any:
     read = fields([column for layer in layers for column in layer.feature_columns])
     batch = {key: made(key, "float32", (shape or [0])[1:]) for key, shape in others}
     return batch | {key: made(key, field.dtype, field.shape or [1]) for key, field in read.items()}
-
-
-@contextlib.contextmanager
-def _replaced(owner: object, name: str, value: Any) -> Iterator[None]:
-    missing = object()
-    before = vars(owner).get(name, missing)
-    vars(owner)[name] = value
-    try:
-        yield
-    finally:
-        del vars(owner)[name]
-        if before is not missing:
-            vars(owner)[name] = before

@@ -1,0 +1,125 @@
+"""A model as one function of its features, which all signatures call."""
+
+import contextlib
+from collections.abc import Collection, Mapping
+
+import keras
+import tensorflow as tf
+
+from tfext._core import Repeats, fill_nan, mark_for_serving
+from tfext._tables import QUANTIZED, QuantizedCopies
+from tfext._training import class_names, named_outputs, score
+from tfext.export._features import ServedFeature, Value
+from tfext.export._methods import Method, methods_for
+from tfext.export._shapes import shapes_of
+from tfext.layers import feature_layers
+
+Outputs = dict[str, tf.Tensor]
+
+
+class TracedModel:
+    """Traces the model once for each form in which it gets its features.
+
+    Args:
+        model: The model.
+        offered: The features that it may read.
+        optional: Those that it may as well ignore. `features` lacks the ones that it does.
+        tables: The dtype of the tables to read the rows from.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        offered: dict[str, ServedFeature],
+        optional: Collection[str],
+        tables: str,
+    ) -> None:
+        self._model, self._offered = model, offered
+        self._copies = QuantizedCopies(tables) if tables in QUANTIZED else None
+        self.methods: dict[str, Method] = {}  # By signature, once the model has been called.
+        unread = set(optional) - self._read_keys() if optional else ()
+        self.features = {key: each for key, each in offered.items() if key not in unread}
+        self._traced = tf.function(self._branch, autograph=False)
+
+    def __call__(
+        self,
+        values: Mapping[str, Value],
+        context: Collection[str] = (),
+        rows: tf.Tensor | None = None,
+    ) -> Outputs:
+        """The outputs by name. The features in `context` have one row, which stands for `rows`."""
+        return self._traced([values[key] for key in self.features], tuple(context), rows)
+
+    def _branch(
+        self, listed: list[Value], context: tuple[str, ...], rows: tf.Tensor | None
+    ) -> Outputs:
+        """Gives the model a second graph for single values, which need no pooling."""
+        values = self._with_shared_defaults(dict(zip(self.features, listed, strict=True)))
+        dense = {key: value for key, value in values.items() if isinstance(value, tf.Tensor)}
+        singles = {key: value for key, value in dense.items() if self.features[key].was_single}
+
+        def predict(given: dict[str, Value]) -> Outputs:
+            repeats = Repeats()
+            repeated = {key: repeats.repeat(given[key], rows) for key in context if key in given}
+            return self._predict(given | repeated, repeats)
+
+        def predict_singles() -> Outputs:
+            narrow = dict(zip(singles, tf.identity_n(list(singles.values())), strict=True))
+            for value in narrow.values():
+                value.set_shape([None, 1])
+            return predict(values | narrow)
+
+        if not singles:
+            return predict(values)
+        are_single = tf.reduce_all(tf.equal(tf.stack(shapes_of(singles))[:, 1], 1))
+        return tf.cond(are_single, predict_singles, lambda: predict(values))
+
+    def _with_shared_defaults(self, values: dict[str, Value]) -> dict[str, Value]:
+        """A numeric column's default also serves the other columns of its key, as in `read`."""
+        dense = [each.field for each in self.features.values() if each.layout == "dense"]
+        shared = [
+            field for field in dense if field.shape and (field.crossed or field.keeps_padding)
+        ]
+        filled = fill_nan(shared, [values[field.key] for field in shared])
+        return values | {field.key: value for field, value in zip(shared, filled, strict=True)}
+
+    def _predict(self, values: dict[str, Value], repeats: Repeats | None = None) -> Outputs:
+        model = self._model
+        # The model may take a feature out of the dict, and then make no use of it.
+        values = {k: values[k] if k in values else _empty(x) for k, x in self._offered.items()}
+        with contextlib.ExitStack() as stack:
+            for layer in feature_layers(model):
+                stack.enter_context(layer.calls.serving(self._copies, repeats))
+            try:
+                outputs = named_outputs(score(model, values))
+            except KeyError as error:
+                raise ValueError(
+                    f"Model {model.name!r} may read a feature that no column reads: it was given "
+                    f"{list(self._offered)} and failed. Give `like`, a dataset or a batch of its "
+                    "features."
+                ) from error
+        self.methods = methods_for(outputs, class_names(model))
+        return outputs
+
+    def _read_keys(self) -> set[str]:
+        """The features from which a path leads to an output."""
+        offered = self._offered
+
+        def predict(tensors: list[tf.Tensor]) -> Outputs:
+            mark_for_serving()
+            pairs = zip(offered.items(), tensors, strict=True)
+            return self._predict({key: each.from_padded(tensor) for (key, each), tensor in pairs})
+
+        specs = [tf.TensorSpec([None, *each.row], each.dtype) for each in offered.values()]
+        traced = tf.function(predict, autograph=False).get_concrete_function(specs)
+        pending, reached = [output.op for output in traced.outputs], set()
+        while pending:
+            if (op := pending.pop()) not in reached:
+                reached.add(op)
+                pending += [*(each.op for each in op.inputs), *op.control_inputs]
+        inputs = zip(offered, traced.inputs, strict=False)
+        return {key for key, tensor in inputs if tensor.op in reached}
+
+
+def _empty(feature: ServedFeature) -> Value:
+    return feature.from_padded(tf.zeros([0, *(size or 1 for size in feature.row)], feature.dtype))
