@@ -1,5 +1,6 @@
 """A model with every kind of layer, its data, and what the processes of the tests do with them."""
 
+import functools
 import os
 import signal
 from pathlib import Path
@@ -148,7 +149,21 @@ def reported(name, worker):
     return np.load(Path(f"{name}-{worker}.npy"), allow_pickle=True).item()
 
 
+def assert_learns_the_scale(strategy, fit):
+    """Every worker has that of all rows, however they are divided."""
+    with strategy.scope():
+        model = tfext.models.linear(make_columns()[2][:1], task="regression")
+    fit(model, input_fn(label="item"))
+    rows = pq.read_table([f"part-{number}.parquet" for number in range(2)]).to_pydict()
+    centre = np.average(rows["item"], weights=rows["weight"])
+    scale = np.average((rows["item"] - centre) ** 2, weights=rows["weight"]) ** 0.5
+    np.testing.assert_allclose(model.weights[-1].numpy(), [[centre], [scale]], rtol=1e-5)
+    return tfext.optimizers.steps_taken(model.optimizer)
+
+
 def first_life(strategy):
+    fit = functools.partial(tfext.distribute.fit, verbose=0)
+    assert assert_learns_the_scale(strategy, fit) == 5
     with strategy.scope():
         model = layered_model()
         history = tfext.distribute.fit(model, input_fn(), epochs=2, verbose=0).history
@@ -203,13 +218,26 @@ def mirrored(strategy):
     assert all(
         isinstance(v.value, tf.distribute.DistributedValues) for v in fresh.optimizer.variables
     )
-    resumed = input_fn(epochs=None, start_step=model.optimizer.iterations.numpy())()
+    resumed = input_fn(epochs=None, start_step=tfext.optimizers.steps_taken(model.optimizer))()
     unbroken = input_fn(epochs=None)().skip(2 * len(list(batches)))
     np.testing.assert_array_equal(next(iter(resumed))[2], next(iter(unbroken))[2])
     predictions = model.predict(batches, verbose=0)
     np.testing.assert_allclose(
         predictions, np.vstack([alone(features) for features, _, _ in batches]), atol=1e-5
     )
+
+
+def mirrored_with_scales(strategy):
+    """Keras's `fit` learns a label's scale, and counts the steps that loss scaling skips."""
+
+    def fit(model, data):
+        with strategy.scope():
+            scaled = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), 2.0**127)
+            model.compile(scaled)
+        model.fit(data().filter(lambda *_: True), shuffle=False, verbose=0)
+        assert model.optimizer.iterations.numpy() < 4
+
+    assert assert_learns_the_scale(strategy, fit) == 4
 
 
 def mirrored_with_an_empty_replica(strategy):

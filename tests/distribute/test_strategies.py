@@ -68,6 +68,7 @@ from tests.distribute import runs
 runs.write_files()
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 runs.mirrored(strategy)
+runs.mirrored_with_scales(strategy)
 runs.mirrored_with_an_empty_replica(strategy)
 print("done")
 """

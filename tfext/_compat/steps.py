@@ -15,7 +15,7 @@ _counting: weakref.WeakSet[keras.Optimizer] = weakref.WeakSet()
 
 
 def fetch_before_stepping(model: keras.Model) -> None:
-    """Makes this one model take a step only if there is a batch for it.
+    """Lets nothing of this one model's step run until its batch has come.
 
     Keras learns that a dataset has ended from a step whose fetch fails. The ops that need no batch
     may have run by then, and so counted a step, decayed the weights or drawn random numbers.
@@ -34,33 +34,22 @@ def _fetching_function(
 
     @tf.function(reduce_retracing=True)
     @tf.autograph.experimental.do_not_convert
-    def on_next(batches: tf.data.Iterator) -> tuple[tf.Tensor, Any]:
-        batch, traced = batches.get_next_as_optional(), []
-
-        def take_step() -> Any:
-            traced.append(on_batches([batch.get_value()]))
-            return traced[0]
-
-        def zeros_as_logs() -> Any:
-            return tf.nest.map_structure(_zeros_as, traced[0], expand_composites=True)
-
-        return batch.has_value(), tf.cond(batch.has_value(), take_step, zeros_as_logs)
+    def on_next(batches: tf.data.Iterator) -> Any:
+        batch = batches.get_next()
+        parts = [
+            part for part in tf.nest.flatten(batch, expand_composites=True) if part is not None
+        ]
+        # Through an op of its own, since a call ignores a dependency on one of its inputs.
+        with tf.control_dependencies([tf.group(parts[:1])]):
+            return on_batches([batch])
 
     def run(batches: Any) -> Any:
         is_of_dataset = isinstance(batches, tf.data.Iterator | tf.distribute.DistributedIterator)
         # With more steps in a call, Keras itself asks whether there is a batch.
-        if not is_of_dataset or model.steps_per_execution != 1:
-            return on_batches(batches)
-        has_stepped, logs = on_next(batches)
-        if not has_stepped:
-            raise StopIteration
-        return logs
+        is_one_step = is_of_dataset and model.steps_per_execution == 1
+        return on_next(batches) if is_one_step else on_batches(batches)
 
     return run
-
-
-def _zeros_as(log: tf.Tensor | None) -> tf.Tensor | None:
-    return log if log is None else tf.zeros([size or 0 for size in log.shape or ()], log.dtype)
 
 
 def count_skipped_steps(optimizer: object) -> None:
