@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+from tests.conftest import grid
 from tests.random_columns import Scenario
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
@@ -81,8 +82,7 @@ def check_against_old_layer(old_class, new_class, recipes, features, seed):
 
 
 @pytest.mark.versions
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("seed", range(12))
+@grid(seed=range(12), layout=LAYOUTS)
 def test_dense_features(seed, layout):
     scenario = Scenario([seed, LAYOUTS.index(layout)], layout)
     recipes = [scenario.dense() for _ in range(scenario.pick(1, 4, 12))]
@@ -91,8 +91,7 @@ def test_dense_features(seed, layout):
 
 
 @pytest.mark.versions
-@pytest.mark.parametrize("layout", ["padded", "sparse"])
-@pytest.mark.parametrize("seed", range(8))
+@grid(seed=range(8), layout=["padded", "sparse"])
 def test_sequence_features(seed, layout):
     scenario = Scenario(seed, layout)
     recipes = [scenario.sequence() for _ in range(scenario.pick(1, 3, 6))]
@@ -136,8 +135,7 @@ def test_an_empty_batch_gives_an_empty_output_and_zero_gradients(layout, fuse):
 
 
 @pytest.mark.versions
-@pytest.mark.parametrize("combiner", ["sum", "mean", "sqrtn"])
-@pytest.mark.parametrize("seed", range(6))
+@grid(seed=range(6), combiner=["sum", "mean", "sqrtn"])
 def test_linear_features(seed, combiner):
     scenario = Scenario([seed, len(combiner)], "mixed")
     recipes = [scenario.pick(scenario.categorical, scenario.dense)() for _ in range(6)]

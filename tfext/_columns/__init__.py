@@ -9,7 +9,7 @@ from tfext._columns.bases import (
     is_column,
 )
 from tfext._columns.bucketized import BucketizedColumn, bucketized_column
-from tfext._columns.cache import CrossInput, FeatureTransformationCache, LayerCache
+from tfext._columns.cache import CrossInput, Features, FeatureTransformationCache, LayerCache
 from tfext._columns.categorical import (
     HashedCategoricalColumn,
     KeyedColumn,
@@ -120,6 +120,7 @@ __all__ = [
     "Encoder",
     "FeatureColumn",
     "FeatureTransformationCache",
+    "Features",
     "FillMissing",
     "Fingerprint",
     "HashedCategoricalColumn",

@@ -15,6 +15,11 @@ from tfext._compat import columns as tf_columns
 Spec: TypeAlias = dict[str, Any]
 State: TypeAlias = tf_columns.StateManager  # Ours, or TensorFlow's own.
 
+IdsAndWeights: TypeAlias = tf_columns.CategoricalColumn.IdWeightPair
+StepsAndLengths: TypeAlias = tf_columns.SequenceDenseColumn.TensorSequenceLengthPair
+
+Config: TypeAlias = dict[str, Any]
+
 
 class Cache(Protocol):
     def get(self, key: "str | FeatureColumn", state_manager: State, /) -> Any: ...
@@ -66,14 +71,14 @@ class FeatureColumn(tf_columns.FeatureColumn):
             state_manager: Holds what `create_state` made.
         """
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         """The arguments that rebuild the column; by default its dataclass fields."""
         return serialization.encode_fields(self)
 
     @classmethod
     def from_config(
         cls,
-        config: dict[str, Any],
+        config: Config,
         custom_objects: dict[str, Any] | None = None,
         columns_by_name: dict[str, Any] | None = None,
     ) -> Self:
@@ -124,7 +129,9 @@ class CategoricalColumn(FeatureColumn, tf_columns.CategoricalColumn):
     def num_buckets(self) -> int:
         """Ids lie in `[0, num_buckets)`. A negative id stands for no value."""
 
-    def get_sparse_tensors(self, transformation_cache: Cache, state_manager: State) -> Any:
+    def get_sparse_tensors(
+        self, transformation_cache: Cache, state_manager: State
+    ) -> IdsAndWeights:
         """An `IdWeightPair` of `tf.SparseTensor`s; by default the transformed ids and None.
 
         Args:
@@ -145,7 +152,9 @@ class SequenceDenseColumn(FeatureColumn, tf_columns.SequenceDenseColumn):
     """
 
     @abc.abstractmethod
-    def get_sequence_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> Any:
+    def get_sequence_dense_tensor(
+        self, transformation_cache: Cache, state_manager: State
+    ) -> StepsAndLengths:
         """A `TensorSequenceLengthPair`: `[batch, steps, *variable_shape]` and `[batch]`.
 
         Args:

@@ -10,7 +10,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.bases import Cache, CategoricalColumn, DenseColumn, FeatureColumn, Spec, State
+from tfext._columns.bases import (
+    Cache,
+    CategoricalColumn,
+    DenseColumn,
+    FeatureColumn,
+    IdsAndWeights,
+    Spec,
+    State,
+)
 from tfext._columns.encoding import Encoder, Joined
 from tfext._columns.keys import Named
 from tfext._columns.numeric import NumericColumn
@@ -78,7 +86,9 @@ class BucketizedColumn(Named, DenseColumn, CategoricalColumn):
     def get_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
         return tf.one_hot(transformation_cache.get(self, state_manager), len(self.boundaries) + 1)
 
-    def get_sparse_tensors(self, transformation_cache: Cache, state_manager: State) -> Any:
+    def get_sparse_tensors(
+        self, transformation_cache: Cache, state_manager: State
+    ) -> IdsAndWeights:
         ids = self._dense_ids(transformation_cache, state_manager)
         return self.IdWeightPair(as_sparse(ids), None)
 

@@ -1,12 +1,14 @@
 """Computes each column once per batch."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
 from tfext._columns.bases import Cache, FeatureColumn, State, call_with_training, is_column
 from tfext._core import Feature, as_tensor, guard, missing_feature
+
+Features: TypeAlias = Mapping[Any, Any]  # By name, or by a column whose value it supplies.
 
 
 class FeatureTransformationCache:
@@ -20,7 +22,7 @@ class FeatureTransformationCache:
             be a key too, and then supplies its own transformed value. The mapping is copied.
     """
 
-    def __init__(self, features: Mapping[Any, Any]) -> None:
+    def __init__(self, features: Features) -> None:
         self._features = dict(features)
         self._computed: dict[Any, Any] = {}
 
@@ -67,7 +69,7 @@ class CrossInput(NamedTuple):
 class LayerCache(FeatureTransformationCache):
     """The cache of a layer's call, which knows whether the batch trains."""
 
-    def __init__(self, features: Mapping[Any, Any], training: bool | tf.Tensor | None) -> None:
+    def __init__(self, features: Features, training: bool | tf.Tensor | None) -> None:
         super().__init__(features)
         self.training = training
         self.for_crosses: dict[str, CrossInput] = {}  # Keys that came otherwise than in training.

@@ -44,7 +44,9 @@ class KeyedColumn(ReadsKey, CategoricalColumn):
         fields = super().fields()
         return [dataclasses.replace(f, categorical=f.key == self.key, **changes) for f in fields]
 
-    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
+    def transform_feature(
+        self, transformation_cache: Cache, state_manager: State
+    ) -> tf.SparseTensor:
         present = as_sparse(self._feature(transformation_cache, state_manager))
         ids = Input(self, self.encoder(), present).ids(state_manager)
         if self._drops(transformation_cache):

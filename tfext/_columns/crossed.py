@@ -85,7 +85,7 @@ class CrossedColumn(Named, CategoricalColumn):
     def unknown_ids(self) -> dict[str, str]:
         """The ids under which the unknown values of each vocabulary are hashed, in words."""
         return {
-            f"range of ids for unknown values of {key.name}": f"{size}:{size + key.num_oov_buckets}"
+            f"range of ids for unknown values of {name_of(key)}": f"{size}:{size + _buckets(key)}"
             for key, size in _keys_and_sizes(self)
             if size
         }
@@ -98,10 +98,12 @@ class CrossedColumn(Named, CategoricalColumn):
         for now, before in zip(_keys_and_sizes(self), _keys_and_sizes(old), strict=True):
             both = tf.range(min(len(_words(now[0])), len(_words(before[0]))), dtype=tf.int64)
             if not np.array_equal(_as_at_first(both, *now), _as_at_first(both, *before)):
-                raise Unmovable(f"the ids of {now[0].name!r} have moved")
+                raise Unmovable(f"the ids of {name_of(now[0])!r} have moved")
         return rows
 
-    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
+    def transform_feature(
+        self, transformation_cache: Cache, state_manager: State
+    ) -> tf.SparseTensor:
         inputs = [
             self._input(key, size, transformation_cache, state_manager)
             for key, size in _keys_and_sizes(self)
@@ -157,9 +159,14 @@ def _words(key: CategoricalColumn | Key) -> tuple[str | int, ...]:
     return key.statistics().words if isinstance(key, VocabularyListCategoricalColumn) else ()
 
 
+def _buckets(key: CategoricalColumn | Key) -> int:
+    """How many ids a key has for unknown values."""
+    return key.num_oov_buckets if isinstance(key, VocabularyListCategoricalColumn) else 0
+
+
 def _listed(key: CategoricalColumn | Key) -> int | None:
     """How many values a key lists, if buckets for unknown values follow them."""
-    return len(words) if (words := _words(key)) and key.num_oov_buckets else None
+    return len(words) if (words := _words(key)) and _buckets(key) else None
 
 
 def _keys_and_sizes(cross: CrossedColumn) -> list[tuple[CategoricalColumn | Key, int | None]]:
@@ -176,7 +183,7 @@ def _as_at_first(ids: tf.Tensor, key: CategoricalColumn | Key, size: int | None)
     """The ids to hash: unknown values keep those they had, and added values come after them."""
     if size is None or size == (listed := len(_words(key))):
         return ids
-    known = tf.where(ids < size, ids, ids + key.num_oov_buckets)
+    known = tf.where(ids < size, ids, ids + _buckets(key))
     return tf.where(ids < listed, known, ids - listed + size)
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.bases import Cache, CategoricalColumn, FeatureColumn, State
-from tfext._columns.initializer import checked_source, checkpoint_config
+from tfext._columns.bases import Cache, CategoricalColumn, Config, FeatureColumn, State
+from tfext._columns.initializer import Fill, checked_source, checkpoint_config
 from tfext._columns.pooled import PooledColumn, own_ids, pool_lists
 from tfext._columns.protocol import (
     Column,
@@ -33,7 +33,6 @@ from tfext._tables import Pooling, checked_combiner
 class LookupColumn(PooledColumn):
     """Pools rows of a table, whoever owns it."""
 
-    dimension: int
     combiner: str
     max_norm: float | None
     use_safe_embedding_lookup: bool
@@ -43,9 +42,12 @@ class LookupColumn(PooledColumn):
         return tf.TensorShape([self.dimension])
 
     def lookup(self) -> Lookup:
+        return Lookup(self, adopt(self.categorical_column), self._pooling)
+
+    @property
+    def _pooling(self) -> Pooling:
         safe = self.use_safe_embedding_lookup or is_sequence(self)
-        pooling = Pooling(self.combiner, self.max_norm, safe)
-        return Lookup(self, adopt(self.categorical_column), pooling)
+        return Pooling(self.combiner, self.max_norm, safe)
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
         return transformation_cache.get(self.categorical_column, state_manager)
@@ -53,7 +55,7 @@ class LookupColumn(PooledColumn):
     def _dense(self, cache: Cache, state: State) -> tf.Tensor:
         lookup = self.lookup()
         found, table = own_ids(lookup.ids, cache, state, strict=True), lookup.table(state)
-        return pool_lists(found, state, lambda ids: table.lookup(ids, lookup.pooling))
+        return pool_lists(found, state, lambda ids: table.lookup(ids, self._pooling))
 
 
 @built_in
@@ -61,7 +63,7 @@ class EmbeddingColumn(LookupColumn):
     categorical_column: CategoricalColumn
     dimension: int
     combiner: str = "mean"
-    initializer: Any = None
+    initializer: Fill | None = None
     ckpt_to_load_from: str | None = None
     tensor_name_in_ckpt: str | None = None
     max_norm: float | None = None
@@ -75,7 +77,7 @@ class EmbeddingColumn(LookupColumn):
     def create_state(self, state_manager: State) -> None:
         self.lookup().table(state_manager).create()
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return super().get_config() | checkpoint_config(self)
 
     @classmethod
@@ -87,7 +89,7 @@ def embedding_column(
     categorical_column: CategoricalColumn,
     dimension: int,
     combiner: str = "mean",
-    initializer: Any = None,
+    initializer: Fill | None = None,
     ckpt_to_load_from: str | os.PathLike[str] | None = None,
     tensor_name_in_ckpt: str | None = None,
     max_norm: float | None = None,
@@ -186,7 +188,7 @@ def shared_embeddings(
     categorical_columns: Iterable[CategoricalColumn],
     dimension: int,
     combiner: str = "mean",
-    initializer: Any = None,
+    initializer: Fill | None = None,
     shared_embedding_collection_name: str | None = None,
     ckpt_to_load_from: str | os.PathLike[str] | None = None,
     tensor_name_in_ckpt: str | None = None,

@@ -6,12 +6,22 @@ import math
 import os
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import keras
 import tensorflow as tf
 
 from tfext._columns.serialization import Transient
+
+Fill: TypeAlias = Callable[..., tf.Tensor]  # An initializer, of Keras's or a user's.
+
+
+class TableOwner(Protocol):
+    """An embedding column or a shared table."""
+
+    initializer: Fill | None
+    ckpt_to_load_from: str | None
+    tensor_name_in_ckpt: str | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -19,9 +29,9 @@ class Initializer:
     """The initializer of a table: the owner's checkpoint, its initializer, or the default."""
 
     name: str
-    owner: Any
+    owner: TableOwner
 
-    def initializer(self, dimension: int) -> Any:
+    def initializer(self, dimension: int) -> Fill | None:
         """None if the values come from a checkpoint."""
         if self.owner.ckpt_to_load_from is not None:
             return None
@@ -32,6 +42,7 @@ class Initializer:
     def __call__(self, shape: tuple[int, int]) -> tf.Tensor:
         name, owner = self.name, self.owner
         if (initializer := self.initializer(shape[1])) is None:
+            assert owner.ckpt_to_load_from and owner.tensor_name_in_ckpt
             return _load(name, owner.ckpt_to_load_from, owner.tensor_name_in_ckpt, list(shape))
         options = {"dtype": tf.float32}
         if "partition_info" in inspect.signature(initializer).parameters:  # TensorFlow 1's.
@@ -45,7 +56,7 @@ class Initializer:
         return values
 
 
-def with_graph_seed(initializer: Callable[..., Any]) -> Callable[..., Any]:
+def with_graph_seed(initializer: Any) -> Fill:
     """In a TensorFlow 1 graph that has a seed, a Keras initializer without one follows it."""
     is_keras = type(initializer).__module__.startswith("keras.")
     if not is_keras or tf.compat.v1.executing_eagerly_outside_functions():
@@ -57,7 +68,7 @@ def with_graph_seed(initializer: Callable[..., Any]) -> Callable[..., Any]:
     return initializer.from_config(config | {"seed": zlib.crc32(repr(seeds).encode()) >> 1})
 
 
-def checkpoint_config(owner: Any) -> dict[str, Any]:
+def checkpoint_config(owner: TableOwner) -> dict[str, Any]:
     """A saved model holds its tables, and must not look for the checkpoint again."""
     if owner.ckpt_to_load_from is None:
         return {}
@@ -89,7 +100,9 @@ def _load(name: str, path: str, tensor: str, shape: list[int]) -> tf.Tensor:
     return tf.cast(tf.ensure_shape(values, shape), tf.float32)
 
 
-def checked_source(name: str, initializer: Any, path: Any, tensor: str | None) -> dict[str, Any]:
+def checked_source(
+    name: str, initializer: Fill | None, path: str | os.PathLike[str] | None, tensor: str | None
+) -> dict[str, Any]:
     """The arguments that say where a table's first values come from."""
     if (path is None) != (tensor is None):
         raise ValueError(

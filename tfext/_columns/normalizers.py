@@ -19,7 +19,7 @@ Numbers = Any
 Spread = Callable[[Numbers], tf.Tensor]
 
 
-class Distribution(Protocol):
+class Observed(Protocol):
     """What `adapt` has seen at one position."""
 
     @property
@@ -30,7 +30,7 @@ class Distribution(Protocol):
     def after(self, function: Any) -> Self: ...
 
 
-_Seen = TypeVar("_Seen", bound=Distribution)
+_Seen = TypeVar("_Seen", bound=Observed)
 
 
 class Normalizer(Value, abc.ABC):
@@ -72,7 +72,7 @@ class Normalizer(Value, abc.ABC):
     def _steps(self) -> tuple["Normalizer", ...]:
         return (self,)
 
-    def _learn(self, seen: Sequence[Distribution]) -> Self:
+    def _learn(self, seen: Sequence[Observed]) -> Self:
         """A copy with nothing left to learn, given what arrives at each position."""
         return self
 
@@ -133,7 +133,7 @@ class Standardize(Normalizer):
     def _is_unlearned(self) -> bool:
         return self.mean is None or self.variance is None
 
-    def _learn(self, seen: Sequence[Distribution]) -> Self:
+    def _learn(self, seen: Sequence[Observed]) -> Self:
         return type(self)(
             mean=_given_or(self.mean, [each.mean for each in seen]),
             variance=_given_or(self.variance, [each.variance for each in seen]),
@@ -169,7 +169,7 @@ class MinMax(Normalizer):
     def _is_unlearned(self) -> bool:
         return self.low is None or self.high is None
 
-    def _learn(self, seen: Sequence[Distribution]) -> Self:
+    def _learn(self, seen: Sequence[Observed]) -> Self:
         return type(self)(
             _given_or(self.low, [each.quantile(0) for each in seen]),
             _given_or(self.high, [each.quantile(1) for each in seen]),
@@ -227,7 +227,7 @@ class Clip(Normalizer):
     def _is_unlearned(self) -> bool:
         return self.quantiles is not None
 
-    def _learn(self, seen: Sequence[Distribution]) -> Self:
+    def _learn(self, seen: Sequence[Observed]) -> Self:
         return type(self)(*([each.quantile(rank) for each in seen] for rank in self.quantiles))
 
     def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
@@ -262,7 +262,7 @@ class FillMissing(Normalizer):
     def _is_unlearned(self) -> bool:
         return isinstance(self.value, str)
 
-    def _learn(self, seen: Sequence[Distribution]) -> Self:
+    def _learn(self, seen: Sequence[Observed]) -> Self:
         return type(self)([d.mean if self.value == "mean" else d.quantile(0.5) for d in seen])
 
     def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:

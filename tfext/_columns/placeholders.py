@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import keras
 
-from tfext._core.arguments import one_of, whole_number
+from tfext._core import one_of, whole_number
 
 _Value = TypeVar("_Value", bound="Value")
 

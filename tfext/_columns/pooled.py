@@ -2,7 +2,6 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
@@ -15,6 +14,7 @@ from tfext._columns.bases import (
     SequenceDenseColumn,
     Spec,
     State,
+    StepsAndLengths,
 )
 from tfext._columns.encoding import CHECKED, CLIPPED, Input
 from tfext._columns.keys import Named
@@ -41,7 +41,9 @@ class PooledColumn(Named, DenseColumn, SequenceDenseColumn):
         check_layer(self, sequence=False)
         return self._dense(transformation_cache, state_manager)
 
-    def get_sequence_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> Any:
+    def get_sequence_dense_tensor(
+        self, transformation_cache: Cache, state_manager: State
+    ) -> StepsAndLengths:
         check_layer(self, sequence=True)
         ids, _ = self.categorical_column.get_sparse_tensors(transformation_cache, state_manager)
         dense = self._dense(transformation_cache, state_manager)

@@ -17,9 +17,11 @@ from tfext._columns.bases import (
     CategoricalColumn,
     DenseColumn,
     FeatureColumn,
+    IdsAndWeights,
     SequenceDenseColumn,
     Spec,
     State,
+    StepsAndLengths,
     is_column,
 )
 from tfext._columns.encoding import Encoder
@@ -190,10 +192,14 @@ class CustomColumn(Column, DenseColumn, CategoricalColumn, SequenceDenseColumn):
     def get_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
         return self.column.get_dense_tensor(transformation_cache, state_manager)
 
-    def get_sparse_tensors(self, transformation_cache: Cache, state_manager: State) -> Any:
+    def get_sparse_tensors(
+        self, transformation_cache: Cache, state_manager: State
+    ) -> IdsAndWeights:
         return self.column.get_sparse_tensors(transformation_cache, state_manager)
 
-    def get_sequence_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> Any:
+    def get_sequence_dense_tensor(
+        self, transformation_cache: Cache, state_manager: State
+    ) -> StepsAndLengths:
         return self.column.get_sequence_dense_tensor(transformation_cache, state_manager)
 
     def __repr__(self) -> str:

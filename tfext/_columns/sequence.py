@@ -14,9 +14,11 @@ from tfext._columns.bases import (
     Cache,
     CategoricalColumn,
     FeatureColumn,
+    IdsAndWeights,
     SequenceDenseColumn,
     Spec,
     State,
+    StepsAndLengths,
 )
 from tfext._columns.categorical import (
     categorical_column_with_hash_bucket,
@@ -59,10 +61,12 @@ class SequenceCategoricalColumn(Column, CategoricalColumn):
     def encoder(self) -> Encoder:
         return dataclasses.replace(super().encoder(), is_sequence=True)
 
-    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
+    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Feature:
         return transformation_cache.get(self.categorical_column, state_manager)
 
-    def get_sparse_tensors(self, transformation_cache: Cache, state_manager: State) -> Any:
+    def get_sparse_tensors(
+        self, transformation_cache: Cache, state_manager: State
+    ) -> IdsAndWeights:
         return self.IdWeightPair(as_steps(transformation_cache.get(self, state_manager)), None)
 
 
@@ -108,7 +112,7 @@ class SequenceNumericColumn(ReadsKey, SequenceDenseColumn):
         feature = cache.get(self.key, state)
         return feature if isinstance(self.key, str) else as_sparse(feature)
 
-    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
+    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Feature:
         check_adapted(self)
         feature = self._feature(transformation_cache, state_manager)
         values = checks.as_numbers(self.name, self.dtype, feature)
@@ -118,7 +122,9 @@ class SequenceNumericColumn(ReadsKey, SequenceDenseColumn):
             values = as_sparse(values, tf.equal(values, values))  # Only NaN is padding.
         return values if self.normalizer_fn is None else self.normalizer_fn(values)
 
-    def get_sequence_dense_tensor(self, transformation_cache: Cache, state_manager: State) -> Any:
+    def get_sequence_dense_tensor(
+        self, transformation_cache: Cache, state_manager: State
+    ) -> StepsAndLengths:
         values = tf.cast(transformation_cache.get(self, state_manager), tf.float32)
         dense = tf.sparse.to_dense(tf.sparse.reorder(values), float(self.default_value))
         width, shape = math.prod(self.shape), tf.shape(dense)

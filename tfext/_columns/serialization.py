@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._compat import columns as tf_columns
-from tfext._compat.layers import restored_objects
+from tfext._compat import restored_objects
 
 _PLAIN = (str, int, float, bool, type(None))
 # Marks a setting that is saved only if it is used, so that other configs stay as they were.

@@ -9,11 +9,10 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import serialization
-from tfext._columns.bases import CategoricalColumn
-from tfext._columns.initializer import Initializer, checkpoint_config
+from tfext._columns.bases import CategoricalColumn, Config
+from tfext._columns.initializer import Fill, Initializer, checkpoint_config
 from tfext._columns.state import StateManager
-from tfext._compat.layers import creating_variables, load_variables, restored_objects
-from tfext._compat.optimizers import save_without_copies
+from tfext._compat import creating_variables, load_variables, restored_objects, save_without_copies
 from tfext._core import escape
 from tfext._tables import WEIGHTS, Table, TableFactory, TableSpec, fingerprints, make_table
 
@@ -27,7 +26,7 @@ class SharedTable(keras.layers.Layer):
         table_name: str,
         num_buckets: int,
         dimension: int,
-        initializer: Any = None,
+        initializer: Fill | None = None,
         ckpt_to_load_from: str | None = None,
         tensor_name_in_ckpt: str | None = None,
         learns: bool = True,
@@ -109,7 +108,7 @@ class SharedTable(keras.layers.Layer):
     def get_build_config(self) -> None:
         """The layers that use the table build it."""
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return {
             "identity": self._identity,
             "table_name": self.table_name,

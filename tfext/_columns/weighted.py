@@ -1,11 +1,9 @@
 """A weight for each id."""
 
-from typing import Any
-
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.bases import Cache, CategoricalColumn, FeatureColumn, Spec, State
+from tfext._columns.bases import Cache, CategoricalColumn, FeatureColumn, IdsAndWeights, Spec, State
 from tfext._columns.keys import Named
 from tfext._columns.protocol import id_source, is_built_in, is_sequence, parent_columns, raw_keys
 from tfext._columns.registry import built_in
@@ -49,14 +47,18 @@ class WeightedCategoricalColumn(Named, CategoricalColumn):
         dtype = self.parse_example_spec[key].dtype
         return [Field(key, dtype, None, sparse=not weighs, keeps_padding=True, weighs=weighs)]
 
-    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Any:
+    def transform_feature(
+        self, transformation_cache: Cache, state_manager: State
+    ) -> tuple[tf.SparseTensor, tf.SparseTensor]:
         ids = as_sparse(transformation_cache.get(self.categorical_column, state_manager))
         feature = transformation_cache.get(self.weight_feature_key, state_manager)
         numbers = checks.as_numbers(self.name, tf.float32, feature)
         weights = weights_of(ids, numbers, self.categorical_column.name, self.weight_feature_key)
         return ids, ids.with_values(weights)
 
-    def get_sparse_tensors(self, transformation_cache: Cache, state_manager: State) -> Any:
+    def get_sparse_tensors(
+        self, transformation_cache: Cache, state_manager: State
+    ) -> IdsAndWeights:
         pair = transformation_cache.get(self, state_manager)
         return self.IdWeightPair(*(map(as_steps, pair) if is_sequence(self) else pair))
 

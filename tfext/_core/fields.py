@@ -129,7 +129,9 @@ def _merged(a: Field, b: Field) -> Field:
 
 def _check_agreement(a: Field, b: Field) -> None:
     if (a.dtype == tf.string) != (b.dtype == tf.string) or len({a.shape, b.shape} - {None}) > 1:
-        first, second = (f.dtype.name + f" of shape {f.shape}" * bool(f.shape) for f in (a, b))
+        first, second = (
+            f"{f.dtype.name} of shape {f.shape}" if f.shape else f.dtype.name for f in (a, b)
+        )
         raise ValueError(
             f"Feature {a.key!r} is read both as {first} and as {second}. Give its columns one "
             "type and shape."

@@ -24,8 +24,9 @@ def guard(value: tf.Tensor, failed: tf.Tensor, message: Callable[[], list[Any]])
     # XLA drops assertions, and cannot compile the strings of their messages.
     if tf.__internal__.get_enclosing_xla_context() is not None:
         return value
-    checked = tf.cond(failed, noinline(fail), lambda: value)
-    if is_serving() or not checked.dtype.is_floating:
+    for_server = is_serving()
+    checked = tf.cond(failed, noinline(fail) if for_server else fail, lambda: value)
+    if for_server or not checked.dtype.is_floating:
         return checked
     # A reshape makes the gradient dense. A cond cannot pass on the sparse one of a later gather.
     return tf.reshape(checked, tf.shape(checked))

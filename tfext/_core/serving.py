@@ -26,7 +26,7 @@ def is_serving() -> bool:
 
 def noinline(branch: Callable[[], Any]) -> Callable[[], Any]:
     """A branch of a `tf.cond` as one op, since TensorFlow also visits each op that it skips."""
-    if not is_serving():
+    if not tf.inside_function():
         return branch
     # TensorFlow inlines no implementation of a named interface. "_noinline" would also stop the
     # TFLite converter, which has to inline every call.

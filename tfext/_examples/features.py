@@ -1,4 +1,4 @@
-"""Serialized records to the features that fields describe, in stock ops alone."""
+"""Serialized records to the features that fields describe, in TensorFlow's own ops alone."""
 
 import collections
 from collections.abc import Collection, Mapping

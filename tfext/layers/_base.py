@@ -3,7 +3,7 @@
 import functools
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import keras
@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfext._columns import (
     FeatureColumn,
+    Features,
     LayerState,
     as_given,
     name_of,
@@ -106,7 +107,7 @@ class FeatureLayer(SavingLayer):
         self._track_held_objects()
 
     @tf.autograph.experimental.do_not_convert  # Nothing here needs it, and it takes seconds.
-    def __call__(self, features: Mapping[Any, Any], *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, features: Features, *args: Any, **kwargs: Any) -> Any:
         features = self.calls.select(features)
         if not self.built:
             self.build(None)
@@ -127,11 +128,11 @@ class FeatureLayer(SavingLayer):
         batch = next(iter(input_shape.values()))[0] if isinstance(input_shape, dict) else None
         return self._output_like(lambda shape, dtype: (batch, *shape))
 
-    def call(self, features: Any, training: bool | None = None) -> Any:
+    def call(self, features: Features, training: bool | None = None) -> Any:
         """The layer's output for a dict of features."""
         return self._run(features, training)
 
-    def _run(self, features: Any, training: bool | None, **options: Any) -> Any:
+    def _run(self, features: Features, training: bool | None, **options: Any) -> Any:
         if only_shapes_matter():
             # Keras builds a loaded model by calling it with floats for all features, even strings.
             return self._output_like(

@@ -1,12 +1,12 @@
 """One vector per row."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfext._columns import FeatureColumn
+from tfext._columns import FeatureColumn, Features
 from tfext.layers._base import FeatureLayer
 from tfext.layers._plan import Outputs, Plan
 
@@ -75,7 +75,7 @@ class DenseFeatures(FeatureLayer):
     @tf.autograph.experimental.do_not_convert
     def __call__(
         self,
-        features: Mapping[Any, Any],
+        features: Features,
         cols_to_output_tensors: dict[Any, Any] | None = None,
         training: bool | None = None,
         **kwargs: Any,
@@ -93,7 +93,7 @@ class DenseFeatures(FeatureLayer):
         return join([outputs[name] for name in self.plan.dense], axis=1)
 
     def call(
-        self, features: Any, training: bool | None = None, output_mode: str | None = None
+        self, features: Features, training: bool | None = None, output_mode: str | None = None
     ) -> Any:
         """The output for `features`, in the layer's `output_mode` unless the call gives one."""
         return self._run(features, training, output_mode=output_mode)

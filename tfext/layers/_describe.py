@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
-from tfext._columns import Column, as_given, inner_column
+from tfext._columns import Column, FeatureColumn, as_given, inner_column
 from tfext._core import Report
 from tfext._native import reaches_variables
 from tfext._tables import NativeTable, Rows, shard_of
@@ -60,12 +60,14 @@ def _paths(groups: Sequence[Group], unfused: Sequence[str], is_split: bool) -> l
 
 def _kind(column: Column) -> str:
     name = type(as_given(column)).__name__.removesuffix("Column").removesuffix("Categorical")
-    return name if inner_column(column) is None else f"{name}({_kind(inner_column(column))})"
+    inner = inner_column(column)
+    return name if inner is None else f"{name}({_kind(inner)})"
 
 
 def _place(rows: Rows, layer_trains: bool) -> str:
     table, start, size = rows
-    name = table.name if table.owner is None else f"{table.owner.name}.{table.name}"
+    owner = table.owner
+    name = f"{owner.name}.{table.name}" if isinstance(owner, FeatureColumn) else table.name
     frozen = "" if table.trainable and layer_trains else ", frozen"
     sharded = f", over {shard.workers} workers" if (shard := shard_of(table.variable())) else ""
     return f"{size:,} x {table.dimension} in {name} from row {start:,}{sharded}{frozen}"

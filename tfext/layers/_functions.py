@@ -3,7 +3,7 @@
 import contextlib
 import re
 import types
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfext._columns import (
     Column,
     FeatureColumn,
+    Features,
     LayerState,
     SharedTable,
     as_given,
@@ -44,7 +45,7 @@ class _ScopedState(LayerState):
 
     def create_variable(  # type: ignore[override]
         self,
-        owner: Any,
+        owner: FeatureColumn | SharedTable | None,
         name: str,
         shape: Sequence[int],
         dtype: Any = None,
@@ -94,7 +95,7 @@ class _ScopedState(LayerState):
 
 
 @contextlib.contextmanager
-def _batch(name: str, features: Any, plan: Plan) -> Iterator[Batch]:
+def _batch(name: str, features: Features, plan: Plan) -> Iterator[Batch]:
     plan.inputs.remembers = False  # The plan is for one call, and the variables are not.
     for column in plan.lineage:
         if column.encoder().vocabulary:
@@ -111,12 +112,12 @@ def _batch(name: str, features: Any, plan: Plan) -> Iterator[Batch]:
 
 @v2_behavior()
 def input_layer(
-    features: Mapping[Any, Any],
+    features: Features,
     feature_columns: Iterable[FeatureColumn],
     weight_collections: Iterable[str] | None = None,
     trainable: bool = True,
-    cols_to_vars: dict[Any, list[tf.Variable]] | None = None,
-    cols_to_output_tensors: dict[Any, tf.Tensor] | None = None,
+    cols_to_vars: dict[FeatureColumn | str, list[tf.Variable]] | None = None,
+    cols_to_output_tensors: dict[FeatureColumn, tf.Tensor] | None = None,
 ) -> tf.Tensor:
     """The columns' outputs side by side, sorted by name, for a TensorFlow 1 graph.
 
@@ -149,13 +150,13 @@ def input_layer(
 
 @v2_behavior()
 def linear_model(
-    features: Mapping[Any, Any],
+    features: Features,
     feature_columns: Iterable[FeatureColumn],
     units: int = 1,
     sparse_combiner: str = "sum",
     weight_collections: Iterable[str] | None = None,
     trainable: bool = True,
-    cols_to_vars: dict[Any, list[tf.Variable]] | None = None,
+    cols_to_vars: dict[FeatureColumn | str, list[tf.Variable]] | None = None,
 ) -> tf.Tensor:
     """A weighted sum of the features plus a bias, for a TensorFlow 1 graph.
 
@@ -179,7 +180,7 @@ def linear_model(
     units = checks.count("linear_model", "units", units)
     pooling = Pooling(checked_combiner("sparse_combiner", sparse_combiner))
     plan = LinearPlan(feature_columns, state, fuse=False, units=units, combiner=pooling.combiner)
-    made: dict[Any, list[tf.Variable]] = {}
+    made: dict[FeatureColumn | str, list[tf.Variable]] = {}
     terms = []
     with _batch("linear_model", features, plan) as batch:
         for given, column in zip(plan.given, plan.columns, strict=True):

@@ -24,6 +24,7 @@ from tfext._core import (
     guard,
     is_present,
     is_serving,
+    noinline,
 )
 
 
@@ -144,18 +145,17 @@ class InputMemory:
             return []
         batches = [cache.get(self._listed[at], None) for at in places]
         met = self.variables["met"]
-        blanks = tf.stack([tf.reduce_any(tf.equal(x.values, absent(x.dtype))) for x in batches])
 
         def count() -> tf.Tensor:
-            empty = tf.stack([tf.reduce_any(_counts_by_row(batch) < 1) for batch in batches])
+            blanks = [~tf.reduce_all(is_present(batch.values)) for batch in batches]
+            empty = [tf.reduce_any(_counts_by_row(batch) < 1) for batch in batches]
             found = tf.cast(tf.stack([blanks, empty], 1), tf.float32)
             return tf.scatter_nd(np.reshape(places, (-1, 1)), found, met.shape)
 
-        # Empty rows matter only beside blanks, which most data never has.
-        matters = tf.reduce_any(blanks) | (tf.reduce_max(met) > 0)
-        return [
-            met.assign_add(tf.cond(matters, count, lambda: tf.zeros(met.shape)), read_value=False)
-        ]
+        # Most data has no blank, which takes few ops to see, and then its empty rows do not matter.
+        matters = _any_blank([batch.values for batch in batches]) | (tf.reduce_max(met) > 0)
+        found = tf.cond(matters, noinline(count), lambda: tf.zeros(met.shape))
+        return [met.assign_add(found, read_value=False)]
 
     def _convert(self, given: Mapping[str, InputSpec], cache: LayerCache) -> None:
         changed = [
@@ -213,6 +213,15 @@ def _width(form: InputSpec) -> int | None:
     if form.layout != "dense" or len(form.row) > 1:
         return None
     return form.row[0] if form.row else 1
+
+
+def _any_blank(values: list[tf.Tensor]) -> tf.Tensor:
+    lengths = [tf.strings.length(each) for each in values if each.dtype == tf.string]
+    integers = [tf.cast(each, tf.int64) for each in values if each.dtype != tf.string]
+    found = [tf.reduce_min(tf.concat(lengths, 0)) < 1] if lengths else []
+    if integers:
+        found.append(tf.reduce_any(tf.equal(tf.concat(integers, 0), ABSENT_ID)))
+    return tf.reduce_any(found)
 
 
 def _counts_by_row(batch: tf.SparseTensor) -> tf.Tensor:

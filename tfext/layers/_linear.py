@@ -58,7 +58,7 @@ class LinearPlan(Plan):
 
     def _create_variables(self) -> None:
         super()._create_variables()
-        gathers = []
+        gathers: list[Group] = []
         for table in self._weight_tables():
             table.create()
             self._weights |= table.rows()
@@ -187,7 +187,7 @@ class LinearFeatures(FeatureLayer):
         """The `[units]` variable that is added to the sums, once the layer is built."""
         return self.plan.state.variables[None]["bias"]
 
-    def _finish(self, outputs: Outputs, **options: Any) -> Any:
+    def _finish(self, outputs: Outputs, **options: Any) -> tf.Tensor:
         return tf.cast(self.plan.total(outputs), self.compute_dtype)
 
     def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:

@@ -116,8 +116,8 @@ class Plan:
 
     def _fusable(self) -> dict[str, Lookup]:
         """The lookups of the embedding columns that may run together."""
-        built_in = [c for c in self.dense.values() if self.fuse and is_built_in(c)]
-        return {column.name: column.lookup() for column in built_in if pools_rows(column)}
+        lookups = [c.lookup() for c in self.dense.values() if self.fuse and is_built_in(c)]
+        return {each.column.name: each for each in lookups if each and each.pooling}
 
     def _default_grouping(self) -> list[list[str]]:
         """One table for each kind, dimension and trainability, its columns in output order."""
@@ -152,6 +152,7 @@ class Plan:
         rows = self.embeddings
         for name in [*self._fused_rows, *(n for n, each in lookups.items() if each.shared)]:
             table, pooling = rows[name].table, lookups[name].pooling
+            assert pooling is not None
             group = groups.setdefault((id(table.variable()), pooling), Group(table, pooling, []))
             group.sources.append(IdSource(name, lookups[name].ids, rows[name].start))
         self.groups = list(groups.values())
@@ -161,8 +162,8 @@ class Plan:
         """Where each embedding column keeps its rows, by name."""
         rows = dict(self._fused_rows)
         for name, column in self.dense.items():
-            if name not in rows and pools_rows(column):
-                table = column.lookup().table(self.state)
+            if name not in rows and (lookup := column.lookup()) and lookup.pooling:
+                table = lookup.table(self.state)
                 with contextlib.suppress(ValueError):  # A subclass may have variables of its own.
                     table.variable()
                     rows[name] = Rows(table, 0, table.height)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfext._columns import (
     Column,
     FeatureColumn,
+    Features,
     as_given,
     call_with_training,
     check_layer,
@@ -16,7 +17,7 @@ from tfext._columns import (
     lengths_of,
     width_of,
 )
-from tfext._compat.layers import set_mask
+from tfext._compat import set_mask
 from tfext._core import guard
 from tfext.layers._base import FeatureLayer
 from tfext.layers._batch import Batch
@@ -123,7 +124,7 @@ class SequenceFeatures(FeatureLayer):
         """Where each column lies along the last axis of the values, by column name."""
         return self.plan.slices
 
-    def call(self, features: Any, training: bool | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+    def call(self, features: Features, training: bool | None = None) -> tuple[tf.Tensor, tf.Tensor]:
         """The values of all steps, sorted by column name, and each row's length as int64."""
         values, lengths = self._run(features, training)
         note_mask()
