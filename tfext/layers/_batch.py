@@ -37,7 +37,7 @@ class IdSource(NamedTuple):
     pools_all: bool = False  # Whether several lists in a row are one, or are an error.
 
 
-class Batch:
+class LayerBatch:
     """One call's features, and what has been computed from them."""
 
     def __init__(self, features: dict[Any, Any], state: LayerState, training: bool | None):

@@ -25,7 +25,7 @@ from tfext._columns import (
 )
 from tfext._compat import v2_behavior
 from tfext._tables import WEIGHTS, Pooling, Table, TableSpec, checked_combiner, make_table
-from tfext.layers._batch import Batch, IdSource
+from tfext.layers._batch import IdSource, LayerBatch
 from tfext.layers._groups import Group
 from tfext.layers._linear import LinearPlan, gathered
 from tfext.layers._plan import Plan, dense_output
@@ -95,7 +95,7 @@ class _ScopedState(LayerState):
 
 
 @contextlib.contextmanager
-def _batch(name: str, features: Features, plan: Plan) -> Iterator[Batch]:
+def _batch(name: str, features: Features, plan: Plan) -> Iterator[LayerBatch]:
     plan.inputs.remembers = False  # The plan is for one call, and the variables are not.
     for column in plan.lineage:
         if column.encoder().vocabulary:

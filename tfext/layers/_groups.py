@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfext._core import Ids
 from tfext._tables import NativeTable, Pooling, Table
-from tfext.layers._batch import Batch, IdSource
+from tfext.layers._batch import IdSource, LayerBatch
 
 
 class OutputPiece(NamedTuple):
@@ -25,7 +25,7 @@ class Group(NamedTuple):
     pooling: Pooling
     sources: list[IdSource]
 
-    def encode(self, batch: Batch) -> "GroupIds":
+    def encode(self, batch: LayerBatch) -> "GroupIds":
         native = NativeTable.standing_in(self.table, self.pooling)
         blocks = batch.encode(self.sources, natively=native is not None)
         if len(blocks) > 1:  # Then the table's whole gradient names each row once.

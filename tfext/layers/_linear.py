@@ -28,7 +28,7 @@ from tfext._tables import (
     checked_combiner,
 )
 from tfext.layers._base import FeatureLayer
-from tfext.layers._batch import Batch, IdSource
+from tfext.layers._batch import IdSource, LayerBatch
 from tfext.layers._groups import Group, OutputPiece
 from tfext.layers._plan import NamedWeight, Outputs, Plan, counted_ids
 
@@ -101,7 +101,7 @@ class LinearPlan(Plan):
         bias = NamedWeight(None, "bias_weights", self.state.get_variable(None, "bias"))
         return [*super().named_weights(), bias]
 
-    def _unfused_outputs(self, batch: Batch) -> Outputs:
+    def _unfused_outputs(self, batch: LayerBatch) -> Outputs:
         terms = [
             gathered(group._replace(table=self.state.stand_in(group.table)), source, batch)
             for group in self._unfused
@@ -205,7 +205,7 @@ def _ids_of(column: Column) -> Column | None:
     return column if is_categorical(column) else counted_ids(column)
 
 
-def gathered(group: Group, source: IdSource, batch: Batch) -> OutputPiece:
+def gathered(group: Group, source: IdSource, batch: LayerBatch) -> OutputPiece:
     """The term of one column that runs alone."""
     found = own_ids(source.column, batch.cache, batch.state, strict=source.strict)
     ids = found.feature

@@ -32,7 +32,7 @@ from tfext._columns import (
 )
 from tfext._core import multi_hot
 from tfext._tables import WEIGHTS, Rows, Table
-from tfext.layers._batch import Batch, IdSource
+from tfext.layers._batch import IdSource, LayerBatch
 from tfext.layers._features import RawFeatures
 from tfext.layers._groups import Group, GroupIds, OutputPiece, lookup_natively
 from tfext.layers._inputs import InputMemory
@@ -199,9 +199,9 @@ class Plan:
     # Running a batch.
 
     @contextlib.contextmanager
-    def batch(self, features: Mapping[str, Any], training: bool | None) -> Iterator[Batch]:
+    def batch(self, features: Mapping[str, Any], training: bool | None) -> Iterator[LayerBatch]:
         """A scope whose ops wait for the checks of the features, which `raw.select` gave."""
-        batch = Batch(self.raw.unwrap(features), self.state, training)
+        batch = LayerBatch(self.raw.unwrap(features), self.state, training)
         with (
             batch.checked(self.raw.by_row),
             tf.control_dependencies(self.inputs.align(features, batch.cache)),
@@ -218,7 +218,7 @@ class Plan:
             done = self._unfused_outputs(batch)
             return Encoded([group.encode(batch) for group in self.groups], done)
 
-    def _unfused_outputs(self, batch: Batch) -> Outputs:
+    def _unfused_outputs(self, batch: LayerBatch) -> Outputs:
         counted = [self.dense[source.name] for source in self._counted]
         supplied = any(column in batch.keys for column in counted)
         pieces = [] if supplied else self._counts(batch)
@@ -236,7 +236,7 @@ class Plan:
         fused = self.looked_up | {source.name for source in self._counted}
         return [column for name, column in self.dense.items() if name not in fused]
 
-    def _counts(self, batch: Batch) -> list[OutputPiece]:
+    def _counts(self, batch: LayerBatch) -> list[OutputPiece]:
         """The outputs of the fused indicator and bucketized columns."""
         if not self._counted:
             return []
@@ -335,7 +335,7 @@ def counted_ids(column: Column) -> Column | None:
     return None if lookup is None or lookup.pooling else lookup.ids
 
 
-def dense_output(column: Column, batch: Batch) -> tf.Tensor:
+def dense_output(column: Column, batch: LayerBatch) -> tf.Tensor:
     """What a column gives when it runs alone, as `[B, width]`."""
     dense = call_with_training(
         as_given(column).get_dense_tensor, batch.cache, batch.state, training=batch.training

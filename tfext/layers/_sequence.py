@@ -20,7 +20,7 @@ from tfext._columns import (
 from tfext._compat import set_mask
 from tfext._core import guard
 from tfext.layers._base import FeatureLayer
-from tfext.layers._batch import Batch
+from tfext.layers._batch import LayerBatch
 from tfext.layers._groups import OutputPiece
 from tfext.layers._patches import note_mask, patch_recurrent_layers
 from tfext.layers._plan import Outputs, Plan
@@ -42,7 +42,7 @@ class SequencePlan(Plan):
             check_layer(column, sequence=True)
         return columns
 
-    def _unfused_outputs(self, batch: Batch) -> Outputs:
+    def _unfused_outputs(self, batch: LayerBatch) -> Outputs:
         cache, state, alone = batch.cache, batch.state, self._alone
         sources = [*self._counted, *(source for group in self.groups for source in group.sources)]
         ids = {s.name: s.column.get_sparse_tensors(cache, state).id_tensor for s in sources}
@@ -142,7 +142,7 @@ class SequenceFeatures(FeatureLayer):
         return make((None, width), self.compute_dtype), make((), "int64")
 
 
-def _takes_lengths(column: Column, batch: Batch) -> bool:
+def _takes_lengths(column: Column, batch: LayerBatch) -> bool:
     """Whether the column's feature is padded in a way that only other sequences can tell."""
     keys = [field.key for field in column.fields() if field.keeps_padding]
     return any(not isinstance(batch.cache.get(key, batch.state), tf.SparseTensor) for key in keys)
