@@ -17,8 +17,10 @@ from tfext._tables.table import Rows, Table
 from tfext._tables.variables import write_rows
 
 _FRESH_ROWS = 1024
+_NEVER = tf.int64.max
 # In each step one key in so many stands in for strangers, once so many values have been seen.
 _STAND_IN_ONE_OF, _STAND_IN_AFTER = 16, 100
+_GOLDEN = 0x61C8864680B583EB  # 2^64 times the golden section, whose multiples spread evenly.
 _SCRAMBLE = 0x2545F4914F6CDD1D  # Keeps small integer keys apart from the numbers of rows.
 
 
@@ -29,18 +31,26 @@ class RowsInUse:
     subtracts gradients by hand, each `GradientTape` is a step.
     """
 
-    _HAS_OPTIMIZER = np.array([-1], np.int64)  # An entry that is no row.
+    # Entries that are no rows. Keys that were counted are in use by their time, which is cheaper.
+    _HAS_OPTIMIZER, _START = np.array([-1], np.int64), np.array([-2], np.int64)
 
     def __init__(self) -> None:
         with tf.init_scope():
-            self._rows = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
+            self._rows = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, _NEVER)
         self._on_last_tape: tf.Tensor | None = None
 
     def add(self, rows: tf.Tensor) -> None:
         self._rows.insert(rows, tf.ones_like(rows))
 
+    def start(self, now: tf.Tensor, *, note: bool) -> tf.Tensor:
+        """The time from which all keys that were seen are in use. `note` keeps it for the step."""
+        start = tf.minimum(self._rows.lookup(self._START), now)
+        if note:
+            self._rows.insert(self._START, start)
+        return tf.reshape(start, [])
+
     def holds(self, rows: tf.Tensor) -> tf.Tensor:
-        return tf.ensure_shape(self._rows.lookup(rows), [None]) > 0
+        return tf.ensure_shape(self._rows.lookup(rows), [None]) < _NEVER
 
     def count(self) -> tf.Tensor:
         return tf.cast(self._rows.size(), tf.int32)
@@ -158,10 +168,9 @@ class DynamicVocabulary:
         rows = self._admitted.find(keys)
         is_unknown = rows < 0
         if with_stand_ins and tapes.is_recording():
-            now, flat = self._totals[0], tf.reshape(keys, [-1])
-            lots = tf.fingerprint(tf.stack([flat, tf.fill(tf.shape(flat), now)], 1))[:, 0]
-            is_drawn = tf.equal(tf.cast(lots, tf.int32) % _STAND_IN_ONE_OF, 0)
-            is_unknown |= tf.reshape(is_drawn, tf.shape(keys)) & (now > _STAND_IN_AFTER)
+            now = self._totals[0]
+            lots = tf.abs(keys * _GOLDEN + now * now * _SCRAMBLE)  # They wrap around.
+            is_unknown |= (lots < 2**63 // _STAND_IN_ONE_OF) & (now > _STAND_IN_AFTER)
         return tf.where(is_unknown, np.int64(self.capacity), rows)
 
     def lasting_ids(self, ids: tf.Tensor) -> tf.Tensor:
@@ -222,7 +231,9 @@ class DynamicVocabulary:
             new = new._replace(counts=new.counts + tf.where(waits_at < 0, np.int64(0), earlier))
         is_due = new.counts >= self._min_count
         due = tf.cast(is_due, tf.int32)
-        rows = self._rows_to_give(tf.reduce_sum(due), now, tf.size(known_rows))
+        start = self._in_use.start(now, note=holds)
+        seen_since = tf.size(known_rows) + tf.cast(tf.minimum(now - start, self.capacity), tf.int32)
+        rows = self._rows_to_give(tf.reduce_sum(due), start, seen_since)
         is_admitted = is_due & (tf.cumsum(due) <= tf.size(rows))
         if self._waiting:
             _wait_on(self._waiting, new, waits_at, is_admitted)
@@ -231,24 +242,25 @@ class DynamicVocabulary:
         if not self._unresettable():
             for table, start, _ in self._tables:
                 table.reset(start, evicted)
-        if holds:
-            self._in_use.add(tf.concat([known_rows, rows], 0))
         added = tf.cast(tf.stack([tf.size(keys), tf.size(rows), tf.size(evicted)]), tf.int64)
         for totals in copies(self._totals):
             totals.assign_add(added, read_value=False)
 
-    def _rows_to_give(self, wanted: tf.Tensor, now: tf.Tensor, just_seen: tf.Tensor) -> tf.Tensor:
-        """Up to `wanted` rows, the least deserving first. None is in use, or was seen `now`."""
+    def _rows_to_give(self, wanted: tf.Tensor, start: tf.Tensor, seen: tf.Tensor) -> tf.Tensor:
+        """Up to `wanted` rows, the least deserving first. None is in use.
+
+        At most `seen` rows were seen from the time `start` on.
+        """
         if self._unresettable():
             rows = self._admitted.lowest(wanted)
             return rows[tf.equal(self._admitted.keys(rows), ABSENT_ID)]
 
         def idle_among(count: tf.Tensor) -> tf.Tensor:
             rows = self._admitted.lowest(count)
-            return rows[(self._admitted.times(rows) < now) & ~self._in_use.holds(rows)]
+            return rows[(self._admitted.times(rows) < start) & ~self._in_use.holds(rows)]
 
         def search_further() -> tf.Tensor:
-            return idle_among(wanted + just_seen + self._in_use.count())[:wanted]
+            return idle_among(wanted + seen + self._in_use.count())[:wanted]
 
         rows = idle_among(wanted)
         return tf.cond(tf.size(rows) < wanted, search_further, lambda: rows)

@@ -182,7 +182,8 @@ class IdMap:
 
 
 def _priorities(nodes: Numbers) -> tf.Tensor:
-    return tf.where(nodes >= _REUSED, nodes - _REUSED, nodes)
+    """What ranks the nodes. Empty rows, which are negative, keep their order."""
+    return tf.bitwise.bitwise_and(nodes, ~_REUSED)
 
 
 def _place(nodes: tf.Tensor, start: int) -> tf.Tensor:

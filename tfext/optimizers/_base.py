@@ -26,7 +26,7 @@ from tfext.optimizers._state import (
     State,
     reset_evicted_rows,
     start_averages,
-    start_following,
+    watch_state,
 )
 
 
@@ -76,7 +76,7 @@ class RowOptimizer(OpenOptimizer, KeepsSlots):
             for variable in variables
         ]
         set_stages(self, self._combine, functools.partial(clip, self))
-        start_following(self)
+        watch_state(self)
 
     def _state_at(self, position: int) -> dict[str, State]:
         slots = self._slots_for(tuple(self._trainable_variables[position].shape))

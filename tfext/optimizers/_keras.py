@@ -12,7 +12,7 @@ from tfext.optimizers._adam import update_in_place
 from tfext.optimizers._base import RowOptimizer
 from tfext.optimizers._ftrl import keep_weights
 from tfext.optimizers._gradients import clip, sum_repeated_rows
-from tfext.optimizers._state import parts_of, reset_evicted_rows, start_averages, start_following
+from tfext.optimizers._state import parts_of, reset_evicted_rows, start_averages, watch_state
 
 _adopted: weakref.WeakSet[keras.Optimizer] = weakref.WeakSet()
 
@@ -33,7 +33,7 @@ def adopt(optimizer: object) -> None:
             keep_weights(part)
         if not isinstance(part, RowOptimizer):
             set_stages(part, functools.partial(_prepare, part), functools.partial(clip, part))
-            start_following(part)
+            watch_state(part)
             update_in_place(part)
 
 

@@ -1,5 +1,6 @@
 """The state that an optimizer, ours or Keras's, keeps for each row of a variable."""
 
+import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from tfext._compat import (
     wrap,
 )
 
-# The built optimizers that keep a copy of the weights, such as a moving average.
+# The optimizers that keep a copy of the weights, such as a moving average.
 _followers: weakref.WeakSet[keras.Optimizer] = weakref.WeakSet()
 
 
@@ -71,16 +72,20 @@ def _is_schedule_free(optimizer: keras.Optimizer) -> bool:
     return any(kind.__name__ == "ScheduleFreeAdamW" for kind in type(optimizer).__mro__)
 
 
-def start_following(optimizer: keras.Optimizer) -> None:
-    """Makes the copies of the weights that an optimizer keeps, if any, go on from given weights."""
+def watch_state(optimizer: keras.Optimizer) -> None:
+    """Keeps one optimizer's state true to the weights at loads, and at the end of `fit`."""
 
     def finalize(original: Callable[..., None], variables: Sequence[Variable]) -> None:
-        start_averages(optimizer, variables)  # Loss scaling may have skipped every step.
+        # Loss scaling may have skipped the last steps, and a lazy step puts some resets off.
+        start_averages(optimizer, variables)
+        on_each_copy = private(optimizer, "_distribution_strategy").extended.update
+        for table in filter(table_of, variables) if optimizer.built else ():
+            on_each_copy(backing(table), functools.partial(reset_evicted_rows, optimizer))
         original(variables)
 
+    wrap(optimizer, "finalize_variable_values", finalize)
     if optimizer.use_ema or _is_schedule_free(optimizer):
         _followers.add(optimizer)
-        wrap(optimizer, "finalize_variable_values", finalize)
 
 
 def start_averages(optimizer: keras.Optimizer, variables: Sequence[Variable]) -> None:
