@@ -12,7 +12,7 @@ from tfext.optimizers._adam import WEIGHTS_WORTH_COMPILING
 CASES = [
     (optimizers.LazyAdam, {"global_clipnorm": 0.5, "weight_decay": 0.1}, 500),
     (optimizers.Adagrad, {"clipnorm": 0.5}, 50),
-    (optimizers.RowwiseAdagrad, {"clipvalue": 0.5}, 50),
+    (optimizers.RowwiseAdagrad, {"clipvalue": 0.5, "use_ema": True}, 50),
     (optimizers.Ftrl, {}, 50),
     (optimizers.Adam, {}, WEIGHTS_WORTH_COMPILING // 2),
 ]

@@ -103,7 +103,8 @@ class TableOptimizer(keras.optimizers.Optimizer):
     def build(self, variables: Sequence[Variable]) -> None:
         """Creates the state for these variables."""
         _keep_finite_check_sparse()
-        super().build(variables)
+        with tf.init_scope():  # Before 3.16, Keras cannot make mirrored state in a traced step.
+            super().build(variables)
 
     @tf.autograph.experimental.do_not_convert
     def apply(
@@ -137,7 +138,8 @@ class OpenOptimizer(TableOptimizer):
         for step in "_all_reduce_sum_gradients", "_apply_weight_decay":
             private(keras.optimizers.Optimizer, step)  # Renamed, Keras would take it a second time.
         _keep_finite_check_sparse()
-        keras.optimizers.Optimizer.build(self, variables)
+        with tf.init_scope():
+            keras.optimizers.Optimizer.build(self, variables)
 
     def _placed_beside(self, variable: tf.Variable) -> AbstractContextManager[None]:
         """A scope in which new variables go on the same devices as this one."""

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfext._compat import copies, shard_of, table_of, tapes
 from tfext._core import ABSENT_ID
-from tfext._tables.id_map import AddVariable, IdMap, Seen
+from tfext._tables.id_map import AddVariable, IdMap, Sightings
 from tfext._tables.table import Rows, Table
 from tfext._tables.variables import write_rows
 
@@ -220,7 +220,7 @@ class DynamicVocabulary:
         distinct, places, counts = tf.unique_with_counts(keys, tf.int64)
         times = tf.range(tf.size(keys, tf.int64)) + now
         times = tf.math.unsorted_segment_max(times, places, tf.size(distinct))
-        seen, found = Seen(distinct, counts, times), self._admitted.find(distinct)
+        seen, found = Sightings(distinct, counts, times), self._admitted.find(distinct)
         known, known_rows, new = seen.only(found >= 0), found[found >= 0], seen.only(found < 0)
         counts = known.counts + self._admitted.counts(known_rows)
         self._admitted.rank(known_rows, known._replace(counts=counts))
@@ -287,11 +287,11 @@ class DynamicVocabulary:
         return text
 
 
-def _wait_on(waiting: IdMap, new: Seen, rows: tf.Tensor, is_admitted: tf.Tensor) -> None:
+def _wait_on(waiting: IdMap, new: Sightings, rows: tf.Tensor, is_admitted: tf.Tensor) -> None:
     """Brings the waiting keys up to date. `rows` has the place of each new one there, or -1."""
     waited = rows >= 0
     waiting.release(rows[waited & is_admitted])
     waiting.rank(rows[waited & ~is_admitted], new.only(waited & ~is_admitted))
     arrivals = new.only(~waited & ~is_admitted)
     rows = waiting.lowest(tf.size(arrivals.keys))
-    waiting.admit(rows, Seen(*(each[: waiting.capacity] for each in arrivals)))
+    waiting.admit(rows, Sightings(*(each[: waiting.capacity] for each in arrivals)))

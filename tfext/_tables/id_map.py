@@ -21,16 +21,16 @@ COUNT_BITS, _TIME_BITS = 20, 42
 _REUSED = 2**62  # Added to the leaf of a row that has had an earlier key. It does not rank.
 
 
-class Seen(NamedTuple):
+class Sightings(NamedTuple):
     """Distinct keys, each with how often it was seen and when last."""
 
     keys: Numbers
     counts: Numbers
     times: Numbers
 
-    def only(self, keep: tf.Tensor) -> "Seen":
+    def only(self, keep: tf.Tensor) -> "Sightings":
         places = tf.where(keep)
-        return Seen(*(tf.gather_nd(each, places) for each in self))
+        return Sightings(*(tf.gather_nd(each, places) for each in self))
 
 
 class IdMap:
@@ -94,11 +94,11 @@ class IdMap:
             nodes = tf.gather(nodes, best // _FAN) * _FAN + tf.cast(best % _FAN, tf.int64)
         return nodes
 
-    def rank(self, rows: tf.Tensor, seen: Seen) -> None:
+    def rank(self, rows: tf.Tensor, seen: Sightings) -> None:
         """Sets the priority of these rows."""
         self._set(rows, self._encoded(seen) + tf.cast(self.is_reused(rows), tf.int64) * _REUSED)
 
-    def admit(self, rows: tf.Tensor, seen: Seen) -> tf.Tensor:
+    def admit(self, rows: tf.Tensor, seen: Sightings) -> tf.Tensor:
         """Gives these rows to new keys. Returns the rows that had another key."""
         was_taken = tf.not_equal(self._assign(rows, seen.keys), ABSENT_ID)
         self._set(rows, self._encoded(seen) + tf.cast(was_taken, tf.int64) * _REUSED)
@@ -108,9 +108,11 @@ class IdMap:
         self._assign(rows, tf.fill(tf.shape(rows), np.int64(ABSENT_ID)))
         self._set(rows, rows - self.capacity)
 
-    def contents(self) -> Seen:
+    def contents(self) -> Sightings:
         """Arrays with an entry for each row. An empty one has the key -1."""
-        return Seen(self._keys.numpy(), *self._decoded(self._tree.numpy().ravel()[: self.capacity]))
+        return Sightings(
+            self._keys.numpy(), *self._decoded(self._tree.numpy().ravel()[: self.capacity])
+        )
 
     def rows_from(self, other: "IdMap") -> np.ndarray:
         """For each row, the other's row that it is to take over, or -1. The best ones fit."""
@@ -123,7 +125,7 @@ class IdMap:
 
     def take_over(self, other: "IdMap") -> None:
         rows = self.rows_from(other)
-        held = Seen(*(each[rows] for each in other.contents()))
+        held = Sightings(*(each[rows] for each in other.contents()))
         keys = np.where(rows < 0, ABSENT_ID, held.keys)
         empty = np.arange(-self.capacity, 0)
         reused = other.is_reused(np.maximum(rows, 0)).numpy() * _REUSED
@@ -131,7 +133,7 @@ class IdMap:
         self._keys.assign(keys)
         self._stamp.assign(_digest([keys]))
 
-    def _encoded(self, seen: Seen) -> Numbers:
+    def _encoded(self, seen: Sightings) -> Numbers:
         counts = tf.minimum(seen.counts, 2**COUNT_BITS - 1)
         return (
             counts * 2**_TIME_BITS + seen.times
