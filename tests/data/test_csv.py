@@ -41,6 +41,7 @@ SAVED = {
     "spaces": CLEAN.replace(",", " , "),
     "spaces before quotes": 'id, "city", fare\n "1,0" , "Köln" , 1.5\n2, "", "2000"\n',
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "spaces but before quotes": 'id, city, fare\n"1,0", Köln,"1.5"\n2, , 2000\n',
     "case and order": "FARE,Id,City\n1.5,1,Köln\n2000,2,\n",
     "title": 'Trips by city, 2024\nsource: "meter\n,,\n' + CLEAN,
     "quoted newlines": '"i\nd",city,fare\n"1\n,,\n",Köln,1.5\n5" x,,2000\n',

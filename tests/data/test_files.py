@@ -19,13 +19,23 @@ from tests.data.files import (
     write_tfrecord,
 )
 from tfext import feature_column as fc
+from tfext._columns import fields
+from tfext._reading import scan
+from tfext._reading.formats import as_list
 from tfext.data import Csv, Parquet, TFRecord, read
 
 ID = [integer("id")]
 
 
-def ids(source, **options):
+def read_ids(source, **options):
     return scalars(read(source, ID, **options))["id"]
+
+
+def ids(source, format=None):
+    """By the pass that `read` starts with, which is far quicker to set up than a dataset."""
+    batches = scan(source, ["id"], format).values(fields(ID))
+    rows = (row for batch in batches for row in as_list(batch["id"]).to_pylist())
+    return [row[0] if row else -1 for row in rows]
 
 
 @pytest.fixture
@@ -120,7 +130,7 @@ def test_tensorflows_file_systems(folder, scheme):
     for name in ["a.csv", "b.parquet", "_SUCCESS", "sub/c.tfrecord"] if scheme == "ram" else []:
         with tf.io.gfile.GFile(f"{root}/{name.removeprefix('sub/')}", "wb") as file:
             file.write((folder / name).read_bytes())
-    assert ids(f"{root}/*") == [0, 1, 2]
+    assert read_ids(f"{root}/*") == [0, 1, 2]
     assert ids(f"{root}/b.parquet") == [1]
     with pytest.raises(ValueError, match="matches no file"):
         read(f"{root}/nothing/*.csv", ID)
@@ -218,26 +228,26 @@ def test_parquet_partitions_are_fields(tmp_path):
 @pytest.mark.parametrize(("suffix", "compression"), [("", ""), (".gz", "GZIP"), (".zz", "ZLIB")])
 def test_a_tfrecord_file_cut_anywhere_is_an_error(tmp_path, suffix, compression):
     path = write_tfrecord(tmp_path / f"rows.tfrecord{suffix}", {"id": list(range(40))}, compression)
-    assert ids(path) == list(range(40))
+    assert read_ids(path) == list(range(40))
     whole = path.read_bytes()
     record = len(whole) // 40
     # The second and third cuts fall just after and within the last record's header.
     for cut in 1, max(record - 12, 9), record - 3, len(whole) // 2 + 1:
         path.write_bytes(whole[:-cut])
         with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="rows.*cut off"):
-            ids(path)
+            read_ids(path)
 
 
 def test_tfrecord_compression_that_the_name_hides(tmp_path):
     path = write_tfrecord(tmp_path / "rows.tfrecord", {"id": [1]}, "GZIP")
     with pytest.raises(ValueError, match="compression='gzip'"):
         read(path, ID)
-    assert ids(path, format=TFRecord(compression="GZIP")) == [1]
+    assert read_ids(path, format=TFRecord(compression="GZIP")) == [1]
 
 
 def test_tfrecord_types_are_found_past_empty_records(tmp_path):
     path = write(tmp_path, "tfrecord", {"id": [[]] * 30 + [8.0], "x": list(range(31))})
-    assert ids(path) == [-1] * 30 + [8]
+    assert read_ids(path) == [-1] * 30 + [8]
     rare = read(path, [text("rare")], format=TFRecord(optional=["rare"]))
     assert scalars(rare) == {"rare": [""] * 31}
 

@@ -1,6 +1,7 @@
 """The stages `discover` and `decode`: a file in pieces, row numbers, and rows that are empty."""
 
 import csv
+import dataclasses
 import io
 import random
 
@@ -60,6 +61,8 @@ def test_all_pieces_read_lists_as_the_first_rows_tell(tmp_path):
     (path := tmp_path / "rows.csv").write_text("n,x\n" + "1,a b\n" * 30 + "1,[UNK]\n" * 60)
     [fragment] = discover(path, ["x"], Csv(lists={"x": " "}))
     assert [cells for _, [cells] in in_pieces(fragment, 9)] == [["a", "b"]] * 30 + [["[UNK]"]] * 60
+    wider = dataclasses.replace(fragment.split(9)[-1], keys=["n", "x"])
+    assert numbered(wider)[-1] == (89, ("1", ["[UNK]"]))
 
 
 @pytest.mark.versions

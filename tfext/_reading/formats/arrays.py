@@ -1,7 +1,5 @@
 """Small helpers for Arrow arrays."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -48,7 +46,7 @@ def as_list(column: pa.Array) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, column.drop_null(), mask=null)
 
 
-def binary_array(data: Any, offsets: np.ndarray) -> pa.Array:
+def binary_array(data: bytes | np.ndarray, offsets: np.ndarray) -> pa.Array:
     """The pieces of `data` between int32 `offsets`, without a copy."""
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)

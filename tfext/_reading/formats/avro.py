@@ -15,7 +15,7 @@ import tensorflow as tf
 from tfext._reading.formats import files
 from tfext._reading.formats.arrays import element_type, is_list, lists_like
 from tfext._reading.formats.avro_records import RecordConverter, Schema
-from tfext._reading.formats.decoder import UNIT, Block, Decoder, Keys, Piece, Pruning
+from tfext._reading.formats.decoder import UNIT, Decoder, Keys, Piece, Pruning, RowBlock
 from tfext._reading.formats.errors import DataError, reason
 from tfext._reading.formats.files import File
 from tfext._reading.formats.format import BuiltInFormat
@@ -64,14 +64,14 @@ class AvroDecoder(Decoder):
 
     def blocks(
         self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
-    ) -> Iterator[Block]:
+    ) -> Iterator[RowBlock]:
         numeric = [key for key, dtype in keys.items() if dtype != tf.string]
         with _open(self._path) as (file, blocks):
             convert = RecordConverter(blocks.writer_schema, keys)
             project = Projection(convert([]).schema, list(keys))
             for records in _records(file, blocks):
                 for batch in project(convert(records)):
-                    yield Block(_with_counts(batch, numeric))
+                    yield RowBlock(_with_counts(batch, numeric))
 
     def estimate_rows(self) -> float:
         size = files.size_of(self._path)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfext._core.spelling import fold
+from tfext._core import fold
 from tfext._reading.formats import vectors
 from tfext._reading.formats.arrays import offsets_of
 from tfext._reading.formats.errors import DataError

@@ -10,15 +10,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
-from tfext._core.arguments import one_of, whole_number, words
-from tfext._core.spelling import fold
-from tfext._reading.formats import csv_advice, csv_chunks, csv_header, files
-from tfext._reading.formats.csv_cells import Run, Splitter, instants
+from tfext._core import fold, one_of, whole_number, words
+from tfext._reading.formats import csv_chunks, csv_header, files
+from tfext._reading.formats.csv_cells import Run, Splitter, describe_misfit, instants
 from tfext._reading.formats.csv_chunks import Dialect
 from tfext._reading.formats.csv_header import Header
 from tfext._reading.formats.csv_lists import ListSplitter
 from tfext._reading.formats.csv_totals import Totals
-from tfext._reading.formats.decoder import Block, Decoder, Keys, Piece, Pruning
+from tfext._reading.formats.decoder import Decoder, Keys, Piece, Pruning, RowBlock
 from tfext._reading.formats.errors import DataError, find_fields
 from tfext._reading.formats.files import File
 from tfext._reading.formats.format import BuiltInFormat
@@ -140,9 +139,9 @@ class CsvDecoder(Decoder):
 
     def blocks(
         self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
-    ) -> Iterator[Block]:
+    ) -> Iterator[RowBlock]:
         if piece and self._shared:
-            parser = self._shared if keys else self._parser(self._shared.header, [])
+            parser = self._shared.for_keys(list(keys))
             with self._bytes() as file:
                 runs = parser.runs(b"", file.get_stream(piece.start, piece.size))
                 if piece.stop == file.size():
@@ -187,7 +186,7 @@ class CsvDecoder(Decoder):
 
     def _parser(self, header: Header, keys: Sequence[str]) -> "_Parser":
         self._notation = self._notation or _notation_of(self._options, header)
-        return _Parser(self._options, header, keys, self._notation)
+        return _Parser(self._options, header, keys, self._notation, {})
 
     @contextlib.contextmanager
     def _bytes(self) -> Iterator[pa.NativeFile]:
@@ -208,7 +207,7 @@ class CsvDecoder(Decoder):
         encoding = codecs.lookup(options.encoding).name.removesuffix("-sig")
         with self._bytes() as data:
             file = pa.transcoding_input_stream(data, encoding, "utf-8")
-            start = csv_header.Start(file, options.skip_lines, options.quote, options.escape)
+            start = csv_header.FirstLines(file, options.skip_lines, options.quote, options.escape)
             # A comma comes last if it is the decimal mark, for the sake of a file with one field.
             usual = sorted(csv_header.SEPARATORS, key=lambda mark: mark == options.decimal)
             separators = [options.separator] if options.separator else usual
@@ -239,10 +238,18 @@ def _notation_of(options: Csv, header: Header | None) -> Notation:
 
 
 class _Parser:
-    """Turns the text below one file's header into blocks that have `keys`."""
+    """Turns the text below one file's header into blocks that have `keys`.
+
+    `settled` has the splitters of the lists whose spelling is known already.
+    """
 
     def __init__(
-        self, options: Csv, header: Header, keys: Sequence[str], notation: Notation
+        self,
+        options: Csv,
+        header: Header,
+        keys: Sequence[str],
+        notation: Notation,
+        settled: Mapping[str, ListSplitter],
     ) -> None:
         self._options, self.header, self._keys, self._notation = options, header, keys, notation
         advice = ""
@@ -255,7 +262,8 @@ class _Parser:
         _among(keys, options.verbatim, header, "verbatim")
         self._times = _among(keys, options.times or (), header, "times")
         self._lists = {
-            key: ListSplitter(key, options.lists[name], options.missing, options.trim)
+            key: settled.get(key)
+            or ListSplitter(key, options.lists[name], options.missing, options.trim)
             for key, name in _among(keys, options.lists, header, "lists").items()
         }
         self.schema = pa.schema(
@@ -269,6 +277,12 @@ class _Parser:
         self.splitter = Splitter(
             header.names, self.dialect, options.pad_short_rows, trim, blank_is_row
         )
+
+    def for_keys(self, keys: Sequence[str]) -> "_Parser":
+        """A parser of the same file that reads lists as this one does."""
+        if keys == self._keys:
+            return self
+        return _Parser(self._options, self.header, keys, self._notation, self._lists)
 
     def texts(self, start: bytes, file: pa.NativeFile) -> Iterator[bytearray]:
         """Yields `start` and the rest of `file` in runs of whole rows."""
@@ -288,11 +302,11 @@ class _Parser:
                 return
             self.block(run)
 
-    def block(self, run: Run) -> Block:
+    def block(self, run: Run) -> RowBlock:
         _, cells, is_first = run
         is_named = self._options.names is not None
         problems = {
-            at: csv_advice.for_misfit(row, self.header, is_first and not at, is_named)
+            at: describe_misfit(row, self.header, is_first and not at, is_named)
             for at, row in cells.misfits.items()
         }
         columns = dict(zip(self._keys or [""], cells.columns, strict=True))
@@ -301,7 +315,7 @@ class _Parser:
         for key in self._times:
             text = columns[key] if key in self._lists else self._notation.unpadded(columns[key])
             columns[key] = instants(key, text, self._options.missing)
-        return Block(pa.record_batch(columns), problems, cells.is_empty)
+        return RowBlock(pa.record_batch(columns), problems, cells.is_empty)
 
 
 def _cut(file: pa.NativeFile, start: int, goal: int, dialect: Dialect) -> list[Piece]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from tfext._core.spelling import show
+from tfext._core import show
 from tfext._reading.formats.errors import DataError
 
 MAX_ROW_BYTES = 16 << 20

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tfext._core.spelling import SPACES, fold, show, some
+from tfext._core import SPACES, fold, show, some
 from tfext._reading.formats import csv_chunks
 from tfext._reading.formats.errors import DataError
 from tfext._reading.formats.notation import shows_decimal_mark
@@ -39,7 +39,7 @@ class Header(NamedTuple):
     text: str
 
 
-class _Row(NamedTuple):
+class _Line(NamedTuple):
     cells: list[str]
     separator: str
     start: int
@@ -50,7 +50,7 @@ class _Row(NamedTuple):
         return sum(map(bool, self.cells))
 
 
-class Start:
+class FirstLines:
     """The first lines of a file, among which the header must be."""
 
     def __init__(
@@ -64,7 +64,7 @@ class Start:
         decoder = codecs.getincrementaldecoder("utf-8")()
         self.text = [decoder.decode(line) for line in self._lines[: MAX_TITLE_LINES + 2]]
 
-    def row(self, line: int, separator: str) -> _Row:
+    def row(self, line: int, separator: str) -> _Line:
         reader = csv.reader(
             self.text[line:],
             delimiter=separator,
@@ -76,10 +76,10 @@ class Start:
         try:
             cells = [cell.strip() for cell in next(reader)]
         except csv.Error:  # A cell too long to be a name.
-            return _Row([], separator, line, line + 1)
-        return _Row(cells, separator, line, line + reader.line_num)
+            return _Line([], separator, line, line + 1)
+        return _Line(cells, separator, line, line + reader.line_num)
 
-    def rows(self, line: int, separator: str) -> list[_Row]:
+    def rows(self, line: int, separator: str) -> list[_Line]:
         """The rows from `line` on that are not blank."""
         rows = []
         while line < len(self.text):
@@ -115,14 +115,14 @@ def _lines(text: bytes, skip_lines: int) -> list[bytes]:
     return [line[0] for line in found[skip_lines:]] + ([rest] if rest else [])
 
 
-def find_header(start: Start, keys: Collection[str], separators: Sequence[str]) -> Header:
+def find_header(start: FirstLines, keys: Collection[str], separators: Sequence[str]) -> Header:
     """Returns the first line that names all keys or, failing that, the one that names most."""
     wanted = {fold(key) for key in keys}
 
-    def found(row: _Row) -> int:
+    def found(row: _Line) -> int:
         return len(wanted & set(map(fold, row.cells)))
 
-    def split(line: int) -> _Row:
+    def split(line: int) -> _Line:
         options = (start.row(line, separator) for separator in separators)
         return max(options, key=lambda row: (found(row), len(row.cells)))
 
@@ -154,10 +154,10 @@ def find_header(start: Start, keys: Collection[str], separators: Sequence[str]) 
     return start.header(row.cells, row.separator, row.end)
 
 
-def guess_header(start: Start, separators: Sequence[str]) -> Header:
+def guess_header(start: FirstLines, separators: Sequence[str]) -> Header:
     """With no key to look for: the first line that is as wide as most, and mostly filled."""
 
-    def shape(rows: list[_Row]) -> tuple[bool, int, int]:
+    def shape(rows: list[_Line]) -> tuple[bool, int, int]:
         widths = collections.Counter(len(row.cells) for row in rows)
         width, count = max(widths.items(), key=lambda pair: pair[::-1], default=(0, 0))
         return width > 1 and count > 1, count, width
@@ -170,7 +170,7 @@ def guess_header(start: Start, separators: Sequence[str]) -> Header:
     return start.header(best.cells, best.separator, best.end) if best else start.header([], ",", 0)
 
 
-def assume_header(start: Start, names: Sequence[str], separators: Sequence[str]) -> Header:
+def assume_header(start: FirstLines, names: Sequence[str], separators: Sequence[str]) -> Header:
     """Returns `names`, with the separator that first gives a line as many cells."""
     fitting = (
         separator
@@ -205,28 +205,28 @@ def has_decimal_commas(header: Header) -> bool:
 def _first_rows(text: bytes, separator: str, size: int) -> list[list[str]]:
     """The cells of the whole lines within `size` bytes, or of the first. Quoted text is a mark."""
     size = max(size, text.find(b"\n") + 2)
-    start = re.sub(r'"[^"]*"', "q", text[:size].decode(errors="replace"))
+    start = re.sub(r'"[^"]*"', '"', text[:size].decode(errors="replace"))
     lines = start.splitlines()[: -1 if len(text) > size else None]
     return [line.split(separator) for line in lines if separator in line]
 
 
 def _is_padded_row(cells: list[str]) -> bool:
-    """Whether each separator has a space, or an empty cell, on one side."""
+    """Whether each separator has a space or an empty cell on one side, or a quote after it."""
     pairs = itertools.pairwise(cells)
     has_spaces = any(cell != cell.strip(SPACES) for cell in cells)
-    return all(a[-1:] in SPACES or b[:1] in SPACES for a, b in pairs) and (
+    return all(a[-1:] in SPACES or b[:1] in f'{SPACES}"' for a, b in pairs) and (
         has_spaces or "" in cells
     )
 
 
-def _starts_table(start: Start, row: _Row) -> bool:
+def _starts_table(start: FirstLines, row: _Line) -> bool:
     """Whether `row` has several names, and the row below it as many cells."""
     if row.filled < 2:
         return False
     return [len(each.cells) for each in start.rows(row.end, row.separator)[:1]] == [len(row.cells)]
 
 
-def _continues_table(start: Start, row: _Row, keys: int) -> bool:
+def _continues_table(start: FirstLines, row: _Line, keys: int) -> bool:
     """Whether the lines right above `row` are as full as it is, and so more like rows than a title.
 
     One such line passes for a title, unless all that speaks for `row` is one cell among several.

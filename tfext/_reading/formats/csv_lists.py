@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfext._core.spelling import show
+from tfext._core import show
 from tfext._reading.formats.arrays import lists_like
 from tfext._reading.formats.errors import DataError
 

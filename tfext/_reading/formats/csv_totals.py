@@ -24,7 +24,8 @@ _WORD = (
 )
 _EXACT = re.compile(rf"\W*(?:{_WORD})(?: ?\(.*\))?\W*", re.IGNORECASE)
 _PHRASE = re.compile(rf"(?:{_WORD})\b.{{,24}}|.{{,24}}\b(?:{_WORD})\W*", re.IGNORECASE)
-_HINT = re.compile(rf"\b(?:{_WORD})(?!\w)|^[\s\"]*[,;\t|][^a-z]*$", re.IGNORECASE | re.MULTILINE)
+_HINT = re.compile(rf"\b(?:{_WORD})(?!\w)|^[\s\"]*[,;\t|][^a-z]*$", re.IGNORECASE)
+_HINT_BYTES = 1000
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
@@ -71,9 +72,9 @@ class Totals:
 
     def _count(self, end: pa.Table) -> int:
         """How many of the rows at the `end` are totals, or lie below those."""
-        footer: list[_Row] = []
+        footer: list[_LastRow] = []
         for back in range(1, min(_FOOTER_ROWS, len(end)) + 1):
-            row = _Row(end[len(end) - back :][:1], self.notation)
+            row = _LastRow(end[len(end) - back :][:1], self.notation)
             if row.numbers and not row.is_suspect:
                 break
             footer.append(row)
@@ -94,17 +95,20 @@ class Totals:
 
 
 def _may_end_in_totals(text: bytearray) -> bool:
-    """A quick look at the last lines of some rows, which only ever errs towards yes."""
-    start = end = len(text)
+    """A quick look at the last lines of some rows, which errs towards yes."""
+    end = len(text)
     while end and text[end - 1] in b'\r\n ",;\t|':
-        start = end = end - 1
+        end -= 1
     line_break = b"\n" if b"\n" in text else b"\r"
     for _ in range(2 * _FOOTER_ROWS):
-        start = max(text.rfind(line_break, 0, start), 0)
-    return bool(_HINT.search(text[start:end].decode(errors="replace").replace("\r", "\n")))
+        start = text.rfind(line_break, 0, end) + 1
+        if _HINT.search(text[start : min(end, start + _HINT_BYTES)].decode(errors="replace")):
+            return True
+        end = max(start - 1, 0)
+    return False
 
 
-class _Row:
+class _LastRow:
     """One of the last rows.
 
     Attributes:
@@ -173,7 +177,7 @@ class _Above:
         never_blank: The fields in which only that row is blank.
     """
 
-    def __init__(self, row: _Row, tables: Iterable[pa.Table], notation: Notation) -> None:
+    def __init__(self, row: _LastRow, tables: Iterable[pa.Table], notation: Notation) -> None:
         self._row = row
         self.summaries = {at: _Summary() for at in row.numbers}
         self.has_label = self.repeats_labels = False
@@ -193,7 +197,7 @@ class _Above:
         return any(self.summaries[at].is_outside(text) for at, text in self._row.numbers.items())
 
 
-def _is_totals(row: _Row, above: _Above) -> bool:
+def _is_totals(row: _LastRow, above: _Above) -> bool:
     """Raises where the row is unlike the others, but is not proved to sum them up."""
     pairs = [(above.summaries[at], text) for at, text in row.numbers.items()]
     sums = [(each, text) for each, text in pairs if each.terms > 1 and each.has_sum(text)]

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._reading.formats.decoder import Block, Pruning
+from tfext._reading.formats.decoder import Pruning, RowBlock
 from tfext._reading.formats.errors import Problems, error_context
 from tfext._reading.formats.files import unchanged
 from tfext._reading.formats.fragment import Fragment
@@ -90,7 +90,9 @@ def decode(
             yield chunk
 
 
-def _chunks(fragment: Fragment, blocks: Iterable[Block], empty_rows: EmptyRows) -> Iterator[Chunk]:
+def _chunks(
+    fragment: Fragment, blocks: Iterable[RowBlock], empty_rows: EmptyRows
+) -> Iterator[Chunk]:
     position = 0
     waiting: list[Chunk] = []  # Empty rows, until a row with data shows that they are inner ones.
     for block in blocks:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._core.spelling import fold
+from tfext._core import fold
 from tfext._reading.formats.errors import Problems
 from tfext._reading.formats.notation import Notation
 
@@ -54,7 +54,7 @@ class Piece(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Block:
+class RowBlock:
     """Rows that follow each other in a file.
 
     Attributes:
@@ -90,7 +90,7 @@ class Decoder(abc.ABC):
     @abc.abstractmethod
     def blocks(
         self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
-    ) -> Iterator[Block]:
+    ) -> Iterator[RowBlock]:
         """Yields the rows of the file or of one `piece` in order, a bounded number at a time."""
 
     def stores(self, keys: Collection[str]) -> list[str]:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from tfext._core.spelling import fold
+from tfext._core import fold
 from tfext._reading.formats import table
 from tfext._reading.formats.avro import Avro
 from tfext._reading.formats.csv import Csv
@@ -39,7 +39,7 @@ def discover(source: object, keys: Sequence[str], format: Format | None = None) 
     name = f"the {type(source).__name__}"
     with error_context(name):
         decoder = table.TableDecoder(table.select(source, keys))
-    return [Fragment(name, None, table.Table(), 1, keys, decoder)]
+    return [Fragment(name, None, None, 1, keys, decoder)]
 
 
 def field_names(source: object, format: Format | None, unwanted: Sequence[str]) -> list[str]:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._core.spelling import fold, near, show, some
+from tfext._core import fold, near, show, some
 
 Problems = dict[int, str]
 """What is wrong with each bad row or value, by its position."""

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._examples import parser
+from tfext import _examples
 from tfext._reading.formats.arrays import binary_array, offsets_of
 from tfext._reading.formats.errors import DataError, reason
 
@@ -46,7 +46,7 @@ def observe(record: bytes, found: dict[str, Seen]) -> None:
             found[key] = Seen(dtype, has_steps, is_nested)
 
 
-def parse(records: tf.Tensor, features: tuple[Feature, ...]) -> dict[str, Any]:
+def parse(records: tf.Tensor, features: tuple[Feature, ...]) -> dict[str, np.ndarray]:
     """Turns a batch of records into a few flat arrays, for `to_arrow`."""
     try:
         # In this thread, since the caller may be holding the last one of the shared pool.
@@ -59,7 +59,7 @@ def parse(records: tf.Tensor, features: tuple[Feature, ...]) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=64)
-def flat_parser(features: tuple[Feature, ...]) -> Callable[[tf.Tensor], Any]:
+def flat_parser(features: tuple[Feature, ...]) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
     """The function behind `parse`, which also runs in a graph."""
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
@@ -88,13 +88,13 @@ def _parse(records: tf.Tensor, features: tuple[Feature, ...]) -> list[list[tf.Te
         {key: dtype for key, dtype, has in features if has == has_steps}
         for has_steps in (False, True)
     )
-    found = parser.parse(records, context)
-    for key, lists in parser.parse_steps(records, steps).items():
+    found = _examples.parse(records, context)
+    for key, lists in _examples.parse_steps(records, steps).items():
         found[key] = [lists.flat_values, *lists.nested_row_splits]
     return [found[feature.key] for feature in features]
 
 
-def to_arrow(tensors: dict[str, Any], features: tuple[Feature, ...]) -> pa.RecordBatch:
+def to_arrow(tensors: dict[str, np.ndarray], features: tuple[Feature, ...]) -> pa.RecordBatch:
     rows = int(tensors["rows"])
     texts = iter(tensors.get("text", ()))
     used = dict.fromkeys(tensors, 0)

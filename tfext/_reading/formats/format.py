@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._reading.formats.decoder import Block, Decoder, Keys, Piece, Pruning
+from tfext._reading.formats.decoder import Decoder, Keys, Piece, Pruning, RowBlock
 from tfext._reading.formats.errors import DataError, reason
 from tfext._reading.formats.files import File
 from tfext._reading.formats.nested import Projection, names_of
@@ -124,7 +124,7 @@ class _CustomDecoder(Decoder):
 
     def blocks(
         self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
-    ) -> Iterator[Block]:
+    ) -> Iterator[RowBlock]:
         if (stored := self._stored()) is None:
             return
         outermost = [member.path[0] for member in Projection(stored, list(keys)).members]
@@ -136,7 +136,7 @@ class _CustomDecoder(Decoder):
                     raise self._misuse("chunks must yield pyarrow.RecordBatch", chunk)
                 project = Projection(chunk.schema, list(keys))
                 for batch in chunk.to_batches() if isinstance(chunk, pa.Table) else [chunk]:
-                    yield from map(Block, project(batch))
+                    yield from map(RowBlock, project(batch))
 
     def num_rows(self) -> int | None:
         with _as_data_errors():

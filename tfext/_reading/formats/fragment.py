@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-from tfext._core.spelling import fold, show, some
+from tfext._core import fold, show, some
 from tfext._reading.formats.decoder import Bounds, Decoder, Piece
 from tfext._reading.formats.errors import DataError, NoSuchField, error_context
 from tfext._reading.formats.files import File
@@ -26,6 +26,7 @@ class Fragment:
     Attributes:
         name: What errors call it: a file's path, or the kind of a table.
         file: None for a table in memory.
+        format: Likewise.
         size: In bytes.
         keys: All fields that are read from it, or from its folders.
         decoder: That of the whole file, which its pieces share.
@@ -35,7 +36,7 @@ class Fragment:
 
     name: str
     file: File | None
-    format: Format
+    format: Format | None
     size: int
     keys: Sequence[str]
     decoder: Decoder

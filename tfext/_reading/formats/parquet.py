@@ -8,16 +8,22 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import pyarrow as pa
 from pyarrow.parquet import FileMetaData, ParquetFile
 
-from tfext._core.arguments import words
-from tfext._core.spelling import fold
+from tfext._core import fold, words
 from tfext._reading.formats import files
-from tfext._reading.formats.decoder import Block, Bounds, Decoder, Keys, Piece, Pruning, even_ranges
+from tfext._reading.formats.decoder import (
+    Bounds,
+    Decoder,
+    Keys,
+    Piece,
+    Pruning,
+    RowBlock,
+    even_ranges,
+)
 from tfext._reading.formats.errors import NoSuchField
 from tfext._reading.formats.files import File
 from tfext._reading.formats.format import BuiltInFormat
 from tfext._reading.formats.nested import members_of, names_of
-from tfext._reading.formats.parquet_bounds import bounds, memory
-from tfext._reading.formats.parquet_columns import Columns
+from tfext._reading.formats.parquet_columns import ColumnReader, bounds, memory
 
 Reopen = Callable[..., ParquetFile]
 # Arrow 17 garbles values behind a buffer, in silence. Without one it holds a column's whole chunk.
@@ -75,12 +81,12 @@ class ParquetDecoder(Decoder):
 
     def schema(self, keys: Sequence[str]) -> pa.Schema:
         with self._open() as (file, reopen):
-            stored = self._columns(file, keys, reopen).schema
-        return pa.schema(stored.field(k) if k in stored.names else (k, pa.null()) for k in keys)
+            stored = {field.name: field for field in self._columns(file, keys, reopen).schema}
+        return pa.schema(stored.get(key, (key, pa.null())) for key in keys)
 
     def blocks(
         self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
-    ) -> Iterator[Block]:
+    ) -> Iterator[RowBlock]:
         with self._open(piece) as (file, reopen):
             stored = self._columns(file, keys, reopen)
             lacking = [key for key in keys if key not in stored.schema.names]
@@ -90,10 +96,10 @@ class ParquetDecoder(Decoder):
                 runs = bounds(file, stored.schema, pruning.keys, numbers)
                 wanted = pruning.may_match(stored.schema, runs)
 
-            def block(batch: pa.RecordBatch, pruned: int = 0) -> Block:
+            def block(batch: pa.RecordBatch, pruned: int = 0) -> RowBlock:
                 for key in lacking:
                     batch = batch.append_column(key, pa.nulls(len(batch)))
-                return Block(batch, pruned=pruned)
+                return RowBlock(batch, pruned=pruned)
 
             # One row group at a time, since Arrow keeps what it has read until its reader ends.
             for number, is_wanted in zip(numbers, wanted, strict=True):
@@ -136,13 +142,15 @@ class ParquetDecoder(Decoder):
             schema = self._columns(file, keys, reopen).schema
             return memory(file, schema.names, first), bounds(file, schema, keys, [first])[0]
 
-    def _columns(self, file: ParquetFile, keys: Collection[str], reopen: Reopen) -> Columns:
+    def _columns(self, file: ParquetFile, keys: Collection[str], reopen: Reopen) -> ColumnReader:
         """The reader of the keys, but for the optional ones that the file lacks."""
         stored = set(_stored(file, keys))
         optional = tuple(f"{fold(name)}." for name in self._optional)
         needed = [k for k in keys if k not in stored and not f"{fold(k)}.".startswith(optional)]
         try:
-            return Columns(file, [key for key in keys if key in stored or key in needed], reopen)
+            return ColumnReader(
+                file, [key for key in keys if key in stored or key in needed], reopen
+            )
         except NoSuchField as error:
             raise NoSuchField(
                 f"{error} If only some files have it, pass "

@@ -10,10 +10,8 @@ from tfext._core import frames
 from tfext._core.frames import columns_of, is_pandas
 from tfext._core.frames import is_table as is_table
 from tfext._core.spelling import fold
-from tfext._reading.formats.decoder import Block, Decoder, Keys, Piece, Pruning, even_ranges
+from tfext._reading.formats.decoder import Decoder, Keys, Piece, Pruning, RowBlock, even_ranges
 from tfext._reading.formats.errors import DataError, find_fields
-from tfext._reading.formats.files import File
-from tfext._reading.formats.format import Format
 from tfext._reading.formats.nested import Projection, names_of
 
 _BATCH_ROWS = 16_384
@@ -65,16 +63,6 @@ def to_arrow(name: str, values: Any) -> frames.ArrowColumn:
         raise DataError(error) from None
 
 
-class Table(Format):
-    """Stands for the format of a table in memory, which has no files to read."""
-
-    def schema(self, file: File) -> None:
-        return None
-
-    def chunks(self, file: File, keys: Sequence[str]) -> list[pa.RecordBatch]:
-        return []
-
-
 class TableDecoder(Decoder):
     """Reads a table from `select`. Its pieces are ranges of rows."""
 
@@ -89,10 +77,12 @@ class TableDecoder(Decoder):
 
     def blocks(
         self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
-    ) -> Iterator[Block]:
+    ) -> Iterator[RowBlock]:
         table = self._table[piece.start : piece.stop] if piece else self._table
         project = Projection(table.schema, list(keys))
-        return (Block(batch) for rows in table.to_batches(_BATCH_ROWS) for batch in project(rows))
+        return (
+            RowBlock(batch) for rows in table.to_batches(_BATCH_ROWS) for batch in project(rows)
+        )
 
     def pieces(self, keys: Sequence[str], count: int) -> list[Piece]:
         ranges = even_ranges(len(self._table), count)

@@ -8,10 +8,10 @@ import pyarrow as pa
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from tfext._core.arguments import one_of, words
-from tfext._examples.parser import stored_dtype
+from tfext._core import one_of, words
+from tfext._examples import stored_dtype
 from tfext._reading.formats import examples, files
-from tfext._reading.formats.decoder import Block, Decoder, Keys, Piece, Pruning
+from tfext._reading.formats.decoder import Decoder, Keys, Piece, Pruning, RowBlock
 from tfext._reading.formats.errors import DataError, NoSuchField, no_such_fields, reason
 from tfext._reading.formats.examples import Feature, Seen
 from tfext._reading.formats.files import File
@@ -109,7 +109,7 @@ class TFRecordDecoder(Decoder):
 
     def blocks(
         self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
-    ) -> Iterator[Block]:
+    ) -> Iterator[RowBlock]:
         found, size = self.sample(keys)
         features = tuple(
             Feature(key, seen.dtype or stored_dtype(keys[key]), seen.has_steps)
@@ -120,7 +120,7 @@ class TFRecordDecoder(Decoder):
         batches = records.batches(max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(size, 1))))
         for tensors in one_ahead(examples.parse(batch, features) for batch in batches):
             decoded += int(tensors["bytes"]) + FRAME_BYTES * int(tensors["rows"])
-            yield Block(examples.to_arrow(tensors, features))
+            yield RowBlock(examples.to_arrow(tensors, features))
         records.check_end(decoded)
 
     def estimate_rows(self) -> float:

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from tfext._reading.formats import Format, Fragment, all_empty, discover
-from tfext._reading.formats.arrays import element_type
+from tfext._reading.formats import Format, Fragment, all_empty, discover, element_type
 from tfext._reading.pipeline.where import Where
 
 _MAX_ASKED_FILES = 32
