@@ -118,7 +118,7 @@ def test_a_file_replaced_after_it_was_counted_is_an_error(tmp_path):
 
 
 def test_advice_raised_during_iteration_can_be_pasted(tmp_path):
-    (path := tmp_path / "rows.csv").write_text("id\n1\n\\N\n")
+    (path := tmp_path / "rows.csv").write_text("id\n1\n\\?\n")
     [advice] = re.findall(r"format=(Csv\(.*\))", fault(read(path, ID)))
     assert ids(path, format=eval(advice)) == [1, -1]
 

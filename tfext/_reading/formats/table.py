@@ -19,6 +19,9 @@ _BATCH_ROWS = 16_384
 
 def select(source: Any, keys: Sequence[str]) -> pa.Table:
     """Returns the columns that are or hold `keys`. A DataFrame's named index counts among them."""
+    source = frames.in_memory(source)
+    if isinstance(source, pa.Table):  # With its fields' metadata, which may name their types.
+        return source.select(_holding(keys, source.schema.names))
     columns = columns_of(source)
     if is_pandas(source):
         levels = [name for name in source.index.names if name is not None and name not in source]
