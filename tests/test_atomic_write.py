@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -57,6 +59,24 @@ def test_the_next_write_clears_killed_drafts_and_nothing_else(tmp_path):
         write(tmp_path / "other")
     assert set(os.listdir(tmp_path)) == {"live", "other", lookalike.name}
     assert (tmp_path / "live").read_text() == "live"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no such locks.")
+def test_another_process_s_draft_stays_until_that_is_killed(tmp_path):
+    """The writer loads just the module of drafts, so that it starts at once."""
+    script = (
+        "import runpy, sys; Draft = runpy.run_path(sys.argv[1])['Draft']\n"
+        "with Draft.inside(sys.argv[2]): print(flush=True); input()"
+    )
+    command = [sys.executable, "-I", "-S", "-c", script, drafts.__file__, tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        write(tmp_path / "a")
+        assert len(os.listdir(tmp_path)) == 2
+        writer.kill()
+        writer.wait()
+    write(tmp_path / "a")
+    assert os.listdir(tmp_path) == ["a"]
 
 
 def test_another_machine_s_draft_stays_until_it_is_a_day_old(tmp_path):

@@ -65,7 +65,7 @@ def test_a_name_that_has_moved_is_an_error(monkeypatch):
     with pytest.raises(RuntimeError, match="needs Sequential._trackable_children"):
         patches.install(Hooks(type("Other", (), {}), *[print] * 4), print)
     monkeypatch.delattr(keras.src.optimizers.base_optimizer.BaseOptimizer, "_clip_gradients")
-    with pytest.raises(RuntimeError, match="needs Optimizer._clip_gradients"):
+    with pytest.raises(RuntimeError, match="needs Adagrad._clip_gradients"):
         tfext.optimizers.Adagrad().build([])
 
 
@@ -132,6 +132,16 @@ def test_links_and_permissions_stay(tmp_path, name):
     save(make_model(2.0), link)
     assert link.is_symlink() and target.stat().st_mode & 0o777 == 0o640
     assert saved_weight(link) == 2
+
+
+def test_a_failed_save_keeps_an_unzipped_folder(tmp_path):
+    make_model(2.0).save(tmp_path, zipped=False)
+    before, failing = contents(tmp_path), make_model(3.0)
+    failing.layers[0].save_own_variables = None
+    with pytest.raises(TypeError):
+        failing.save(tmp_path, zipped=False)
+    assert contents(tmp_path) == before
+    assert keras.models.load_model(tmp_path)({"x": tf.ones([1, 1])}) == 2
 
 
 def test_file_objects_folders_and_remote_paths_still_work(tmp_path, monkeypatch):

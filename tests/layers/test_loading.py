@@ -6,11 +6,13 @@ import warnings
 
 import keras
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfext
+from tests.fixtures.write_weights_2 import FOLDER as FORMAT_2
 from tests.layers.test_fingerprints import Remembered
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures
@@ -176,6 +178,35 @@ def test_a_refused_file_gives_a_ready_model_no_optimizer_state(tmp_path):
     with refused(other, "normalizer_fn"):
         saved(model, "weights.h5", tmp_path)(other)
     assert not other.optimizer.built
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_ready_model_s_classes_and_scale_come_along(route, tmp_path):
+    tasks = {"fate": "binary", "price": "regression"}
+    model, other = (tfext.models.linear([number()], task=tasks) for _ in range(2))
+    model.compile(run_eagerly=True)
+    table = pa.table({"x": [1.0, 2.0], "fate": ["stay", "churn"], "price": [3e5, 4e5]})
+    model.fit(table, {name: name for name in tasks}, verbose=0)
+    saved(model, route, tmp_path)(other)
+    assert other.classes == {"fate": ("churn", "stay")}
+    assert_array_equal(other(FEATURES)["price"], model(FEATURES)["price"])
+
+
+@pytest.mark.parametrize("file", ["regression.h5", "regression"])
+def test_weights_of_format_version_2_have_no_scale(file):
+    model, path = tfext.models.linear([number()], task="regression"), FORMAT_2 / file
+    model.weights[-1].assign([[3e5], [1e4]])
+    if path.suffix:
+        model.load_weights(path)
+    else:
+        tf.train.Checkpoint(model=model).read(str(path)).expect_partial()
+    assert_array_equal(model(FEATURES), 2 * FEATURES["x"])
+
+
+def test_a_checkpoint_of_format_version_2_checks_every_column():
+    last = fc.categorical_column_with_vocabulary_list("a", [2, 1], name="z")
+    with refused(model := built(LinearFeatures([IDS, last])), "Column 'z' gives its rows"):
+        tf.train.Checkpoint(model=model).read(str(FORMAT_2 / "two_columns"))
 
 
 def test_a_checkpoint_is_refused_by_a_model_that_would_forget_it(tmp_path):

@@ -17,7 +17,13 @@ import tensorflow as tf
 
 from tfext._compat.models import all_layers, holds, inner_layers, overriding
 from tfext._compat.names import private
-from tfext._compat.saving import Hooks, optimizer_tree, optimizers_in, warn_of_other_state
+from tfext._compat.saving import (
+    Hooks,
+    optimizer_tree,
+    optimizers_in,
+    reset_later_layers,
+    warn_of_other_state,
+)
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"  # The tensor that describes a checkpoint's objects.
 _Trackable: Any = tf.__internal__.tracking.Trackable
@@ -97,6 +103,7 @@ def read_whole(
         for model in models.values():
             stack.enter_context(hooks.all_or_nothing(model))
             _check_can_wait(model)
+            reset_later_layers(model)
         for path, optimizer in found.items():
             if isinstance(optimizer, keras.Optimizer) and (state := _saved_state(root.at(path))):
                 if state == _state_of(optimizer):

@@ -36,7 +36,7 @@ class Hooks(NamedTuple):
     """What the patches need from the packages above."""
 
     layer: type  # The base of the feature layers, whose `saved_state` can save and load.
-    atomic_write: Callable[[Any], contextlib.AbstractContextManager[str]]
+    atomic_write: Callable[..., contextlib.AbstractContextManager[str]]
     all_or_nothing: Callable[[keras.Layer], contextlib.AbstractContextManager[None]]
     finish_load: Callable[[keras.Layer], None]
     follow_weights: Callable[[list[keras.Variable]], None]
@@ -44,6 +44,14 @@ class Hooks(NamedTuple):
 
 class ResumingModel(keras.Model):
     """A model whose `load_weights` builds its optimizer, if the file has the state for that."""
+
+
+class LaterLayer(keras.Layer):
+    """A layer that files of earlier format versions lack. Loading one of those resets it."""
+
+    def reset(self) -> None:
+        """Makes the model compute as it did without this layer."""
+        raise NotImplementedError
 
 
 def save_text(store: Store, key: str, text: str) -> None:
@@ -77,20 +85,27 @@ def patches(hooks: Hooks) -> list[tuple[Any, str, Original]]:
 def _save_whole(
     hooks: Hooks, save: Original, model: keras.Model, filepath: Any, *args: Any, **kwargs: Any
 ) -> None:
-    if not (holds(model, hooks.layer) and _is_replaceable(filepath)):
+    is_folder = not kwargs.get("zipped", True)
+    if not (holds(model, hooks.layer) and _is_replaceable(filepath, is_folder)):
         save(model, filepath, *args, **kwargs)
         return
-    with hooks.atomic_write(filepath) as draft:
+    if is_folder:
+        with hooks.atomic_write(os.path.join(filepath, "config.json"), last=".json") as draft:
+            save(model, os.path.dirname(draft), *args, **kwargs)
+        return
+    with hooks.atomic_write(filepath, last=".json") as draft:  # That lists sharded weights.
         save(model, draft, *args, **kwargs)
 
 
-def _is_replaceable(filepath: object) -> bool:
-    """Not so a file object, a pipe, a folder, or a place that is read-only or missing."""
+def _is_replaceable(filepath: object, is_folder: bool) -> bool:
+    """Not so a file object, a pipe, or a place that is read-only or missing."""
     if not isinstance(filepath, str | os.PathLike):
         return False
     if "://" in str(filepath):
         return str(filepath).endswith((".keras", ".weights.h5"))
     path = Path(filepath).resolve()
+    if is_folder:
+        return path.is_dir() and path.suffix != ".keras"
     is_writable = not os.path.exists(path) or (path.is_file() and os.access(path, os.W_OK))
     return is_writable and os.access(path.parent, os.W_OK)
 
@@ -134,13 +149,21 @@ def _save_legacy_notes(hooks: Hooks, save: Original, group: Any, model: keras.Mo
         notes = group.create_group(f"{_LEGACY_NOTES}/{number}")
         notes.attrs["owner"] = owner
         layer.saved_state.save(notes)
+    for number, ready in enumerate(_of_kind(model, ResumingModel)):
+        ready.save_own_variables(group.create_group(f"{_LEGACY_NOTES}_of_model_{number}"))
 
 
 def _load_legacy(
-    by_name: bool, hooks: Hooks, load: Original, group: Any, model: keras.Model, *args: Any
+    by_name: bool,
+    hooks: Hooks,
+    load: Original,
+    group: Any,
+    model: keras.Model,
+    *args: Any,
+    **kwargs: Any,
 ) -> None:
     if not (layers := _feature_layers(hooks, model)):
-        load(group, model, *args)
+        load(group, model, *args, **kwargs)
         return
     saved = group.get(_LEGACY_NOTES, {})
     waiting = [saved[number] for number in sorted(saved, key=int)]
@@ -150,14 +173,38 @@ def _load_legacy(
             if fitting:
                 waiting.remove(fitting[0])
                 layer.saved_state.load(fitting[0])
-        load(group, model, *args)
+        for number, ready in enumerate(_of_kind(model, ResumingModel)):
+            ready.load_own_variables(group.get(f"{_LEGACY_NOTES}_of_model_{number}", {}))
+        with contextlib.nullcontext() if saved else _as_before_version_3(model):
+            load(group, model, *args, **kwargs)
     hooks.follow_weights(model.weights)
+
+
+@contextlib.contextmanager
+def _as_before_version_3(model: keras.Model) -> Iterator[None]:
+    """Hides the layers that a file without notes lacks, since this format counts them."""
+    reset_later_layers(model)
+    with contextlib.ExitStack() as stack:
+        for owner in all_layers(model):
+            earlier = [
+                each for each in private(owner, "_layers") if not isinstance(each, LaterLayer)
+            ]
+            stack.enter_context(overriding(owner, "_layers", earlier))
+        yield
+
+
+def reset_later_layers(model: keras.Layer) -> None:
+    for layer in _of_kind(model, LaterLayer):
+        layer.reset()
+
+
+def _of_kind(model: keras.Layer, kind: type) -> list[Any]:
+    return [layer for layer in all_layers(model) if isinstance(layer, kind)]
 
 
 def _feature_layers(hooks: Hooks, model: keras.Model) -> list[tuple[str, Any]]:
     """Each with the name of the model's layer that holds it, under which its weights are saved."""
-    pairs = [(owner.name, layer) for owner in model.layers for layer in all_layers(owner)]
-    return [(owner, layer) for owner, layer in pairs if isinstance(layer, hooks.layer)]
+    return [(owner.name, x) for owner in model.layers for x in _of_kind(owner, hooks.layer)]
 
 
 # An optimizer's state, which is loaded into an optimizer of the same kind and into no other.

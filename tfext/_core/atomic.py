@@ -49,7 +49,7 @@ def atomic_write(
             _put_folder(draft, folder, target, _replaceable(target, replaces), last)
         else:
             yield str(draft.new / os.path.basename(path))
-            for name in sorted(os.listdir(draft.new), key=lambda name: name.endswith(last)):
+            for name in sorted(files_in(str(draft.new)), key=lambda name: name.endswith(last)):
                 _put_file(draft.new / name, real_path(os.path.join(os.path.dirname(path), name)))
 
 
@@ -93,6 +93,7 @@ def _put_file(file: Path, target: str) -> None:
         with contextlib.suppress(PermissionError, AttributeError):  # Windows has no chown.
             os.chown(file, -1, os.stat(target).st_gid)
             os.chown(file, os.stat(target).st_uid, -1)
+    os.makedirs(os.path.dirname(target), exist_ok=True)
     shutil.move(file, target)
 
 

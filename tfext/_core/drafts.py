@@ -20,6 +20,7 @@ from typing import TextIO
 DRAFT_NAME = re.compile(r"\.tfext-draft-[0-9a-f]{32}")
 # A lock may not reach other machines, so their drafts count as live until they lie idle this long.
 IDLE_SECONDS = 24 * 3600
+_OURS: set[str] = set()  # The live drafts of this process, whose own locks NFS would let it take.
 
 
 def draft_name() -> str:
@@ -41,12 +42,14 @@ class Draft:
     def inside(cls, parent: str) -> Iterator["Draft"]:
         """A new draft for the length of the block. Abandoned ones in `parent` are cleared first."""
         os.makedirs(parent, exist_ok=True)
-        for name in filter(DRAFT_NAME.fullmatch, os.listdir(parent)):
+        for name in set(filter(DRAFT_NAME.fullmatch, os.listdir(parent))) - _OURS:
             with contextlib.suppress(OSError):  # It is another user's, or has just gone.
                 cls(Path(parent, name))._clear_if_abandoned()
-        draft = cls(Path(parent, draft_name()))
-        draft._folder.mkdir()
+        draft = cls(Path(parent, name := draft_name()))
         with contextlib.ExitStack() as afterwards:
+            _OURS.add(name)
+            afterwards.callback(_OURS.remove, name)
+            draft._folder.mkdir()
             afterwards.callback(draft._remove)
             owner = afterwards.enter_context(draft._owner.open("x"))
             afterwards.callback(draft._settle)

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfext._columns import FeatureColumn
-from tfext._compat import ResumingModel
+from tfext._compat import NoteInCheckpoints, ResumingModel
 from tfext._training.heads import ByTask, Head, LabelScale
 
 
@@ -23,8 +23,15 @@ class HeadModel(ResumingModel):
         self.head = head
         for number, scale in enumerate(label_scales_of(head)):
             setattr(self, f"label_scale_{number}", scale)  # tf.train.Checkpoint passes over lists.
+        self._classes_note = NoteInCheckpoints(self._class_words, self._restore_classes)
         self.built = True
         self.compile()
+
+    def _class_words(self) -> object:
+        return list(self.head.words.items())
+
+    def _restore_classes(self, saved: list[Any], ours: object) -> None:
+        self.head = self.head.with_classes(dict(saved))
 
     def logits(self, features: Mapping[str, Any], training: bool | None = None) -> tf.Tensor:
         """The float32 input of the head, for a dict of features."""

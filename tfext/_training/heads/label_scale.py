@@ -7,10 +7,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfext._compat import LaterLayer
+
 _KEY = "0"
 
 
-class LabelScale(keras.Layer):
+class LabelScale(LaterLayer):
     """Turns logits of about -1 to 1 into values in the label's units. At first it does nothing."""
 
     def __init__(self, width: int, **kwargs: Any) -> None:
