@@ -90,6 +90,15 @@ def test_mixing_leaves_sides_shards_samples_and_resuming_exact(mixable, kind):
     assert epoch(mixable[kind], epochs=2, start_step=7, **options) == whole[7:]
 
 
+@pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])
+@pytest.mark.parametrize("rare", [100, 500])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_rare_class_at_one_end_is_spread_over_the_epoch(tmp_path, name, rare, step):
+    labels = np.repeat([0, 1], [ROWS - rare, rare])[::step]
+    order = sum(epoch(store(table_of(labels), tmp_path / name, 150)), [])
+    np.testing.assert_allclose(labels[order].reshape(3, -1).mean(1), rare / ROWS, rtol=0.4)
+
+
 def test_a_table_too_large_to_join_is_permuted_in_the_same_way(mixable, monkeypatch):
     table = pa.Table.from_batches(mixable["table"].to_batches(700))
     expected = epoch(table)

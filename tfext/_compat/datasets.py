@@ -17,8 +17,9 @@ _STRUCTURE = "tensorflow.python.data.util.structure"
 
 
 def each(dataset: Dataset, function: Callable[..., Any]) -> Dataset:
-    """`Dataset.map`."""
-    return _transform(tf.raw_ops.MapDataset, dataset, function, False, preserve_cardinality=True)
+    """`Dataset.map`, whose ops run one after another in the caller's thread."""
+    options = {"preserve_cardinality": True, "use_inter_op_parallelism": False}
+    return _transform(tf.raw_ops.MapDataset, dataset, function, False, **options)
 
 
 def flat_map(dataset: Dataset, function: Callable[..., Dataset]) -> Dataset:

@@ -89,7 +89,7 @@ class ParquetDecoder(Decoder):
     ) -> Iterator[RowBlock]:
         with self._open(piece) as (file, reopen):
             stored = self._columns(file, keys, reopen)
-            lacking = [key for key in keys if key not in stored.schema.names]
+            lacking = [key for key in keys if stored.schema.get_field_index(key) < 0]
             numbers = range(piece.start, piece.stop) if piece else range(file.num_row_groups)
             wanted = [True] * len(numbers)
             if pruning:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+from tfext._compat.datasets import each
 from tfext._core import fail_with
 from tfext._reading.pipeline import interrupts
 from tfext._reading.pipeline.bridge import Block, as_block, empty_block, fault_block, from_blocks
@@ -20,13 +21,12 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
     """The last stage: hands the stream's batches to TensorFlow, several at a time."""
     spec, packer = stream.reader.spec, stream.reader.packer
 
-    @tf.autograph.experimental.do_not_convert
     def unpack(fault: tf.Tensor, *packed: tf.Tensor) -> object:
         with tf.control_dependencies([fail_with(fault)]):
             return spec.arrange(packer.unpack(packed))
 
     blocks = record_blocks(stream)
-    dataset = (_blocks(stream) if blocks is None else blocks).unbatch().map(unpack)
+    dataset = each((_blocks(stream) if blocks is None else blocks).unbatch(), unpack)
     if stream.order.epochs is None:
         dataset = dataset.repeat()  # Which makes its cardinality infinite.
     elif (length := stream.length()) is not None:
@@ -43,6 +43,9 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
     policy = tf.data.experimental.AutoShardPolicy
     is_sharded = stream.reader.scan.selection.shard[1] > 1
     options.experimental_distribute.auto_shard_policy = policy.OFF if is_sharded else policy.DATA
+    if blocks is not None:
+        # Saving an iterator would otherwise take the call into Python for state that is lost.
+        options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     return dataset.prefetch(4).with_options(options)
 
 

@@ -10,7 +10,7 @@ import collections
 import contextlib
 import itertools
 import os
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +23,8 @@ MAX_OPEN = 16
 _MEMORY = 320 << 20
 _ASKED_FOR_MEMORY = 32
 _ASKED_FOR_ROWS = 8
-_PIECES_PER_BUFFER = 8
-_MIN_PIECES, _MAX_PIECES = 48, 256
+_PIECES_PER_BUFFER = 4
+_MIN_PIECES, _MAX_PIECES = 32, 256
 _LARGE_SHARE = 0.2
 
 
@@ -45,6 +45,8 @@ def cut(fragments: Sequence[Fragment], buffers: float, at_any_cost: bool) -> lis
 
     A file that does not know its length has to be read to be cut, so it must be a large part.
     """
+    if buffers <= 1:
+        return list(fragments)
     count = np.clip(_PIECES_PER_BUFFER * buffers, _MIN_PIECES, _MAX_PIECES)
     total = _bytes(fragments)
 
@@ -59,10 +61,18 @@ def cut(fragments: Sequence[Fragment], buffers: float, at_any_cost: bool) -> lis
     return [piece for fragment in fragments for piece in pieces(fragment)]
 
 
-def make_lanes(fragments: Sequence[Fragment], count: int | None) -> list[Lane]:
-    """At most `count` lanes, by default as many as memory allows."""
-    runs = [fragments] if fragments else []
+def make_lanes(
+    fragments: Sequence[Fragment], count: int | None, alone: Collection[int] = ()
+) -> list[Lane]:
+    """At most `count` lanes, by default as many as memory allows.
+
+    The fragments with the numbers in `alone` each get a lane, so that none reaches across them.
+    """
     count = min(count or _affordable(fragments), len(fragments))
+    edges = sorted({0, len(fragments), *alone, *(number + 1 for number in alone)})
+    runs = [fragments[start:stop] for start, stop in itertools.pairwise(edges)]
+    if len(runs) > count:
+        runs = [fragments]
     while len(runs) < count:
         at = max(range(len(runs)), key=lambda at: (len(runs[at]) > 1, _bytes(runs[at])))
         runs[at : at + 1] = _halves(runs[at])

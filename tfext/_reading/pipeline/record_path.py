@@ -50,11 +50,8 @@ def record_blocks(stream: Stream) -> tf.data.Dataset | None:
     blocks = RecordOrder(stream, files, record_bytes).blocks()
     features = tuple(examples.Feature(k, one.dtype, one.has_steps) for k, one in seen.items())
     parsed = flat_map(blocks.prefetch(1), functools.partial(_parsed, features)).prefetch(1)
-    options = tf.data.Options()
-    # Saving an iterator would otherwise take the call into Python for state that is lost.
-    options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     pack = functools.partial(_packed, stream, features)
-    return map_to_blocks(parsed, pack, reader.packer.width).prefetch(2).with_options(options)
+    return map_to_blocks(parsed, pack, reader.packer.width).prefetch(2)
 
 
 def _parsed(features: Features, block: Serialized) -> tf.data.Dataset:

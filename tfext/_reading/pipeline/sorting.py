@@ -1,12 +1,13 @@
-"""Finds a source that is sorted by its label in a way that shuffling cannot undo.
+"""Looks at a source's labels before it is shuffled, to learn whether and where they are sorted.
 
-Shuffling reads its fragments side by side, each from start to end. If they are sorted, and none
-starts beyond where another ends, then an epoch runs through the labels in their order.
+Shuffling reads fragments side by side, each from start to end. If they are sorted, and none starts
+beyond where another ends, then an epoch runs through the labels in their order.
 """
 
 import contextlib
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from tfext._reading.pipeline.scan import Scan
 from tfext._reading.pipeline.targets import Target
 
 _LEAST_ROWS = 50  # Fewer rows of a label may lie at one end by chance, or be mere strays.
-_MOST = 0.4
+_MAX_CHANGES = 4
 _TURNS = 4
 
 Label = float | bytes
@@ -29,30 +30,62 @@ class Sorted(NamedTuple):
     """A fragment whose labels never return to an earlier one."""
 
     fragment: Fragment
+    key: str
     first: Label
     last: Label
     rows: int
 
 
 def find_sorted(
-    scan: Scan, fragments: Sequence[Fragment], label: Target, buffer_rows: int
+    scan: Scan, fragments: Sequence[Fragment], labels: Iterable[Target], buffer_rows: int
 ) -> Sorted | None:
     """The longest sorted fragment, if shuffling `buffer_rows` at a time would leave the order.
 
-    Only the label is read, and of most sources only the first chunk.
+    Only the labels are read, and of most sources only the first chunk.
     """
-    if len(label.inputs) != 1:
-        return None
-    examined: list[Sorted] = []
-    with contextlib.suppress(ValueError):  # Reported when reading reaches the fault.
-        for fragment in _representatives(fragments):
-            if (found := _examine(scan, fragment, label)) is None:
-                return None
-            examined += [found] if found.rows else []
-            if not _follow_one_way(examined):
-                return None
-        return _harmful(examined, fragments, buffer_rows)
+    for label in labels:
+        with contextlib.suppress(ValueError):  # Reported when reading reaches the fault.
+            if found := _harmful(_in_step(scan, fragments, label), fragments, buffer_rows):
+                return found
     return None
+
+
+def find_changes(scan: Scan, fragments: Sequence[Fragment], label: Target) -> set[int]:
+    """The numbers of the fragments in or after which a label of a few sorted classes changes."""
+
+    @functools.cache
+    def start_of(number: int) -> np.ndarray:
+        return next(_labels(scan, fragments[number], label))
+
+    changes: set[int] = set()
+    searched = [(0, len(fragments) - 1)]
+    # Reading will report a fault, and a fragment without rows tells nothing.
+    with contextlib.suppress(ValueError, StopIteration):
+        if len(np.unique(start_of(len(fragments) // 2))) > 1:
+            return changes
+        while searched and len(changes) <= _MAX_CHANGES:
+            low, high = searched.pop()
+            if start_of(low)[0] == start_of(high)[0]:
+                continue
+            if high - low == 1:
+                changes.add(low)
+            else:
+                searched += [(low, (low + high) // 2), ((low + high) // 2, high)]
+    return changes if len(changes) <= _MAX_CHANGES else set()
+
+
+def _in_step(scan: Scan, fragments: Sequence[Fragment], label: Target) -> list[Sorted]:
+    """Some of the fragments if all those are sorted and run one way together, and else none."""
+    examined: list[Sorted] = []
+    for fragment in _representatives(fragments):
+        if (found := _examine(scan, fragment, label)) is None:
+            return []
+        if found.rows:
+            examined.append(found)
+            firsts, lasts = [each.first for each in examined], [each.last for each in examined]
+            if max(firsts) > min(lasts) and min(firsts) < max(lasts):
+                return []
+    return examined
 
 
 def _representatives(fragments: Sequence[Fragment]) -> list[Fragment]:
@@ -63,25 +96,19 @@ def _representatives(fragments: Sequence[Fragment]) -> list[Fragment]:
     return [large[at] for at in [first, *reversed(others)]]
 
 
-def _follow_one_way(examined: Sequence[Sorted]) -> bool:
-    firsts, lasts = [each.first for each in examined], [each.last for each in examined]
-    return not examined or max(firsts) <= min(lasts) or min(firsts) >= max(lasts)
-
-
 def _harmful(
     examined: Sequence[Sorted], fragments: Sequence[Fragment], buffer_rows: int
 ) -> Sorted | None:
-    """The longest fragment whose label changes too slowly for the buffer, if such ones matter."""
-    total = sum(each.rows for each in examined)
-    are_all_open = len(fragments) <= MAX_OPEN
-    if total <= buffer_rows * (1 if are_all_open else _TURNS):
-        return None
+    """The longest fragment whose label changes, unless the buffer is large enough for that."""
     changing = [each for each in examined if each.first != each.last]
-    # Pieces, and files that wait for their turn, come in a random order. Then a few do no harm.
-    is_random = not are_all_open or any(each.piece for each in fragments)
-    if is_random and sum(each.rows for each in changing) < _MOST * total:
+    if not changing:
         return None
-    return max(changing, key=lambda each: each.rows, default=None)
+    rows = sum(each.rows for each in examined)
+    if len(fragments) > MAX_OPEN and len(changing) > 1:
+        rows //= _TURNS  # Fragments that take turns fall out of step, unless each lasts long.
+    elif len(fragments) > MAX_OPEN:
+        rows = rows * len(fragments) // len(examined)
+    return max(changing, key=lambda each: each.rows) if rows > buffer_rows else None
 
 
 def _examine(scan: Scan, fragment: Fragment, label: Target) -> Sorted | None:
@@ -105,7 +132,7 @@ def _examine(scan: Scan, fragment: Fragment, label: Target) -> Sorted | None:
         last, rows, last_run = labels[-1], rows + len(labels), last_run + len(labels)
     if first != last and rows and rows - max(first_run, last_run) < _LEAST_ROWS:
         return None
-    return Sorted(fragment, first, last, rows)
+    return Sorted(fragment, next(iter(label.inputs.values())).key, first, last, rows)
 
 
 def _add_classes(
@@ -120,7 +147,8 @@ def _add_classes(
 
 
 def _labels(scan: Scan, fragment: Fragment, label: Target) -> Iterator[np.ndarray]:
-    for batch in scan.peek(fragment, label.inputs):
+    """The values that a label is made from, a chunk at a time; none if it has several fields."""
+    for batch in scan.peek(fragment, label.inputs) if len(label.inputs) == 1 else ():
         column: pa.Array = batch[0].flatten() if is_list(batch[0].type) else batch[0]
         if column.null_count < len(column):
             yield column.drop_null().to_numpy(zero_copy_only=False)

@@ -21,7 +21,7 @@ from tfext._reading.pipeline.lanes import (
 )
 from tfext._reading.pipeline.reader import Reader
 from tfext._reading.pipeline.rows import MAX_WINDOW_BYTES, interleave_rows, take_rows, windows
-from tfext._reading.pipeline.sorting import find_sorted
+from tfext._reading.pipeline.sorting import find_changes, find_sorted
 from tfext._reading.threads import one_ahead
 
 _ROUNDS_PER_BUFFER = 4
@@ -59,7 +59,7 @@ class Stream:
         self.reader, self.order = reader, order
         self._fragments = reader.scan.fragments
         if order.seed is not None and reader.scan.first.is_file and self._fragments:
-            self._fragments = self._pieces_to_mix()
+            self._fragments, self.order = _plan_mixing(reader, order)
 
     def windows(self, iteration: int) -> Iterator[pa.RecordBatch]:
         """Yields the rows from `start_step` on. Each iteration carries on the count of epochs."""
@@ -92,7 +92,11 @@ class Stream:
     @functools.cached_property
     def lanes(self) -> list[Lane]:
         """What shuffling reads side by side."""
-        return make_lanes(self._fragments, self.order.cycle_length)
+        scan, fragments = self.reader.scan, self._fragments
+        # So that a rare class at the end of a sorted file is spread over the whole epoch.
+        labels = self.reader.spec.labels.values() if any(f.piece for f in fragments) else ()
+        changes = set().union(*(find_changes(scan, fragments, label) for label in labels))
+        return make_lanes(fragments, self.order.cycle_length, alone=changes)
 
     def _steps_per_epoch(self) -> int | None:
         rows = self.reader.scan.num_rows()
@@ -145,29 +149,32 @@ class Stream:
     def _windows(self, rows: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
         return one_ahead(windows(rows, self.order.whole_batches(size), self.order.batch_size))
 
-    def _pieces_to_mix(self) -> list[Fragment]:
-        """The files, cut where they outgrow the buffer. Raises if they would stay sorted."""
-        scan, files = self.reader.scan, self._fragments
-        most = MAX_WINDOW_BYTES // (_CELL_BYTES * len(self.reader.fields))
-        buffer = self.order.whole_batches(min(self.order.shuffle_buffer, most))
-        rows = estimate_rows(files)
-        if 0 < rows < buffer / 2:
-            return files
-        for at_any_cost in False, True:
-            pieces = cut(files, rows / buffer, at_any_cost) if rows > buffer else files
-            labels = self.reader.spec.labels.values()
-            found = {label: find_sorted(scan, pieces, label, buffer) for label in labels}
-            if not any(found.values()):
-                return pieces
-        label, (fragment, *_, length) = next((k, each) for k, each in found.items() if each)
-        [field] = label.inputs.values()
-        needed = 1000 * math.ceil(1.1 * max(rows, length) / 1000)
-        fix = f"Pass shuffle_buffer={needed:_}, or store" if needed <= most else "Store"
-        raise ValueError(
-            f"{fragment.name} is sorted by the label {field.key!r}, and shuffling cannot mix rows "
-            f"that lie so far apart in it. {fix} the rows in a random order, as uncompressed CSV, "
-            "or as Parquet with row groups of a few thousand rows."
-        )
+
+def _plan_mixing(reader: Reader, order: Order) -> tuple[list[Fragment], Order]:
+    """Cuts the files that outgrow the buffer. Raises if shuffling would leave them sorted."""
+    scan, files = reader.scan, reader.scan.fragments
+    most = MAX_WINDOW_BYTES // (_CELL_BYTES * len(reader.fields))
+    buffer = order.whole_batches(min(order.shuffle_buffer, most))
+    rows = estimate_rows(files)
+    if 0 < rows < buffer / 2:
+        return files, order
+    labels = reader.spec.labels.values()
+    pieces = cut(files, rows / buffer, at_any_cost=False)
+    found = find_sorted(scan, pieces, labels, buffer)
+    if found and not found.fragment.piece:
+        finer = cut(files, rows / buffer, at_any_cost=True)
+        if len(finer) > len(pieces):
+            pieces, found = finer, find_sorted(scan, finer, labels, buffer)
+    if not found:
+        return pieces, order
+    needed = 1000 * math.ceil(1.1 * max(rows, found.rows) / 1000)
+    if found.fragment.piece and needed <= most:  # A class lies within one piece of a small source.
+        return files, dataclasses.replace(order, shuffle_buffer=needed)
+    fix = f"Pass shuffle_buffer={needed:_}, or store" if needed <= most else "Store"
+    raise ValueError(
+        f"{found.fragment.name} is sorted by the label {found.key!r}, and shuffling cannot mix "
+        f"rows that lie so far apart in it. {fix} the rows in a random order."
+    )
 
 
 def _batches(chunks: Iterable[Chunk]) -> Iterator[pa.RecordBatch]:
