@@ -57,7 +57,7 @@ def test_iterators_are_independent_and_a_dropped_one_closes_its_file(tmp_path):
     closed = threading.Event()
 
     class Endless(Parquet):
-        def _batches(self, *arguments):
+        def chunks(self, file, keys):
             try:
                 while True:
                     yield pa.record_batch({"id": range(10_000)})
