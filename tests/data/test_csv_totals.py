@@ -73,7 +73,7 @@ def test_short_tables_dressed_numbers_and_a_category_of_the_same_name(cells, con
         f"{BODY}Total,15\n",
         f"All,11\n{BODY}All,9000\n",
         f"{BODY},12\n",
-        f"{BODY}Total,{SUM}\nA,12\n",
+        f"{BODY}All,15\nA,12\n",
         "Ulm,1\nBonn,2\nTotal Recall,3\n",
         "All,1\nMen,2\nAll,3\n",
         "Tide,3\nGain,5\nAll,4\n",
@@ -96,9 +96,25 @@ def test_the_margins_of_pandas(cells):
         cells(table.to_csv())
 
 
+@pytest.mark.parametrize("index", [True, False])
+def test_the_sums_that_pandas_users_append(cells, index):
+    frame = pd.DataFrame({"id": range(40), "at": "2024-01-02", "n": NUMBERS})
+    frame.loc["Total"] = frame.sum(numeric_only=True)
+    assert cells(frame.to_csv(index=index), "at", times=["at"]) == ["2024-01-02"] * 40
+    frame.loc["Total"] = [40, None, 12]
+    assert len(cells(frame.to_csv(index=False))) == 41
+
+
 def test_a_total_that_does_not_add_up_is_an_error_until_the_option_decides(cells):
     content = f"shop,n\n{BODY}Total,12000\n"
     with pytest.raises(ValueError, match="rows.csv: the row 'Total, 12000'.*totals=False"):
         cells(content)
     assert cells(content, totals=True) == cells(content, totals=False)[:-1] == [*map(str, NUMBERS)]
     assert cells("shop,n\na,1\nb,2\nab,3\n", totals=True) == ["1", "2"]
+
+
+def test_rows_of_numbers_below_the_totals_are_an_error(cells):
+    content = f"shop,n\n{BODY}Total,{SUM}\nMedian,12\n"
+    with pytest.raises(ValueError, match="other rows follow it.*totals=True"):
+        cells(content)
+    assert cells(content, totals=True) == list(map(str, NUMBERS))

@@ -345,6 +345,8 @@ def _among(
     keys: Collection[str], names: Collection[str], header: Header, option: str
 ) -> dict[str, str]:
     """The keys that an option names, each with its spelling there."""
+    if not names:
+        return {}
     find_fields(names, header.names, f"Csv({option}=...) names it.")
     spelling = {fold(name): name for name in names}
     return {key: spelling[fold(key)] for key in keys if fold(key) in spelling}

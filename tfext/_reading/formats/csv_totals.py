@@ -24,7 +24,7 @@ _WORD = (
 )
 _EXACT = re.compile(rf"\W*(?:{_WORD})(?: ?\(.*\))?\W*", re.IGNORECASE)
 _PHRASE = re.compile(rf"(?:{_WORD})\b.{{,24}}|.{{,24}}\b(?:{_WORD})\W*", re.IGNORECASE)
-_HINT = re.compile(rf"\b(?:{_WORD})(?!\w)|^[\s\"]*[,;\t|][^a-z]*$", re.IGNORECASE)
+_HINT = re.compile(rf"\b(?:{_WORD})(?!\w)|^(?=[^a-z]*$)(?:.*[,;\t|])?[ \"]*[,;\t|]", re.IGNORECASE)
 _HINT_BYTES = 1000
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
@@ -72,26 +72,28 @@ class Totals:
 
     def _count(self, end: pa.Table) -> int:
         """How many of the rows at the `end` are totals, or lie below those."""
-        footer: list[_LastRow] = []
-        for back in range(1, min(_FOOTER_ROWS, len(end)) + 1):
-            row = _LastRow(end[len(end) - back :][:1], self.notation)
-            if row.numbers and not row.is_suspect:
-                break
-            footer.append(row)
-        for count, row in reversed(list(enumerate(footer, 1))):
-            if self.is_sure and row.is_named_exactly:
+        rows = [_LastRow(end[at:][:1], self.notation) for at in range(len(end))[-_FOOTER_ROWS:]]
+        for at, row in enumerate(rows):
+            count = len(rows) - at
+            has_data_below = any(each.numbers and not each.is_suspect for each in rows[at + 1 :])
+            if self.is_sure and row.is_named_exactly and not has_data_below:
                 return count
-            if self.is_sure or not row.is_suspect:
-                continue
-            # Most often the word is a category, and the rows at hand show it.
-            nearby = _Above(row, [end[: len(end) - count]], self.notation)
-            is_category = nearby.has_label or not row.is_named_exactly
-            if is_category and len(end) > _FOOTER_ROWS and not nearby.is_exceeded():
+            if not row.is_suspect or self._is_plainly_data(row, end[: len(end) - count]):
                 continue
             above = _Above(row, _all_but_last(self.everything(), count), self.notation)
-            if _is_totals(row, above):
+            if above.adds_up():
+                if has_data_below and not self.is_sure:
+                    raise _doubt(row, "is the sum of the rows above it, but other rows follow it")
+                return count
+            if not (has_data_below or self.is_sure) and _is_named_totals(row, above):
                 return count
         return min(len(end), 1) if self.is_sure else 0
+
+    def _is_plainly_data(self, row: "_LastRow", nearby: pa.Table) -> bool:
+        """Most often the word is a category, and the rows at hand spare a pass over the file."""
+        above = _Above(row, [nearby], self.notation)
+        is_like_others = above.has_label or not row.is_named_exactly
+        return is_like_others and len(nearby) > _FOOTER_ROWS and not above.is_exceeded()
 
 
 def _may_end_in_totals(text: bytearray) -> bool:
@@ -114,7 +116,7 @@ class _LastRow:
     Attributes:
         numbers: The text of each cell that is a number, by its position.
         label: The position of the cell that has a word for totals, if any has.
-        is_suspect: Whether it has such a word, or only numbers after a blank first cell.
+        is_suspect: Whether it has such a word, or only numbers and a gap where one may belong.
     """
 
     def __init__(self, row: pa.Table, notation: Notation) -> None:
@@ -130,7 +132,7 @@ class _LastRow:
         self.label = next(named, None)
         self.word = "" if self.label is None else self.cells[self.label]
         self.is_named_exactly = bool(_EXACT.fullmatch(self.word))
-        is_unnamed = not self.cells[0] and len(self.numbers) == sum(map(bool, self.cells))
+        is_unnamed = len(self.numbers) == sum(map(bool, self.cells)) and not all(self.cells[:-1])
         self.is_suspect = self.label is not None or is_unnamed
 
 
@@ -161,7 +163,7 @@ class _Summary:
     def has_sum(self, text: str) -> bool:
         # A spreadsheet adds the terms before it rounds them for the file.
         slack = math.sqrt(self.terms) if _decimals(text) and self.is_outside(text) else 1
-        return _rounds_to(self.total, text, slack)
+        return self.terms > 1 and _rounds_to(self.total, text, slack)
 
     def has_mean(self, text: str) -> bool:
         return self.count > 0 and _rounds_to(self.total / self.count, text, 1)
@@ -193,37 +195,46 @@ class _Above:
                 self.repeats_labels |= len(labels.unique()) < len(labels)
 
     def is_exceeded(self) -> bool:
-        """Whether the row has a number outside all of its field."""
-        return any(self.summaries[at].is_outside(text) for at, text in self._row.numbers.items())
+        """Whether the row has a number beyond all of its field, and far so if it has no label."""
+        is_beyond = _Summary.is_far_outside if self._row.label is None else _Summary.is_outside
+        return any(is_beyond(self.summaries[at], text) for at, text in self._row.numbers.items())
+
+    def adds_up(self) -> bool:
+        """Whether the row has sums of so many terms that it needs no name."""
+        pairs = ((self.summaries[at], text) for at, text in self._row.numbers.items())
+        terms = [e.terms for e, text in pairs if e.has_sum(text) and e.is_outside(text)]
+        return sum(terms) >= _CONVINCING_TERMS
 
 
-def _is_totals(row: _LastRow, above: _Above) -> bool:
-    """Raises where the row is unlike the others, but is not proved to sum them up."""
-    pairs = [(above.summaries[at], text) for at, text in row.numbers.items()]
-    sums = [(each, text) for each, text in pairs if each.terms > 1 and each.has_sum(text)]
-    if sum(each.terms for each, text in sums if each.is_outside(text)) >= _CONVINCING_TERMS:
-        return True
+def _is_named_totals(row: _LastRow, above: _Above) -> bool:
+    """Judges a row by its name and what its numbers allow. Raises where that leaves a doubt."""
     if above.has_label or not row.is_named_exactly:
         return False
+    pairs = [(above.summaries[at], text) for at, text in row.numbers.items()]
+    has_sum = any(each.has_sum(text) for each, text in pairs)
     says_mean = re.search(_MEAN, row.word, re.IGNORECASE)
     has_mean = any(
         each.has_mean(text) and each.least < each.greatest and (says_mean or _decimals(text) > 1)
         for each, text in pairs
     )
     all_fit = all(
-        e.has_sum(text) or e.has_mean(text) or float(text) == e.count for e, text in pairs
+        e.has_sum(text) or e.has_mean(text) or float(text) in (e.count, e.total)
+        for e, text in pairs
     )
-    if (all_fit and (sums or has_mean)) or re.search("grand|sub", row.word, re.IGNORECASE):
+    if (all_fit and (has_sum or has_mean)) or re.search("grand|sub", row.word, re.IGNORECASE):
         return True
     # A pivot table has each label once, and its margin may be a weighted mean.
     is_like_margin = not above.repeats_labels and any(_decimals(text) > 2 for _, text in pairs)
     if is_like_margin or above.never_blank or any(e.is_far_outside(text) for e, text in pairs):
-        raise DataError(
-            f"the row {show(', '.join(row.cells))} at its end looks like one of totals, but the "
-            "rows above do not add up to it. Pass format=Csv(totals=True) to leave it out, or "
-            "Csv(totals=False) if it is data."
-        )
+        raise _doubt(row, "looks like one of totals, but the rows above do not add up to it")
     return False
+
+
+def _doubt(row: _LastRow, cause: str) -> DataError:
+    return DataError(
+        f"the row {show(', '.join(row.cells))} at its end {cause}. Pass format=Csv(totals=True) "
+        "to leave it out with all below it, or Csv(totals=False) if it is data."
+    )
 
 
 def _all_but_last(tables: Iterable[pa.Table], count: int) -> Iterator[pa.Table]:
