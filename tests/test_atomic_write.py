@@ -90,6 +90,21 @@ def test_another_machine_s_draft_stays_until_it_is_a_day_old(tmp_path):
     assert os.listdir(tmp_path) == ["a"]
 
 
+def test_a_failed_swap_of_folders_is_undone(tmp_path, monkeypatch):
+    folder, rename = tmp_path / "folder", Path.rename
+    write_folder(folder, "earlier")
+
+    def stuck(path, target):
+        if path.parent.name == "new":
+            raise OSError("stuck")
+        rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", stuck)
+    with pytest.raises(OSError, match="stuck"):
+        write_folder(folder, "new")
+    assert os.listdir(tmp_path) == ["folder"] and (folder / "ours").read_text() == "earlier"
+
+
 @pytest.mark.parametrize(("renames", "expected"), [(1, "earlier"), (2, "new")])
 def test_a_kill_while_folders_are_swapped_loses_no_file(tmp_path, monkeypatch, renames, expected):
     folder, rename, done = tmp_path / "folder", Path.rename, []

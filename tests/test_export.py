@@ -1,6 +1,5 @@
 import json
 import os
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import tfext
 from tests.conftest import grid
+from tests.export.cases import doubling
 from tests.serving import batch, examples, feature
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures, SequenceFeatures
@@ -106,8 +106,7 @@ def test_training_decides_the_layout_and_saving_keeps_it(tmp_path):
     dense, sparse = batch(ROWS, "dense"), batch(ROWS, "sparse")
     model = make_model("sequential", None)
     model(sparse)
-    model.compile("sgd", "mse")
-    model.train_on_batch(dense, tf.ones([3, 1]))
+    model(dense, training=True)
     assert_allclose(model(sparse), model(dense), atol=1e-6)
     model.save(tmp_path / "m.keras")
     loaded = keras.models.load_model(tmp_path / "m.keras")
@@ -230,7 +229,6 @@ HISTORIES = [
 ]
 
 
-@pytest.mark.versions
 @grid(layout=["dense", "sparse", "ragged"], rank=[2, 3])
 def test_sequences_come_from_examples_and_sequence_examples(layout, rank, tmp_path):
     layer = SequenceFeatures(
@@ -314,7 +312,7 @@ def test_a_server_needs_neither_tfext_nor_the_vocabulary(tmp_path, run_python):
     features = batch(ROWS, "dense")
     inputs = fc.make_inputs(columns, tf.data.Dataset.from_tensors(features))
     model = keras.Model(inputs, keras.layers.Dense(1)(DenseFeatures(columns)(inputs)))
-    model.compile("adam", "mse")
+    model.compile("adam", "mse", run_eagerly=True)
     model.train_on_batch(features, tf.ones([3, 1]))
     tfext.export_saved_model(model, tmp_path / "ours")
     model.export(tmp_path / "keras", verbose=False)
@@ -359,36 +357,19 @@ def test_keras_exports_a_functional_model_with_open_inputs(tmp_path):
     assert_allclose(served.serve(features), model(features))
 
 
-@pytest.mark.parametrize("failing", ["save", "rename"])
-def test_a_failed_export_leaves_the_earlier_one_whole(failing, tmp_path, monkeypatch):
-    rows = [{"n": [2.0]}]
-    export(built([fc.numeric_column("n")], batch(rows, "dense")), tmp_path)
-    (tmp_path / "served" / "notes.txt").write_text("mine")
-    newer = built([fc.numeric_column("n", normalizer_fn=tf.math.square)], batch(rows, "dense"))
-    save, rename = tf.saved_model.save, Path.rename
+def test_a_failed_export_leaves_the_earlier_one_whole(tmp_path, monkeypatch):
+    rows, save = [{"n": [2.0]}], tf.saved_model.save
+    tfext.export_saved_model(doubling(), tmp_path / "served")
 
     def full_disk(*arguments):
         save(*arguments)
         raise OSError("disk full")
 
-    def stuck(source, target):
-        if target.name == "served" and source.name != "earlier":
-            raise OSError("disk full")
-        rename(source, target)
-
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="disk full"):
-        patch.setattr(
-            *{
-                "save": (tf.saved_model, "save", full_disk),
-                "rename": (Path, "rename", stuck),
-            }[failing]
-        )
-        export(newer, tmp_path)
+    monkeypatch.setattr(tf.saved_model, "save", full_disk)
+    with pytest.raises(OSError, match="disk full"):
+        export(doubling(3.0), tmp_path)
     assert os.listdir(tmp_path) == ["served"]
-    check(tf.saved_model.load(tmp_path / "served"), rows, [[2]])
-    check(export(newer, tmp_path), rows, [[4]])
-    assert os.listdir(tmp_path) == ["served"]
-    assert (tmp_path / "served" / "notes.txt").read_text() == "mine"
+    check(tf.saved_model.load(tmp_path / "served"), rows, [[4]])
 
 
 def test_refusals(tmp_path):

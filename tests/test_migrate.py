@@ -160,8 +160,9 @@ def called(model):
     return model
 
 
-@pytest.mark.versions
-@pytest.mark.parametrize("make", [sequential, functional, subclassed])
+@pytest.mark.parametrize(
+    "make", [sequential, functional, pytest.param(subclassed, marks=pytest.mark.versions)]
+)
 def test_tf_keras_models_live_and_saved(make, tmp_path):
     old = trained(make, "adam" if make is functional else tf_keras.optimizers.legacy.Adagrad())
     old.save_weights(tmp_path / "weights")

@@ -80,6 +80,7 @@ def functional(words, *others):
 
 
 def trained(model):
+    model.run_eagerly = True  # Two steps cost less than a trace.
     for _ in range(2):
         model.train_on_batch(FEATURES, LABELS)
     return model

@@ -47,7 +47,6 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     assert (tmp_path / "home/served/saved_model.pb").exists()
 
 
-@pytest.mark.versions
 @pytest.mark.parametrize("from_inside", [False, True])
 def test_only_our_files_are_replaced(from_inside, tmp_path, monkeypatch):
     path, words = tmp_path / "served", {"w": tf.constant([["7"]])}

@@ -20,7 +20,6 @@ def export(model, path, **options):
     return tf.saved_model.load(path)
 
 
-@pytest.mark.versions
 def test_sizes_of_one_may_be_left_out_and_no_others(tmp_path):
     city = fc.indicator_column(fc.categorical_column_with_vocabulary_list("city", ["Oslo", "Rome"]))
     features = {"city": [["Oslo"], ["Rome"]], "km": [[2.5], [4.0]], "xy": [[1.0, 2.0], [3.0, 4.0]]}

@@ -63,7 +63,7 @@ def save_text(store: Store, key: str, text: str) -> None:
 
 def patches(hooks: Hooks) -> list[tuple[Any, str, Original]]:
     """The owner and name of each function to wrap, and its wrapper."""
-    found = [
+    found: list[tuple[Any, str, Original]] = [
         (_FILES, "save_model", _save_whole),
         (_FILES, "save_weights_only", _save_whole),
         (_FILES, "_save_state", _save_kinds),
@@ -278,7 +278,7 @@ def _load_optimizers_last(
         hooks.finish_load(saveable)
         hooks.follow_weights(saveable.weights)
     for name, optimizer in optimizers.items():
-        state = _SavedState(weights_store, inner_path, name)
+        state = _SavedOptimizer(weights_store, inner_path, name)
         is_same_kind = state.is_of_kind(optimizer) and not progress["failed_saveables"]
         may_build = is_given and isinstance(saveable, ResumingModel) and not optimizer.built
         if is_same_kind and may_build and not state.has_shapes_of(optimizer):
@@ -291,7 +291,7 @@ def _load_optimizers_last(
             warn_of_other_state(optimizer)
 
 
-class _SavedState:
+class _SavedOptimizer:
     """What a file holds for the optimizer under an attribute of a model."""
 
     def __init__(self, store: Store, model_path: str, attribute: str) -> None:

@@ -3,7 +3,6 @@
 from tfext._core.arguments import one_of, pair, whole_number, words
 from tfext._core.atomic import atomic_write, files_in, read_bytes
 from tfext._core.backend import require_tensorflow
-from tfext._core.drafts import DRAFT_NAME, IDLE_SECONDS, Draft, draft_name
 from tfext._core.failing import fail_with
 from tfext._core.fields import ABSENT_ID, Feature, Field, absent, as_sparse, is_present, merge
 from tfext._core.file_systems import Entry, FileSystem, file_system, forget_connections, real_path
@@ -30,14 +29,11 @@ from tfext._core.versions import upgraded, versioned
 __all__ = [
     "ABSENT_ID",
     "ArrowColumn",
-    "DRAFT_NAME",
-    "Draft",
     "Entry",
     "Feature",
     "Field",
     "FileSystem",
     "Histogram",
-    "IDLE_SECONDS",
     "Ids",
     "MISSING_WORDS",
     "OUTER_SPACES",
@@ -53,7 +49,6 @@ __all__ = [
     "decimal_text",
     "declare_distinct",
     "densify",
-    "draft_name",
     "escape",
     "fail_with",
     "features_in",

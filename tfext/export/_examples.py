@@ -111,13 +111,13 @@ def _widened(feature: ServedFeature, value: tf.Tensor) -> tf.Tensor:
         return value
     have = tf.unstack(tf.shape(value))
     if value.shape.rank == 3:
-        step = None if None in feature.row[1:] else math.prod(feature.row[1:])
+        step = None if None in feature.row[1:] else math.prod(filter(None, feature.row[1:]))
         need = [have[0], feature.row[0] or have[1], step or have[2]]
     elif None in feature.row:
         step = math.prod(filter(None, feature.row))
         need = [have[0], -(-have[1] // step) * step]
     else:
-        need = [have[0], math.prod(feature.row)]
+        need = [have[0], math.prod(filter(None, feature.row))]
     gaps = tf.stack(need) - have
     message = f"Feature {feature.field.key!r} has more values than an input of shape {feature.row}."
     gaps = guard(gaps, tf.reduce_any(gaps < 0), lambda: [message])

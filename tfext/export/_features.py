@@ -36,7 +36,8 @@ class ServedFeature:
         """A feature that arrives as `spec` says. `field` is None if no column reads it."""
         layout, dtype, row = spec.layout, tf.as_dtype(spec.dtype), tuple(spec.row)
         if field is None:
-            field = Field(key, dtype, row if layout == "dense" and None not in row else None)
+            sizes = tuple(size for size in row if size is not None)
+            field = Field(key, dtype, sizes if layout == "dense" and sizes == row else None)
         elif (field.dtype == tf.string) != (dtype == tf.string):  # Such as integers in a cross.
             # A record's floats would round a time.
             stored = tf.int64 if field.is_time and dtype.is_floating else dtype
@@ -147,5 +148,5 @@ def _input_spec(declared: keras.KerasTensor, seen: InputSpec | None) -> InputSpe
 
 
 def _default_spec(field: Field) -> InputSpec:
-    row = [None] if field.shape is None else list(field.shape)
+    row: list[int | None] = [None] if field.shape is None else list(field.shape)
     return InputSpec("sparse" if field.sparse else "dense", field.dtype.name, row)

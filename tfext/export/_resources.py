@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
@@ -11,18 +11,20 @@ import tensorflow as tf
 from tfext._compat import all_layers, private
 from tfext._tables import copies
 
-_Resource: Any = tf.saved_model.experimental.TrackableResource
+_Resource: TypeAlias = tf.saved_model.experimental.TrackableResource
 _MOST_IN_A_GRAPH = 1000
 
 
-def variables_of(functions: Collection[Any]) -> list[tf.Variable]:
+def variables_of(
+    functions: Collection[tf.types.experimental.ConcreteFunction],
+) -> list[tf.Variable]:
     """Those that their graphs read. A function also lists one that was only read to be copied."""
     read = {id(handle) for function in functions for handle in function.captured_inputs}
     listed = {id(each): each for function in functions for each in function.variables}
     return [each for each in listed.values() if any(id(v.handle) in read for v in copies(each))]
 
 
-def resources_of(layers: Iterable[keras.layers.Layer], scratch: str) -> list[Any]:
+def resources_of(layers: Iterable[keras.layers.Layer], scratch: str) -> list[_Resource]:
     """What to save for the resources that they hold. `scratch` must last until that is done."""
     held = _held(
         [value for top in layers for each in all_layers(top) for value in vars(each).values()]
@@ -35,7 +37,7 @@ def resources_of(layers: Iterable[keras.layers.Layer], scratch: str) -> list[Any
     ]
 
 
-def _held(pending: list[Any]) -> list[Any]:
+def _held(pending: list[object]) -> list[_Resource]:
     """The resources among these values, and in their containers and modules."""
     found, seen = [], set()
     while pending:
@@ -54,7 +56,7 @@ def _held(pending: list[Any]) -> list[Any]:
     return found
 
 
-def _is_large(resource: Any) -> bool:
+def _is_large(resource: _Resource) -> bool:
     return isinstance(resource, tf.lookup.StaticHashTable) and resource.size() > _MOST_IN_A_GRAPH
 
 
@@ -75,7 +77,7 @@ class _TableFromAssets(_Resource):
     def _create_resource(self) -> tf.Tensor:
         return tf.raw_ops.HashTableV2(shared_name=self._name, **self._dtypes)
 
-    def _initialize(self) -> Any:
+    def _initialize(self) -> tf.Operation:
         dtypes = self._dtypes["key_dtype"], self._dtypes["value_dtype"]
         keys, values = (
             tf.io.parse_tensor(tf.io.read_file(file.asset_path), dtype)

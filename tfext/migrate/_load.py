@@ -1,10 +1,12 @@
 """`load_weights`: pairs the weights of an old model with a new one's, checks, and moves them."""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import keras
+import tensorflow as tf
 
 from tfext._core import suggest
 from tfext._training import reset_head
@@ -51,7 +53,7 @@ class Report:
 
 def load_weights(
     model: keras.layers.Layer,
-    source: Any,
+    source: tf.Module | str | os.PathLike[str],
     *,
     names: Mapping[str, str] | None = None,
     partial: bool = False,
@@ -133,7 +135,7 @@ def _of_weights(
     return {
         ours: theirs
         for ours, theirs in names.items()
-        if ours not in columns or ours in own or (_within(new, ours) and _within(old, theirs))
+        if ours not in columns or ours in own or all([_within(new, ours), _within(old, theirs)])
     }
 
 
@@ -153,12 +155,7 @@ def _with_names(
 
 def _within(weights: Sequence[_Weight], part: str) -> list[_Weight]:
     """The weights whose names have this part between slashes."""
-    return [
-        weight
-        for weight in weights
-        if f"/{part}/" in f"/{weight.name}/"
-        or (isinstance(weight, OldWeight) and part in weight.scopes)
-    ]
+    return [each for each in weights if f"/{part}/" in f"/{each.name}/" or part in each.scopes]
 
 
 def _named(weights: Sequence[_Weight], part: str, side: str) -> list[_Weight]:

@@ -33,6 +33,11 @@ class NewWeight:
     def name(self) -> str:
         return "/".join([*(layer.name for layer in self.layers[1:] or self.layers), self.role])
 
+    @property
+    def scopes(self) -> tuple[str, ...]:
+        """The names of the layers around it."""
+        return tuple(layer.name for layer in self.layers[1:])
+
     def precedes(self, other: "NewWeight") -> bool:
         """Whether the model must run this weight's layer before the other's."""
         pairs = zip(self.layers, self.layers[1:], other.layers[1:], strict=False)
@@ -102,7 +107,7 @@ def _of_columns(
         place = id(variable), rows.start if rows else 0
         ending = role = name if column is None else f"{column.name}/{name}"
         shape, assign = tuple(variable.shape), variable.assign
-        if place in tables:
+        if column is not None and place in tables:
             shape, assign = tables[place].shape, tables[place].write
             is_main = name == "weights" or not isinstance(layer, LinearFeatures)
             role = column.name if is_main else role  # As `get_table` knows it.

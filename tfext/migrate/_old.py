@@ -48,7 +48,7 @@ class OldWeight:
         return re.sub(r"_\d+$", "", ours) == re.sub(r"_\d+$", "", theirs)
 
 
-def old_weights(source: Any) -> list[OldWeight]:
+def old_weights(source: object) -> list[OldWeight]:
     """The weights of a live model or a path, layer by layer, without optimizer state."""
     if isinstance(source, str | os.PathLike):
         saved = NamedCheckpoint(_prefix(os.fspath(source)))
@@ -68,7 +68,7 @@ def old_weights(source: Any) -> list[OldWeight]:
     return weights
 
 
-def columns_of(model: Any) -> list[FeatureColumn]:
+def columns_of(model: object) -> list[FeatureColumn]:
     """The columns in a live model or layer of either Keras. A file shows none."""
     if isinstance(model, keras.Layer):
         return [column for layer in feature_layers(model) for column in layer.feature_columns]
@@ -122,16 +122,17 @@ def _from_names(saved: NamedCheckpoint) -> Iterator[OldWeight]:
 
 
 def _from_objects(saved: NamedCheckpoint) -> Iterator[OldWeight]:
-    root = SavedObject.root(saved.read(OBJECT_GRAPH))
+    root = SavedObject.root(bytes(saved.read(OBJECT_GRAPH)))
     for steps, node in _walk(root, SavedObject.children, {}):
         for name, key in node.variables():
             read = functools.partial(saved.read, key)
             yield OldWeight(name or "/".join(steps), steps, tuple(saved.shapes[key]), read)
 
 
-def _from_live(model: Any) -> Iterator[OldWeight]:
+def _from_live(model: tf.Module) -> Iterator[OldWeight]:
     names: dict[tuple[str, ...], str] = {}
-    layers = tf.train.TrackableView.children(model) if getattr(model, "inputs", None) else {}
+    is_functional = bool(vars(model).get("inputs"))
+    layers = tf.train.TrackableView.children(model) if is_functional else {}
     for steps, node in _walk(model, tf.train.TrackableView.children, {}):
         if isinstance(node, tf.Variable):
             scopes = tuple(names[steps[:n]] for n in range(len(steps)) if steps[:n] in names)

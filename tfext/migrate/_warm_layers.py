@@ -132,8 +132,8 @@ def _input_sources(
     """
     if not calls:
         return None, 0
-    found = [sources_of(call[:2], call[2:]) for call in calls]
-    if any(each is None or not np.array_equal(each, found[0]) for each in found):
+    found = [each for call in calls if (each := sources_of(call[:2], call[2:])) is not None]
+    if len(found) < len(calls) or not all(np.array_equal(each, found[0]) for each in found):
         raise refusal(layer, "its input mixes the columns in a way that has changed with them")
     width = calls[0][2].shape[-1]
     return None if np.array_equal(found[0], np.arange(width)) else found[0], width

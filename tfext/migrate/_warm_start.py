@@ -99,8 +99,7 @@ def _planned(model: keras.Model, source: keras.Model) -> Transfer:
     transfer, maps = Transfer(), []
     pairs, gone = paired(_built_layers(model), _built_layers(source))
     for new, old in pairs:
-        are_linear = isinstance(new, LinearFeatures) and isinstance(old, LinearFeatures)
-        if are_linear and new.units != old.units:
+        if isinstance(old, LinearFeatures) and new.units != old.units:
             raise refusal(new, f"it has {new.units} units, and had {old.units}")
         maps.append(OutputMap(new, old, plan_layer(transfer, new, old)))
     for old in gone:
