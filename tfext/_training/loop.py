@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol, TypeAlias
 
@@ -39,6 +40,7 @@ class Loop:
     def __init__(self, step: Step, strategy: tf.distribute.Strategy | None = None) -> None:
         self._step, self._strategy = step, strategy
         self._names: list[str] = []  # Known once it has been traced.
+        self._ended: weakref.WeakSet[Batches] = weakref.WeakSet()
         self._run = tf.function(self._repeat, autograph=False)
 
     def run(self, batches: Batches, limit: int) -> dict[str, np.ndarray]:
@@ -47,13 +49,30 @@ class Loop:
         Returns:
             The float32 values of all steps, joined end to end: so a scalar gives one for each step.
         """
-        values, sizes = (each.numpy() for each in self._run(batches, tf.constant(limit)))
+        if self._strategy is None or self._strategy.num_replicas_in_sync == 1:
+            calls = [self._run(batches, tf.constant(limit))]
+        else:
+            calls = self._one_by_one(batches, limit)
+        values = np.concatenate([np.zeros(0, np.float32), *(found for found, _ in calls)])
+        sizes = np.concatenate([np.zeros(0, int), *(found for _, found in calls)])
         owners = np.repeat(np.arange(len(sizes)) % max(len(self._names), 1), sizes)
         return {name: values[owners == number] for number, name in enumerate(self._names)}
 
     def traced(self, batches: Batches) -> tf.types.experimental.ConcreteFunction:
         """The graph that `run` uses. One serves all datasets of one structure."""
         return self._run.get_concrete_function(batches, tf.TensorSpec([], tf.int32))
+
+    def _one_by_one(self, batches: Batches, limit: int) -> list[list[tf.Tensor]]:
+        """Replicas take one step a call, and ask for the end only once, whatever their limits.
+
+        TensorFlow numbers its collectives by the call, and ties each number to one shape.
+        """
+        calls: list[list[tf.Tensor]] = []
+        while len(calls) < limit and batches not in self._ended:
+            calls.append(self._run(batches, tf.constant(1)))
+            if not len(calls[-1][1]):
+                self._ended.add(batches)
+        return calls
 
     def _repeat(self, batches: Batches, limit: tf.Tensor) -> list[tf.Tensor]:
         def advance(count: tf.Tensor, batch: Any, arrays: list[tf.TensorArray]) -> list[Any]:
