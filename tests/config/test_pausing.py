@@ -13,6 +13,9 @@ import tensorflow as tf
 from tfext import Config
 
 pytestmark = pytest.mark.versions
+import pytest
+
+from tfext.config import _pausing
 
 
 @pytest.fixture
@@ -146,3 +149,10 @@ def test_an_abandoned_generator_releases_its_values(c):
     gc.collect()
     gc.collect()
     assert value() is None
+
+
+def test_a_python_whose_frames_read_otherwise_is_refused(monkeypatch):
+    _pausing.check_this_python()
+    monkeypatch.setattr(_pausing, "_is_awaiting", lambda frame: False)
+    with pytest.raises(RuntimeError, match="cannot follow generators"):
+        _pausing.check_this_python()

@@ -1,5 +1,6 @@
 """Finds the generators and coroutines on the call stack, which may pause with a scope open."""
 
+import contextlib
 import dis
 import inspect
 import sys
@@ -33,6 +34,26 @@ def may_pause_in_scope() -> bool:
     coroutines = [frame for frame in frames() if frame.f_code.co_flags & inspect.CO_COROUTINE]
     codes = [frame.f_code for frame in [*coroutines, running_generator()] if frame]
     return any({"name_scope", "variable_scope"} & {*code.co_names} for code in codes)
+
+
+def check_this_python() -> None:
+    """Raises if this Python's frames do not read as expected, since scopes would then leak."""
+
+    def inner() -> Iterator[FrameType | None]:
+        yield running_generator()
+
+    def outer() -> Iterator[FrameType | None]:
+        yield from inner()
+
+    with contextlib.contextmanager(inner)() as lender:
+        found = [next(inner()), next(outer()), lender]
+    around = running_generator()
+    expected = [inner.__code__, outer.__code__, around and around.f_code]
+    if [frame and frame.f_code for frame in found] != expected:
+        raise RuntimeError(
+            f"A Config cannot follow generators on Python {sys.version.split()[0]}. Upgrade tfext, "
+            "or use a release of Python that its README lists as tested."
+        )
 
 
 def _acts_for(caller: FrameType | None) -> bool:

@@ -64,6 +64,7 @@ def follow_scopes() -> None:
     with _lock:
         if _is_following:
             return
+        _pausing.check_this_python()
         _older_threads.update(sys._current_frames())
         path = _older.stack()[0].path
         scopes.watch(_older.stack, _push, _pop)
