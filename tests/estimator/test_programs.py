@@ -1,41 +1,46 @@
-"""Whole programs, run on the real Estimator and then on ours with only the import changed."""
+"""Whole programs print through the launcher what they printed on the real Estimator."""
 
 import json
-import re
+import os
 import shutil
 import subprocess
-from pathlib import Path
+import sys
 
 import pytest
 
 from tests.conftest import ROOT
+from tests.estimator.record_programs import DATA, FOLDER, PROGRAMS
 
-REAL = ROOT / ".venv-estimator/bin/python"
-PROGRAMS = sorted(Path(__file__).with_name("programs").glob("*.py"))
+QUICK = {"two_tasks"}
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(not REAL.exists(), reason="`make test-estimator` installs the real Estimator")
-@pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
-def test_a_program_prints_what_it_did(program, real_data, tmp_path, run_python):
-    old, new = tmp_path / "old", tmp_path / "new"
-    run = subprocess.run([REAL, program, old, real_data], capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
-    expected, source = json.loads(run.stdout), program.read_text()
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """`make test-estimator` records them afresh."""
+    folder = tmp_path_factory.mktemp("programs")
+    archive = os.environ.get("TFEXT_PROGRAMS_RECORD", ROOT / "tests/fixtures/programs.zip")
+    shutil.unpack_archive(archive, folder)
+    return folder
 
-    if "DNN" in source:  # Its first weights are random, so start from the real ones.
-        new.mkdir()
-        for path in old.glob("model.ckpt-0.*"):
-            shutil.copy(path, new)
-        (new / "checkpoint").write_text('model_checkpoint_path: "model.ckpt-0"\n')
-    moved = re.sub(r"tf(\.compat\.v1)?\.estimator", "tfext.estimator", source)
-    (tmp_path / "moved.py").write_text(f"import tfext\n{moved}")
-    start = f"import sys; sys.argv[1:] = {[str(new), str(real_data)]}; import moved"
-    found = json.loads(run_python(start))
 
+@pytest.mark.parametrize(
+    "name",
+    [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in PROGRAMS],
+)
+def test_a_program_prints_what_it_did(name, recorded):
+    program = PROGRAMS[name]
+    if "{data}" in program.command and not DATA.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    launcher = [sys.executable, "-m", "tfext.run", *(["--v1"] if program.is_v1 else [])]
+    run = subprocess.run(
+        [*launcher, *program.arguments(recorded / name)],
+        cwd=FOLDER,
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stderr[-4000:]
+    found, expected = json.loads(run.stdout), json.loads((recorded / f"{name}.json").read_text())
     assert found.keys() == expected.keys()
     for key, value in expected.items():
-        close = pytest.approx(value, rel=1e-4, abs=1e-4) if isinstance(value, float) else value
-        assert found[key] == close, key
-    floats = [key for key, value in expected.items() if isinstance(value, float)]
-    print(max(abs(found[key] - expected[key]) / max(1, abs(expected[key])) for key in floats))
+        assert found[key] == pytest.approx(value, rel=1e-4, abs=1e-4), key

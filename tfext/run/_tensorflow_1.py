@@ -1,0 +1,67 @@
+"""Gives a program's own modules TensorFlow 1's names when they import `tensorflow`."""
+
+import builtins
+import functools
+import os
+import site
+import sys
+import sysconfig
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfext.run._contrib import contrib_module
+from tfext.run._modules import LookUpModule
+
+_AS_THEY_ARE = ("compat", "compiler", "core", "python")
+
+
+@functools.cache
+def give_tensorflow_1() -> None:
+    tf.compat.v1.disable_v2_behavior()
+    names: dict[str, Any] = {name: sys.modules[f"tensorflow.{name}"] for name in _AS_THEY_ARE}
+    names |= {"__file__": tf.__file__, "contrib": contrib_module()}
+    tensorflow_1 = LookUpModule("tensorflow", functools.partial(getattr, tf.compat.v1), names)
+    builtins.__import__ = functools.partial(_import, builtins.__import__, tensorflow_1)
+
+
+def _import(
+    original: Callable[..., types.ModuleType],
+    tensorflow_1: types.ModuleType,
+    name: str,
+    globals: Mapping[str, Any] | None = None,
+    locals: Mapping[str, Any] | None = None,
+    fromlist: Sequence[str] | None = (),
+    level: int = 0,
+) -> types.ModuleType:
+    package, *inner = name.split(".")
+    if package != "tensorflow" or level or not _is_own(globals):
+        return original(name, globals, locals, fromlist, level)
+    if inner and inner[0] in _AS_THEY_ARE:
+        module = original(name, globals, locals, fromlist, level)
+        return module if fromlist else tensorflow_1
+    try:
+        module = functools.reduce(getattr, inner, tensorflow_1)
+        for each in set(fromlist or ()) - {"*"}:
+            getattr(module, each)
+    except AttributeError as error:  # Its message names the way forward.
+        raise ImportError(str(error)) from None
+    return module if fromlist else tensorflow_1
+
+
+def _is_own(importer: Mapping[str, Any] | None) -> bool:
+    """Whether a module is the program's: a script, a notebook, or anything not installed."""
+    if importer is None:  # An extension, such as pickle's, which must get the real module.
+        return False
+    if importer.get("__name__", "").partition(".")[0] == "tfext":
+        return False
+    path = importer.get("__file__")
+    main_package = (sys.modules["__main__"].__package__ or "").partition(".")[0]
+    if path is None or importer["__name__"].partition(".")[0] in ("__main__", main_package):
+        return True
+    installed = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    return not os.path.realpath(path).startswith(
+        tuple(os.path.join(os.path.realpath(folder), "") for folder in installed)
+    )
