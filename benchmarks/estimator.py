@@ -1,6 +1,7 @@
 """Races tfext.estimator against the real Estimator: wide and deep on the Adult census.
 
-python -m benchmarks.estimator [--rounds N] [--epochs N] [--batch-size N] [--input csv|frame]
+python -m benchmarks.estimator [--model canned model_fn] [--rounds N] [--epochs N]
+    [--batch-size N] [--input csv|frame]
 
 Both run the one program below, each in a process of its own; `make bench-estimator` installs the
 real one. The time runs from the first column to the last metric, so imports are left out.
@@ -33,6 +34,8 @@ FIELDS = [
     "native_country",
     "income",
 ]
+MODELS = ["canned", "model_fn"]
+UNITS = [100, 75, 50, 25]
 LISTED = ["education", "marital_status", "relationship", "workclass"]
 
 
@@ -47,15 +50,43 @@ def write_clean(source: Path, folder: Path) -> None:
     (folder / "words.json").write_text(json.dumps(words))
 
 
+def model_fn(features, labels, mode, params):
+    """The canned model's equal, as its users write it themselves."""
+    import tensorflow.compat.v1 as tf
+
+    with tf.variable_scope("deep"):
+        net = tf.feature_column.input_layer(features, params["deep"])
+        for units in UNITS:
+            net = tf.layers.dense(net, units, tf.nn.relu)
+        logits = tf.layers.dense(net, 1)
+    with tf.variable_scope("wide"):
+        logits += tf.feature_column.linear_model(features, params["wide"])
+    labels, chances = tf.reshape(tf.cast(labels, tf.float32), [-1, 1]), tf.sigmoid(logits)
+    loss = tf.losses.sigmoid_cross_entropy(labels, logits)
+    if mode == tf.estimator.ModeKeys.EVAL:
+        metrics = {
+            "accuracy": tf.metrics.accuracy(labels, tf.round(chances)),
+            "auc": tf.metrics.auc(labels, chances),
+        }
+        return tf.estimator.EstimatorSpec(mode, loss=loss, eval_metric_ops=metrics)
+    steps = [
+        tf.train.AdagradOptimizer(0.01).minimize(loss, var_list=tf.trainable_variables("deep")),
+        tf.train.FtrlOptimizer(0.05).minimize(
+            loss, tf.train.get_global_step(), tf.trainable_variables("wide")
+        ),
+    ]
+    return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=tf.group(steps))
+
+
 def program(options: argparse.Namespace) -> dict[str, float]:
     import pandas as pd
     import tensorflow as tf
 
     if options.side == "tfext":
-        from tfext import estimator
-    else:
-        estimator = tf.compat.v2.estimator
-    inputs = (estimator if options.side == "tfext" else tf.compat.v1.estimator).inputs
+        import tfext
+
+        tfext.run.install()
+    estimator, inputs = tf.estimator, tf.compat.v1.estimator.inputs
     fc, folder = tf.feature_column, options.data
     start = time.perf_counter()
 
@@ -88,12 +119,13 @@ def program(options: argparse.Namespace) -> dict[str, float]:
 
     read = from_csv if options.input == "csv" else from_frame
     train_fn, test_fn = read("adult.data", options.epochs, True), read("adult.test", 1, False)
-    model = estimator.DNNLinearCombinedClassifier(
-        str(folder / f"{options.side}-{time.time()}"),
-        linear_feature_columns=wide,
-        dnn_feature_columns=deep,
-        dnn_hidden_units=[100, 75, 50, 25],
-    )
+    model_dir = str(folder / f"{options.side}-{time.time()}")
+    if options.model == ["canned"]:
+        model = estimator.DNNLinearCombinedClassifier(
+            model_dir, linear_feature_columns=wide, dnn_feature_columns=deep, dnn_hidden_units=UNITS
+        )
+    else:
+        model = estimator.Estimator(model_fn, model_dir, params={"wide": wide, "deep": deep})
     for _ in range(options.rounds):
         metrics = model.train(train_fn).evaluate(test_fn)
     found = {key: float(metrics[key]) for key in ["global_step", "accuracy", "auc"]}
@@ -102,6 +134,7 @@ def program(options: argparse.Namespace) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--rounds", type=int, default=12, help="of training and then evaluating")
     parser.add_argument("--epochs", type=int, default=2, help="in each round")
     parser.add_argument("--batch-size", type=int, default=40)
@@ -112,13 +145,21 @@ def main() -> None:
     if options.side:
         print(json.dumps(program(options)))
         return
+    for model in options.model:
+        race(model, options.data)
+
+
+def race(model: str, data: Path) -> None:
     pythons = {"Estimator": ROOT / ".venv-estimator/bin/python", "tfext": sys.executable}
     results = {}
-    print("| | Seconds | With imports | Steps | Accuracy | AUC |\n|---|---|---|---|---|---|")
+    print(
+        f"| {model} | Seconds | With imports | Steps | Accuracy | AUC |\n|---|---|---|---|---|---|"
+    )
     with tempfile.TemporaryDirectory() as folder:
-        write_clean(options.data, Path(folder))
+        write_clean(data, Path(folder))
         for side, python in pythons.items():
             command = [python, "-m", __spec__.name, *sys.argv[1:], "--side", side, "--data", folder]
+            command += ["--model", model]
             start = time.perf_counter()
             run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
             if run.returncode:

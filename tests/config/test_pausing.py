@@ -11,11 +11,9 @@ import pytest
 import tensorflow as tf
 
 from tfext import Config
+from tfext.config import _pausing
 
 pytestmark = pytest.mark.versions
-import pytest
-
-from tfext.config import _pausing
 
 
 @pytest.fixture
