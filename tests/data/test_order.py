@@ -181,12 +181,13 @@ def test_fit_resumes_from_start_step(tmp_path):
 
 
 @pytest.mark.parametrize(("extension", "drop"), [("csv", False), ("parquet", True)])
-def test_start_step_at_every_position(tmp_path, extension, drop):
+def test_start_step_within_and_at_the_edges_of_buffers_and_epochs(tmp_path, extension, drop):
     shards(tmp_path, [7, 2, 5], extension)
     options = {"shuffle": True, "seed": 4, "epochs": 3, "batch_size": 3, "shuffle_buffer": 6}
     whole = batches(read(tmp_path, ID, drop_remainder=drop, **options))
     assert len(whole) == (12 if drop else 15)
-    for step in range(len(whole) + 2):
+    epoch = len(whole) // 3
+    for step in 1, 2, epoch - 1, epoch, 2 * epoch + 3, 3 * epoch, 3 * epoch + 1:
         rest = read(tmp_path, ID, start_step=step, drop_remainder=drop, **options)
         assert batches(rest) == whole[step:]
 

@@ -38,9 +38,7 @@ from tfext._reading.formats.listing import list_files
 from tfext._reading.formats.nested import Projection, names_of
 from tfext._reading.formats.table import of_columns as table_of_columns
 from tfext._reading.formats.table import select as select_columns
-from tfext._reading.mixing.interleave import interleave, interleave_order
-from tfext._reading.mixing.mix import mix
-from tfext._reading.mixing.plot import plot_interleave
+from tfext._reading.mixing import interleave, interleave_order, mix, plot_interleave
 from tfext._reading.pipeline.convert import convert_cells
 from tfext._reading.pipeline.filling import fill
 from tfext._reading.pipeline.packing import Packer

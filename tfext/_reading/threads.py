@@ -10,8 +10,16 @@ from typing import TypeVar
 Item = TypeVar("Item")
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 1
-_own = threading.local()
 _stoppers: dict[threading.Thread, Callable[[], None]] = {}
+
+
+class _ThisThread(threading.local):
+    """What a thread of `one_ahead` knows of itself."""
+
+    stop: threading.Event | None = None
+
+
+_own = _ThisThread()
 
 
 class _Stopped(BaseException):
@@ -20,7 +28,7 @@ class _Stopped(BaseException):
 
 def stop_if_unwanted() -> None:
     """To be called between steps of any work that may run under `one_ahead`."""
-    if hasattr(_own, "stop") and _own.stop.is_set():
+    if _own.stop and _own.stop.is_set():
         raise _Stopped
 
 

@@ -61,7 +61,7 @@ def from_blocks(blocks: Callable[[], Iterator[Block]], width: int) -> tf.data.Da
     def fetch(token: np.ndarray) -> Block:
         block = next(running[token[0]], None)
         # Bytes, since TensorFlow keeps borrowed numbers until Python next frees a tensor.
-        return np.array([b"+" * bool(block)], object), *(block or empty_block(width))
+        return np.array([b"+" if block else b""], object), *(block or empty_block(width))
 
     return (
         tf.data.Dataset.range(1)

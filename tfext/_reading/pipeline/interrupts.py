@@ -26,7 +26,7 @@ _watchers: list[threading.Event] = []
 def watching() -> Iterator[Callable[[], bool]]:
     """Yields a function that says if Ctrl-C has come, and TensorFlow is holding it up."""
     is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if not (is_default and hasattr(faulthandler, "register")):
+    if not (is_default and sys.platform != "win32"):
         yield lambda: False
         return
     seen = threading.Event()

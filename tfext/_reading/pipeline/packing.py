@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._core import Field, as_sparse, is_present
+from tfext._core import Feature, Field, as_sparse, is_present
 from tfext._reading.formats.arrays import byte_offsets, is_list, lengths_of, offsets_of
 from tfext._reading.pipeline.convert import is_nested
 from tfext._reading.pipeline.values import numpy_type, value_type
@@ -53,7 +53,7 @@ class Packer:
             has_steps = shape is None and is_nested(schema.field(name).type)
             if shape is None and not is_list(schema.field(name).type):
                 shape = (1,)
-            for is_mask in [False, True][: 1 + field.sparse]:
+            for is_mask in (False, True) if field.sparse else (False,):
                 slot = _Slot(name, field, shape, is_mask, has_steps)
                 self._groups.setdefault(slot.dtype, []).append(slot)
         self.width = 2 + len(self._groups)
@@ -61,7 +61,7 @@ class Packer:
     def pack(self, rows: pa.RecordBatch, batch_size: int) -> Iterator[list[bytes]]:
         """Yields `width` byte strings for each batch of `rows`."""
         groups = {
-            dtype: [_Column(rows[slot.name], slot) for slot in slots]
+            dtype: [_SlotValues(rows[slot.name], slot) for slot in slots]
             for dtype, slots in self._groups.items()
         }
         for start in range(0, len(rows), batch_size):
@@ -74,7 +74,7 @@ class Packer:
             text = b"".join(each.bytes(start, stop) for each in groups.get(tf.string, ()))
             yield [np.array(sizes, np.int32).tobytes(), text, *map(b"".join, parts)]
 
-    def unpack(self, packed: Sequence[tf.Tensor]) -> dict[str, Any]:
+    def unpack(self, packed: Sequence[tf.Tensor]) -> dict[str, Feature]:
         """Returns the tensors of one batch, by name."""
         sizes, text, *runs = packed
         counts = [len(slots) for slots in self._groups.values()]
@@ -116,7 +116,7 @@ def _decode(run: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     return values if decodable == dtype else tf.bitcast(values, dtype)
 
 
-class _Column:
+class _SlotValues:
     """A slot's numbers for many batches. Those of strings are their lengths, 0 for padding."""
 
     def __init__(self, column: pa.Array, slot: _Slot) -> None:

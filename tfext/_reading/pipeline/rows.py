@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from tfext._reading.formats.arrays import is_list
-from tfext._reading.mixing.interleave import rounds
+from tfext._reading.mixing import rounds
 from tfext._reading.pipeline.convert import with_lists
 
 MAX_WINDOW_BYTES = 512 << 20
 _SMALL_BLOCK = 256
 
 
-class _Cursor:
+class _RowCursor:
     """Hands out a stream's rows in any amounts."""
 
     def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
@@ -43,7 +43,7 @@ def interleave_rows(
     if cycle_length == 1:
         yield from (batch for stream in streams for batch in stream)
         return
-    cursors, ended = [_Cursor(stream) for stream in streams], set[int]()
+    cursors, ended = [_RowCursor(stream) for stream in streams], set[int]()
     for slots in rounds(len(cursors), cycle_length, ended):
         # Play at once all the rounds in which no stream runs short.
         whole = min(cursors[source].ready for source in slots.values()) // block_length
@@ -62,7 +62,7 @@ def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator
 
     The length of all but the last is a multiple of `unit`, which `rows` must be too.
     """
-    cursor = _Cursor(batches)
+    cursor = _RowCursor(batches)
     while True:
         pieces: list[pa.RecordBatch] = []
         length = size = exact = measured = 0

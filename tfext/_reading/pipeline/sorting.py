@@ -8,7 +8,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,7 @@ _LEAST_ROWS = 50  # Fewer rows of a label may lie at one end by chance, or be me
 _MAX_CHANGES = 4
 _TURNS = 4
 
-Label = float | bytes
+Label: TypeAlias = Any  # A number or bytes; all of one label can be compared.
 
 
 class Sorted(NamedTuple):
@@ -123,7 +123,8 @@ def _examine(scan: Scan, fragment: Fragment, label: Target) -> Sorted | None:
         before = np.concatenate([np.array([last], labels.dtype), labels[:-1]])
         changes = np.flatnonzero(labels != before)
         rising = labels[changes] > before[changes]
-        has_risen, has_fallen = has_risen or rising.any(), has_fallen or not rising.all()
+        has_risen |= bool(rising.any())
+        has_fallen |= not rising.all()
         classes = _add_classes(classes, labels[changes], first, len(labels))
         if has_risen and has_fallen and classes is None:
             return None

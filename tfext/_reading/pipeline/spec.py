@@ -45,14 +45,11 @@ class BatchSpec:
         """From the arguments of `read` by these names."""
         if weight is not None and label is None:
             raise ValueError("`weight` needs a `label`, since it weighs each row's loss.")
-        labels = _labels(label, _as_names(optional_labels))
-        weights = [] if weight is None else [make_target("weight", weight)]
-        columns = as_list(columns)
         spec = cls(
-            fields(columns),
-            keep if isinstance(keep, Mapping) else dict.fromkeys(_as_names(keep)),
-            labels,
-            weights[0] if weights else None,
+            features=fields(as_list(columns)),
+            kept=keep if isinstance(keep, Mapping) else dict.fromkeys(_as_names(keep)),
+            labels=_labels(label, _as_names(optional_labels)),
+            weight=None if weight is None else make_target("weight", weight),
         )
         if not spec.keys:
             raise ValueError("There is nothing to read: `columns` is empty.")

@@ -1,1 +1,0 @@
-"""Interleaving and mixing any datasets."""
