@@ -10,6 +10,8 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfext
+from tests.conftest import ROOT
+from tests.fixtures.write_dynamic_2 import on_day
 from tests.serving import examples
 from tfext import feature_column as fc
 from tfext._tables import id_map
@@ -208,16 +210,10 @@ def test_a_new_key_inherits_no_weight_of_a_cross():
         cross = fc.crossed_column([user, fc.categorical_column_with_identity("day", 2)], 1000)
         return keras.Sequential([LinearFeatures([cross, fc.indicator_column(user)])])
 
-    def on_day(*names):
-        return users(*names) | {"day": tf.ones([len(names), 1], tf.int64)}
-
     model = make(2)
     model(on_day("ann", "bo"), training=True)
-    for weight in model.trainable_weights[:2]:
-        weight.assign(np.ones(weight.shape))
-    [layer], name = model.layers, "day_X_user"
-    layer.set_table(name, np.arange(1000)[:, None])
-    first = set(model(on_day("ann", "bo", "stranger")).numpy().ravel() - 1)
+    model.layers[0].set_table("day_X_user", np.arange(1000)[:, None])
+    first = set(model(on_day("ann", "bo", "stranger")).numpy().ravel())
     model(on_day("cy", "di"), training=True)
     heirs = model(on_day("cy", "di")).numpy().ravel()
     assert len(first | set(heirs)) == 5
@@ -226,6 +222,15 @@ def test_a_new_key_inherits_no_weight_of_a_cross():
     copy(on_day("ann"))
     tfext.warm_start(copy, model)
     assert_array_equal(copy(on_day("cy", "di")).numpy().ravel(), heirs)
+
+
+def test_a_cross_of_format_version_2_keeps_its_scores_as_other_keys_come():
+    folder = ROOT / "tests/fixtures/format_2"
+    model = keras.saving.load_model(folder / "dynamic.keras")
+    ann, bo, cy = json.loads((folder / "dynamic.json").read_text())
+    assert_allclose(model(on_day("ann", "bo", "cy"))[:, 0], [ann, bo, cy], 1e-6)
+    model(on_day("cy", "di"), training=True)
+    assert_allclose(model(on_day("bo", "cy"))[:, 0], [ann, cy], 1e-6)
 
 
 def test_a_stranger_scores_as_the_average_key():

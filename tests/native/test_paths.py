@@ -323,9 +323,9 @@ def test_training_goes_on_without_the_library(content, reason, tmp_path, monkeyp
 
 @pytest.mark.versions
 def test_threads_that_train_other_rows_lose_no_update():
-    layer = LinearFeatures([fc.categorical_column_with_identity("k", 50_000)])
+    layer = LinearFeatures([fc.categorical_column_with_identity("k", 1_000_000)])
     layer.build(None)
-    table, steps, is_done = layer.weights[0], 300, threading.Event()
+    table, steps, is_done = layer.weights[0], 500, threading.Event()
     optimizer = optimizers.Adagrad(2.0**20, initial_accumulator_value=2.0**40)  # Steps of 1.
     optimizer.build([table])
 
@@ -340,16 +340,16 @@ def test_threads_that_train_other_rows_lose_no_update():
             traced(tf.constant([row]))
 
     def read():
+        held = []
         while not is_done.is_set():
-            held = table.value.read_value()  # A step has to copy what someone holds.
+            held[:] = [table.value.read_value()]  # A step has to copy what someone holds.
             time.sleep(1e-4)
-            del held
 
     traced = train.get_concrete_function(tf.constant([0]))
     with ThreadPoolExecutor() as pool:
         reader = pool.submit(read)
         try:
-            list(pool.map(train_often, [1, 49_999]))
+            list(pool.map(train_often, [1, 999_999]))
         finally:
             is_done.set()
         reader.result()

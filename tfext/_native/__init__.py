@@ -11,17 +11,3 @@ from tfext._native.ops import (
     note_summands,
     summands_of,
 )
-
-__all__ = [
-    "LOOKUP",
-    "Block",
-    "LookupInputs",
-    "Summands",
-    "hashed_ids",
-    "look_up",
-    "may_use",
-    "note_summands",
-    "obstacle",
-    "reaches_variables",
-    "summands_of",
-]

@@ -8,39 +8,16 @@ from tfext._tables.native import NativeTable
 from tfext._tables.pooling import Pooling, checked_combiner
 from tfext._tables.quantized import QUANTIZED, QuantizedCopies, QuantizedTable, quantized_tables
 from tfext._tables.sharded import fetch, is_worth_sharding, sharded_tables
-from tfext._tables.table import WEIGHTS, Rows, Store, Table, TableFactory, TableSpec, make_table
-from tfext._tables.variables import rows_at_once, whole_shape, write_rows
+from tfext._tables.table import (
+    WEIGHTS,
+    Rows,
+    Store,
+    Table,
+    TableFactory,
+    TableSpec,
+    make_table,
+    rows_at_once,
+    whole_shape,
+    write_rows,
+)
 from tfext._tables.workers import collective_scope, workers_of
-
-__all__ = [
-    "COUNT_BITS",
-    "QUANTIZED",
-    "WEIGHTS",
-    "DynamicTable",
-    "DynamicVocabulary",
-    "NativeTable",
-    "Pooling",
-    "QuantizedCopies",
-    "QuantizedTable",
-    "Rows",
-    "Shard",
-    "Store",
-    "Table",
-    "TableFactory",
-    "TableSpec",
-    "checked_combiner",
-    "collective_scope",
-    "copies",
-    "fetch",
-    "fingerprints",
-    "has_shards",
-    "is_worth_sharding",
-    "make_table",
-    "quantized_tables",
-    "rows_at_once",
-    "shard_of",
-    "sharded_tables",
-    "whole_shape",
-    "workers_of",
-    "write_rows",
-]

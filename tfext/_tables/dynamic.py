@@ -10,11 +10,10 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import copies, shard_of, table_of, tapes
+from tfext._compat import copies, table_of, tapes
 from tfext._core import ABSENT_ID
 from tfext._tables.id_map import AddVariable, IdMap, Sightings
-from tfext._tables.table import Rows, Table
-from tfext._tables.variables import write_rows
+from tfext._tables.table import Rows, Table, write_rows
 
 _FRESH_ROWS = 1024
 _NEVER = tf.int64.max
@@ -191,18 +190,18 @@ class DynamicVocabulary:
     def hold(self, get_keys: Callable[[], tf.Tensor]) -> None:
         """For a call that admits nothing. If a gradient is taken, its rows are in use too."""
         if self._starts_use():
-            self._with_all_replicas(lambda keys: self._hold(self._admitted.find(keys)), get_keys())
+            self._with_all_replicas(self._hold, get_keys())
 
     def _starts_use(self) -> bool:
         """Whether a gradient may come back to the rows that are looked up now."""
         if not self._tables or not tapes.is_recording():
             return False
-        variable = self._tables[0][0].variable()
-        if len(copies(variable)) == 1 and not shard_of(variable):  # Replicas have a tape each.
-            self._in_use.note_tape(copies(variable)[0])
+        if not tf.distribute.has_strategy():  # Replicas have a tape each, and need an optimizer.
+            self._in_use.note_tape(copies(self._tables[0][0].variable())[0])
         return True
 
-    def _hold(self, rows: tf.Tensor) -> None:
+    def _hold(self, keys: tf.Tensor) -> None:
+        rows = self._admitted.find(keys)
         self._in_use.add(rows[rows >= 0])
 
     def _with_all_replicas(self, work: Callable[[tf.Tensor], None], keys: tf.Tensor) -> None:

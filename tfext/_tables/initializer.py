@@ -5,12 +5,12 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tfext._compat import Shard
-from tfext._tables.table import Gather, TableSpec
-from tfext._tables.variables import NUMBERS_AT_ONCE, rows_at_once
+from tfext._tables.table import NUMBERS_AT_ONCE, Gather, TableSpec, rows_at_once
 
 # By name, since Keras and TensorFlow each have several classes for every one of them.
 _RANDOM = {"RandomNormal", "RandomUniform", "TruncatedNormal", "VarianceScaling"}
@@ -37,7 +37,7 @@ def initial_pieces(
 
 def _maker(spec: TableSpec) -> Gather:
     """What makes the rows for any of a column's ids, if its initializer allows that."""
-    values: Any = spec.initializer
+    values: Any = spec.initializer  # An embedding's, which knows what the user gave.
     initializer = values.initializer(spec.dimension)
     kinds = {kind.__name__ for kind in type(initializer).__mro__}
     # A user's subclass may give each row values that depend on its place.
@@ -59,7 +59,7 @@ def _maker(spec: TableSpec) -> Gather:
     )
 
 
-def _random(initializer: Any, spec: TableSpec) -> Gather:
+def _random(initializer: keras.Initializer, spec: TableSpec) -> Gather:
     seed = initializer.seed
     seed = seed if isinstance(seed, int) else int(tf.random.uniform([], 0, 2**30, tf.int32))
 

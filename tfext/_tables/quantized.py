@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext._tables.table import Store, Table, TableFactory, TableSpec
-from tfext._tables.variables import rows_at_once
+from tfext._tables.table import Store, Table, TableFactory, TableSpec, rows_at_once
 
 QUANTIZED = ("float16", "int8")
 

@@ -1,18 +1,19 @@
 """The one place where a table's variables are created, looked up and pooled."""
 
 import itertools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import compiling_with_xla, note_table, shard_of
+from tfext._compat import compiling_with_xla, copies, note_table, shard_of
 from tfext._core import Ids, declare_distinct, sum_rows
 from tfext._tables.pooling import Pooling
-from tfext._tables.variables import write_rows
 
 WEIGHTS = "embedding_weights"  # The old stack's name for a column's own table.
+NUMBERS_AT_ONCE = 2**21  # How much of a table is made, moved or read at a time.
 Gather: TypeAlias = Callable[[tf.Tensor], tf.Tensor]  # From ids to their rows.
 
 
@@ -223,3 +224,25 @@ class Rows(NamedTuple):
 
     def write(self, values: np.ndarray) -> None:
         self.table.write(self.ids, tf.convert_to_tensor(np.asarray(values, np.float32)))
+
+
+def whole_shape(variable: tf.Variable) -> list[int]:
+    """The variable's shape if one worker held all of it."""
+    shard, shape = shard_of(variable), list(variable.shape)
+    return shape if shard is None else [shard.height, *shape[1:]]
+
+
+def rows_at_once(shape: Sequence[int]) -> int:
+    return max(1, NUMBERS_AT_ONCE // max(1, math.prod(shape[1:])))
+
+
+def write_rows(variable: tf.Variable, ids: tf.Tensor, rows: tf.Tensor) -> None:
+    """Replaces those of the rows that this worker holds, in each of its replicas."""
+    if shard := shard_of(variable):
+        owners, places = shard.place(ids)
+        own = tf.where(tf.equal(owners, shard.rank))[:, 0]
+        ids, rows = tf.gather(places, own), tf.gather(rows, own)
+    if variable.dtype == tf.bool:  # A GPU scatters those by int32 indices only.
+        ids = tf.cast(ids, tf.int32)
+    for copy in copies(variable):
+        tf.raw_ops.ResourceScatterUpdate(resource=copy.handle, indices=ids, updates=rows)

@@ -127,7 +127,9 @@ class RowOptimizer(OpenOptimizer, KeepsSlots):
 
     def update_step(self, gradient: Gradient, variable: Variable, learning_rate: tf.Tensor) -> None:
         """Updates one variable from a gradient that `apply` has summed and clipped."""
-        slots = [slot.value for slot in self._slots[position_in(self, variable)]]
+        position = position_in(self, variable)
+        assert position is not None
+        slots = [slot.value for slot in self._slots[position]]
         weights = backing(variable)
         gradient = tf.cast(gradient, weights.dtype)
         rate = tf.cast(learning_rate, weights.dtype)

@@ -13,6 +13,7 @@ from tfext._compat import (
     Variable,
     backing,
     copies,
+    optimizer_tree,
     position_in,
     private,
     table_of,
@@ -42,9 +43,7 @@ def parts_of(optimizer: object) -> list[keras.Optimizer]:
     """The optimizer and those that it wraps."""
     if not isinstance(optimizer, keras.Optimizer):
         return []
-    held = list(vars(optimizer).values())
-    held += [each for value in held if isinstance(value, list) for each in value]
-    return [optimizer, *(part for inner in held for part in parts_of(inner))]
+    return [part for _, part in optimizer_tree(optimizer, "")]
 
 
 def state_of(optimizer: keras.Optimizer, variable: Variable) -> dict[str, State]:
