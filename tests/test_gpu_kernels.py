@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 from tests.gpu_kernels import build_lists_gpu_kernels, ops_without_gpu_kernel
+from tests.optimizers.reference import ALL
 from tfext import _tables, optimizers
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures
@@ -60,7 +61,7 @@ def test_the_step_of_each_optimizer_on_plain_and_dynamic_tables():
     sparse = [
         tf.IndexedSlices(tf.ones([1, 1]), tf.constant([0], tf.int64), tf.shape(t)) for t in tables
     ]
-    kinds = [getattr(optimizers, name) for name in optimizers.__all__]
+    kinds = [*ALL, optimizers.Adam]
     made = [kind() for kind in [*kinds, keras.optimizers.Ftrl, keras.optimizers.RMSprop]]
     made += [
         optimizers.LazyAdam(amsgrad=True, weight_decay=0.1, use_ema=True, clipnorm=1.0),
