@@ -6,6 +6,7 @@ A module whose names only make sense together, such as `scopes`, is imported who
 
 from tfext._compat.behavior import eager_mode, v2_behavior
 from tfext._compat.checkpoints import OBJECT_GRAPH, NoteInCheckpoints, SavedObject
+from tfext._compat.datasets import Dataset, flat_map, interleave, map_each
 from tfext._compat.layers import (
     UnsavedVariables,
     creating_variables,
@@ -50,6 +51,10 @@ from tfext._compat.steps import steps_taken
 from tfext._compat.variables import Variable, backing, copies, note_table, table_of, without_copy
 
 __all__ = [
+    "Dataset",
+    "flat_map",
+    "interleave",
+    "map_each",
     "Gradient",
     "Hooks",
     "LaterLayer",

@@ -16,7 +16,7 @@ _FUNCTIONS = "tensorflow.python.data.ops.structured_function"
 _STRUCTURE = "tensorflow.python.data.util.structure"
 
 
-def each(dataset: Dataset, function: Callable[..., Any]) -> Dataset:
+def map_each(dataset: Dataset, function: Callable[..., Any]) -> Dataset:
     """`Dataset.map`, whose ops run one after another in the caller's thread."""
     options = {"preserve_cardinality": True, "use_inter_op_parallelism": False}
     return _transform(tf.raw_ops.MapDataset, dataset, function, False, **options)

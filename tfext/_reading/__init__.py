@@ -41,7 +41,6 @@ from tfext._reading.formats.table import select as select_columns
 from tfext._reading.mixing import interleave, interleave_order, mix, plot_interleave
 from tfext._reading.pipeline.convert import convert_cells
 from tfext._reading.pipeline.filling import fill
-from tfext._reading.pipeline.packing import Packer
 from tfext._reading.pipeline.read import labels_of, make_input_fn, read
 from tfext._reading.pipeline.reader import CARRIED, Reader
 from tfext._reading.pipeline.rows import windows
@@ -50,55 +49,3 @@ from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.spec import BatchSpec
 from tfext._reading.pipeline.splits import fraction, scramble
 from tfext._reading.threads import one_ahead
-
-__all__ = [
-    "Avro",
-    "BatchSpec",
-    "CARRIED",
-    "Chunk",
-    "Csv",
-    "DataError",
-    "EmptyRows",
-    "Format",
-    "Fragment",
-    "Notation",
-    "Packer",
-    "Parquet",
-    "Problems",
-    "Projection",
-    "Reader",
-    "Scan",
-    "Selection",
-    "TFRecord",
-    "as_list",
-    "binary_array",
-    "compression_of",
-    "convert_cells",
-    "element_type",
-    "error_context",
-    "field_names",
-    "fill",
-    "fraction",
-    "interleave",
-    "interleave_order",
-    "is_list",
-    "is_text",
-    "labels_of",
-    "lengths_of",
-    "list_files",
-    "lists_like",
-    "make_input_fn",
-    "mix",
-    "names_of",
-    "offsets_of",
-    "one_ahead",
-    "plot_interleave",
-    "read",
-    "reason",
-    "scan",
-    "scramble",
-    "select_columns",
-    "shows_decimal_mark",
-    "table_of_columns",
-    "windows",
-]

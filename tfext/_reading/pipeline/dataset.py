@@ -5,13 +5,12 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from tfext._compat.datasets import each
+from tfext._compat import map_each
 from tfext._core import fail_with
-from tfext._reading.pipeline import interrupts
-from tfext._reading.pipeline.bridge import Block, as_block, empty_block, fault_block, from_blocks
+from tfext._reading.pipeline.bridge import Block, as_block, fault_block, from_blocks
+from tfext._reading.pipeline.interrupts import interruptible
 from tfext._reading.pipeline.record_path import record_blocks
 from tfext._reading.pipeline.stream import Stream
-from tfext._reading.threads import one_ahead
 
 _BLOCK_ROWS = 8192
 _MAX_BLOCKS_AHEAD = 8
@@ -26,7 +25,7 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
             return spec.arrange(packer.unpack(packed))
 
     blocks = record_blocks(stream)
-    dataset = each((_blocks(stream) if blocks is None else blocks).unbatch(), unpack)
+    dataset = map_each((_blocks(stream) if blocks is None else blocks).unbatch(), unpack)
     if stream.order.epochs is None:
         dataset = dataset.repeat()  # Which makes its cardinality infinite.
     elif (length := stream.length()) is not None:
@@ -51,7 +50,7 @@ def to_dataset(stream: Stream) -> tf.data.Dataset:
 
 def _blocks(stream: Stream) -> tf.data.Dataset:
     packer, order = stream.reader.packer, stream.order
-    iterations = itertools.count()
+    iterations, width = itertools.count(), packer.width
     # Each call into Python contends with the training loop for the GIL, so one brings many batches.
     batches_per_block = min(max(_BLOCK_ROWS // order.batch_size, 1), 256)
 
@@ -63,23 +62,9 @@ def _blocks(stream: Stream) -> tf.data.Dataset:
                 while some := list(itertools.islice(batches, batches_per_block)):
                     yield as_block(some)
         except ValueError as fault:
-            yield fault_block(str(fault), packer.width)
+            yield fault_block(str(fault), width)
 
-    dataset = from_blocks(lambda: _patiently(blocks(next(iterations)), packer.width), packer.width)
+    dataset = from_blocks(lambda: interruptible(blocks(next(iterations)), width), width)
     # Enough blocks to train on while the next shuffle buffer fills.
     ahead = 0 if order.seed is None else order.shuffle_buffer // _BLOCK_ROWS
     return dataset.prefetch(min(max(ahead, 2), _MAX_BLOCKS_AHEAD))
-
-
-def _patiently(blocks: Iterator[Block], width: int) -> Iterator[Block]:
-    """Adds empty blocks while the next is long in coming, or a fault if Ctrl-C comes first."""
-    nothing, interrupted = empty_block(width), fault_block("Reading was interrupted.", width)
-    ahead = one_ahead(blocks, meanwhile=nothing)
-    for block in ahead:
-        if block is nothing:
-            with interrupts.watching() as is_interrupted:
-                while block is nothing:
-                    yield interrupted if is_interrupted() else nothing
-                    block = next(ahead, ())
-        if block:
-            yield block

@@ -16,14 +16,31 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from tfext._reading.pipeline.bridge import Block, empty_block, fault_block
+from tfext._reading.threads import one_ahead
+
 # A batch ends the wait better than a fault, with which KeyboardInterrupt becomes a RuntimeError.
 _PATIENCE_SECONDS = 0.6
 _lock = threading.RLock()
 _watchers: list[threading.Event] = []
 
 
+def interruptible(blocks: Iterator[Block], width: int) -> Iterator[Block]:
+    """Adds empty blocks while the next is long in coming, or a fault if Ctrl-C comes first."""
+    nothing, interrupted = empty_block(width), fault_block("Reading was interrupted.", width)
+    ahead = one_ahead(blocks, meanwhile=nothing)
+    for block in ahead:
+        if block is nothing:
+            with _watching() as is_interrupted:
+                while block is nothing:
+                    yield interrupted if is_interrupted() else nothing
+                    block = next(ahead, ())
+        if block:
+            yield block
+
+
 @contextlib.contextmanager
-def watching() -> Iterator[Callable[[], bool]]:
+def _watching() -> Iterator[Callable[[], bool]]:
     """Yields a function that says if Ctrl-C has come, and TensorFlow is holding it up."""
     is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if not (is_default and sys.platform != "win32"):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat.datasets import Dataset, each, flat_map, interleave
+from tfext._compat import Dataset, flat_map, interleave, map_each
 from tfext._core import fail_with
 from tfext._reading.formats.records import FRAME_BYTES, Records, record_dataset
 from tfext._reading.pipeline.rows import MAX_WINDOW_BYTES
@@ -66,7 +66,7 @@ class RecordOrder:
 
         # Counts an epoch's steps, as far as that matters. If it has none, there is nothing more.
         batches = self._in_order().rebatch(order.batch_size, order.drop_remainder)
-        steps = each(batches.take(order.start_step + 1), lambda _: True)
+        steps = map_each(batches.take(order.start_step + 1), lambda _: True)
         return flat_map(steps.batch(order.start_step + 1), resume)
 
     def _seeds(self) -> Dataset:
@@ -89,7 +89,7 @@ class RecordOrder:
         count, epochs = min(order.epochs, _MAX_DRAWS), Dataset.range(order.epochs)
 
         def of_epochs(draws: tf.Tensor) -> Dataset:
-            return each(epochs, lambda epoch: draws[epoch % count] + epoch // count)
+            return map_each(epochs, lambda epoch: draws[epoch % count] + epoch // count)
 
         # Drawn together when the first is needed, however far the iteration then gets.
         return flat_map(flat_map(Dataset.range(count), lambda _: one).batch(count), of_epochs)
@@ -110,11 +110,11 @@ class RecordOrder:
             files = Dataset.from_tensor_slices(start + permutation(count, -1 - start))
             turns = flat_map(files, self._file).rebatch(turn)
             # Copied, since TensorFlow logs an error for each slice of a slice that it rebatches.
-            return each(turns, lambda run: run.take(tf.range(tf.size(run.places))))
+            return map_each(turns, lambda run: run.take(tf.range(tf.size(run.places))))
 
         def shuffled(number: tf.Tensor, window: Serialized) -> Dataset:
             positions = Dataset.from_tensors(permutation(tf.size(window.places), number))
-            return each(positions.rebatch(self._block_rows), window.take)
+            return map_each(positions.rebatch(self._block_rows), window.take)
 
         fitting = max(MAX_WINDOW_BYTES // self._record_bytes, 1)
         rows = order.whole_batches(min(order.shuffle_buffer, fitting))
@@ -148,7 +148,7 @@ class RecordOrder:
             return after, (run, tf.where(length > 0, np.int64(-1), after[1]))
 
         def checked(run: Serialized, decoded: tf.Tensor) -> Dataset:
-            faults = each(self._faults(path, size, decoded), lambda _: fail(run, decoded))
+            faults = map_each(self._faults(path, size, decoded), lambda _: fail(run, decoded))
             return faults.concatenate(Dataset.from_tensors(run).take(tf.size(run.places, tf.int64)))
 
         def fail(run: Serialized, decoded: tf.Tensor) -> Serialized:

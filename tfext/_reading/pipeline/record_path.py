@@ -15,7 +15,7 @@ import pyarrow as pa
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from tfext._compat.datasets import each, flat_map
+from tfext._compat import flat_map, map_each
 from tfext._core import Field
 from tfext._examples import stored_dtype
 from tfext._reading.formats import Chunk, DataError, TFRecord, error_context, examples
@@ -57,8 +57,8 @@ def record_blocks(stream: Stream) -> tf.data.Dataset | None:
 def _parsed(features: Features, block: Serialized) -> tf.data.Dataset:
     """One element: a block's parsed tensors, with its records only if they cannot be parsed."""
     parse, one = examples.flat_parser(features), tf.data.Dataset.from_tensors(block)
-    parsed = each(one, lambda own: (parse(own.records), own.places, own.records[:0]))
-    refused = each(one, lambda own: (parse(own.records[:0]), own.places, own.records))
+    parsed = map_each(one, lambda own: (parse(own.records), own.places, own.records[:0]))
+    refused = map_each(one, lambda own: (parse(own.records[:0]), own.places, own.records))
     return parsed.ignore_errors().concatenate(refused).take(1)
 
 
