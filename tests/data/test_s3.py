@@ -13,6 +13,7 @@ from moto.server import ThreadedMotoServer
 
 import tfext
 from tests.data.files import WRITERS, ids, integer, scalars, text, write
+from tests.estimator import small
 from tfext import feature_column as fc
 from tfext.data import read
 
@@ -138,3 +139,32 @@ def test_vocabulary_files(server, tmp_path):
         assert column.vocabulary_list == ("S", "M")
     with pytest.raises(ValueError, match="does not exist"):
         fc.categorical_column_with_vocabulary_file("k", "s3://lake/words/none.txt")
+
+
+@pytest.mark.slow
+def test_an_estimators_model_dir(server):
+    def keys(prefix):
+        listed = server.list_objects_v2(Bucket="lake", Prefix=prefix)["Contents"]
+        return [each["Key"].removeprefix(prefix) for each in listed if each["Size"]]
+
+    estimator, folder = tfext.estimator, "s3://lake/run"
+    model = small.line(folder, save_checkpoints_steps=2, keep_checkpoint_max=1)
+    model.train(small.points, [estimator.SessionRunHook()], steps=1)
+    receiver_fn = estimator.export.build_raw_serving_input_receiver_fn({"x": tf.zeros([1])})
+    exporter = estimator.LatestExporter("last", receiver_fn, exports_to_keep=1)
+    stop = estimator.experimental.stop_if_higher_hook(model, "label/mean", 0, None, 0, None, 1)
+    _, [export] = estimator.train_and_evaluate(
+        model,
+        estimator.TrainSpec(small.endless, 9, [stop]),
+        estimator.EvalSpec(small.points, exporters=exporter, throttle_secs=0),
+    )
+    batches = list(small.XS.reshape(4, 2))
+    assert small.fitted(model) == pytest.approx(small.descent(batches[:1] + batches[:2]))
+    assert model.latest_checkpoint() == f"{folder}/model.ckpt-3"
+    model.train(small.points, steps=1)
+    export = exporter.export(model, f"{folder}/export/last", None, {}, True)
+    assert {key.partition("/")[0] for key in keys("run/export/last/")} == {export[-10:].decode()}
+    assert [key for key in keys("run/") if key.endswith("-4.index")] == ["model.ckpt-4.index"]
+    assert len(keys("run/events.")) == 3 and not any("ckpt-3" in key for key in keys("run/"))
+    warm = small.line("s3://lake/warm", warm_start_from=export)
+    assert warm.evaluate(small.points)["loss"] == model.evaluate(small.points)["loss"]

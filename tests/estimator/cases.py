@@ -284,6 +284,19 @@ def _with_keras_2(K, variables):
     return {"optimizer": optimizer, "trainable_variables": variables}
 
 
+def _of_logit_functions(E, K, wide, deep, **common):
+    def model_fn(features, labels, mode):
+        with tf.compat.v1.variable_scope("deep"):
+            build = E.experimental.dnn_logit_fn_builder
+            logits = build(1, [3], deep[:4], tf.tanh, None, None, False)(features, mode)
+        logits += E.experimental.linear_logit_fn_builder(1, wide[:3])(features)
+        head = function_heads(E).regression_head(loss_reduction="weighted_sum")
+        optimizer = TF1.AdagradOptimizer(0.1)
+        return head.create_estimator_spec(features, mode, logits, labels, optimizer)
+
+    return E.Estimator(model_fn, **common)
+
+
 def _halves():
     return tf.compat.v1.fixed_size_partitioner(2)
 
@@ -376,6 +389,8 @@ HEADS = {
             **common,
         ),
     ),
+    "v1 baseline": of_tf1("numbers", lambda E, K, w, d, **c: E.BaselineRegressor(None, 2, **c)),
+    "v1 logit functions": of_tf1("number", _of_logit_functions),
     "Keras 2's Adamax": both_sides(lambda K: K.Adamax(0.01)),
 }
 CASES = SIX | OTHERS | HEADS

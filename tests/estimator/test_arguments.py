@@ -46,11 +46,9 @@ REFUSED = {
     "reduction": (lambda: estimator.LinearRegressor([X], "a", loss_reduction="none"), "'sum'"),
     "name": (lambda: line("a", "adam"), "'Adam'"),
     "averages": (lambda: line("a", keras.optimizers.SGD(use_ema=True)), "without use_ema"),
-    "optimizer": (lambda: line("a", tf_keras.optimizers.legacy.Nadam()), "keras.optimizers"),
+    "optimizer": (lambda: line("a", tf_keras.optimizers.Nadam()), "keras.optimizers"),
     "steps": (lambda: line("a").train(points, steps=1, max_steps=1), "not both"),
     "no steps": (lambda: line("a").train(points, steps=0), "at least 1"),
-    "hook": (lambda: line("a").train(points, [estimator.StepCounterHook()]), "log_step_count"),
-    "eval hook": (lambda: line("a").evaluate(points, 1, [estimator.SessionRunHook()]), "Remove"),
     "no hook": (lambda: line("a").predict(points, hooks=[object()]), "SessionRunHooks"),
     "keys": (lambda: line("a").predict(points, ["predictions", "logits"]), "'predictions'"),
     "untrained": (lambda: line("a").get_variable_names(), "Call train first"),
@@ -156,12 +154,14 @@ def test_no_data_and_no_checkpoint_are_told(tmp_path):
         ("SGD", {"learning_rate": lambda: 0.05, "momentum": 0.5}),
         ("Ftrl", {"learning_rate": 0.3, "l2_shrinkage_regularization_strength": 0.2}),
         ("RMSprop", {"learning_rate": 0.1, "rho": 0.5}),
+        ("Nadam", {"learning_rate": 0.1}),
         ("Adagrad", {"learning_rate": 0.1, "initial_accumulator_value": 2.0}),
     ],
 )
 def test_an_optimizer_of_keras_2_trains_as_it_does_there(name, options, tmp_path):
     kind = getattr(tf_keras.optimizers.legacy, name)
-    model = line(tmp_path, kind(**options)).train(points)
+    line(tmp_path, kind(**options)).train(points, steps=2)
+    model = line(tmp_path, kind(**options)).train(lambda: points().skip(2))
     optimizer, slope, bias = kind(**options), tf.Variable(0.0), tf.Variable(0.0)
     for x in XS.reshape(4, 2):
         optimizer.minimize(

@@ -108,21 +108,21 @@ def test_the_seed_fixes_a_run_and_no_other_randomness(tmp_path):
 
 
 KILLED = """
-import os, signal, sys
+import os, pathlib, signal, sys
 import tensorflow as tf
+from tfext._core import FileSystem
 from tests.estimator.small import endless, line
 
 folder, moment = sys.argv[1:]
 model = line(folder, save_checkpoints_steps=2, keep_checkpoint_max=1).train(endless, steps=2)
 def die(*args, **kwargs):
     if moment == "tensors":  # As the kernel leaves them when it is killed.
-        for ending in ["data-00000-of-00001", "index.tempstate17"]:
-            open(f"{folder}/model.ckpt-4.{ending}", "w").write("half")
+        open(kwargs["prefix"] + ".data-00000-of-00001", "w").write("half")
     os.kill(os.getpid(), signal.SIGKILL)
 owner, name = {
     "tensors": (tf.raw_ops, "SaveV2"),
-    "state": (tf.io.gfile, "rename"),
-    "tidy": (tf.io.gfile, "remove"),
+    "state": (pathlib.Path, "write_text"),
+    "tidy": (FileSystem, "remove"),
 }[moment]
 setattr(owner, name, die)
 model.train(endless, steps=4)
@@ -139,7 +139,7 @@ def test_a_kill_during_a_save_loses_no_checkpoint(moment, step, tmp_path):
     model.train(endless, steps=2)
     np.testing.assert_allclose(fitted(model), descent(first * (step // 2 + 1)), 1e-5)
     assert model.latest_checkpoint() == str(tmp_path / f"model.ckpt-{step + 2}")
-    assert not list(tmp_path.glob("*tempstate*"))
+    assert all(path.is_file() and path.name[0] in "cem" for path in tmp_path.iterdir())
 
 
 def test_a_checkpoint_of_another_model_is_refused_by_name(tmp_path):
@@ -155,6 +155,7 @@ def test_a_checkpoint_of_another_model_is_refused_by_name(tmp_path):
         (model(["b", "a"]), "ids of 'town' had another meaning"),
         (model(["b", "a"], "new", warm_start_from=tmp_path / "run"), "'town' had another meaning"),
         (model(["a", "b", "c"]), r"town/weights has shape \[2, 1\], not \[3, 1\]"),
+        (model(["a", "b"], sparse_combiner="mean"), 'column .town. was "sum" and is "mean"'),
         (model(["a", "b"], optimizer="Adam"), "lacks training/Adam/.*warm_start_from"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -191,8 +192,24 @@ def test_a_warm_start_takes_the_chosen_weights_only(tmp_path):
         first_prediction(fc.numeric_column("z"))
     with pytest.raises(ValueError, match="'dnn' matches no variable"):
         first_prediction(vars_to_warm_start=[BIAS, "dnn"])
-    with pytest.raises(NotImplementedError, match="initializer"):
-        first_prediction(var_name_to_vocab_info={SLOPE: object()})
+
+
+def test_a_warm_start_moves_rows_to_a_new_vocabulary(tmp_path):
+    def model(name, words, **options):
+        (path := tmp_path / f"{name}.txt").write_text("\n".join(words))
+        town = fc.categorical_column_with_vocabulary_file("town", path, num_oov_buckets=1)
+        return estimator.LinearRegressor([town], tmp_path / name, **options)
+
+    table = "linear/linear_model/town/weights"
+    old = model("old", "ab").train(lambda: ({"town": ["a", "b", "z"]}, [1.0, -2.0, 3.0]), steps=2)
+    paths = [str(tmp_path / f"{name}.txt") for name in ["new", "old"]]
+    info = estimator.VocabInfo(paths[0], 3, 1, paths[1], backup_initializer=tf.ones_initializer())
+    start = estimator.WarmStartSettings(old.model_dir, None, {table: info})
+    rows = model("new", "bca", warm_start_from=start).predict(
+        lambda: tf.data.Dataset.from_tensors({"town": ["a", "b", "c", "z"]})
+    )
+    expected = [*old.get_variable_value(table)[:2, 0], 1, 1]
+    assert [row["predictions"].item() for row in rows] == expected
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 @dataclasses.dataclass(frozen=True)
 class Scaled(fc.DenseColumn):
     key: str
+    evict: bool = False  # A dynamic vocabulary has a field of this name too.
     name = property(lambda self: f"{self.key}_scaled")
     parse_example_spec = property(lambda self: {self.key: tf.io.FixedLenFeature([1], tf.float32)})
     variable_shape = tf.TensorShape([1])

@@ -87,7 +87,7 @@ def test_a_failed_export_leaves_nothing(tmp_path):
         model.export_saved_model(base, with_python)
     with pytest.raises(TypeError, match="ServingInputReceiver"):
         model.export_saved_model(base, lambda: {})
-    with pytest.raises(tf.errors.NotFoundError):
+    with pytest.raises(FileNotFoundError):
         model.export_saved_model(base, RAW, {"a": tmp_path / "absent"})
     assert not list(base.iterdir())
 

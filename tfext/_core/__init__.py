@@ -5,7 +5,15 @@ from tfext._core.atomic import atomic_write, files_in, read_bytes
 from tfext._core.backend import require_tensorflow
 from tfext._core.failing import fail_with
 from tfext._core.fields import ABSENT_ID, Feature, Field, absent, as_sparse, is_present, merge
-from tfext._core.file_systems import Entry, FileSystem, file_system, forget_connections, real_path
+from tfext._core.file_systems import (
+    Entry,
+    FileSystem,
+    exists,
+    file_system,
+    forget_connections,
+    names_in,
+    real_path,
+)
 from tfext._core.frames import ArrowColumn, columns_of, in_memory, is_pandas, is_table, to_arrow
 from tfext._core.guards import guard, same_rows
 from tfext._core.ids import Ids, declare_distinct, is_distinct, multi_hot, sum_rows
@@ -50,6 +58,7 @@ __all__ = [
     "declare_distinct",
     "densify",
     "escape",
+    "exists",
     "fail_with",
     "features_in",
     "file_system",
@@ -71,6 +80,7 @@ __all__ = [
     "merge",
     "missing_feature",
     "multi_hot",
+    "names_in",
     "near",
     "noinline",
     "one_of",

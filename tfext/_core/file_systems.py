@@ -87,6 +87,10 @@ class FileSystem:
         """Deletes a file."""
         self.arrow.delete_file(self._inside(path))
 
+    def remove_folder(self, path: str) -> None:
+        """Deletes a folder and all that it holds."""
+        self.arrow.delete_dir(self._inside(path))
+
     def _inside(self, path: str) -> str:
         return (self.base + path[len(self.root) :]).rstrip("/") or "/"
 
@@ -107,6 +111,18 @@ def file_system(path: str) -> FileSystem:
     if scheme in tf.io.gfile.get_registered_schemes():
         return FileSystem(pyarrow.fs.PyFileSystem(_GFileHandler()))
     return _connect(f"{scheme}://{rest.partition('/')[0]}/")
+
+
+def exists(path: str) -> bool:
+    """Whether there is a file or a folder at a local path or a URI."""
+    return file_system(path).entry(path) is not None
+
+
+def names_in(folder: str) -> list[str]:
+    """The names of the files and folders in a folder, if it is one."""
+    system = file_system(folder := folder.rstrip("/") or "/")
+    entry = system.entry(folder)
+    return list(system.listing(folder, deep=False)[folder]) if entry and entry.is_folder else []
 
 
 def forget_connections() -> None:
@@ -180,6 +196,9 @@ class _GFileHandler(pyarrow.fs.FileSystemHandler):
     def delete_file(self, path: str) -> None:
         tf.io.gfile.remove(path)
 
+    def delete_dir(self, path: str) -> None:
+        tf.io.gfile.rmtree(path)
+
     def _info(self, path: str) -> FileInfo:
         try:
             found = tf.io.gfile.stat(_slash_after_bucket(path))
@@ -192,7 +211,7 @@ class _GFileHandler(pyarrow.fs.FileSystemHandler):
     def _unused(self, *arguments: object, **options: object) -> NoReturn:
         raise NotImplementedError
 
-    copy_file = delete_dir = delete_dir_contents = delete_root_dir_contents = _unused
+    copy_file = delete_dir_contents = delete_root_dir_contents = _unused
     open_append_stream = open_input_stream = _unused
 
 

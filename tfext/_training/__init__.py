@@ -3,7 +3,13 @@
 Ready models, workers, Estimators and the export all take it.
 """
 
-from tfext._training.checkpoints.by_name import ByName, NamedCheckpoint, NamedTensor, save_named
+from tfext._training.checkpoints.by_name import (
+    MARK,
+    ByName,
+    NamedCheckpoint,
+    NamedTensor,
+    save_named,
+)
 from tfext._training.checkpoints.by_position import ByPosition
 from tfext._training.checkpoints.folder import CheckpointFolder, CheckpointFormat
 from tfext._training.first_batches import first_targets
@@ -40,7 +46,13 @@ from tfext._training.model import HeadModel
 from tfext._training.predicting.on_workers import predict as predict_on_workers
 from tfext._training.predicting.predict import predict
 from tfext._training.scoring import input_names, named_outputs, score, second_stages
-from tfext._training.workers import WorkerInput, count_replicas, is_chief, sum_over_replicas
+from tfext._training.workers import (
+    WorkerInput,
+    check_workers_agree,
+    count_replicas,
+    is_chief,
+    sum_over_replicas,
+)
 
 __all__ = [
     "BinaryHead",
@@ -54,6 +66,7 @@ __all__ = [
     "HeadModel",
     "LabelScale",
     "Loop",
+    "MARK",
     "MultiClassHead",
     "MultiHead",
     "NamedCheckpoint",
@@ -66,6 +79,7 @@ __all__ = [
     "as_floats",
     "as_rows",
     "by_task",
+    "check_workers_agree",
     "checked",
     "class_names",
     "copy_head",

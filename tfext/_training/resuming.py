@@ -48,7 +48,7 @@ class RunCheckpoints:
             )
         if saved is None:
             return 0, 0
-        self._folder.restore(self._run, saved.path)
+        self._run.restore(saved.path)
         epoch, step, checksum = self._run.position
         if checksum != self._checksum:
             warnings.warn(

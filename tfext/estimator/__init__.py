@@ -1,22 +1,50 @@
 """TensorFlow 2.15's `tf.estimator`: canned Estimators, and those with a `model_fn`."""
 
-from tfext.estimator import experimental, export, inputs
-from tfext.estimator._combined import DNNLinearCombinedClassifier, DNNLinearCombinedRegressor
+from tfext.estimator import experimental, export, inputs, v1
+from tfext.estimator._canned import (
+    BaselineClassifier,
+    BaselineEstimator,
+    BaselineRegressor,
+    DNNClassifier,
+    DNNEstimator,
+    DNNLinearCombinedClassifier,
+    DNNLinearCombinedEstimator,
+    DNNLinearCombinedRegressor,
+    DNNRegressor,
+    LinearClassifier,
+    LinearEstimator,
+    LinearRegressor,
+)
 from tfext.estimator._config import RunConfig
-from tfext.estimator._dnn import DNNClassifier, DNNRegressor
 from tfext.estimator._exporters import BestExporter, Exporter, FinalExporter, LatestExporter
 from tfext.estimator._graph import Estimator, EstimatorSpec, add_metrics
+from tfext.estimator._heads import (
+    BinaryClassHead,
+    Head,
+    LogisticRegressionHead,
+    MultiClassHead,
+    MultiHead,
+    MultiLabelHead,
+    PoissonRegressionHead,
+    RegressionHead,
+)
 from tfext.estimator._input import ModeKeys
-from tfext.estimator._linear import LinearClassifier, LinearRegressor
 from tfext.estimator._missing import look_up as _look_up
+from tfext.estimator._model_dir import latest_in as latest_in
 from tfext.estimator._parsing import classifier_parse_example_spec, regressor_parse_example_spec
 from tfext.estimator._schedule import EvalSpec, TrainSpec, train_and_evaluate
 from tfext.estimator._warm_start import WarmStartSettings
 
 __all__ = [
+    "BaselineClassifier",
+    "BaselineEstimator",
+    "BaselineRegressor",
     "BestExporter",
+    "BinaryClassHead",
     "DNNClassifier",
+    "DNNEstimator",
     "DNNLinearCombinedClassifier",
+    "DNNLinearCombinedEstimator",
     "DNNLinearCombinedRegressor",
     "DNNRegressor",
     "Estimator",
@@ -24,10 +52,18 @@ __all__ = [
     "EvalSpec",
     "Exporter",
     "FinalExporter",
+    "Head",
     "LatestExporter",
     "LinearClassifier",
+    "LinearEstimator",
     "LinearRegressor",
+    "LogisticRegressionHead",
     "ModeKeys",
+    "MultiClassHead",
+    "MultiHead",
+    "MultiLabelHead",
+    "PoissonRegressionHead",
+    "RegressionHead",
     "RunConfig",
     "TrainSpec",
     "WarmStartSettings",
@@ -38,6 +74,7 @@ __all__ = [
     "inputs",
     "regressor_parse_example_spec",
     "train_and_evaluate",
+    "v1",
 ]
 
 __getattr__ = _look_up(__name__)

@@ -3,6 +3,7 @@
 import abc
 import copy
 import os
+import pathlib
 import tempfile
 import time
 import warnings
@@ -12,14 +13,13 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.arguments import one_of, whole_number
-from tfext._core.spelling import suggest
-from tfext.estimator import _checkpoints
-from tfext.estimator._checkpoints import Checkpoint
+from tfext._core import names_in, one_of, read_bytes, suggest, whole_number
+from tfext._training import NamedCheckpoint
 from tfext.estimator._config import RunConfig, one_folder
 from tfext.estimator._events import Events
 from tfext.estimator._hooks import Hook, Listener, checked_hooks, checked_listeners
 from tfext.estimator._input import InputFn, ModeKeys, call_with_accepted
+from tfext.estimator._model_dir import latest_in, open_checkpoint
 from tfext.estimator._warm_start import WarmStartSettings
 from tfext.export import drafted
 
@@ -229,13 +229,42 @@ class BaseEstimator(abc.ABC):
             self._run_export(draft, serving_input_receiver_fn, as_text, checkpoint)
             for name, source in (assets_extra or {}).items():
                 path = os.path.join(draft, "assets.extra", os.fsdecode(name))
-                tf.io.gfile.makedirs(os.path.dirname(path))
-                tf.io.gfile.copy(os.fsdecode(source), path)
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                pathlib.Path(path).write_bytes(read_bytes(os.fsdecode(source)))
         return os.fsencode(folder)
+
+    def experimental_export_all_saved_models(
+        self,
+        export_dir_base: Path,
+        input_receiver_fn_map: Mapping[str, ReceiverFn],
+        assets_extra: Mapping[str, Path] | None = None,
+        as_text: bool = False,
+        checkpoint_path: Path | None = None,
+    ) -> bytes:
+        """Like `export_saved_model`. Only a model that predicts can be exported.
+
+        Args:
+            export_dir_base: As for `export_saved_model`.
+            input_receiver_fn_map: The `serving_input_receiver_fn`, under `ModeKeys.PREDICT`.
+            assets_extra: As for `export_saved_model`.
+            as_text: Likewise.
+            checkpoint_path: Likewise.
+
+        >>> model = tfext.estimator.BaselineRegressor("run")
+        >>> model.experimental_export_all_saved_models("served", {"train": print})
+        Traceback (most recent call last):
+        ValueError: `mode` must be one of ['infer']. Received: mode='train'
+        """
+        for mode in input_receiver_fn_map:
+            one_of("mode", mode, [ModeKeys.PREDICT])
+        receiver_fn = input_receiver_fn_map[ModeKeys.PREDICT]
+        return self.export_saved_model(
+            export_dir_base, receiver_fn, assets_extra, as_text, checkpoint_path
+        )
 
     def latest_checkpoint(self) -> str | None:
         """The prefix of the newest checkpoint in `model_dir`, or None."""
-        return _checkpoints.latest(self.model_dir)
+        return latest_in(self.model_dir)
 
     def get_variable_names(self) -> list[str]:
         """The names in the latest checkpoint: weights, optimizer state and `global_step`."""
@@ -261,13 +290,13 @@ class BaseEstimator(abc.ABC):
         """
         return os.path.join(self.model_dir, f"eval_{name}" if name else "eval")
 
-    def _trained(self) -> Checkpoint:
+    def _trained(self) -> NamedCheckpoint:
         if not (path := self.latest_checkpoint()):
             raise ValueError(f"There is no trained model in {self.model_dir!r}. Call train first.")
-        return Checkpoint(path)
+        return NamedCheckpoint(path)
 
     def _checkpoint_to_read(self, given: Path | None) -> str | None:
-        path = Checkpoint(given).path if given else self.latest_checkpoint()
+        path = open_checkpoint(given).path if given else self.latest_checkpoint()
         if path is None and not self._warm_start_settings:
             message = f"{self.model_dir!r} has no checkpoint: the model is untrained."
             warnings.warn(message, stacklevel=3)
@@ -287,8 +316,7 @@ def chosen_predictions(predictions: Any, keys: Sequence[str]) -> Any:
 
 def export_versions(base: str) -> list[int]:
     """The timestamps of the exports in `base`, oldest first."""
-    entries = tf.io.gfile.listdir(base) if tf.io.gfile.exists(base) else []
-    names = [entry.rstrip("/") for entry in entries]
+    names = names_in(base)
     return sorted(int(name) for name in names if len(name) == 10 and name.isdecimal())
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfext._core.arguments import one_of
+from tfext._core import one_of
 
 _TRAINERS = ["chief", "master", "worker"]
 _SYNCHRONOUS = (

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from tfext._core.arguments import one_of, whole_number
+from tfext._core import one_of, whole_number
 from tfext.estimator import _cluster
 
 

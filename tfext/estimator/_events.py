@@ -1,6 +1,10 @@
 """Event files for TensorBoard, which need not be installed."""
 
+import fnmatch
 import os
+import pathlib
+import re
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -10,22 +14,45 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
+from tfext._core import file_system, files_in, read_bytes
+
 _Event = tf.compat.v1.Event
 
 
-class Events:
-    """A new event file in `folder`, which is made with the first event."""
+class LogFolder:
+    """Gives TensorFlow's writers a `path`: the folder or, if they cannot open it, a local one."""
 
     def __init__(self, folder: str) -> None:
-        self._folder = folder
-        self._file: tf.io.TFRecordWriter | None = None
+        self._folder, self._system = folder, file_system(folder)
+        is_direct = self._system.is_known_to_tensorflow
+        self._local = None if is_direct else tempfile.TemporaryDirectory()
+        self.path = self._local.name if self._local else folder
+
+    def upload(self) -> None:
+        """Copies what has been written so far to the folder."""
+        for name in files_in(self.path) if self._local else ():
+            self._system.upload(os.path.join(self.path, name), os.path.join(self._folder, name))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._local:
+            with self._local:
+                self.upload()
+
+
+class Events(LogFolder):
+    """A new event file in `folder`, which is made with the first event."""
+
+    _file: tf.io.TFRecordWriter | None = None
 
     def write(self, step: int, **content: Any) -> None:
         if self._file is None:
-            tf.io.gfile.makedirs(self._folder)
+            tf.io.gfile.makedirs(self.path)
             # TensorBoard reads a folder's files in the order of their names.
             name = f"events.out.tfevents.{time.time():.6f}.{uuid.uuid4().hex[:8]}"
-            self._file = tf.io.TFRecordWriter(os.path.join(self._folder, name))
+            self._file = tf.io.TFRecordWriter(os.path.join(self.path, name))
             self.write(0, file_version="brain.Event:2")
         self._file.write(_Event(wall_time=time.time(), step=step, **content).SerializeToString())
         self._file.flush()
@@ -44,12 +71,10 @@ class Events:
                 summary.value.add(tag=tag, tensor=tf.make_tensor_proto(value))
         self.write(step, summary=summary)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *error: object) -> None:
         if self._file is not None:
             self._file.close()
+        super().__exit__(*error)
 
 
 def _parsed(serialized: bytes) -> list[Any]:
@@ -59,19 +84,23 @@ def _parsed(serialized: bytes) -> list[Any]:
         return []
 
 
-def read_scalars(pattern: str) -> dict[int, dict[str, float]]:
-    """The values in the event files that match, by step, in the order of the steps."""
+def read_scalars(folder: str, pattern: str) -> dict[int, dict[str, float]]:
+    """The values in the event files whose paths within `folder` match, by step and in order."""
     found: dict[int, dict[str, float]] = {}
-    for event in _events(pattern):
-        for value in event.summary.value:
-            if value.HasField("simple_value"):
-                found.setdefault(event.step, {})[value.tag] = value.simple_value
+    fixed = os.path.dirname(re.split(r"[*?[]", pattern)[0])  # No other folder need be listed.
+    folder, pattern = os.path.join(folder, fixed).rstrip("/"), pattern[len(fixed) :].lstrip("/")
+    for name in sorted(fnmatch.filter(files_in(folder), pattern)):
+        for event in _events(os.path.join(folder, name)):
+            for value in event.summary.value:
+                if value.HasField("simple_value"):
+                    found.setdefault(event.step, {})[value.tag] = value.simple_value
     return dict(sorted(found.items()))
 
 
-def _events(pattern: str) -> Iterator[Any]:
-    for path in sorted(tf.io.gfile.glob(pattern)):
+def _events(path: str) -> Iterator[Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        (copy := pathlib.Path(scratch, "events")).write_bytes(read_bytes(path))
         try:
-            yield from tf.compat.v1.train.summary_iterator(path)
+            yield from tf.compat.v1.train.summary_iterator(str(copy))
         except tf.errors.DataLossError:  # Its writer was killed, or is still at work.
-            continue
+            return

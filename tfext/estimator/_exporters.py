@@ -5,12 +5,10 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import tensorflow as tf
-
-from tfext._core.arguments import whole_number
+from tfext._core import file_system, whole_number
 from tfext.estimator._base import BaseEstimator, export_versions
-from tfext.estimator._checkpoints import is_ours
 from tfext.estimator._events import read_scalars
+from tfext.estimator._model_dir import is_ours
 
 Results = Mapping[str, Any]
 
@@ -83,7 +81,7 @@ class _Saver(Exporter):
             export_versions(base)[: -self.exports_to_keep] if self.exports_to_keep else []
         ):
             if is_ours(old := os.path.join(base, str(version))):
-                tf.io.gfile.rmtree(old)
+                file_system(old).remove_folder(old)
         return folder
 
     export.__doc__ = Exporter.export.__doc__
@@ -172,8 +170,7 @@ class BestExporter(_Saver):
         self, estimator: BaseEstimator, folder: str, results: Results, is_final: bool
     ) -> bool:
         if folder not in self._best and self.event_file_pattern and export_versions(folder):
-            pattern = os.path.join(estimator.model_dir, self.event_file_pattern)
-            for step, earlier in read_scalars(pattern).items():
+            for step, earlier in read_scalars(estimator.model_dir, self.event_file_pattern).items():
                 if step != results["global_step"]:
                     self._enter(folder, earlier | {"global_step": step})
         return self._enter(folder, results)

@@ -1,4 +1,4 @@
-"""The hooks that need no Session, and the refusal of the others."""
+"""The hook that stops training, and the checks of hooks and listeners."""
 
 import math
 import time
@@ -7,16 +7,8 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tfext._compat.names import private
-
 Hook: TypeAlias = tf.compat.v1.train.SessionRunHook
 Listener: TypeAlias = tf.compat.v1.train.CheckpointSaverListener
-
-_INSTEAD = (
-    "To stop, use steps, max_steps, StopAtStepHook or the hooks of tfext.estimator.experimental. "
-    "To log, use RunConfig's log_step_count_steps and save_summary_steps. For code of your own, "
-    "use saving_listeners, or call train(steps=...) in a loop."
-)
 
 
 class Timer:
@@ -63,40 +55,6 @@ class StopHook(Hook):
     def after_run(self, run_context: tf.compat.v1.train.SessionRunContext, run_values: Any) -> None:
         if self._timer.is_due(run_values.results) and self.should_stop():
             run_context.request_stop()
-
-
-class _NoSession:
-    def __getattr__(self, name: str) -> Any:
-        raise NotImplementedError(
-            f"A listener used session.{name}, but there is no Session. In after_save, read the "
-            "weights with the Estimator's get_variable_value."
-        )
-
-
-NO_SESSION = _NoSession()
-
-
-def read_hooks(
-    hooks: Iterable[Any] | None, step: int
-) -> tuple[float, list[tuple[Timer, Callable[[], bool]]]]:
-    """The step to stop at, for training that starts at `step`, and what else to ask when."""
-    last, stops = math.inf, []
-    for hook in hooks or ():
-        if type(hook) is tf.compat.v1.train.StopAtStepHook:
-            last = min(last, private(hook, "_last_step") or step + private(hook, "_num_steps"))
-        elif isinstance(hook, StopHook):
-            stops.append((Timer(hook.every_steps, hook.every_secs), hook.should_stop))
-        else:
-            refuse_hooks([hook], "train")
-    return last, stops
-
-
-def refuse_hooks(hooks: Iterable[Any] | None, method: str) -> None:
-    for hook in hooks or ():
-        raise NotImplementedError(
-            f"{method} cannot run the hook {type(hook).__name__}, because there is no Session. "
-            f"Remove it. {_INSTEAD if method == 'train' else ''}".strip()
-        )
 
 
 def checked_hooks(hooks: Iterable[Hook] | None) -> list[Hook]:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+Features: TypeAlias = Mapping[Any, Any]  # Tensors of any kind, by key or by column.
 InputFn: TypeAlias = Callable[..., Any]
 
 _RULE = "input_fn must give a dict of features, or a pair of that and the labels"
@@ -38,11 +39,7 @@ def dataset_of(call_input_fn: Callable[[], Any], mode: str, seed: int | None) ->
     dataset = _call(call_input_fn, seed)
     spec = dataset.element_spec
     is_pair = isinstance(spec, tuple) and len(spec) == 2
-    if not isinstance(spec[0] if is_pair else spec, Mapping):
-        raise ValueError(
-            f"{_RULE}, but gave {spec}. Weights go among the features, under the key that is given "
-            "as weight_column."
-        )
+    check_features(spec[0] if is_pair else spec)
     if mode == ModeKeys.PREDICT:
         options = tf.data.Options()  # A generator may make each row only after the last answer.
         options.experimental_optimization.inject_prefetch = False
@@ -50,6 +47,15 @@ def dataset_of(call_input_fn: Callable[[], Any], mode: str, seed: int | None) ->
     if not is_pair:
         raise ValueError(f"In mode {mode!r}, input_fn must give pairs of features and labels.")
     return dataset
+
+
+def check_features(features: object) -> None:
+    """Refuses what a canned Estimator cannot take as features."""
+    if not isinstance(features, Mapping):
+        raise ValueError(
+            f"{_RULE}, but gave {features}. Weights go among the features, under the key that is "
+            "given as weight_column."
+        )
 
 
 def _call(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset:

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext._core.arguments import whole_number
+from tfext._core import whole_number
 from tfext.estimator import _hooks
 from tfext.estimator._base import BaseEstimator
 from tfext.estimator._exporters import Exporter

@@ -2,13 +2,9 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfext._core.spelling import suggest
-from tfext.estimator._checkpoints import Checkpoint
-from tfext.estimator._parts import Part
 from tfext.estimator._tuples import LikeNamedTuple
 
 
@@ -36,31 +32,3 @@ class WarmStartSettings(LikeNamedTuple):
     def __post_init__(self) -> None:
         if not isinstance(source := self.ckpt_to_initialize_from, str | bytes | os.PathLike):
             raise TypeError(f"A warm start needs the path of a checkpoint, not {source!r}.")
-
-
-def warm_start(settings: WarmStartSettings, parts: Sequence[Part]) -> None:
-    if settings.var_name_to_vocab_info or settings.vars_to_warm_start is None:
-        raise NotImplementedError(
-            "var_name_to_vocab_info needs a model_fn. Leave the table out of "
-            "vars_to_warm_start, and give its embedding_column an initializer that returns "
-            "the rows of the old Estimator's get_variable_value in the new order."
-        )
-    patterns = settings.vars_to_warm_start
-    if isinstance(patterns, str):
-        # TensorFlow 2 left out only statistics: it took frozen tables for trainable too.
-        patterns, parts = [patterns], [p for p in parts if not re.search("/moving_[a-z]+$", p.name)]
-    chosen: dict[str, Part] = {}
-    for pattern in patterns:
-        matched = {p.name: p for p in parts if re.match(pattern, f"{p.name}:0")}
-        if not matched:
-            hint = suggest(pattern, [part.name for part in parts], "variables")
-            raise ValueError(f"vars_to_warm_start={pattern!r} matches no variable. {hint}")
-        chosen |= matched
-    for name, earlier in (settings.var_name_to_prev_var_name or {}).items():
-        if name not in chosen:
-            hint = suggest(name, chosen, "variables to warm start")
-            raise ValueError(f"var_name_to_prev_var_name has the unknown key {name!r}. {hint}")
-        chosen[name] = chosen[name]._replace(name=earlier, alias=None, meanings={})
-    Checkpoint(settings.ckpt_to_initialize_from).restore(
-        chosen.values(), "Choose the variables that both models have with WarmStartSettings."
-    )

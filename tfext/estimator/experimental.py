@@ -1,9 +1,8 @@
 """Hooks that stop training early, by the evaluations that `train_and_evaluate` has written."""
 
-import os
 from collections.abc import Callable
 
-from tfext._core.spelling import suggest
+from tfext._core import suggest
 from tfext.estimator._base import BaseEstimator
 from tfext.estimator._events import read_scalars
 from tfext.estimator._graph import InMemoryEvaluatorHook, call_logit_fn
@@ -172,7 +171,7 @@ def stop_if_no_decrease_hook(
 
 
 def _history(folder: str, metric: str, min_steps: int) -> dict[int, float]:
-    results = read_scalars(os.path.join(folder, "events.out.tfevents.*"))
+    results = read_scalars(folder, "events.out.tfevents.*")
     for each in results.values():
         if metric not in each:
             raise ValueError(f"There is no metric {metric!r}. {suggest(metric, each, 'metrics')}")

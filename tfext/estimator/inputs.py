@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.arguments import whole_number
+from tfext._core import as_tensor, is_pandas, whole_number
 
 __all__ = ["numpy_input_fn", "pandas_input_fn"]
 
 
 def numpy_input_fn(
-    x: Mapping[str, np.ndarray],
-    y: np.ndarray | None = None,
+    x: Mapping[str, np.ndarray] | np.ndarray,
+    y: np.ndarray | Mapping[str, np.ndarray] | None = None,
     batch_size: int = 128,
     num_epochs: int | None = 1,
     shuffle: bool | None = None,
@@ -23,8 +23,8 @@ def numpy_input_fn(
     """An `input_fn` over arrays. Batches run across epochs, so only the last one is short.
 
     Args:
-        x: An array for each feature, by its key.
-        y: The labels, or None to predict.
+        x: An array for each feature, by its key. A `model_fn` may take a single array.
+        y: The labels, a dict of them for several heads, or None to predict.
         batch_size: The rows in a batch.
         num_epochs: How often to give each row; None for ever.
         shuffle: True or False. Each epoch is shuffled as a whole.
@@ -38,7 +38,7 @@ def numpy_input_fn(
     """
     if not isinstance(shuffle, bool):
         raise ValueError(f"shuffle must be True (to train) or False, but is {shuffle!r}.")
-    if not isinstance(x, Mapping) or not x:
+    if not isinstance(x, Mapping | np.ndarray) or not len(x):
         raise ValueError(f"x must be a dict of arrays by feature key, but is {type(x).__name__}.")
     batch_size = whole_number("batch_size", batch_size)
     epochs = None if num_epochs is None else whole_number("num_epochs", num_epochs)
@@ -48,10 +48,8 @@ def numpy_input_fn(
     def input_fn() -> tf.data.Dataset:
         seed = tf.compat.v1.get_default_graph().seed  # The RunConfig's.
         with tf.init_scope():  # Keeps the arrays out of the graph.
-            features = {key: _tensor(f"Feature {key!r}", values) for key, values in x.items()}
-            whole = features if y is None else (features, _tensor("y", y))
-            sizes = {key: len(values) for key, values in features.items()}
-            sizes |= {} if y is None else {"the labels": len(y)}
+            whole = _tensors(x, "x") if y is None else (_tensors(x, "x"), _tensors(y, "y"))
+            sizes = _lengths(x, "x") | ({} if y is None else _lengths(y, "the labels"))
             if len(set(sizes.values())) > 1:
                 raise ValueError(f"All arrays must have as many rows, but they have {sizes}.")
             count = max(sizes.values())
@@ -81,7 +79,7 @@ def pandas_input_fn(
 
     Args:
         x: A DataFrame with a column for each feature. A missing string becomes "".
-        y: The labels as a Series with the index of `x`, or None to predict.
+        y: The labels as a Series with the index of `x`, a DataFrame for a dict of them, or None.
         batch_size: The rows in a batch.
         num_epochs: How often to give each row; None for ever.
         shuffle: True or False. Each epoch is shuffled as a whole.
@@ -94,7 +92,7 @@ def pandas_input_fn(
     >>> [labels.numpy().tolist() for _, labels in input_fn()]
     [[0, 1]]
     """
-    if not hasattr(x, "columns"):
+    if not is_pandas(x) or x.ndim != 2:
         raise TypeError(f"x must be a DataFrame, but is {type(x).__name__}. Use numpy_input_fn.")
     if y is not None:
         if target_column in x:
@@ -102,25 +100,19 @@ def pandas_input_fn(
                 f"x has a column {target_column!r}, which may be the labels. Drop it, or give "
                 "another target_column."
             )
-        if not np.array_equal(x.index, getattr(y, "index", [])):
+        if not is_pandas(y) or not np.array_equal(x.index, y.index):
             raise ValueError("y must be a Series with the index of x, so that their rows pair up.")
-        y = np.array(y)
-    arrays = {key: _array(x[key]) for key in x.columns}
+        y = dict(y.copy().items()) if y.ndim == 2 else y.copy()
+    arrays = dict(x.copy().items())
     return numpy_input_fn(arrays, y, batch_size, num_epochs, shuffle, queue_capacity, num_threads)
 
 
-def _array(series: Any) -> np.ndarray:
-    values, is_missing = np.array(series), np.asarray(series.isna())
-    if values.dtype == object and all(isinstance(v, str | bytes) for v in values[~is_missing]):
-        values[is_missing] = ""
-    return values
+def _tensors(arrays: Any, name: str) -> Any:
+    if isinstance(arrays, Mapping):
+        return {key: as_tensor(key, values) for key, values in arrays.items()}
+    return as_tensor(name, arrays)
 
 
-def _tensor(subject: str, values: Any) -> tf.Tensor:
-    try:
-        return tf.constant(np.asarray(values))
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"{subject} cannot become a tensor: {error} Give numbers or strings of one type, or "
-            "leave it out."
-        ) from None
+def _lengths(arrays: Any, name: str) -> dict[str, int]:
+    named = arrays if isinstance(arrays, Mapping) else {name: arrays}
+    return {key: len(values) for key, values in named.items()}

@@ -1,23 +1,28 @@
 """Checkpoints in the Estimators' format: a tensor for each of their variables, by its name."""
 
 import dataclasses
+import functools
 import itertools
 import json
 import os
+import pathlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfext._columns import FeatureColumn
-from tfext._core.spelling import some
+from tfext._compat import eager_mode
+from tfext._core import atomic_write, exists, file_system, names_in, read_bytes, some
 from tfext._training.checkpoints.folder import CheckpointFolder
 
 # A tensor that only our checkpoints hold, with the fingerprints of the others' rows. No checkpoint
 # without it is ever changed or deleted.
-_MARK = "_tfext"
+MARK = "_tfext"
 
 
 class NamedTensor(NamedTuple):
@@ -30,6 +35,7 @@ class NamedTensor(NamedTuple):
     column: FeatureColumn | None = None  # The column whose table it is.
     fingerprints: Mapping[str, str] = {}  # A fingerprint of each column that its rows stand for.
     optional: bool = False  # Whether an Estimator's checkpoint may lack it.
+    settings: Mapping[str, str] = {}  # Arguments that must not change, each by its description.
 
     @property
     def shape(self) -> list[int]:
@@ -62,23 +68,31 @@ class NamedCheckpoint:
 
     def __init__(self, path: str | bytes | os.PathLike[str]) -> None:
         self.path = os.fsdecode(path)
-        if tf.saved_model.contains_saved_model(self.path):
+        if any(name.startswith("saved_model.pb") for name in names_in(self.path)):
             self.path = os.path.join(self.path, "variables", "variables")
-        elif tf.io.gfile.isdir(self.path):
+        else:
             self.path = CheckpointFolder(self.path).latest() or self.path
-        if not tf.io.gfile.exists(f"{self.path}.index"):
+        if not exists(f"{self.path}.index"):
             raise ValueError(
                 f"There is no checkpoint at {self.path!r}. Give a model_dir, an export, or a "
                 "prefix such as 'model_dir/model.ckpt-100'."
             )
+        self._copy = None
+        if not file_system(self.path).is_known_to_tensorflow:
+            self._copy = _local_copy(self.path, read_bytes(f"{self.path}.index"))
         try:
-            self._reader = tf.train.load_checkpoint(self.path)
+            self._reader = tf.train.load_checkpoint(self._copy.prefix if self._copy else self.path)
         except (tf.errors.OpError, RuntimeError, ValueError) as error:
             raise self._damaged(error) from None
         self.shapes: dict[str, list[int]] = self._reader.get_variable_to_shape_map()
-        self.is_ours = self.shapes.pop(_MARK, None) is not None
+        self.is_ours = self.shapes.pop(MARK, None) is not None
+
+    def readable(self) -> str:
+        """A prefix that TensorFlow's ops can open, for as long as this object lives."""
+        return self._copy.whole if self._copy else self.path
 
     def read(self, name: str) -> np.ndarray:
+        self.readable()
         try:
             return self._reader.get_tensor(name)
         except (tf.errors.OpError, RuntimeError, IndexError, ValueError) as error:
@@ -94,12 +108,13 @@ class NamedCheckpoint:
         height, *rest = shape = self.shapes[name]
         whole, others = " ".join(map(str, shape)), "".join(f":0,{size}" for size in rest)
         shares = np.array_split(np.arange(height), len(pieces))
-        values = tf.raw_ops.RestoreV2(
-            prefix=self.path,
-            tensor_names=pieces,
-            shape_and_slices=[f"{whole} {rows[0]},{len(rows)}{others}" for rows in shares],
-            dtypes=[tf.float32] * len(pieces),
-        )
+        with eager_mode():
+            values = tf.raw_ops.RestoreV2(
+                prefix=self.readable(),
+                tensor_names=pieces,
+                shape_and_slices=[f"{whole} {rows[0]},{len(rows)}{others}" for rows in shares],
+                dtypes=[tf.float32] * len(pieces),
+            )
         return np.concatenate(values)
 
     def _damaged(self, error: Exception) -> ValueError:
@@ -118,11 +133,16 @@ class NamedCheckpoint:
     ) -> list[tuple[NamedTensor, np.ndarray]]:
         """Each of `weights` with its saved values, so that damage shows before any write."""
         pairs, faults = [], []
-        saved = json.loads(bytes(self.read(_MARK))) if self.is_ours else {}
+        saved = json.loads(bytes(self.read(MARK))) if self.is_ours else {}
         for weight in weights:
             name = self._find(weight)
             then = saved.get(name, {})
             changed = [key for key, now in weight.fingerprints.items() if then.get(key, now) != now]
+            faults += [
+                f"{key} was {then[key]:.60} and is {now:.60}"
+                for key, now in weight.settings.items()
+                if then.get(key, now) != now
+            ]
             if name is None and not weight.optional:
                 faults.append(f"it lacks {weight.name}")
             elif name and self.shapes[name] != weight.shape:
@@ -144,16 +164,37 @@ class NamedCheckpoint:
         return next(filter(re.compile(weight.alias).fullmatch, sorted(self.shapes)), None)
 
 
+class _LocalCopy:
+    """The files of a checkpoint in a store that TensorFlow cannot open. At first only its index."""
+
+    def __init__(self, source: str, index: bytes) -> None:
+        self._source, self._folder = source, tempfile.TemporaryDirectory()
+        self.prefix = os.path.join(self._folder.name, os.path.basename(source))
+        pathlib.Path(f"{self.prefix}.index").write_bytes(index)
+
+    @functools.cached_property
+    def whole(self) -> str:
+        """The prefix, once the data is there too."""
+        folder, start = os.path.split(f"{self._source}.data-")
+        for name in names_in(folder):
+            if name.startswith(start):
+                source, target = os.path.join(folder, name), os.path.join(self._folder.name, name)
+                with file_system(source).open(source) as data, open(target, "wb") as copy:
+                    shutil.copyfileobj(data, copy, 1 << 23)
+        return self.prefix
+
+
+# An index has the checksums of the data, so a copy that it finds is not stale.
+_local_copy = functools.lru_cache(maxsize=2)(_LocalCopy)
+
+
 def save_named(
     prefix: str | tf.Tensor, weights: Sequence[NamedTensor], extras: Mapping[str, Any]
 ) -> tf.Operation:
     """Writes a checkpoint. Its index comes last, by a rename, so it is whole or absent."""
-    fingerprints = json.dumps(
-        {weight.name: weight.fingerprints for weight in weights if weight.fingerprints}
-    )
-    tensors = (
-        {weight.name: weight.read() for weight in weights} | dict(extras) | {_MARK: fingerprints}
-    )
+    notes = {weight.name: {**weight.fingerprints, **weight.settings} for weight in weights}
+    mark = json.dumps({name: note for name, note in notes.items() if note})
+    tensors = {weight.name: weight.read() for weight in weights} | dict(extras) | {MARK: mark}
     return tf.raw_ops.SaveV2(
         prefix=prefix,
         tensor_names=list(tensors),
@@ -164,21 +205,11 @@ def save_named(
 
 @dataclasses.dataclass
 class ByName:
-    """Named weights, as a `CheckpointFolder` saves and restores them.
+    """The Estimators' format for a `CheckpointFolder`. `save` writes at a local prefix."""
 
-    Args:
-        weights: What is saved and restored.
-        extras: Further values by name, which are only saved.
-        advice: Ends the error for a checkpoint that does not fit.
-    """
-
-    weights: Sequence[NamedTensor]
-    extras: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    advice: str = ""
+    save: Callable[[str], object]
     prefix: str = "model.ckpt"
 
     def write(self, path: str) -> None:
-        save_named(path, self.weights, self.extras)
-
-    def restore(self, path: str) -> None:
-        NamedCheckpoint(path).restore(self.weights, self.advice)
+        with atomic_write(path, last=".index") as draft:
+            self.save(draft)

@@ -4,12 +4,13 @@ import math
 import os
 import pathlib
 import re
+import tempfile
 import time
-from typing import Protocol
+from typing import Any, Protocol
 
 import tensorflow as tf
 
-from tfext._core.atomic import atomic_write
+from tfext._core import atomic_write, exists, file_system, names_in, read_bytes
 
 _LIST = "checkpoint"  # TensorFlow's name and format, so that its tools find the latest.
 
@@ -21,9 +22,6 @@ class CheckpointFormat(Protocol):
 
     def write(self, path: str) -> None:
         """Writes a checkpoint, which is whole once its index is there."""
-
-    def restore(self, path: str) -> None:
-        """Reads a checkpoint, or raises an error and changes nothing."""
 
 
 class CheckpointFolder:
@@ -48,13 +46,13 @@ class CheckpointFolder:
 
     def listed(self) -> list[str]:
         """The listed checkpoints that are there, the oldest first."""
-        state = tf.train.get_checkpoint_state(self.path)
+        state = self._read_list()
         found = map(self._find, state.all_model_checkpoint_paths if state else [])
         return [path for path in found if path]
 
     def latest(self) -> str | None:
         """The checkpoint that the list names as the latest, if there is a list."""
-        if not (state := tf.train.get_checkpoint_state(self.path)):
+        if not (state := self._read_list()):
             return None
         if path := self._find(state.model_checkpoint_path):
             return path
@@ -72,21 +70,14 @@ class CheckpointFolder:
         """The highest number in use, also by files that are not listed: they may be the user's."""
         self._check_list()
         taken = re.compile(rf"{re.escape(state.prefix)}-(\d+)\.(index|data)")
-        numbers = [int(match[1]) for name in self._names() if (match := taken.match(name))]
+        numbers = [int(match[1]) for name in names_in(self.path) if (match := taken.match(name))]
         return max([*numbers, *map(number_of, self.listed())], default=0)
-
-    def restore(self, state: CheckpointFormat, path: str | None = None) -> str | None:
-        """Reads that checkpoint or else the latest, if any, and returns which."""
-        if path := path or self.latest():
-            state.restore(path)
-        return path
 
     def save(self, state: CheckpointFormat, number: int) -> str:
         """Writes a checkpoint and returns its prefix. Old ones go only once the list names it."""
         self._check_list()
-        tf.io.gfile.makedirs(self.path)
         path = self.path_of(state, number)
-        new, earlier = os.path.basename(path), tf.train.get_checkpoint_state(self.path)
+        new, earlier = os.path.basename(path), self._read_list()
         names = [os.path.basename(each) for each in self.listed()]
         names = [name for name in names if name != new and self._files(name)] + [new]
         self._delete(new)  # What a run that was killed or rolled back has left.
@@ -95,7 +86,8 @@ class CheckpointFolder:
         old = names[: -self._keep] if self._keep else []
         last_spared, doomed = (earlier and earlier.last_preserved_timestamp) or self._opened, []
         for name in old:
-            written = tf.io.gfile.stat(self._files(name)[0]).mtime_nsec / 1e9
+            index = file_system(self.path).entry(self._files(name)[0])
+            written = (index.changed or 0) / 1e9 if index else 0
             if written > last_spared + self._keep_every:
                 last_spared = written
             else:
@@ -108,16 +100,26 @@ class CheckpointFolder:
     def _find(self, recorded: str) -> str | None:
         """The recorded path may be that of the folder before it was copied."""
         for path in os.path.join(self.path, os.path.basename(recorded)), recorded:
-            if tf.io.gfile.exists(f"{path}.index"):
+            if exists(f"{path}.index"):
                 return path
         return None
 
     def _check_list(self) -> None:
-        if _LIST in self._names() and tf.train.get_checkpoint_state(self.path) is None:
+        if _LIST in names_in(self.path) and self._read_list() is None:
             raise ValueError(
                 f"{self.path!r} has a file named 'checkpoint' that is no list of checkpoints, and "
                 "would be overwritten. Move it, or give another folder."
             )
+
+    def _read_list(self) -> Any:
+        """TensorFlow's `CheckpointState`, or None."""
+        if file_system(self.path).is_known_to_tensorflow:
+            return tf.train.get_checkpoint_state(self.path)
+        if not exists(path := os.path.join(self.path, _LIST)):
+            return None
+        with tempfile.TemporaryDirectory() as scratch:
+            pathlib.Path(scratch, _LIST).write_bytes(read_bytes(path))
+            return tf.train.get_checkpoint_state(scratch)
 
     def _write_list(self, names: list[str], last_spared: float) -> None:
         lines = [
@@ -128,18 +130,17 @@ class CheckpointFolder:
         with atomic_write(os.path.join(self.path, _LIST)) as draft:
             pathlib.Path(draft).write_text("\n".join(lines) + "\n", "utf-8")
 
-    def _names(self) -> list[str]:
-        return tf.io.gfile.listdir(self.path) if tf.io.gfile.isdir(self.path) else []
-
     def _files(self, name: str) -> list[str]:
         """The files of a checkpoint, its index first."""
         own = re.compile(rf"{re.escape(name)}\.(index|meta|data-\d+-of-\d+)(\.tempstate\d+)?")
-        found = sorted(filter(own.fullmatch, self._names()), key=lambda each: ".index" not in each)
+        found = sorted(
+            filter(own.fullmatch, names_in(self.path)), key=lambda each: ".index" not in each
+        )
         return [os.path.join(self.path, each) for each in found]
 
     def _delete(self, name: str) -> None:
         for path in self._files(name):  # The index first, so that no half remains that looks whole.
-            tf.io.gfile.remove(path)
+            file_system(path).remove(path)
 
 
 def number_of(path: str) -> int:

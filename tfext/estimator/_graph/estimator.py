@@ -12,15 +12,15 @@ import tensorflow as tf
 
 from tfext._compat import fresh_layer_names, private
 from tfext.estimator._base import BaseEstimator, Path, Predictions, ReceiverFn, chosen_predictions
-from tfext.estimator._checkpoints import Checkpoint
 from tfext.estimator._config import RunConfig
+from tfext.estimator._events import LogFolder
 from tfext.estimator._graph.keras_state import layer_updates
 from tfext.estimator._graph.saved_model import write_saved_model
 from tfext.estimator._graph.saver import ModelDirSaver
 from tfext.estimator._graph.spec import EstimatorSpec, Tensors
 from tfext.estimator._hooks import Hook, Listener
 from tfext.estimator._input import InputFn, ModeKeys, call_with_accepted
-from tfext.estimator._model_dir import ModelDir
+from tfext.estimator._model_dir import ModelDir, open_checkpoint
 from tfext.estimator._warm_start import WarmStartSettings
 from tfext.estimator.export import ServingInputReceiver
 
@@ -118,18 +118,22 @@ class Estimator(BaseEstimator):
     ) -> None:
         _refuse_replicas(self.config)
         checkpoint = self.latest_checkpoint()
-        with self._new_graph() as graph, graph.device(self.config.device_fn):
+        with (
+            LogFolder(self.model_dir) as logs,
+            self._new_graph() as graph,
+            graph.device(self.config.device_fn),
+        ):
             spec, input_hooks = self._build(input_fn, ModeKeys.TRAIN, checkpoint)
             step = [spec.train_op, layer_updates()]
             hooks = [*input_hooks, *hooks, *spec.training_hooks, *spec.training_chief_hooks]
-            saving = self._saving_hooks(spec, checkpoint, hooks, listeners)
-            hooks = [*saving, *hooks, *self._reporting_hooks(spec)]
+            saving = self._saving_hooks(spec, checkpoint, hooks, listeners, logs)
+            hooks = [*saving, *hooks, *self._reporting_hooks(spec, logs.path)]
             steps_taken = 0
             with self._session(spec, checkpoint, hooks) as session:
                 while not session.should_stop():
                     session.run(step)
                     steps_taken += 1
-        _V1.summary.FileWriterCache.clear()  # The folder may be deleted before the next call.
+            _V1.summary.FileWriterCache.clear()  # The folder may be deleted before the next call.
         if not steps_taken:
             warnings.warn("input_fn gave no batches, so nothing was trained.", stacklevel=3)
 
@@ -178,12 +182,13 @@ class Estimator(BaseEstimator):
             spec = self._call_model_fn(receiver.features, None, ModeKeys.PREDICT, self.config)
             if checkpoint is None:
                 self._warm_start_graph()
-            saver = spec.scaffold.saver or _V1.train.Saver(sharded=True)
+            savers = [spec.scaffold.saver, *_V1.get_collection(_V1.GraphKeys.SAVERS)]
+            saver = next(filter(None, savers), None) or _V1.train.Saver(sharded=True)
             with _V1.Session(config=self._session_config()) as session:
                 if checkpoint is None:
                     _initialize(spec.scaffold, session)
                 else:
-                    saver.restore(session, checkpoint)
+                    saver.restore(session, open_checkpoint(checkpoint).readable())
                 write_saved_model(folder, session, spec, receiver, saver, as_text)
 
     @contextlib.contextmanager
@@ -230,17 +235,17 @@ class Estimator(BaseEstimator):
         """Points the initializers of the chosen variables at the warm start's checkpoint."""
         if settings := self._warm_start_settings:
             _V1.train.warm_start(
-                Checkpoint(settings.ckpt_to_initialize_from).path,
+                open_checkpoint(settings.ckpt_to_initialize_from).readable(),
                 settings.vars_to_warm_start,
                 settings.var_name_to_vocab_info,
                 settings.var_name_to_prev_var_name,
             )
 
-    def _reporting_hooks(self, spec: EstimatorSpec) -> list[Hook]:
+    def _reporting_hooks(self, spec: EstimatorSpec, folder: str) -> list[Hook]:
         summaries = _V1.get_collection(_V1.GraphKeys.SUMMARIES)
         if "loss" not in [summary.op.name for summary in summaries]:
             _V1.summary.scalar("loss", spec.loss)
-        hooks, folder = [_V1.train.NanTensorHook(spec.loss)], self.model_dir
+        hooks = [_V1.train.NanTensorHook(spec.loss)]
         if steps := self.config.log_step_count_steps:
             shown = {"loss": spec.loss, "step": _V1.train.get_global_step()}
             hooks.append(_V1.train.LoggingTensorHook(shown, steps))
@@ -255,6 +260,7 @@ class Estimator(BaseEstimator):
         checkpoint: str | None,
         hooks: Sequence[Hook],
         listeners: Sequence[Listener],
+        logs: LogFolder,
     ) -> list[Hook]:
         """The hook that saves, unless the user has given one."""
         config, savers = self.config, _V1.get_collection_ref(_V1.GraphKeys.SAVERS)
@@ -269,13 +275,13 @@ class Estimator(BaseEstimator):
                 known += [listener for listener in listeners if listener not in known]
                 return []
         model_dir = ModelDir(self.model_dir, *limits)
-        saved_step = int(Checkpoint(checkpoint).read("global_step")) if checkpoint else None
+        saved_step = int(open_checkpoint(checkpoint).read("global_step")) if checkpoint else None
         steps = config.save_checkpoints_steps
         saving = _V1.train.CheckpointSaverHook(
-            model_dir.folder,
+            model_dir.folder if logs.path == self.model_dir else logs.path,
             save_secs=None if steps else config.save_checkpoints_secs or math.inf,
             save_steps=steps or None,
-            saver=ModelDirSaver(spec.scaffold, model_dir, saved_step),
+            saver=ModelDirSaver(spec.scaffold, model_dir, logs, saved_step),
             listeners=list(listeners),
             save_graph_def=config.checkpoint_save_graph_def,
         )
@@ -284,8 +290,9 @@ class Estimator(BaseEstimator):
     def _session(
         self, spec: EstimatorSpec, checkpoint: str | None, hooks: Sequence[Hook]
     ) -> _V1.train.MonitoredSession:
+        prefix = open_checkpoint(checkpoint).readable() if checkpoint else None
         creator = _V1.train.ChiefSessionCreator(
-            spec.scaffold, config=self._session_config(), checkpoint_filename_with_path=checkpoint
+            spec.scaffold, config=self._session_config(), checkpoint_filename_with_path=prefix
         )
         return _V1.train.MonitoredSession(creator, hooks)
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext._core import atomic_write
-from tfext.estimator._checkpoints import MARK, is_ours
-from tfext.estimator._model_dir import ModelDir
+from tfext._training import MARK
+from tfext.estimator._events import LogFolder
+from tfext.estimator._model_dir import ModelDir, is_ours
 
 _V1 = tf.compat.v1
 
@@ -20,9 +20,14 @@ class ModelDirSaver:
     """Stands in for the scaffold's saver, so that a kill during a save loses no checkpoint."""
 
     def __init__(
-        self, scaffold: _V1.train.Scaffold, model_dir: ModelDir, saved_step: int | None
+        self,
+        scaffold: _V1.train.Scaffold,
+        model_dir: ModelDir,
+        logs: LogFolder,
+        saved_step: int | None,
     ) -> None:
-        self._scaffold, self._model_dir, self._saved_step = scaffold, model_dir, saved_step
+        self._scaffold, self._model_dir, self._logs = scaffold, model_dir, logs
+        self._saved_step = saved_step
 
     @property
     def saver_def(self) -> Any:
@@ -36,12 +41,12 @@ class ModelDirSaver:
         if not is_restored:
             write = functools.partial(self._write, session, write_meta_graph)
             self._model_dir.save(int(global_step), write)
+            self._logs.upload()
 
     def _write(self, session: _V1.Session, write_meta_graph: bool, prefix: str) -> None:
-        with atomic_write(prefix, last=".index") as draft:
-            saver = self._scaffold.saver
-            saver.save(session, draft, write_meta_graph=write_meta_graph, write_state=False)
-            mark_as_ours(draft)
+        saver = self._scaffold.saver
+        saver.save(session, prefix, write_meta_graph=write_meta_graph, write_state=False)
+        mark_as_ours(prefix)
 
 
 def mark_as_ours(prefix: str) -> None:

@@ -1,0 +1,203 @@
+"""The model of a canned Estimator: a linear side, a deep side, or both."""
+
+import contextlib
+import dataclasses
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import keras
+import tensorflow as tf
+
+from tfext._columns import FeatureColumn, adopt, convert, lineage, with_new_tables
+from tfext._compat import private
+from tfext._core import one_of, whole_number
+from tfext._training import NamedTensor
+from tfext.estimator._canned.names import column_weights, layer_weights, shared_tables
+from tfext.estimator._input import Features
+from tfext.layers import DenseFeatures, LinearFeatures
+from tfext.models import FeatureModel
+
+Activation: TypeAlias = Callable[[tf.Tensor], tf.Tensor] | str | None
+MakeOptimizer: TypeAlias = Callable[[], Any]
+
+
+class Tower(NamedTuple):
+    """The weights that one optimizer looks after, under their old names."""
+
+    optimizer: MakeOptimizer
+    weights: list[NamedTensor]
+    trainable: list[keras.Variable]
+    shared: set[str]  # The names of the tables that columns share.
+
+
+class Network(Protocol):
+    """A Keras model that returns logits, and knows its towers."""
+
+    towers: list[Tower]
+
+    def __call__(self, features: Features, training: bool) -> tf.Tensor: ...
+
+
+# Makes a new network from the number of logits and the global step.
+MakeNetwork: TypeAlias = Callable[[int, tf.Variable], Network]
+
+
+@dataclasses.dataclass
+class LinearSide:
+    """The arguments of a linear side."""
+
+    columns: Sequence[FeatureColumn]
+    optimizer: MakeOptimizer
+    combiner: str
+
+    def __post_init__(self) -> None:
+        _check_columns(self.columns)
+        one_of("sparse_combiner", self.combiner, ["sum", "mean", "sqrtn"])
+
+
+@dataclasses.dataclass
+class DeepSide:
+    """The arguments of a deep side."""
+
+    columns: Sequence[FeatureColumn]
+    optimizer: MakeOptimizer
+    hidden_units: Iterable[int | str]
+    activation: Activation
+    dropout: float | None
+    batch_norm: bool
+
+    def __post_init__(self) -> None:
+        _check_columns(self.columns)
+        if isinstance(self.hidden_units, str):
+            raise TypeError(f"hidden_units must be a list, such as {self.hidden_units.split(',')}.")
+        widths = [int(each) if isinstance(each, str) else each for each in self.hidden_units]
+        self.hidden_units = [whole_number("hidden_units", each) for each in widths]
+        self.activation = keras.activations.get(self.activation)
+        if not 0 <= (self.dropout or 0) < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, but is {self.dropout!r}.")
+
+    def hidden_layers(self, step: tf.Variable) -> dict[str, keras.Layer]:
+        """New layers, by the scopes of their variables."""
+        layers = {}
+        for number, width in enumerate(self.hidden_units):
+            scope = f"dnn/hiddenlayer_{number}"
+            layers[scope] = keras.layers.Dense(width, self.activation, dtype="float32")
+            if self.dropout:
+                layers[f"{scope}/dropout"] = _Dropout(self.dropout, step, f"dropout_{number}")
+            if self.batch_norm:
+                layers[f"{scope}/batchnorm_{number}"] = keras.layers.BatchNormalization(
+                    momentum=0.999,
+                    synchronized=tf.distribute.get_strategy().num_replicas_in_sync > 1,
+                    dtype="float32",
+                )
+        return layers
+
+
+class CannedModel(FeatureModel):
+    """Returns its logits, and leaves all else to the Estimator's head and optimizers."""
+
+    def __init__(
+        self, linear: LinearSide | None, dnn: DeepSide | None, units: int, step: tf.Variable
+    ) -> None:
+        # A shared table belongs to its columns, so each model needs copies of them.
+        count = len(dnn.columns) if dnn else 0
+        columns = with_new_tables(
+            [column for side in (dnn, linear) if side for column in side.columns]
+        )
+        wide = deep = None
+        if dnn:
+            deep = _built(DenseFeatures(columns[:count], name="dnn", dtype="float32"))
+        hidden = dnn.hidden_layers(step) if dnn else {}
+        if linear:
+            options = {"name": "linear", "dtype": "float32"}
+            wide = _built(LinearFeatures(columns[count:], units, linear.combiner, **options))
+        super().__init__(
+            wide=wide,
+            deep=deep,
+            hidden=keras.Sequential(list(hidden.values())) if hidden else None,
+            task="multiclass" if units > 1 else "binary",
+            num_outputs=units,
+            dtype="float32",
+        )
+        towers = []
+        if dnn:
+            self.deep_logits.dtype_policy = "float32"
+            towers.append(self._deep_tower(dnn, hidden | {"dnn/logits": self.deep_logits}))
+        if linear:
+            towers.append(self._linear_tower(linear, towers[0].shared if towers else set()))
+        vars(self)["towers"] = towers  # Keras would take their variables for the model's own.
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Does nothing, since it is never given to `fit`."""
+
+    def call(self, features: Features, training: bool | None = None) -> tf.Tensor:
+        return self.logits(features, training)
+
+    def _deep_tower(self, side: DeepSide, layers: dict[str, keras.Layer]) -> Tower:
+        weights = column_weights(self.deep, "dnn/input_from_feature_columns/input_layer")
+        inputs, trainable = self.deep.saved_state.row_digests(), list(self.deep.trainable_weights)
+        for scope, layer in layers.items():
+            weights += layer_weights(layer, scope, inputs)
+            trainable += layer.trainable_weights
+            inputs = {}
+        return Tower(side.optimizer, weights, trainable, shared_tables(self.deep))
+
+    def _linear_tower(self, side: LinearSide, taken: set[str]) -> Tower:
+        """A table that both sides share is the deep side's."""
+        weights = column_weights(self.wide, "linear/linear_model")
+        weights = [weight for weight in weights if weight.name not in taken]
+        own = {id(weight.variable) for weight in weights}
+        trainable = [weight for weight in self.wide.trainable_weights if id(weight.value) in own]
+        return Tower(side.optimizer, weights, trainable, shared_tables(self.wide))
+
+
+class _Dropout(keras.Layer):
+    """Draws its masks from the step, so that a run that resumes goes on as an unbroken one."""
+
+    def __init__(self, rate: float, step: tf.Variable, name: str) -> None:
+        super().__init__(name=name, dtype="float32")
+        self.rate, self.seed, self.step = rate, random.getrandbits(30), step
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape
+
+    def call(self, values: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        if not training:
+            return values
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        seed = tf.stack([self.seed + tf.cast(replica, tf.int64), self.step])
+        return tf.nn.experimental.stateless_dropout(values, self.rate, seed)
+
+
+@contextlib.contextmanager
+def seeded(seed: int | None) -> Iterator[None]:
+    """Seeds what initializers draw from, and leaves the process's own seeds as they were."""
+    with contextlib.ExitStack() as stack:
+        if seed is not None:
+            stack.callback(random.setstate, random.getstate())
+            random.seed(seed)
+        if seed is not None and tf.executing_eagerly():  # A graph has a seed of its own.
+            context = private("tensorflow.python.eager.context", "context")()
+            stack.callback(setattr, context, "_rng", vars(context).get("_rng"))
+            stack.callback(tf.random.set_seed, private(context, "_seed"))
+            tf.random.set_seed(seed)
+        yield
+
+
+def _built(layer: Any) -> Any:
+    """TensorFlow took each batch as it came, whatever the layout of the batches before."""
+    layer.plan.inputs.remembers = False
+    layer.build(None)
+    return layer
+
+
+def _check_columns(columns: Sequence[FeatureColumn]) -> None:
+    if not columns:
+        raise ValueError("feature_columns is empty. Give at least one column.")
+    for column in lineage(adopt(convert(each)) for each in columns):
+        if column.encoder().vocabulary is not None:
+            raise NotImplementedError(
+                f"Column {column.name!r} has a dynamic vocabulary, which an Estimator can neither "
+                "train nor export. Use tfext.models, or a vocabulary list or hash buckets."
+            )

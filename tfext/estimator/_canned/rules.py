@@ -1,0 +1,297 @@
+"""The updates of Keras 2's legacy optimizers and of TensorFlow 1's, as row optimizers.
+
+Keras 3's differ from them in where epsilon goes, and in what happens to rows that a batch does not
+use. Where TensorFlow has one kernel for an update on every device, that is called.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfext._compat import Gradient
+from tfext.estimator._canned.settings import OldRate, Settings
+from tfext.optimizers import RowOptimizer, Slot
+
+
+class OldOptimizer(RowOptimizer):
+    """An old update rule, with the settings of the optimizer that the user gave.
+
+    Args:
+        settings: That optimizer's.
+        name: What checkpoints call the rule.
+        slots: The first value of each slot, in the order in which TensorFlow 1 numbered them.
+    """
+
+    recorded: tuple[str, ...] = ()  # The settings that a checkpoint shows.
+
+    def __init__(self, settings: Settings, name: str, **slots: float) -> None:
+        norms = {key: settings.get(key) for key in ["clipnorm", "global_clipnorm"]}
+        super().__init__(OldRate(settings), name=name, **norms)
+        self.settings, self.first_values = settings, slots
+        # Keras 2 could clip by value before a norm, which Keras 3 refuses.
+        self.clipvalue = settings.get("clipvalue")
+
+    def _slots_for(self, shape: Sequence[int]) -> list[Slot]:
+        return [Slot(name, shape, float(first)) for name, first in self.first_values.items()]
+
+
+class _InOneStep(OldOptimizer):
+    """A rule whose `_update` takes a dense or a sparse gradient, and does its own writing."""
+
+    def _update(
+        self, gradient: Gradient, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
+    ) -> None:
+        raise NotImplementedError
+
+    def _update_whole(
+        self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
+    ) -> None:
+        self._update(gradient, rate, weights, *slots)
+
+    def _update_rows(
+        self,
+        gradient: tf.IndexedSlices,
+        rate: tf.Tensor,
+        decay: tf.Tensor | None,
+        table: tf.Variable,
+        *slots: tf.Variable,
+    ) -> None:
+        self._update(gradient, rate, table, *slots)
+
+
+class OldAdagrad(_InOneStep):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, "Adagrad", accumulator=settings["initial_accumulator_value"])
+
+    def _update(
+        self, gradient: Gradient, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
+    ) -> None:
+        epsilon = self.settings.get("epsilon", 0.0)
+        _apply("AdagradV2", gradient, var=weights, accum=slots[0], lr=rate, epsilon=epsilon)
+
+
+class OldFtrl(_InOneStep):
+    recorded = (
+        "beta",
+        "l1_regularization_strength",
+        "l2_regularization_strength",
+        "learning_rate_power",
+    )
+
+    def __init__(self, settings: Settings) -> None:
+        start = settings["initial_accumulator_value"]
+        super().__init__(settings, "Ftrl", accumulator=start, linear=0)
+
+    def _update(
+        self, gradient: Gradient, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
+    ) -> None:
+        l2, beta = self.settings["l2_regularization_strength"], self.settings["beta"]
+        _apply(
+            "FtrlV2",
+            gradient,
+            var=weights,
+            accum=slots[0],
+            linear=slots[1],
+            lr=rate,
+            l1=self.settings["l1_regularization_strength"],
+            l2=l2 + beta / (2 * rate) if beta else l2,
+            l2_shrinkage=self.settings["l2_shrinkage_regularization_strength"],
+            lr_power=self.settings["learning_rate_power"],
+        )
+
+
+class OldAdam(_InOneStep):
+    """Every row moves in every step."""
+
+    recorded = ("beta_1", "beta_2")
+
+    def __init__(self, settings: Settings) -> None:
+        slots = ["m", "v", "vhat"] if settings.get("amsgrad") else ["m", "v"]
+        super().__init__(settings, "Adam", **dict.fromkeys(slots, 0))
+
+    def _update(
+        self, gradient: Gradient, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
+    ) -> None:
+        beta1, beta2 = self.settings["beta_1"], self.settings["beta_2"]
+        count = tf.cast(self.iterations + 1, tf.float32)
+        _apply(
+            "AdamWithAmsgrad" if "vhat" in self.first_values else "Adam",
+            _dense(gradient, weights),
+            var=weights,
+            **dict(zip(self.first_values, slots, strict=True)),
+            lr=rate,
+            beta1=beta1,
+            beta2=beta2,
+            beta1_power=tf.pow(beta1, count),
+            beta2_power=tf.pow(beta2, count),
+            epsilon=self.settings["epsilon"],
+        )
+
+
+class OldAdadelta(_InOneStep):
+    recorded = ("rho",)
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, "Adadelta", accum_grad=0, accum_var=0)
+
+    def _update(
+        self, gradient: Gradient, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
+    ) -> None:
+        state = {"var": weights, "accum": slots[0], "accum_update": slots[1]}
+        rho, epsilon = self.settings["rho"], self.settings["epsilon"]
+        _apply("Adadelta", gradient, **state, lr=rate, rho=rho, epsilon=epsilon)
+
+
+class OldSGD(_InOneStep):
+    """With Keras's momentum, which adds up steps and not gradients."""
+
+    recorded = ("momentum",)
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, "SGD", **{"momentum": 0} if settings.get("momentum") else {})
+
+    def _update(
+        self, gradient: Gradient, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
+    ) -> None:
+        if slots:
+            pace = {
+                "momentum": self.settings["momentum"],
+                "use_nesterov": self.settings["nesterov"],
+            }
+            _apply("KerasMomentum", gradient, var=weights, accum=slots[0], lr=rate, **pace)
+        elif isinstance(gradient, tf.IndexedSlices):
+            tf.raw_ops.ResourceScatterSub(
+                resource=weights.handle, indices=gradient.indices, updates=gradient.values * rate
+            )
+        else:
+            tf.raw_ops.ResourceApplyGradientDescent(var=weights.handle, alpha=rate, delta=gradient)
+
+
+class OldProximalAdagrad(_InOneStep):
+    def __init__(self, settings: Settings) -> None:
+        start = settings["initial_accumulator_value"]
+        super().__init__(settings, "ProximalAdagrad", accumulator=start)
+
+    def _update(
+        self, gradient: Gradient, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
+    ) -> None:
+        l1, l2 = _strengths(self.settings)
+        _apply("ProximalAdagrad", gradient, var=weights, accum=slots[0], lr=rate, l1=l1, l2=l2)
+
+
+class OldProximal(OldOptimizer):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, "Proximal")
+
+    def _rule(
+        self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Tensor, *slots: tf.Tensor
+    ) -> list[tf.Tensor]:
+        (l1, l2), moved = _strengths(self.settings), weights - rate * gradient
+        shrunk = tf.sign(moved) * tf.maximum(tf.abs(moved) - rate * l1, 0) / (1 + rate * l2)
+        return [shrunk - weights]
+
+
+class OldMomentum(OldOptimizer):
+    """TensorFlow 1's, which adds up gradients."""
+
+    recorded = ("momentum",)
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, "Momentum", momentum=0)
+
+    def _rule(
+        self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Tensor, *slots: tf.Tensor
+    ) -> list[tf.Tensor]:
+        momentum = self.settings["momentum"]
+        total = slots[0] * momentum + gradient
+        direction = gradient + total * momentum if self.settings["nesterov"] else total
+        return [-rate * direction, total]
+
+
+class OldRMSprop(OldOptimizer):
+    """Without momentum, Keras 2 added epsilon after the root, and decayed every row's state."""
+
+    recorded = ("momentum", "rho")
+
+    def __init__(self, settings: Settings) -> None:
+        slots = {"rms": float(settings.is_tf1)}
+        if settings["centered"]:
+            slots["mg"] = 0
+        if settings.is_tf1 or settings["momentum"]:
+            slots["momentum"] = 0
+        super().__init__(settings, "RMSprop", **slots)
+
+    def update_step(self, gradient: Gradient, variable: Any, learning_rate: tf.Tensor) -> None:
+        if "momentum" not in self.first_values:
+            gradient = _dense(gradient, variable)
+        super().update_step(gradient, variable, learning_rate)
+
+    def _rule(
+        self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Tensor, *slots: tf.Tensor
+    ) -> list[tf.Tensor]:
+        kept, epsilon = tf.constant(self.settings["rho"], tf.float32), self.settings["epsilon"]
+        state = dict(zip(self.first_values, slots, strict=True))
+        spread = state["rms"] = kept * state["rms"] + (1 - kept) * tf.square(gradient)
+        if "mg" in state:
+            state["mg"] = kept * state["mg"] + (1 - kept) * gradient
+            spread -= tf.square(state["mg"])
+        if "momentum" not in state:
+            return [-rate * gradient / (tf.sqrt(spread) + epsilon), *state.values()]
+        step = rate * gradient * tf.math.rsqrt(spread + epsilon)
+        state["momentum"] = state["momentum"] * self.settings["momentum"] + step
+        return [-state["momentum"], *state.values()]
+
+
+_BY_CLASS_NAME: dict[str, Any] = {
+    "Adadelta": OldAdadelta,
+    "Adagrad": OldAdagrad,
+    "Adam": OldAdam,
+    "Ftrl": OldFtrl,
+    "GradientDescent": OldSGD,
+    "Momentum": OldMomentum,
+    "ProximalAdagrad": OldProximalAdagrad,
+    "ProximalGradientDescent": OldProximal,
+    "RMSProp": OldRMSprop,
+    "RMSprop": OldRMSprop,
+    "SGD": OldSGD,
+}
+_BEYOND_THE_RULES = [
+    "gradient_accumulation_steps",
+    "gradient_transformers",
+    "loss_scale_factor",
+    "use_ema",
+    "weight_decay",
+]
+
+
+def old_rule(settings: Settings) -> type[OldOptimizer] | None:
+    """The class for one of Keras's or TensorFlow's own optimizers, unless it does more."""
+    kind = type(settings.optimizer)
+    is_built_in = kind.__module__.partition(".")[0] in ("keras", "tf_keras", "tensorflow")
+    if not is_built_in or any(map(settings.get, _BEYOND_THE_RULES)):
+        return None
+    name = kind.__name__.removesuffix("Optimizer")
+    return OldSGD if name == "Momentum" and not settings["momentum"] else _BY_CLASS_NAME.get(name)
+
+
+def _apply(kernel: str, gradient: Gradient, **inputs: Any) -> None:
+    """Calls the dense or the sparse form of one of TensorFlow's kernels."""
+    inputs = {
+        k: each.handle if isinstance(each, tf.Variable) else each for k, each in inputs.items()
+    }
+    if isinstance(gradient, tf.IndexedSlices):
+        op = vars(tf.raw_ops)[f"ResourceSparseApply{kernel}"]
+        op(grad=gradient.values, indices=gradient.indices, **inputs)
+    else:
+        vars(tf.raw_ops)[f"ResourceApply{kernel}"](grad=gradient, **inputs)
+
+
+def _dense(gradient: Gradient, weights: tf.Variable) -> tf.Tensor:
+    if not isinstance(gradient, tf.IndexedSlices):
+        return gradient
+    return tf.math.unsorted_segment_sum(gradient.values, gradient.indices, weights.shape[0])
+
+
+def _strengths(settings: Settings) -> tuple[float, float]:
+    return settings["l1_regularization_strength"], settings["l2_regularization_strength"]

@@ -1,0 +1,91 @@
+"""Evaluates and predicts with a canned Estimator, at any checkpoint."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfext._compat import eager_mode, v2_behavior
+from tfext._training import Loop, NamedCheckpoint, opened, score
+from tfext.estimator._base import chosen_predictions
+from tfext.estimator._canned.model import MakeNetwork
+from tfext.estimator._canned.state import ModelState
+from tfext.estimator._heads import BuiltInHead
+from tfext.estimator._input import Features
+
+_LOGITS_AT_ONCE = 256  # For each row of a batch: so many batches of one logit are measured at once.
+
+
+class Scorer:
+    """A model that is only read. Its traced graphs serve every call."""
+
+    @v2_behavior()
+    def __init__(self, make: MakeNetwork, head: BuiltInHead, seed: int | None) -> None:
+        step = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.state = ModelState(make, head.logits_dimension, seed, step, trains=False)
+        self._head, self._loaded = head, None
+        self._loop, self._layout = Loop(self._test_step), None
+        self._predict = tf.function(self._predict_step, autograph=False)
+
+    @v2_behavior()
+    def load(self, checkpoint: NamedCheckpoint | None) -> None:
+        if checkpoint is not None and checkpoint is not self._loaded:
+            checkpoint.restore(self.state.restored, self.state.advice)
+            self._loaded = checkpoint
+
+    @v2_behavior()
+    def evaluate(self, dataset: tf.data.Dataset, steps: int | None) -> dict[str, Any]:
+        if steps is None and dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+            raise ValueError("The input never ends. Give evaluate `steps`, or one epoch of data.")
+        metrics, count, total = self._head.metrics(), 0, 0.0
+        at_once = max(1, _LOGITS_AT_ONCE // self._head.logits_dimension)
+        with opened(dataset) as batches:
+            while wanted := int(min(at_once, (steps or math.inf) - count)):
+                losses, *compared = self._loop.run(batches, wanted).values()
+                if len(losses):
+                    self._head._measure(metrics, self._in_layout(compared))
+                count, total = count + len(losses), total + losses.sum(dtype=np.float64)
+                if len(losses) < wanted:
+                    break
+        if not count:
+            raise ValueError("input_fn gave no batches to evaluate on.")
+        results = {name: metric.result() for name, metric in metrics.items()}
+        results["loss"] = total / count
+        results = {name: np.float32(results[name]) for name in sorted(results)}
+        return results | {"global_step": self.state.step.numpy()}
+
+    @v2_behavior()
+    def predict(
+        self, dataset: tf.data.Dataset, checkpoint: NamedCheckpoint | None, keys: Sequence[str]
+    ) -> Iterator[dict[str, np.ndarray]]:
+        batches = iter(dataset)
+        predict = self._predict.get_concrete_function(tf.OptionalSpec(dataset.element_spec))
+        keys = list(chosen_predictions(predict.structured_outputs, keys))
+
+        def advance() -> dict[str, np.ndarray] | None:
+            with eager_mode():
+                if not (batch := batches.get_next_as_optional()).has_value():
+                    return None
+                self.load(checkpoint)  # Between two batches, another call may have loaded another.
+                predictions = predict(batch)
+                return {key: predictions[key].numpy() for key in keys}
+
+        return (batch for batch in iter(advance, None))
+
+    def _test_step(self, batch: tuple[Features, Any]) -> dict[str, tf.Tensor]:
+        features, labels = batch
+        compared = self._head._compare(features, labels, score(self.state.network, features))
+        self._layout = tf.nest.map_structure(tf.TensorSpec.from_tensor, compared)
+        values = [self._head._reduce(compared), *tf.nest.flatten(compared)]
+        return {str(number): value for number, value in enumerate(values)}
+
+    def _in_layout(self, vectors: Sequence[np.ndarray]) -> Any:
+        """What the head has said of several batches, which the loop gives as flat vectors."""
+        pairs = zip(vectors, tf.nest.flatten(self._layout), strict=True)
+        tensors = [tf.reshape(vector, [-1, *spec.shape[1:]]) for vector, spec in pairs]
+        return tf.nest.pack_sequence_as(self._layout, tensors)
+
+    def _predict_step(self, batch: tf.experimental.Optional) -> dict[str, tf.Tensor]:
+        return self._head.predictions(score(self.state.network, batch.get_value()))

@@ -1,0 +1,136 @@
+"""A canned Estimator's `model_fn`: for exports, and for all that needs a Session."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfext._compat import v2_behavior
+from tfext._training import NamedTensor, save_named
+from tfext.estimator._canned.model import MakeNetwork
+from tfext.estimator._canned.state import ModelState
+from tfext.estimator._canned.warm_start import first_values
+from tfext.estimator._config import RunConfig
+from tfext.estimator._graph import EstimatorSpec, layer_updates
+from tfext.estimator._heads import Head
+from tfext.estimator._input import Features, ModeKeys, check_features
+from tfext.estimator._model_dir import open_checkpoint
+from tfext.estimator._warm_start import WarmStartSettings
+
+_V1 = tf.compat.v1
+
+
+def model_fn_for(
+    make: MakeNetwork, head: Head, warm_start: WarmStartSettings | None, head_scope: str
+) -> Callable[..., EstimatorSpec]:
+    """`head_scope` starts the names of the head's tensors, by which hooks may fetch them."""
+
+    def model_fn(features: Features, labels: Any, mode: str, config: RunConfig) -> EstimatorSpec:
+        check_features(features)
+        step, trains = _V1.train.get_or_create_global_step(), mode == ModeKeys.TRAIN
+        earlier = set(map(id, _V1.global_variables()))
+        with v2_behavior():
+            seed = config.tf_random_seed if config else None
+            state = ModelState(make, head.logits_dimension, seed, step, trains)
+            logits = state.network(features, training=trains)
+        saver = _NamedSaver(state, [v for v in _V1.global_variables() if id(v) not in earlier])
+        _V1.add_to_collection(_V1.GraphKeys.SAVERS, saver)
+
+        def train_op_fn(loss: tf.Tensor) -> tf.Operation:
+            @tf.function(autograph=False)  # In a function, every write is run, and in order.
+            def apply() -> tf.Tensor:
+                state.apply(tf.nest.pack_sequence_as(state.variables, gradients))
+                return tf.constant(True)
+
+            with v2_behavior():
+                gradients = tf.gradients(loss, tf.nest.flatten(state.variables))
+                update = apply()
+            with tf.control_dependencies([update, *layer_updates()]):
+                return _V1.assign_add(step, 1).op
+
+        def init_fn(scaffold: _V1.train.Scaffold, session: _V1.Session) -> None:
+            if warm_start:
+                _load(session, first_values(warm_start, state.weights))
+
+        with _V1.name_scope(head_scope):
+            spec = head.create_estimator_spec(
+                features=features, mode=mode, logits=logits, labels=labels, train_op_fn=train_op_fn
+            )
+        return spec._replace(scaffold=_V1.train.Scaffold(init_fn=init_fn, saver=saver))
+
+    return model_fn
+
+
+class _NamedSaver(_V1.train.Saver):
+    """Saves the model under the old names, and any other variable of the graph under its own."""
+
+    def __init__(self, state: ModelState, own_variables: Sequence[tf.Variable]) -> None:
+        super().__init__(defer_build=True)
+        self._state, self._own_variables = state, own_variables
+
+    def build(self) -> None:
+        """Makes the ops, which an export holds too. It comes last, to see the hooks' variables."""
+        if self.saver_def is None:
+            known = set(map(id, [*self._own_variables, self._state.step]))
+            others = [each for each in _V1.global_variables() if id(each) not in known]
+            self._others = [NamedTensor(each.op.name, each) for each in others]
+            with v2_behavior():
+                self.saver_def = _saver_def(
+                    self._state.saved + self._others, self._state.recorded()
+                )
+        super().build()
+
+    def save(self, sess: _V1.Session, *args: Any, **kwargs: Any) -> str:
+        self.build()
+        return super().save(sess, *args, **kwargs)
+
+    def restore(self, sess: _V1.Session, save_path: str) -> None:
+        """Unlike the ops, this knows TensorFlow's other names, and checks the columns."""
+        self.build()
+        others = [each._replace(optional=not each.variable.trainable) for each in self._others]
+        values = open_checkpoint(save_path).match(self._state.restored + others, self._state.advice)
+        variables = [*self._own_variables, *(each.variable for each in others)]
+        sess.run([variable.initializer for variable in variables])
+        _load(sess, values)
+
+
+def _saver_def(weights: Sequence[NamedTensor], recorded: dict[str, Any]) -> _V1.train.SaverDef:
+    prefix = _V1.placeholder_with_default("model", [], "save/Const")
+    with tf.control_dependencies([save_named(prefix, weights, recorded)]):
+        saved = tf.identity(prefix)
+    weights = sorted(weights, key=lambda weight: weight.rows.start if weight.rows else 0)
+    values = tf.raw_ops.RestoreV2(
+        prefix=prefix,
+        tensor_names=[weight.name for weight in weights],
+        shape_and_slices=[""] * len(weights),
+        dtypes=[weight.variable.dtype.base_dtype for weight in weights],
+    )
+    assignments = [
+        variable.assign(tf.concat([value for _, value in parts], 0), read_value=False)
+        for variable, parts in _by_variable(list(zip(weights, values, strict=True)))
+    ]
+    return _V1.train.SaverDef(
+        filename_tensor_name=prefix.name,
+        save_tensor_name=saved.name,
+        restore_op_name=tf.group(assignments).name,
+        version=_V1.train.SaverDef.V2,
+    )
+
+
+def _load(session: _V1.Session, values: Sequence[tuple[NamedTensor, np.ndarray]]) -> None:
+    """Writes through each variable's initializer, since the graph may take no further ops."""
+    for variable, parts in _by_variable(values):
+        [(first, whole), *_] = parts
+        if first.rows is not None:
+            whole = np.array(session.run(variable))
+            for weight, rows in parts:
+                whole[weight.rows.start : weight.rows.stop] = rows
+        session.run(variable.initializer, {variable.initializer.inputs[1]: whole})
+
+
+def _by_variable(values: Sequence[tuple[NamedTensor, Any]]) -> list[tuple[tf.Variable, list[Any]]]:
+    groups: dict[int, tuple[tf.Variable, list[Any]]] = {}
+    for weight, value in values:
+        groups.setdefault(id(weight.variable), (weight.variable, []))[1].append((weight, value))
+    return list(groups.values())
