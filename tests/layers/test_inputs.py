@@ -63,6 +63,14 @@ def test_a_cross_gives_the_ids_of_training_in_every_form(trained):
     assert_array_equal(layer(next(iter(tfext.data.read(RECORDS, [CROSS])))), expected)
 
 
+def test_minus_one_is_the_value_that_it_was_in_the_frame_of_training():
+    layer, records = numbered(), RECORDS | {"os": [7, 3, -1, 0]}
+    train = tf.function(lambda features: layer(features, training=True))
+    expected = train(next(iter(tfext.data.read(records, [CROSS]))))
+    assert expected[2, 0] > 0
+    assert_array_equal(layer(batch("dense", "integer")), expected)
+
+
 def test_a_layer_that_has_not_trained_takes_each_form_as_tensorflow_does():
     layer = numbered()
     for form in FORMS:
@@ -80,6 +88,14 @@ def test_training_the_second_stage_of_a_split_counts():
     to_ids, to_vectors = numbered().split()
     expected = to_vectors(to_ids(batch("sparse", "text")), training=True)
     assert_array_equal(to_vectors(to_ids(batch("dense", "integer"))), expected)
+
+
+@pytest.mark.parametrize("values", [[True, False], [7.0, -2.0]])
+def test_a_cross_that_trained_on_booleans_or_floats_takes_them_from_a_file(values):
+    cross = fc.crossed_column(["a", "b"], BUCKETS)
+    layer, records = numbered(cross), {"a": values, "b": ["x", "y"]}
+    expected = layer({key: tf.constant(each) for key, each in records.items()}, training=True)
+    assert_array_equal(layer(next(iter(tfext.data.read(records, [cross])))), expected)
 
 
 def test_a_dense_width_is_kept_whatever_the_batch():

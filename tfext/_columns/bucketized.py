@@ -23,8 +23,7 @@ from tfext._columns.encoding import Encoder, Joined
 from tfext._columns.keys import Named
 from tfext._columns.numeric import NumericColumn
 from tfext._columns.placeholders import Quantiles
-from tfext._columns.protocol import Lookup, Statistics, check_adapted, convert, lenient
-from tfext._columns.registry import built_in
+from tfext._columns.protocol import Lookup, Statistics, built_in, check_adapted, convert, lenient
 from tfext._core import as_sparse
 
 

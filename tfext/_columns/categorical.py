@@ -12,8 +12,7 @@ from tfext._columns.bases import Cache, CategoricalColumn, Spec, State
 from tfext._columns.cache import training_of
 from tfext._columns.encoding import Encoder, Input, Joined
 from tfext._columns.keys import Key, ReadsKey
-from tfext._columns.protocol import Statistics, is_built_in
-from tfext._columns.registry import built_in
+from tfext._columns.protocol import Statistics, built_in, is_built_in
 from tfext._columns.serialization import OPTIONAL
 from tfext._core import ABSENT_ID, Feature, Field, as_sparse
 

@@ -18,10 +18,10 @@ from tfext._columns.protocol import (
     Unmovable,
     adopt,
     as_given,
+    built_in,
     lenient,
     raw_keys,
 )
-from tfext._columns.registry import built_in
 from tfext._columns.serialization import OPTIONAL
 from tfext._columns.vocabulary import VocabularyListCategoricalColumn
 from tfext._core import Feature, Field, as_sparse

@@ -21,11 +21,11 @@ from tfext._columns.protocol import (
     Column,
     Statistics,
     Unmovable,
+    built_in,
     check_alike,
     id_source,
     parent_columns,
 )
-from tfext._columns.registry import built_in
 from tfext._columns.shared_table import SharedTable
 from tfext._core import ABSENT_ID, Feature, as_sparse, is_present, one_of
 from tfext._tables import COUNT_BITS, DynamicTable, DynamicVocabulary, Rows

@@ -18,13 +18,13 @@ from tfext._columns.protocol import (
     Lookup,
     adopt,
     as_given,
+    built_in,
     check_adapted,
     convert,
     id_source,
     is_sequence,
     shared_table_of,
 )
-from tfext._columns.registry import built_in
 from tfext._columns.shared_table import SharedTable
 from tfext._compat import columns as tf_columns
 from tfext._tables import Pooling, checked_combiner

@@ -145,5 +145,5 @@ def _clipped(joined: Joined, state: State) -> tf.Tensor:
 
 
 # For ids that a column has made itself. One that is too large must not reach a neighbour's rows.
-CHECKED = Encoder(_checked)
+CHECKED = Encoder()
 CLIPPED = Encoder(_clipped)

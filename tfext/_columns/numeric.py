@@ -21,8 +21,7 @@ from tfext._columns.normalizers import (
     if_unlearned,
     steps_of,
 )
-from tfext._columns.protocol import Column, Statistics, check_adapted, convert
-from tfext._columns.registry import built_in
+from tfext._columns.protocol import Column, Statistics, built_in, check_adapted, convert
 from tfext._core import Feature, Field, as_sparse, densify, fill_nan, refuse_nan
 
 

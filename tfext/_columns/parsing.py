@@ -16,7 +16,7 @@ import tensorflow as tf
 from tfext._columns import checks
 from tfext._columns.bases import Cache, State
 from tfext._columns.keys import DerivedFeature
-from tfext._columns.registry import built_in
+from tfext._columns.protocol import built_in
 from tfext._core import MISSING_WORDS, Feature, Field, guard, is_present, one_of, words
 
 SPACE = r"[\s\x{a0}\x{202f}]"

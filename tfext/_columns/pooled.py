@@ -18,8 +18,7 @@ from tfext._columns.bases import (
 )
 from tfext._columns.encoding import CHECKED, CLIPPED, Input
 from tfext._columns.keys import Named
-from tfext._columns.protocol import Column, Lookup, adopt, check_layer
-from tfext._columns.registry import built_in
+from tfext._columns.protocol import Column, Lookup, adopt, built_in, check_layer
 from tfext._columns.sequence import lengths_of
 from tfext._core import Ids, multi_hot
 

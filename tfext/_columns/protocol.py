@@ -6,9 +6,11 @@ wrapped in a `CustomColumn`, so that its own attributes may have any names.
 
 import dataclasses
 import inspect
+import reprlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -27,6 +29,7 @@ from tfext._columns.bases import (
 from tfext._columns.encoding import Encoder
 from tfext._columns.initializer import Initializer
 from tfext._columns.layer_state import own_view, shared_view
+from tfext._columns.serialization import fields_in_use
 from tfext._columns.shared_table import SharedTable
 from tfext._compat import columns as tf_columns
 from tfext._core import Field
@@ -204,6 +207,32 @@ class CustomColumn(Column, DenseColumn, CategoricalColumn, SequenceDenseColumn):
 
     def __repr__(self) -> str:
         return repr(self.column)
+
+
+_Column = TypeVar("_Column", bound=Column)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+def built_in(cls: type[_Column]) -> type[_Column]:
+    """Declares one of our columns, which has the name and fields of TensorFlow's."""
+    made: Any = dataclasses.dataclass(frozen=True, repr=False)(cls)
+    # The generated ones would walk a whole vocabulary.
+    made.__hash__, made.__repr__ = lambda self: hash(self.name), _short_repr
+    BUILT_IN[cls.__name__] = keras.saving.register_keras_serializable("tfext")(made)
+    return made
+
+
+def _short_repr(column: Column) -> str:
+    def show(value: object) -> str:
+        is_long = isinstance(value, tuple) and len(value) > 6
+        return reprlib.repr(value) if is_long else repr(value)
+
+    shown = [
+        f"{field.name}={show(getattr(column, field.name))}"
+        for field in fields_in_use(column)
+        if field.repr and getattr(column, field.name) is not field.default
+    ]
+    return f"{type(column).__name__}({', '.join(shown)})"
 
 
 def adopt(column: FeatureColumn) -> Column:

@@ -1,4 +1,4 @@
-"""What a list of columns asks of the raw data."""
+"""Lists of columns: as users give them, with all that they derive from, and the data they read."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -7,9 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._columns.bases import FeatureColumn, Spec
-from tfext._columns.protocol import convert, is_sequence
-from tfext._columns.registry import as_list, lineage, own
+from tfext._columns.bases import FeatureColumn, Spec, is_column
+from tfext._columns.protocol import Column, adopt, convert, is_sequence, parent_columns
 from tfext._compat import columns as tf_columns
 from tfext._core import Field, escape, features_in, form_of, merge, missing_feature
 
@@ -79,3 +78,38 @@ def make_inputs(columns: Iterable[FeatureColumn], like: Any = None) -> dict[str,
             shape, dtype=dtype.name, sparse=sparse, ragged=ragged, name=escape(key)
         )
     return inputs
+
+
+def as_list(columns: Any) -> list[FeatureColumn]:
+    """One column or an iterable of them, as a list, not yet converted."""
+    if isinstance(columns, dict):
+        raise ValueError("Expected feature columns, but got a dict. Pass its values.")
+    is_one = is_column(columns) or isinstance(columns, str) or not isinstance(columns, Iterable)
+    listed = [columns] if is_one else list(columns)
+    for column in listed:
+        if not is_column(column):
+            raise ValueError(
+                f"Expected a FeatureColumn, but got {column!r}. Make one with the functions of "
+                "tfext.feature_column, such as numeric_column."
+            )
+    return listed
+
+
+def own(columns: Any) -> list[Column]:
+    """What the user gave, as columns that answer all of our questions."""
+    return [adopt(convert(column)) for column in as_list(columns)]
+
+
+def lineage(columns: Iterable[Column]) -> list[Column]:
+    """The columns and all that they derive from, once each, every column before its parents."""
+    parents_first: dict[Column, None] = {}
+
+    def visit(column: Column) -> None:
+        if column not in parents_first:
+            for parent in parent_columns(column):
+                visit(parent)
+            parents_first[column] = None
+
+    for column in reversed(list(columns)):
+        visit(column)
+    return list(reversed(parents_first))

@@ -29,8 +29,7 @@ from tfext._columns.encoding import Encoder
 from tfext._columns.keys import Key, ReadsKey
 from tfext._columns.normalizers import check_normalizer, check_same_normalizer, if_unlearned
 from tfext._columns.placeholders import Vocabulary
-from tfext._columns.protocol import Column, Statistics, check_adapted
-from tfext._columns.registry import built_in
+from tfext._columns.protocol import Column, Statistics, built_in, check_adapted
 from tfext._columns.vocabulary import (
     categorical_column_with_vocabulary_file,
     categorical_column_with_vocabulary_list,

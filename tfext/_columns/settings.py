@@ -19,7 +19,7 @@ from tfext._columns.bases import is_column
 from tfext._columns.crossed import CrossedColumn
 from tfext._columns.normalizers import Normalizer, sample_results
 from tfext._columns.protocol import Column, adopt, as_given, convert, has_steps
-from tfext._columns.registry import lineage
+from tfext._columns.schema import lineage
 
 Settings: TypeAlias = dict[str, Any]  # JSON values, by the path of fields that leads to them.
 

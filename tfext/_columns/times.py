@@ -13,7 +13,7 @@ from tfext._columns.bases import Cache, FeatureColumn, State
 from tfext._columns.instants import CYCLE, DAY, EPOCH, MONTH_STARTS
 from tfext._columns.keys import DerivedFeature
 from tfext._columns.parsing import SPACE, ValueByValue, checked_missing, is_missing, refuse
-from tfext._columns.registry import built_in
+from tfext._columns.protocol import built_in
 from tfext._columns.serialization import OPTIONAL
 from tfext._core import ABSENT_ID, Feature, Field, one_of
 

@@ -8,7 +8,7 @@ from tfext._columns import checks
 from tfext._columns.bases import Cache, State
 from tfext._columns.keys import DerivedFeature
 from tfext._columns.parsing import any_of, clean, refuse
-from tfext._columns.registry import built_in
+from tfext._columns.protocol import built_in
 from tfext._columns.serialization import OPTIONAL
 from tfext._core import Feature, Field, as_sparse, is_present
 

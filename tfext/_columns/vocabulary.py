@@ -20,8 +20,14 @@ from tfext._columns.categorical import KeyedColumn
 from tfext._columns.encoding import Encoder, Joined, as_text
 from tfext._columns.keys import Key
 from tfext._columns.placeholders import Vocabulary
-from tfext._columns.protocol import Column, Statistics, Unmovable, check_adapted, check_alike
-from tfext._columns.registry import built_in
+from tfext._columns.protocol import (
+    Column,
+    Statistics,
+    Unmovable,
+    built_in,
+    check_adapted,
+    check_alike,
+)
 from tfext._columns.serialization import OPTIONAL
 from tfext._columns.state import StateManager
 from tfext._compat import eager_mode

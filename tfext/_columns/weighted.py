@@ -5,8 +5,14 @@ import tensorflow as tf
 from tfext._columns import checks
 from tfext._columns.bases import Cache, CategoricalColumn, FeatureColumn, IdsAndWeights, Spec, State
 from tfext._columns.keys import Named
-from tfext._columns.protocol import id_source, is_built_in, is_sequence, parent_columns, raw_keys
-from tfext._columns.registry import built_in
+from tfext._columns.protocol import (
+    built_in,
+    id_source,
+    is_built_in,
+    is_sequence,
+    parent_columns,
+    raw_keys,
+)
 from tfext._columns.sequence import as_steps
 from tfext._core import Field, as_sparse, weights_of
 

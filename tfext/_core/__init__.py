@@ -3,7 +3,6 @@
 from tfext._core.arguments import one_of, pair, whole_number, words
 from tfext._core.atomic import atomic_write, files_in, read_bytes
 from tfext._core.backend import require_tensorflow
-from tfext._core.failing import fail_with
 from tfext._core.fields import ABSENT_ID, Feature, Field, absent, as_sparse, is_present, merge
 from tfext._core.file_systems import (
     Entry,
@@ -15,7 +14,7 @@ from tfext._core.file_systems import (
     real_path,
 )
 from tfext._core.frames import ArrowColumn, columns_of, in_memory, is_pandas, is_table, to_arrow
-from tfext._core.guards import guard, same_rows
+from tfext._core.guards import fail_with, guard, same_rows
 from tfext._core.ids import Ids, declare_distinct, is_distinct, multi_hot, sum_rows
 from tfext._core.memory import keep_freed_memory
 from tfext._core.missing_values import densify, fill_empty, fill_nan, refuse_nan, weights_of

@@ -1,4 +1,4 @@
-"""Checks of the data while a graph runs."""
+"""Checks of the data while a graph runs, whose messages arrive as they were written."""
 
 import collections
 from collections.abc import Callable, Mapping
@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.failing import fail_with
 from tfext._core.fields import Feature
 from tfext._core.serving import is_serving, noinline
 
@@ -67,3 +66,18 @@ def same_rows(features: Mapping[str, Feature]) -> list[tf.Tensor]:
 def _uneven(odd: Any, count: Any, other: Any, usual: Any) -> list[Any]:
     first = ["Feature '", odd, "' has ", count, " rows, but '", other, "' has ", usual]
     return [*first, ". Give every feature one entry for each row of the batch."]
+
+
+_LEAD = "[TensorFlow's words end here. The cause is:]\n"
+
+
+def fail_with(message: tf.Tensor) -> tf.Operation:
+    """An op that raises `InvalidArgumentError` with this scalar text, unless it is empty.
+
+    An assertion would put a backslash before each quote and backslash, so that advice could not be
+    pasted. Parsing the text as a number fails with the text as it is, and needs no op of ours.
+    """
+    text = tf.where(tf.equal(message, ""), "0", tf.strings.join([_LEAD, message]))
+    number = tf.strings.to_number(tf.strings.unicode_transcode(text, "UTF-8", "UTF-8"))
+    # An op with state, so that no optimizer of the graph drops the parsing.
+    return tf.raw_ops.Assert(condition=tf.equal(number, 0), data=[message])

@@ -36,14 +36,32 @@ class InputSpec(NamedTuple):
     row: list[int | None]  # One row's shape, with None for an open size.
     has_blanks: bool = False  # Training met blanks among the entries of a sparse or ragged batch.
     has_empty_rows: bool = False  # Beside those, it met rows with no entry.
+    has_minus_one: bool = False  # A cross met the text "-1", as which `read` gives that integer.
 
     @property
     def blank_is_value(self) -> bool:
         """Whether a row of nothing but padding has to stand for one blank entry."""
         return self.has_blanks and not self.has_empty_rows
 
+    @property
+    def kind(self) -> str:
+        dtype = tf.as_dtype(self.dtype)
+        if dtype == tf.string or dtype.is_bool:
+            return "bool" if dtype.is_bool else "text"
+        return "integer" if dtype.is_integer else "float"
 
-_KINDS = ("text", "bool", "integer", "float")
+    @property
+    def code(self) -> int:
+        """A positive number that is equal for forms which a cross hashes alike."""
+        kinds = ["text", "bool", "integer", "float"]
+        return 1 + 2 * kinds.index(self.kind) + (self.layout == "dense")
+
+    @property
+    def width(self) -> int | None:
+        """How many values each row of a dense batch has, if that is fixed and they are one list."""
+        if self.layout != "dense" or len(self.row) > 1:
+            return None
+        return self.row[0] if self.row else 1
 
 
 class InputMemory:
@@ -57,9 +75,9 @@ class InputMemory:
         self._forms: dict[str, InputSpec] = {}  # Those of training, or else of the first call.
         self._is_trained = False
         self._is_mixed = False  # Whether calls have differed in their forms.
-        # What graphs write and read. "met" counts the batches with blanks, and with empty rows.
-        # "codes" has the `_code` of each crossed key in training, and zeros before that.
-        self.variables = UnsavedVariables(met=(len(self._listed), 2), codes=(len(self._crossed),))
+        # What graphs write and read. "met" counts the batches behind each of a key's three flags.
+        # "codes" has the `code` of each crossed key in training, and zeros before that.
+        self.variables = UnsavedVariables(met=(len(self._listed), 3), codes=(len(self._crossed),))
 
     @property
     def specs(self) -> dict[str, InputSpec]:
@@ -79,8 +97,8 @@ class InputMemory:
             state = {"specs": state, "trained": False}
         specs = {k: InputSpec(*spec) for k, spec in state["specs"].items() if k in self._fields}
         self._forms, self._is_trained = specs, state["trained"]
-        met = [specs[key][3:] if key in specs else (False, False) for key in self._listed]
-        self.variables.write("met", np.reshape(met, (-1, 2)))
+        met = [specs[key][3:] if key in specs else (False,) * 3 for key in self._listed]
+        self.variables.write("met", np.reshape(met, (-1, 3)))
         self._write_codes()
 
     def conversions(self) -> object:
@@ -96,76 +114,93 @@ class InputMemory:
         """
         given = {key: InputSpec(*form_of(features[key])) for key in self._fields if key in features}
         is_active = self.remembers and self.variables.exist
-        trains = cache.training is True or (cache.training is None and is_recording_gradients())
-        ops = []
-        if trains and not is_serving():
-            self._note_training(given, binds=is_active)
-            ops += self._count_blanks(given, cache) if is_active else []
-        elif not is_serving():
-            self._forms = self._forms or given
-            self._is_mixed |= any(_differ(given[k], self._forms.get(k, given[k])) for k in given)
-        if is_active and self._is_trained:
+        if is_serving():
             self._convert(given, cache)
-        if is_active and self._crossed and tf.inside_function() and not is_serving():
+            return []
+        trains = cache.training is True or (cache.training is None and is_recording_gradients())
+        if is_active and trains:
+            self._note_training(given)
+        elif trains or not self._forms:
+            self._forms = given
+        else:
+            self._is_mixed |= bool(self._differing(given))
+        self._convert(given, cache)
+        ops = self._count(given, cache) if is_active and trains else []
+        if is_active and self._crossed and tf.inside_function():
             ops.append(self._unless_stale(given))
         return ops
 
     def settle(self) -> None:
         """Notes that the layer trains on ids that were made of the features of its calls so far."""
-        if self._forms and not (self._is_trained or self._is_mixed):
-            self._note_training(self._forms, binds=self.remembers and self.variables.exist)
+        if self.remembers and self._forms and not (self._is_trained or self._is_mixed):
+            self._note_training(self._forms)
 
-    def _note_training(self, given: dict[str, InputSpec], binds: bool) -> None:
+    def _differing(self, given: Mapping[str, InputSpec]) -> list[str]:
+        """The keys that come in another form than the one that is remembered."""
+        return [key for key, form in given.items() if form.code != self._forms.get(key, form).code]
+
+    def _note_training(self, given: dict[str, InputSpec]) -> None:
+        """A crossed key keeps its first form, though not a width that turns out to vary."""
         settled = self._forms if self._is_trained else {}
-        forms = settled | given
+        self._forms, self._is_trained = settled | given, True
         for key in settled.keys() & given.keys() & set(self._crossed):
-            first = settled[key]
-            if _code(first) == _code(given[key]) and _width(first) != _width(given[key]):
-                first = first._replace(row=[None] * max(len(first.row), 1))
-            forms[key] = first
-        is_new = not self._is_trained or forms.keys() != settled.keys()
-        self._forms, self._is_trained = forms, binds
-        if is_new:
+            first = self._forms[key] = settled[key]
+            if first.code == given[key].code and first.width != given[key].width:
+                self._forms[key] = first._replace(row=[None] * max(len(first.row), 1))
+        if self._forms.keys() != settled.keys():
             self._write_codes()
 
-    def _write_codes(self) -> None:
-        forms = self._forms if self._is_trained else {}
-        self.variables.write("codes", [_code(forms[k]) if k in forms else 0 for k in self._crossed])
+    def _codes(self, forms: Mapping[str, InputSpec]) -> list[int]:
+        return [forms[key].code if key in forms else 0 for key in self._crossed]
 
-    def _count_blanks(self, given: Mapping[str, InputSpec], cache: LayerCache) -> list[Any]:
-        places = [
-            at
+    def _write_codes(self) -> None:
+        self.variables.write("codes", self._codes(self._forms if self._is_trained else {}))
+
+    def _count(self, given: Mapping[str, InputSpec], cache: LayerCache) -> list[Any]:
+        """Adds what a training batch holds to "met"."""
+        batches = {
+            at: cache.get(key, None)
             for at, key in enumerate(self._listed)
             if key in given
-            and given[key].layout != "dense"
-            and not _differ(given[key], self._forms[key])
-            and _kind(given[key]) in ("text", "integer")
-        ]
-        if not places:
+            and given[key].code == self._forms[key].code
+            and given[key].kind in ("text", "integer")
+        }
+        lists = {at: x for at, x in batches.items() if isinstance(x, tf.SparseTensor)}
+        texts = {
+            at: x.values if at in lists else x
+            for at, x in batches.items()
+            if x.dtype == tf.string and self._listed[at] in self._crossed
+        }
+        if not (lists or texts):
             return []
-        batches = [cache.get(self._listed[at], None) for at in places]
         met = self.variables["met"]
 
-        def count() -> tf.Tensor:
-            blanks = [~tf.reduce_all(is_present(batch.values)) for batch in batches]
-            empty = [tf.reduce_any(_counts_by_row(batch) < 1) for batch in batches]
-            found = tf.cast(tf.stack([blanks, empty], 1), tf.float32)
-            return tf.scatter_nd(np.reshape(places, (-1, 1)), found, met.shape)
+        def scattered(flags: dict[tuple[int, int], tf.Tensor]) -> tf.Tensor:
+            return tf.scatter_nd(list(flags), tf.cast(list(flags.values()), tf.float32), met.shape)
 
-        # Most data has no blank, which takes few ops to see, and then its empty rows do not matter.
-        matters = _any_blank([batch.values for batch in batches]) | (tf.reduce_max(met) > 0)
-        found = tf.cond(matters, noinline(count), lambda: tf.zeros(met.shape))
-        return [met.assign_add(found, read_value=False)]
+        def blanks() -> tf.Tensor:
+            flags = {(at, 0): ~tf.reduce_all(is_present(x.values)) for at, x in lists.items()}
+            flags |= {(at, 1): tf.reduce_any(_counts_by_row(x) < 1) for at, x in lists.items()}
+            return scattered(flags)
+
+        found = []
+        if lists:  # Most data has no blank, which is quick to see. Then empty rows do not matter.
+            matters = _any_blank([x.values for x in lists.values()]) | tf.reduce_any(met[:, 0] > 0)
+            found.append(tf.cond(matters, noinline(blanks), lambda: tf.zeros(met.shape)))
+        if texts:
+            minus_ones = {(at, 2): tf.reduce_any(tf.equal(x, "-1")) for at, x in texts.items()}
+            found.append(scattered(minus_ones))
+        return [met.assign_add(tf.add_n(found), read_value=False)]
 
     def _convert(self, given: Mapping[str, InputSpec], cache: LayerCache) -> None:
-        changed = [
-            key
-            for key, form in given.items()
-            if _differ(form, trained := self._forms.get(key, form))
-            or (self._fields[key].crossed and _width(trained) not in (None, _width(form)))
-        ]
+        if not (self.remembers and self._is_trained):
+            return
+        changed = set(self._differing(given))
+        for key in given.keys() & self._forms.keys() & set(self._crossed):
+            if self._forms[key].width not in (None, given[key].width):
+                changed.add(key)
         specs = self.specs if changed else {}
-        for key in changed:
+        for key in sorted(changed):
             trained, feature = specs[key], cache.get(key, None)
             if trained.blank_is_value and given[key].layout == "dense" and feature.shape.rank == 2:
                 feature = with_blank_rows(feature)
@@ -175,10 +210,7 @@ class InputMemory:
 
     def _unless_stale(self, given: Mapping[str, InputSpec]) -> tf.Tensor:
         """Fails if, after this graph was traced, the layer has come to expect other forms."""
-        forms = self._forms if self._is_trained else given
-        assumed = tf.constant(
-            [_code(forms[k]) if k in forms else 0.0 for k in self._crossed], tf.float32
-        )
+        assumed = tf.constant(self._codes(self._forms if self._is_trained else given), tf.float32)
         actual = tf.convert_to_tensor(self.variables["codes"])
         stale = (actual * assumed > 0) & tf.not_equal(actual, assumed)
 
@@ -190,29 +222,6 @@ class InputMemory:
             ]
 
         return guard(assumed, tf.reduce_any(stale), message)
-
-
-def _kind(form: InputSpec) -> str:
-    dtype = tf.as_dtype(form.dtype)
-    if dtype == tf.string or dtype.is_bool:
-        return "bool" if dtype.is_bool else "text"
-    return "integer" if dtype.is_integer else "float"
-
-
-def _code(form: InputSpec) -> int:
-    """A positive number that is equal for forms which a cross hashes alike."""
-    return 1 + 2 * _KINDS.index(_kind(form)) + (form.layout == "dense")
-
-
-def _differ(first: InputSpec, second: InputSpec) -> bool:
-    return _code(first) != _code(second)
-
-
-def _width(form: InputSpec) -> int | None:
-    """How many values each row of a dense batch has, if that is fixed and they form one list."""
-    if form.layout != "dense" or len(form.row) > 1:
-        return None
-    return form.row[0] if form.row else 1
 
 
 def _any_blank(values: list[tf.Tensor]) -> tf.Tensor:
@@ -247,7 +256,7 @@ def _for_crosses(key: str, feature: Feature, trained: InputSpec) -> CrossInput:
         sparse = feature.with_values(_as_kind(key, feature.values, trained))
     else:
         values = _as_kind(key, feature, trained)
-        if was_dense and _width(trained) in (None, values.shape[1]):
+        if was_dense and trained.width in (None, values.shape[1]):
             return CrossInput(values, True)
         sparse = as_sparse(values)
     if not was_dense:
@@ -256,7 +265,7 @@ def _for_crosses(key: str, feature: Feature, trained: InputSpec) -> CrossInput:
         return CrossInput(sparse, False)
     # Each row is padded to the width that training had, whatever the other rows of its batch.
     counts = _counts_by_row(sparse)
-    width = _width(trained) or 1
+    width = trained.width or 1
     gaps = tf.where(tf.range(width, dtype=tf.int64) >= counts[:, None])
     gaps += tf.stack([tf.constant(0, tf.int64), sparse.dense_shape[1]])
     values = tf.concat([sparse.values, tf.fill(tf.shape(gaps)[:1], absent(sparse.dtype))], 0)
@@ -268,7 +277,7 @@ def _for_crosses(key: str, feature: Feature, trained: InputSpec) -> CrossInput:
 
 def _as_kind(key: str, values: tf.Tensor, trained: InputSpec) -> tf.Tensor:
     """Values as the text or the numbers that a cross hashed in training. Blanks stay blank."""
-    kind = _kind(trained)
+    kind = trained.kind
     if values.dtype == tf.string:
         return values if kind == "text" else _parsed(key, values, kind)
     if values.dtype.is_bool:
@@ -280,6 +289,8 @@ def _as_kind(key: str, values: tf.Tensor, trained: InputSpec) -> tf.Tensor:
         return tf.cast(values, tf.int64)
     if kind == "float":
         return values
+    if trained.has_minus_one and values.dtype.is_integer:
+        return tf.as_string(values)
     present = is_present(values)
     integers = tf.where(present, tf.cast(values, tf.int64), absent(tf.int64))
     if kind != "text":
@@ -290,19 +301,17 @@ def _as_kind(key: str, values: tf.Tensor, trained: InputSpec) -> tf.Tensor:
     return tf.where(present, tf.as_string(integers), "")
 
 
-def _parsed(key: str, text: tf.Tensor, kind: str) -> tf.Tensor:
-    given, present = text, is_present(text)
+def _parsed(key: str, given: tf.Tensor, kind: str) -> tf.Tensor:
+    text, present = given, is_present(given)
     if kind == "bool":
-        text = tf.strings.regex_replace(
-            tf.strings.regex_replace(text, "(?i)^true$", "1"), "(?i)^false$", "0"
-        )
-    pattern = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?" if kind == "float" else r"[-+]?\d+(\.0*)?"
-    text = _unless(
-        key, text, present & ~tf.strings.regex_full_match(text, pattern), given, "numbers"
-    )
+        text = tf.strings.regex_replace(text, "(?i)^true$", "1")
+        text = tf.strings.regex_replace(text, "(?i)^false$", "0")
+    pattern = r"-?\d*\.?\d+([eE][-+]?\d+)?" if kind == "float" else r"-?\d+(\.0*)?"
+    is_other = present & ~tf.strings.regex_full_match(text, pattern)
+    text = _unless(key, text, is_other, given, "numbers")
     if kind == "float":
         return tf.strings.to_number(tf.where(present, text, "nan"), tf.float64)
-    digits = tf.strings.regex_replace(text, r"^\+|\.0*$", "")
+    digits = tf.strings.regex_replace(text, r"\.0*$", "")
     return tf.strings.to_number(tf.where(present, digits, str(ABSENT_ID)), tf.int64)
 
 
