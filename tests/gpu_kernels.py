@@ -28,10 +28,11 @@ def build_lists_gpu_kernels():
     return any(kernel.device_type == "GPU" for kernel in gpu_kernels("ResourceGather"))
 
 
-def ops_without_gpu_kernel(traced):
-    """Each such op of a concrete function or graph, with its types."""
-    graph = getattr(traced, "graph", traced).as_graph_def()
-    nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
+def ops_without_gpu_kernel(*traced):
+    """Each such op of some concrete functions or graphs, with its types."""
+    graphs = [getattr(each, "graph", each).as_graph_def() for each in traced]
+    nodes = [node for graph in graphs for node in graph.node]
+    nodes += [node for graph in graphs for each in graph.library.function for node in each.node_def]
     on_variables = [node for node in nodes if takes_variable(node.op)]
     assert on_variables
     return {describe(node) for node in on_variables if not has_gpu_kernel(node)}

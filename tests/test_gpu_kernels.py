@@ -3,10 +3,11 @@
 import keras
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework import func_graph
 
 from tests.gpu_kernels import build_lists_gpu_kernels, ops_without_gpu_kernel
 from tests.optimizers.reference import ALL
-from tfext import _tables, optimizers
+from tfext import _tables, estimator, optimizers
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures
 
@@ -74,3 +75,31 @@ def test_the_step_of_each_optimizer_on_plain_and_dynamic_tables():
             optimizer.apply([*sparse, tf.ones([1])], layer.trainable_weights)
 
     assert not missing(work)
+
+
+def test_the_step_of_an_estimator_with_each_old_optimizer(tmp_path, monkeypatch):
+    """Every function that `train` traces is checked, whatever the Estimator is made of."""
+    v1, graphs, trace = tf.compat.v1.train, [], func_graph.func_graph_from_py_func
+
+    def traced(*args, **kwargs):
+        graphs.append(graph := trace(*args, **kwargs))
+        return graph
+
+    def input_fn():
+        return tf.data.Dataset.from_tensors(({"tags": FEATURES["tags"]}, [1.0]))
+
+    monkeypatch.setattr(func_graph, "func_graph_from_py_func", traced)
+    pairs = [
+        ("Ftrl", "Adagrad"),
+        ("Adam", keras.optimizers.Adam(amsgrad=True)),
+        ("SGD", keras.optimizers.SGD(momentum=0.9)),
+        ("RMSProp", keras.optimizers.RMSprop(momentum=0.5, centered=True)),
+        (v1.MomentumOptimizer(0.1, 0.9), v1.AdadeltaOptimizer()),
+        (v1.ProximalAdagradOptimizer(0.1), v1.ProximalGradientDescentOptimizer(0.1)),
+    ]
+    for number, (wide, deep) in enumerate(pairs):
+        estimator.DNNLinearCombinedRegressor(
+            tmp_path / str(number), [TAGS], wide, [fc.embedding_column(TAGS, 2)], deep, [1]
+        ).train(input_fn)
+    assert any("SparseApply" in op.type for graph in graphs for op in graph.get_operations())
+    assert not ops_without_gpu_kernel(*graphs)
