@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Collection, Iterable, Mapping
-from typing import TypeAlias
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfext._compat import all_layers, private
 from tfext._tables import copies
 
-_Resource: TypeAlias = tf.saved_model.experimental.TrackableResource
+_Resource: Any = tf.saved_model.experimental.TrackableResource
 _MOST_IN_A_GRAPH = 1000
 
 

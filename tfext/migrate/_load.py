@@ -161,9 +161,8 @@ def _within(weights: Sequence[_Weight], part: str) -> list[_Weight]:
 def _named(weights: Sequence[_Weight], part: str, side: str) -> list[_Weight]:
     exact = [weight for weight in weights if weight.name == part]
     if not (within := _within(weights, part)):
-        steps = sorted(
-            {step for weight in weights for step in [weight.name, *weight.name.split("/")]}
-        )
+        names = {weight.name for weight in weights}
+        steps = sorted(names | {step for name in names for step in name.split("/")})
         hint = suggest(part, steps, "names")
         raise ValueError(f"names has {part!r}, which is in no {side} weight's name. {hint}")
     return exact or within
