@@ -312,9 +312,9 @@ def test_a_dict_of_labels_trains_a_model_with_two_heads():
     table = pa.table({"x": [1.0, 2.0], "a": [0, 1], "b": [3.0, 5.0]})
     options = {"label": {"click": "a", "stars": "b"}, "sample": {"click": {0: 1.0}}}
     inputs = {"x": keras.Input([1])}
+    vector = tfext.layers.DenseFeatures([fc.numeric_column("x")])(inputs)
     heads = {
-        name: keras.layers.Dense(1, kernel_initializer="zeros")(inputs["x"])
-        for name in options["label"]
+        name: keras.layers.Dense(1, kernel_initializer="zeros")(vector) for name in options["label"]
     }
     model = keras.Model(inputs, heads)
     model.compile(loss={"click": "mse", "stars": "mse"})

@@ -206,7 +206,7 @@ def test_a_label_among_the_features_of_files_is_refused(tmp_path):
     model = models.linear([X, fc.numeric_column("sold")], task={"a": "binary", "b": "regression"})
     input_fn = tfext.data.make_input_fn(path, model.feature_columns, label={"a": "sold", "b": "x"})
     with pytest.raises(ValueError, match="also the feature 'sold'"):
-        model.fit(input_fn())
+        model.fit(input_fn().cache().repeat().prefetch(1))
     with pytest.raises(ValueError, match="also the feature 'sold'"):
         tfext.distribute.fit(model, input_fn)
 

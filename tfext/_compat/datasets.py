@@ -57,3 +57,9 @@ def _transform(
     result = tf.data.experimental.from_variant(variant, spec)
     result.tfext_needs = dataset, traced  # Python owns the functions that they call.
     return result
+
+
+def passed_on_from(dataset: Dataset) -> Dataset | None:
+    """The dataset whose values this one only passes on, as `prefetch` and `cache` do, if any."""
+    inputs = private(dataset, "_inputs")()
+    return inputs[0] if len(inputs) == 1 and not private(dataset, "_functions")() else None

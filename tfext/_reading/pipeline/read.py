@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns import FeatureColumn
+from tfext._compat import datasets
 from tfext._core import whole_number
 from tfext._reading.formats import EmptyRows, Format
 from tfext._reading.pipeline.dataset import to_dataset
@@ -134,6 +135,8 @@ def read(
 
 def labels_of(dataset: tf.data.Dataset) -> dict[str | None, TargetSource]:
     """The labels as `read` was given them, with None as a lone one's name. Of others, none."""
+    while dataset not in _specs and (earlier := datasets.passed_on_from(dataset)) is not None:
+        dataset = earlier
     labels = _specs[dataset].labels if dataset in _specs else {}
     return {name: target.given for name, target in labels.items()}
 
