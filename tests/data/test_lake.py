@@ -19,6 +19,7 @@ from tfext._columns import fields
 from tfext._reading import Selection, scan
 from tfext._reading.formats import as_list
 from tfext.data import Csv, Parquet, make_input_fn, profile, read
+from tfext.layers import DenseFeatures
 
 ID = [integer("id")]
 field = pc.field
@@ -312,7 +313,7 @@ def test_a_dict_of_labels_trains_a_model_with_two_heads():
     table = pa.table({"x": [1.0, 2.0], "a": [0, 1], "b": [3.0, 5.0]})
     options = {"label": {"click": "a", "stars": "b"}, "sample": {"click": {0: 1.0}}}
     inputs = {"x": keras.Input([1])}
-    vector = tfext.layers.DenseFeatures([fc.numeric_column("x")])(inputs)
+    vector = DenseFeatures([fc.numeric_column("x")])(inputs)
     heads = {
         name: keras.layers.Dense(1, kernel_initializer="zeros")(vector) for name in options["label"]
     }

@@ -113,6 +113,14 @@ def test_looking_at_the_labels_costs_no_row_and_no_order(route, monkeypatch):
     assert_moments(model, labels[:80], weights[:80])
 
 
+def test_random_first_weights_are_no_sign_of_training():
+    buckets = fc.bucketized_column(X, [0])
+    model = models.linear([buckets, fc.embedding_column(buckets, 1)], task="regression")
+    assert model.is_untrained
+    model.wide.set_table(buckets, [[0], [1]])
+    assert not model.is_untrained
+
+
 @pytest.mark.parametrize("label", [0, 3e-9, 340_000])
 def test_a_constant_label(label):
     model = models.dnn([X], hidden_units=[], task="regression")

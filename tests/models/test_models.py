@@ -233,3 +233,25 @@ def _same_optimizer_twice():
 def test_refuses(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@keras.saving.register_keras_serializable("tests")
+class Product(keras.Layer):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.vectors = tfext.layers.DenseFeatures(DEEP[:2])
+
+    def call(self, features):
+        return keras.ops.prod(self.vectors(features, output_mode="stack"), axis=1)
+
+
+def test_any_body_gets_the_head_and_is_saved(tmp_path):
+    model = models.FeatureModel(wide=tfext.layers.LinearFeatures([X]), body=Product())
+    assert model.feature_columns == [X, *DEEP[:2]]
+    randomize(model)
+    model.save(tmp_path / "model.keras")
+    rows, tables = make_table(8).to_pandas(), model.body.vectors.get_tables()
+    vectors = tables["a_embedding"][rows.a.map("pqrs".index)] * tables["b_embedding"][rows.b]
+    logits = model.deep_logits(vectors) + model.wide({"x": rows.x.to_numpy()})
+    found = tfext.predict(keras.saving.load_model(tmp_path / "model.keras"), rows)["score"]
+    np.testing.assert_allclose(found, tf.sigmoid(logits)[:, 0], atol=1e-6)

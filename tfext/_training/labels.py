@@ -10,7 +10,7 @@ from tfext._columns import FeatureColumn, fields, id_source, own
 from tfext._compat import all_layers
 from tfext._core import show, some
 from tfext._training.first_batches import Targets
-from tfext._training.heads import ByTask, ClassHead, LabelScale
+from tfext._training.heads import ByTask, ClassHead, LabelScale, by_task
 from tfext._training.loop import Trainable
 from tfext._training.model import HeadModel, label_scales_of
 
@@ -50,9 +50,14 @@ def learn_label_scale(
     total: Callable[[np.ndarray], np.ndarray] = np.asarray,
 ) -> None:
     """Learns each regression task's from some batches. `total` sums an array over all workers."""
-    for task, head in model.head.tasks.items():
+    tasks = model.head.tasks
+
+    def of_task(task: str | None, argument: str, values: ByTask) -> Any:
+        return by_task(argument, values, dict.fromkeys(tasks))[task] if task else values
+
+    for task, head in tasks.items():
         if head.label_scale is not None:
-            pairs = [(_of_task(y, task), _of_task(weights, task)) for y, weights in targets]
+            pairs = [(of_task(task, "y", y), of_task(task, "sample_weight", w)) for y, w in targets]
             head.label_scale.learn(pairs, total)
 
 
@@ -102,11 +107,6 @@ def copy_head(model: keras.Model, source: keras.Model) -> None:
 def head_models(model: keras.Model) -> list[HeadModel]:
     """The models with a head within this one, itself included."""
     return [layer for layer in all_layers(model) if isinstance(layer, HeadModel)]
-
-
-def _of_task(values: ByTask, task: str | None) -> Any:
-    """A task's labels or weights. Those that are no dict are for all tasks."""
-    return values.get(task) if isinstance(values, Mapping) else values
 
 
 def _words_of(label: str | FeatureColumn) -> tuple[str, ...]:

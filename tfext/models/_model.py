@@ -107,10 +107,12 @@ class FeatureModel(FitsFrames):
     @property
     def is_untrained(self) -> bool:
         """Whether its logits mean nothing yet: it has neither trained nor been given weights."""
-        at_zero = self.wide.trainable_weights if self.wide else []
-        if "deep" in self.sides:
-            at_zero = [*at_zero, self.deep_logits.bias]
-        return not any(tf.math.count_nonzero(without_copy(each.value)) for each in at_zero)
+        at_zero = [self.deep_logits.bias.value] if "deep" in self.sides else []
+        if self.wide:  # Not the tables of its embedding columns, which start at random.
+            plan = self.wide.plan
+            tables = {plan.tables_of(column)["weights"].table for column in plan.columns}
+            at_zero += [self.wide.bias.value, *(table.variable() for table in tables)]
+        return not any(tf.math.count_nonzero(without_copy(each)) for each in at_zero)
 
     def logits(self, features: Mapping[str, Any], training: bool | None = None) -> tf.Tensor:
         """The sum of the parts' logits, as float32 `[batch, num_outputs]` for all tasks."""
@@ -196,12 +198,14 @@ class FeatureModel(FitsFrames):
                 variable.assign(store[str(number)])
 
     def get_config(self) -> dict[str, Any]:
-        parts = {"wide": self.wide, "deep": self.deep, "fields": self.fields, "body": self.body}
+        parts = {"wide": self.wide, "deep": self.deep, "fields": self.fields, "hidden": self.hidden}
+        if self.body:
+            parts["body"] = self.body
         config = {
             "name": self.name,
             "dtype": keras.dtype_policies.serialize(self.dtype_policy),
             **keras.saving.serialize_keras_object(
-                {"task": self.task, "num_outputs": self.num_outputs, "hidden": self.hidden} | parts
+                {"task": self.task, "num_outputs": self.num_outputs} | parts
             ),
         }
         return versioned(config)
