@@ -77,3 +77,12 @@ def test_any_arrow_stream_is_a_table_or_a_series(values):
         for _ in range(2):
             assert_array_equal(tf.concat(list(map(layer, dataset)), 0), FIRST_TWO)
     assert_array_equal(layer(series), FIRST_TWO)
+
+
+def test_a_frames_whole_numbers_are_the_digits_of_a_string_column():
+    layer = DenseFeatures([words("7", "12")])
+    for cells in [7, 12, None], pd.Categorical([7, 12, None]), [[7], [12], []]:
+        assert_array_equal(layer(pd.DataFrame({"x": cells})), FIRST_TWO)
+    for number in 7.5, 2.0**60:
+        with pytest.raises(ValueError, match="'x' cannot become a tensor"):
+            layer(pd.DataFrame({"x": [number]}))

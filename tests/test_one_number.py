@@ -1,11 +1,16 @@
 """One record gives one number, by every route, or every route refuses it.
 
+The first half sends random columns and records down the routes. The second sends the awkward values
+of real files, to inferred and to declared columns.
+
 The exceptions are two quirks of the old stack, which concern only tensors that the user makes.
 `test_quirk_*` shows each, and `as_tensors` steers round them.
 """
 
 import math
+import random
 
+import fastavro
 import keras
 import numpy as np
 import pandas as pd
@@ -322,3 +327,158 @@ def test_quirk_a_sparse_tensor_holds_only_values():
 
     assert both_stacks(hashed, {"a": tf.SparseTensor([[0, 0], [0, 1]], ["x", ""], [1, 2])}) == 2
     assert both_stacks(hashed, {"a": tf.constant([["x", ""]])}) == 1
+
+
+# By field: each value in the spellings that people type. The first of them is the clean one.
+TYPED = {
+    "zip": [["1000", "01000", "1000.0"], ["2134", "02134"], ["90210"], ["", "NA"]],
+    "alley": [["Paved", " Paved"], ["Gravel", "Gravel "], ["", "NA", "None", "n/a"]],
+    "store": [["7", "7.0"], ["12", "12.0"], ["31"], [""]],
+    "member": [["True", "TRUE", "true"], ["False", "FALSE"], [""]],
+    "area": [[f"{n * 7.5}", f" {n * 7.5}"] for n in range(30)] + [["", "NA", "n/a"]] * 3,
+    "rate": [[f"{n * 2.1:.1f}%", f"{n * 2.1:.2f}%"] for n in range(30)],
+    "day": [[f"{year}0{n}1{n}"] for year in (1970, 1998, 2024) for n in range(1, 8)],
+    "sold_at": [[f"2024-0{n}-1{n} 0{n}:30:00", f"2024/0{n}/1{n} 0{n}:30:00"] for n in range(1, 9)],
+}
+
+
+def typed_rows(seed):
+    """The same records as people type them, and in one clean spelling."""
+    rng = random.Random(seed)
+    rows = [{key: rng.choice(values) for key, values in TYPED.items()} for _ in range(150)]
+    typed = [{key: rng.choice(spellings) for key, spellings in row.items()} for row in rows]
+    clean = [{key: spellings[0] for key, spellings in row.items()} for row in rows]
+    return [pd.DataFrame(each).assign(row=range(len(rows))) for each in (typed, clean)]
+
+
+def avro_type(kind):
+    if pa.types.is_list(kind):
+        return {"type": "array", "items": avro_type(kind.value_type)}
+    if pa.types.is_timestamp(kind):
+        return {"type": "long", "logicalType": "timestamp-micros"}
+    return {"double": "double", "int64": "long", "bool": "boolean"}.get(str(kind), "string")
+
+
+def saved_copies(frame, folder, partition):
+    """The frame as pandas and others save it. Partitions give its rows in another order."""
+    folder.mkdir()
+    frame.to_csv(folder / "rows.csv", index=False)
+    frame.to_parquet(folder / "rows.parquet")
+    frame.to_parquet(folder / "table", partition_cols=[partition])
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    sources = {"frame": frame, "Arrow": table, "to_csv": folder / "rows.csv"}
+    sources |= {"to_parquet": folder / "rows.parquet", "partitions": folder / "table"}
+    fields = [{"name": f.name, "type": ["null", avro_type(f.type)]} for f in table.schema]
+    with open(folder / "rows.avro", "wb") as file:
+        fastavro.writer(file, {"type": "record", "name": "r", "fields": fields}, table.to_pylist())
+    return sources | {"Avro": folder / "rows.avro"}
+
+
+def by_row(model, source):
+    [batch] = tfext.data.read(source, model.feature_columns, keep=["row"], batch_size=10_000)
+    order = np.argsort(np.ravel(batch.pop("row")).astype(int))
+    return model.predict_on_batch(batch)[order, 0]
+
+
+def requests(frame, signature):
+    """The cells as a client sends them: as tensors of the signature's types, and as examples."""
+    tensors, lists = {}, {}
+    for key, spec in signature.structured_input_signature[1].items():
+        if spec.dtype == tf.string:
+            cells = frame[key].tolist()
+        else:
+            digits = frame[key].str.lower().replace({"true": "1", "false": "0"})
+            numbers = pd.to_numeric(digits, errors="coerce")
+            cells = (numbers.fillna(-1).astype(int) if spec.dtype.is_integer else numbers).tolist()
+        tensors[key] = tf.constant(cells, spec.dtype)[:, None]
+        lists[key] = [[] if is_absent(cell) else [cell] for cell in cells]
+    rows = [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    return tensors, tf.constant([each.SerializeToString() for each in serialized(rows, True)])
+
+
+@pytest.mark.parametrize("trained_on", ["path", pytest.param("pandas", marks=pytest.mark.slow)])
+def test_inferred_columns_read_every_spelling_as_one_value(trained_on, tmp_path):
+    typed, clean = typed_rows(seed=len(trained_on))
+    typed.to_csv(path := tmp_path / "typed.csv", index=False)
+    typed.to_csv(tmp_path / "semicolons.csv", index=False, sep=";")
+    frame = pd.read_csv(path)
+    columns = fc.infer(path if trained_on == "path" else frame, exclude=["row"])
+    model = tfext.models.dnn(columns, hidden_units=[8], activation="tanh")
+    model.fit(frame, np.arange(len(frame)) % 2, verbose=0)
+
+    expected = by_row(model, clean)
+    sources = saved_copies(frame, tmp_path / "copies", "alley") | {"path": path, "text": typed}
+    for name, source in (sources | {"semicolons": tmp_path / "semicolons.csv"}).items():
+        assert_allclose(by_row(model, source), expected, atol=1e-6, err_msg=name)
+    assert_allclose(model.predict(frame, batch_size=50, verbose=0).ravel(), expected, atol=1e-6)
+    assert_allclose(tfext.predict(model, path)["score"], expected, atol=1e-6)
+    # So the agreement is not that of a field which was left out.
+    moved = pd.concat([clean.assign(**{key: np.roll(clean[key], 1)}) for key in TYPED])
+    scores = by_row(model, moved.assign(row=range(len(moved)))).reshape(len(TYPED), -1)
+    assert (np.abs(scores - expected).max(1) > 1e-4).all()
+
+    tfext.export_saved_model(model, tmp_path / "served")
+    signatures = tf.saved_model.load(tmp_path / "served").signatures
+    tensors, examples = requests(typed, signatures["serving_default"])
+    for answer in (
+        signatures["serving_default"](**tensors),
+        signatures["serving_examples"](examples),
+    ):
+        assert_allclose(answer["output_0"][:, 0], expected, atol=1e-6)
+
+
+def test_an_estimator_gives_inferred_columns_one_number(tmp_path):
+    typed, clean = (each[["zip", "alley", "area", "day"]] for each in typed_rows(seed=0))
+    typed.assign(y=np.arange(len(typed)) % 2).to_csv(path := tmp_path / "typed.csv", index=False)
+    columns = fc.infer(path, exclude=["y"])
+    model = tfext.estimator.DNNClassifier([4], columns, tmp_path / "run", activation_fn=tf.tanh)
+    model.train(tfext.data.make_input_fn(path, columns, label="y"), steps=1)
+
+    def scores(input_fn):
+        return [row["logistic"][0] for row in model.predict(input_fn)]
+
+    expected = scores(lambda: tfext.data.read(clean, columns))
+    assert np.std(expected) > 1e-3
+    assert_allclose(scores(lambda: tfext.data.read(path, columns)), expected, atol=1e-6)
+    from_frame = tfext.estimator.inputs.pandas_input_fn(pd.read_csv(path), shuffle=False)
+    assert_allclose(scores(from_frame), expected, atol=1e-6)
+
+
+DAYS = ["2024-01-02", "2024-01-02 12:00:00", "2024-01-03"]
+# By kind: a frame's cells, and the text that the old stack was given for each.
+DECLARED = {
+    "integers beside a gap": ([7, None, 12], ["7", "", "12"]),
+    "outer spaces": ([" a", "b ", "a"], [" a", "b ", "a"]),
+    "words for a gap": (["NA", "None", "n/a"], ["NA", "None", "n/a"]),
+    "leading zeros": (["007", "7", "010"], ["007", "7", "010"]),
+    "booleans": ([True, False, True], ["True", "False", "True"]),
+    "timestamps": (pd.date_range("2024-01-02", periods=3, freq="12h"), DAYS),
+    "timestamps in a zone": (pd.date_range("2024-01-02 09:00+09:00", periods=3, freq="12h"), DAYS),
+    "lists": ([["a", " b"], [], ["c", "a"]], [["a", " b"], ["", ""], ["c", "a"]]),
+    "quotes and breaks": (['a"b', "c,\nd", "=e"], ['a"b', "c,\nd", "=e"]),
+}
+MAY_REFUSE = {"to_csv", "partitions"}  # Their text does not say what type a cell had.
+
+
+@pytest.mark.parametrize("kind", DECLARED)
+@pytest.mark.parametrize("hashed", [True, False], ids=["hashed", "listed"])
+def test_declared_columns_keep_the_old_ids_or_refuse(kind, hashed, tmp_path):
+    (cells, texts), is_list = DECLARED[kind], kind == "lists"
+
+    def column(fc):
+        if hashed:
+            return fc.indicator_column(fc.categorical_column_with_hash_bucket("x", 50))
+        words = sorted(set(np.ravel(texts).tolist()) - {""})
+        return fc.indicator_column(fc.categorical_column_with_vocabulary_list("x", words))
+
+    old = tf_keras.layers.DenseFeatures([column(tf.feature_column)])({"x": tf.constant(texts)})
+    layer, frame = DenseFeatures([column(fc)]), pd.DataFrame({"x": cells, "row": range(3)})
+    assert_allclose(layer({"x": frame.x}), old)
+    for name, source in saved_copies(frame, tmp_path / "copies", "row" if is_list else "x").items():
+        try:
+            [batch] = tfext.data.read(source, [column(fc)], keep=["row"])
+        except (ValueError, tf.errors.InvalidArgumentError) as error:
+            assert (hashed or is_list) and name in MAY_REFUSE and "'x'" in str(error), (name, error)
+        else:
+            order = np.argsort(np.ravel(batch.pop("row")).astype(int))
+            assert_allclose(layer(batch).numpy()[order], old, err_msg=name)

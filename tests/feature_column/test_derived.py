@@ -275,7 +275,7 @@ def test_the_items_of_a_list_in_every_spelling():
 
 
 def test_refusals():
-    hour, words = fc.time_part("at", "hour"), fc.tokens("t")
+    hour, words, code = fc.time_part("at", "hour"), fc.tokens("t"), fc.cleaned("c")
     text = DenseFeatures([fc.indicator_column(fc.categorical_column_with_hash_bucket(words, 3))])
     numbers = DenseFeatures([fc.numeric_column(hour)])
     for message, action in {
@@ -287,6 +287,7 @@ def test_refusals():
         "t_tokens' takes strings": lambda: text({"t": [3]}),
         "value .soon": lambda: tfext.data.profile({"at": ["soon"]}, numbers.feature_columns),
         "must be one of": lambda: fc.time_part("at", "week"),
+        "is '01'.*List '1'": lambda: fc.categorical_column_with_vocabulary_list(code, ["a", "01"]),
         "gives floats": lambda: fc.categorical_column_with_hash_bucket(fc.parsed_number("n"), 3),
         "dtype must be": lambda: fc.time_part("at", "day", dtype=tf.float32),
         "gives strings": lambda: fc.categorical_column_with_identity(words, 3),
@@ -447,3 +448,24 @@ def test_weights_of_one_part_are_refused_for_another(tmp_path):
     model("hour").save_weights(tmp_path / "m.weights.h5")
     with pytest.raises(ValueError, match="when"):
         model("day").load_weights(tmp_path / "m.weights.h5")
+
+
+def test_cleaning_a_key_keeps_the_weights_of_listed_words_and_not_of_hashes(tmp_path):
+    def model(make, key, argument):
+        built = keras.Sequential([DenseFeatures([fc.embedding_column(make(key, argument), 2)])])
+        built({"c": tf.constant(["a"])})
+        return built
+
+    path, batch = tmp_path / "m.weights.h5", {"c": tf.constant(["a", "b"])}
+    listed, hashed = (
+        fc.categorical_column_with_vocabulary_list,
+        fc.categorical_column_with_hash_bucket,
+    )
+    (raw := model(listed, "c", ["a", "b"])).save_weights(path)
+    (loaded := model(listed, fc.cleaned("c"), ["a", "b"])).load_weights(path)
+    tfext.migrate.warm_start(moved := model(listed, fc.cleaned("c"), ["b", "a"]), raw)
+    for each in loaded, moved:
+        assert_array_equal(each(batch), raw(batch))
+    model(hashed, "c", 9).save_weights(path)
+    with pytest.raises(ValueError, match="c_embedding"):
+        model(hashed, fc.cleaned("c"), 9).load_weights(path)

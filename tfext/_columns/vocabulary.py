@@ -18,10 +18,12 @@ from tfext._columns import checks
 from tfext._columns.bases import Cache, CategoricalColumn, State
 from tfext._columns.categorical import KeyedColumn
 from tfext._columns.encoding import Encoder, Joined, as_text
-from tfext._columns.keys import Key
+from tfext._columns.keys import Key, raw_key
+from tfext._columns.parsing import Cleaned
 from tfext._columns.placeholders import Vocabulary
 from tfext._columns.protocol import (
     Column,
+    Fingerprint,
     Statistics,
     Unmovable,
     built_in,
@@ -67,6 +69,8 @@ class VocabularyListCategoricalColumn(KeyedColumn):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.key, Cleaned) and self._words and self.learned_by is None:
+            self.key.check_vocabulary([str(word) for word in self._words])
         is_row = self.default_value >= 0 and (
             self._unlearned or self.default_value < len(self._words)
         )
@@ -127,9 +131,12 @@ class VocabularyListCategoricalColumn(KeyedColumn):
     def _id_rule(self) -> object:
         return ["vocabulary", self.vocabulary_list]
 
+    def fingerprint(self) -> Fingerprint:
+        return Column.fingerprint(_on_raw_key(self))
+
     def row_map(self, old: Column, state: State, old_state: State) -> np.ndarray:
         old_words = old.statistics().words
-        check_alike(self, old, state, old_state, same_class=not old_words)
+        check_alike(_on_raw_key(self), _on_raw_key(old), state, old_state, same_class=not old_words)
         if old.dtype.is_integer != self.dtype.is_integer:
             raise Unmovable(f"its values were {old.dtype.name}")
         places = {word: at for at, word in enumerate(old_words)}
@@ -163,6 +170,14 @@ class VocabularyListCategoricalColumn(KeyedColumn):
     @classmethod
     def from_tensorflow(cls, **fields: Any) -> "VocabularyListCategoricalColumn":
         return categorical_column_with_vocabulary_list(**fields)
+
+
+def _on_raw_key(column: Column) -> Column:
+    """A listed word means the same whether or not values are cleaned to match it."""
+    if not isinstance(column, VocabularyListCategoricalColumn) or column.num_oov_buckets:
+        return column
+    is_cleaned = isinstance(column.key, Cleaned)
+    return dataclasses.replace(column, key=raw_key(column.key)) if is_cleaned else column
 
 
 # Words are kept as text, which JSON can hold, and bytes that are not UTF-8 survive the trip.

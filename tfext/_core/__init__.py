@@ -27,8 +27,9 @@ from tfext._core.texts import (
     MISSING_WORDS,
     boolean_text,
     decimal_text,
+    respelled_instants,
     time_text,
-    without_midnight,
+    uuid_text,
     without_zeros,
 )
 from tfext._core.versions import upgraded, versioned
@@ -91,6 +92,7 @@ __all__ = [
     "refuse_nan",
     "repeated",
     "require_tensorflow",
+    "respelled_instants",
     "same_rows",
     "show",
     "some",
@@ -99,10 +101,10 @@ __all__ = [
     "time_text",
     "to_arrow",
     "upgraded",
+    "uuid_text",
     "versioned",
     "weights_of",
     "whole_number",
-    "without_midnight",
     "without_zeros",
     "words",
 ]

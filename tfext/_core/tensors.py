@@ -35,7 +35,11 @@ def as_tensor(key: Any, value: Any, field: Field | None = None) -> Any:
     if isinstance(value, np.ndarray) and value.ndim > 1:
         return tf.reshape(as_tensor(key, value.ravel(), field), value.shape)
     try:
-        found = _from_arrow(to_arrow(key, value), field)
+        array = to_arrow(key, value)
+        # In a list or an array, as in a tensor, the caller has chosen the type. A frame guessed it.
+        if not isinstance(value, list | tuple | np.ndarray) and field and _takes_only_text(field):
+            array = _as_numerals(array)
+        found = _from_arrow(array, field)
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise ValueError(
             f"Feature {key!r} cannot become a tensor: {str(error).rstrip('.')}. Give one value or "
@@ -57,6 +61,23 @@ def _is_plain_array(value: object, field: Field | None) -> bool:
     return value.dtype.kind not in "OTMm" or not value.ndim
 
 
+def _takes_only_text(field: Field) -> bool:
+    return field.dtype == tf.string and field.categorical and not (field.crossed or field.parsed)
+
+
+def _as_numerals(array: ArrowColumn) -> ArrowColumn:
+    """Whole numbers, or lists of them, as their digits. All else stays."""
+    is_list = pa.types.is_list(array.type) or pa.types.is_large_list(array.type)
+    kind = array.type.value_type if is_list else array.type
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    steps = [kind, pa.string()] if pa.types.is_integer(kind) else []
+    if pa.types.is_floating(kind):  # Arrow refuses a fraction, and an id that has lost digits.
+        steps = [pa.int64(), kind, pa.int64(), pa.string()]
+    for step in steps:
+        array = array.cast(pa.list_(step) if is_list else step)
+    return array
+
+
 def _from_arrow(array: ArrowColumn, field: Field | None) -> Any:
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
@@ -66,7 +87,7 @@ def _from_arrow(array: ArrowColumn, field: Field | None) -> Any:
         array = (pa.array(words.to_pylist(), pa.string()) if is_view else words).take(array.indices)
     if isinstance(array, pa.ExtensionArray):
         is_uuid = array.type.extension_name == "arrow.uuid"
-        array = pa.array([u and str(u) for u in array.to_pylist()]) if is_uuid else array.storage
+        array = texts.uuid_text(array.storage) if is_uuid else array.storage
     if pa.types.is_struct(array.type):
         raise TypeError("it holds dicts or structs")
     return (

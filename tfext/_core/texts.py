@@ -1,5 +1,6 @@
 """The one text of each stored value, whatever its scale, unit or time zone."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -9,6 +10,10 @@ MISSING_WORDS = (
 )
 """What programs write for no value. All that `pandas.read_csv` turns into gaps is among them."""
 
+_ISO_INSTANT = (
+    r"^(?P<day>\d{4}-\d\d-\d\d)(?:[T ](?P<clock>\d\d:\d\d(?::\d\d)?)(?P<fraction>\.\d+)?"
+    r" ?(?:Z|UTC|(?P<zone>[-+]\d\d(?::?\d\d)?))?)?$"
+)
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
@@ -38,14 +43,41 @@ def time_text(values: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(kind):
         values = values.view(pa.timestamp(kind.unit))
     text = values.cast(pa.string())
-    return without_midnight(without_zeros(text) if digits else text)
+    return _without_midnight(without_zeros(text) if digits else text)
+
+
+def respelled_instants(text: pa.Array) -> pa.Array:
+    """What `time_text` gives for the instants that `text` spells in ISO 8601. Null for others.
+
+    Raises:
+        pa.ArrowInvalid: A date or a time of day does not exist.
+    """
+    parts = pc.extract_regex(text, _ISO_INSTANT)
+    day, clock, fraction, zone = parts.flatten()
+
+    def given(part: pa.Array, default: str) -> pa.Array:
+        return pc.if_else(pc.equal(part, ""), default, part)
+
+    whole = pc.binary_join_element_wise(day, "T", given(clock, "00:00"), given(zone, "Z"), "")
+    seconds = whole.cast(pa.timestamp("s", "UTC")).view(pa.timestamp("s")).cast(pa.string())
+    return _without_midnight(pc.binary_join_element_wise(seconds, without_zeros(fraction), ""))
+
+
+def uuid_text(values: pa.Array) -> pa.Array:
+    """As in `01234567-89ab-cdef-0123-456789abcdef`, from 16 bytes each."""
+    data = memoryview(values.buffers()[1] or b"")[16 * values.offset :][: 16 * len(values)]
+    digits = np.frombuffer(data.hex().encode(), np.uint8).reshape(-1, 32)
+    characters = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).ravel()
+    offsets = 36 * np.arange(len(values) + 1, dtype=np.int32)
+    text = pa.StringArray.from_buffers(len(values), pa.py_buffer(offsets), pa.py_buffer(characters))
+    return pc.if_else(values.is_valid(), text, None)
 
 
 def without_zeros(fractions: pa.Array) -> pa.Array:
     return pc.ascii_rtrim(pc.ascii_rtrim(fractions, "0"), ".")
 
 
-def without_midnight(text: pa.Array) -> pa.Array:
+def _without_midnight(text: pa.Array) -> pa.Array:
     """So that a day is one category as a date, as a timestamp and in the CSV that pandas writes."""
     midnight = pc.ends_with(text, " 00:00:00")
     if not midnight.true_count:

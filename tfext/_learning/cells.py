@@ -1,6 +1,5 @@
 """The values in an Arrow column that holds one value or one list per row, and null for none."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ import tensorflow as tf
 
 from tfext._columns import DerivedFeature, FeatureTransformationCache, Key
 from tfext._core import ABSENT_ID, Field, is_present
-from tfext._reading import fill, lengths_of, offsets_of
+from tfext._reading import lengths_of, offsets_of
 
 
 def cells_of(rows: pa.RecordBatch, key: Key) -> pa.Array:
@@ -91,9 +90,5 @@ def numbers(cells: pa.Array, name: str, width: int, field: Field) -> np.ndarray:
 def filled_numbers(cells: pa.Array, name: str, width: int, field: Field) -> np.ndarray:
     """As `numbers`, with the field's default for what is missing, as the model will see it."""
     values = numbers(cells, name, width, field)
-    if field.default_value is None or not np.isnan(values).any():
-        return values
-    flat = pa.array(values.ravel(), from_pandas=True)
-    lists = pa.ListArray.from_arrays(offsets_of(np.full(len(values), width)), flat)
-    filled = fill(lists, dataclasses.replace(field, dtype=tf.float64), "", {})
-    return filled.flatten().to_numpy().reshape(values.shape)
+    default = np.ravel(np.array(field.default_value, float))  # None becomes NaN.
+    return np.where(np.isnan(values), default, values)

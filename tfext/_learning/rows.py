@@ -68,7 +68,7 @@ def _elements(source: Any) -> Iterator[Mapping[str, Any]]:
     if isinstance(source, Mapping):
         yield source
         return
-    if source.cardinality() == tf.data.INFINITE_CARDINALITY:
+    if int(source.cardinality()) == tf.data.INFINITE_CARDINALITY:
         raise ValueError("The dataset never ends. Leave out repeat(), or limit it with take().")
     for element in source:
         features = element[0] if isinstance(element, tuple) else element

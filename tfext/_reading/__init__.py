@@ -40,7 +40,6 @@ from tfext._reading.formats.table import of_columns as table_of_columns
 from tfext._reading.formats.table import select as select_columns
 from tfext._reading.mixing import interleave, interleave_order, mix, plot_interleave
 from tfext._reading.pipeline.convert import convert_cells
-from tfext._reading.pipeline.filling import fill
 from tfext._reading.pipeline.read import labels_of, make_input_fn, read
 from tfext._reading.pipeline.reader import CARRIED, Reader
 from tfext._reading.pipeline.rows import windows

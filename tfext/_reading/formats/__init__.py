@@ -18,11 +18,9 @@ from tfext._reading.formats.format import Format
 from tfext._reading.formats.fragment import Fragment
 from tfext._reading.formats.notation import Notation, shows_decimal_mark
 from tfext._reading.formats.parquet import Parquet
-from tfext._reading.formats.texts import respelled_instants
 from tfext._reading.formats.tfrecord import TFRecord
 
 __all__ = [
-    "UNIT",
     "Avro",
     "Bounds",
     "Chunk",
@@ -37,6 +35,7 @@ __all__ = [
     "Problems",
     "Pruning",
     "TFRecord",
+    "UNIT",
     "all_empty",
     "as_list",
     "decode",
@@ -49,6 +48,5 @@ __all__ = [
     "lengths_of",
     "offsets_of",
     "reason",
-    "respelled_instants",
     "shows_decimal_mark",
 ]

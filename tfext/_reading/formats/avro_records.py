@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfext._core import fold
+from tfext._core import fold, uuid_text
 from tfext._reading.formats import vectors
 from tfext._reading.formats.arrays import offsets_of
 from tfext._reading.formats.errors import DataError
-from tfext._reading.formats.texts import uuid_text
 
 Schema = Any  # As in JSON: a type's name, a dict, or a list for a union.
 Branch = dict[str, Any]  # One type, which is no union and no mere name.

@@ -12,12 +12,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from pyarrow.csv import InvalidRow
 
-from tfext._core import SPACES, show
+from tfext._core import SPACES, respelled_instants, show
 from tfext._reading.formats.arrays import is_list, lists_like
 from tfext._reading.formats.csv_chunks import Dialect, escape_advice
 from tfext._reading.formats.csv_header import Header
 from tfext._reading.formats.errors import DataError
-from tfext._reading.formats.texts import respelled_instants
 
 
 class Cells(NamedTuple):

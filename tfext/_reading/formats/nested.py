@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tfext._core import uuid_text
 from tfext._reading.formats import vectors
 from tfext._reading.formats.arrays import is_list, lists_like
 from tfext._reading.formats.errors import DataError, find_fields
-from tfext._reading.formats.texts import uuid_text
 
 # By the name of an extension type, which an older Arrow reads as the type that stores it.
 _MEANINGS: dict[str, Callable[[pa.Array], pa.Array]] = {

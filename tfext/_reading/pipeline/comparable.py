@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._core import Field, show
+from tfext._core import Field, respelled_instants, show
 from tfext._reading.formats import (
     Bounds,
     Notation,
@@ -16,7 +16,6 @@ from tfext._reading.formats import (
     is_text,
     lengths_of,
     offsets_of,
-    respelled_instants,
 )
 from tfext._reading.pipeline.values import convert_values
 

@@ -70,18 +70,16 @@ class ConvertStage:
 
     def check_spelling(self, first: Fragment) -> None:
         """Raises now for a spelling in the first rows that would stop the reading later."""
-        fields = {name: self._fields[name] for name in self._spellings}
-        keys = [f.key for f in fields.values() if f.words or first.notation(f.key).is_text]
+        checked = [self._fields[name] for name in self._spellings]
+        fields = {f.key: f for f in checked if f.words or first.notation(f.key).is_text}
         chunk = None
         with contextlib.suppress(ValueError):  # If the rows cannot be read, iterating will tell.
-            narrow = dataclasses.replace(first, keys=list(dict.fromkeys(keys)))
-            chunk = next(decode(narrow, {}), None) if keys else None
-        for name, field in fields.items():
-            if chunk and field.key in keys and not is_nested(chunk.batch[field.key].type):
-                with error_context(first.name):
-                    notation = first.notation(field.key)
-                    cells = convert_cells(chunk.batch[field.key], field, notation, {})
-                    self._spellings[name](cells, notation)
+            narrow = dataclasses.replace(first, keys=list(fields))
+            chunk = next(decode(narrow, {}), None) if fields else None
+        if chunk:
+            convert = ConvertStage(fields, first, chunk.batch.schema)
+            with error_context(first.name):
+                convert(chunk)
 
     def uniform(self, converted: pa.RecordBatch) -> pa.RecordBatch:
         """Converted rows with a flat list wherever a field may have several values."""

@@ -6,11 +6,11 @@ vocabulary settles it where it can, and what is still open is an error.
 """
 
 import contextlib
-import dataclasses
 import datetime
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,32 +18,51 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns import KEEP_BYTES
-from tfext._core import SPACES, Field, fold, show, without_zeros
+from tfext._core import SPACES, Field, fold, respelled_instants, show, without_zeros
 from tfext._reading.formats import DataError, Notation
 from tfext._reading.formats.arrays import byte_offsets, is_list
 from tfext._reading.formats.csv_lists import are_printed_lists
-from tfext._reading.formats.texts import respelled_instants
 
 _PROBED = 128  # A route respells all numerals of a field, so a few of them show it.
 _IS_SPACE = np.isin(np.arange(256), list(SPACES.encode()))  # Or a byte of one.
 _NUMERAL = re.compile(r"(-?)0*(\d+)(?:\.0+)?", re.ASCII)
-_PRINTED = r"-?\d+ days \+?\d\d:[\d:.]+|b'.*'"  # A Timedelta, or bytes.
-_FIXED_POINT = re.compile(r"-?\d+\.(\d\d+)", re.ASCII)
 _CLOCK = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
 
 
-@dataclasses.dataclass(frozen=True)
-class _Reading:
-    """What some cells of a text file may have been before they were written.
+class _Form(NamedTuple):
+    """How programs write a type as text, where a column gets another text for the stored value.
 
     Attributes:
-        stored: The text that a column gets for each, if so.
-        doubt: What they may have been, and how the user can say so. None if they count as they
-            are written unless the vocabulary lists the other text.
+        pattern: What all cells of such a field match.
+        stored: Gives that other text.
+        doubt: What the cells may have been, and how to say so.
     """
 
-    stored: pa.Array
-    doubt: str | None
+    pattern: str
+    stored: Callable[[pa.Array], pa.Array]
+    doubt: str
+
+
+def _without_spare_zeros(times: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(times, r"(\.\d*[1-9])0+$", r"\1")
+
+
+def _unlisted(text: pa.Array) -> pa.Array:
+    return pa.repeat("", len(text))
+
+
+_AS_INTEGERS = "If so, give its column dtype=tf.int64"
+_AS_TIMES = "If so, use fc.time_part"
+_FORMS = [
+    _Form(r"-?\d+\.0", without_zeros, f"be an integer beside a gap. {_AS_INTEGERS}"),
+    _Form(r"-?\d+\.\d\d+", without_zeros, "be a decimal. If so, use fc.cleaned"),
+    _Form(r"\d\d:\d\d:[\d.]+", _without_spare_zeros, f"be a time of day. {_AS_TIMES}"),
+    _Form(r"-?\d+ days \+?[\d:.]+", _unlisted, "be a duration. If so, write its seconds"),
+]
+_BOOLEAN = _Form("true|false", pc.ascii_capitalize, f"be a boolean. {_AS_INTEGERS}")
+_TIMESTAMP = _Form(
+    f"{_CLOCK}.*", respelled_instants, f"be a timestamp. {_AS_TIMES}, or Csv(times=[{{key!r}}])"
+)
 
 
 class _Vocabulary:
@@ -92,8 +111,8 @@ class SpellingCheck:
             return cells
         if notation.is_text and not is_list(cells.type):
             self._refuse_lists(cells)
-            for reading in () if self._field.parsed else self._readings(cells, notation):
-                cells = self._settled(cells, reading, notation)
+            if not self._field.parsed:
+                cells = self._as_stored(self._unpadded(cells, notation), notation)
         if self._field.words:
             self._refuse_respelled(_values(cells), notation)
         return cells
@@ -109,49 +128,41 @@ class SpellingCheck:
                     f"Csv(verbatim=[{self._key!r}])."
                 )
 
-    def _readings(self, cells: pa.Array, notation: Notation) -> Iterator[_Reading]:
-        """A program writes all values of a field alike, so the first tells what to look for."""
-        text, first = cells.view(pa.string()), _first(cells)
-        as_integers = "If so, give its column dtype=tf.int64"
-        if notation.may_be_padded and (spaced := len(_spaced(cells))):
-            # A stray space is part of its value, as pandas has it. Many may be the file's layout.
-            is_usual = 2 * spaced >= len(cells) - cells.null_count
-            doubt = "have spaces that only pad it. If so, pass format=Csv(trim=True)"
-            yield _Reading(notation.unpadded(text), doubt if is_usual else None)
-        if first.endswith(".0") and _all_match(text, r"-?\d+\.0"):
-            doubt = f"be an integer that pandas wrote beside a gap. {as_integers}"
-            yield _Reading(pc.utf8_slice_codeunits(text, 0, -2), doubt)
-        elif (scale := _FIXED_POINT.fullmatch(first)) and _all_match(
-            text, rf"-?\d+\.\d{{{len(scale[1])}}}"
-        ):
-            yield _Reading(without_zeros(text), "be a decimal. If so, use the key fc.cleaned")
-        elif re.match(r"\d\d:\d\d:\d\d", first):
-            stored = pc.replace_substring_regex(text, r"^([\d:]{8}\.\d*[1-9])0+$", r"\1")
-            yield _Reading(stored, "be a time of day. If so, use fc.time_part")
-        elif notation.in_folder and first in ("true", "false"):
-            yield _Reading(pc.ascii_capitalize(text), f"be a boolean. {as_integers}")
-        elif re.match(_CLOCK, first) and not notation.keeps_times:
-            fix = "use fc.time_part"
-            fix = fix if notation.in_folder else f"pass format=Csv(times=[{self._key!r}])"
-            with contextlib.suppress(pa.ArrowInvalid):  # No timestamp is a day that does not exist.
-                yield _Reading(respelled_instants(text), f"be a timestamp. If so, {fix}")
-        elif re.fullmatch(_PRINTED, first) and _all_match(text, _PRINTED):
-            doubt = "be a duration or bytes that pandas wrote. If so, write it as text"
-            yield _Reading(pa.repeat("", len(text)), doubt)
+    def _unpadded(self, cells: pa.Array, notation: Notation) -> pa.Array:
+        """A stray space is part of its value, as pandas has it. Many may be the file's layout."""
+        if not (notation.may_be_padded and (spaced := len(_spaced(cells)))):
+            return cells
+        is_usual = 2 * spaced >= len(cells) - cells.null_count
+        doubt = "have spaces that only pad it. If so, pass format=Csv(trim=True)"
+        stored = notation.unpadded(cells.view(pa.string()))
+        return self._settled(cells, stored, doubt if is_usual else None, notation)
 
-    def _settled(self, cells: pa.Array, reading: _Reading, notation: Notation) -> pa.Array:
-        stored = reading.stored.view(pa.binary())
+    def _as_stored(self, cells: pa.Array, notation: Notation) -> pa.Array:
+        forms = [*_FORMS, _BOOLEAN] if notation.in_folder else _FORMS
+        text, first = cells.view(pa.string()), _first(cells)
+        for form in forms if notation.keeps_times else [*forms, _TIMESTAMP]:
+            if re.fullmatch(form.pattern, first) and _all_match(text, form.pattern):
+                with contextlib.suppress(pa.ArrowInvalid):  # Such as a day that does not exist.
+                    doubt = form.doubt.format(key=self._key)
+                    return self._settled(cells, form.stored(text), doubt, notation)
+        return cells
+
+    def _settled(
+        self, cells: pa.Array, stored: pa.Array, doubt: str | None, notation: Notation
+    ) -> pa.Array:
+        """Each cell or its `stored` text, whichever is listed. With a `doubt`, one has to be."""
+        stored = stored.view(pa.binary())
         is_open = pc.not_equal(stored, cells).fill_null(False)
         if not is_open.true_count:
             return cells
         is_open = pc.and_not(is_open, pc.is_in(cells, self._vocabulary.array))
         is_settled = pc.and_(is_open, pc.is_in(stored, self._vocabulary.array))
-        if reading.doubt and self._field.hashed and is_open.true_count > is_settled.true_count:
+        if doubt and self._field.hashed and is_open.true_count > is_settled.true_count:
             value = _first(cells.filter(pc.and_not(is_open, is_settled)))
             keep = "read it through fc.cleaned or list it in a vocabulary"
             keep = keep if notation.in_folder else f"pass format=Csv(verbatim=[{self._key!r}])"
             raise DataError(
-                f"{self._key!r} has the value {show(value)}, which may {reading.doubt}. If it is "
+                f"{self._key!r} has the value {show(value)}, which may {doubt}. If it is "
                 f"this very text, {keep}."
             )
         return pc.if_else(is_settled, stored, cells)
