@@ -19,34 +19,3 @@ from tfext._reading.formats.fragment import Fragment
 from tfext._reading.formats.notation import Notation, shows_decimal_mark
 from tfext._reading.formats.parquet import Parquet
 from tfext._reading.formats.tfrecord import TFRecord
-
-__all__ = [
-    "Avro",
-    "Bounds",
-    "Chunk",
-    "Csv",
-    "DataError",
-    "Decoder",
-    "EmptyRows",
-    "Format",
-    "Fragment",
-    "Notation",
-    "Parquet",
-    "Problems",
-    "Pruning",
-    "TFRecord",
-    "UNIT",
-    "all_empty",
-    "as_list",
-    "decode",
-    "discover",
-    "element_type",
-    "error_context",
-    "field_names",
-    "is_list",
-    "is_text",
-    "lengths_of",
-    "offsets_of",
-    "reason",
-    "shows_decimal_mark",
-]

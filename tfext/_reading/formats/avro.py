@@ -2,19 +2,21 @@
 
 import contextlib
 import dataclasses
+import decimal
 import io
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import IO, Any
 
 import fastavro
+import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._reading.formats import files
-from tfext._reading.formats.arrays import element_type, is_list, lists_like
-from tfext._reading.formats.avro_records import RecordConverter, Schema
+from tfext._core import fold, uuid_text
+from tfext._reading.formats import files, vectors
+from tfext._reading.formats.arrays import element_type, is_list, lists_like, offsets_of
 from tfext._reading.formats.decoder import UNIT, Decoder, Keys, Piece, Pruning, RowBlock
 from tfext._reading.formats.errors import DataError, reason
 from tfext._reading.formats.files import File
@@ -25,6 +27,28 @@ _MAGIC = b"Obj\x01"
 _BATCH_ROWS = 4096
 _MAX_DEPTH = 6  # Of records within records, since a type may hold itself.
 _BATCH_BYTES = 4 << 20
+
+Schema = Any  # As in JSON: a type's name, a dict, or a list for a union.
+Branch = dict[str, Any]  # One type, which is no union and no mere name.
+
+# What each type is in Python, and what it becomes in Arrow. The wider of two comes later.
+_TYPES: dict[str, tuple[type, pa.DataType]] = {
+    "boolean": (bool, pa.bool_()),
+    "int": (int, pa.int32()),
+    "long": (int, pa.int64()),
+    "float": (float, pa.float32()),
+    "double": (float, pa.float64()),
+    "enum": (str, pa.string()),
+    "string": (str, pa.string()),
+    "fixed": (bytes, pa.binary()),
+    "bytes": (bytes, pa.binary()),
+}
+_TIMES = {"date": pa.date32(), "time-millis": pa.time32("ms"), "time-micros": pa.time64("us")}
+_TIMES |= {
+    f"{local}timestamp-{name}": pa.timestamp(unit)
+    for local in ("", "local-")
+    for name, unit in [("millis", "ms"), ("micros", "us"), ("nanos", "ns")]
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,7 +75,7 @@ class AvroDecoder(Decoder):
 
     def schema(self, keys: Sequence[str]) -> pa.Schema:
         with _open(self._path) as (_, blocks):
-            empty = RecordConverter(blocks.writer_schema, keys)([])
+            empty = _RecordConverter(blocks.writer_schema, keys)([])
             [batch] = Projection(empty.schema, keys)(empty)
         return _with_counts(batch, keys).schema
 
@@ -59,7 +83,7 @@ class AvroDecoder(Decoder):
         with _open(self._path) as (file, blocks):
             names: list[str] = []
             for _ in range(_MAX_DEPTH):  # A converter gives only the names within what is wanted.
-                names = names_of(RecordConverter(blocks.writer_schema, names)([]).schema)
+                names = names_of(_RecordConverter(blocks.writer_schema, names)([]).schema)
             return names
 
     def blocks(
@@ -67,7 +91,7 @@ class AvroDecoder(Decoder):
     ) -> Iterator[RowBlock]:
         numeric = [key for key, dtype in keys.items() if dtype != tf.string]
         with _open(self._path) as (file, blocks):
-            convert = RecordConverter(blocks.writer_schema, keys)
+            convert = _RecordConverter(blocks.writer_schema, keys)
             project = Projection(convert([]).schema, list(keys))
             for records in _records(file, blocks):
                 for batch in project(convert(records)):
@@ -143,3 +167,140 @@ def _records(file: IO[bytes], blocks: fastavro.block_reader) -> Iterator[list[An
 def _plain(schema: dict[str, Schema]) -> Schema:
     """Without defaults, and without logical types, since Python's dates cannot hold all values."""
     return {key: value for key, value in schema.items() if key not in ("default", "logicalType")}
+
+
+class _RecordConverter:
+    """Converts the fields that `keys` need, from records whose logical types were not applied."""
+
+    def __init__(self, schema: Schema, keys: Collection[str]) -> None:
+        if not isinstance(schema, dict) or schema["type"] != "record":
+            raise DataError("holds single values, not records with named fields.")
+        self._schema, self._named = schema, _named_types(schema)
+        parts = [fold(key).split(".") for key in keys]
+        self._wanted = {".".join(path[: n + 1]) for path in parts for n in range(len(path))}
+
+    def __call__(self, records: list[Any]) -> pa.RecordBatch:
+        return pa.RecordBatch.from_struct_array(self._array(records, self._schema, ""))
+
+    def _branches(self, schema: Schema) -> list[Branch]:
+        """The types that a value may have, besides null."""
+        if isinstance(schema, list):
+            return [branch for each in schema for branch in self._branches(each)]
+        branch = self._named.get(schema, {"type": schema}) if isinstance(schema, str) else schema
+        return [] if branch["type"] == "null" else [branch]
+
+    def _array(self, values: list[Any], schema: Schema, path: str) -> pa.Array:
+        """The values of the field `path`. Those of a union are read each by its own type."""
+        branches = self._branches(schema)
+        if any(branch["type"] in ("array", "map") for branch in branches):
+            return self._lists(values, branches, path)
+        by_type: dict[type, list[Branch]] = {}
+        for branch in branches:
+            kind = dict if "fields" in branch else _TYPES[branch["type"]][0]
+            by_type.setdefault(kind, []).append(branch)
+
+        def convert(kind: type, values: list[Any]) -> pa.Array:
+            return (self._struct if kind is dict else _scalars)(values, by_type[kind], path)
+
+        if len(by_type) < 2:
+            return convert(*by_type, values) if by_type else pa.nulls(len(values))
+        code_of = {kind: code for code, kind in enumerate(by_type)}
+        codes = np.array([code_of.get(type(value), 0) for value in values], np.int8)
+        parts, places = [], np.zeros(len(values), np.int32)
+        for kind, code in code_of.items():
+            rows = np.flatnonzero(codes == code)
+            parts.append(convert(kind, [values[row] for row in rows]))
+            places[rows] = np.arange(len(rows))
+        return pa.UnionArray.from_dense(pa.array(codes), pa.array(places), parts)
+
+    def _lists(self, values: list[Any], branches: list[Branch], path: str) -> pa.Array:
+        """A map is a list of keys and values, and a single value beside lists is a list of one."""
+        has_map = any(branch["type"] == "map" for branch in branches)
+        if has_map and any("fields" in branch for branch in branches):
+            raise _ambiguous(path)
+
+        def items(value: object) -> list[Any]:
+            if isinstance(value, list):
+                return value
+            if has_map and isinstance(value, dict):
+                return [{"key": key, "value": each} for key, each in value.items()]
+            return [] if value is None else [value]
+
+        rows = list(map(items, values))
+        flat = [item for row in rows for item in row]
+        inner = self._array(flat, list(map(_item_schema, branches)), path)
+        return pa.ListArray.from_arrays(offsets_of(np.array(list(map(len, rows)), np.int32)), inner)
+
+    def _struct(self, values: list[Any], records: Sequence[Branch], path: str) -> pa.Array:
+        """Has the fields of all `records`. Unwanted ones are null, which ends a recursive type."""
+        fields: dict[str, list[Schema]] = {}
+        for record in records:
+            for field in record["fields"]:
+                fields.setdefault(field["name"], []).append(field["type"])
+        is_vector = fields.keys() == vectors.PARTS.keys()
+        members = []
+        for name, union in fields.items():
+            inner = f"{path}.{fold(name)}".removeprefix(".")
+            if inner in self._wanted or is_vector:
+                cells = [value.get(name) if value else None for value in values]
+                members.append(self._array(cells, union, inner))
+            else:
+                members.append(pa.nulls(len(values)))
+        if not members:
+            return pa.nulls(len(values))
+        return pa.StructArray.from_arrays(members, list(fields))
+
+
+def _named_types(schema: Schema) -> dict[str, Branch]:
+    """The records, enums and fixed types that a parsed schema defines, by their full names."""
+    if isinstance(schema, str):
+        return {}
+    if isinstance(schema, list):
+        return {name: each for branch in schema for name, each in _named_types(branch).items()}
+    inner = [field["type"] for field in schema.get("fields", ())]
+    inner += [schema[part] for part in ("items", "values") if part in schema]
+    return _named_types(inner) | ({schema["name"]: schema} if "name" in schema else {})
+
+
+def _item_schema(branch: Branch) -> Schema:
+    if branch["type"] == "map":
+        fields = [{"name": "key", "type": "string"}, {"name": "value", "type": branch["values"]}]
+        return {"type": "record", "fields": fields}
+    return branch["items"] if branch["type"] == "array" else branch
+
+
+def _scalars(values: list[Any], branches: Sequence[Branch], path: str) -> pa.Array:
+    """Values of one type in Python, which all the `branches` give."""
+    branch = max(branches, key=lambda branch: list(_TYPES).index(branch["type"]))
+    python_type, arrow_type = _TYPES[branch["type"]]
+    if python_type is str:
+        return _texts(values)
+    if len({(each.get("logicalType"), each.get("scale")) for each in branches}) > 1:
+        raise _ambiguous(path)
+    meaning = branch.get("logicalType", "")
+    if meaning == "decimal" and python_type is bytes:
+        scale = branch.get("scale", 0)
+        whole = (v if v is None else int.from_bytes(v, signed=True) for v in values)
+        numbers = [n if n is None else decimal.Decimal(f"{n}e{-scale}") for n in whole]
+        return pa.array(numbers, pa.decimal256(76, scale))
+    if meaning == "uuid" and branch.get("size") == 16:
+        return uuid_text(pa.array(values, pa.binary(16)))
+    if meaning == "duration":
+        return pa.nulls(len(values), pa.month_day_nano_interval())  # No column takes one.
+    array = pa.array(values, arrow_type)
+    time = _TIMES.get(meaning) if python_type is int else None
+    return array.view(time) if time and time.bit_width == arrow_type.bit_width else array
+
+
+def _texts(values: list[str | None]) -> pa.Array:
+    try:
+        return pa.array(values, pa.string())
+    except UnicodeError:  # Some writers put any bytes into a string.
+        return pa.array([v and v.encode(errors="surrogateescape") for v in values], pa.binary())
+
+
+def _ambiguous(path: str) -> DataError:
+    return DataError(
+        f"{path!r} is a union whose values do not tell their own type, such as one of dates and "
+        "numbers. Store each of those types in a field of its own."
+    )

@@ -160,7 +160,7 @@ class CsvDecoder(Decoder):
             return []
         total = files.size_of(self._path)
         goal = max(total // count + 1, _MIN_PIECE_BYTES)
-        if total < 2 * goal - count:
+        if total < 2 * _MIN_PIECE_BYTES:
             return []
         with self._open() as (file, header):
             if header is None:

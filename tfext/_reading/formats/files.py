@@ -87,6 +87,7 @@ def _unpacked(file: pa.NativeFile, compression: str) -> Iterator[pa.NativeFile]:
 
 
 def size_of(path: str) -> int:
+    """The bytes of a file as it is stored."""
     with open_file(path) as file:
         return file.size()
 

@@ -7,7 +7,7 @@ import io
 import json
 import re
 import urllib.parse
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import fastavro
@@ -70,8 +70,7 @@ class DeltaLog(TableLog):
     kind, folder, reader = "Delta Lake", "_delta_log", "deltalake"
     # Features that a reader of whole files may ignore, or whose use is looked for below.
     _HARMLESS = re.compile(
-        "columnMapping|deletionVectors|timestampNtz|typeWidening.*|v2Checkpoint"
-        "|vacuumProtocolCheck|variant.*"
+        "columnMapping|deletionVectors|timestampNtz|typeWidening.*|vacuum.*|variant.*"
     )
 
     def owns(self, file: str) -> bool:
@@ -120,9 +119,7 @@ class DeltaLog(TableLog):
         for name in self._names(self.folder):
             if re.fullmatch(r"\d+\.json", name):
                 commits[int(name.partition(".")[0])] = name
-            elif found := re.fullmatch(
-                r"(\d+)\.checkpoint(?:\.\d+\.(\d+)|\.[\w-]+)?\.(?:parquet|json)", name
-            ):
+            elif found := re.fullmatch(r"(\d+)\.checkpoint(?:\.\d+\.(\d+))?\.parquet", name):
                 checkpoints[int(found[1]), int(found[2] or 1)].append(name)
         whole = {
             v: names[:parts] for (v, parts), names in checkpoints.items() if len(names) >= parts
@@ -133,20 +130,19 @@ class DeltaLog(TableLog):
             raise _Unreadable("its log is not complete")
         return [*whole.get(start, []), *(commits[version] for version in later)]
 
-    def _actions(self, name: str) -> Iterator[Json]:
+    def _actions(self, name: str) -> list[Json]:
         data = self._read(f"{self.folder}/{name}")
         if name.endswith(".json"):
-            actions = [json.loads(line) for line in data.splitlines() if line.strip()]
-        else:
-            wanted = ["add.path", "add.deletionVector", "remove.path", "sidecar.path"]
-            wanted += ["metaData.configuration", "protocol"]
-            file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
-            actions = file.read(wanted, use_threads=False).to_pylist()
-        for action in actions:
-            if sidecar := action.get("sidecar"):
-                yield from self._actions(f"_sidecars/{sidecar['path'].rpartition('/')[2]}")
-            else:
-                yield action
+            return [json.loads(line) for line in data.splitlines() if line.strip()]
+        wanted = [
+            "add.path",
+            "add.deletionVector",
+            "remove.path",
+            "metaData.configuration",
+            "protocol",
+        ]
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
+        return file.read(wanted, use_threads=False).to_pylist()
 
 
 class HudiLog(TableLog):
