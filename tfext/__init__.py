@@ -1,6 +1,16 @@
 """Feature columns, input pipelines and scoped settings for TensorFlow and Keras 3."""
 
-from tfext import data, distribute, estimator, feature_column, layers, migrate, models, optimizers
+from tfext import (
+    data,
+    distribute,
+    estimator,
+    feature_column,
+    layers,
+    migrate,
+    models,
+    optimizers,
+    run,
+)
 from tfext._core.memory import keep_freed_memory
 from tfext._moved import name_public_modules as _name_public_modules
 from tfext._training import predict
@@ -21,6 +31,7 @@ __all__ = [
     "models",
     "optimizers",
     "predict",
+    "run",
     "warm_start",
 ]
 

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from tests.conftest import ROOT
@@ -43,4 +44,5 @@ def test_a_program_prints_what_it_did(name, recorded):
     found, expected = json.loads(run.stdout), json.loads((recorded / f"{name}.json").read_text())
     assert found.keys() == expected.keys()
     for key, value in expected.items():
-        assert found[key] == pytest.approx(value, rel=1e-4, abs=1e-4), key
+        is_float = np.asarray(value).dtype.kind == "f"
+        assert found[key] == (pytest.approx(value, rel=1e-4, abs=1e-4) if is_float else value), key

@@ -31,7 +31,7 @@ def variance_scaling_initializer(
     dtype: tf.DType = tf.float32,
 ) -> Function:
     distribution = "uniform" if uniform else "truncated_normal"
-    return _V1.variance_scaling_initializer(factor, mode.lower(), distribution, seed, dtype)
+    return _V1.variance_scaling_initializer(factor, mode.lower(), distribution, seed)
 
 
 def xavier_initializer(
@@ -92,18 +92,15 @@ def dropout(
     return _V1.layers.dropout(inputs, 1 - keep_prob, noise_shape, seed, is_training)
 
 
-_XAVIER, _ZEROS = xavier_initializer(), _V1.zeros_initializer()
-
-
 def fully_connected(
     inputs: tf.Tensor,
     num_outputs: int,
     activation_fn: Function | None = tf.nn.relu,
     normalizer_fn: Function | None = None,
     normalizer_params: Mapping[str, Any] | None = None,
-    weights_initializer: Function = _XAVIER,
+    weights_initializer: Function | None = None,  # Xavier's.
     weights_regularizer: Function | None = None,
-    biases_initializer: Function | None = _ZEROS,
+    biases_initializer: Function | None = tf.zeros_initializer,
     biases_regularizer: Function | None = None,
     reuse: bool | None = None,
     *,

@@ -38,6 +38,8 @@ def _find(path: str, name: str) -> Any:
     """In these modules, `DNNClassifier` is TensorFlow 1's, and `DNNClassifierV2` the later one."""
     bare = re.sub("^_|(V2|_v2)$", "", name)
     first = [estimator] if name.endswith(("V2", "_v2")) else [contrib, v1]
+    if name in vars(contrib):  # A private head, whose public twin has other defaults.
+        return vars(contrib)[name]
     advice = ""
     for module in [*first, v1.export, v1.experimental, v1.inputs]:
         try:

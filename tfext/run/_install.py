@@ -55,6 +55,8 @@ def _supply_names() -> None:
     for root in _V1_ROOTS:
         path = _imported(root)
         provide(f"{path}.estimator", estimator_v1)
+        provide(f"{path}.estimator.export", estimator.export)
+        provide(f"{path}.estimator.inputs", estimator.inputs)
         provide(f"{path}.keras", _keras("_v1.keras"))
         provide(f"{path}.layers", _keras("_v1.keras.__internal__.legacy.layers"))
         provide(

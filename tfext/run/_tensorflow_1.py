@@ -53,13 +53,13 @@ def _import(
 
 def _is_own(importer: Mapping[str, Any] | None) -> bool:
     """Whether a module is the program's: a script, a notebook, or anything not installed."""
-    if importer is None:  # An extension, such as pickle's, which must get the real module.
+    package = (importer or {}).get("__name__", "").partition(".")[0]
+    path = (importer or {}).get("__file__")
+    if package == "__main__":
+        return True
+    if package == "tfext" or path is None:  # Such as the code that TensorFlow generates for ops.
         return False
-    if importer.get("__name__", "").partition(".")[0] == "tfext":
-        return False
-    path = importer.get("__file__")
-    main_package = (sys.modules["__main__"].__package__ or "").partition(".")[0]
-    if path is None or importer["__name__"].partition(".")[0] in ("__main__", main_package):
+    if package == (sys.modules["__main__"].__package__ or "").partition(".")[0]:
         return True
     installed = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
     return not os.path.realpath(path).startswith(
