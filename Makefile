@@ -59,7 +59,9 @@ test-installs:
 # Records the real Estimator afresh, and compares with it and with whole programs that run on it.
 test-estimator: .venv/ready .venv-estimator/ready
 	.venv-estimator/bin/python -m tests.estimator.record .venv-estimator/record.zip
-	TFEXT_ESTIMATOR_RECORD=.venv-estimator/record.zip .venv/bin/python -m pytest -n 2 -m "" \
+	.venv-estimator/bin/python -m tests.estimator.record_programs .venv-estimator/programs.zip
+	TFEXT_PROGRAMS_RECORD=.venv-estimator/programs.zip \
+		TFEXT_ESTIMATOR_RECORD=.venv-estimator/record.zip .venv/bin/python -m pytest -n 2 -m "" \
 		tests/estimator/test_oracle.py tests/estimator/test_programs.py $(ARGS)
 
 lint: .venv/ready
@@ -67,6 +69,7 @@ lint: .venv/ready
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+	.venv/bin/python .ci/doors.py
 
 bench: .venv/ready .venv-torch/ready
 	.venv/bin/python $(INSTALL) keras-rs

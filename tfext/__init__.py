@@ -11,7 +11,7 @@ from tfext import (
     optimizers,
     run,
 )
-from tfext._core.memory import keep_freed_memory
+from tfext._core import keep_freed_memory
 from tfext._moved import name_public_modules as _name_public_modules
 from tfext._training import predict
 from tfext.config import Config

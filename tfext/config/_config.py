@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfext._compat import callers
 from tfext._compat.scopes import ScopePath, is_control_flow
-from tfext._core.spelling import suggest
+from tfext._core import suggest
 from tfext.config._overrides import Override, Overrides, parse_overrides
 from tfext.config._record import INITIAL, OVERRIDE, Record, Recorder
 from tfext.config._snapshot import Snapshot

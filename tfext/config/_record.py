@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfext._compat.scopes import ScopePath
-from tfext._core.report import Report, printable
+from tfext._core import Report, printable
 from tfext.config import _literals
 from tfext.config._overrides import address_of
 

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfext._compat.scopes import ScopePath, split
-from tfext._core.spelling import fold
+from tfext._core import fold
 from tfext.config import _literals
 from tfext.config._config import Config
 from tfext.config._overrides import Override, address_of

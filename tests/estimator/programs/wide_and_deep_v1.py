@@ -45,5 +45,6 @@ model = tf.estimator.add_metrics(
 report = {key: float(value) for key, value in model.evaluate(input_fn(0, 1)).items()}
 report["runs"] = counter.runs
 for name in model.get_variable_names():
-    report[name] = model.get_variable_value(name).ravel().tolist()
+    if name.endswith(("weights", "kernel", "bias")):
+        report[name] = model.get_variable_value(name).ravel().tolist()
 print(json.dumps(report))
