@@ -469,3 +469,22 @@ def test_cleaning_a_key_keeps_the_weights_of_listed_words_and_not_of_hashes(tmp_
     model(hashed, "c", 9).save_weights(path)
     with pytest.raises(ValueError, match="c_embedding"):
         model(hashed, fc.cleaned("c"), 9).load_weights(path)
+
+
+def test_every_option_of_a_derived_feature_is_saved(tmp_path):
+    words = [fc.cleaned("a", lower=True), fc.items("b", "|"), fc.tokens("c", clean=True)]
+    numbers = [
+        fc.parsed_number("d", decimal=",", unit="€", missing=["?"]),
+        fc.time_part("e", "year", day_first=True, missing=["-"]),
+        fc.time_part("f", "hour", unit="serial"),
+    ]
+    ids = [fc.categorical_column_with_hash_bucket(key, 5) for key in words]
+    columns = [*map(fc.indicator_column, ids), *map(fc.numeric_column, numbers)]
+    model = keras.Sequential([DenseFeatures(columns)])
+    cells = ["A", "x|y", "z", "1,5 €", "01/02/2024", "45322.5"]
+    expected = model(features := dict(zip("abcdef", tf.constant(cells)[:, None], strict=True)))
+    model.save(tmp_path / "m.keras")
+    loaded = keras.models.load_model(tmp_path / "m.keras")
+    assert list(loaded.layers[0].feature_columns) == columns
+    assert_array_equal(loaded(features), expected)
+    assert_array_equal(expected[0, -3:], [1.5, 2024, 12])
