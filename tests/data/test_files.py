@@ -20,7 +20,7 @@ from tests.data.files import (
 )
 from tfext import feature_column as fc
 from tfext._columns import fields
-from tfext._reading import scan
+from tfext._reading import Selection, scan
 from tfext._reading.formats import as_list
 from tfext.data import Csv, Parquet, TFRecord, read
 
@@ -149,6 +149,15 @@ def test_a_list_keeps_its_order(tmp_path):
     assert ids(months) == [0, 1, 2]
     assert ids([months[2], months[0], months[2]]) == [2, 0, 2]
     assert ids([tmp_path, months[1]]) == [0, 2, 1]
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_workers_that_list_files_in_other_orders_share_no_row(tmp_path, count):
+    paths = [write(tmp_path, "csv", {"id": range(n, n + 3)}, f"{n}") for n in (0, 3, 6, 9)]
+    lists = [paths[::-1] if index % 2 else paths for index in range(count)]
+    scans = (scan(own, ["id"], None, Selection(shard=(n, count))) for n, own in enumerate(lists))
+    cells = [cell for each in scans for chunk in each for cell in chunk.batch["id"].to_pylist()]
+    assert sorted(map(int, cells)) == list(range(12))
 
 
 def test_paths_are_checked_at_the_call(tmp_path):

@@ -79,9 +79,12 @@ class Scan:
         if side:
             self._check_side(source.fragments, side)
         index, count = selection.shard
-        self.fragments, self.shard = source.fragments[index::count], None
+        # Dealt out by name, since workers that each list a folder may list it in any order.
+        by_name = sorted(source.fragments, key=lambda fragment: fragment.name)
+        own = set(by_name[index::count])
+        self.fragments, self.shard = [each for each in source.fragments if each in own], None
         if count > max(len(source.fragments), 1):
-            self.fragments, self.shard = source.fragments, Shard(index, count, source.fragments)
+            self.fragments, self.shard = source.fragments, Shard(index, count, by_name)
         filters: list[Filter | None] = [self.shard, selection.where, side, selection.sample]
         self.filters = [each for each in filters if each]
 
