@@ -198,8 +198,8 @@ def killed_in_a_save(strategy):
     """Worker 1 dies with half of its part of the fourth checkpoint written."""
     write = shard_files.write
 
-    def write_half(path, share, variables):
-        write(path, share, variables)
+    def write_half(path, variables):
+        write(path, variables)
         if path.endswith("ckpt-4") and rank(strategy):
             data = f"{path}.part-1-of-2.data-00000-of-00001"
             os.truncate(data, os.path.getsize(data) // 2)

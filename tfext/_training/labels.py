@@ -10,7 +10,10 @@ from tfext._columns import FeatureColumn, fields, id_source, own
 from tfext._compat import all_layers
 from tfext._core import show, some
 from tfext._training.first_batches import Targets
-from tfext._training.heads import ByTask, ClassHead, LabelScale, by_task
+from tfext._training.heads.base import ByTask
+from tfext._training.heads.classes import ClassHead
+from tfext._training.heads.label_scale import LabelScale
+from tfext._training.heads.multi import by_task
 from tfext._training.loop import Trainable
 from tfext._training.model import HeadModel, label_scales_of
 

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from tfext._columns import FeatureColumn
 from tfext._compat import NoteInCheckpoints, ResumingModel
-from tfext._training.heads import ByTask, Head, LabelScale
+from tfext._training.heads.base import ByTask, Head
+from tfext._training.heads.label_scale import LabelScale
 
 
 class HeadModel(ResumingModel):

@@ -52,8 +52,8 @@ def check_workers_agree(model: keras.Model, purpose: str) -> None:
     found = json.loads(json.dumps(fingerprints(model)), parse_float=lambda x: f"{float(x):.3e}")
     described = {name: [rows, found["settings"][name]] for name, rows in found["rows"].items()}
     codes = {name: zlib.crc32(json.dumps(each).encode()) for name, each in described.items()}
-    totals = sum_over_replicas(strategy, list(codes.values())) if codes else []
-    for (name, code), total in zip(codes.items(), totals, strict=True):
+    totals = sum_over_replicas(strategy, [*codes.values(), 0])  # Which is never empty.
+    for (name, code), total in zip(codes.items(), totals, strict=False):
         if total != code * strategy.num_replicas_in_sync:
             raise ValueError(
                 f"Column {name} gives other ids on another worker, or other numbers. Give all the "

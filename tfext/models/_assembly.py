@@ -88,7 +88,7 @@ class Assembly:
         return default_optimizer(part, kind, learning_rate=rate)
 
 
-def _widths(name: str, value: Any) -> list[int]:
+def _widths(name: str, value: object) -> list[int]:
     if isinstance(value, str) or not isinstance(value, Iterable):
         raise ValueError(
             f"`{name}` is a list with each layer's width, such as [128, 64]. "
@@ -97,13 +97,13 @@ def _widths(name: str, value: Any) -> list[int]:
     return [whole_number(name, units) for units in value]
 
 
-def _amount(name: str, value: Any) -> float:
+def _amount(name: str, value: object) -> float:
     if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
         raise ValueError(f"`{name}` must be a number of at least 0. Received: {name}={value!r}")
     return float(value)
 
 
-def _optimizer_kind(name: str, value: Any) -> str:
-    kind = {fold(kind): kind for kind in SETTINGS}.get(fold(str(value)), value)
+def _optimizer_kind(name: str, value: object) -> str:
+    kind = {fold(kind): kind for kind in SETTINGS}.get(fold(str(value)), str(value))
     one_of(name, kind, list(SETTINGS))
     return kind

@@ -140,14 +140,15 @@ class Frame:
         options |= {"shuffle": shuffle, "shuffle_buffer": len(self)}
         if None in labels or not labels:
             return read(self._table, self._columns, label=labels.get(None), **options)
-        options["optional_labels"] = list(labels)
+        by_task = {task: label for task, label in labels.items() if task}
+        options["optional_labels"] = list(by_task)
         # `read` has one weight, so those of single tasks travel as labels.
         extra = {f"\0{task}": name for task, name in weights.items() if task}
-        dataset = read(self._table, self._columns, label=labels | extra, **options)
+        dataset = read(self._table, self._columns, label=by_task | extra, **options)
 
         @tf.autograph.experimental.do_not_convert
         def apart(features: Any, both: dict[str, tf.Tensor]) -> Any:
-            return features, {t: both[t] for t in labels}, {t: both[f"\0{t}"] for t in weights}
+            return features, {t: both[t] for t in by_task}, {t: both[f"\0{t}"] for t in weights}
 
         return dataset.map(apart) if extra else dataset
 

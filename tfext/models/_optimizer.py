@@ -6,7 +6,7 @@ from typing import Any, Self
 import keras
 
 from tfext import optimizers
-from tfext._compat import TableOptimizer
+from tfext._compat import Gradient, Store, TableOptimizer, Variable
 
 DEFAULT_KINDS = {"wide": "Ftrl", "deep": "Adagrad"}
 # Keras's initial accumulator of 0.1 suits a summed loss. It dwarfs the squared gradient that an id
@@ -20,7 +20,8 @@ SETTINGS: dict[str, dict[str, float]] = {
 }
 
 
-def default_optimizer(part: str, kind: str | None = None, **settings: float) -> Any:
+def default_optimizer(part: str, kind: str | None = None, **settings: float) -> keras.Optimizer:
+    """The optimizer of the "wide" or the "deep" part, with the settings that suit a ready model."""
     kind = kind or DEFAULT_KINDS[part]
     return getattr(optimizers, kind)(**SETTINGS[kind] | settings)
 
@@ -32,7 +33,9 @@ class WideAndDeepOptimizer(TableOptimizer):
     Its `learning_rate`, which callbacks read and set, is that of `deep`.
     """
 
-    def __init__(self, wide: Any, deep: Any, name: str | None = None) -> None:
+    def __init__(
+        self, wide: keras.Optimizer | str, deep: keras.Optimizer | str, name: str | None = None
+    ) -> None:
         super().__init__(learning_rate=0.0, name=name)
         self.wide, self.deep = keras.optimizers.get(wide), keras.optimizers.get(deep)
         if self.wide is self.deep:
@@ -52,31 +55,35 @@ class WideAndDeepOptimizer(TableOptimizer):
         """Says which variables are wide. The model does so whenever it is compiled."""
         self._wide_ids = frozenset(map(id, variables))
 
-    def _shares(self, variables: Sequence[Any]) -> Iterator[tuple[Any, list[int]]]:
+    def _split(self, variables: Sequence[Variable]) -> Iterator[tuple[keras.Optimizer, list[int]]]:
         """Each optimizer that has any of these variables, with their places."""
         for part, is_wide in (self.wide, True), (self.deep, False):
             places = [i for i, v in enumerate(variables) if (id(v) in self._wide_ids) == is_wide]
             if places:
                 yield part, places
 
-    def build(self, variables: Sequence[Any]) -> None:
+    def build(self, variables: Sequence[Variable]) -> None:
         if self.built:
             return
         super().build(variables)
-        for part, places in self._shares(variables):
+        for part, places in self._split(variables):
             part.build([variables[i] for i in places])
 
-    def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
+    def apply(
+        self,
+        grads: Sequence[Gradient | None],
+        trainable_variables: Sequence[Variable] | None = None,
+    ) -> None:
         if trainable_variables is None:
             raise ValueError("Give the variables too: apply(gradients, model.trainable_variables).")
         variables = list(trainable_variables)
         self.build(variables)
-        for part, places in self._shares(variables):
+        for part, places in self._split(variables):
             part.apply([grads[i] for i in places], [variables[i] for i in places])
         self.iterations.assign_add(1)
 
-    def finalize_variable_values(self, var_list: Sequence[Any]) -> None:
-        for part, places in self._shares(var_list):
+    def finalize_variable_values(self, var_list: Sequence[Variable]) -> None:
+        for part, places in self._split(var_list):
             part.finalize_variable_values([var_list[i] for i in places])
 
     @property
@@ -97,10 +104,10 @@ class WideAndDeepOptimizer(TableOptimizer):
 
     # Keras saves the two parts by itself, as attributes. Going by `variables` would do so twice.
 
-    def save_own_variables(self, store: Any) -> None:
+    def save_own_variables(self, store: Store) -> None:
         store["0"] = self.iterations.numpy()
 
-    def load_own_variables(self, store: Any) -> None:
+    def load_own_variables(self, store: Store) -> None:
         self.iterations.assign(store["0"])
 
     def get_config(self) -> dict[str, Any]:

@@ -45,10 +45,9 @@ def sizes_of(task: Tasks, num_outputs: Sizes) -> Sizes:
 
 
 def head_for(task: Tasks, sizes: Sizes) -> Head:
-    """A new head, for what `sizes_of` returned. Several tasks' logits go by their sorted names."""
+    """A new head, for what `sizes_of` returned."""
     if isinstance(task, Mapping) and isinstance(sizes, Mapping):
-        heads = {name: _head(task[name], sizes[name], name) for name in sorted(task)}
-        return MultiHead([heads[name] for name in task], order=list(heads))
+        return MultiHead({name: _head(kind, sizes[name], name) for name, kind in task.items()})
     assert isinstance(task, str) and isinstance(sizes, int)
     return _head(task, sizes, None)
 

@@ -56,8 +56,7 @@ class ByPosition:
 
     def write_shards(self, path: str) -> None:
         """Writes this worker's rows of those. Every worker does so before the chief's `write`."""
-        shards = self.shards()
-        shard_files.write(path, shard_of(next(iter(shards.values()))), shards)
+        shard_files.write(path, self.shards())
 
     def write(self, path: str) -> None:
         """Writes all that the workers have in common. It needs none of the others."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 import tensorflow as tf
 
 from tfext._compat import without_copy
-from tfext._tables import Shard, rows_at_once
+from tfext._tables import Shard, rows_at_once, shard_of
 
 _NAME = re.compile(r"ckpt-(\d+)\.part-\d+-of-\d+(\.index|\.data-00000-of-00001)(\.tempstate\d+)?")
 
@@ -18,8 +18,9 @@ def _prefix(checkpoint: str, rank: int, workers: int) -> str:
     return f"{checkpoint}.part-{rank}-of-{workers}"
 
 
-def write(checkpoint: str, shard: Shard, variables: Mapping[str, tf.Variable]) -> None:
+def write(checkpoint: str, variables: Mapping[str, tf.Variable]) -> None:
     """Writes this worker's files."""
+    shard = next(filter(None, map(shard_of, variables.values())))
     pieces = {}
     for key, variable in variables.items():
         flat = tf.reshape(without_copy(variable), [-1])

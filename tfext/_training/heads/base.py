@@ -1,7 +1,7 @@
 """The interface of a head, and what the heads of one task have in common."""
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import keras
@@ -37,14 +37,10 @@ class Terms(NamedTuple):
 
 
 class Head(abc.ABC):
-    """The end of a model: it turns logits into predictions, and compares them with labels.
+    """The end of a model, for one task or several: from logits to outputs, losses and metrics.
 
-    An Estimator calls `predictions` and `loss`. A Keras model returns `output`, and leaves the loss
-    and the metrics to `compile`, which the last three methods serve.
+    A Keras model leaves its loss and its metrics to `compile`, which the last three methods serve.
     """
-
-    name: str | None
-    logits_dimension: int
 
     @property
     @abc.abstractmethod
@@ -59,14 +55,6 @@ class Head(abc.ABC):
     @abc.abstractmethod
     def with_classes(self, words: Words) -> Self:
         """A copy whose tasks have these words for their classes, and no others."""
-
-    @abc.abstractmethod
-    def predictions(self, logits: tf.Tensor) -> dict[Any, tf.Tensor]:
-        """All that follows from the logits, under the keys that Estimators use."""
-
-    @abc.abstractmethod
-    def loss(self, labels: ByTask, logits: tf.Tensor, weights: ByTask = None) -> tf.Tensor:
-        """This replica's share of the loss of the whole batch."""
 
     @abc.abstractmethod
     def output(self, logits: tf.Tensor) -> ByTask:
@@ -90,13 +78,12 @@ class Head(abc.ABC):
 
 
 class TaskHead(Head):
-    """The head of one task.
+    """The head of one task. An Estimator calls its `predictions`, `compare` and `reduce`.
 
     Args:
         logits_dimension: The number of logits for each row.
         name: The task's name, which it needs among others.
-        reduction: How `loss` joins the losses of a batch.
-        loss_fn: Takes `labels` and `logits`, and gives the losses in place of the head's own.
+        reduction: How `reduce` joins the losses of a batch.
     """
 
     kind: str  # As a ready model's `task` names it.
@@ -110,11 +97,13 @@ class TaskHead(Head):
         *,
         name: str | None = None,
         reduction: str = "sum_over_batch_size",
-        loss_fn: Callable[..., tf.Tensor] | None = None,
     ) -> None:
         one_of("loss_reduction", reduction, list(_DIVISORS))
-        self.logits_dimension, self.name = logits_dimension, name
-        self.reduction, self.loss_fn = reduction, loss_fn
+        self.logits_dimension, self.name, self.reduction = logits_dimension, name, reduction
+
+    @abc.abstractmethod
+    def predictions(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
+        """All that follows from the logits, under the keys that Estimators use."""
 
     @abc.abstractmethod
     def metrics(self) -> dict[str, keras.Metric]:
@@ -144,10 +133,7 @@ class TaskHead(Head):
     ) -> Terms:
         """Each label's loss and weight. There is a weight for each row, or for each loss."""
         labels = self._labels(labels, logits)
-        if self.loss_fn is None:
-            losses = self._losses(labels, logits)
-        else:
-            losses = self.loss_fn(labels=labels, logits=logits)
+        losses = self._losses(labels, logits)
         if weights is None:
             return Terms(losses, labels, logits, tf.ones_like(losses))
         is_for_each_loss = weights.shape.rank == 2 and weights.shape[1] == losses.shape[1]
@@ -164,11 +150,6 @@ class TaskHead(Head):
         if tf.distribute.has_strategy():
             divisor = tf.distribute.get_replica_context().all_reduce("sum", divisor)
         return tf.math.divide_no_nan(total, divisor)
-
-    def loss(
-        self, labels: tf.Tensor, logits: tf.Tensor, weights: tf.Tensor | None = None
-    ) -> tf.Tensor:
-        return self.reduce(self.compare(labels, logits, weights))
 
     def has_label(self, labels: tf.Tensor) -> tf.Tensor:
         """For each row, whether its label is there. NaN is no label."""

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import LaterLayer
+from tfext._compat import LaterLayer, Store
 
 _KEY = "0"
 
@@ -17,7 +17,7 @@ class LabelScale(LaterLayer):
 
     def __init__(self, width: int, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)
-        self._identity = np.float32([[0] * width, [1] * width])
+        self._identity = np.array([[0] * width, [1] * width], np.float32)
         self.moments = self.add_weight(
             (2, width),
             lambda shape, dtype: self._identity,
@@ -49,9 +49,8 @@ class LabelScale(LaterLayer):
             batches: The labels of each, and its sample weights or None.
             total: Adds up an array over all workers.
         """
-        labels, weights = np.concatenate(
-            [self._as_rows(*each) for each in [*batches, ([], None)]], 1
-        )
+        rows = [self._as_rows(labels, weights) for labels, weights in batches]
+        labels, weights = np.concatenate(rows or [self._as_rows(None, None)], 1)
         counts = np.isfinite(labels) & np.isfinite(weights) & (weights > 0)
         labels, weights = np.where(counts, labels, 0), np.where(counts, weights, 0)
         weight = total(weights.sum(0))
@@ -60,11 +59,11 @@ class LabelScale(LaterLayer):
         scale = np.float32(np.sqrt(total((weights * (labels - centre) ** 2).sum(0))))
         # A constant label has no spread. Its first errors should be no larger than itself.
         otherwise = np.where(centre == 0, 1, np.minimum(abs(centre), 1))
-        self.moments.assign(np.float32([centre, np.where(scale > 0, scale, otherwise)]))
+        self.moments.assign(np.array([centre, np.where(scale > 0, scale, otherwise)], np.float32))
 
     def _as_rows(self, labels: Any, weights: Any) -> np.ndarray:
         """`[2, rows, width]`. Labels of another form are for the user's own loss, and give none."""
-        labels, width = np.asarray(labels), self._identity.shape[1]
+        labels, width = np.asarray(labels), self.moments.shape[1]
         if labels.dtype.kind not in "biuf" or not labels.size or labels[0].size != width:
             return np.zeros((2, 0, width))
         labels = np.float32(labels).reshape(-1, width)
@@ -83,7 +82,7 @@ class LabelScale(LaterLayer):
         values = tf.stop_gradient(outputs)
         return values + (outputs - values) / root / root
 
-    def load_own_variables(self, store: Any) -> None:
+    def load_own_variables(self, store: Store) -> None:
         """Files of format versions 1 and 2 hold no scale."""
         if _KEY in store.keys():  # noqa: SIM118
             self.moments.assign(store[_KEY])

@@ -1,8 +1,7 @@
 """Several tasks on shared features, behind the same methods as one."""
 
 import copy
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import tensorflow as tf
@@ -17,26 +16,11 @@ class MultiHead(Head):
     """Heads whose logits lie side by side. Labels, weights and outputs are dicts by their names.
 
     Args:
-        heads: Each with a name of its own.
-        loss_weights: A factor for each head in `loss`; by default 1.
-        order: The names in the order of their logits; by default that of `heads`.
+        heads: By their names. Their logits lie in the sorted order of those.
     """
 
-    def __init__(
-        self,
-        heads: Sequence[TaskHead],
-        loss_weights: Sequence[float] | None = None,
-        order: Sequence[str] | None = None,
-    ) -> None:
-        self.name, self.heads = None, {head.name: head for head in heads if head.name}
-        if not heads or len(self.heads) != len(heads):
-            names = [head.name for head in heads]
-            raise ValueError(f"Give one or more heads, each with a name of its own. Got: {names}")
-        if loss_weights is not None and len(loss_weights) != len(heads):
-            raise ValueError(f"There are {len(heads)} heads, but the weights {loss_weights}.")
-        self.loss_weights = dict(zip(self.heads, loss_weights or itertools.repeat(1), strict=False))
-        self._widths = {name: self.heads[name].logits_dimension for name in order or self.heads}
-        self.logits_dimension = sum(self._widths.values())
+    def __init__(self, heads: Mapping[str, TaskHead]) -> None:
+        self.heads = dict(heads)
 
     @property
     def tasks(self) -> Mapping[str | None, TaskHead]:
@@ -50,30 +34,11 @@ class MultiHead(Head):
         }
         return multi
 
-    def split(self, logits: tf.Tensor | Mapping[str, tf.Tensor]) -> Tensors:
-        """Each head's logits, unless they are apart already."""
-        if isinstance(logits, Mapping):
-            return {name: logits[name] for name in self.heads}
-        parts = tf.split(logits, list(self._widths.values()), axis=-1)
-        return dict(zip(self._widths, parts, strict=True))
-
-    def predictions(self, logits: tf.Tensor) -> dict[tuple[str, str], tf.Tensor]:
-        own = self.split(logits)
-        return {
-            (name, key): value
-            for name, head in self.heads.items()
-            for key, value in head.predictions(own[name]).items()
-        }
-
-    def loss(self, labels: ByTask, logits: tf.Tensor, weights: ByTask = None) -> tf.Tensor:
-        own, labels = self.split(logits), self._labels_by_task(labels)
-        weights = by_task("weights", weights, dict.fromkeys(self.heads))
-        return tf.add_n(
-            [
-                self.loss_weights[name] * head.loss(labels[name], own[name], weights[name])
-                for name, head in self.heads.items()
-            ]
-        )
+    def split(self, logits: tf.Tensor) -> Tensors:
+        """Each head's logits."""
+        names = sorted(self.heads)
+        parts = tf.split(logits, [self.heads[name].logits_dimension for name in names], axis=-1)
+        return dict(zip(names, parts, strict=True))
 
     def output(self, logits: tf.Tensor) -> Tensors:
         own = self.split(logits)
@@ -96,7 +61,7 @@ class MultiHead(Head):
         for key in given:
             found[key] = {name: each[key] for name, each in own.items() if each[key]} or None
         if (weights := options.get("loss_weights")) is not None:
-            found["loss_weights"] = by_task("loss_weights", weights, self.loss_weights)
+            found["loss_weights"] = by_task("loss_weights", weights, dict.fromkeys(self.heads, 1))
         return found
 
     def for_loss(
@@ -123,20 +88,16 @@ class MultiHead(Head):
             found[0][name], found[1][name], found[2][name] = own
         return found
 
-    def _labels_by_task(self, labels: ByTask) -> Mapping[str, tf.Tensor]:
+    def _each(
+        self, labels: ByTask, weights: ByTask
+    ) -> Iterator[tuple[str, TaskHead, tf.Tensor, tf.Tensor]]:
+        """Each task's name, head, labels, and a weight for each row."""
         if not isinstance(labels, Mapping) or labels.keys() != self.heads.keys():
             given = f"labels for {list(labels)}" if isinstance(labels, Mapping) else "one label"
             raise ValueError(
                 f"The model has the tasks {list(self.heads)}, but the data has {given}. Give a "
                 "dict with the labels of each task."
             )
-        return labels
-
-    def _each(
-        self, labels: ByTask, weights: ByTask
-    ) -> Iterator[tuple[str, TaskHead, tf.Tensor, tf.Tensor]]:
-        """Each task's name, head, labels, and a weight for each row."""
-        labels = self._labels_by_task(labels)
         weights = by_task("sample_weight", weights, dict.fromkeys(self.heads))
         for name, head in self.heads.items():
             values = tf.convert_to_tensor(labels[name])

@@ -83,7 +83,7 @@ class Kept:
             f"as in keep={{{key!r}: pyarrow.string()}}."
         )
 
-    def _first_type(self, key: str, cells: pa.Array, format: Format) -> pa.DataType:
+    def _first_type(self, key: str, cells: pa.Array, format: Format | None) -> pa.DataType:
         if not isinstance(format, TFRecord):
             return self._stored_type(key) if element_type(cells.type) == pa.null() else cells.type
         if element_type(cells.type) != pa.binary():

@@ -108,7 +108,7 @@ class Scorer:
                 list(map(tf.constant, self._packer.pack(rows, batch_size))), len(rows), None
             )
         order = np.argsort(-sizes, kind="stable")
-        rows, batches, start = rows.take(order), [], 0
+        rows, batches, start = rows.take(order), list[tf.Tensor](), 0
         while start < len(rows):
             count = min(batch_size, max(1, _PADDED_CELLS // sizes[order[start]]))
             batches += map(tf.constant, self._packer.pack(rows.slice(start, count), count))
