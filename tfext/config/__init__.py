@@ -2,8 +2,8 @@
 
 from tfext.config._config import Config
 from tfext.config._record import Read, Record
+from tfext.config._settings import ScopedSettings as ScopedSettings
 from tfext.config._snapshot import Snapshot
-from tfext.config._steering import Steering as Steering
 
 # The other names are for the packages above.
 __all__ = ["Config", "Read", "Record", "Snapshot"]

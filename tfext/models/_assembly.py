@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfext._columns import EmbeddingColumn, FeatureColumn, as_list, convert
 from tfext._core import fold, one_of, whole_number
-from tfext.config import Config, Steering
+from tfext.config import Config, ScopedSettings
 from tfext.layers import DenseFeatures, LinearFeatures
 from tfext.models._model import FeatureModel
 from tfext.models._optimizer import DEFAULT_KINDS, SETTINGS, default_optimizer
@@ -28,7 +28,7 @@ class Assembly:
         self, name: str, task: Tasks, num_outputs: Sizes, config: Config | None, shard_tables: bool
     ) -> None:
         self._name, self._task, self._sizes = name, task, sizes_of(task, num_outputs)
-        self._settings, self._shards = Steering(config, name), shard_tables
+        self._settings, self._shards = ScopedSettings(config, name), shard_tables
 
     def wide(self, columns: Iterable[FeatureColumn]) -> LinearFeatures:
         combiner = self._settings.get(("wide",), "sparse_combiner", "sum")

@@ -35,7 +35,7 @@ from tfext._reading import (
     one_ahead,
     scan,
 )
-from tfext.config import Config, Steering
+from tfext.config import Config, ScopedSettings
 
 
 def infer(
@@ -72,7 +72,7 @@ def infer(
     """
     exclude = [exclude] if isinstance(exclude, str) else list(exclude)
     words("exclude", exclude)
-    settings, selection = Steering(config, "infer"), Selection.of("infer", options)
+    settings, selection = ScopedSettings(config, "infer"), Selection.of("infer", options)
     source = in_memory(source)
     names = field_names(source, format, exclude)
     passed = {name: "has no name" for name in names if not name.strip()}
@@ -158,7 +158,7 @@ def _check_header(surveys: list[Survey], path: str) -> None:
         )
 
 
-def _trials(surveys: list[Survey], settings: Steering) -> dict[str, Trial]:
+def _trials(surveys: list[Survey], settings: ScopedSettings) -> dict[str, Trial]:
     """A trial for each field whose cells look like numbers or times that need parsing."""
 
     def check(name: str, value: bool | None) -> bool | None:
@@ -173,7 +173,7 @@ def _trials(surveys: list[Survey], settings: Steering) -> dict[str, Trial]:
     return trials
 
 
-def _choose(survey: Survey, trial: Trial | None, settings: Steering) -> Choice:
+def _choose(survey: Survey, trial: Trial | None, settings: ScopedSettings) -> Choice:
     def check(name: str, kind: str) -> str:
         one_of(name, kind, KINDS)
         return kind

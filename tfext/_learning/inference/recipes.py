@@ -42,7 +42,7 @@ from tfext._learning.inference.kinds import LEFT_OUT, MAX_BUCKETS, has_leading_z
 from tfext._learning.inference.parsers import Trial
 from tfext._learning.inference.survey import Survey
 from tfext._learning.statistics import Distribution, Numbers
-from tfext.config import Steering
+from tfext.config import ScopedSettings
 
 KINDS = ["number", "boolean", "category", "text", "time", LEFT_OUT]
 
@@ -63,7 +63,7 @@ class Recipe:
         notes: What else the columns respond to, beside the field's kind.
     """
 
-    def __init__(self, survey: Survey, trial: Trial | None, settings: Steering) -> None:
+    def __init__(self, survey: Survey, trial: Trial | None, settings: ScopedSettings) -> None:
         self._survey, self._key, self._settings = survey, survey.key, settings
         self._parser = trial.parser if trial else None
         self._number_key: Key = survey.key

@@ -17,7 +17,7 @@ from tfext.config._overrides import Override, address_of
 _CLOSE = 0.8  # How alike a key must be to one of ours, to count as a slip for it.
 
 
-class Steering:
+class ScopedSettings:
     """The settings of the function `name`, in scopes below its own. Without a Config, defaults."""
 
     def __init__(self, config: Config | None, name: str) -> None:
