@@ -14,10 +14,10 @@ from tfext._training.checkpoints.folder import CheckpointFolder
 from tfext._training.first_batches import first_targets
 from tfext._training.fit import evaluate, fit
 from tfext._training.heads.base import Head, TaskHead, Terms, as_floats, as_rows, checked
-from tfext._training.heads.classes import BinaryHead, ClassHead, MultiClassHead
+from tfext._training.heads.classes import BinaryHead, CategoricalHead, ClassHead
 from tfext._training.heads.label_scale import LabelScale
 from tfext._training.heads.multi import MultiHead, by_task
-from tfext._training.heads.regression import RegressionHead
+from tfext._training.heads.regression import NumericHead
 from tfext._training.labels import (
     class_names,
     copy_head,

@@ -6,11 +6,11 @@ from typing import TypeAlias
 from tfext._core import escape, one_of, whole_number
 from tfext._training import (
     BinaryHead,
+    CategoricalHead,
     Head,
     LabelScale,
-    MultiClassHead,
     MultiHead,
-    RegressionHead,
+    NumericHead,
     TaskHead,
     by_task,
 )
@@ -56,9 +56,9 @@ def _head(kind: str, size: int, name: str | None) -> TaskHead:
     if kind == "binary":
         return BinaryHead(name=name)
     if kind == "multiclass":
-        return MultiClassHead(size, name=name)
+        return CategoricalHead(size, name=name)
     scale = LabelScale(size, name=f"{name}_scale" if name else "label_scale")
-    return RegressionHead(size, name=name, label_scale=scale)
+    return NumericHead(size, name=name, label_scale=scale)
 
 
 def _size_of(kind: str, size: object, name: str | None) -> int:

@@ -107,7 +107,7 @@ class BinaryHead(ClassHead):
         return tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)
 
 
-class MultiClassHead(ClassHead):
+class CategoricalHead(ClassHead):
     """One logit for each class."""
 
     kind, keras_loss = "multiclass", "sparse_categorical_crossentropy"

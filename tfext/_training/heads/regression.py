@@ -10,7 +10,7 @@ from tfext._training.heads.base import TaskHead, as_floats, as_rows
 from tfext._training.heads.label_scale import LabelScale
 
 
-class RegressionHead(TaskHead):
+class NumericHead(TaskHead):
     """One logit for each number of the label.
 
     Args:

@@ -23,7 +23,7 @@ from tfext._reading import (
     windows,
 )
 from tfext._training.predicting.kept import Kept, kept_types
-from tfext._training.predicting.scorer import Scorer, needs_of
+from tfext._training.predicting.scorer import ScoreColumns, needs_of
 from tfext._training.predicting.writing import Destination, refuse_formulas
 
 _WINDOW_ROWS = 32_768
@@ -82,7 +82,7 @@ def predict(
     reader = Reader(spec, opened)
     if destination and destination.refuses_formulas:
         _refuse_kept_formulas(opened, types)
-    kept, scorer = Kept(types, opened.stored), Scorer(model, reader, list(types))
+    kept, scorer = Kept(types, opened.stored), ScoreColumns(model, reader, list(types))
 
     def scored() -> Iterator[pa.RecordBatch]:
         size = min(_WINDOW_ROWS, _WINDOW_CELLS // (len(reader.fields) + len(types) + scorer.width))

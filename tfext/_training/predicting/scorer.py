@@ -55,7 +55,7 @@ def needs_of(
     return columns, others
 
 
-class Scorer:
+class ScoreColumns:
     """Gives a column for each number that the model has for a row."""
 
     def __init__(self, model: keras.Model, reader: Reader, taken: Collection[str]) -> None:

@@ -101,7 +101,7 @@ class MultiClassHead(SingleHead):
         name: str | None = None,
     ) -> None:
         count = whole_number("n_classes", n_classes, minimum=2)
-        task = _training.MultiClassHead(
+        task = _training.CategoricalHead(
             count, classes=label_vocabulary, name=name, reduction=loss_reduction
         )
         super().__init__(task, weight_column, loss_fn)

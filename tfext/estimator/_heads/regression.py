@@ -37,7 +37,7 @@ class RegressionHead(SingleHead):
         inverse_link_fn: Callable[[tf.Tensor], tf.Tensor] | None = None,
         name: str | None = None,
     ) -> None:
-        task = _training.RegressionHead(label_dimension, name=name, reduction=loss_reduction)
+        task = _training.NumericHead(label_dimension, name=name, reduction=loss_reduction)
         super().__init__(task, weight_column, loss_fn)
         self._inverse_link_fn = inverse_link_fn
 
