@@ -175,8 +175,11 @@ def test_what_earlier_releases_saved_scores_and_trains_as_it_did(version, tmp_pa
         model.label_scale_0.moments.assign([[100], [50]])
         return model
 
-    found = [keras.saving.load_model(folder / "model.keras"), scaled()]
-    found[1].load_weights(folder / "model.keras")
+    found = [scaled()]
+    found[0].load_weights(folder / "model.keras")
+    # Keras 3.15 wrote the file, and earlier releases cannot read its configs of initializers.
+    if tuple(map(int, keras.version().split(".")[:2])) >= (3, 15):
+        found.append(keras.saving.load_model(folder / "model.keras"))
     found.append(tfext.distribute.load(scaled, folder / "run"))
     found.append(write_trained.make_model(version))
     tf.train.Checkpoint(model=found[-1]).read(str(folder / "objects")).expect_partial()
