@@ -2,14 +2,16 @@
 
 from tfext._columns.bases import (
     CategoricalColumn,
+    CrossInput,
     DenseColumn,
     FeatureColumn,
+    Features,
+    FeatureTransformationCache,
+    LayerCache,
     SequenceDenseColumn,
     call_with_training,
     is_column,
 )
-from tfext._columns.bucketized import BucketizedColumn, bucketized_column
-from tfext._columns.cache import CrossInput, Features, FeatureTransformationCache, LayerCache
 from tfext._columns.categorical import (
     HashedCategoricalColumn,
     KeyedColumn,
@@ -31,9 +33,7 @@ from tfext._columns.embedding import (
     with_new_tables,
 )
 from tfext._columns.encoding import Input, Joined, as_text
-from tfext._columns.initializer import with_graph_seed
 from tfext._columns.keys import DerivedFeature, Key, ReadsKey, name_of, raw_key
-from tfext._columns.layer_state import LayerState
 from tfext._columns.normalizers import (
     Chain,
     Clip,
@@ -48,14 +48,21 @@ from tfext._columns.normalizers import (
     steps_of,
 )
 from tfext._columns.numeric import (
+    BucketizedColumn,
     MissingIndicatorColumn,
     NumericColumn,
+    bucketized_column,
     missing_indicator_column,
     numeric_column,
 )
-from tfext._columns.parsing import Cleaned, ParsedNumber, cleaned, parsed_number
 from tfext._columns.placeholders import Quantiles, Vocabulary
-from tfext._columns.pooled import IndicatorColumn, indicator_column, own_ids, pool_lists
+from tfext._columns.pooled import (
+    IndicatorColumn,
+    indicator_column,
+    own_ids,
+    pool_lists,
+    weighted_categorical_column,
+)
 from tfext._columns.protocol import (
     Column,
     Fingerprint,
@@ -97,10 +104,19 @@ from tfext._columns.sequence import (
     sequence_numeric_column,
 )
 from tfext._columns.settings import Settings, changed_settings, samples_of, settings_of
-from tfext._columns.shared_table import SharedTable
-from tfext._columns.state import StateManager
+from tfext._columns.state import LayerState, SharedRows, StateManager
+from tfext._columns.tables import SharedTable, with_graph_seed
+from tfext._columns.texts import (
+    Cleaned,
+    Items,
+    ParsedNumber,
+    Tokens,
+    cleaned,
+    items,
+    parsed_number,
+    tokens,
+)
 from tfext._columns.times import Instants, TimePart, time_part
-from tfext._columns.tokens import Items, Tokens, items, tokens
 from tfext._columns.vocabulary import (
     KEEP_BYTES,
     VocabularyListCategoricalColumn,
@@ -108,4 +124,3 @@ from tfext._columns.vocabulary import (
     categorical_column_with_vocabulary_file,
     categorical_column_with_vocabulary_list,
 )
-from tfext._columns.weighted import weighted_categorical_column

@@ -8,8 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.bases import Cache, CategoricalColumn, Spec, State
-from tfext._columns.cache import training_of
+from tfext._columns.bases import Cache, CategoricalColumn, Spec, State, training_of
 from tfext._columns.encoding import Encoder, Input, Joined
 from tfext._columns.keys import Key, ReadsKey
 from tfext._columns.protocol import Statistics, built_in, is_built_in

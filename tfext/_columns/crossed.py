@@ -8,8 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.bases import Cache, CategoricalColumn, FeatureColumn, Spec, State
-from tfext._columns.cache import CrossInput, LayerCache
+from tfext._columns.bases import (
+    Cache,
+    CategoricalColumn,
+    CrossInput,
+    FeatureColumn,
+    LayerCache,
+    Spec,
+    State,
+)
 from tfext._columns.categorical import HashedCategoricalColumn
 from tfext._columns.keys import DerivedFeature, Key, Named, name_of
 from tfext._columns.protocol import (

@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.bases import Cache, CategoricalColumn, Config, FeatureColumn, State
-from tfext._columns.initializer import Fill, checked_source, checkpoint_config
 from tfext._columns.pooled import PooledColumn, own_ids, pool_lists
 from tfext._columns.protocol import (
     Column,
@@ -25,7 +24,7 @@ from tfext._columns.protocol import (
     is_sequence,
     shared_table_of,
 )
-from tfext._columns.shared_table import SharedTable
+from tfext._columns.tables import Fill, SharedTable, checked_source, checkpoint_config
 from tfext._compat import columns as tf_columns
 from tfext._tables import Pooling, checked_combiner
 

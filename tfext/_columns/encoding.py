@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfext._columns.bases import Cache, CategoricalColumn, State
-from tfext._columns.shared_table import SharedTable
+from tfext._columns.tables import SharedTable
 from tfext._core import ABSENT_ID, Feature, guard, is_present, is_serving
 from tfext._tables import DynamicVocabulary, Table
 

@@ -27,13 +27,12 @@ from tfext._columns.bases import (
     is_column,
 )
 from tfext._columns.encoding import Encoder
-from tfext._columns.initializer import Initializer
-from tfext._columns.layer_state import own_view, shared_view
 from tfext._columns.serialization import fields_in_use
-from tfext._columns.shared_table import SharedTable
+from tfext._columns.state import LayerState
+from tfext._columns.tables import Initializer, SharedTable
 from tfext._compat import columns as tf_columns
 from tfext._core import Field
-from tfext._tables import Pooling, Table, TableSpec
+from tfext._tables import WEIGHTS, Pooling, Table, TableSpec, make_table
 
 BUILT_IN: dict[str, type["Column"]] = {}  # By class name.
 _MEMBERS = {"fields", "encoder", "lookup", "statistics", "fingerprint", "row_map"}
@@ -62,8 +61,10 @@ class Lookup:
     def table(self, state: State) -> Table:
         """The table that the column reads when it runs alone."""
         if self.shared is not None:
-            return shared_view(self.shared, state)
-        return own_view(self.column, self.spec, state)
+            return self.shared.view_in(state)
+        if isinstance(state, LayerState):
+            return state.table(self.column, WEIGHTS, [self.spec])
+        return make_table(state, self.column, WEIGHTS, [self.spec])
 
 
 @dataclasses.dataclass(frozen=True)

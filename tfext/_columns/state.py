@@ -1,8 +1,9 @@
-"""Variables and lookup tables, held on a layer's behalf."""
+"""The state managers, which hold columns' variables, lookup tables and embedding tables."""
 
 import collections
-from collections.abc import Sequence
-from typing import Any
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, Self
 
 import keras
 import tensorflow as tf
@@ -10,6 +11,7 @@ import tensorflow as tf
 from tfext._columns.bases import FeatureColumn
 from tfext._compat import columns as tf_columns
 from tfext._core import escape
+from tfext._tables import Table, TableFactory, TableSpec, make_table
 
 
 class StateManager(tf_columns.StateManager):
@@ -144,7 +146,7 @@ class StateManager(tf_columns.StateManager):
     def _attach(self, kind: str, value: Any) -> Any:
         attached = self._attached[kind]
         if not any(value is other for other in attached):
-            setattr(self._layer, attribute_name(kind, len(attached)), value)
+            setattr(self._layer, _attribute_name(kind, len(attached)), value)
             attached.append(value)
         return value
 
@@ -153,6 +155,64 @@ def _owner(column: FeatureColumn | None) -> str:
     return "The layer" if column is None else f"Column {column.name!r}"
 
 
-def attribute_name(kind: str, number: int) -> str:
+def _attribute_name(kind: str, number: int) -> str:
     # Checkpoints find objects by attribute, so these names are part of the saved format.
     return f"_column_{kind}_{number}"
+
+
+class SharedRows(Protocol):
+    """A table that several columns share, and that holds its own variables."""
+
+    table_name: str
+
+    @property
+    def spec(self) -> TableSpec: ...
+
+    def view(self, factory: TableFactory = make_table) -> Table: ...
+
+
+class LayerState(StateManager):
+    """A layer's state manager. It shows tfext all that it holds, and makes the tables."""
+
+    def __init__(
+        self,
+        layer: keras.layers.Layer | None = None,
+        trainable: bool = True,
+        table_factory: TableFactory = make_table,
+    ) -> None:
+        super().__init__(layer, trainable)
+        self.table_factory = table_factory
+        self.variables = self._variables  # By column, or None for the layer's own, and by name.
+        self.resources = self._resources  # By column and name.
+        self.attached = self._attached  # By kind, in the order in which checkpoints know them.
+        self.held_at_build: set[str] = set()  # The custom columns' objects that a load finds.
+        self.stand_in: Callable[[Table], Table] = lambda table: table
+
+    def table(self, owner: FeatureColumn | None, name: str, specs: Sequence[TableSpec]) -> Table:
+        """The table of a column or, for None, of the layer. Its `create` makes the variables."""
+        return self.stand_in(self.table_factory(self, owner, name, specs))
+
+    def shared_table(self, shared: SharedRows) -> Table:
+        return self.stand_in(shared.view(self.table_factory))
+
+    def reading(self, stand_in: Callable[[Table], Table]) -> Self:
+        """The same state, with `stand_in(table)` in the place of each table."""
+        other = copy.copy(self)
+        other.stand_in = stand_in
+        return other
+
+    def trains(self, feature_column: FeatureColumn) -> bool:
+        """Whether the column has variables of its own that train."""
+        layers = [r for (c, _), r in self.resources.items() if c == feature_column]
+        inner = [w for r in layers if isinstance(r, keras.layers.Layer) for w in r.weights]
+        return any(w.trainable for w in [*self.variables[feature_column].values(), *inner])
+
+    def is_trainable(self, table: Table) -> bool:
+        """Whether one of the layer's tables trains now, which only Keras's variable says."""
+        return any(weight.value is table.variable() for weight in self._layer.trainable_weights)
+
+    def attach_all(self, other: keras.layers.Layer) -> None:
+        """Makes a second layer hold all that ours does, under the same names."""
+        for kind, values in self.attached.items():
+            for number, value in enumerate(values):
+                setattr(other, _attribute_name(kind, number), value)

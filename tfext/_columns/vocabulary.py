@@ -19,7 +19,6 @@ from tfext._columns.bases import Cache, CategoricalColumn, State
 from tfext._columns.categorical import KeyedColumn
 from tfext._columns.encoding import Encoder, Joined, as_text
 from tfext._columns.keys import Key, raw_key
-from tfext._columns.parsing import Cleaned
 from tfext._columns.placeholders import Vocabulary
 from tfext._columns.protocol import (
     Column,
@@ -32,6 +31,7 @@ from tfext._columns.protocol import (
 )
 from tfext._columns.serialization import OPTIONAL
 from tfext._columns.state import StateManager
+from tfext._columns.texts import Cleaned
 from tfext._compat import eager_mode
 from tfext._core import ABSENT_ID, Feature, Field, file_system, read_bytes, show
 

@@ -12,8 +12,6 @@ from tfext.layers._loading import all_or_nothing as all_or_nothing
 from tfext.layers._loading import check_fingerprints as check_fingerprints
 from tfext.layers._loading import fingerprints as fingerprints
 from tfext.layers._loading import finish_load as finish_load
-from tfext.layers._plan import NamedWeight as NamedWeight
-from tfext.layers._plan import Plan as Plan
 from tfext.layers._saving import plan_of as plan_of
 from tfext.layers._sequence import SequenceFeatures
 from tfext.layers._tables import tables_from as tables_from

@@ -1,9 +1,13 @@
-"""Turns the features of many categorical columns into ids, with few ops for each column."""
+"""Fused lookups: the ids of many columns in few ops, and then their vectors.
+
+The vectors come from the compiled kernels where those can pool them, else from TensorFlow's ops.
+"""
 
 import collections
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -22,9 +26,10 @@ from tfext._columns import (
 )
 from tfext._core import ABSENT_ID, Ids, guard, is_serving, same_rows
 from tfext._native import hashed_ids
+from tfext._tables import NativeTable, Pooling, Table
 
 # Pooling lists is serial work, so columns of one kind go in this many independent parts.
-_LANES = 2
+_PARTS = 2
 
 
 class IdSource(NamedTuple):
@@ -81,11 +86,11 @@ class LayerBatch:
         lists: list[Ids] = []
         with tf.control_dependencies(same_rows(named)):
             for (is_single, *_), family in families.items():
-                size = len(family) if is_single else math.ceil(len(family) / _LANES)
+                size = len(family) if is_single else math.ceil(len(family) / _PARTS)
                 for at in range(0, len(family), size):
-                    lane = {source: inputs[source] for source in family[at : at + size]}
-                    ids = _hashed_natively(lane, is_single) if natively else None
-                    (grids if is_single else lists).append(ids or self._ids(lane, dtype, is_single))
+                    part = {source: inputs[source] for source in family[at : at + size]}
+                    ids = _hashed_natively(part, is_single) if natively else None
+                    (grids if is_single else lists).append(ids or self._ids(part, dtype, is_single))
         if not grids:
             return lists
         names = [name for grid in grids for name in grid.names]
@@ -132,7 +137,7 @@ class LayerBatch:
 
 
 def _hashed_natively(inputs: dict[IdSource, Input], is_single: bool) -> Ids | None:
-    """What `Batch._ids` gives for dense features of hashed columns, from one op."""
+    """What `LayerBatch._ids` gives for dense features of hashed columns, from one op."""
     _, encoder, first, weights = next(iter(inputs.values()))
     is_dense = not isinstance(first, tf.SparseTensor) and weights is None
     if not (encoder.is_hash and is_dense and first.dtype in (tf.string, tf.int32, tf.int64)):
@@ -151,3 +156,67 @@ def _one_list_per_row(name: str, ids: tf.SparseTensor) -> tf.SparseTensor:
         raise ValueError(f"{start}{known}{fix}")
     lists = tf.reduce_prod(ids.dense_shape[1:-1])
     return ids.with_values(guard(ids.values, tf.not_equal(lists, 1), lambda: [start, lists, fix]))
+
+
+class OutputPiece(NamedTuple):
+    """`[B, total width]` values: the outputs of the named columns, side by side."""
+
+    names: Sequence[str]
+    values: tf.Tensor
+
+
+class Group(NamedTuple):
+    """Columns that read one table and pool alike."""
+
+    table: Table
+    pooling: Pooling
+    sources: list[IdSource]
+
+    def encode(self, batch: LayerBatch) -> "GroupIds":
+        native = NativeTable.standing_in(self.table, self.pooling)
+        blocks = batch.encode(self.sources, natively=native is not None)
+        if len(blocks) > 1:  # Then the table's whole gradient names each row once.
+            blocks = [block.with_cells() for block in blocks]
+        return GroupIds(
+            self, blocks, native if native and all(map(native.can_pool, blocks)) else None
+        )
+
+    def piece(self, names: Sequence[str], vectors: tf.Tensor) -> OutputPiece:
+        return OutputPiece(names, tf.reshape(vectors, [-1, len(names) * self.table.dimension]))
+
+
+class GroupIds(NamedTuple):
+    """A batch's ids for a group."""
+
+    group: Group
+    blocks: list[Ids]
+    native: NativeTable | None  # The table to look them up in, if the kernels can.
+
+    def lookup(self) -> list[OutputPiece]:
+        """The vectors, from TensorFlow's own ops."""
+        vectors = self.group.table.lookup_all(self.blocks, self.group.pooling)
+        pairs = zip(self.blocks, vectors, strict=True)
+        return [self.group.piece(block.names, each) for block, each in pairs]
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {name: self.group.table.dimension for ids in self.blocks for name in ids.names}
+
+
+def lookup_natively(
+    found: Sequence[GroupIds], widths: Mapping[str, int], done: Mapping[str, tf.Tensor]
+) -> OutputPiece:
+    """One op writes each vector to its place among the columns of `widths`.
+
+    `done` has the values of the other columns, under the first name of each run of them.
+    """
+    *starts, width = itertools.accumulate(widths.values(), initial=0)
+    offsets = dict(zip(widths, starts, strict=True))
+    lookups = [
+        native.pending(ids, group.pooling, offsets)
+        for group, blocks, native in found
+        if native is not None
+        for ids in blocks
+    ]
+    pieces = {offsets[name]: values for name, values in done.items()}
+    return OutputPiece(list(widths), NativeTable.side_by_side(lookups, pieces, width))

@@ -12,7 +12,7 @@ from tfext._columns import Column, is_built_in, lineage, raw_keys
 from tfext._compat import enclosing_graphs
 from tfext._core import Repeats, repeated
 from tfext._tables import Table
-from tfext.layers._groups import OutputPiece
+from tfext.layers._batch import OutputPiece
 from tfext.layers._plan import Outputs, Plan
 from tfext.layers._stages import from_ids, id_prefix, select_ids
 

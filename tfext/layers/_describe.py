@@ -10,7 +10,7 @@ from tfext._columns import Column, FeatureColumn, as_given, inner_column
 from tfext._core import Report
 from tfext._native import reaches_variables
 from tfext._tables import NativeTable, Rows, shard_of
-from tfext.layers._groups import Group
+from tfext.layers._batch import Group
 from tfext.layers._plan import Plan
 
 

@@ -14,7 +14,7 @@ from tfext._columns import (
     FeatureColumn,
     Features,
     LayerState,
-    SharedTable,
+    SharedRows,
     as_given,
     checks,
     is_categorical,
@@ -25,8 +25,7 @@ from tfext._columns import (
 )
 from tfext._compat import v2_behavior
 from tfext._tables import WEIGHTS, Pooling, Table, TableSpec, checked_combiner, make_table
-from tfext.layers._batch import IdSource, LayerBatch
-from tfext.layers._groups import Group
+from tfext.layers._batch import Group, IdSource, LayerBatch
 from tfext.layers._linear import LinearPlan, gathered
 from tfext.layers._plan import Plan, dense_output
 
@@ -45,7 +44,7 @@ class _ScopedState(LayerState):
 
     def create_variable(  # type: ignore[override]
         self,
-        owner: FeatureColumn | SharedTable | None,
+        owner: FeatureColumn | SharedRows | None,
         name: str,
         shape: Sequence[int],
         dtype: Any = None,
@@ -68,7 +67,7 @@ class _ScopedState(LayerState):
         self.made += [variable] if isinstance(variable, tf.Variable) else list(variable)
         return variable
 
-    def shared_table(self, shared: SharedTable) -> Table:
+    def shared_table(self, shared: SharedRows) -> Table:
         """A graph has one variable for it, in the collection of its name."""
         if tf.executing_eagerly():
             return shared.view()

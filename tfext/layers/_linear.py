@@ -28,8 +28,7 @@ from tfext._tables import (
     checked_combiner,
 )
 from tfext.layers._base import FeatureLayer
-from tfext.layers._batch import IdSource, LayerBatch
-from tfext.layers._groups import Group, OutputPiece
+from tfext.layers._batch import Group, IdSource, LayerBatch, OutputPiece
 from tfext.layers._plan import NamedWeight, Outputs, Plan, counted_ids
 
 _TOTAL = ""  # Names a piece that is the whole output. No column has this name.

@@ -32,10 +32,8 @@ from tfext._columns import (
 )
 from tfext._core import multi_hot
 from tfext._tables import WEIGHTS, Rows, Table
-from tfext.layers._batch import IdSource, LayerBatch
-from tfext.layers._features import RawFeatures
-from tfext.layers._groups import Group, GroupIds, OutputPiece, lookup_natively
-from tfext.layers._inputs import InputMemory
+from tfext.layers._batch import Group, GroupIds, IdSource, LayerBatch, OutputPiece, lookup_natively
+from tfext.layers._inputs import InputMemory, RawFeatures
 
 
 class Outputs(NamedTuple):

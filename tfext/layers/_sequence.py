@@ -20,8 +20,7 @@ from tfext._columns import (
 from tfext._compat import set_mask
 from tfext._core import guard
 from tfext.layers._base import FeatureLayer
-from tfext.layers._batch import LayerBatch
-from tfext.layers._groups import OutputPiece
+from tfext.layers._batch import LayerBatch, OutputPiece
 from tfext.layers._patches import note_mask, patch_recurrent_layers
 from tfext.layers._plan import Outputs, Plan
 

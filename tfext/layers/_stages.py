@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfext._columns import as_given, lineage, parent_columns
 from tfext._core import Ids, escape, missing_feature
-from tfext.layers._groups import Group, OutputPiece
+from tfext.layers._batch import Group, OutputPiece
 from tfext.layers._plan import Outputs, Plan
 
 
