@@ -99,7 +99,17 @@ assert tf1.estimator.DNNClassifier is Old and tf1.compat.v2.estimator.DNNClassif
 assert tf1.__version__ == tf.__version__ and not tf.executing_eagerly()
 assert tf1.contrib.data.make_csv_dataset is v1.data.experimental.make_csv_dataset
 assert tf1.contrib.estimator.add_metrics is tfext.estimator.add_metrics
-refused("from tensorflow.contrib import slim", "tf_slim")
+from tensorflow.contrib import slim
+from tensorflow.contrib.learn.python.learn.utils import saved_model_export_utils
+from tensorflow.contrib.training.python.training import hparam
+from tensorflow.contrib.layers.python.layers import batch_norm
+from tensorflow.python.keras.preprocessing import sequence
+from tensorflow.python.keras.utils import tf_utils
+assert hparam.HParams is HParams and batch_norm is contrib_layers.batch_norm
+assert sequence.pad_sequences is tf1.contrib.keras.preprocessing.sequence.pad_sequences
+refused("from tensorflow.contrib import slim; slim.conv2d(None)", "tf_slim")
+refused("from tensorflow.contrib.learn import Experiment", "Use tf.estimator")
+refused("import tensorflow as tf; tf.contrib.layers.real_valued_column('x')", "tf.feature_column")
 refused("import tensorflow as tf; tf.contrib.learn.DNNClassifier", "Use tf.estimator")
 
 import numpy as np
@@ -109,7 +119,9 @@ dense = contrib_layers.fully_connected(
     x, 1, weights_initializer=ones, weights_regularizer=contrib_layers.l2_regularizer(0.5)
 )
 normal = contrib_layers.batch_norm(dense, 0.9, updates_collections=None, scope="norm")
-contrib_layers.batch_norm(dense, scope="norm", reuse=True)
+kept = {"moving_mean": ["means"]}
+contrib_layers.batch_norm(dense, scope="norm", reuse=True, fused=True, variables_collections=kept)
+assert [each.op.name for each in tf1.get_collection("means")] == ["norm/moving_mean"]
 weights = {each.op.name: each for each in tf1.global_variables()}
 assert sorted(weights) == [
     "fully_connected/biases", "fully_connected/weights",
@@ -121,6 +133,12 @@ with tf1.Session() as session:
     np.testing.assert_allclose(session.run(normal), [[-1], [1]], 1e-3)
     np.testing.assert_allclose(session.run(weights["norm/moving_mean"]), [0.6], 1e-5)
     assert session.run(tf1.losses.get_regularization_loss()) == 0.5
+
+# Up to TensorFlow 1.12, an input_fn could use a dataset that was made outside it.
+rows = tf1.data.Dataset.from_tensor_slices(({"x": [1.0, 2.0, 3.0]}, [2.0, 4.0, 9.0]))
+model = tf1.estimator.BaselineRegressor("outside").train(lambda: rows.batch(2))
+results = model.evaluate(lambda: rows.batch(1).make_one_shot_iterator().get_next())
+assert (results["global_step"], results["label/mean"]) == (2, 5)
 """
 
 
@@ -166,3 +184,24 @@ def test_a_predictor_answers_with_lookups_and_first_weights_of_the_old_scale(tmp
     assert np.abs(first).max() == pytest.approx((6 / 150) ** 0.5, rel=0.01)
     predict = contrib.predictor.from_saved_model(str(tmp_path))
     assert predict({"word": ["b", "z"]})["id"].tolist() == [1, 2]
+
+
+def test_contrib_embeds_normalizes_and_descends_as_it_did():
+    contrib, v1 = contrib_module(), tf.compat.v1
+    table = np.float32([[1, 2, 6], [3, 4, 0]])
+    with tf.Graph().as_default(), v1.Session() as session:
+        step = v1.train.create_global_step()
+        rows = contrib.layers.embed_sequence([1, 0], 2, 3, initializer=lambda *_, **__: table)
+        normal = contrib.layers.layer_norm(rows, variables_collections=["norms"])
+        train = contrib.layers.optimize_loss(
+            tf.reduce_sum(rows**2) / 2, None, 0.5, "SGD", clip_gradients=1.0
+        )
+        recall = contrib.metrics.streaming_recall([1, 0, 0], [1, 1, 0])[1]
+        session.run([v1.global_variables_initializer(), v1.local_variables_initializer()])
+        expected = (table - table.mean(1, keepdims=True)) / table.std(1, keepdims=True)
+        np.testing.assert_allclose(session.run(normal), expected[::-1], 1e-5)
+        assert session.run(train) == 33 and session.run([step, recall]) == [1, 0.5]
+        np.testing.assert_allclose(session.run(rows), table[::-1] * (1 - 0.5 / 66**0.5), 1e-5)
+        names = [each.op.name for each in v1.trainable_variables()]
+        assert names == ["EmbedSequence/embeddings", "LayerNorm/beta", "LayerNorm/gamma"]
+        assert len(v1.get_collection("norms")) == 2

@@ -6,7 +6,10 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
 import tensorflow as tf
+
+from tfext._compat import private
 
 Features: TypeAlias = Mapping[Any, Any]  # Tensors of any kind, by key or by column.
 InputFn: TypeAlias = Callable[..., Any]
@@ -59,14 +62,19 @@ def check_features(features: object) -> None:
 
 
 def _call(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset:
-    """Tries the three ways in which an input_fn may be written. The first two read no data."""
+    """Tries the ways in which an input_fn may be written. Only the last reads any data."""
     with contextlib.suppress(Exception):
         if (dataset := _traced(function, seed)) is not None:
             return dataset
+    new, default = tf.Graph(), tf.compat.v1.get_default_graph()
+    new.seed = seed
     try:
-        return _in_session(function, seed)
+        return _in_session(function, new)
     except Exception as error:
         failure = error
+    if default.get_operations():  # Up to TensorFlow 1.12, it could use a dataset made outside it.
+        with contextlib.suppress(Exception):
+            return _in_session(function, default)
     # It may need eager execution. If it is at fault, it fails here too.
     if not isinstance(dataset := function(), tf.data.Dataset):
         raise failure
@@ -93,18 +101,22 @@ def _traced(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset | 
     return dataset
 
 
-def _in_session(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset:
+def _in_session(function: Callable[[], Any], graph: tf.Graph) -> tf.data.Dataset:
     """TensorFlow 1's way: the function returns tensors, which hold the next batch in each run."""
-    with tf.Graph().as_default() as graph:
-        graph.seed = seed
-        result = _tensors(function())
+    is_new = not graph.get_operations()
+    with graph.as_default():
+        result = function()
+        if isinstance(result, tf.data.Dataset) and not is_new:
+            result = tf.compat.v1.data.make_one_shot_iterator(result).get_next()
+        result = _tensors(result)
         specs = tf.nest.map_structure(tf.type_spec_from_value, result)
         flat = tf.nest.flatten(result, expand_composites=True)
     is_constant = not any(op.op_def.is_stateful for op in graph.get_operations())
 
-    def batches() -> Iterator[list[Any]]:
+    def batches() -> Iterator[list[np.ndarray]]:
         with graph.as_default():
             session = tf.compat.v1.train.MonitoredSession()
+        private(graph, "_unsafe_unfinalize")()  # The program may go on building its own graph.
         with session:  # Which takes the end of an iterator or a queue for its own.
             while not session.should_stop():
                 yield session.run(flat)

@@ -13,8 +13,7 @@ import tensorflow as tf
 from tfext import estimator
 from tfext._compat import private, wrap
 from tfext.estimator import v1 as estimator_v1
-from tfext.run._estimator_modules import provide_private_modules
-from tfext.run._modules import LookUpModule, provide
+from tfext.run._modules import LookUpModule, provide, provide_private_modules
 from tfext.run._tensorflow_1 import give_tensorflow_1
 
 _V1_ROOTS = ["compat.v1", "compat.v1.compat.v1", "compat.v2.compat.v1"]

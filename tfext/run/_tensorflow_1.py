@@ -1,6 +1,7 @@
 """Gives a program's own modules TensorFlow 1's names when they import `tensorflow`."""
 
 import builtins
+import contextlib
 import functools
 import os
 import site
@@ -39,16 +40,25 @@ def _import(
     package, *inner = name.split(".")
     if package != "tensorflow" or level or not _is_own(globals):
         return original(name, globals, locals, fromlist, level)
+    if inner[:2] == ["python", "keras"] and fromlist:  # Now a stale part, it once was tf.keras.
+        with contextlib.suppress(ImportError):
+            return _walk(tensorflow_1, inner[1:], fromlist)
     if inner and inner[0] in _AS_THEY_ARE:
         module = original(name, globals, locals, fromlist, level)
-        return module if fromlist else tensorflow_1
+    else:
+        module = _walk(tensorflow_1, inner, fromlist or ())
+    return module if fromlist else tensorflow_1
+
+
+def _walk(root: types.ModuleType, path: Sequence[str], names: Sequence[str]) -> types.ModuleType:
+    """The module at `path` below `root`, which must have `names`."""
     try:
-        module = functools.reduce(getattr, inner, tensorflow_1)
-        for each in set(fromlist or ()) - {"*"}:
-            getattr(module, each)
+        module = functools.reduce(getattr, path, root)
+        for name in set(names) - {"*"}:
+            getattr(module, name)
     except AttributeError as error:  # Its message names the way forward.
         raise ImportError(str(error)) from None
-    return module if fromlist else tensorflow_1
+    return module
 
 
 def _is_own(importer: Mapping[str, Any] | None) -> bool:

@@ -286,7 +286,7 @@ def get_optimizer_instance(
     if not isinstance(opt, str):
         return opt() if callable(opt) else opt
     one_of("optimizer", opt, list(OPTIMIZERS_BY_NAME))
-    if not learning_rate:
+    if learning_rate is None:
         raise ValueError(f"The optimizer {opt!r} needs a learning_rate.")
     return OPTIMIZERS_BY_NAME[opt](learning_rate)
 
