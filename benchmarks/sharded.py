@@ -27,7 +27,7 @@ import tfext
 from benchmarks.batches import untuned
 from benchmarks.workloads import CATEGORICAL, DIMENSION, LABEL, click_columns, click_table
 from tfext import feature_column as fc
-from tfext._compat.models import build_for
+from tfext._compat import build_for
 from tfext._training import Loop, WorkerInput
 from tfext._training.loop import train_step_of
 

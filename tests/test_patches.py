@@ -12,58 +12,49 @@ from keras.src.saving import saving_lib
 
 import tfext
 from tfext import feature_column as fc
-from tfext._compat import Hooks, patches
+from tfext._compat import Patch, install
 
 pytestmark = pytest.mark.versions
 
 CHANGES = """
-import inspect, sys, keras, tensorflow
+import inspect, pkgutil, sys, keras, tensorflow
 
 def functions():
     found = {}
     for name, module in list(sys.modules.items()):
-        if name.startswith("keras.src."):
-            classes = [each for each in vars(module).values() if inspect.isclass(each)]
+        if name.startswith(("keras.src.", "tensorflow.python.")):
+            classes = [each for each in vars(module).values() if issubclass(type(each), type)]
             for owner in [module, *(each for each in classes if each.__module__ == name)]:
                 for key, value in vars(owner).items():
-                    if inspect.isfunction(value):
-                        found[f"{owner.__name__.rpartition('.')[2]}.{key}", name] = value
+                    if type(value) is type(functions):
+                        found[name, owner, key] = value
     return found
 
-def print_changes():
-    modules = {module for _, module in before}
-    print(*sorted(k[0] for k, v in functions().items() if k[1] in modules and before.get(k) != v))
+def changes():
+    return {k[1:] for k, v in functions().items() if k[0] in modules and before.get(k) != v}
 
-before = functions()
+def targets(patches):
+    return {(pkgutil.resolve_name(o) if isinstance(o, str) else o, n) for o, n, _ in patches}
+
+before, modules = functions(), set(sys.modules)
 import tfext
+from tfext.layers import _patches
+assert not changes(), changes()
 scaled = keras.optimizers.LossScaleOptimizer(tfext.optimizers.Adam())
 scaled.build([keras.Variable(0.0)])
-print_changes()
+assert changes() == {(type(scaled), "check_finite")}, changes()
 tfext.layers.DenseFeatures([tfext.feature_column.numeric_column("x")]).build()
-print_changes()
+assert changes() == targets(_patches.FEATURE_LAYER), changes() ^ targets(_patches.FEATURE_LAYER)
 """
 
 
-def test_keras_is_patched_by_the_first_layer_and_not_before(run_python):
-    on_import, with_a_layer = run_python(CHANGES).splitlines()
-    expected = {"Model._maybe_symbolic_build", "Sequential._trackable_children"}
-    expected |= {"Model.export", "Layer.set_weights"}
-    files = "save_model save_weights_only _save_state load_weights_only _load_state"
-    expected |= {f"saving_lib.{name}" for name in files.split()}
-    legacy = "save_model_to_hdf5 save_weights_to_hdf5_group load_weights_from_hdf5_group"
-    expected |= {f"legacy_h5_format.{name}" for name in legacy.split()}
-    expected |= {"legacy_h5_format.load_weights_from_hdf5_group_by_name"}
-    if tuple(map(int, keras.version().split(".")[:2])) < (3, 16):
-        expected |= {"Function.__init__", "Functional._standardize_inputs", "Trainer.compile"}
-    else:
-        expected |= {"BaseTrainer.compile"}
-    assert (on_import, set(with_a_layer.split())) == ("", expected)
+def test_only_the_listed_patches_are_made_and_none_on_import(run_python):
+    run_python(CHANGES)
 
 
 def test_a_name_that_has_moved_is_an_error(monkeypatch):
-    monkeypatch.setattr(keras, "Sequential", type("Sequential", (), {}))
-    with pytest.raises(RuntimeError, match="needs Sequential._trackable_children"):
-        patches.install(Hooks(type("Other", (), {}), *[print] * 4), print)
+    with pytest.raises(RuntimeError, match="needs Sequential._gone"):
+        install([Patch(keras.Sequential, "_gone", print)])
     monkeypatch.delattr(keras.src.optimizers.base_optimizer.BaseOptimizer, "_clip_gradients")
     with pytest.raises(RuntimeError, match="needs Adagrad._clip_gradients"):
         tfext.optimizers.Adagrad().build([])

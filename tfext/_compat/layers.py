@@ -1,22 +1,70 @@
-"""What the feature layers need from Keras and Keras does not offer in public."""
+"""What tfext needs of Keras's layers and models, and Keras does not offer in public."""
 
+import collections
 import contextlib
-import inspect
 from collections.abc import Iterator
-from types import CodeType, FrameType
-from typing import Any
+from contextlib import AbstractContextManager
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from tfext._compat.names import private
+from tfext._compat.names import overriding, private
 
-_GLOBALS = "keras.src.backend.common.global_state"
+_GLOBALS = private("keras.src.backend.common", "global_state")
 # Attaches the mask that recurrent and attention layers pick up.
 set_mask = private("keras.src.backend.common.masking", "set_keras_mask")
 # Whether Keras is calling a model on placeholders, just to build it.
 only_shapes_matter = private("keras.src.backend.common.symbolic_scope", "in_symbolic_scope")
+
+
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    """The model and every layer within it, once each, parents first."""
+    return list(private(model, "_flatten_layers")())
+
+
+def inner_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """The layers directly within a layer. A functional model's come after those they read."""
+    return list(private(layer, "_flatten_layers")(include_self=False, recursive=False))
+
+
+def layers_before(layer: keras.Layer | tf.Module) -> list[keras.Layer | tf.Module]:
+    """The layers that a layer's input derives from, in a functional model of either Keras."""
+    kind = "operation" if isinstance(layer, keras.Operation) else "layer"
+    pending = list(private(layer, "_inbound_nodes"))
+    seen: dict[int, keras.Operation | tf.Module] = {}
+    while pending:
+        parents = [node for node in private(pending.pop(), "parent_nodes") if id(node) not in seen]
+        seen |= {id(node): private(node, kind) for node in parents}
+        pending += parents
+    return [each for each in seen.values() if kind == "layer" or isinstance(each, keras.Layer)]
+
+
+def build_for(model: keras.Model, batch: object) -> None:
+    """Builds the model, its loss, metrics and optimizer from the shapes and dtypes in `batch`."""
+    with model.distribute_strategy.scope():
+        private(model, "_symbolic_build")(data_batch=batch)
+
+
+def build_on(model: keras.Model, features: object) -> None:
+    """Builds the model alone, as `build_for` would, from a nest of `keras.KerasTensor`s."""
+    private("keras.src.backend", "compute_output_spec")(model, features, training=False)
+
+
+@contextlib.contextmanager
+def without_gpu_ops(model: keras.Layer) -> Iterator[None]:
+    """Meanwhile the model is traced as if Keras saw no GPU, so that any server can run it."""
+    convolutions = private("keras.src.backend.tensorflow", "nn")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(overriding(convolutions, "_cpu_only", lambda: True))
+        for layer in all_layers(model):
+            if isinstance(layer, keras.layers.LSTM | keras.layers.GRU):
+                stack.enter_context(overriding(layer, "use_cudnn", False))
+        yield
+
+
+def own_variables(layer: keras.layers.Layer) -> list[keras.Variable]:
+    """The layer's variables without those of inner layers, in the order that Keras loads them."""
+    return [*private(layer, "_trainable_variables"), *private(layer, "_non_trainable_variables")]
 
 
 @contextlib.contextmanager
@@ -25,109 +73,20 @@ def creating_variables() -> Iterator[None]:
 
     While Keras only works out shapes, it would run the initializer for each look at the value.
     """
-    get, put = (private(_GLOBALS, f"{verb}_global_attribute") for verb in ("get", "set"))
-    before = get("stateless_scope")
-    put("stateless_scope", None)
+    with _keras_global("stateless_scope", None), tf.init_scope():
+        yield
+
+
+def fresh_layer_names() -> AbstractContextManager[None]:
+    """Numbers Keras 3's layers anew for a while, so that each graph has the same variable names."""
+    return _keras_global("object_name_uids", collections.defaultdict(int))
+
+
+@contextlib.contextmanager
+def _keras_global(key: str, value: object) -> Iterator[None]:
+    earlier = _GLOBALS.get_global_attribute(key)
+    _GLOBALS.set_global_attribute(key, value)
     try:
-        with tf.init_scope():
-            yield
+        yield
     finally:
-        put("stateless_scope", before)
-
-
-def enclosing_graphs() -> Iterator[tuple[tf.Graph, bool]]:
-    """The graph being traced and those around it, each with whether only branches lie between."""
-    graph, is_same_function = tf.compat.v1.get_default_graph(), True
-    while isinstance(graph, tf.__internal__.FuncGraph):
-        yield graph, is_same_function
-        is_same_function &= private(graph, "is_control_flow_graph")
-        graph = private(graph, "outer_graph")
-    yield graph, is_same_function
-
-
-def is_recording_gradients() -> bool:
-    """Whether a gradient tape is open."""
-    return private("tensorflow.python.eager.record", "could_possibly_record")()
-
-
-class UnsavedVariables(tf.__internal__.tracking.Trackable):  # type: ignore[misc, name-defined]
-    """Small float variables on the CPU that neither Keras, a checkpoint nor a strategy knows of.
-
-    Only a SavedModel takes them along, since its functions may read them. A TensorFlow 1 graph
-    gets none, because nothing there would initialize them.
-    """
-
-    def __init__(self, **shapes: tuple[int, ...]) -> None:
-        private(tf.__internal__.tracking.Trackable, "_trackable_children")
-        self._shapes, self._made = shapes, dict[str, tf.Variable]()
-        # tf.Variable itself would ask the strategy, which would keep one for each replica.
-        plain = private("tensorflow.python.ops.resource_variable_ops", "ResourceVariable")
-        with tf.init_scope(), tf.device("CPU:0"):
-            self.exist = tf.executing_eagerly()
-            for name, shape in shapes.items():
-                if self.exist and all(shape):
-                    self._made[name] = plain(np.zeros(shape, np.float32), False, name=name)
-
-    def __getitem__(self, name: str) -> tf.Variable:
-        return self._made[name]
-
-    def read(self, name: str) -> np.ndarray:
-        """A variable's present value, even while a function is traced."""
-        if name not in self._made:
-            return np.zeros(self._shapes[name])
-        with tf.init_scope():
-            return self._made[name].numpy()
-
-    def write(self, name: str, values: Any) -> None:
-        if name in self._made:
-            with tf.init_scope():
-                self._made[name].assign(np.asarray(values, np.float32))
-
-    def _trackable_children(self, save_type: Any = "checkpoint", **unused: Any) -> dict[str, Any]:
-        return {} if save_type == "checkpoint" else dict(self._made)
-
-
-def own_variables(layer: keras.layers.Layer) -> list[keras.Variable]:
-    """The layer's variables without those of inner layers, in the order that Keras loads them."""
-    return [*private(layer, "_trainable_variables"), *private(layer, "_non_trainable_variables")]
-
-
-def load_variables(layer: keras.layers.Layer, store: Any) -> None:
-    """Keras's `load_own_variables`, which would count our other entries as variables."""
-    numbered = {key: store[key] for key in list(store.keys()) if key.isdigit()}
-    keras.layers.Layer.load_own_variables(layer, numbered)
-
-
-def restored_objects() -> dict[Any, Any]:
-    """A dict that lives as long as the load, clone or `from_config` in progress.
-
-    Keras rebuilds a model layer by layer, and only `load_model` remembers what the layers
-    shared. A load may begin before any code of ours runs, so there is no call to wrap. The
-    outermost rebuilding call on the stack is the one thing that every route has, and the dict is
-    kept among its locals. If Keras ever drops one of those functions, this fails.
-    """
-    whole = [_code("keras.src.saving.saving_lib", "load_model"), _code(keras.saving, "load_model")]
-    whole.append(_code(keras.models, "clone_model"))
-    part = _code(keras.saving, "deserialize_keras_object")
-    outermost = None
-    frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_code in whole or frame.f_code is part or _rebuilds_a_layer(frame):
-            outermost = frame
-        if frame.f_code in whole and not _in_keras(frame.f_back):
-            break
-        frame = frame.f_back
-    return {} if outermost is None else outermost.f_locals.setdefault("tfext restored", {})
-
-
-def _code(owner: Any, function: str) -> CodeType:
-    return inspect.unwrap(private(owner, function)).__code__
-
-
-def _in_keras(frame: FrameType | None) -> bool:
-    return frame is not None and frame.f_globals.get("__name__", "").startswith("keras.")
-
-
-def _rebuilds_a_layer(frame: FrameType) -> bool:
-    owner = frame.f_locals.get("cls") if frame.f_code.co_name == "from_config" else None
-    return isinstance(owner, type) and issubclass(owner, keras.layers.Layer)
+        _GLOBALS.set_global_attribute(key, earlier)

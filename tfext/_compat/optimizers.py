@@ -1,44 +1,37 @@
-"""Opens the steps of a Keras optimizer that would otherwise cost a whole table."""
+"""Opens the steps of a Keras optimizer: those that would cost a whole table, and their count."""
 
-import functools
-from collections.abc import Callable, MutableMapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from tfext._compat.names import private, wrap
-from tfext._compat.shards import refuse_files, shard_of, shard_scope
-from tfext._compat.variables import Variable, without_copy
+from tfext._compat.names import Patch, install, private, wrap
+from tfext._compat.saving import Store, save_without_copies
+from tfext._compat.variables import Variable, shard_of, shard_scope
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 # A stage of an optimizer's step, which gets the gradients and their variables.
 Stage: TypeAlias = Callable[[Sequence[Gradient], Sequence[Variable]], Sequence[Gradient]]
+_counting: weakref.WeakSet[keras.Optimizer] = weakref.WeakSet()
 
 
-def compiling_with_xla() -> bool:
-    """Whether the code being traced is part of a `jit_compile=True` function."""
-    return private("tensorflow:__internal__", "get_enclosing_xla_context")() is not None
+def optimizers_in(owner: object) -> dict[str, keras.Optimizer]:
+    """The optimizers that a model or an optimizer holds, each by the first of its attributes."""
+    found: dict[str, keras.Optimizer] = {}
+    for name, value in sorted(vars(owner).items(), key=lambda pair: (pair[0][0] == "_", pair[0])):
+        if isinstance(value, keras.Optimizer) and value not in found.values():
+            found[name] = value
+    return found
 
 
-def save_without_copies(
-    variables: Sequence[keras.Variable], store: MutableMapping[str, np.ndarray]
-) -> None:
-    """Does what `save_own_variables` does, which holds two copies of each table as it writes."""
-    is_one_file = type(store) is private("keras.src.saving.saving_lib", "H5IOStore")
-    for position, variable in enumerate(variables):
-        key = str(position)
-        if shard_of(variable):
-            refuse_files()
-        if is_one_file and variable.dtype == "float32" and variable.ndim:
-            store[key] = np.zeros(0)  # The store makes its HDF5 group on the first write.
-            del store[key]
-            view = memoryview(without_copy(variable.value))
-            private(store, "_h5_entry_group")[key] = np.asarray(view)
-        else:
-            store[key] = variable.numpy()
+def optimizer_tree(optimizer: keras.Optimizer, path: str) -> Iterator[tuple[str, keras.Optimizer]]:
+    """An optimizer and those within it, by their paths in a file."""
+    yield path, optimizer
+    for name, inner in optimizers_in(optimizer).items():
+        yield from optimizer_tree(inner, f"{path}/{name}")
 
 
 def position_in(optimizer: keras.Optimizer, variable: Variable) -> int | None:
@@ -68,17 +61,45 @@ def set_stages(optimizer: keras.Optimizer, first: Stage, clip: Stage) -> None:
     wrap(optimizer, "_backend_update_step", update)
 
 
+def count_skipped_steps(optimizer: object) -> None:
+    """Has a `LossScaleOptimizer` count the steps that it skips, in its unused step counter."""
+
+    def skip(original: Callable[[], None]) -> None:
+        original()
+        private(optimizer, "_iterations").assign_add(1)
+
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer) and optimizer not in _counting:
+        _counting.add(optimizer)
+        wrap(optimizer, "_stateful_handle_non_finite_grads", skip)
+
+
+def steps_taken(optimizer: keras.Optimizer) -> int:
+    """How many batches the optimizer has been given, which is the `start_step` to resume at.
+
+    Its `iterations` counts only the updates: not the steps whose gradients it accumulated, nor
+    those that loss scaling skipped. The count is saved and loaded with the optimizer's state.
+
+    Args:
+        optimizer: A compiled model's `optimizer`, of Keras's or of tfext's.
+
+    >>> optimizer = keras.optimizers.SGD(gradient_accumulation_steps=4)
+    >>> optimizer.apply([tf.ones(1)], [keras.Variable([0.0])])
+    >>> tfext.optimizers.steps_taken(optimizer)
+    1
+    """
+    if not isinstance(optimizer, keras.Optimizer):
+        raise TypeError(f"Expected model.optimizer, but got a {type(optimizer).__name__}.")
+    count_skipped_steps(optimizer)  # For a model without feature layers, from its first run on.
+    own = int(private(optimizer, "_iterations").numpy())
+    is_scaling = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+    return own + steps_taken(optimizer.inner_optimizer) if is_scaling else own
+
+
 class _DivisibleSlices(tf.IndexedSlices):
     """Keras removes `loss_scale_factor` with `/`, which `tf.IndexedSlices` lacks."""
 
     def __truediv__(self, scale: float) -> tf.IndexedSlices:
         return tf.IndexedSlices(self.values / scale, self.indices, self.dense_shape)
-
-
-@functools.cache
-def _keep_finite_check_sparse() -> None:
-    """`compile` makes a `LossScaleOptimizer` by itself, so a subclass of it would go unused."""
-    wrap(keras.optimizers.LossScaleOptimizer, "check_finite", _check_stored_values)
 
 
 def _check_stored_values(
@@ -97,12 +118,18 @@ def _check_stored_values(
     return tf.equal(replica.all_reduce("sum", tf.cast(~is_finite, tf.float32)), 0)
 
 
+# `compile` makes a `LossScaleOptimizer` by itself, so a subclass of it would go unused.
+SPARSE_FINITE_CHECK = Patch(
+    keras.optimizers.LossScaleOptimizer, "check_finite", _check_stored_values
+)
+
+
 class TableOptimizer(keras.optimizers.Optimizer):
     """A Keras optimizer that copies no table to scale the loss or to save its state."""
 
     def build(self, variables: Sequence[Variable]) -> None:
         """Creates the state for these variables."""
-        _keep_finite_check_sparse()
+        install([SPARSE_FINITE_CHECK])
         with tf.init_scope():  # Before 3.16, Keras cannot make mirrored state in a traced step.
             super().build(variables)
 
@@ -122,7 +149,7 @@ class TableOptimizer(keras.optimizers.Optimizer):
             ]
         super().apply(grads, trainable_variables)
 
-    def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
+    def save_own_variables(self, store: Store) -> None:
         """Writes the optimizer's state, in Keras's format."""
         save_without_copies(self.variables, store)
 
@@ -137,7 +164,7 @@ class OpenOptimizer(TableOptimizer):
     def _build_without_slots(self, variables: Sequence[Variable]) -> None:
         for step in "_all_reduce_sum_gradients", "_apply_weight_decay":
             private(keras.optimizers.Optimizer, step)  # Renamed, Keras would take it a second time.
-        _keep_finite_check_sparse()
+        install([SPARSE_FINITE_CHECK])
         with tf.init_scope():
             keras.optimizers.Optimizer.build(self, variables)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext._compat import compiling_with_xla, tapes
+from tfext._compat import compiling_with_xla, is_saving
 
 SETTING = "TFEXT_KERNELS"
 _FILE = Path(__file__).with_name("cc") / "kernels.abi3.so"
@@ -59,7 +59,7 @@ def may_use(variable: tf.Variable) -> bool:
     """Whether the function that is being traced may call the kernels on this variable."""
     return (
         tf.inside_function()
-        and not (tapes.is_saving() or compiling_with_xla())
+        and not (is_saving() or compiling_with_xla())
         and obstacle(variable) is None
     )
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import copies, table_of, tapes
+from tfext._compat import copies, has_own_tape, is_recording_gradients, is_watched, table_of
 from tfext._core import ABSENT_ID
 from tfext._tables.id_map import AddVariable, IdMap, Sightings
 from tfext._tables.table import Rows, Table, write_rows
@@ -56,9 +56,9 @@ class RowsInUse:
 
     def note_tape(self, table: tf.Variable) -> None:
         """Ends the last step if the tape that records `table` is new, and no optimizer will."""
-        if self._on_last_tape is not None and tapes.is_watched(self._on_last_tape):
+        if self._on_last_tape is not None and is_watched(self._on_last_tape):
             return
-        if tf.inside_function() and not tapes.has_own_tape():
+        if tf.inside_function() and not has_own_tape():
             return  # The trace may run several times under its caller's tape.
         self._on_last_tape = tf.gather(table, tf.zeros([0], tf.int32))
         has_optimizer = tf.reduce_all(self.holds(self._HAS_OPTIMIZER))
@@ -166,7 +166,7 @@ class DynamicVocabulary:
         """
         rows = self._admitted.find(keys)
         is_unknown = rows < 0
-        if with_stand_ins and tapes.is_recording():
+        if with_stand_ins and is_recording_gradients():
             now = self._totals[0]
             lots = tf.abs(keys * _GOLDEN + now * now * _SCRAMBLE)  # They wrap around.
             is_unknown |= (lots < 2**63 // _STAND_IN_ONE_OF) & (now > _STAND_IN_AFTER)
@@ -194,7 +194,7 @@ class DynamicVocabulary:
 
     def _starts_use(self) -> bool:
         """Whether a gradient may come back to the rows that are looked up now."""
-        if not self._tables or not tapes.is_recording():
+        if not self._tables or not is_recording_gradients():
             return False
         if not tf.distribute.has_strategy():  # Replicas have a tape each, and need an optimizer.
             self._in_use.note_tape(copies(self._tables[0][0].variable())[0])

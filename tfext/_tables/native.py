@@ -11,7 +11,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfext import _native
-from tfext._compat import Gradient, tapes
+from tfext._compat import Gradient, is_differentiated, is_watched, needs_gradient
 from tfext._core import Ids, is_serving
 from tfext._tables.pooling import Pooling
 from tfext._tables.table import Table, TableSpec
@@ -36,14 +36,14 @@ class NativeTable(Table):
         """None unless a gradient is being traced, so scores and exports never hold a kernel."""
         if not tf.inside_function() or is_serving() or cls.obstacle(table, pooling):
             return None
-        if _native.may_use(table.variable()) and tapes.is_differentiated(table.variable()):
+        if _native.may_use(table.variable()) and is_differentiated(table.variable()):
             return cls(table.store, table.owner, table.name, table.specs)
         return None
 
     @staticmethod
     def can_pool(ids: Ids) -> bool:
         """The gradient of weights needs the rows as they were read, which no kernel keeps."""
-        return ids.weights is None or not tapes.is_watched(ids.weights)
+        return ids.weights is None or not is_watched(ids.weights)
 
     def pending(self, ids: Ids, pooling: Pooling, offsets: Mapping[str, int]) -> "PendingLookup":
         """What `lookup` would do, put off for `side_by_side`. `offsets` places each column."""
@@ -123,7 +123,7 @@ def _lookup_gradient(op: tf.Operation, gradient: tf.Tensor) -> list[Gradient | N
         slices = []
         for k, block in blocks.items():
             place = given.place_of_weights(k)
-            is_asked = block.weights is not None and tapes.needs_gradient(op, place)
+            is_asked = block.weights is not None and needs_gradient(op, place)
             replay = _Replay(source if is_asked else None, shape)
             *own, results[place] = replay.gradients(block, given.rows, gradient)
             slices.append(own)
@@ -134,6 +134,6 @@ def _lookup_gradient(op: tf.Operation, gradient: tf.Tensor) -> list[Gradient | N
         )
     first = len(results) - len(given.pieces)
     for place, (offset, piece) in enumerate(given.pieces.items(), first):
-        if tapes.needs_gradient(op, place):
+        if needs_gradient(op, place):
             results[place] = _columns(gradient, [offset], piece.shape[1])
     return results

@@ -18,25 +18,22 @@ from tfext._columns import (
     name_of,
     serialization,
 )
-from tfext._compat import Hooks, all_layers, creating_variables, only_shapes_matter, patches
+from tfext._compat import all_layers, creating_variables, has_shards, install, only_shapes_matter
 from tfext._core import (
     Report,
-    atomic_write,
     require_tensorflow,
     suggest,
     upgraded,
     versioned,
 )
 from tfext._tables import Rows, TableFactory
-from tfext.layers import _stages
+from tfext.layers import _patches, _stages
 from tfext.layers._calls import Calls
 from tfext.layers._describe import describe
-from tfext.layers._loading import all_or_nothing, finish_load
-from tfext.layers._patches import patch_empty_sparse_batches, patch_inputs
 from tfext.layers._plan import Outputs, Plan
 from tfext.layers._saving import SavingLayer, plan_of
 from tfext.layers._tables import default_table_factory, sharding_factory
-from tfext.optimizers import adopt, follow_weights, watch_optimizers
+from tfext.optimizers import follow_weights
 
 
 class FeatureLayer(SavingLayer):
@@ -70,12 +67,9 @@ class FeatureLayer(SavingLayer):
                 "divides large tables among the workers of a MultiWorkerMirroredStrategy."
             )
         super().__init__(trainable=trainable, name=name, **kwargs | {"autocast": False})
-        hooks = Hooks(FeatureLayer, atomic_write, all_or_nothing, finish_load, follow_weights)
-        patches.install(hooks, _prepare_optimizer)
-        watch_optimizers()
-        patch_inputs(_plans_in)
+        install(_patches.FEATURE_LAYER)
         if tf.distribute.get_strategy().num_replicas_in_sync > 1:
-            patch_empty_sparse_batches()
+            install(_patches.SEVERAL_REPLICAS)
         self.supports_jit = takes_ids  # XLA has no strings, and would drop the checks of ids.
         self.shard_tables = bool(shard_tables)
         state = LayerState(self, table_factory=table_factory or default_table_factory())
@@ -104,6 +98,8 @@ class FeatureLayer(SavingLayer):
             if self.shard_tables:
                 self.plan.state.table_factory = sharding_factory(self.plan, self.name)
             self.plan.create_state()
+        if has_shards(self):
+            install(_patches.SHARDED_TABLES)
         self._track_held_objects()
 
     @tf.autograph.experimental.do_not_convert  # Nothing here needs it, and it takes seconds.
@@ -268,13 +264,5 @@ class FeatureLayer(SavingLayer):
         self.plan.inputs.set_state(config.get("inputs", config.get("forms")))
 
 
-def _plans_in(model: keras.Layer) -> list[Plan]:
-    return [layer.plan for layer in feature_layers(model)]
-
-
 def feature_layers(model: keras.Layer) -> list[FeatureLayer]:
     return [layer for layer in all_layers(model) if isinstance(layer, FeatureLayer)]
-
-
-def _prepare_optimizer(model: keras.Model) -> None:
-    adopt(model.optimizer)

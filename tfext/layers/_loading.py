@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
@@ -12,6 +12,8 @@ from tfext._tables import copies, shard_of
 from tfext._tables import fingerprints as digests
 from tfext.layers._fingerprints import Fingerprints
 from tfext.layers._saving import SavingLayer, plan_of
+
+_Layer = TypeVar("_Layer", bound=keras.Layer)
 
 
 @contextlib.contextmanager
@@ -68,9 +70,20 @@ def check_fingerprints(saved: Mapping[str, Any], model: keras.Layer) -> None:
     before.check_settings(now)
 
 
+def has_feature_layer(model: object) -> bool:
+    """Whether an object is a feature layer, or a model with one."""
+    # A functional model that is still being made knows its layers only as operations.
+    parts = [model, *(model.operations if isinstance(model, keras.Function) else ())]
+    return any(layers_in(part, SavingLayer) for part in parts if isinstance(part, keras.Layer))
+
+
+def layers_in(model: keras.Layer, kind: type[_Layer]) -> list[_Layer]:
+    return [layer for layer in all_layers(model) if isinstance(layer, kind)]
+
+
 def _saving_layers(model: keras.Layer) -> list[SavingLayer]:
     """The feature layers. Those of a model are built if they are not yet."""
-    layers = [layer for layer in all_layers(model) if isinstance(layer, SavingLayer)]
+    layers = layers_in(model, SavingLayer)
     if isinstance(model, keras.Model) and not all(layer.built for layer in layers):
         with model.distribute_strategy.scope():
             for layer in layers:

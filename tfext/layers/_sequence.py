@@ -17,11 +17,11 @@ from tfext._columns import (
     lengths_of,
     width_of,
 )
-from tfext._compat import set_mask
+from tfext._compat import install, set_mask
 from tfext._core import guard
 from tfext.layers._base import FeatureLayer
 from tfext.layers._batch import LayerBatch, OutputPiece
-from tfext.layers._patches import note_mask, patch_recurrent_layers
+from tfext.layers._patches import SEQUENCE_LAYER, note_mask
 from tfext.layers._plan import Outputs, Plan
 
 _PROBED_STEPS = 8  # Enough for a convolution or two.
@@ -116,7 +116,7 @@ class SequenceFeatures(FeatureLayer):
             shard_tables=shard_tables,
             **kwargs,
         )
-        patch_recurrent_layers()
+        install(SEQUENCE_LAYER)
 
     @property
     def output_slices(self) -> dict[str, slice]:

@@ -7,7 +7,7 @@ from tfext.optimizers._base import RowOptimizer as RowOptimizer
 from tfext.optimizers._base import Slot as Slot
 from tfext.optimizers._ftrl import Ftrl
 from tfext.optimizers._keras import adopt as adopt
-from tfext.optimizers._keras import watch_optimizers as watch_optimizers
+from tfext.optimizers._keras import build_adopted as build_adopted
 from tfext.optimizers._state import follow_weights as follow_weights
 from tfext.optimizers._state import parts_of as parts_of
 from tfext.optimizers._state import state_of as state_of

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import keras
 import tensorflow as tf
 
-from tfext._compat import Gradient, Variable, backing, set_stages, shard_of, table_of, wrap
+from tfext._compat import Gradient, Variable, backing, set_stages, shard_of, table_of
 from tfext.optimizers._adam import update_in_place
 from tfext.optimizers._base import RowOptimizer
 from tfext.optimizers._ftrl import keep_weights
@@ -15,12 +15,6 @@ from tfext.optimizers._gradients import clip, sum_repeated_rows
 from tfext.optimizers._state import parts_of, reset_evicted_rows, start_averages, watch_state
 
 _adopted: weakref.WeakSet[keras.Optimizer] = weakref.WeakSet()
-
-
-@functools.cache
-def watch_optimizers() -> None:
-    """From now on, any optimizer that is built for one of tfext's tables is adopted."""
-    wrap(keras.Optimizer, "build", _build)
 
 
 def adopt(optimizer: object) -> None:
@@ -37,9 +31,10 @@ def adopt(optimizer: object) -> None:
             update_in_place(part)
 
 
-def _build(
+def build_adopted(
     original: Callable[..., None], optimizer: keras.Optimizer, variables: Sequence[Variable]
 ) -> None:
+    """Wraps `Optimizer.build`, to adopt any optimizer that is built for one of tfext's tables."""
     if not _only_wraps(optimizer) and any(map(table_of, variables)):
         for table in filter(shard_of, variables):
             _check_trains_shards(optimizer, table)

@@ -1,45 +1,54 @@
-"""What Keras and TensorFlow would do wrong with a feature layer's inputs and masks.
+"""The patches for what Keras and TensorFlow do wrong with a model's inputs and masks."""
 
-Each fault lies outside the layer, so each is mended by wrapping a function, on first need.
-"""
-
-import functools
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Iterator
 
 import keras
 import tensorflow as tf
 
-from tfext._compat import enclosing_graphs, private, wrap
+from tfext._compat import (
+    Original,
+    enclosing_graphs,
+    private,
+)
 from tfext._core import Field, absent, densify
-from tfext.layers._plan import Plan
+from tfext.layers._loading import has_feature_layer, layers_in
+from tfext.layers._saving import SavingLayer
 
-Original: TypeAlias = Callable[..., Any]
-Plans: TypeAlias = Callable[[keras.Layer], list[Plan]]  # Those of the feature layers inside it.
-
-# By model and by the name of its function: its plans, and their conversions when it was made.
-_MADE: weakref.WeakKeyDictionary[keras.Model, dict[str, Any]] = weakref.WeakKeyDictionary()
 _GRAPHS_WITH_MASKS: weakref.WeakSet[tf.Graph] = weakref.WeakSet()
 
 
-@functools.cache
-def patch_inputs(plans: Plans) -> None:
-    """For any feature layer. It acts only on models that hold one."""
-    functional = private("keras.src.models.functional", "Functional")
-    wrap(functional, "_convert_inputs_to_tensors", functools.partial(_keep_gaps, plans))
-    for name in "predict_function", "test_function":
-        owner = next(kind for kind in keras.Model.__mro__ if f"make_{name}" in vars(kind))
-        wrap(owner, f"make_{name}", functools.partial(_retrace_if_stale, plans, name))
+def ignore_extra_keys(standardize: Original, model: keras.Model, inputs: object) -> object:
+    """Lets a functional model have features to spare, as Keras 3.16 does.
+
+    Earlier versions pair a dict's values with the inputs by position, so that one extra key feeds
+    every later feature to its neighbour (keras-team/keras 23258).
+    """
+    declared = private(model, "_inputs_struct")
+    are_dicts = isinstance(inputs, dict) and isinstance(declared, dict)
+    if are_dicts and inputs.keys() > declared.keys() and has_feature_layer(model):
+        inputs = {key: inputs[key] for key in declared}
+    return standardize(model, inputs)
 
 
-def _keep_gaps(plans: Plans, convert: Original, model: keras.Model, given: list[Any]) -> list[Any]:
+def allow_unread_inputs(
+    connect: Original, model: keras.Model, *args: object, **kwargs: object
+) -> None:
+    """Lets a functional model have an input that no column reads, as Keras 3.16 does."""
+    try:
+        connect(model, *args, **kwargs)
+    except ValueError as error:  # This check comes last, so the model is complete.
+        if str(error) != "`inputs` not connected to `outputs`" or not has_feature_layer(model):
+            raise
+
+
+def keep_sparse_ids(convert: Original, model: keras.Model, given: list[object]) -> list[object]:
     """Keras fills a sparse batch with zeros for a plain `keras.Input`, and zero is an id."""
     converted = convert(model, given)
     for at, (batch, declared) in enumerate(zip(given, model.inputs, strict=False)):
         if not isinstance(batch, tf.SparseTensor) or declared.sparse or batch.dtype == tf.string:
             continue
-        reads = list(_reads(plans, model, declared))
+        reads = list(_reads(model, declared))
         fields = [field for field, _ in reads if field is not None]
         if fields and all(field is not None and is_direct for field, is_direct in reads):
             converted[at] = _for_columns(fields, tf.cast(batch, declared.dtype))
@@ -51,9 +60,7 @@ def _keep_gaps(plans: Plans, convert: Original, model: keras.Model, given: list[
     return converted
 
 
-def _reads(
-    plans: Plans, model: keras.Model, declared: keras.KerasTensor
-) -> Iterator[tuple[Field | None, bool]]:
+def _reads(model: keras.Model, declared: keras.KerasTensor) -> Iterator[tuple[Field | None, bool]]:
     """The fields as which an input is read, each with whether it arrives there unchanged.
 
     None stands for a layer without columns that reads the input itself.
@@ -64,9 +71,9 @@ def _reads(
             arguments = keras.tree.flatten_with_path([node.arguments.args, node.arguments.kwargs])
             read = [(path[-1], each) for path, each in arguments if id(each) in derived]
             is_layer = isinstance(node.operation, keras.Layer)
-            inside = plans(node.operation) if read and is_layer else []
+            inside = layers_in(node.operation, SavingLayer) if read and is_layer else []
             for key, each in read:
-                known = [plan.raw.fields for plan in inside]
+                known = [layer.plan.raw.fields for layer in inside]
                 names = [key] if isinstance(key, str) else [declared.name]
                 fields = [found[name] for found in known for name in names if name in found]
                 yield from ((field, each is declared) for field in fields)
@@ -85,24 +92,7 @@ def _for_columns(fields: list[Field], batch: tf.SparseTensor) -> tf.Tensor | tf.
     return tf.sparse.to_dense(tf.sparse.reorder(batch), absent(batch.dtype))
 
 
-def _retrace_if_stale(
-    plans: Plans, name: str, make: Original, model: keras.Model, force: bool = False
-) -> Any:
-    """Training or loading may have told a layer to convert features that it took as they came."""
-    made = _MADE.setdefault(model, {})
-    is_new = force or name not in made
-    inside, before = (plans(model), None) if is_new else made[name]
-    made[name] = inside, [plan.inputs.conversions() for plan in inside]
-    return make(model, force or (not is_new and before != made[name][1]))
-
-
-@functools.cache
-def patch_empty_sparse_batches() -> None:
-    """For a layer under several replicas, of which some get no row of a small last batch."""
-    wrap(tf.SparseTensorSpec, "_from_compatible_tensor_list", _allow_no_rows)
-
-
-def _allow_no_rows(
+def allow_no_rows(
     unpack: Original, spec: tf.SparseTensorSpec, tensors: list[tf.Tensor]
 ) -> tf.SparseTensor:
     """A dataset carries a sparse batch row by row, and TensorFlow cannot put no rows together."""
@@ -126,18 +116,8 @@ def _allow_no_rows(
     return tf.SparseTensor(batch.indices, batch.values, shape)
 
 
-@functools.cache
-def patch_recurrent_layers() -> None:
-    """For `SequenceFeatures`, whose masks these layers read."""
-    for kind in keras.layers.LSTM, keras.layers.GRU:
-        wrap(kind, "inner_loop", _without_cudnn)
-    if tuple(map(int, keras.version().split(".")[:2])) >= (3, 16):
-        # 3.16.0 has them use a mask and then drop it, so that the next layer reads the padding.
-        for kind in keras.layers.RNN, keras.layers.Bidirectional, keras.layers.TimeDistributed:
-            kind.supports_masking = property(_passes_masks, keras.Layer.supports_masking.fset)
-
-
-def _passes_masks(layer: keras.Layer) -> bool:
+def passes_masks(layer: keras.Layer) -> bool:
+    """Keras 3.16.0 has recurrent layers drop their mask, so that the next one reads the padding."""
     return True
 
 
@@ -147,14 +127,14 @@ def note_mask() -> None:
         _GRAPHS_WITH_MASKS.add(tf.compat.v1.get_default_graph())
 
 
-def _without_cudnn(
+def without_cudnn(
     loop: Original,
     layer: keras.layers.RNN,
     sequences: tf.Tensor,
-    initial_state: Any,
-    mask: Any,
+    initial_state: object,
+    mask: object,
     training: bool = False,
-) -> Any:
+) -> object:
     """cuDNN refuses a row without steps, and gives padded steps other values than a CPU does."""
     graphs = (graph for graph, _ in enclosing_graphs())
     if mask is None or layer.use_cudnn != "auto" or _GRAPHS_WITH_MASKS.isdisjoint(graphs):

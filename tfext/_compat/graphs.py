@@ -1,9 +1,11 @@
-"""What the code that is being traced is for: gradients, or a SavedModel."""
+"""Where code is running: in which graph, under whose tape, and with whose behaviour."""
 
+import contextlib
 import functools
 import inspect
 import threading
 import traceback
+from collections.abc import Iterator
 
 import tensorflow as tf
 
@@ -12,11 +14,49 @@ from tfext._compat.names import private
 _RECORD = "tensorflow.python.eager.record"
 
 
+@contextlib.contextmanager
+def v2_behavior() -> Iterator[None]:
+    """Undoes `disable_v2_behavior()` for the block, except that a graph stays a graph."""
+    v1 = tf.compat.v1
+    switches = {
+        "v2_tensorshape": isinstance(tf.TensorShape([1])[0], int),
+        "resource_variables": v1.resource_variables_enabled(),
+        "control_flow_v2": v1.control_flow_v2_enabled(),
+        "tensor_equality": private(tf.Tensor, "_USE_EQUALITY"),
+    }
+    with contextlib.ExitStack() as stack:
+        for name, is_on in switches.items():
+            if not is_on:
+                private(v1, f"enable_{name}")()
+                stack.callback(private(v1, f"disable_{name}"))
+        yield
+
+
+def eager_mode() -> contextlib.AbstractContextManager[None]:
+    """A block whose ops run at once, also inside a graph or after `disable_eager_execution()`."""
+    return private("tensorflow.python.eager.context", "eager_mode")()
+
+
+def enclosing_graphs() -> Iterator[tuple[tf.Graph, bool]]:
+    """The graph being traced and those around it, each with whether only branches lie between."""
+    graph, is_same_function = tf.compat.v1.get_default_graph(), True
+    while isinstance(graph, tf.__internal__.FuncGraph):
+        yield graph, is_same_function
+        is_same_function &= private(graph, "is_control_flow_graph")
+        graph = private(graph, "outer_graph")
+    yield graph, is_same_function
+
+
+def compiling_with_xla() -> bool:
+    """Whether the code being traced is part of a `jit_compile=True` function."""
+    return private("tensorflow:__internal__", "get_enclosing_xla_context")() is not None
+
+
 def is_saving() -> bool:
     return private("tensorflow.python.saved_model.save_context", "in_save_context")()
 
 
-def is_recording() -> bool:
+def is_recording_gradients() -> bool:
     """Whether any tape is open, so that a gradient may be taken of what is done now."""
     return private(_RECORD, "could_possibly_record")() and not is_saving()
 

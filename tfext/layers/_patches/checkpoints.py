@@ -1,4 +1,4 @@
-"""The patch of `tf.train.Checkpoint.read`, for checkpoints of models that hold a feature layer.
+"""The patches of `tf.train.Checkpoint`.
 
 TensorFlow assigns variable after variable until one does not fit, and gives an optimizer whatever
 state was saved in the same positions.
@@ -6,93 +6,56 @@ state was saved in the same positions.
 
 import collections
 import contextlib
-import json
 import os
 import posixpath
-from collections.abc import Callable
-from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfext._compat.models import all_layers, holds, inner_layers, overriding
-from tfext._compat.names import private
-from tfext._compat.saving import (
-    Hooks,
+from tfext._compat import (
+    OBJECT_GRAPH,
+    Original,
+    SavedObject,
+    all_layers,
+    inner_layers,
     optimizer_tree,
     optimizers_in,
-    reset_later_layers,
-    warn_of_other_state,
+    overriding,
+    private,
 )
-
-OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"  # The tensor that describes a checkpoint's objects.
-_Trackable: Any = tf.__internal__.tracking.Trackable
-
-
-class SavedObject:
-    """A node of the graph of objects in a TF2 checkpoint."""
-
-    def __init__(self, node: Any, objects: list["SavedObject"]) -> None:
-        self._node, self._objects = node, objects
-
-    @classmethod
-    def root(cls, serialized: bytes) -> "SavedObject":
-        """The object that was saved, given the tensor `OBJECT_GRAPH`."""
-        module = "tensorflow.core.protobuf.trackable_object_graph_pb2"
-        objects: list[SavedObject] = []
-        for node in private(module, "TrackableObjectGraph").FromString(serialized).nodes:
-            objects.append(cls(node, objects))
-        return objects[0]
-
-    def children(self) -> dict[str, "SavedObject"]:
-        return {child.local_name: self._objects[child.node_id] for child in self._node.children}
-
-    def variables(self) -> list[tuple[str, str]]:
-        """If the object is a variable, its name and the key of its value."""
-        attributes = self._node.attributes
-        return [(a.full_name, a.checkpoint_key) for a in attributes if a.name == "VARIABLE_VALUE"]
-
-    def at(self, path: str) -> "SavedObject | None":
-        """The object that these attributes, joined by slashes, lead to."""
-        found: SavedObject | None = self
-        for name in filter(None, path.split("/")):
-            found = found and found.children().get(name)
-        return found
+from tfext.layers._loading import all_or_nothing, finish_load, has_feature_layer
+from tfext.layers._patches.files import reset_later_layers, warn_of_other_state
+from tfext.optimizers import follow_weights
 
 
-class NoteInCheckpoints(_Trackable):
-    """Takes a JSON value into a `tf.train.Checkpoint`, and reads it before any variable.
+def track_sequential_layers(
+    children: Original, model: keras.Sequential, save_type: str = "checkpoint", **kwargs: object
+) -> dict[str, object]:
+    """Puts the layers of a Sequential model over a dict into a `tf.train.Checkpoint`.
 
-    The value is the name of a child that holds nothing. A tensor would be missed in checkpoints
-    of earlier format versions, and be read only together with the weights.
-
-    Args:
-        write: Gives the value.
-        read: Gets each saved value, and the one that `write` gives now.
+    A checkpoint reaches them only through the functional model inside, which Keras does not make
+    for a dict of inputs. It would then hold none of the weights, in silence.
     """
-
-    def __init__(self, write: Callable[[], Any], read: Callable[[Any, Any], None]) -> None:
-        for hook in "_trackable_children", "_lookup_dependency":
-            private(_Trackable, hook)
-        self._write, self._read = write, read
-        self._child, self._now = _Trackable(), None
-
-    def _trackable_children(self, save_type: Any = "checkpoint", **unused: Any) -> dict[str, Any]:
-        if save_type != "checkpoint":
-            return {}
-        self._now = self._write()  # A restore asks for the children before it looks them up.
-        return {json.dumps(self._now): self._child}
-
-    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> None:
-        """Finds nothing, or TensorFlow would pass over other names of the same child."""
-        self._read(json.loads(name), self._now or self._write())
+    found = children(model, save_type, **kwargs)
+    if (
+        save_type == "checkpoint"
+        and has_feature_layer(model)
+        and private(model, "_functional") is None
+    ):
+        # These names are part of the saved format.
+        found |= {f"layer-{number}": layer for number, layer in enumerate(model.layers)}
+    return found
 
 
 def read_whole(
-    hooks: Hooks, read: Callable[..., Any], checkpoint: Any, save_path: Any, options: Any = None
-) -> Any:
+    read: Original,
+    checkpoint: tf.train.Checkpoint,
+    save_path: str,
+    options: tf.train.CheckpointOptions | None = None,
+) -> object:
+    """Restores all of a model or none of it, and an optimizer only from state of its kind."""
     found = _keras_objects(checkpoint) if save_path and tf.executing_eagerly() else {}
-    models = {path: each for path, each in found.items() if holds(each, hooks.layer)}
+    models = {path: each for path, each in found.items() if has_feature_layer(each)}
     reader = tf.compat.v1.train.NewCheckpointReader(os.fspath(save_path)) if models else None
     if reader is None or not reader.has_tensor(OBJECT_GRAPH):
         return read(checkpoint, save_path, options)
@@ -101,7 +64,7 @@ def read_whole(
     has_state = False
     with contextlib.ExitStack() as stack:
         for model in models.values():
-            stack.enter_context(hooks.all_or_nothing(model))
+            stack.enter_context(all_or_nothing(model))
             _check_can_wait(model)
             reset_later_layers(model)
         for path, optimizer in found.items():
@@ -114,16 +77,16 @@ def read_whole(
         try:
             status = read(checkpoint, save_path, options)
             for model in models.values():
-                hooks.finish_load(model)
+                finish_load(model)
         except BaseException:
             _forget_deferred(list(found.values()))
             raise
     if not has_state:
-        hooks.follow_weights([weight for model in models.values() for weight in model.weights])
+        follow_weights([weight for model in models.values() for weight in model.weights])
     return status
 
 
-def _keras_objects(checkpoint: tf.train.Checkpoint) -> dict[str, Any]:
+def _keras_objects(checkpoint: tf.train.Checkpoint) -> dict[str, keras.Layer | keras.Optimizer]:
     """The outermost layers and optimizers in a checkpoint, by the attributes that lead to them."""
     view = private(private(checkpoint, "_saver"), "_graph_view")
     attached = [(each.name, each.ref) for each in view.attached_dependencies or ()]
@@ -185,12 +148,12 @@ def _last_words(path: str, names: list[str]) -> set[tuple[str, str]]:
     return {(path, word) for word in words - {"rate"}}
 
 
-def _nothing(name: str, *cached: object) -> Any:
+def _nothing(name: str, *cached: object) -> object:
     """Stands in for each child of an object that is not to be restored."""
-    return _Trackable()
+    return tf.__internal__.tracking.Trackable()
 
 
-def _forget_deferred(objects: list[Any]) -> None:
+def _forget_deferred(objects: list[object]) -> None:
     """Keeps variables that are made later from being filled by a checkpoint that was refused."""
     for each in objects:
         for inner in tf.train.TrackableView(each).descendants():

@@ -1,0 +1,109 @@
+"""The patches of `compile`, and of the loops that it prepares: `fit`, `evaluate` and `predict`."""
+
+import functools
+import weakref
+from collections.abc import Iterable
+
+import keras
+import tensorflow as tf
+
+from tfext._compat import (
+    Original,
+    count_skipped_steps,
+    has_shards,
+    wrap,
+)
+from tfext.layers._loading import has_feature_layer, layers_in
+from tfext.layers._plan import Plan
+from tfext.layers._saving import SavingLayer
+from tfext.optimizers import adopt
+
+# By model and by the name of its function: its plans, and their conversions when it was made.
+_MADE = weakref.WeakKeyDictionary[keras.Model, dict[str, tuple[list[Plan], list[object]]]]()
+_FETCHING_FIRST = weakref.WeakSet[keras.Model]()
+
+
+def compile_for_columns(
+    compile: Original, model: keras.Model, *args: object, **kwargs: object
+) -> None:
+    """Changes this one model's step, and its optimizer."""
+    compile(model, *args, **kwargs)
+    if has_feature_layer(model):
+        count_skipped_steps(model.optimizer)
+        adopt(model.optimizer)
+        if model not in _FETCHING_FIRST:
+            _FETCHING_FIRST.add(model)
+            wrap(model, "_make_function", functools.partial(_fetch_first, model))
+
+
+def _fetch_first(model: keras.Model, make: Original, step: Original) -> Original:
+    """Lets nothing of a step run until its batch has come.
+
+    Keras learns that a dataset has ended from a step whose fetch fails. The ops that need no batch
+    may have run by then, and so counted a step, decayed the weights or drawn random numbers.
+    """
+    on_batches = make(step)  # Takes an iterator of tf.data's, or any other batches.
+    if model.run_eagerly:
+        return on_batches
+
+    @tf.function(reduce_retracing=True)
+    @tf.autograph.experimental.do_not_convert
+    def on_next(batches: tf.data.Iterator) -> object:
+        batch = batches.get_next()
+        parts = [
+            part for part in tf.nest.flatten(batch, expand_composites=True) if part is not None
+        ]
+        # Through an op of its own, since a call ignores a dependency on one of its inputs.
+        with tf.control_dependencies([tf.group(parts[:1])]):
+            return on_batches([batch])
+
+    def run(batches: object) -> object:
+        is_of_dataset = isinstance(batches, tf.data.Iterator | tf.distribute.DistributedIterator)
+        # With more steps in a call, Keras itself asks whether there is a batch.
+        is_one_step = is_of_dataset and model.steps_per_execution == 1
+        return on_next(batches) if is_one_step else on_batches(batches)
+
+    return run
+
+
+def build_from_one_replica(
+    build: Original,
+    model: keras.Model,
+    iterator: Iterable[tuple] | None = None,
+    data_batch: object = None,
+) -> None:
+    """Lets a model `fit` and `evaluate` under MirroredStrategy.
+
+    To learn the shapes of a batch, Keras averages it over the replicas, which strings and sparse
+    tensors do not survive.
+    """
+    strategy = model.distribute_strategy
+    if iterator is not None and strategy.num_replicas_in_sync > 1 and has_feature_layer(model):
+        *_, batches = next(iter(iterator))
+        iterator, data_batch = None, strategy.experimental_local_results(next(batches))[0]
+    build(model, iterator=iterator, data_batch=data_batch)
+
+
+def retrace_if_stale(make: Original, model: keras.Model, force: bool = False) -> object:
+    """Training or loading may have told a layer to convert features that it took as they came."""
+    made, name = _MADE.setdefault(model, {}), make.__name__
+    if force or name not in made:
+        plans, before = [layer.plan for layer in layers_in(model, SavingLayer)], None
+    else:
+        plans, before = made[name]
+    now: list[object] = [plan.inputs.conversions() for plan in plans]
+    made[name] = plans, now
+    return make(model, force or before not in (None, now))
+
+
+def refuse_shards(loop: Original, model: keras.Model, *args: object, **kwargs: object) -> object:
+    """On one worker alone Keras's loops would wait for the others, even before the first call."""
+    if has_shards(model):
+        ours = {"train_on_batch": "fit", "test_on_batch": "evaluate"}.get(
+            loop.__name__, loop.__name__
+        )
+        raise ValueError(
+            f"Model {model.name!r} has sharded tables, which Keras's {loop.__name__} cannot read. "
+            f"Call tfext.distribute.{ours}(model, input_fn) on every worker."
+        )
+    return loop(model, *args, **kwargs)
