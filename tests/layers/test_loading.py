@@ -203,6 +203,19 @@ def test_weights_of_format_version_2_have_no_scale(file):
     assert_array_equal(model(FEATURES), 2 * FEATURES["x"])
 
 
+def test_a_keras_file_of_format_version_2_is_checked_by_its_config():
+    def model(values, **options):
+        return built(LinearFeatures([IDS, adapted(values)], **options))
+
+    path, same = FORMAT_2 / "adapted.keras", model([1.0, 9.0])
+    same.load_weights(path)
+    assert_array_equal(same(FEATURES), keras.models.load_model(path)(FEATURES))
+    with refused(other := model([1.0, 99.0]), "Column 'x' has normalizer_fn"):
+        other.load_weights(path)
+    with refused(other := model([1.0, 9.0], sparse_combiner="mean"), "combiner='mean'"):
+        other.load_weights(path)
+
+
 def test_a_checkpoint_of_format_version_2_checks_every_column():
     last = fc.categorical_column_with_vocabulary_list("a", [2, 1], name="z")
     with refused(model := built(LinearFeatures([IDS, last])), "Column 'z' gives its rows"):

@@ -354,3 +354,18 @@ def test_threads_that_train_other_rows_lose_no_update():
             is_done.set()
         reader.result()
     assert_allclose(table.numpy()[[1, -1], 0], steps, 1e-5)
+
+
+FORKED = """
+import multiprocessing
+from tests.native.test_paths import test_threads_that_train_other_rows_lose_no_update as train
+
+child = multiprocessing.get_context("fork").Process(target=train)
+child.start()
+child.join()
+print(child.exitcode)
+"""
+
+
+def test_threads_in_a_forked_process_do_not_crash_it(run_python):
+    assert run_python(FORKED).split() == ["0"]

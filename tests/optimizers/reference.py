@@ -54,7 +54,17 @@ def ftrl(
     return np.where(np.abs(z) <= l1, 0, solution)
 
 
-RULES = dict(zip(ALL, [lazy_adam, adagrad, rowwise_adagrad, ftrl], strict=True))
+def ftrl_from_weights(w, g, state, rate, step, **options):
+    """The same, from the state that gives the present weights by the paper's equation."""
+    l1, l2 = (options.get(f"{name}_regularization_strength", 0) for name in ("l1", "l2"))
+    n = state.get("n", options.get("initial_accumulator_value", 0.1))
+    inverse = (options.get("beta", 0) + n ** -options.get("learning_rate_power", -0.5)) / rate
+    exact = -w * (inverse + 2 * l2) - np.sign(w) * l1
+    state["z"] = np.where(w == 0, np.clip(state.get("z", 0), -l1, l1), exact)
+    return ftrl(w, g, state, rate, step, **options)
+
+
+RULES = dict(zip(ALL, [lazy_adam, adagrad, rowwise_adagrad, ftrl_from_weights], strict=True))
 
 
 class Reference:

@@ -100,6 +100,46 @@ def test_ftrl_goes_on_from_the_weights_that_it_finds(kind, traced):
         assert_allclose(layer.get_table("a"), learned, 1e-6)
 
 
+@pytest.mark.versions
+@pytest.mark.parametrize("kind", [keras.optimizers.Lamb, keras.optimizers.Muon])
+def test_a_step_by_norms_treats_each_column_as_a_variable(kind):
+    first = np.float32([[3, 1], [4, 1], [0, 2]]), np.zeros((3, 2), "float32")
+    layer, fused = DenseFeatures([fc.embedding_column(c, 2, "sum") for c in (A, B)]), kind(0.1)
+    own, plain = [keras.Variable(each, name="embedding") for each in first], kind(0.1)
+    for column, values in zip(layer.feature_columns, first, strict=True):
+        layer.set_table(column, values)
+    for scale in 1.0, -3.0:
+        step(layer, fused, [scale, 2.0, 0.5, scale], traced=scale < 0)
+        plain.apply(
+            [
+                np.float32(each)
+                for each in (np.outer([2, 1, 0], [scale, 2]), np.outer([0, 0, 2], [0.5, scale]))
+            ],
+            own,
+        )
+    assert_allclose(list(layer.get_tables().values()), [each.numpy() for each in own], 1e-4, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "make", [keras.optimizers.Adafactor, lambda: keras.optimizers.Muon(exclude_embeddings=False)]
+)
+def test_a_step_on_a_whole_matrix_is_refused_for_a_fused_table(make):
+    with pytest.raises(ValueError, match="holds the tables of 2 columns.*fuse=False"):
+        step(two_embeddings(), make(), 1.0)
+    step(two_embeddings(fuse=False), make(), 1.0)
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_dynamic_table_has_one_optimizer_at_a_time(traced):
+    layer = LinearFeatures([fc.categorical_column_with_dynamic_vocabulary("k", 2)])
+    layer.build(None)
+    first, second, features = optimizers.Adagrad(), keras.optimizers.Adam(), {"k": ["a"]}
+    for optimizer in first, second:
+        step(layer, optimizer, 1.0, features=features)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Two optimizers take turns"):
+        step(layer, first, 1.0, features=features, traced=traced)
+
+
 def test_ftrl_keeps_the_other_layers_of_a_compiled_model():
     model = keras.Sequential([DenseFeatures([fc.indicator_column(A)]), keras.layers.Dense(1)])
     labels, before = model(FEATURES), model.get_weights()

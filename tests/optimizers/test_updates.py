@@ -115,16 +115,20 @@ WHOLE_TABLE_OPTIONS = [
 ]
 
 
-@pytest.mark.versions
+# Keras's Ftrl recomputes each weight, which undoes weight decay and rescales it with a schedule.
+LIKE_KERAS = [case for case in CASES if case[0] in OF_KERAS and case != (Ftrl, SHARED_OPTIONS[1])]
+
+
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [case for case in CASES if case[0] in OF_KERAS] + [(LazyAdam, o) for o in WHOLE_TABLE_OPTIONS],
+    LIKE_KERAS
+    + [pytest.param(LazyAdam, o, marks=pytest.mark.versions) for o in WHOLE_TABLE_OPTIONS],
     ids=describe,
 )
 def test_equals_keras_on_dense_gradients(kind, options):
     rng = np.random.default_rng(1)
     options = {"learning_rate": 0.1, **options}
-    initial = [normal(rng, shape) for shape in OTHERS]
+    initial = [np.zeros(s, "float32") if kind is Ftrl else normal(rng, s) for s in OTHERS]
     steps = [[tf.constant(normal(rng, shape)) for shape in OTHERS] for _ in range(6)]
 
     def train(optimizer):
@@ -177,6 +181,12 @@ def test_rowwise_adagrad_keeps_one_number_a_row():
     optimizer = RowwiseAdagrad()
     optimizer.build([keras.Variable(np.zeros((50, 4, 2), "float32"))])
     assert sum(each.numpy().size for each in optimizer.variables if each.ndim) == 50
+
+
+def test_ftrl_keeps_loaded_weights_without_a_feature_layer():
+    table, kernel = (keras.Variable([[3.0], [-2.0]]) for _ in range(2))
+    Ftrl(0.1).apply([slices([[0.0], [0.0]], [0, 1], [2, 1]), tf.zeros([2, 1])], [table, kernel])
+    np.testing.assert_allclose([table.numpy(), kernel.numpy()], [[[3], [-2]]] * 2, 1e-6)
 
 
 def test_ftrl_from_an_empty_accumulator_survives_a_zero_gradient():

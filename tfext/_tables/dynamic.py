@@ -10,8 +10,15 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import copies, has_own_tape, is_recording_gradients, is_watched, table_of
-from tfext._core import ABSENT_ID
+from tfext._compat import (
+    UnsavedVariables,
+    copies,
+    has_own_tape,
+    is_recording_gradients,
+    is_watched,
+    table_of,
+)
+from tfext._core import ABSENT_ID, guard
 from tfext._tables.id_map import AddVariable, IdMap, Sightings
 from tfext._tables.table import Rows, Table, write_rows
 
@@ -105,7 +112,8 @@ class DynamicTable(Table):
         self.write(rows + start, fresh)
         write_rows(self.variable("_reset"), rows + start, tf.ones_like(rows, tf.bool))
 
-    def end_step(self, among: tf.Tensor | None) -> tf.Tensor:
+    def end_step(self, optimizer: int, among: tf.Tensor | None) -> tf.Tensor:
+        self._check_is_latest(optimizer)
         for in_use in self.rows_in_use:
             in_use.end_step()
         flags = self.variable("_reset").handle  # Which is this replica's.
@@ -116,6 +124,22 @@ class DynamicTable(Table):
         rows = tf.cast(tf.reshape(rows, [-1]), tf.int32)
         tf.raw_ops.ResourceScatterUpdate(resource=flags, indices=rows, updates=False)
         return rows
+
+    @functools.cached_property
+    def _latest_optimizer(self) -> UnsavedVariables:
+        return UnsavedVariables(number=(1,))
+
+    def _check_is_latest(self, optimizer: int) -> None:
+        """The flags tell one optimizer of an eviction. Another would keep the old state."""
+        if not self._latest_optimizer.exist:
+            return
+        message = (
+            f"Two optimizers take turns on the table of column {self.specs[0].name!r}, whose "
+            "dynamic vocabulary can reset the state of only one. Give all its gradients to one "
+            "optimizer. A new optimizer may take over, but an earlier one cannot come back."
+        )
+        latest, own = self._latest_optimizer["number"], tf.constant([optimizer], tf.float32)
+        latest.assign(guard(own, latest[0] > optimizer, lambda: [message]), read_value=False)
 
 
 class DynamicVocabulary:

@@ -187,9 +187,10 @@ class Table:
         ids = shard.ids_of(rows) if shard else tf.cast(rows, tf.int64)
         return tf.searchsorted(tf.constant(list(self.starts.values()), tf.int64), ids, "right") - 1
 
-    def end_step(self, among: tf.Tensor | None) -> tf.Tensor | None:
+    def end_step(self, optimizer: int, among: tf.Tensor | None) -> tf.Tensor | None:
         """Hears that a step's lookups are done. Returns the rows whose state must start anew.
 
+        `optimizer` is a number, higher for one that took its first step later.
         With `among` it looks at those rows only, and keeps the others for a later step.
         """
         return None

@@ -1,12 +1,15 @@
 """What makes a load into a whole model right, or else leaves the model as it was."""
 
+import collections
 import contextlib
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
 
+from tfext._columns import Column, Settings, adopt, changed_settings, serialization, settings_of
 from tfext._compat import all_layers, optimizer_tree, optimizers_in
 from tfext._tables import copies, shard_of
 from tfext._tables import fingerprints as digests
@@ -68,6 +71,40 @@ def check_fingerprints(saved: Mapping[str, Any], model: keras.Layer) -> None:
     before, now = Fingerprints.from_json(saved), Fingerprints.from_json(fingerprints(model))
     digests.check(before.rows, now.rows)
     before.check_settings(now)
+
+
+def check_earlier_columns(config: bytes, model: keras.Layer) -> None:
+    """Compares a model's columns with those in the config of a `.keras` file before version 3.
+
+    The weights of such a file do not say what settings they were trained with.
+    """
+    earlier: dict[str, list[tuple[Column, Settings]]] = collections.defaultdict(list)
+
+    def note_layer(entry: dict[str, Any]) -> dict[str, Any]:
+        if "feature_columns" in entry and entry.get("format_version", 1) < 3:
+            for each in entry["feature_columns"]:
+                with contextlib.suppress(
+                    TypeError, ValueError
+                ):  # Its class or function is unknown.
+                    column = adopt(serialization.decode(each))
+                    earlier[column.name].append((column, entry))
+        return entry
+
+    json.loads(config, object_hook=note_layer)
+    for layer in _saving_layers(model):
+        for column in layer.plan.columns:
+            # Several layers may have had a column of this name.
+            twins = [_settings(old, layer, entry) for old, entry in earlier[column.name]]
+            now = _settings(column, layer, {}) if twins else {}
+            if twins and all(changed_settings(twin, now) for twin in twins):
+                before = Fingerprints({}, {column.name: twins[0]})
+                before.check_settings(Fingerprints({}, {column.name: now}))
+
+
+def _settings(column: Column, layer: SavingLayer, config: Settings) -> Settings:
+    """Those of a column in the layer, or in one whose arguments were those in `config`."""
+    shared = {key: config.get(key, value) for key, value in layer.saved_state.settings.items()}
+    return settings_of(column) | shared | {"fingerprint": digests.digest(column.fingerprint())}
 
 
 def has_feature_layer(model: object) -> bool:

@@ -14,14 +14,11 @@ from tfext.optimizers._state import state_of
 class Ftrl(RowOptimizer, keras.optimizers.Ftrl):
     """FTRL-Proximal that updates only the rows that a sparse gradient names.
 
-    It follows `keras.optimizers.Ftrl` on dense gradients. Rows that a sparse gradient does not
-    name keep their weights, where Keras's would recompute them and so erase their initial values.
+    Each step starts from the weights as they are, where Keras's recomputes them and so erases
+    initial or loaded values. From zeros at a constant rate, the two agree on dense gradients.
     Repeated rows are summed before they are clipped or squared. Where Keras's gives NaN, this one
     does not: a step at learning rate 0 changes nothing, and with `initial_accumulator_value=0`, a
     weight that has had only zero gradients is 0.
-
-    In a model with a feature layer, each step starts from the weights as they are, so loaded
-    weights are kept. The same holds there for Keras's Ftrl.
 
     Args:
         learning_rate: A number or a schedule. Try 0.1; the default of 0.001 is Keras's.
@@ -32,8 +29,6 @@ class Ftrl(RowOptimizer, keras.optimizers.Ftrl):
     >>> model.compile(tfext.optimizers.Ftrl(0.1, l1_regularization_strength=0.01))
     """
 
-    _keeps_weights = False
-
     def _slots_for(self, shape: Sequence[int]) -> list[Slot]:
         return [Slot("accumulator", shape, self.initial_accumulator_value), Slot("linear", shape)]
 
@@ -43,8 +38,7 @@ class Ftrl(RowOptimizer, keras.optimizers.Ftrl):
         previous, linear = slots
         accumulator = previous + tf.square(gradient)
         damping = _damping(self, accumulator)
-        if self._keeps_weights:
-            linear = _linear_term(self, rate, weights, previous, linear)
+        linear = _linear_term(self, rate, weights, previous, linear)
         if self.l2_shrinkage_regularization_strength:
             gradient += 2 * self.l2_shrinkage_regularization_strength * weights
         linear += gradient - (damping - _damping(self, previous)) / rate * weights
@@ -58,12 +52,13 @@ class Ftrl(RowOptimizer, keras.optimizers.Ftrl):
     def _kernel(self, rate: tf.Tensor) -> Kernel:
         l1, l2 = self.l1_regularization_strength, self.l2_regularization_strength
         shrinkage = self.l2_shrinkage_regularization_strength
-        settings = [rate, self.learning_rate_power, l1, l2, shrinkage, self.beta]
-        return Kernel("Ftrl", [*settings, float(self._keeps_weights)])
+        keeps_weights = 1.0
+        settings = [rate, self.learning_rate_power, l1, l2, shrinkage, self.beta, keeps_weights]
+        return Kernel("Ftrl", settings)
 
 
 def keep_weights(ftrl: keras.optimizers.Ftrl) -> None:
-    """Makes one Ftrl, ours or Keras's, start each step from the weights as they are.
+    """Makes one Ftrl of Keras's start each step from the weights as they are, as ours does.
 
     Ftrl computes a weight from its state and its learning rate alone. So it would forget weights
     that were loaded or trained by another optimizer, and scale them all when the rate changes.
@@ -78,10 +73,7 @@ def keep_weights(ftrl: keras.optimizers.Ftrl) -> None:
         linear.assign(_linear_term(ftrl, own_rate, weights, state["_accumulators"], linear))
         original(gradient, variable, rate)
 
-    if isinstance(ftrl, Ftrl):
-        ftrl._keeps_weights = True
-    else:
-        wrap(ftrl, "update_step", update_step)
+    wrap(ftrl, "update_step", update_step)
 
 
 def _linear_term(

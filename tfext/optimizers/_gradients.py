@@ -87,12 +87,16 @@ def _clip_by_norm(gradient: Gradient, variable: Variable, limit: float) -> Gradi
     is_sparse = isinstance(gradient, tf.IndexedSlices)
     rows = gradient.values if is_sparse else gradient
     columns = table.columns_of(gradient.indices if is_sparse else tf.range(variable.shape[0]))
-    squares = tf.reduce_sum(tf.square(rows), 1)
-    squares = tf.math.unsorted_segment_sum(squares, columns, table.num_columns)
+    squares = squares_by_column(rows, columns, table.num_columns)
     if shard_of(variable):
         squares = _sum_over_workers(squares)
     rows *= tf.gather(limit / tf.maximum(tf.sqrt(squares), limit), columns)[:, None]
     return tf.IndexedSlices(rows, gradient.indices, gradient.dense_shape) if is_sparse else rows
+
+
+def squares_by_column(rows: tf.Tensor, columns: tf.Tensor, count: int) -> tf.Tensor:
+    """The sum of the squares of each column's rows, given the column of each row."""
+    return tf.math.unsorted_segment_sum(tf.reduce_sum(tf.square(rows), 1), columns, count)
 
 
 def _clip_by_global_norm(pairs: list[tuple[Gradient, Variable]], limit: float) -> list[Gradient]:

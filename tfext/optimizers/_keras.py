@@ -7,12 +7,28 @@ from collections.abc import Callable, Sequence
 import keras
 import tensorflow as tf
 
-from tfext._compat import Gradient, Variable, backing, set_stages, shard_of, table_of
+from tfext._compat import (
+    Gradient,
+    Original,
+    Variable,
+    backing,
+    private,
+    set_stages,
+    shard_of,
+    table_of,
+    wrap,
+)
 from tfext.optimizers._adam import update_in_place
 from tfext.optimizers._base import RowOptimizer
 from tfext.optimizers._ftrl import keep_weights
-from tfext.optimizers._gradients import clip, sum_repeated_rows
-from tfext.optimizers._state import parts_of, reset_evicted_rows, start_averages, watch_state
+from tfext.optimizers._gradients import clip, squares_by_column, sum_repeated_rows
+from tfext.optimizers._state import (
+    parts_of,
+    reset_evicted_rows,
+    start_averages,
+    state_of,
+    watch_state,
+)
 
 _adopted: weakref.WeakSet[keras.Optimizer] = weakref.WeakSet()
 
@@ -20,15 +36,16 @@ _adopted: weakref.WeakSet[keras.Optimizer] = weakref.WeakSet()
 def adopt(optimizer: object) -> None:
     """Changes one optimizer, and those that it wraps, for a model that has a feature layer."""
     for part in parts_of(optimizer):
-        if part in _adopted or _only_wraps(part):
+        if part in _adopted or isinstance(part, RowOptimizer) or _only_wraps(part):
             continue
         _adopted.add(part)
+        set_stages(part, functools.partial(_prepare, part), functools.partial(clip, part))
+        watch_state(part)
+        update_in_place(part)
         if isinstance(part, keras.optimizers.Ftrl):
             keep_weights(part)
-        if not isinstance(part, RowOptimizer):
-            set_stages(part, functools.partial(_prepare, part), functools.partial(clip, part))
-            watch_state(part)
-            update_in_place(part)
+        if isinstance(part, keras.optimizers.Lamb):
+            wrap(part, "update_step", functools.partial(_lamb_by_column, part))
 
 
 def build_adopted(
@@ -53,11 +70,55 @@ def _prepare(
     start_averages(optimizer, variables)
     prepared = []
     for gradient, variable in zip(gradients, variables, strict=True):
+        _check_trains_columns(optimizer, variable)
         reset_evicted_rows(optimizer, variable)
         if isinstance(gradient, tf.IndexedSlices) and table_of(variable):
             gradient = sum_repeated_rows(gradient, backing(variable))
         prepared.append(gradient)
     return prepared
+
+
+def _lamb_by_column(
+    lamb: keras.optimizers.Lamb,
+    original: Original,
+    gradient: Gradient,
+    variable: Variable,
+    rate: tf.Tensor,
+) -> None:
+    """Lamb scales a step to the norm of its variable, for which each column has to stand."""
+    table = table_of(variable)
+    if table is None or table.num_columns == 1:
+        original(gradient, variable, rate)
+        return
+    original(gradient, variable, tf.zeros_like(rate))  # Only the moments move.
+    state, weights = state_of(lamb, variable), backing(variable)
+    step = tf.cast(lamb.iterations + 1, weights.dtype)
+    momentum = state["_momentums"].variable.value / (1 - lamb.beta_1**step)
+    velocity = state["_velocities"].variable.value / (1 - lamb.beta_2**step)
+    update = momentum / (tf.sqrt(velocity) + lamb.epsilon)
+    columns = table.columns_of(tf.range(weights.shape[0]))
+    weight_norms, update_norms = (
+        tf.sqrt(squares_by_column(each, columns, table.num_columns)) for each in (weights, update)
+    )
+    ratios = tf.where((weight_norms > 0) & (update_norms > 0), weight_norms / update_norms, 1)
+    weights.assign_sub(tf.gather(ratios, columns)[:, None] * tf.cast(rate, weights.dtype) * update)
+
+
+def _check_trains_columns(optimizer: keras.Optimizer, variable: Variable) -> None:
+    """Refuses the optimizers whose step for one column would depend on the others in its table."""
+    table = table_of(variable)
+    if table is None or table.num_columns == 1:
+        return
+    is_muon = isinstance(optimizer, keras.optimizers.Muon)
+    if is_muon and private(optimizer, "_should_use_adamw")(variable):
+        return
+    if is_muon or isinstance(optimizer, keras.optimizers.Adafactor):
+        fix = f"Add {variable.name!r} to its exclude_layers" if is_muon else "Use another optimizer"
+        raise ValueError(
+            f"{type(optimizer).__name__} treats a variable as one matrix, but {variable.name!r} "
+            f"holds the tables of {table.num_columns} columns. {fix}, or give the feature layer "
+            "fuse=False."
+        )
 
 
 def _check_trains_shards(optimizer: keras.Optimizer, table: Variable) -> None:

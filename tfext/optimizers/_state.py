@@ -1,6 +1,7 @@
 """The state that an optimizer, ours or Keras's, keeps for each row of a variable."""
 
 import functools
+import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -23,6 +24,8 @@ from tfext._compat import (
 
 # The optimizers that keep a copy of the weights, such as a moving average.
 _followers: weakref.WeakSet[keras.Optimizer] = weakref.WeakSet()
+# Each optimizer's number, which tells a dynamic table the later of two.
+_numbers, _next_number = weakref.WeakKeyDictionary[keras.Optimizer, int](), itertools.count()
 
 
 class State(NamedTuple):
@@ -124,7 +127,8 @@ def reset_evicted_rows(
     """
     if (table := table_of(variable)) is None:
         return
-    rows = table.end_step(gradient.indices if isinstance(gradient, tf.IndexedSlices) else None)
+    among = gradient.indices if isinstance(gradient, tf.IndexedSlices) else None
+    rows = table.end_step(_numbers.setdefault(optimizer, next(_next_number)), among)
     if rows is None:
         return
     for state, value in state_of(optimizer, variable).values():

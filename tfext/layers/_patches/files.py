@@ -9,12 +9,14 @@ import os
 import posixpath
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from tfext._compat import (
     LaterLayer,
@@ -32,7 +34,13 @@ from tfext._compat import (
     without_gpu_ops,
 )
 from tfext._core import atomic_write
-from tfext.layers._loading import all_or_nothing, finish_load, has_feature_layer, layers_in
+from tfext.layers._loading import (
+    all_or_nothing,
+    check_earlier_columns,
+    finish_load,
+    has_feature_layer,
+    layers_in,
+)
 from tfext.layers._saving import SavingLayer
 from tfext.optimizers import follow_weights
 
@@ -94,6 +102,9 @@ def load_whole(
         return
     with all_or_nothing(model):
         load(model, filepath, skip_mismatch, [*(objects_to_skip or ()), _INTO_A_GIVEN_MODEL])
+        if str(filepath).endswith(".keras"):
+            with tf.io.gfile.GFile(filepath, "rb") as file, zipfile.ZipFile(file) as archive:
+                check_earlier_columns(archive.read("config.json"), model)
 
 
 def set_all_weights(assign: Original, layer: keras.Layer, weights: Sequence[np.ndarray]) -> None:
