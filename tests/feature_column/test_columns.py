@@ -13,7 +13,7 @@ from tests.random_columns import Scenario
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures
 
-STOCK_FUNCTIONS = [name for name in dir(tf.feature_column) if not name.startswith("_")]
+TENSORFLOWS_FUNCTIONS = [name for name in dir(tf.feature_column) if not name.startswith("_")]
 IDS = fc.categorical_column_with_identity("k", 3)
 
 
@@ -23,7 +23,7 @@ def ids_of(column, features):
 
 
 @pytest.mark.versions
-@pytest.mark.parametrize("name", STOCK_FUNCTIONS)
+@pytest.mark.parametrize("name", TENSORFLOWS_FUNCTIONS)
 def test_arguments_and_defaults_are_tensorflows(name):
     def arguments(module):
         parameters = inspect.signature(getattr(module, name)).parameters.values()
@@ -249,7 +249,7 @@ def test_a_cross_hashes_a_dense_key_last():
 
 
 @pytest.mark.versions
-def test_stock_shared_columns_become_one_table():
+def test_tensorflows_shared_columns_become_one_table():
     with tf.Graph().as_default():
         ids = [tf.feature_column.categorical_column_with_identity(key, 3) for key in "ab"]
         a, b = tf.feature_column.shared_embeddings(ids, 2)

@@ -36,6 +36,14 @@ def test_dense_and_sparse_values(normalizer, expected):
     np.testing.assert_array_equal(result.indices, sparse.indices)
 
 
+def test_columns_whose_normalizers_share_ops_keep_their_own_settings():
+    columns = [
+        fc.numeric_column(f"x{n}", 1, NAN, normalizer_fn=case[0]) for n, case in enumerate(CASES)
+    ]
+    output = tfext.layers.DenseFeatures(columns)({column.key: X for column in columns})
+    np.testing.assert_allclose(output, np.transpose([case[1] for case in CASES]), rtol=1e-6)
+
+
 def test_large_integers_keep_their_last_digits():
     column = fc.numeric_column("t", dtype=tf.int64, normalizer_fn=fc.MinMax(2**40, 2**40 + 4))
     assert tfext.layers.DenseFeatures([column])({"t": [2**40 + 1]}).numpy() == 0.25

@@ -2,6 +2,7 @@
 
 from tfext._columns.bases import (
     CategoricalColumn,
+    Config,
     CrossInput,
     DenseColumn,
     FeatureColumn,

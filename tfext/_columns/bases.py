@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import serialization
+from tfext._columns.serialization import Config
 from tfext._compat import columns as tf_columns
 from tfext._core import Feature, as_tensor, guard, missing_feature
 
@@ -18,8 +19,6 @@ State: TypeAlias = tf_columns.StateManager  # Ours, or TensorFlow's own.
 
 IdsAndWeights: TypeAlias = tf_columns.CategoricalColumn.IdWeightPair
 StepsAndLengths: TypeAlias = tf_columns.SequenceDenseColumn.TensorSequenceLengthPair
-
-Config: TypeAlias = dict[str, Any]
 
 
 class Cache(Protocol):
@@ -80,8 +79,8 @@ class FeatureColumn(tf_columns.FeatureColumn):
     def from_config(
         cls,
         config: Config,
-        custom_objects: dict[str, Any] | None = None,
-        columns_by_name: dict[str, Any] | None = None,
+        custom_objects: dict[str, object] | None = None,
+        columns_by_name: dict[str, object] | None = None,
     ) -> Self:
         """The column that `get_config` described."""
         with keras.saving.custom_object_scope(custom_objects or {}):
@@ -191,7 +190,7 @@ class FeatureTransformationCache:
 
     def __init__(self, features: Features) -> None:
         self._features = dict(features)
-        self._computed: dict[Any, Any] = {}
+        self._computed: dict[str | FeatureColumn, Any] = {}
 
     def get(
         self, key: str | FeatureColumn, state_manager: State | None, training: bool | None = None
@@ -251,7 +250,7 @@ def training_of(cache: Cache) -> bool | tf.Tensor:
     return cache.training if isinstance(cache, LayerCache) and cache.training is not None else False
 
 
-def _batched(key: Any, value: Any) -> Feature:
+def _batched(key: str | FeatureColumn, value: Feature | tf.RaggedTensor) -> Feature:
     if isinstance(value, tf.RaggedTensor):
         return value.to_sparse()
     is_sparse = isinstance(value, tf.SparseTensor)

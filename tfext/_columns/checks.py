@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
@@ -34,18 +33,12 @@ def count(column: str, argument: str, value: object, least: int = 1) -> int:
     return whole_number(argument, value, minimum=least, owner=f"Column {column!r}")
 
 
-def shape(column: str, given: Any) -> tuple[int, ...]:
+def shape(column: str, given: int | Sequence[int] | tf.TensorShape) -> tuple[int, ...]:
     listed = given.as_list() if isinstance(given, tf.TensorShape) else given
     sizes = list(listed) if isinstance(listed, Sequence) else [listed]
     if not all(isinstance(size, numbers.Integral) for size in sizes):
         raise TypeError(f"Column {column!r}: shape must hold integers, but got {given!r}.")
     return tuple(count(column, "each size in shape", size) for size in sizes)
-
-
-def function(column: str, argument: str, value: Any, error: type[Exception]) -> Any:
-    if value is not None and not callable(value):
-        raise error(f"Column {column!r}: {argument} must be callable or None, but got {value!r}.")
-    return value
 
 
 def number_dtype(column: str, dtype: tf.DType | None) -> tf.DType:

@@ -123,7 +123,7 @@ class Joined:
         owners = self.owners if len(self.parts) > 1 else 0
         outside = ids >= limits if least is None else (ids >= limits) | (ids < least)
 
-        def message() -> list[Any]:
+        def message() -> list[str | tf.Tensor]:
             def first(values: Any) -> tf.Tensor:
                 return tf.gather_nd(tf.broadcast_to(values, tf.shape(ids)), tf.where(outside)[0])
 

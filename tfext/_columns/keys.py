@@ -1,7 +1,7 @@
 """What a column is called, and what it reads: a raw feature, or one derived from it."""
 
 import dataclasses
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -73,5 +73,5 @@ class ReadsKey(Named):
     def _if_derived(self, field: Field) -> Field | None:
         return None if isinstance(self.key, str) else field
 
-    def _spec(self, if_raw: Any) -> Spec:
+    def _spec(self, if_raw: tf.io.FixedLenFeature | tf.io.VarLenFeature) -> Spec:
         return {self.key: if_raw} if isinstance(self.key, str) else self.key.parse_example_spec

@@ -1,22 +1,22 @@
 """Values for `normalizer_fn` that are saved as plain numbers, and that `adapt` can complete."""
 
-import abc
+import collections
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._columns import checks
 from tfext._columns.placeholders import Value
 from tfext._columns.protocol import Column, Unmovable, not_adapted
+from tfext._core import Feature
 
 # One number, or one for each position of a column's shape, in row-major order.
-Numbers = Any
-Spread = Callable[[Numbers], tf.Tensor]
+Numbers: TypeAlias = Any
+Float: TypeAlias = type[np.floating]
 
 
 class Observed(Protocol):
@@ -27,42 +27,33 @@ class Observed(Protocol):
     @property
     def variance(self) -> float: ...
     def quantile(self, rank: float) -> float: ...
-    def after(self, function: Any) -> Self: ...
+    def after(self, function: "Normalizer") -> Self: ...
 
 
 _Seen = TypeVar("_Seen", bound=Observed)
 
 
-class Normalizer(Value, abc.ABC):
+class Normalizer(Value):
     """Maps each number on its own, keeping their order. NaN stays NaN until it is filled."""
 
-    def __call__(self, values: Any) -> Any:
+    def __call__(self, values: Feature | np.ndarray | Sequence[float]) -> Feature:
         """Normalizes a dense or sparse batch. The result has a float type."""
         if self._is_unlearned:
             raise not_adapted("This normalizer", self)
-        is_sparse = isinstance(values, tf.SparseTensor)
-        numbers = values.values if is_sparse else tf.convert_to_tensor(values)
-        if numbers.dtype not in (tf.float32, tf.float64):
-            numbers = tf.cast(numbers, tf.float64 if numbers.dtype.is_integer else tf.float32)
+        sparse = values if isinstance(values, tf.SparseTensor) else None
+        x = given = _as_floats(tf.convert_to_tensor(values) if sparse is None else sparse.values)
+        for step in self._steps:
+            constants = step._constants(x.dtype.as_numpy_dtype)
+            x = step._apply(x, *(_lined_up(each, given, sparse) for each in constants))
+        return tf.ensure_shape(x, given.shape) if sparse is None else sparse.with_values(x)
 
-        def spread(setting: Numbers) -> tf.Tensor:
-            constant = tf.constant(setting, numbers.dtype)
-            if not isinstance(setting, tuple):
-                return constant
-            if is_sparse:
-                strides = tf.math.cumprod(values.dense_shape, exclusive=True, reverse=True)
-                return tf.gather(
-                    constant, tf.reduce_sum(values.indices * strides, 1) % len(setting)
-                )
-            rows = tf.shape(tf.reshape(numbers, [-1, len(setting)]))
-            return tf.reshape(tf.broadcast_to(constant, rows), tf.shape(numbers))
+    def _constants(self, dtype: Float) -> list[np.ndarray]:
+        """The numbers that `_apply` takes; by default the settings."""
+        return [np.array(setting, dtype) for setting in vars(self).values()]
 
-        result = self._apply(numbers, spread)
-        return values.with_values(result) if is_sparse else tf.ensure_shape(result, numbers.shape)
-
-    @abc.abstractmethod
-    def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
-        """`spread` turns a setting into a tensor that lines up with `x`."""
+    def _apply(self, x: tf.Tensor, *constants: tf.Tensor) -> tf.Tensor:
+        """The result of a single step, given constants that line up with `x`."""
+        raise NotImplementedError
 
     @property
     def _is_unlearned(self) -> bool:
@@ -104,8 +95,25 @@ def _given_or(given: Numbers, learned: list[float]) -> Numbers:
     return learned if given is None else given
 
 
-def _nonzero(scale: tf.Tensor) -> tf.Tensor:
-    return tf.where(scale > 0, scale, tf.ones_like(scale))
+def _nonzero(scale: np.ndarray) -> np.ndarray:
+    return np.where(scale > 0, scale, np.ones_like(scale))
+
+
+def _as_floats(numbers: tf.Tensor) -> tf.Tensor:
+    if numbers.dtype in (tf.float32, tf.float64):
+        return numbers
+    return tf.cast(numbers, tf.float64 if numbers.dtype.is_integer else tf.float32)
+
+
+def _lined_up(constant: np.ndarray, x: tf.Tensor, sparse: tf.SparseTensor | None) -> tf.Tensor:
+    """A constant for each position as one for each number of `x`, which may be sparse values."""
+    if constant.ndim == 0:
+        return tf.constant(constant)
+    if sparse is not None:
+        strides = tf.math.cumprod(sparse.dense_shape, exclusive=True, reverse=True)
+        return tf.gather(constant, tf.reduce_sum(sparse.indices * strides, 1) % len(constant))
+    rows = tf.shape(tf.reshape(x, [-1, len(constant)]))
+    return tf.reshape(tf.broadcast_to(constant, rows), tf.shape(x))
 
 
 @keras.saving.register_keras_serializable("tfext")
@@ -139,10 +147,12 @@ class Standardize(Normalizer):
             variance=_given_or(self.variance, [each.variance for each in seen]),
         )
 
-    def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
-        deviation = np.sqrt(self.variance).tolist()
-        deviation = tuple(deviation) if isinstance(deviation, list) else deviation
-        return (x - spread(self.mean)) / _nonzero(spread(deviation))
+    def _constants(self, dtype: Float) -> list[np.ndarray]:
+        return [np.array(self.mean, dtype), _nonzero(np.array(np.sqrt(self.variance), dtype))]
+
+    def _apply(self, x: tf.Tensor, *constants: tf.Tensor) -> tf.Tensor:
+        mean, deviation = constants
+        return (x - mean) / deviation
 
 
 @keras.saving.register_keras_serializable("tfext")
@@ -175,9 +185,13 @@ class MinMax(Normalizer):
             _given_or(self.high, [each.quantile(1) for each in seen]),
         )
 
-    def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
-        low = spread(self.low)
-        return (x - low) / _nonzero(spread(self.high) - low)
+    def _constants(self, dtype: Float) -> list[np.ndarray]:
+        low, high = super()._constants(dtype)
+        return [low, _nonzero(high - low)]
+
+    def _apply(self, x: tf.Tensor, *constants: tf.Tensor) -> tf.Tensor:
+        low, width = constants
+        return (x - low) / width
 
 
 @keras.saving.register_keras_serializable("tfext")
@@ -189,8 +203,8 @@ class Log1p(Normalizer):
     array([-1., 0.], dtype=float32)
     """
 
-    def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
-        sign = tf.where(x < 0, -tf.ones_like(x), tf.ones_like(x))
+    def _apply(self, x: tf.Tensor, *constants: tf.Tensor) -> tf.Tensor:
+        sign = tf.where(x < 0, tf.constant(-1, x.dtype), tf.constant(1, x.dtype))
         return sign * tf.math.log1p(sign * x)
 
 
@@ -210,7 +224,7 @@ class Clip(Normalizer):
 
     low: Numbers = None
     high: Numbers = None
-    quantiles: Any = dataclasses.field(default=None, kw_only=True)
+    quantiles: Numbers = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         self._check_numbers("low", "high", "quantiles")
@@ -230,9 +244,13 @@ class Clip(Normalizer):
     def _learn(self, seen: Sequence[Observed]) -> Self:
         return type(self)(*([each.quantile(rank) for each in seen] for rank in self.quantiles))
 
-    def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
-        low = spread(-math.inf if self.low is None else self.low)
-        high = spread(math.inf if self.high is None else self.high)
+    def _constants(self, dtype: Float) -> list[np.ndarray]:
+        low = -math.inf if self.low is None else self.low
+        high = math.inf if self.high is None else self.high
+        return [np.array(low, dtype), np.array(high, dtype)]
+
+    def _apply(self, x: tf.Tensor, *constants: tf.Tensor) -> tf.Tensor:
+        low, high = constants
         return tf.where(x < low, low, tf.where(x > high, high, x))
 
 
@@ -265,8 +283,8 @@ class FillMissing(Normalizer):
     def _learn(self, seen: Sequence[Observed]) -> Self:
         return type(self)([d.mean if self.value == "mean" else d.quantile(0.5) for d in seen])
 
-    def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
-        return tf.where(tf.math.is_nan(x), spread(self.value), x)
+    def _apply(self, x: tf.Tensor, *constants: tf.Tensor) -> tf.Tensor:
+        return tf.where(tf.math.is_nan(x), constants[0], x)
 
 
 @keras.saving.register_keras_serializable("tfext")
@@ -281,7 +299,7 @@ class Chain(Normalizer):
         steps: A list of them. `adapt` learns each from what those before it give, in one pass.
     """
 
-    steps: Any
+    steps: Sequence[Normalizer]
 
     def __post_init__(self) -> None:
         steps = self.steps
@@ -298,20 +316,39 @@ class Chain(Normalizer):
 
     @property
     def _steps(self) -> tuple[Normalizer, ...]:
-        return self.steps
-
-    def _apply(self, x: tf.Tensor, spread: Spread) -> tf.Tensor:
-        for step in self.steps:
-            x = step._apply(x, spread)
-        return x
+        return tuple(self.steps)
 
 
-def steps_of(normalizer_fn: Any) -> tuple[Normalizer, ...]:
+def steps_of(normalizer_fn: object) -> tuple[Normalizer, ...]:
     """The steps of one of our normalizers; none for anything else."""
     return normalizer_fn._steps if isinstance(normalizer_fn, Normalizer) else ()
 
 
-def if_unlearned(normalizer_fn: Any) -> Any:
+def normalize_all(
+    functions: Sequence[Callable[[tf.Tensor], tf.Tensor] | None], batches: Sequence[tf.Tensor]
+) -> list[tf.Tensor]:
+    """Each dense batch after its `normalizer_fn`. Ours share their ops if their steps are alike."""
+    results, alike = list(batches), collections.defaultdict(list)
+    for at, (function, x) in enumerate(zip(functions, batches, strict=True)):
+        if (steps := steps_of(function)) and x.shape[1:] == [1] and not _has_positions(steps):
+            alike[x.dtype, *map(type, steps)].append(at)
+        elif function is not None:
+            results[at] = function(x)
+    for group in alike.values():
+        x = _as_floats(tf.stack([batches[at] for at in group]))
+        for same in zip(*(steps_of(functions[at]) for at in group), strict=True):
+            by_column = np.array([step._constants(x.dtype.as_numpy_dtype) for step in same])
+            x = same[0]._apply(x, *(tf.constant(each[:, None, None]) for each in by_column.T))
+        for at, values in zip(group, tf.unstack(x, len(group)), strict=True):
+            results[at] = values
+    return results
+
+
+def _has_positions(steps: Sequence[Normalizer]) -> bool:
+    return any(isinstance(setting, tuple) for step in steps for setting in vars(step).values())
+
+
+def if_unlearned(normalizer_fn: object) -> object:
     return normalizer_fn if any(step._is_unlearned for step in steps_of(normalizer_fn)) else None
 
 
@@ -326,17 +363,20 @@ def learn_steps(
     return learned, seen
 
 
-def fills(normalizer_fn: Any) -> bool:
+def fills(normalizer_fn: object) -> bool:
     return any(isinstance(step, FillMissing) for step in steps_of(normalizer_fn))
 
 
-def check_normalizer(key: str, normalizer_fn: Any, shape: tuple[int, ...]) -> None:
+def check_normalizer(key: str, normalizer_fn: object, shape: tuple[int, ...]) -> None:
     if isinstance(normalizer_fn, list | tuple):
         raise TypeError(f"Column {key!r}: normalizer_fn must be callable. Wrap the list in Chain.")
     if isinstance(normalizer_fn, type) and issubclass(normalizer_fn, Normalizer):
         name = normalizer_fn.__name__
         raise TypeError(f"Column {key!r}: normalizer_fn is the class {name}. Write {name}().")
-    checks.function(key, "normalizer_fn", normalizer_fn, TypeError)
+    if normalizer_fn is not None and not callable(normalizer_fn):
+        raise TypeError(
+            f"Column {key!r}: normalizer_fn must be callable or None, but got {normalizer_fn!r}."
+        )
     for step in steps_of(normalizer_fn):
         for name, setting in vars(step).items():
             if name != "quantiles" and np.size(setting) not in (1, math.prod(shape)):
@@ -346,14 +386,14 @@ def check_normalizer(key: str, normalizer_fn: Any, shape: tuple[int, ...]) -> No
                 )
 
 
-def sample_results(column: Column, form: Callable[[Any], Any]) -> np.ndarray:
+def sample_results(column: Column, form: Callable[[tf.Tensor], Feature]) -> np.ndarray:
     """What a column's normalizer makes of some fixed numbers, which it takes in that form."""
     samples = np.multiply.outer([-700.0, -3, -0.5, 0.25, 1, 9, 4000, 1e6], np.ones(column.shape))
     found = (column.normalizer_fn or tf.identity)(form(tf.cast(samples, column.dtype)))
     return np.asarray(found.values if isinstance(found, tf.SparseTensor) else found, np.float32)
 
 
-def check_same_normalizer(new: Column, old: Column, form: Callable[[Any], Any]) -> None:
+def check_same_normalizer(new: Column, old: Column, form: Callable[[tf.Tensor], Feature]) -> None:
     """Ours are compared by their settings. Functions are not equal once loaded, so they are run."""
     if new.normalizer_fn != old.normalizer_fn and (
         steps_of(new.normalizer_fn)

@@ -24,10 +24,12 @@ from tfext._columns.bases import (
 from tfext._columns.encoding import Encoder, Joined
 from tfext._columns.keys import Key, Named, ReadsKey, name_of
 from tfext._columns.normalizers import (
+    Numbers,
     check_normalizer,
     check_same_normalizer,
     fills,
     if_unlearned,
+    normalize_all,
     steps_of,
 )
 from tfext._columns.placeholders import Quantiles
@@ -47,7 +49,7 @@ from tfext._core import Feature, Field, as_sparse, densify, fill_nan, refuse_nan
 class NumericColumn(ReadsKey, DenseColumn):
     key: Key
     shape: tuple[int, ...] = (1,)
-    default_value: Any = None
+    default_value: Numbers = None
     dtype: tf.DType = tf.float32
     normalizer_fn: Callable[[tf.Tensor], tf.Tensor] | None = None
 
@@ -113,7 +115,7 @@ def _feature(column: NumericColumn, cache: Cache, state: State) -> Feature:
 
 
 def _transform(columns: Sequence[NumericColumn], cache: Cache, state: State) -> list[tf.Tensor]:
-    fields, given, results = [], [], []
+    fields, given = [], []
     for column in columns:
         check_adapted(column)
         fields.append(_field(column))
@@ -122,13 +124,11 @@ def _transform(columns: Sequence[NumericColumn], cache: Cache, state: State) -> 
         if not (is_users and values.dtype == tf.string):  # Which their function may parse.
             values = checks.as_numbers(column.name, column.dtype, values)
         given.append(densify(fields[-1], values) if isinstance(values, tf.SparseTensor) else values)
-    for column, values in zip(columns, fill_nan(fields, given), strict=True):
-        values = values if column.normalizer_fn is None else column.normalizer_fn(values)
-        results.append(tf.cast(values, tf.float32))
-    return refuse_nan(fields, given, results)
+    results = normalize_all([column.normalizer_fn for column in columns], fill_nan(fields, given))
+    return refuse_nan(fields, given, [tf.cast(values, tf.float32) for values in results])
 
 
-def _checked_default(key: str, value: Any, shape: tuple[int, ...], dtype: tf.DType) -> Any:
+def _checked_default(key: str, value: Numbers, shape: tuple[int, ...], dtype: tf.DType) -> Numbers:
     """`value` as nested tuples of `shape`."""
     if value is None:
         return None
@@ -144,7 +144,7 @@ def _checked_default(key: str, value: Any, shape: tuple[int, ...], dtype: tf.DTy
     return _nested(np.broadcast_to(array, shape).tolist())
 
 
-def _nested(value: Any) -> Any:
+def _nested(value: Numbers) -> Numbers:
     if isinstance(value, list | tuple):
         return tuple(map(_nested, value))
     # Tuples that hold NaN are equal only if it is the very same object.
@@ -154,7 +154,7 @@ def _nested(value: Any) -> Any:
 def numeric_column(
     key: Key,
     shape: int | Sequence[int] = (1,),
-    default_value: Any = None,
+    default_value: Numbers = None,
     dtype: tf.DType = tf.float32,
     normalizer_fn: Callable[[tf.Tensor], tf.Tensor] | None = None,
     *,

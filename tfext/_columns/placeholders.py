@@ -1,28 +1,27 @@
 """What a column is given in place of the values that `adapt` is to learn."""
 
 import dataclasses
-from typing import Any, TypeVar
+from typing import Self
 
 import keras
 
+from tfext._columns.serialization import Config
 from tfext._core import one_of, whole_number
-
-_Value = TypeVar("_Value", bound="Value")
 
 
 class Value:
     """A frozen dataclass that is saved by its fields."""
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         """The arguments that rebuild it."""
         return dict(vars(self))
 
     @classmethod
-    def from_config(cls: type[_Value], config: dict[str, Any]) -> _Value:
+    def from_config(cls, config: Config) -> Self:
         """The value that `get_config` described."""
         return cls(**keras.saving.deserialize_keras_object(config))
 
-    def _set(self, name: str, value: Any) -> None:
+    def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
 
     def _check_count(self, name: str, minimum: int = 1) -> None:

@@ -80,7 +80,7 @@ def make_inputs(columns: Iterable[FeatureColumn], like: Any = None) -> dict[str,
     return inputs
 
 
-def as_list(columns: Any) -> list[FeatureColumn]:
+def as_list(columns: FeatureColumn | Iterable[FeatureColumn]) -> list[FeatureColumn]:
     """One column or an iterable of them, as a list, not yet converted."""
     if isinstance(columns, dict):
         raise ValueError("Expected feature columns, but got a dict. Pass its values.")
@@ -95,7 +95,7 @@ def as_list(columns: Any) -> list[FeatureColumn]:
     return listed
 
 
-def own(columns: Any) -> list[Column]:
+def own(columns: FeatureColumn | Iterable[FeatureColumn]) -> list[Column]:
     """What the user gave, as columns that answer all of our questions."""
     return [adopt(convert(column)) for column in as_list(columns)]
 

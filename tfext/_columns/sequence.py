@@ -217,7 +217,7 @@ def sequence_categorical_column_with_identity(
 
 def sequence_categorical_column_with_vocabulary_list(
     key: Key,
-    vocabulary_list: Iterable[Any] | Vocabulary,
+    vocabulary_list: Iterable[str | bytes | int] | Vocabulary,
     dtype: tf.DType | None = None,
     default_value: int = ABSENT_ID,
     num_oov_buckets: int = 0,

@@ -4,8 +4,8 @@ import dataclasses
 import uuid
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -14,16 +14,18 @@ import tensorflow as tf
 from tfext._compat import columns as tf_columns
 from tfext._compat import restored_objects
 
+Config: TypeAlias = dict[str, Any]
+
 _PLAIN = (str, int, float, bool, type(None))
 # Marks a setting that is saved only if it is used, so that other configs stay as they were.
 OPTIONAL = {"optional": True}
-_INSTANCES: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+_INSTANCES: weakref.WeakKeyDictionary[object, str] = weakref.WeakKeyDictionary()
 
 
-class Transient(dict[str, Any]):
+class Transient(Config):
     """A value that reaches a copy made with `from_config`, and is None in a saved file."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         super().__init__(_entry("tfext.transient", {}))
         self.value = value
 
@@ -31,10 +33,10 @@ class Transient(dict[str, Any]):
 class _Unsavable:
     """A value that reaches a copy made with `from_config`, and stops Keras from saving."""
 
-    def __init__(self, value: Any, column: str, field: str) -> None:
+    def __init__(self, value: object, column: str, field: str) -> None:
         self.value, self.column, self.field = value, column, field
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         raise ValueError(
             f"Column {self.column!r} cannot be saved, because its {self.field}, {self.value!r}, "
             "could not be loaded again. Use tfext.feature_column's Standardize, MinMax, Log1p, "
@@ -43,7 +45,7 @@ class _Unsavable:
         )
 
 
-def encode(value: Any, column: str, field: str) -> Any:
+def encode(value: object, column: str, field: str) -> Any:
     """`value`, the given field of the named column, in a form that Keras can write."""
     if isinstance(value, (*_PLAIN, Transient, _Unsavable)):
         return value
@@ -71,7 +73,7 @@ def encode(value: Any, column: str, field: str) -> Any:
     return _identified(config, value) if is_object else config
 
 
-def fields_in_use(column: Any) -> list[dataclasses.Field[Any]]:
+def fields_in_use(column: tf_columns.FeatureColumn) -> list[dataclasses.Field[Any]]:
     return [
         field
         for field in sorted(dataclasses.fields(column), key=lambda field: bool(field.kw_only))
@@ -79,7 +81,7 @@ def fields_in_use(column: Any) -> list[dataclasses.Field[Any]]:
     ]
 
 
-def encode_fields(column: Any) -> dict[str, Any]:
+def encode_fields(column: tf_columns.FeatureColumn) -> Config:
     if not dataclasses.is_dataclass(type(column)):
         raise NotImplementedError(
             f"Column {column.name!r} cannot be saved: make {type(column).__name__} a frozen "
@@ -89,7 +91,7 @@ def encode_fields(column: Any) -> dict[str, Any]:
     return {name: encode(getattr(column, name), column.name, name) for name in names}
 
 
-def encode_column(column: Any) -> dict[str, Any]:
+def encode_column(column: tf_columns.FeatureColumn) -> Config:
     """A column's class and config, laid out as Keras lays out any object."""
     entry = {
         **_entry(type(column).__name__, encode(column.get_config(), column.name, "config")),
@@ -99,12 +101,12 @@ def encode_column(column: Any) -> dict[str, Any]:
     return _identified(entry, column) if type(column).__eq__ is object.__eq__ else entry
 
 
-def _identified(entry: dict[str, Any], value: Any) -> dict[str, Any]:
+def _identified(entry: Config, value: object) -> Config:
     """Marks an object that equals only itself, so that all its mentions load as one again."""
     return {**entry, "instance": _INSTANCES.setdefault(value, uuid.uuid4().hex)}
 
 
-def decode(value: Any, sequence: Callable[[Any], Any] = list) -> Any:
+def decode(value: Any, sequence: type[list] | type[tuple] = list) -> Any:
     """Undoes `encode`. JSON has one kind of sequence, so the caller says which it wants."""
     if isinstance(value, Transient | _Unsavable):
         return value.value
@@ -134,11 +136,11 @@ def decode(value: Any, sequence: Callable[[Any], Any] = list) -> Any:
     return keras.saving.deserialize_keras_object(value)
 
 
-def _entry(class_name: str, config: dict[str, Any]) -> dict[str, Any]:
+def _entry(class_name: str, config: Config) -> Config:
     return {"class_name": class_name, "config": config}
 
 
-def _column_class(entry: dict[str, Any]) -> Any:
+def _column_class(entry: Config) -> Any:
     """The registered class, or else the latest column class of that name in this process."""
     found = keras.saving.get_registered_object(entry.get("registered_name") or "")
     if found is None:
@@ -152,7 +154,7 @@ def _column_class(entry: dict[str, Any]) -> Any:
     )
 
 
-def _subclasses(cls: Any) -> Iterator[type]:
+def _subclasses(cls: type) -> Iterator[type]:
     for subclass in cls.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)

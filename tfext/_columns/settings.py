@@ -40,7 +40,7 @@ def settings_of(column: Column) -> Settings:
     return dict(_settings(as_given(column), ""))
 
 
-def _settings(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+def _settings(value: object, path: str) -> Iterator[tuple[str, object]]:
     value = convert(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
     if is_column(value) or isinstance(value, Normalizer):
         if isinstance(value, Normalizer):
@@ -73,8 +73,8 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _is_plain(value: object) -> bool:
-    if type(value) in (list, tuple):
-        return all(map(_is_plain, value))  # type: ignore[call-overload]
+    if isinstance(value, list | tuple) and type(value) in (list, tuple):  # Not a named tuple.
+        return all(map(_is_plain, value))
     return value is None or isinstance(value, str | int | float)
 
 
@@ -103,7 +103,7 @@ def changed_settings(before: Settings, now: Settings, *, tolerance: float = 1e-1
     ]
 
 
-def _same(first: Any, second: Any, tolerance: float) -> bool:
+def _same(first: object, second: object, tolerance: float) -> bool:
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):
         pairs = zip(first, second, strict=False)
         return len(first) == len(second) and all(_same(*pair, tolerance) for pair in pairs)

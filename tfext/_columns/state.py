@@ -2,7 +2,7 @@
 
 import collections
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, Self
 
 import keras
@@ -36,8 +36,8 @@ class StateManager(tf_columns.StateManager):
         self._layer = keras.layers.Layer() if layer is None else layer
         self._trainable = trainable
         # By column, and under None for the layer's own.
-        self._variables: dict[Any, dict[str, keras.Variable]] = collections.defaultdict(dict)
-        self._resources: dict[tuple[Any, str], Any] = {}
+        self._variables: dict[Hashable, dict[str, keras.Variable]] = collections.defaultdict(dict)
+        self._resources: dict[tuple[FeatureColumn, str], Any] = {}
         self._attached: dict[str, list[Any]] = collections.defaultdict(list)
 
     def create_variable(
@@ -45,10 +45,10 @@ class StateManager(tf_columns.StateManager):
         feature_column: FeatureColumn | None,
         name: str,
         shape: Sequence[int],
-        dtype: Any = None,
+        dtype: tf.DType | str | None = None,
         trainable: bool = True,
         use_resource: bool = True,
-        initializer: Any = None,
+        initializer: str | Callable[..., tf.Tensor] | None = None,
     ) -> tf.Variable:
         """Creates a variable, which is never autocast.
 
@@ -79,7 +79,9 @@ class StateManager(tf_columns.StateManager):
         self._variables[feature_column][name] = self._attach("variable", variable)
         return variable.value
 
-    def add_variable(self, feature_column: FeatureColumn, var: Any) -> None:
+    def add_variable(
+        self, feature_column: FeatureColumn, var: keras.Variable | tf.Variable
+    ) -> None:
         """Adopts a variable, under its own name.
 
         Args:
@@ -105,7 +107,7 @@ class StateManager(tf_columns.StateManager):
             )
         return self._variables[feature_column][name].value
 
-    def add_resource(self, feature_column: FeatureColumn, name: str, resource: Any) -> None:
+    def add_resource(self, feature_column: FeatureColumn, name: str, resource: object) -> None:
         """Keeps an object. One that has state is saved with the model, if `create_state` adds it.
 
         Args:

@@ -8,7 +8,6 @@ import abc
 import dataclasses
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -48,7 +47,7 @@ class ValueByValue(DerivedFeature):
 def refuse(key: str, result: tf.Tensor, bad: tf.Tensor, given: tf.Tensor, fix: str) -> tf.Tensor:
     """`result`, or an error that shows the first of the `given` values that is `bad`."""
 
-    def message() -> list[Any]:
+    def message() -> list[str | tf.Tensor]:
         value = tf.gather_nd(given, tf.where(bad)[0])
         if value.dtype == tf.string:
             value = tf.strings.unicode_transcode(value, "UTF-8", "UTF-8")
@@ -58,9 +57,9 @@ def refuse(key: str, result: tf.Tensor, bad: tf.Tensor, given: tf.Tensor, fix: s
 
 
 def is_missing(text: tf.Tensor, missing: Sequence[str]) -> tf.Tensor:
-    """Where `text` is blank, a usual word for a gap in any case, or one of `missing`."""
-    gaps = any_of(["", *MISSING_WORDS, *missing])
-    return tf.strings.regex_full_match(text, f"{SPACE}*(?i:{gaps}){SPACE}*")
+    """Where `text` is blank, a usual word for no value in any case, or one of `missing`."""
+    no_value = any_of(["", *MISSING_WORDS, *missing])
+    return tf.strings.regex_full_match(text, f"{SPACE}*(?i:{no_value}){SPACE}*")
 
 
 def checked_missing(missing: Sequence[str]) -> tuple[str, ...]:
@@ -126,7 +125,7 @@ def cleaned(key: str, *, lower: bool = False) -> Cleaned:
     """A category in one spelling, to use as the key of a categorical column or a cross.
 
     Outer spaces go. `01000`, `1000.0` and the number 1000 are all "1000". The words that pandas
-    reads as gaps, such as `NA`, `None` and `n/a`, are no value, and so is -1. Its name is `key`.
+    reads as missing, such as `NA`, `None` and `n/a`, are no value, and so is -1. Its name is `key`.
 
     >>> zips = fc.categorical_column_with_vocabulary_list(fc.cleaned("zip"), ["1000"])
     >>> layer = tfext.layers.DenseFeatures([fc.indicator_column(zips)])
@@ -161,7 +160,7 @@ class ParsedNumber(ValueByValue):
         return ["number", self.decimal, self.unit]
 
     def parse(self, text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The number of each text or else NaN, and which texts are neither a number nor a gap."""
+        """The number of each text or else NaN, and which texts are neither a number nor missing."""
         pattern, has_value = self._pattern(), ~is_missing(text, self.missing)
         has_digit = tf.strings.regex_full_match(text, r".*\d.*")
         is_number = has_value & has_digit & tf.strings.regex_full_match(text, pattern)

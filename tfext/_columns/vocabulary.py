@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import numbers
 import os
 import pathlib
@@ -94,11 +95,16 @@ class VocabularyListCategoricalColumn(KeyedColumn):
     def _words(self) -> tuple[str | int, ...]:
         return () if self._unlearned else self.vocabulary_list
 
+    @functools.cached_property
+    def _negative_words(self) -> frozenset[int]:
+        integers = self._words if self.dtype.is_integer else ()
+        return frozenset(word for word in integers if not isinstance(word, str) and word < 0)
+
     def fields(self) -> list[Field]:
-        listed = frozenset(
-            word for word in self._words if not isinstance(word, str | bytes) and word < 0
-        )
-        changes: Any = {"listed": listed} | ({"sparse": True} if ABSENT_ID in listed else {})
+        listed = self._negative_words
+        changes: dict[str, Any] = {"listed": listed}
+        if ABSENT_ID in listed:
+            changes["sparse"] = True
         if self.dtype == tf.string and self._words:
             changes |= {"words": self._words, "hashed": self.num_oov_buckets > 1}
         return [dataclasses.replace(field, **changes) for field in super().fields()]
@@ -188,7 +194,9 @@ def as_words(values: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(v.decode(errors=KEEP_BYTES) if isinstance(v, bytes) else v for v in values)
 
 
-def checked_words(key: str, source: str, vocabulary: Iterable[Any] | None) -> tuple[Any, ...]:
+def _checked_words(
+    key: str, source: str, vocabulary: Iterable[Any] | None
+) -> tuple[str | int, ...]:
     listed = vocabulary.numpy() if isinstance(vocabulary, tf.Tensor) else vocabulary
     words = [] if listed is None or isinstance(listed, str | type | Vocabulary) else list(listed)
     if not words:
@@ -210,7 +218,7 @@ def checked_words(key: str, source: str, vocabulary: Iterable[Any] | None) -> tu
     return tuple(words)
 
 
-def checked_oov_buckets(key: str, num_oov_buckets: int | None, has_default: bool) -> int:
+def _oov_buckets(key: str, num_oov_buckets: int | None, has_default: bool) -> int:
     if num_oov_buckets and has_default:
         raise ValueError(f"Column {key!r}: give num_oov_buckets or default_value, not both.")
     return checks.count(key, "num_oov_buckets", num_oov_buckets or 0, least=0)
@@ -218,7 +226,7 @@ def checked_oov_buckets(key: str, num_oov_buckets: int | None, has_default: bool
 
 def categorical_column_with_vocabulary_list(
     key: Key,
-    vocabulary_list: Iterable[Any] | Vocabulary,
+    vocabulary_list: Iterable[str | bytes | int] | Vocabulary,
     dtype: tf.DType | None = None,
     default_value: int = ABSENT_ID,
     num_oov_buckets: int = 0,
@@ -246,7 +254,7 @@ def categorical_column_with_vocabulary_list(
     if isinstance(vocabulary_list, Vocabulary):
         found = checks.category_dtype(key, dtype or tf.string)
     else:
-        words = checked_words(column, "vocabulary_list", vocabulary_list)
+        words = _checked_words(column, "vocabulary_list", vocabulary_list)
         found = tf.int64 if isinstance(words[0], int) else tf.string
     dtype = checks.category_dtype(key, found if dtype is None else dtype)
     if dtype.is_integer != found.is_integer:
@@ -255,7 +263,7 @@ def categorical_column_with_vocabulary_list(
             f"Column {column!r}: dtype is {dtype.name}, but the vocabulary holds values such as "
             f"{words[0]!r}. {fix}."
         )
-    buckets = checked_oov_buckets(column, num_oov_buckets, default_value != ABSENT_ID)
+    buckets = _oov_buckets(column, num_oov_buckets, default_value != ABSENT_ID)
     return VocabularyListCategoricalColumn(
         key, words, dtype, int(default_value), buckets, dropout=dropout, given_name=name
     )
@@ -368,7 +376,7 @@ def categorical_column_with_vocabulary_file(
         name: The column's name; by default the key's.
     """
     column, dtype = checks.key(key), checks.category_dtype(key, dtype)
-    buckets = checked_oov_buckets(column, num_oov_buckets, default_value is not None)
+    buckets = _oov_buckets(column, num_oov_buckets, default_value is not None)
     is_asset = isinstance(vocabulary_file, tf.saved_model.Asset)
     given: Any = vocabulary_file.asset_path if is_asset else vocabulary_file  # type: ignore[union-attr]
     path = os.fsdecode((given.numpy() if tf.is_tensor(given) else given) or "")
@@ -383,7 +391,7 @@ def categorical_column_with_vocabulary_file(
                 "values. Lower it, or leave it out."
             )
         listed = listed[:size]
-    words = checked_words(column, f"vocabulary_file {path!r}", listed)
+    words = _checked_words(column, f"vocabulary_file {path!r}", listed)
     default = ABSENT_ID if default_value is None else int(default_value)
     return VocabularyFileCategoricalColumn(
         key, words, dtype, default, buckets, path, dropout=dropout, given_name=name

@@ -2,13 +2,13 @@
 
 import collections
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
 from tfext._core import Feature, Field, absent, fill_empty, fill_nan, guard, is_present
 
-Dtypes = Mapping[str, tf.DType]
+Dtypes: TypeAlias = Mapping[str, tf.DType]
 
 
 class Lists(NamedTuple):

@@ -4,13 +4,14 @@ import functools
 import os
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfext._columns import (
+    Config,
     FeatureColumn,
     Features,
     LayerState,
@@ -28,12 +29,14 @@ from tfext._core import (
 )
 from tfext._tables import Rows, TableFactory
 from tfext.layers import _patches, _stages
-from tfext.layers._calls import Calls
+from tfext.layers._calls import Calls, LayerOutput
 from tfext.layers._describe import describe
 from tfext.layers._plan import Outputs, Plan
 from tfext.layers._saving import SavingLayer, plan_of
 from tfext.layers._tables import default_table_factory, sharding_factory
 from tfext.optimizers import follow_weights
+
+OutputSpec: TypeAlias = tf.TensorSpec | tuple[tf.TensorSpec, ...] | dict[str, tf.TensorSpec]
 
 
 class FeatureLayer(SavingLayer):
@@ -79,12 +82,12 @@ class FeatureLayer(SavingLayer):
         self.plan, self.calls = plan, Calls(plan, self.name, takes_ids)
         self._input_memory = plan.inputs.variables  # So that tf.saved_model.save finds them.
 
-    def _finish(self, outputs: Outputs, **options: Any) -> Any:
+    def _finish(self, outputs: Outputs, **options: str | None) -> LayerOutput:
         """The layer's output, from those of all columns."""
         raise NotImplementedError
 
-    def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
-        """The layer's outputs, each made by `make` from its shape after the batch, and dtype."""
+    def _output_spec(self, **options: str | None) -> OutputSpec:
+        """The shapes and dtypes of the layer's outputs."""
         raise NotImplementedError
 
     @property
@@ -92,7 +95,7 @@ class FeatureLayer(SavingLayer):
         """The columns as they were given, sorted by name."""
         return list(self.plan.given)
 
-    def build(self, input_shape: Any = None) -> None:
+    def build(self, input_shape: object = None) -> None:
         """Creates the tables, which do not depend on the input."""
         with creating_variables():  # The first call may be inside Dataset.map.
             if self.shard_tables:
@@ -103,36 +106,38 @@ class FeatureLayer(SavingLayer):
         self._track_held_objects()
 
     @tf.autograph.experimental.do_not_convert  # Nothing here needs it, and it takes seconds.
-    def __call__(self, features: Features, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, features: Features, *args: Any, **kwargs: Any) -> LayerOutput:
         features = self.calls.select(features)
         if not self.built:
             self.build(None)
         return super().__call__(features, *args, **kwargs)
 
-    def compute_output_spec(self, features: Any, *args: Any, **kwargs: Any) -> Any:
+    def compute_output_spec(self, features: Features, *args: Any, **kwargs: Any) -> Any:
         """The symbolic outputs, which need no tracing of the columns."""
         if not self.built:  # A Sequential inside a functional model calls only this.
             self.build(None)
         batch = next((value.shape[0] for value in features.values() if value.shape), None)
         kwargs.pop("training", None)
-        return self._output_like(
-            lambda shape, dtype: keras.KerasTensor((batch, *shape), dtype), **kwargs
+        return tf.nest.map_structure(
+            lambda spec: keras.KerasTensor((batch, *spec.shape[1:]), spec.dtype.name),
+            self._output_spec(**kwargs),
         )
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
+    def compute_output_shape(self, input_shape: object) -> Any:
         """The shapes of the outputs. Only the batch size is taken from the input."""
         batch = next(iter(input_shape.values()))[0] if isinstance(input_shape, dict) else None
-        return self._output_like(lambda shape, dtype: (batch, *shape))
+        return tf.nest.map_structure(lambda spec: (batch, *spec.shape[1:]), self._output_spec())
 
-    def call(self, features: Features, training: bool | None = None) -> Any:
+    def call(self, features: Features, training: bool | None = None) -> LayerOutput:
         """The layer's output for a dict of features."""
         return self._run(features, training)
 
-    def _run(self, features: Features, training: bool | None, **options: Any) -> Any:
+    def _run(self, features: Features, training: bool | None, **options: str | None) -> LayerOutput:
         if only_shapes_matter():
             # Keras builds a loaded model by calling it with floats for all features, even strings.
-            return self._output_like(
-                lambda shape, dtype: tf.compat.v1.placeholder(dtype, (None, *shape)), **options
+            return tf.nest.map_structure(
+                lambda spec: tf.compat.v1.placeholder(spec.dtype, spec.shape),
+                self._output_spec(**options),
             )
         admit = training is True and self.trainable
         return self.calls.run(features, training, admit, functools.partial(self._finish, **options))
@@ -156,7 +161,7 @@ class FeatureLayer(SavingLayer):
             with tf.init_scope():
                 second = self._twin()
 
-        def to_ids(features: Any, *, training: bool | None = None) -> dict[str, tf.Tensor]:
+        def to_ids(features: Features, *, training: bool | None = None) -> dict[str, tf.Tensor]:
             return _stages.to_ids(self.plan, self.name, features, training)
 
         return tf.autograph.experimental.do_not_convert(to_ids), second
@@ -234,7 +239,7 @@ class FeatureLayer(SavingLayer):
         """
         return {name: rows.read() for name, rows in sorted(plan_of(self).tables.items())}
 
-    def _config(self, columns: list[Any]) -> dict[str, Any]:
+    def _config(self, columns: list[FeatureColumn] | list[Config]) -> Config:
         """The constructor's arguments."""
         return {
             **super().get_config(),
@@ -245,21 +250,21 @@ class FeatureLayer(SavingLayer):
             **({"shard_tables": True} if self.shard_tables else {}),
         }
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         columns = [serialization.encode_column(as_given(column)) for column in self.plan.columns]
         return versioned(self._config(columns))
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+    def from_config(cls, config: Config, custom_objects: dict[str, object] | None = None) -> Self:
         config = upgraded("layer", config)
         with keras.saving.custom_object_scope(custom_objects or {}):
             config["feature_columns"] = serialization.decode(config["feature_columns"])
         return super().from_config(config)
 
-    def get_build_config(self) -> dict[str, Any] | None:
+    def get_build_config(self) -> Config | None:
         return {"input_shape": None, "inputs": self.plan.inputs.get_state()} if self.built else None
 
-    def build_from_config(self, config: dict[str, Any]) -> None:
+    def build_from_config(self, config: Config) -> None:
         super().build_from_config(config)
         self.plan.inputs.set_state(config.get("inputs", config.get("forms")))
 

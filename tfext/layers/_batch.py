@@ -9,12 +9,13 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfext._columns import (
     Column,
+    Features,
     Input,
     Joined,
     LayerCache,
@@ -45,7 +46,7 @@ class IdSource(NamedTuple):
 class LayerBatch:
     """One call's features, and what has been computed from them."""
 
-    def __init__(self, features: dict[Any, Any], state: LayerState, training: bool | None):
+    def __init__(self, features: Features, state: LayerState, training: bool | None):
         self.cache, self.state = LayerCache(features, training), state
         self.training, self.keys = training, features.keys()
         # A column among the keys may stand in for any raw feature beneath it.

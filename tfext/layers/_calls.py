@@ -1,14 +1,14 @@
 """How a layer's calls are answered: by its plan, or in another way for an export or a probe."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._columns import Column, is_built_in, lineage, raw_keys
+from tfext._columns import Column, Features, is_built_in, lineage, raw_keys
 from tfext._compat import enclosing_graphs
 from tfext._core import Repeats, repeated
 from tfext._tables import Table
@@ -16,7 +16,8 @@ from tfext.layers._batch import OutputPiece
 from tfext.layers._plan import Outputs, Plan
 from tfext.layers._stages import from_ids, id_prefix, select_ids
 
-Finish: TypeAlias = Callable[[Outputs], Any]  # Makes the layer's output of the columns'.
+LayerOutput: TypeAlias = tf.Tensor | tuple[tf.Tensor, tf.Tensor] | dict[str, tf.Tensor]
+Finish: TypeAlias = Callable[[Outputs], LayerOutput]  # Makes the layer's output of the columns'.
 
 
 class _Export(NamedTuple):
@@ -60,7 +61,7 @@ class Calls:
         finally:
             self._given = None
 
-    def select(self, features: Any) -> dict[str, Any]:
+    def select(self, features: Features) -> Features:
         """Keras would take a list for several inputs, and stumble over keys that we do not need."""
         if self._given is not None:
             return {"rows": tf.zeros(len(self._given))}
@@ -69,8 +70,8 @@ class Calls:
         return self._plan.raw.select(features)
 
     def run(
-        self, features: dict[str, Any], training: bool | None, admit: bool, finish: Finish
-    ) -> Any:
+        self, features: Features, training: bool | None, admit: bool, finish: Finish
+    ) -> LayerOutput:
         """The layer's output for what `select` gave."""
         plan, export = self._plan, self._export()
         if self._given is not None:
@@ -98,7 +99,9 @@ class Calls:
         return None
 
 
-def _with_repeats(plan: Plan, features: dict[str, Any], repeats: Repeats, finish: Finish) -> Any:
+def _with_repeats(
+    plan: Plan, features: Features, repeats: Repeats, finish: Finish
+) -> LayerOutput | None:
     """The layer's output, or None if it has to compute every row of every column."""
     found = {key: repeat for key, value in features.items() if (repeat := repeats.find(value))}
     if not found or plan.raw.unwrap(features).keys() != features.keys():
@@ -120,6 +123,6 @@ def _keys(columns: Iterable[Column], given: Collection[str]) -> set[str]:
     return {key for c in lineage(columns) for key in (raw_keys(c) if is_built_in(c) else given)}
 
 
-def _pieces(plan: Plan, features: Mapping[str, Any]) -> list[OutputPiece]:
+def _pieces(plan: Plan, features: Features) -> list[OutputPiece]:
     read = {key: features[key] for key in _keys(plan.columns, features)}
     return plan.lookup(plan.encode(read, False)).pieces

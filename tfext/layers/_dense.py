@@ -1,13 +1,14 @@
 """One vector per row."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfext._columns import FeatureColumn, Features
-from tfext.layers._base import FeatureLayer
+from tfext._columns import Config, FeatureColumn, Features
+from tfext.layers._base import FeatureLayer, OutputSpec
+from tfext.layers._calls import LayerOutput
 from tfext.layers._plan import Outputs, Plan
 
 _MODES = ("concat", "dict", "stack")
@@ -76,10 +77,10 @@ class DenseFeatures(FeatureLayer):
     def __call__(
         self,
         features: Features,
-        cols_to_output_tensors: dict[Any, Any] | None = None,
+        cols_to_output_tensors: dict[FeatureColumn, tf.Tensor] | None = None,
         training: bool | None = None,
         **kwargs: Any,
-    ) -> Any:
+    ) -> LayerOutput:
         """Runs the layer. A dict given as `cols_to_output_tensors` gets each column's output."""
         kwargs |= {} if training is None else {"training": training}
         if cols_to_output_tensors is None:
@@ -94,11 +95,11 @@ class DenseFeatures(FeatureLayer):
 
     def call(
         self, features: Features, training: bool | None = None, output_mode: str | None = None
-    ) -> Any:
+    ) -> LayerOutput:
         """The output for `features`, in the layer's `output_mode` unless the call gives one."""
         return self._run(features, training, output_mode=output_mode)
 
-    def _finish(self, outputs: Outputs, **options: Any) -> Any:
+    def _finish(self, outputs: Outputs, **options: str | None) -> LayerOutput:
         mode = self._mode(options["output_mode"])
         parts = self.plan.in_order(outputs.pieces, apart=mode == "dict")
         if mode == "dict":
@@ -110,14 +111,14 @@ class DenseFeatures(FeatureLayer):
             return tf.reshape(output, [-1, count, output.shape[1] // count])
         return output
 
-    def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
-        widths = self.plan.widths
+    def _output_spec(self, **options: str | None) -> OutputSpec:
+        widths, dtype = self.plan.widths, self.compute_dtype
         match self._mode(options.get("output_mode")):
             case "dict":
-                return {name: make((width,), self.compute_dtype) for name, width in widths.items()}
+                return {name: tf.TensorSpec([None, width], dtype) for name, width in widths.items()}
             case "stack":
-                return make((len(widths), max(widths.values())), self.compute_dtype)
-        return make((sum(widths.values()),), self.compute_dtype)
+                return tf.TensorSpec([None, len(widths), max(widths.values())], dtype)
+        return tf.TensorSpec([None, sum(widths.values())], dtype)
 
-    def _config(self, columns: list[Any]) -> dict[str, Any]:
+    def _config(self, columns: list[FeatureColumn] | list[Config]) -> Config:
         return super()._config(columns) | {"output_mode": self._output_mode}

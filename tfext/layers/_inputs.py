@@ -16,6 +16,7 @@ import tensorflow as tf
 from tfext._columns import (
     Column,
     CrossInput,
+    Features,
     LayerCache,
     as_given,
     is_built_in,
@@ -59,7 +60,7 @@ class RawFeatures:
         self._is_closed = all(is_built_in(column) for column in self._lineage)
         self.by_row = sorted({key for c in self._lineage if is_built_in(c) for key in raw_keys(c)})
 
-    def select(self, features: Any) -> dict[str, Any]:
+    def select(self, features: Features) -> Features:
         """The features that the columns read, as tensors."""
         if not (isinstance(features, Mapping) or is_table(features)):
             raise ValueError(
@@ -78,7 +79,7 @@ class RawFeatures:
                 raise missing_feature(key, given)
         return selected
 
-    def _may_be_read(self, value: Any) -> bool:
+    def _may_be_read(self, value: object) -> bool:
         return not self._is_closed and (tf.is_tensor(value) or isinstance(value, keras.KerasTensor))
 
     def _tensor(self, key: Any, value: Any) -> Any:
@@ -95,7 +96,7 @@ class RawFeatures:
             )
         return value
 
-    def unwrap(self, selected: Mapping[str, Any]) -> dict[Any, Any]:
+    def unwrap(self, selected: Features) -> Features:
         """`selected`, with columns as keys again."""
         columns = {f"{_SUPPLIED}{at}": as_given(column) for at, column in enumerate(self._lineage)}
         return {columns.get(key, key): value for key, value in selected.items()}
@@ -180,7 +181,7 @@ class InputMemory:
         crossed = [specs.get(key) for key in self._crossed]
         return crossed, [key for key, spec in specs.items() if spec.blank_is_value]
 
-    def align(self, features: Mapping[str, Any], cache: LayerCache) -> list[Any]:
+    def align(self, features: Features, cache: LayerCache) -> list[tf.Tensor | tf.Operation]:
         """Notes a batch's forms, and gives the cache the features as training had them.
 
         Returns the ops that have to run with the batch.
@@ -229,7 +230,9 @@ class InputMemory:
     def _write_codes(self) -> None:
         self.variables.write("codes", self._codes(self._forms if self._is_trained else {}))
 
-    def _count(self, given: Mapping[str, InputSpec], cache: LayerCache) -> list[Any]:
+    def _count(
+        self, given: Mapping[str, InputSpec], cache: LayerCache
+    ) -> list[tf.Tensor | tf.Operation]:
         """Adds what a training batch holds to "met"."""
         batches = {
             at: cache.get(key, None)
@@ -287,7 +290,7 @@ class InputMemory:
         actual = tf.convert_to_tensor(self.variables["codes"])
         stale = (actual * assumed > 0) & tf.not_equal(actual, assumed)
 
-        def message() -> list[Any]:
+        def message() -> list[str | tf.Tensor]:
             return [
                 "This function was traced before the layer learned in which form a cross reads '",
                 tf.gather(self._crossed, tf.where(stale)[0, 0]),

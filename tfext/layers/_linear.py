@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import keras
@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfext._columns import (
     Column,
+    Config,
     FeatureColumn,
     check_layer,
     checks,
@@ -27,7 +28,7 @@ from tfext._tables import (
     TableSpec,
     checked_combiner,
 )
-from tfext.layers._base import FeatureLayer
+from tfext.layers._base import FeatureLayer, OutputSpec
 from tfext.layers._batch import Group, IdSource, LayerBatch, OutputPiece
 from tfext.layers._plan import NamedWeight, Outputs, Plan, counted_ids
 
@@ -186,13 +187,13 @@ class LinearFeatures(FeatureLayer):
         """The `[units]` variable that is added to the sums, once the layer is built."""
         return self.plan.state.variables[None]["bias"]
 
-    def _finish(self, outputs: Outputs, **options: Any) -> tf.Tensor:
+    def _finish(self, outputs: Outputs, **options: str | None) -> tf.Tensor:
         return tf.cast(self.plan.total(outputs), self.compute_dtype)
 
-    def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
-        return make((self.units,), self.compute_dtype)
+    def _output_spec(self, **options: str | None) -> OutputSpec:
+        return tf.TensorSpec([None, self.units], self.compute_dtype)
 
-    def _config(self, columns: list[Any]) -> dict[str, Any]:
+    def _config(self, columns: list[FeatureColumn] | list[Config]) -> Config:
         return super()._config(columns) | {
             "units": self.units,
             "sparse_combiner": self.sparse_combiner,

@@ -4,14 +4,15 @@ import collections
 import contextlib
 import copy
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Self
 
 import tensorflow as tf
 
 from tfext._columns import (
     Column,
     FeatureColumn,
+    Features,
     LayerState,
     Lookup,
     as_given,
@@ -197,7 +198,7 @@ class Plan:
     # Running a batch.
 
     @contextlib.contextmanager
-    def batch(self, features: Mapping[str, Any], training: bool | None) -> Iterator[LayerBatch]:
+    def batch(self, features: Features, training: bool | None) -> Iterator[LayerBatch]:
         """A scope whose ops wait for the checks of the features, which `raw.select` gave."""
         batch = LayerBatch(self.raw.unwrap(features), self.state, training)
         with (
@@ -207,9 +208,7 @@ class Plan:
             batch.transform_in_bulk(self.lineage if self.fuse else [])
             yield batch
 
-    def encode(
-        self, features: Mapping[str, Any], training: bool | None, *, admit: bool = False
-    ) -> Encoded:
+    def encode(self, features: Features, training: bool | None, *, admit: bool = False) -> Encoded:
         """All that needs no fused table. With `admit`, dynamic vocabularies first take new ids."""
         with self.batch(features, training) as batch:
             update_vocabularies(self.lineage, batch.cache, self.state, admit=admit)

@@ -1,6 +1,6 @@
 """One vector per step of each row."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
@@ -19,7 +19,7 @@ from tfext._columns import (
 )
 from tfext._compat import install, set_mask
 from tfext._core import guard
-from tfext.layers._base import FeatureLayer
+from tfext.layers._base import FeatureLayer, OutputSpec
 from tfext.layers._batch import LayerBatch, OutputPiece
 from tfext.layers._patches import SEQUENCE_LAYER, note_mask
 from tfext.layers._plan import Outputs, Plan
@@ -130,15 +130,17 @@ class SequenceFeatures(FeatureLayer):
         set_mask(values, tf.sequence_mask(lengths, tf.shape(values)[1]))
         return values, lengths
 
-    def _finish(self, outputs: Outputs, **options: Any) -> Any:
+    def _finish(self, outputs: Outputs, **options: str | None) -> tuple[tf.Tensor, tf.Tensor]:
         values = tf.concat(self.plan.in_order(outputs.pieces), 1)
         shape = [tf.size(outputs.lengths, tf.int64), outputs.steps, values.shape[1]]
         with tf.control_dependencies([outputs.lengths]):  # Which were checked.
             return tf.cast(tf.reshape(values, shape), self.compute_dtype), outputs.lengths
 
-    def _output_like(self, make: Callable[..., Any], **options: Any) -> Any:
+    def _output_spec(self, **options: str | None) -> OutputSpec:
         width = sum(self.plan.widths.values())
-        return make((None, width), self.compute_dtype), make((), "int64")
+        return tf.TensorSpec([None, None, width], self.compute_dtype), tf.TensorSpec(
+            [None], "int64"
+        )
 
 
 def _takes_lengths(column: Column, batch: LayerBatch) -> bool:
@@ -164,7 +166,7 @@ def _common_length(lengths: dict[str, tf.Tensor], padded: set[str]) -> tf.Tensor
     may_exceed = tf.constant([[name in padded and names[0] not in padded] for name in names])
     differs = tf.where(may_exceed, stacked < stacked[0], tf.not_equal(stacked, stacked[0]))
 
-    def message() -> list[Any]:
+    def message() -> list[str | tf.Tensor]:
         column, row = tf.unstack(tf.where(differs)[0], 2)
         first = [" has ", stacked[0, row], f" steps in column {names[0]!r} and "]
         second = [stacked[column, row], " in '", tf.gather(names, column), "'. Sequences of one "]

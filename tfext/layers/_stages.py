@@ -2,11 +2,10 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import tensorflow as tf
 
-from tfext._columns import as_given, lineage, parent_columns
+from tfext._columns import Features, as_given, lineage, parent_columns
 from tfext._core import Ids, escape, missing_feature
 from tfext.layers._batch import Group, OutputPiece
 from tfext.layers._plan import Outputs, Plan
@@ -36,7 +35,9 @@ def id_prefix(layer: str) -> str:
     return f"{escape(layer)}."
 
 
-def to_ids(plan: Plan, layer: str, features: Any, training: bool | None) -> dict[str, tf.Tensor]:
+def to_ids(
+    plan: Plan, layer: str, features: Features, training: bool | None
+) -> dict[str, tf.Tensor]:
     """Everything that needs no table, as dense numbers whose first axis is the batch."""
     if training is None and (asking := [c for c in plan.lineage if c.encoder().drops]):
         raise ValueError(
@@ -60,7 +61,7 @@ def to_ids(plan: Plan, layer: str, features: Any, training: bool | None) -> dict
     return {id_prefix(layer) + key: value for key, value in packed.items()}
 
 
-def select_ids(layer: str, ids: Any) -> dict[str, Any]:
+def select_ids(layer: str, ids: Features) -> Features:
     """A layer's part of a dict of ids."""
     keys = [k for k in ids if k.startswith(id_prefix(layer))] if isinstance(ids, Mapping) else []
     if not keys:
