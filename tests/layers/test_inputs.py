@@ -142,6 +142,15 @@ def test_a_blank_that_training_met_as_a_value_is_one_in_a_dense_batch(others, is
     assert_array_equal(layer({"k": tf.constant([["", ""]])})[0], blank * is_value)
 
 
+def test_a_clone_that_is_given_the_weights_scores_as_its_original():
+    model = keras.Sequential([numbered()])
+    expected = model(batch("sparse", "text"), training=True)
+    clone = keras.models.clone_model(model)
+    clone(batch("dense", "integer"))
+    clone.set_weights(model.get_weights())
+    assert_array_equal(clone(batch("dense", "integer")), expected)
+
+
 def functional():
     inputs = fc.make_inputs([CROSS])
     return keras.Model(inputs, numbered()(inputs))

@@ -90,7 +90,6 @@ def test_dense_features(seed, layout):
     check_against_old_layer(old, DenseFeatures, recipes, scenario.features, seed)
 
 
-@pytest.mark.versions
 @grid(seed=range(8), layout=["padded", "sparse"])
 def test_sequence_features(seed, layout):
     scenario = Scenario(seed, layout)
@@ -134,7 +133,6 @@ def test_an_empty_batch_gives_an_empty_output_and_zero_gradients(layout, fuse):
     assert not any(table.any() for table in gradient_tables(layer, gradients).values())
 
 
-@pytest.mark.versions
 @grid(seed=range(6), combiner=["sum", "mean", "sqrtn"])
 def test_linear_features(seed, combiner):
     scenario = Scenario([seed, len(combiner)], "mixed")

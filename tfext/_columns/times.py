@@ -175,7 +175,7 @@ class Instants(ValueByValue):
         return [Field(self.key, self.dtype, None, categorical=True, is_time=True, parsed=True)]
 
     def parse(self, given: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The time of each of a vector's values or else -1, and which are neither one nor missing."""
+        """The time of each of a vector's values or else -1, and which values cannot be read."""
         if given.dtype == tf.string:
             text = tf.strings.strip(tf.strings.regex_replace(tf.strings.lower(given), SPACE, " "))
             dated = tf.strings.join(["1970-01-01 ", text]) if self.unit == "clock" else text

@@ -119,14 +119,16 @@ class FeatureLayer(SavingLayer):
         batch = next((value.shape[0] for value in features.values() if value.shape), None)
         kwargs.pop("training", None)
         return tf.nest.map_structure(
-            lambda spec: keras.KerasTensor((batch, *spec.shape[1:]), spec.dtype.name),
+            lambda spec: keras.KerasTensor((batch, *spec.shape.as_list()[1:]), spec.dtype.name),
             self._output_spec(**kwargs),
         )
 
     def compute_output_shape(self, input_shape: object) -> Any:
         """The shapes of the outputs. Only the batch size is taken from the input."""
         batch = next(iter(input_shape.values()))[0] if isinstance(input_shape, dict) else None
-        return tf.nest.map_structure(lambda spec: (batch, *spec.shape[1:]), self._output_spec())
+        return tf.nest.map_structure(
+            lambda spec: (batch, *spec.shape.as_list()[1:]), self._output_spec()
+        )
 
     def call(self, features: Features, training: bool | None = None) -> LayerOutput:
         """The layer's output for a dict of features."""
@@ -252,14 +254,20 @@ class FeatureLayer(SavingLayer):
 
     def get_config(self) -> Config:
         columns = [serialization.encode_column(as_given(column)) for column in self.plan.columns]
-        return versioned(self._config(columns))
+        config, inputs = self._config(columns), self.plan.inputs
+        if inputs.conversions():  # A clone gets its weights as arrays, which say nothing.
+            config["inputs"] = inputs.get_state()
+        return versioned(config)
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: dict[str, object] | None = None) -> Self:
         config = upgraded("layer", config)
         with keras.saving.custom_object_scope(custom_objects or {}):
             config["feature_columns"] = serialization.decode(config["feature_columns"])
-        return super().from_config(config)
+        inputs = config.pop("inputs", None)
+        layer = super().from_config(config)
+        layer.plan.inputs.set_state(inputs)
+        return layer
 
     def get_build_config(self) -> Config | None:
         return {"input_shape": None, "inputs": self.plan.inputs.get_state()} if self.built else None

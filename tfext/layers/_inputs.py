@@ -175,11 +175,10 @@ class InputMemory:
         self.variables.write("met", np.reshape(met, (-1, 3)))
         self._write_codes()
 
-    def conversions(self) -> object:
-        """A value that changes whenever a graph that was traced earlier may be out of date."""
+    def conversions(self) -> dict[str, InputSpec]:
+        """The forms that other ones are converted to. A change outdates the earlier traces."""
         specs = self.specs if self._is_trained else {}
-        crossed = [specs.get(key) for key in self._crossed]
-        return crossed, [key for key, spec in specs.items() if spec.blank_is_value]
+        return {k: spec for k, spec in specs.items() if k in self._crossed or spec.blank_is_value}
 
     def align(self, features: Features, cache: LayerCache) -> list[tf.Tensor | tf.Operation]:
         """Notes a batch's forms, and gives the cache the features as training had them.
@@ -342,11 +341,11 @@ def _for_crosses(key: str, feature: Feature, trained: InputSpec) -> CrossInput:
     # Each row is padded to the width that training had, whatever the other rows of its batch.
     counts = _counts_by_row(sparse)
     width = trained.width or 1
-    gaps = tf.where(tf.range(width, dtype=tf.int64) >= counts[:, None])
-    gaps += tf.stack([tf.constant(0, tf.int64), sparse.dense_shape[1]])
-    values = tf.concat([sparse.values, tf.fill(tf.shape(gaps)[:1], absent(sparse.dtype))], 0)
+    pads = tf.where(tf.range(width, dtype=tf.int64) >= counts[:, None])
+    pads += tf.stack([tf.constant(0, tf.int64), sparse.dense_shape[1]])
+    values = tf.concat([sparse.values, tf.fill(tf.shape(pads)[:1], absent(sparse.dtype))], 0)
     padded = tf.SparseTensor(
-        tf.concat([sparse.indices, gaps], 0), values, sparse.dense_shape + [0, width]
+        tf.concat([sparse.indices, pads], 0), values, sparse.dense_shape + [0, width]
     )
     return CrossInput(tf.sparse.reorder(padded), True)
 
