@@ -41,6 +41,12 @@ def faults(value, owner=None):
     return found if ">>> " in doc or is_shown else [*found, "no example"]
 
 
+def is_of_an_interface(owner, name):
+    """Whether a member only implements one that `Head` or TensorFlow's hooks document."""
+    interfaces = [tfext.estimator.Head, tf.compat.v1.train.SessionRunHook]
+    return any(each in owner.__mro__[1:] and name in vars(each) for each in interfaces)
+
+
 def test_a_dataclass_or_subclass_cannot_borrow_its_docstring():
     @dataclasses.dataclass
     class Plain:
@@ -60,7 +66,7 @@ def test_every_public_name_is_documented():
     for path, value in EVERYTHING.items():
         parent, _, name = path.rpartition(".")
         owner = EVERYTHING.get(parent)
-        if not (isinstance(owner, type) and name in HOOKS):
+        if not (isinstance(owner, type) and (name in HOOKS or is_of_an_interface(owner, name))):
             found[path] = faults(value, owner)
     assert [f"{path}: {', '.join(each)}" for path, each in found.items() if each] == []
 

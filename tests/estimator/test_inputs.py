@@ -167,6 +167,15 @@ def test_arrays_are_batched_across_epochs_and_shuffled_in_each():
     assert sorted(xs[:50]) == sorted(xs[50:]) == list(range(50)) != list(xs[:50]) != list(xs[50:])
 
 
+def test_arrays_stay_out_of_a_graph_and_may_be_one_array_or_several_labels():
+    rows, labels = np.arange(90_000.0).reshape(3, -1), {"a": np.array(["x", "y", "z"]), "b": XS[:3]}
+    with tf.Graph().as_default() as graph, V1.Session() as session:
+        datasets = [numpy_input_fn(rows, y, 2, shuffle=False)() for y in (labels, None)]
+        found = session.run([V1.data.make_one_shot_iterator(each).get_next() for each in datasets])
+    np.testing.assert_equal(found, [(rows[:2], {"a": [b"x", b"y"], "b": XS[:2]}), rows[:2]])
+    assert graph.as_graph_def().ByteSize() < rows.size
+
+
 def test_a_frame_is_copied_and_its_missing_strings_are_absent():
     frame = pd.DataFrame({"a": ["x", None], "b": pd.Categorical([None, "y"]), "c": [1.0, np.nan]})
     frame["d"] = pd.array([1, None], "Int64")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfext._compat import eager_mode
 from tfext._core import as_tensor, is_pandas, whole_number
 
 __all__ = ["numpy_input_fn", "pandas_input_fn"]
@@ -47,20 +48,18 @@ def numpy_input_fn(
 
     def input_fn() -> tf.data.Dataset:
         seed = tf.compat.v1.get_default_graph().seed  # The RunConfig's.
-        with tf.init_scope():  # Keeps the arrays out of the graph.
+        with eager_mode():
             whole = _tensors(x, "x") if y is None else (_tensors(x, "x"), _tensors(y, "y"))
-            sizes = _lengths(x, "x") | ({} if y is None else _lengths(y, "the labels"))
-            if len(set(sizes.values())) > 1:
-                raise ValueError(f"All arrays must have as many rows, but they have {sizes}.")
-            count = max(sizes.values())
+        sizes = _lengths(x, "x") | ({} if y is None else _lengths(y, "the labels"))
+        if len(set(sizes.values())) > 1:
+            raise ValueError(f"All arrays must have as many rows, but they have {sizes}.")
+        count = max(sizes.values())
+        with tf.init_scope():  # The arrays must stay out of any graph, which is saved as text too.
             rows = tf.data.Dataset.range(count)
             if shuffle and count:
                 rows = rows.shuffle(count, seed=seed)
-            batches = rows.repeat(epochs).batch(batch_size)
-            return batches.map(
-                lambda ids: tf.nest.map_structure(lambda values: tf.gather(values, ids), whole),
-                num_parallel_calls=threads,
-            ).prefetch(ahead)
+            take = _gathering(whole) if tf.executing_eagerly() else _calling_python(whole)
+            return rows.repeat(epochs).batch(batch_size).map(take, threads).prefetch(ahead)
 
     return input_fn
 
@@ -105,6 +104,24 @@ def pandas_input_fn(
         y = dict(y.copy().items()) if y.ndim == 2 else y.copy()
     arrays = dict(x.copy().items())
     return numpy_input_fn(arrays, y, batch_size, num_epochs, shuffle, queue_capacity, num_threads)
+
+
+def _gathering(whole: Any) -> Callable[[tf.Tensor], Any]:
+    return lambda ids: tf.nest.map_structure(lambda values: tf.gather(values, ids), whole)
+
+
+def _calling_python(whole: Any) -> Callable[[tf.Tensor], Any]:
+    """Like `_gathering`, for a TensorFlow 1 graph, which would hold the arrays as constants."""
+    tensors = tf.nest.flatten(whole)
+    arrays, dtypes = [each.numpy() for each in tensors], [each.dtype for each in tensors]
+    shapes = [[None, *each.shape[1:]] for each in arrays]
+
+    def take(ids: tf.Tensor) -> Any:
+        found = tf.numpy_function(lambda ids: [each[ids] for each in arrays], [ids], dtypes)
+        shaped = map(tf.ensure_shape, tf.nest.flatten(found), shapes)
+        return tf.nest.pack_sequence_as(whole, list(shaped))
+
+    return take
 
 
 def _tensors(arrays: Any, name: str) -> Any:
