@@ -178,11 +178,12 @@ def test_arrays_stay_out_of_a_graph_and_may_be_one_array_or_several_labels():
 
 def test_a_frame_is_copied_and_its_missing_strings_are_absent():
     frame = pd.DataFrame({"a": ["x", None], "b": pd.Categorical([None, "y"]), "c": [1.0, np.nan]})
-    frame["d"] = pd.array([1, None], "Int64")
+    frame["d"], frame["e"] = pd.array([1, None], "Int64"), [True, None]
     input_fn = pandas_input_fn(frame, shuffle=False)
     frame.loc[0, "c"] = 5
     [batch] = input_fn().as_numpy_iterator()
     expected = {"a": [b"x", b""], "b": [b"", b"y"], "c": [1, np.nan], "d": [1, np.nan]}
+    expected["e"] = [1, np.nan]
     np.testing.assert_equal({key: list(values) for key, values in batch.items()}, expected)
 
 

@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from tfext._compat import eager_mode
-from tfext._core import as_tensor, is_pandas, whole_number
+from tfext._core import as_tensor, is_pandas, to_arrow, whole_number
 
 __all__ = ["numpy_input_fn", "pandas_input_fn"]
 
@@ -102,8 +103,19 @@ def pandas_input_fn(
         if not is_pandas(y) or not np.array_equal(x.index, y.index):
             raise ValueError("y must be a Series with the index of x, so that their rows pair up.")
         y = dict(y.copy().items()) if y.ndim == 2 else y.copy()
-    arrays = dict(x.copy().items())
+    arrays = {key: _with_gaps_as_nan(key, series) for key, series in x.copy().items()}
     return numpy_input_fn(arrays, y, batch_size, num_epochs, shuffle, queue_capacity, num_threads)
+
+
+def _with_gaps_as_nan(key: str, series: Any) -> Any:
+    """No column is known here, and the -1 that marks a gap among ids would count as a number."""
+    if not series.hasnans:
+        return series
+    try:
+        kind = to_arrow(key, series).type
+    except ValueError:  # `as_tensor` will name the fault.
+        return series
+    return series.astype(float) if pa.types.is_integer(kind) or kind == pa.bool_() else series
 
 
 def _gathering(whole: Any) -> Callable[[tf.Tensor], Any]:
