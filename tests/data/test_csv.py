@@ -13,7 +13,7 @@ import pytest
 
 from tests.data.files import collect, fault, integer, scalars, text
 from tfext import feature_column as fc
-from tfext._reading.formats import csv_chunks, csv_header
+from tfext._reading.formats import csv_header, csv_rows
 from tfext.data import Csv, read
 
 COLUMNS = [text("city"), fc.numeric_column("fare")]
@@ -134,7 +134,7 @@ def test_lists_in_cells(load):
 @pytest.mark.parametrize("seed", range(6))
 def test_any_cells_survive_any_chunking(load, monkeypatch, seed):
     generator = random.Random(seed)
-    monkeypatch.setattr(csv_chunks, "_CHUNK_BYTES", generator.randint(1, 40))
+    monkeypatch.setattr(csv_rows, "_CHUNK_BYTES", generator.randint(1, 40))
     monkeypatch.setattr(csv_header, "_START_BYTES", 1)
     monkeypatch.setattr(csv_header, "MAX_TITLE_LINES", 0)
     pieces = ["a", "é", ",", '"', '""', "\n", "\r\n", ', "', " ", ";", "\ufeff"]
@@ -216,8 +216,8 @@ def test_header_faults_are_raised_at_the_call(load):
 
 
 def test_a_row_past_the_limit_is_refused(load, monkeypatch):
-    monkeypatch.setattr(csv_chunks, "MAX_ROW_BYTES", 1000)
-    monkeypatch.setattr(csv_chunks, "_CHUNK_BYTES", 100)
+    monkeypatch.setattr(csv_rows, "MAX_ROW_BYTES", 1000)
+    monkeypatch.setattr(csv_rows, "_CHUNK_BYTES", 100)
     monkeypatch.setattr(csv_header, "_START_BYTES", 100)
     assert "limit of 1,000" in fault(load(CLEAN + '3,"' + "a\n" * 2000))
     with pytest.raises(ValueError, match="limit of 1,000"):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.data.files import collect, fault, integer, scalars, text
 from tfext import feature_column as fc
-from tfext._reading.formats import csv_chunks, csv_header
+from tfext._reading.formats import csv_header, csv_rows
 from tfext.data import Csv, read
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -88,7 +88,7 @@ PRINTERS = {
     "pieces", [["a", "é"], [*"aé😀,'\"\\[]{}()|\n\t 1", "None", "NULL", "..."]]
 )
 def test_printed_lists(load, monkeypatch, printer, pieces):
-    monkeypatch.setattr(csv_chunks, "_CHUNK_BYTES", 100)
+    monkeypatch.setattr(csv_rows, "_CHUNK_BYTES", 100)
     monkeypatch.setattr(csv_header, "_START_BYTES", 100)
     generator = random.Random(0)
 
@@ -188,7 +188,7 @@ def test_an_escaped_quote_names_the_option(load, cell):
 @pytest.mark.parametrize("seed", range(3))
 def test_any_escaped_cells_survive_any_chunking(load, monkeypatch, seed):
     generator = random.Random(seed)
-    monkeypatch.setattr(csv_chunks, "_CHUNK_BYTES", generator.randint(1, 40))
+    monkeypatch.setattr(csv_rows, "_CHUNK_BYTES", generator.randint(1, 40))
     monkeypatch.setattr(csv_header, "_START_BYTES", 1)
     monkeypatch.setattr(csv_header, "MAX_TITLE_LINES", 0)
     cells = ["".join(generator.choices('a,"\\\n', k=generator.randrange(5))) for _ in range(99)]

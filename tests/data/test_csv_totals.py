@@ -5,7 +5,7 @@ import random
 import pandas as pd
 import pytest
 
-from tfext._reading.formats import csv_chunks, decode, discover
+from tfext._reading.formats import csv_rows, decode, discover
 from tfext.data import Csv
 
 NUMBERS = [random.Random(seed).randint(10, 14) for seed in range(40)]
@@ -41,7 +41,7 @@ def cells(tmp_path):
     ],
 )
 def test_totals_are_left_out(cells, monkeypatch, end, chunk_bytes):
-    monkeypatch.setattr(csv_chunks, "_CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(csv_rows, "_CHUNK_BYTES", chunk_bytes)
     monkeypatch.setattr("tfext._reading.formats.csv_header._START_BYTES", 8)
     monkeypatch.setattr("tfext._reading.formats.csv_header.MAX_TITLE_LINES", 0)
     assert cells(f"shop,n\n{BODY}{end}") == list(map(str, NUMBERS))

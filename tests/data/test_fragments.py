@@ -6,11 +6,10 @@ import io
 import random
 
 import pandas as pd
-import pyarrow as pa
 import pytest
 
 from tests.data.files import write
-from tfext._reading.formats import EmptyRows, csv_chunks, decode, discover
+from tfext._reading.formats import EmptyRows, csv_rows, decode, discover
 from tfext._reading.formats import csv as csv_decoder
 from tfext.data import Csv
 
@@ -34,7 +33,7 @@ def in_pieces(fragment, count, empty_rows=EmptyRows.DROP):
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr(csv_decoder, "_MIN_PIECE_BYTES", 16)
-    monkeypatch.setattr(csv_chunks, "_CHUNK_BYTES", 50)
+    monkeypatch.setattr(csv_rows, "_CHUNK_BYTES", 50)
 
 
 @pytest.mark.versions
@@ -66,13 +65,12 @@ def test_all_pieces_read_lists_as_the_first_rows_tell(tmp_path):
 
 
 @pytest.mark.versions
-def test_the_pieces_of_parquet_and_of_a_table(tmp_path):
+def test_the_pieces_of_a_parquet_file(tmp_path):
     (tmp_path / "day=3").mkdir()
     path = write(tmp_path / "day=3", "parquet", {"id": range(30)})
-    for source in path, pa.table({"id": range(30), "day": ["3"] * 30}):
-        [fragment] = discover(source, ["id", "day"])
-        assert in_pieces(fragment, 4) == [(n, (n, "3")) for n in range(30)]
-        assert sum(piece.num_rows() for piece in fragment.split(99)) == 30
+    [fragment] = discover(path, ["id", "day"])
+    assert in_pieces(fragment, 4) == [(n, (n, "3")) for n in range(30)]
+    assert sum(piece.num_rows() for piece in fragment.split(99)) == 30
 
 
 def test_a_piece_of_a_file_that_was_replaced_is_an_error(tmp_path):

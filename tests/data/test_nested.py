@@ -8,7 +8,7 @@ import pytest
 
 from tests.data.files import collect, fault, integer, scalars, text, write
 from tfext import feature_column as fc
-from tfext._reading.formats import vectors
+from tfext._reading.formats import nested
 from tfext.data import read
 from tfext.layers import DenseFeatures
 
@@ -78,7 +78,7 @@ def vector(dense, is_sparse):
 
 
 def test_spark_vectors_equal_their_dense_numbers(stored, monkeypatch):
-    monkeypatch.setattr(vectors, "_MAX_VALUES", 20)
+    monkeypatch.setattr(nested, "_MAX_VALUES", 20)
     random = np.random.default_rng(0)
     dense = random.integers(9, size=(40, 5)) * random.integers(2, size=(40, 5)) / 2
     source = stored({"v": [vector(row, random.random() < 0.7) for row in dense]})

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tests.data.files import WRITERS, batches, ids, integer, shards, write
 from tfext import feature_column as fc
-from tfext._reading.pipeline import lanes, rows
+from tfext._reading.pipeline import interleaving
 from tfext.data import Csv, Parquet, interleave_order, make_input_fn, read
 
 ID = [integer("id")]
@@ -42,15 +42,17 @@ def test_rows_interleave_as_interleave_order_says():
     for _ in range(200):
         lengths = generator.choices([0, 1, 4, 12, 30, 31], k=generator.randrange(1, 7))
         cycle, block = generator.randint(1, 7), generator.randint(1, 5)
-        mixed = rows.interleave_rows(itertools.starmap(stream, enumerate(lengths)), cycle, block)
+        mixed = interleaving.interleave_rows(
+            itertools.starmap(stream, enumerate(lengths)), cycle, block
+        )
         order = [tuple(row.values()) for batch in mixed for row in batch.to_pylist()]
         assert order == interleave_order(lengths, cycle, block)
 
 
 def test_large_rows_shrink_the_buffer_but_not_the_batches(monkeypatch):
-    monkeypatch.setattr(rows, "MAX_WINDOW_BYTES", 100)
+    monkeypatch.setattr(interleaving, "MAX_WINDOW_BYTES", 100)
     table = pa.table({"id": range(100)})
-    windows = list(rows.windows(iter(table.to_batches(5)), 60, 6))
+    windows = list(interleaving.windows(iter(table.to_batches(5)), 60, 6))
     assert pa.Table.from_batches(windows) == table
     assert [len(window) for window in windows] == [18] * 5 + [10]
 
@@ -95,8 +97,8 @@ def test_every_tenth_of_an_epoch_has_the_overall_share(tmp_path, extension, nega
 
 
 @pytest.mark.parametrize(("is_sorted", "count"), [(False, 2), (True, 6)])
-def test_large_files_share_lanes_unless_they_are_sorted(tmp_path, monkeypatch, is_sorted, count):
-    monkeypatch.setattr(lanes, "_MEMORY", 1)
+def test_large_files_share_turns_unless_they_are_sorted(tmp_path, monkeypatch, is_sorted, count):
+    monkeypatch.setattr(interleaving, "_MEMORY", 1)
     for file in range(6):
         rows = {
             "id": list(range(file, 600, 6)),

@@ -11,7 +11,7 @@ import pytest
 
 from tests.data.files import batches, fault, ids, integer, write_tfrecord
 from tfext import feature_column as fc
-from tfext._reading.pipeline import rows
+from tfext._reading.pipeline import interleaving
 from tfext.data import read
 
 ID = [integer("id")]
@@ -102,7 +102,7 @@ def test_a_rare_class_at_one_end_is_spread_over_the_epoch(tmp_path, name, rare, 
 def test_a_table_too_large_to_join_is_permuted_in_the_same_way(mixable, monkeypatch):
     table = pa.Table.from_batches(mixable["table"].to_batches(700))
     expected = epoch(table)
-    monkeypatch.setattr(rows, "MAX_WINDOW_BYTES", 10_000)
+    monkeypatch.setattr(interleaving, "MAX_WINDOW_BYTES", 10_000)
     assert epoch(table) == expected
 
 

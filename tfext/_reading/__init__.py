@@ -33,16 +33,16 @@ from tfext._reading.formats.arrays import (
     lists_like,
     offsets_of,
 )
+from tfext._reading.formats.discover import list_files
 from tfext._reading.formats.files import compression_of
-from tfext._reading.formats.listing import list_files
 from tfext._reading.formats.nested import Projection, names_of
 from tfext._reading.formats.table import of_columns as table_of_columns
 from tfext._reading.formats.table import select as select_columns
 from tfext._reading.mixing import interleave, interleave_order, mix, plot_interleave
 from tfext._reading.pipeline.convert import convert_cells
+from tfext._reading.pipeline.interleaving import windows
 from tfext._reading.pipeline.read import labels_of, make_input_fn, read
 from tfext._reading.pipeline.reader import CARRIED, Reader
-from tfext._reading.pipeline.rows import windows
 from tfext._reading.pipeline.scan import Scan, scan
 from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.spec import BatchSpec

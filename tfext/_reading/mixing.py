@@ -93,7 +93,7 @@ def plot_interleave(
     names: Sequence[str] | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draws `interleave_order`, with one lane per cycle slot and one colour per source.
+    """Draws `interleave_order`, with one row per cycle slot and one colour per source.
 
     Each box is an element. Up to 80 elements, a box shows its position in its source; up to 20
     sources, a legend names them. More than 5,000 elements are refused. Needs matplotlib.
@@ -125,9 +125,9 @@ def plot_interleave(
             f"{sum(lengths):,}. Divide `lengths` and `block_length` by the same number."
         )
     steps = list(_schedule(lengths, cycle_length, block_length))
-    lanes = max((step.slot for step in steps), default=0) + 1
+    slots = max((step.slot for step in steps), default=0) + 1
     if ax is None:
-        size = min(max(7, 1 + 0.3 * len(steps)), 16), min(1.7 + 0.4 * lanes, 12)
+        size = min(max(7, 1 + 0.3 * len(steps)), 16), min(1.7 + 0.4 * slots, 12)
         ax = pyplot.figure(figsize=size, layout="constrained").add_subplot()
 
     # Strong hues first, then their pale partners; beyond those, an even spread of hues.
@@ -145,7 +145,7 @@ def plot_interleave(
             ink = "white" if sum(colours[source][:3]) < 1.6 else "black"
             ax.text(index, slot, str(position), ha="center", va="center", color=ink, fontsize=9)
 
-    ax.set(xlim=(-0.6, max(len(steps), 1) - 0.4), ylim=(lanes - 0.5, -0.5))
+    ax.set(xlim=(-0.6, max(len(steps), 1) - 0.4), ylim=(slots - 0.5, -0.5))
     ax.set(xlabel="position in the output", ylabel="cycle slot")
     ax.set_title(f"cycle_length={cycle_length}, block_length={block_length}", loc="left")
     for axis in ax.xaxis, ax.yaxis:
@@ -157,7 +157,7 @@ def plot_interleave(
             [""] * count,
             loc="center left",
             bbox_to_anchor=(1, 0.5),
-            ncols=-(-count // (lanes + 4)),
+            ncols=-(-count // (slots + 4)),
             frameon=False,
         )
         # Set afterwards, since a label may start with `_` or hold `$`.

@@ -15,13 +15,20 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfext._core import fold, uuid_text
-from tfext._reading.formats import files, vectors
+from tfext._reading.formats import files
 from tfext._reading.formats.arrays import element_type, is_list, lists_like, offsets_of
-from tfext._reading.formats.decoder import UNIT, Decoder, Keys, Piece, Pruning, RowBlock
 from tfext._reading.formats.errors import DataError, reason
 from tfext._reading.formats.files import File
-from tfext._reading.formats.format import BuiltInFormat
-from tfext._reading.formats.nested import Projection, names_of
+from tfext._reading.formats.format import (
+    UNIT,
+    BuiltInFormat,
+    Decoder,
+    Keys,
+    Piece,
+    Pruning,
+    RowBlock,
+)
+from tfext._reading.formats.nested import VECTOR_PARTS, Projection, names_of
 
 _MAGIC = b"Obj\x01"
 _BATCH_ROWS = 4096
@@ -237,7 +244,7 @@ class _RecordConverter:
         for record in records:
             for field in record["fields"]:
                 fields.setdefault(field["name"], []).append(field["type"])
-        is_vector = fields.keys() == vectors.PARTS.keys()
+        is_vector = fields.keys() == VECTOR_PARTS.keys()
         members = []
         for name, union in fields.items():
             inner = f"{path}.{fold(name)}".removeprefix(".")

@@ -9,18 +9,19 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow.csv import InvalidRow
 
-from tfext._core import fold, one_of, whole_number, words
-from tfext._reading.formats import csv_chunks, csv_header, files
-from tfext._reading.formats.csv_cells import Run, Splitter, describe_misfit, instants
-from tfext._reading.formats.csv_chunks import Dialect
+from tfext._core import fold, one_of, respelled_instants, show, whole_number, words
+from tfext._reading.formats import csv_header, csv_rows, files
+from tfext._reading.formats.arrays import is_list, lists_like
 from tfext._reading.formats.csv_header import Header
 from tfext._reading.formats.csv_lists import ListSplitter
+from tfext._reading.formats.csv_rows import Dialect, Run, Splitter, escape_advice
 from tfext._reading.formats.csv_totals import Totals
-from tfext._reading.formats.decoder import Decoder, Keys, Piece, Pruning, RowBlock
 from tfext._reading.formats.errors import DataError, find_fields
 from tfext._reading.formats.files import File
-from tfext._reading.formats.format import BuiltInFormat
+from tfext._reading.formats.format import BuiltInFormat, Decoder, Keys, Piece, Pruning, RowBlock
 from tfext._reading.formats.notation import Notation
 
 _MIN_PIECE_BYTES = 32 << 10
@@ -286,7 +287,7 @@ class _Parser:
 
     def texts(self, start: bytes, file: pa.NativeFile) -> Iterator[bytearray]:
         """Yields `start` and the rest of `file` in runs of whole rows."""
-        return csv_chunks.chunks(start, file, csv_chunks.chunk_bytes(len(self._keys)), self.dialect)
+        return csv_rows.chunks(start, file, csv_rows.chunk_bytes(len(self._keys)), self.dialect)
 
     def runs(self, start: bytes, file: pa.NativeFile) -> Iterator[Run]:
         for number, text in enumerate(self.texts(start, file)):
@@ -306,7 +307,7 @@ class _Parser:
         _, cells, is_first = run
         is_named = self._options.names is not None
         problems = {
-            at: describe_misfit(row, self.header, is_first and not at, is_named)
+            at: _describe_misfit(row, self.header, is_first and not at, is_named)
             for at, row in cells.misfits.items()
         }
         columns = dict(zip(self._keys or [""], cells.columns, strict=True))
@@ -314,7 +315,7 @@ class _Parser:
             columns[key] = split(self._notation.unpadded(columns[key]))
         for key in self._times:
             text = columns[key] if key in self._lists else self._notation.unpadded(columns[key])
-            columns[key] = instants(key, text, self._options.missing)
+            columns[key] = _instants(key, text, self._options.missing)
         return RowBlock(pa.record_batch(columns), problems, cells.is_empty)
 
 
@@ -327,7 +328,7 @@ def _cut(file: pa.NativeFile, start: int, goal: int, dialect: Dialect) -> list[P
     stop, lines = start, 0
     last_data = collections.deque([start], maxlen=2)
     file.seek(start)
-    for text in csv_chunks.chunks(b"", file, min(goal // 4, csv_chunks.chunk_bytes(0)), dialect):
+    for text in csv_rows.chunks(b"", file, min(goal // 4, csv_rows.chunk_bytes(0)), dialect):
         if stop >= len(edges) * goal:
             edges.append((stop, lines))
         if re.search(rb'[^\s,;|"]', text):
@@ -350,3 +351,48 @@ def _among(
     find_fields(names, header.names, f"Csv({option}=...) names it.")
     spelling = {fold(name): name for name in names}
     return {key: spelling[fold(key)] for key in keys if fold(key) in spelling}
+
+
+def _describe_misfit(row: InvalidRow, header: Header, is_first: bool, is_named: bool) -> str:
+    """Describes a row with too many or too few cells."""
+    extra = row.actual_columns - row.expected_columns
+    advice = f"A cell that holds {header.separator!r} must be quoted."
+    if extra < 0:
+        advice = "If rows leave out empty cells at their end, pass Csv(pad_short_rows=True)."
+    if row.actual_columns == 1:
+        advice += " If it is a note and no row, delete it, or pass skip_bad_rows=True."
+    if is_first and is_named:
+        advice += " Check Csv(names=...), or pass over a title with Csv(skip_lines=1)."
+    elif is_first and extra == 1:
+        # Written out only if short, since code that is cut off cannot be pasted.
+        names = repr(header.names)[1:-1] if len(header.names) <= 50 else "*the_header"
+
+        def with_names(listed: str) -> str:
+            return f"pass format=Csv(names=[{listed}], skip_lines={header.lines})."
+
+        index = with_names(f"'index', {names}")
+        advice = f"If rows start with an index that the header does not name, {index} {advice}"
+        if row.text.rstrip().endswith(header.separator):
+            spare = with_names(f"{names}, ''")
+            advice = f"If rows end with a spare separator, {spare} {advice}"
+    return (
+        f"the row {show(row.text)} has {row.actual_columns} cells instead of "
+        f"{row.expected_columns}. {advice}{escape_advice(row.text.encode())}"
+    )
+
+
+def _instants(key: str, cells: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """Rewrites timestamps as the text that stored ones give."""
+    if is_list(cells.type):
+        return lists_like(cells, _instants(key, cells.flatten(), missing))
+    cells = pc.if_else(pc.is_in(cells, pa.array(["", *missing])), None, cells)
+    try:
+        respelled = respelled_instants(cells)
+    except pa.ArrowInvalid as error:
+        raise DataError(f"{key!r} has a time that does not exist ({error}).") from None
+    if others := cells.filter(respelled.is_null()).drop_null()[:1].to_pylist():
+        raise DataError(
+            f"{key!r} has the value {show(others[0])}, and Csv(times=...) needs one such as "
+            "'2024-01-31 09:30:00'."
+        )
+    return respelled

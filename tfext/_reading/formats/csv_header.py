@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tfext._core import SPACES, fold, show, some
-from tfext._reading.formats import csv_chunks
+from tfext._reading.formats import csv_rows
 from tfext._reading.formats.errors import DataError
 from tfext._reading.formats.notation import shows_decimal_mark
 
@@ -101,8 +101,8 @@ def _read_start(file: pa.NativeFile, skip_lines: int) -> bytes:
         size *= 2
         if max(start.count(b"\n"), start.count(b"\r") // 2) > skip_lines + MAX_TITLE_LINES + 1:
             break
-        if len(start) > csv_chunks.MAX_ROW_BYTES:
-            csv_chunks.check_length(max(start.splitlines(), key=len))
+        if len(start) > csv_rows.MAX_ROW_BYTES:
+            csv_rows.check_length(max(start.splitlines(), key=len))
             if len(start.splitlines()) > skip_lines + 1:
                 break
     return start

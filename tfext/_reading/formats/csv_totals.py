@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfext._core import show
-from tfext._reading.formats.csv_cells import Run, Splitter
+from tfext._reading.formats.csv_rows import Run, Splitter
 from tfext._reading.formats.errors import DataError
 from tfext._reading.formats.notation import Notation
 

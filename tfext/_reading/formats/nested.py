@@ -1,14 +1,15 @@
-"""Finds fields within structs by their dotted names, and gives them as plain Arrow arrays."""
+"""Gives fields within structs, Spark ML's vectors and Arrow's tensors as plain Arrow arrays."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tfext._core import uuid_text
-from tfext._reading.formats import vectors
-from tfext._reading.formats.arrays import is_list, lists_like
+from tfext._reading.formats.arrays import is_list, lengths_of, lists_like, offsets_of
 from tfext._reading.formats.errors import DataError, find_fields
 
 # By the name of an extension type, which an older Arrow reads as the type that stores it.
@@ -19,6 +20,10 @@ _MEANINGS: dict[str, Callable[[pa.Array], pa.Array]] = {
 _MEANINGLESS = ["pandas.period", "interval"]  # Their stored numbers would pass for values.
 _NAME = b"ARROW:extension:name"
 _VIEWS = {pa.string_view().id, pa.binary_view().id}
+_MAX_VALUES = 1 << 22  # That sparse vectors may grow to at once.
+_SPARSE = 0
+VECTOR_PARTS = {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32())}
+VECTOR_PARTS["values"] = pa.list_(pa.float64())
 
 
 class Member(NamedTuple):
@@ -45,7 +50,7 @@ def members_of(schema: pa.Schema, meanings: Mapping[int, str] | None = None) -> 
         for position in range(kind.num_fields):
             stop = walk(kind.field(position), (*path, kind.field(position).name), stop)
         leaves = range(start, stop)
-        if meaning or vectors.is_vector(kind):  # Each of its parts needs the others.
+        if meaning or _is_vector(kind):  # Each of its parts needs the others.
             found[first:] = [part._replace(leaves=leaves) for part in found[first:]]
         if pa.types.is_union(kind):
             del found[first:]
@@ -69,7 +74,7 @@ def names_of(schema: pa.Schema) -> list[str]:
 
     def walk(field: pa.Field, name: str) -> Iterator[str]:
         kind = _innermost(field)[0]
-        if not pa.types.is_struct(kind) or vectors.is_vector(kind):
+        if not pa.types.is_struct(kind) or _is_vector(kind):
             yield name
         else:
             yield from (inner for each in kind for inner in walk(each, f"{name}.{each.name}"))
@@ -104,9 +109,13 @@ class Projection:
         try:
             for position in self._special:
                 columns[position] = _extract(columns[position], self.members[position])
-        except vectors.TooLarge:
+        except _TooLarge:
             if len(batch) == 1:
-                raise DataError(vectors.too_large(self._keys[position])) from None
+                key = self._keys[position]
+                raise DataError(
+                    f"{key!r} has a sparse vector of more than {_MAX_VALUES:,} numbers. Read "
+                    f"'{key}.indices' and '{key}.values' with a weighted_categorical_column."
+                ) from None
         else:
             yield pa.record_batch(columns, names=self._keys) if columns else batch.select([])
             return
@@ -147,7 +156,7 @@ def _extract(array: pa.Array, member: Member, depth: int = 1) -> pa.Array:
     """The member of `array` that lies beyond `depth` names of its path, within the same lists."""
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
-        return vectors.in_logical_order(_extract(array.storage, member, depth), kind)
+        return _in_logical_order(_extract(array.storage, member, depth), kind)
     if pa.types.is_dictionary(kind):
         return _extract(array.dictionary, member, depth).take(array.indices)
     if pa.types.is_run_end_encoded(kind):
@@ -158,8 +167,8 @@ def _extract(array: pa.Array, member: Member, depth: int = 1) -> pa.Array:
         array = array.cast(pa.list_(kind.field(0)))
     if _is_sequence(kind):
         return lists_like(array, _extract(array.flatten(), member, depth))
-    if vectors.is_vector(kind):
-        return vectors.part(array, *member.path[depth:])
+    if _is_vector(kind):
+        return _vector_part(array, *member.path[depth:])
     if depth < len(member.path):
         # Not by flatten(), which ends the process if the struct has nulls and holds a union.
         child = _extract(array.field(member.path[depth]), member, depth + 1)
@@ -177,3 +186,59 @@ def _without_views(array: pa.Array) -> pa.Array:
         return array.cast(pa.binary())
     except pa.ArrowNotImplementedError:  # Before Arrow 18.
         return pa.array(array.to_pylist(), pa.binary())
+
+
+class _TooLarge(Exception):
+    """The vectors of a batch would take too much memory with their zeros filled in."""
+
+
+def _is_vector(kind: pa.DataType) -> bool:
+    if not pa.types.is_struct(kind) or {field.name for field in kind} != VECTOR_PARTS.keys():
+        return False
+    return pa.types.is_integer(kind["type"].type) and is_list(kind["values"].type)
+
+
+def _vector_part(vectors: pa.Array, name: str = "") -> pa.Array:
+    """The dense numbers of each vector, or the named part of its sparse form.
+
+    Spark chooses between dense and sparse row by row, and stores no size or indices for the first.
+    """
+    kinds, sizes, indices, values = (
+        pc.struct_field(vectors, k).cast(VECTOR_PARTS[k]) for k in VECTOR_PARTS
+    )
+    if name in ("type", "values"):
+        return kinds if name == "type" else values
+    is_sparse = pc.equal(kinds, _SPARSE).fill_null(False).to_numpy(zero_copy_only=False)
+    if not (name or is_sparse.any()):
+        return lists_like(values, values.flatten())
+    counts = lengths_of(values)
+    lengths = np.where(is_sparse, sizes.fill_null(0).to_numpy(), counts)
+    if name == "size":
+        return pa.array(lengths, pa.int32(), mask=kinds.is_null().to_numpy(zero_copy_only=False))
+    rows = np.repeat(np.arange(len(counts)), counts)
+    places = np.arange(len(rows)) - offsets_of(counts)[rows]
+    indices = indices.filter(is_sparse)
+    if (lengths_of(indices) != counts[is_sparse]).any():
+        raise DataError("a sparse vector has more or fewer indices than values.")
+    places[is_sparse[rows]] = indices.flatten().fill_null(-1).to_numpy()
+    if ((places < 0) | (places >= lengths[rows])).any():
+        raise DataError("a sparse vector has an index beyond its size.")
+    if name:
+        return lists_like(values, pa.array(places))
+    if lengths[is_sparse].sum() > _MAX_VALUES:
+        raise _TooLarge
+    offsets, numbers = offsets_of(lengths), values.flatten()
+    dense = np.zeros(offsets[-1], np.float64)
+    dense[offsets[rows] + places] = numbers.to_numpy(zero_copy_only=False)
+    return pa.ListArray.from_arrays(offsets, pa.array(dense))
+
+
+def _in_logical_order(lists: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Undoes the permutation with which a fixed-shape tensor may be stored."""
+    if not (isinstance(kind, pa.FixedShapeTensorType) and kind.permutation):
+        return lists
+    values, size = lists.flatten(), math.prod(kind.shape)
+    order = np.arange(size).reshape(kind.shape).transpose(kind.permutation).ravel()
+    return lists_like(
+        lists, values.take((np.arange(0, len(values), size)[:, None] + order).ravel())
+    )

@@ -51,7 +51,7 @@ class Notation:
         return pc.if_else(pc.is_in(self.unpadded(text).cast(pa.binary()), words), None, text)
 
     def as_numbers(self, text: pa.Array) -> pa.Array:
-        """Respells strings that are meant as numbers, as Python would write them."""
+        """Rewrites strings that are meant as numbers, as Python would write them."""
         if self.thousands:
             mark, point = re.escape(self.thousands), re.escape(self.decimal)
             text = self.unpadded(text)

@@ -10,8 +10,8 @@ from tfext._core import frames
 from tfext._core.frames import columns_of, is_pandas
 from tfext._core.frames import is_table as is_table
 from tfext._core.spelling import fold
-from tfext._reading.formats.decoder import Decoder, Keys, Piece, Pruning, RowBlock, even_ranges
 from tfext._reading.formats.errors import DataError, find_fields
+from tfext._reading.formats.format import Decoder, Keys, Piece, Pruning, RowBlock
 from tfext._reading.formats.nested import Projection, names_of
 
 _BATCH_ROWS = 16_384
@@ -67,7 +67,7 @@ def to_arrow(name: str, values: Any) -> frames.ArrowColumn:
 
 
 class TableDecoder(Decoder):
-    """Reads a table from `select`. Its pieces are ranges of rows."""
+    """Reads a table from `select`."""
 
     def __init__(self, table: pa.Table) -> None:
         self._table = table
@@ -81,15 +81,9 @@ class TableDecoder(Decoder):
     def blocks(
         self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
     ) -> Iterator[RowBlock]:
-        table = self._table[piece.start : piece.stop] if piece else self._table
-        project = Projection(table.schema, list(keys))
-        return (
-            RowBlock(batch) for rows in table.to_batches(_BATCH_ROWS) for batch in project(rows)
-        )
-
-    def pieces(self, keys: Sequence[str], count: int) -> list[Piece]:
-        ranges = even_ranges(len(self._table), count)
-        return [Piece(rows.start, rows.stop, len(rows), len(rows)) for rows in ranges]
+        project = Projection(self._table.schema, list(keys))
+        for rows in self._table.to_batches(_BATCH_ROWS):
+            yield from map(RowBlock, project(rows))
 
     def num_rows(self) -> int:
         return len(self._table)

@@ -15,8 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from tfext._reading.formats.errors import reason
-from tfext._reading.formats.files import open_file
-from tfext._reading.formats.folders import Folders
+from tfext._reading.formats.files import Folders, open_file
 
 Json = dict[str, Any]
 

@@ -5,8 +5,16 @@ TensorFlow thread that is in Python while Python exits aborts the process.
 """
 
 import atexit
+import contextlib
+import faulthandler
+import functools
 import itertools
+import math
 import os
+import signal
+import sys
+import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
 
@@ -14,7 +22,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._reading.threads import stop_all
+from tfext._reading.threads import one_ahead, stop_all
 
 Packed = list[bytes]
 """One batch, as `Packer` makes it."""
@@ -26,6 +34,10 @@ _GATES = 16  # Readers behind one gate wait for each other, and each gate keeps 
 _numbers = itertools.count()
 _used_gates: set[tuple[int, str]] = set()  # With the process, since a fork has no such thread.
 _plain = tf.autograph.experimental.do_not_convert
+# A batch ends the wait better than a fault, with which KeyboardInterrupt becomes a RuntimeError.
+_PATIENCE_SECONDS = 0.6
+_lock = threading.RLock()
+_watchers: list[threading.Event] = []
 
 
 def as_block(batches: list[Packed]) -> Block:
@@ -37,15 +49,12 @@ def fault_block(message: str, width: int) -> Block:
     return tuple(np.array([[message.encode(errors="replace")] + [b""] * width], object).T)
 
 
-def empty_block(width: int) -> Block:
+def _empty_block(width: int) -> Block:
     return (np.empty(0, object),) * (1 + width)
 
 
 def from_blocks(blocks: Callable[[], Iterator[Block]], width: int) -> tf.data.Dataset:
-    """Each iteration calls `blocks`, which yields blocks of batches with `width` parts.
-
-    It must yield often, if only empty blocks, since an iterator cannot end while it is at work.
-    """
+    """Each iteration calls `blocks`, which yields blocks of batches with `width` parts."""
     gate = _next_gate()
     running: dict[int, Iterator[Block]] = {}
 
@@ -54,14 +63,14 @@ def from_blocks(blocks: Callable[[], Iterator[Block]], width: int) -> tf.data.Da
         # TensorFlow borrows an array that is aligned as Arrow's are, until the iterator is dropped.
         token = np.frombuffer(pa.allocate_buffer(8), np.int64)
         token[0] = key = id(token)
-        running[key] = blocks()
+        running[key] = _interruptible(blocks(), width)
         weakref.finalize(token, running.pop, key).atexit = False
         return token
 
     def fetch(token: np.ndarray) -> Block:
         block = next(running[token[0]], None)
         # Bytes, since TensorFlow keeps borrowed numbers until Python next frees a tensor.
-        return np.array([b"+" if block else b""], object), *(block or empty_block(width))
+        return np.array([b"+" if block else b""], object), *(block or _empty_block(width))
 
     return (
         tf.data.Dataset.range(1)
@@ -86,7 +95,7 @@ def map_to_blocks(
             batches = function(*tf.nest.pack_sequence_as(structure, arrays))
         except ValueError as fault:
             return fault_block(str(fault), width)
-        return as_block(batches) if batches else empty_block(width)
+        return as_block(batches) if batches else _empty_block(width)
 
     dtypes = [tf.string] * (1 + width)
     return dataset.map(
@@ -125,3 +134,74 @@ def _close_gates() -> None:
             tf.raw_ops.AssignVariableOp(resource=_closed(gate), value=True)
             tf.raw_ops.MutexLock(mutex=tf.raw_ops.MutexV2(shared_name=gate))
     stop_all()
+
+
+def _interruptible(blocks: Iterator[Block], width: int) -> Iterator[Block]:
+    """Adds empty blocks while the next is long in coming, or a fault if Ctrl-C comes first.
+
+    Python raises KeyboardInterrupt only once the main thread is back from TensorFlow, so the reader
+    must end the wait. Python tells other threads of no signal, but `faulthandler` can report one to
+    a pipe and then pass it on. That is set up only while a reader keeps TensorFlow waiting.
+    """
+    nothing, interrupted = _empty_block(width), fault_block("Reading was interrupted.", width)
+    ahead = one_ahead(blocks, meanwhile=nothing)
+    for block in ahead:
+        if block is nothing:
+            with _watching() as is_interrupted:
+                while block is nothing:
+                    yield interrupted if is_interrupted() else nothing
+                    block = next(ahead, ())
+        if block:
+            yield block
+
+
+@contextlib.contextmanager
+def _watching() -> Iterator[Callable[[], bool]]:
+    """Yields a function that says if Ctrl-C has come, and TensorFlow is holding it up."""
+    is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not (is_default and sys.platform != "win32"):
+        yield lambda: False
+        return
+    seen = threading.Event()
+    since = math.inf
+
+    def is_interrupted() -> bool:
+        nonlocal since
+        _poll()
+        if seen.is_set():
+            seen.clear()
+            since = min(since, time.monotonic())
+        frame = sys._current_frames().get(threading.main_thread().ident or 0)
+        is_held = frame and frame.f_globals.get("__name__", "").startswith("tensorflow.")
+        is_overdue = time.monotonic() > since + _PATIENCE_SECONDS
+        if is_overdue or not is_held:
+            since = math.inf
+        return bool(is_held and is_overdue)
+
+    with _lock:
+        _poll()
+        if not _watchers:
+            faulthandler.register(signal.SIGINT, _pipe()[1], all_threads=False, chain=True)
+        _watchers.append(seen)
+    try:
+        yield is_interrupted
+    finally:
+        with _lock:
+            _watchers.remove(seen)
+            if not _watchers:
+                faulthandler.unregister(signal.SIGINT)
+
+
+def _poll() -> None:
+    with _lock, contextlib.suppress(BlockingIOError):
+        os.read(_pipe()[0], 1 << 16)
+        for seen in _watchers:
+            seen.set()
+
+
+@functools.cache
+def _pipe() -> tuple[int, int]:
+    ends = os.pipe()
+    for end in ends:
+        os.set_blocking(end, False)
+    return ends

@@ -1,27 +1,31 @@
-"""`read` and `make_input_fn`."""
+"""`read` and `make_input_fn`, and the last stage, which makes a `tf.data.Dataset`."""
 
+import itertools
 import secrets
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns import FeatureColumn
-from tfext._compat import datasets
-from tfext._core import whole_number
+from tfext._compat import datasets, map_each
+from tfext._core import fail_with, whole_number
 from tfext._reading.formats import EmptyRows, Format
-from tfext._reading.pipeline.dataset import to_dataset
+from tfext._reading.pipeline.bridge import Block, as_block, fault_block, from_blocks
 from tfext._reading.pipeline.reader import Reader
+from tfext._reading.pipeline.record_path import record_blocks
 from tfext._reading.pipeline.scan import scan
-from tfext._reading.pipeline.selection import Selection
+from tfext._reading.pipeline.selection import Selection, Shares
 from tfext._reading.pipeline.spec import BatchSpec, Keep, Labels
 from tfext._reading.pipeline.stream import Order, Stream
 from tfext._reading.pipeline.targets import TargetSource
 
 _BATCH_SIZE = 256
 _specs = weakref.WeakKeyDictionary[tf.data.Dataset, BatchSpec]()
+_BLOCK_ROWS = 8192
+_MAX_BLOCKS_AHEAD = 8
 
 
 def read(
@@ -38,7 +42,7 @@ def read(
     split: tuple[float, float] | None = None,
     split_by: str | Sequence[str] | None = None,
     where: pc.Expression | None = None,
-    sample: Mapping[Any, Any] | None = None,
+    sample: Shares | None = None,
     keep: Keep = (),
     start_step: int = 0,
     format: Format | None = None,
@@ -128,7 +132,7 @@ def read(
     )
     empty_rows = EmptyRows.KEEP if spec.takes_empty_rows else EmptyRows.DROP
     rows = scan(source, spec.keys, format, selection, empty_rows=empty_rows)
-    dataset = to_dataset(Stream(Reader(spec, rows), order))
+    dataset = _to_dataset(Stream(Reader(spec, rows), order))
     _specs[dataset] = spec
     return dataset
 
@@ -192,3 +196,57 @@ def _shuffling_seed(seed: int | None, start_step: int) -> int:
 
 def _count_or_none(name: str, value: int | None) -> int | None:
     return None if value is None else whole_number(name, value)
+
+
+def _to_dataset(stream: Stream) -> tf.data.Dataset:
+    """The last stage: hands the stream's batches to TensorFlow, several at a time."""
+    spec, packer = stream.reader.spec, stream.reader.packer
+
+    def unpack(fault: tf.Tensor, *packed: tf.Tensor) -> object:
+        with tf.control_dependencies([fail_with(fault)]):
+            return spec.arrange(packer.unpack(packed))
+
+    blocks = record_blocks(stream)
+    dataset = map_each((_blocks(stream) if blocks is None else blocks).unbatch(), unpack)
+    if stream.order.epochs is None:
+        dataset = dataset.repeat()  # Which makes its cardinality infinite.
+    elif (length := stream.length()) is not None:
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
+
+    options = tf.data.Options()
+    # Python would otherwise hold one of the few threads that run the model's ops.
+    options.threading.private_threadpool_size = 0
+    # Nothing here needs tuning, and closing an iterator can wait seconds for the tuner's thread.
+    options.autotune.enabled = False
+    # An iterator that is made and never used must not count as an epoch.
+    options.experimental_warm_start = False
+    # Left to itself, TensorFlow would take some inner dataset for the list of files.
+    policy = tf.data.experimental.AutoShardPolicy
+    is_sharded = stream.reader.scan.selection.shard[1] > 1
+    options.experimental_distribute.auto_shard_policy = policy.OFF if is_sharded else policy.DATA
+    if blocks is not None:
+        # Saving an iterator would otherwise take the call into Python for state that is lost.
+        options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
+    return dataset.prefetch(4).with_options(options)
+
+
+def _blocks(stream: Stream) -> tf.data.Dataset:
+    packer, order = stream.reader.packer, stream.order
+    iterations, width = itertools.count(), packer.width
+    # Each call into Python contends with the training loop for the GIL, so one brings many batches.
+    batches_per_block = min(max(_BLOCK_ROWS // order.batch_size, 1), 256)
+
+    def blocks(iteration: int) -> Iterator[Block]:
+        try:
+            for window in stream.windows(iteration):
+                batches = packer.pack(window, order.batch_size)
+                del window
+                while some := list(itertools.islice(batches, batches_per_block)):
+                    yield as_block(some)
+        except ValueError as fault:
+            yield fault_block(str(fault), width)
+
+    dataset = from_blocks(lambda: blocks(next(iterations)), width)
+    # Enough blocks to train on while the next shuffle buffer fills.
+    ahead = 0 if order.seed is None else order.shuffle_buffer // _BLOCK_ROWS
+    return dataset.prefetch(min(max(ahead, 2), _MAX_BLOCKS_AHEAD))

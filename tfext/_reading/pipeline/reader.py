@@ -13,8 +13,7 @@ import tensorflow as tf
 from tfext._core import Field
 from tfext._reading.formats import Chunk, Fragment, Problems
 from tfext._reading.formats.arrays import element_type, is_list, is_text, lists_like
-from tfext._reading.pipeline.convert import ConvertStage, convert_cells
-from tfext._reading.pipeline.filling import check_weights, fill
+from tfext._reading.pipeline.convert import ConvertStage, check_weights, convert_cells, fill
 from tfext._reading.pipeline.packing import Packer
 from tfext._reading.pipeline.scan import Scan
 from tfext._reading.pipeline.spec import BatchSpec
@@ -60,7 +59,7 @@ class Reader:
             chunk = self.finish(stored)
             names = [*self.fields, *(CARRIED + key for key in carried)]
             columns = [*chunk.batch.columns, *(stored.batch[key] for key in carried)]
-            return chunk.with_batch(pa.record_batch(columns, names))
+            return dataclasses.replace(chunk, batch=pa.record_batch(columns, names))
 
         return self.scan.chunks(finish_and_carry, self._convert.dtypes)
 

@@ -4,27 +4,29 @@ TensorFlow's ops keep all the state: which records come, and in what order. Pyth
 parsed block of them with the stages that serve every format, and remembers nothing.
 """
 
+import concurrent.futures
 import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from tfext._compat import flat_map, map_each
-from tfext._core import Field
+from tfext._compat import Dataset, flat_map, interleave, map_each
+from tfext._core import Field, fail_with
 from tfext._examples import stored_dtype
 from tfext._reading.formats import Chunk, DataError, TFRecord, error_context, examples
 from tfext._reading.formats.examples import Seen
-from tfext._reading.formats.records import Records
-from tfext._reading.formats.tfrecord import TFRecordDecoder
+from tfext._reading.formats.tfrecord import FRAME_BYTES, Records, TFRecordDecoder, record_dataset
 from tfext._reading.pipeline.bridge import Packed, map_to_blocks
+from tfext._reading.pipeline.interleaving import MAX_WINDOW_BYTES
 from tfext._reading.pipeline.reader import Reader
-from tfext._reading.pipeline.record_order import ROWS_PER_FILE, RecordOrder, Serialized
 from tfext._reading.pipeline.scan import first_problem
 from tfext._reading.pipeline.stream import Stream
 from tfext._reading.pipeline.values import KeptField
@@ -32,6 +34,22 @@ from tfext._reading.pipeline.values import KeptField
 Features = tuple[examples.Feature, ...]
 _MAX_ASKED_FILES = 64
 _ASKED_RECORDS = 16
+_RUN_BYTES = 1 << 20
+_BLOCK_ROWS = 8192
+_BLOCK_BYTES = 8 << 20
+_BLOCK_BATCHES = 256
+_MAX_DRAWS = 1000
+_ROWS_PER_FILE = 2**40
+
+
+class _Serialized(NamedTuple):
+    """Some records, each with its place: its file's number times `_ROWS_PER_FILE`, plus its row."""
+
+    records: tf.Tensor
+    places: tf.Tensor
+
+    def take(self, positions: tf.Tensor) -> "_Serialized":
+        return _Serialized(tf.gather(self.records, positions), tf.gather(self.places, positions))
 
 
 def record_blocks(stream: Stream) -> tf.data.Dataset | None:
@@ -47,14 +65,14 @@ def record_blocks(stream: Stream) -> tf.data.Dataset | None:
         return None
     if not all(_agrees(file, seen) for file in files[:: len(files) // _MAX_ASKED_FILES + 1]):
         return None
-    blocks = RecordOrder(stream, files, record_bytes).blocks()
+    blocks = _RecordOrder(stream, files, record_bytes).blocks()
     features = tuple(examples.Feature(k, one.dtype, one.has_steps) for k, one in seen.items())
     parsed = flat_map(blocks.prefetch(1), functools.partial(_parsed, features)).prefetch(1)
     pack = functools.partial(_packed, stream, features)
     return map_to_blocks(parsed, pack, reader.packer.width).prefetch(2)
 
 
-def _parsed(features: Features, block: Serialized) -> tf.data.Dataset:
+def _parsed(features: Features, block: _Serialized) -> tf.data.Dataset:
     """One element: a block's parsed tensors, with its records only if they cannot be parsed."""
     parse, one = examples.flat_parser(features), tf.data.Dataset.from_tensors(block)
     parsed = map_each(one, lambda own: (parse(own.records), own.places, own.records[:0]))
@@ -71,7 +89,7 @@ def _packed(
 ) -> list[Packed]:
     """The batches of a block, whose records may come from any of the files."""
     reader, size = stream.reader, stream.order.batch_size
-    files, rows = np.divmod(places, ROWS_PER_FILE)
+    files, rows = np.divmod(places, _ROWS_PER_FILE)
     if not len(refused):
         chunk = Chunk(examples.to_arrow(parsed, features), reader.scan.first, rows, len(rows))
         with contextlib.suppress(ValueError):
@@ -136,3 +154,166 @@ def _agrees(file: Records, seen: Mapping[str, Seen]) -> bool:
     except (tf.errors.OpError, DecodeError):
         return False
     return all(one[:2] == seen[k][:2] for k, one in found.items() if one.dtype and k in seen)
+
+
+class _RecordOrder:
+    """Orders the records of a stream's `files`, as `Stream` orders rows, in TensorFlow's ops."""
+
+    def __init__(self, stream: Stream, files: Sequence[Records], record_bytes: int) -> None:
+        self._stream, self._order, self._scan = stream, stream.order, stream.reader.scan
+        self._record_bytes, self._compression = record_bytes, files[0].compression
+        fitting = min(_BLOCK_ROWS, _BLOCK_BYTES // record_bytes) // self._order.batch_size
+        self._block_rows = min(max(fitting, 1), _BLOCK_BATCHES) * self._order.batch_size
+        # In order, a run is a block and need not be copied. Shuffling holds one for each group.
+        is_shuffled = self._order.seed is not None
+        self._run_rows = max(_RUN_BYTES // record_bytes, 1) if is_shuffled else self._block_rows
+        self._paths = [os.fsencode(file.path) for file in files]
+        self._sizes = [fragment.size for fragment in self._scan.fragments]
+        if self._compression == "gzip":
+            with concurrent.futures.ThreadPoolExecutor(16) as pool:
+                self._sizes = [size or 0 for size in pool.map(Records.stated_size, files)]
+
+    def blocks(self) -> Dataset:
+        """All epochs from `start_step` on, in blocks of whole batches but for an epoch's last."""
+        order, seeds = self._order, self._seeds()
+        if order.epochs and not order.start_step:
+            return flat_map(seeds, self._epoch)
+
+        def resume(steps: tf.Tensor) -> Dataset:
+            length = tf.size(steps, tf.int64)
+            blocks = flat_map(seeds.skip(order.start_step // length), self._epoch)
+            passed = order.start_step % length * order.batch_size
+            return blocks.scan(passed, _without_first).filter(_has_records)
+
+        # Counts an epoch's steps, as far as that matters. If it has none, there is nothing more.
+        batches = self._in_order().rebatch(order.batch_size, order.drop_remainder)
+        steps = map_each(batches.take(order.start_step + 1), lambda _: True)
+        return flat_map(steps.batch(order.start_step + 1), resume)
+
+    def _seeds(self) -> Dataset:
+        """A seed for each epoch. Unless there is no end, each iteration goes on with new ones."""
+        order = self._order
+        entropy = np.random.SeedSequence([order.seed or 0, self._scan.selection.shard[0]])
+        seed = int(entropy.generate_state(1)[0]) + 1
+        if order.epochs is None or order.seed is None:
+            return Dataset.range(seed << 30, (seed << 30) + (order.epochs or 1 << 60))
+        # The op itself, since Dataset.random would mix in TensorFlow's global seed.
+        variant = tf.raw_ops.RandomDatasetV2(
+            seed=tf.constant(seed, tf.int64),
+            seed2=tf.constant(1, tf.int64),
+            seed_generator=tf.raw_ops.DummySeedGenerator(),
+            rerandomize_each_iteration=True,
+            output_types=[tf.int64],
+            output_shapes=[[]],
+        )
+        one = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.int64)).take(1)
+        count, epochs = min(order.epochs, _MAX_DRAWS), Dataset.range(order.epochs)
+
+        def of_epochs(draws: tf.Tensor) -> Dataset:
+            return map_each(epochs, lambda epoch: draws[epoch % count] + epoch // count)
+
+        # Drawn together when the first is needed, however far the iteration then gets.
+        return flat_map(flat_map(Dataset.range(count), lambda _: one).batch(count), of_epochs)
+
+    def _in_order(self) -> Dataset:
+        return flat_map(Dataset.range(len(self._paths)), self._file)
+
+    def _epoch(self, seed: tf.Tensor) -> Dataset:
+        if self._order.seed is None:
+            return self._in_order().rebatch(self._block_rows)
+        order, groups = self._order, self._stream.groups
+
+        def permutation(length: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
+            positions = tf.range(tf.cast(length, tf.int64))
+            return tf.random.experimental.stateless_shuffle(positions, [seed, number], "philox")
+
+        def group(start: tf.Tensor, count: tf.Tensor, turn: tf.Tensor) -> Dataset:
+            files = Dataset.from_tensor_slices(start + permutation(count, -1 - start))
+            turns = flat_map(files, self._file).rebatch(turn)
+            # Copied, since TensorFlow logs an error for each slice of a slice that it rebatches.
+            return map_each(turns, lambda run: run.take(tf.range(tf.size(run.places))))
+
+        def shuffled(number: tf.Tensor, window: _Serialized) -> Dataset:
+            positions = Dataset.from_tensors(permutation(tf.size(window.places), number))
+            return map_each(positions.rebatch(self._block_rows), window.take)
+
+        fitting = max(MAX_WINDOW_BYTES // self._record_bytes, 1)
+        rows = order.whole_batches(min(order.shuffle_buffer, fitting))
+        starts = np.cumsum([0, *(len(one.fragments) for one in groups)])
+        shares = np.array([one.rows for one in groups])
+        shares = shares / shares.sum()
+        # A window holds whole rounds, and a round enough rows to divide among the groups.
+        turns = np.maximum(np.round(shares * rows / (4 if rows > 4096 else 1)), 1).astype(np.int64)
+        described = Dataset.from_tensor_slices((starts[:-1], np.diff(starts), turns))
+        windows = interleave(described, group, len(groups)).rebatch(rows)
+        return flat_map(windows.enumerate().prefetch(1), shuffled)
+
+    def _file(self, number: tf.Tensor) -> Dataset:
+        """A file's records in runs, and then an error unless they make up the whole file."""
+        path, shard = tf.gather(self._paths, number), self._scan.shard
+        size = tf.gather(tf.constant(self._sizes, tf.int64), number)
+
+        # Also gives the bytes that were read, after the last run, and -1 before.
+        @tf.autograph.experimental.do_not_convert
+        def count(
+            before: tf.Tensor, records: tf.Tensor
+        ) -> tuple[tf.Tensor, tuple[_Serialized, tf.Tensor]]:
+            length = tf.size(records, tf.int64)
+            held = tf.reduce_sum(tf.cast(tf.strings.length(records), tf.int64))
+            rows = before[0] + tf.range(length)
+            run = _Serialized(records, number * _ROWS_PER_FILE + rows)
+            if shard:
+                first = tf.gather(np.array([*shard.first_rows.values()], np.int64), number)
+                run = run.take(tf.where(tf.equal(rows % shard.count, first))[:, 0])
+            after = before + tf.stack([length, held + FRAME_BYTES * length])
+            return after, (run, tf.where(length > 0, np.int64(-1), after[1]))
+
+        def checked(run: _Serialized, decoded: tf.Tensor) -> Dataset:
+            faults = map_each(self._faults(path, size, decoded), lambda _: fail(run, decoded))
+            return faults.concatenate(Dataset.from_tensors(run).take(tf.size(run.places, tf.int64)))
+
+        def fail(run: _Serialized, decoded: tf.Tensor) -> _Serialized:
+            cause = ": is cut off or damaged after byte "
+            change = ", or has changed since `read` was called."
+            message = tf.strings.join([path, cause, tf.as_string(decoded), change])
+            with tf.control_dependencies([fail_with(message)]):
+                return _Serialized(*map(tf.identity, run))
+
+        runs = record_dataset(path, self._compression)
+        runs = runs.batch(self._run_rows)
+        # An error ends the file early, and is reported with the file's name.
+        runs = runs.ignore_errors().concatenate(Dataset.from_tensors(tf.zeros(0, tf.string)))
+        return flat_map(runs.scan(tf.zeros(2, tf.int64), count), checked)
+
+    def _faults(self, path: tf.Tensor, size: tf.Tensor, decoded: tf.Tensor) -> Dataset:
+        """Has an element if a file has ended after `decoded` bytes, which are not all of it."""
+
+        def one_if(condition: tf.Tensor) -> tf.Tensor:
+            return tf.cast(condition & (decoded >= 0), tf.int64)
+
+        if self._compression == "none":
+            return Dataset.from_tensors("").take(one_if(tf.not_equal(size, decoded)))
+        # A gzip file of several members states less than its size, so look for a rest there.
+        rest = tf.raw_ops.FixedLengthRecordDatasetV2(
+            filenames=path,
+            header_bytes=tf.maximum(decoded, 0),
+            record_bytes=1,
+            footer_bytes=0,
+            buffer_size=1 << 18,
+            compression_type="GZIP",
+        )
+        rest = tf.data.experimental.from_variant(rest, tf.TensorSpec([], tf.string))
+        larger = Dataset.from_tensors("").take(one_if(size > decoded))
+        return larger.concatenate(rest.take(one_if(tf.not_equal(size, decoded % 2**32))))
+
+
+@tf.autograph.experimental.do_not_convert
+def _without_first(count: tf.Tensor, block: _Serialized) -> tuple[tf.Tensor, _Serialized]:
+    """Leaves out up to `count` records of a block, and says how many are still to be left out."""
+    left = tf.maximum(count - tf.size(block.places, tf.int64), 0)
+    return left, _Serialized(block.records[count:], block.places[count:])
+
+
+@tf.autograph.experimental.do_not_convert
+def _has_records(block: _Serialized) -> tf.Tensor:
+    return tf.size(block.places) > 0

@@ -18,13 +18,15 @@ from tfext._reading.formats import (
     Format,
     Fragment,
     Problems,
+    all_empty,
     decode,
+    discover,
+    element_type,
     error_context,
     files,
 )
 from tfext._reading.pipeline.convert import ConvertStage, column_type
 from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.source import Source
 from tfext._reading.pipeline.splits import Filter, Shard
 from tfext._reading.threads import stop_if_unwanted
 
@@ -37,6 +39,7 @@ _MAX_COUNTED_FILES = 256
 _MAX_COUNTED_ROWS = 50_000_000
 _COUNTED_AT_ONCE = 1 << 20
 _RECORD_DTYPES = {pa.list_(pa.int64()): tf.int64, pa.list_(pa.float32()): tf.float32}
+_MAX_ASKED_FILES = 32
 
 
 def scan(
@@ -49,14 +52,20 @@ def scan(
 ) -> "Scan":
     """Opens a source for reading the fields `keys` of the rows that `selection` chooses."""
     selection = selection or Selection()
-    opened = Source(source, [*keys, *selection.keys], format, selection.where)
-    return Scan(opened, selection, empty_rows)
+    everything = matching = discover(source, [*keys, *selection.keys], format)
+    if selection.where and not (matching := selection.where.prune(everything)):
+        warnings.warn(f"`where` matches no folder of {source!s:.200}.", stacklevel=3)
+    return Scan(everything, matching, selection, empty_rows)
 
 
 class Scan:
     """The chosen rows of a source, as chunks with the types that it stores.
 
     It can be iterated any number of times. A bad row raises ValueError, unless those are skipped.
+
+    Args:
+        everything: All fragments of the source.
+        matching: Those whose folders do not rule out a match of `where`.
 
     Attributes:
         first: The source's first fragment that is not empty.
@@ -66,25 +75,31 @@ class Scan:
         filters: All that choose rows.
     """
 
-    def __init__(self, source: Source, selection: Selection, empty_rows: EmptyRows) -> None:
-        self.first, self.stored, self.selection = source.first, source.stored, selection
-        self._empty_rows = empty_rows
+    def __init__(
+        self,
+        everything: Sequence[Fragment],
+        matching: list[Fragment],
+        selection: Selection,
+        empty_rows: EmptyRows,
+    ) -> None:
+        self.first, self.stored = _first_with_types(matching or everything)
+        self.selection, self._empty_rows = selection, empty_rows
         self._counted: dict[Fragment, int] = {}
         # For a field that only a filter reads: how a TFRecord file is expected to hold it.
         self._stored_dtypes = {
             field.name: _RECORD_DTYPES.get(field.type, tf.string) for field in self.stored
         }
         self._check_types()
-        side = selection.side(source.has_several_files)
+        side = selection.side(len({fragment.name for fragment in everything}) > 1)
         if side:
-            self._check_side(source.fragments, side)
+            self._check_side(matching, side)
         index, count = selection.shard
         # Dealt out by name, since workers that each list a folder may list it in any order.
-        by_name = sorted(source.fragments, key=lambda fragment: fragment.name)
+        by_name = sorted(matching, key=lambda fragment: fragment.name)
         own = set(by_name[index::count])
-        self.fragments, self.shard = [each for each in source.fragments if each in own], None
-        if count > max(len(source.fragments), 1):
-            self.fragments, self.shard = source.fragments, Shard(index, count, by_name)
+        self.fragments, self.shard = [each for each in matching if each in own], None
+        if count > max(len(matching), 1):
+            self.fragments, self.shard = matching, Shard(index, count, by_name)
         filters: list[Filter | None] = [self.shard, selection.where, side, selection.sample]
         self.filters = [each for each in filters if each]
 
@@ -287,3 +302,23 @@ def _count_chosen(fragment: Fragment, stored: int, filters: Sequence[Filter]) ->
         with error_context(fragment.name):
             total += int(np.all([each.mask(chunk, {}) for each in filters], axis=0).sum())
     return total
+
+
+def _first_with_types(fragments: Sequence[Fragment]) -> tuple[Fragment, pa.Schema]:
+    """The first fragment that is not empty, and the types that it stores.
+
+    A type that it does not tell comes from other fragments, the newest first.
+    """
+    for first in fragments:
+        if (stored := first.schema()) is not None:
+            break
+    else:
+        raise all_empty(fragments)
+    for fragment in fragments[: 0 : -(len(fragments) // _MAX_ASKED_FILES + 1)]:
+        untold = [field.name for field in stored if element_type(field.type) == pa.null()]
+        if not untold:
+            break
+        with contextlib.suppress(ValueError):  # Reported when reading reaches this file.
+            if later := fragment.schema():
+                stored = pa.schema(later.field(f.name) if f.name in untold else f for f in stored)
+    return first, stored

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from tfext._reading.formats import Fragment
 from tfext._reading.formats.arrays import is_list
-from tfext._reading.pipeline.lanes import MAX_OPEN
+from tfext._reading.pipeline.interleaving import MAX_OPEN
 from tfext._reading.pipeline.scan import Scan
 from tfext._reading.pipeline.targets import Target
 

@@ -23,8 +23,9 @@ from tfext._reading.formats import DataError, Notation
 from tfext._reading.formats.arrays import byte_offsets, is_list
 from tfext._reading.formats.csv_lists import are_printed_lists
 
-_PROBED = 128  # A route respells all numerals of a field, so a few of them show it.
+_PROBED = 128  # A route rewrites all numerals of a field, so a few of them show it.
 _IS_SPACE = np.isin(np.arange(256), list(SPACES.encode()))  # Or a byte of one.
+_BRACKETED = re.compile(r"\s*(\[.*\]|\{[^:]*\}|\(.*\)|set\(\))\s*$", re.DOTALL)
 _NUMERAL = re.compile(r"(-?)0*(\d+)(?:\.0+)?", re.ASCII)
 _CLOCK = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
 
@@ -63,6 +64,7 @@ _BOOLEAN = _Form("true|false", pc.ascii_capitalize, f"be a boolean. {_AS_INTEGER
 _TIMESTAMP = _Form(
     f"{_CLOCK}.*", respelled_instants, f"be a timestamp. {_AS_TIMES}, or Csv(times=[{{key!r}}])"
 )
+_ANY_FORM = re.compile("|".join(form.pattern for form in [*_FORMS, _BOOLEAN, _TIMESTAMP]))
 
 
 class _Vocabulary:
@@ -110,23 +112,24 @@ class SpellingCheck:
         if fold(self._key) in notation.verbatim or cells.null_count == len(cells):
             return cells
         if notation.is_text and not is_list(cells.type):
-            self._refuse_lists(cells)
+            if _BRACKETED.match(first := _first(cells)):
+                self._refuse_lists(cells, first)
             if not self._field.parsed:
-                cells = self._as_stored(self._unpadded(cells, notation), notation)
+                cells = self._unpadded(cells, notation)
+                if _ANY_FORM.fullmatch(first.strip(SPACES)):
+                    cells = self._as_stored(cells, notation)
         if self._field.words:
-            self._refuse_respelled(_values(cells), notation)
+            self._refuse_other_spellings(_values(cells), notation)
         return cells
 
-    def _refuse_lists(self, cells: pa.Array) -> None:
-        first = _first(cells)
-        if re.match(r"\[.*\]$|\{[^:]*\}$|\(.*\)$|set\(\)$", first.strip(), re.DOTALL):
-            text = cells.view(pa.string())
-            if are_printed_lists(text) or _all_match(text, r"\[[-+\d., e]*\]"):
-                raise DataError(
-                    f"{self._key!r} holds lists such as {show(first)}. To read their values, pass "
-                    f"format=Csv(lists={{{self._key!r}: ','}}); to take each as one category, "
-                    f"Csv(verbatim=[{self._key!r}])."
-                )
+    def _refuse_lists(self, cells: pa.Array, first: str) -> None:
+        text = cells.view(pa.string())
+        if are_printed_lists(text) or _all_match(text, r"\[[-+\d., e]*\]"):
+            raise DataError(
+                f"{self._key!r} holds lists such as {show(first)}. To read their values, pass "
+                f"format=Csv(lists={{{self._key!r}: ','}}); to take each as one category, "
+                f"Csv(verbatim=[{self._key!r}])."
+            )
 
     def _unpadded(self, cells: pa.Array, notation: Notation) -> pa.Array:
         """A stray space is part of its value, as pandas has it. Many may be the file's layout."""
@@ -167,15 +170,15 @@ class SpellingCheck:
             )
         return pc.if_else(is_settled, stored, cells)
 
-    def _refuse_respelled(self, values: pa.Array, notation: Notation) -> None:
+    def _refuse_other_spellings(self, values: pa.Array, notation: Notation) -> None:
         """Raises for a value that is unknown only because its word is spelled otherwise."""
         if not self._vocabulary.oddly_spelled:
             values = pa.concat_arrays([values[:_PROBED], values.take(_spaced(values))])
         for cell in values.unique().drop_null().to_pylist():
             if word := self._vocabulary.other_spelling(value := cell.decode(errors=KEEP_BYTES)):
-                raise self._respelled(value, word, notation)
+                raise self._spelling_error(value, word, notation)
 
-    def _respelled(self, value: str, word: str, notation: Notation) -> DataError:
+    def _spelling_error(self, value: str, word: str, notation: Notation) -> DataError:
         fix = f"Convert the field, list both spellings, or use the key fc.cleaned({self._key!r})."
         if notation.is_text and word.strip(SPACES) == value:
             fix = "Pass format=Csv(trim=False), or strip the words."
@@ -211,8 +214,7 @@ def _values(cells: pa.Array) -> pa.Array:
 
 
 def _first(cells: pa.Array) -> str:
-    cell = cells[0] if cells[0].is_valid else cells.drop_null()[0]
-    return cell.as_py().decode(errors="replace")
+    return (cells[0].as_py() or cells.drop_null()[0].as_py()).decode(errors="replace")
 
 
 def _all_match(text: pa.Array, pattern: str) -> bool:
@@ -222,8 +224,9 @@ def _all_match(text: pa.Array, pattern: str) -> bool:
 def _spaced(values: pa.Array) -> np.ndarray:
     """The positions of the values that may start or end with a space."""
     offsets = byte_offsets(values)
-    if offsets[0] == offsets[-1]:
+    data = np.frombuffer(values.buffers()[2] or b"", np.uint8)
+    # As signed bytes, all that make up a space are at most that of the plain one.
+    if data[offsets[0] : offsets[-1]].view(np.int8).min(initial=127) > ord(" "):
         return np.zeros(0, np.int64)
-    data = np.frombuffer(values.buffers()[2], np.uint8)
     first, last = data.take(offsets[:-1], mode="clip"), data.take(offsets[1:] - 1, mode="clip")
     return np.flatnonzero((_IS_SPACE[first] | _IS_SPACE[last]) & (offsets[1:] > offsets[:-1]))

@@ -152,7 +152,7 @@ def file_identity(fragment: Fragment) -> int:
     """
     if not fragment.is_file:
         return 0
-    tail = re.findall(r"(?:[^/]*=[^/]*/)*[^/]*$", fragment.path)[0]
+    tail = re.findall(r"(?:[^/]*=[^/]*/)*[^/]*$", fragment.name)[0]
     return _digest(os.fsencode(tail) + (b"" if "/" in tail else _first_bytes(fragment)))
 
 
@@ -164,7 +164,7 @@ def _is_short(decoder: Decoder) -> bool:
 
 
 def _first_bytes(fragment: Fragment) -> bytes:
-    return files.fingerprint(fragment.path, fragment.decoder.notation().is_text)
+    return files.fingerprint(fragment.name, fragment.decoder.notation().is_text)
 
 
 def _digest(data: bytes) -> int:

@@ -11,16 +11,19 @@ import numpy as np
 import pyarrow as pa
 
 from tfext._reading.formats import Chunk, Fragment
-from tfext._reading.pipeline.lanes import (
+from tfext._reading.pipeline.interleaving import (
     MAX_OPEN,
-    Lane,
+    MAX_WINDOW_BYTES,
+    Group,
     cut,
     estimate_rows,
-    interleave_lanes,
-    make_lanes,
+    interleave_by_weight,
+    interleave_rows,
+    make_groups,
+    take_rows,
+    windows,
 )
 from tfext._reading.pipeline.reader import Reader
-from tfext._reading.pipeline.rows import MAX_WINDOW_BYTES, interleave_rows, take_rows, windows
 from tfext._reading.pipeline.sorting import find_changes, find_sorted
 from tfext._reading.threads import one_ahead
 
@@ -28,6 +31,7 @@ _ROUNDS_PER_BUFFER = 4
 _WINDOW_ROWS = 16_384
 _WINDOW_CELLS = 1 << 22
 _CELL_BYTES = 8
+_PERMUTED_BYTES = 64 << 20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -90,13 +94,13 @@ class Stream:
         return max(steps * self.order.epochs - self.order.start_step, 0)
 
     @functools.cached_property
-    def lanes(self) -> list[Lane]:
+    def groups(self) -> list[Group]:
         """What shuffling reads side by side."""
         scan, fragments = self.reader.scan, self._fragments
         # So that a rare class at the end of a sorted file is spread over the whole epoch.
         labels = self.reader.spec.labels.values() if any(f.piece for f in fragments) else ()
         changes = set().union(*(find_changes(scan, fragments, label) for label in labels))
-        return make_lanes(fragments, self.order.cycle_length, alone=changes)
+        return make_groups(fragments, self.order.cycle_length, alone=changes)
 
     def _steps_per_epoch(self) -> int | None:
         rows = self.reader.scan.num_rows()
@@ -131,9 +135,11 @@ class Stream:
         if order.block_length:
             batches = map(_batches, shuffled(self._fragments))
             return interleave_rows(batches, order.cycle_length or MAX_OPEN, order.block_length)
-        lanes = [itertools.chain(*shuffled(lane.fragments)) for lane in self.lanes]
+        groups = [itertools.chain(*shuffled(group.fragments)) for group in self.groups]
         round_rows = max(order.shuffle_buffer, order.batch_size) // _ROUNDS_PER_BUFFER
-        return interleave_lanes(lanes, [lane.rows for lane in self.lanes], max(round_rows, 1))
+        return interleave_by_weight(
+            groups, [group.rows for group in self.groups], max(round_rows, 1)
+        )
 
     def _permuted(
         self, rows: Iterator[pa.RecordBatch], random: np.random.RandomState
@@ -141,8 +147,9 @@ class Stream:
         """All rows of a table, in one random order."""
         whole = list(windows(rows, sys.maxsize, 1))
         permutation = random.permutation(sum(map(len, whole)))
-        fitting = len(whole[0]) if len(whole) > 1 else _WINDOW_ROWS
-        size = self.order.whole_batches(min(fitting, _WINDOW_ROWS))
+        # Many rows at a time, so that a column is fetched into the processor's cache less often.
+        size = _PERMUTED_BYTES * len(permutation) // (sum(each.nbytes for each in whole) + 1)
+        size = self.order.whole_batches(max(size, 1))
         for start in range(0, len(permutation), size):
             yield take_rows(whole, permutation[start : start + size])
 

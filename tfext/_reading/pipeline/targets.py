@@ -24,7 +24,7 @@ from tfext._columns import (
 from tfext._core import Feature, Field, as_sparse, is_present, show, some
 from tfext._reading.formats import Problems
 from tfext._reading.formats.arrays import offsets_of
-from tfext._reading.pipeline.filling import needs_one
+from tfext._reading.pipeline.convert import needs_one
 from tfext._reading.pipeline.packing import Packer
 
 TargetSource = str | FeatureColumn
@@ -82,7 +82,7 @@ class ColumnTarget(Target):
         [self._column] = own(given)
         self._fields, self._is_optional = fields([given]), is_optional
         inputs = {
-            f"{name}\0{key}": _with_gaps(field) if is_optional else field
+            f"{name}\0{key}": _with_nan_default(field) if is_optional else field
             for key, field in self._fields.items()
         }
         super().__init__(role, given, name, inputs)
@@ -134,7 +134,7 @@ class ColumnTarget(Target):
         features = {field.key: tensors[name] for name, field in self.inputs.items()}
         if not self._is_optional:
             return self._values(features)
-        features, is_absent = _take_gaps(features, self._fields)
+        features, is_absent = _without_absent(features, self._fields)
         values, proper = self._values(features)
         rows = tf.reshape(is_absent, [-1] + [1] * (values.shape.rank - 1))
         return tf.where(rows, math.nan, tf.cast(values, tf.float32)), proper | is_absent
@@ -178,7 +178,7 @@ class ColumnTarget(Target):
         )
 
 
-def _with_gaps(field: Field) -> Field:
+def _with_nan_default(field: Field) -> Field:
     """An optional label's field as it is read, so that a number that is absent arrives as NaN."""
     if field.shape is None or field.default_value is not None:
         return field
@@ -186,16 +186,16 @@ def _with_gaps(field: Field) -> Field:
     return dataclasses.replace(field, dtype=dtype, default_value=math.nan)
 
 
-def _take_gaps(
+def _without_absent(
     features: Mapping[str, Feature], fields: Mapping[str, Field]
 ) -> tuple[dict[str, Feature], tf.Tensor]:
-    """What `_with_gaps` gave, as its column takes it, and which rows have no value at all."""
+    """An optional label's inputs as its column takes them, and which rows have no value at all."""
     filled, counts = dict(features), []
     for key, field in fields.items():
         values = as_sparse(features[key])
         rows = values.indices[:, 0]
         counts.append(tf.math.unsorted_segment_sum(rows * 0 + 1, rows, values.dense_shape[0]))
-        if _with_gaps(field) is not field:
+        if _with_nan_default(field) is not field:
             numbers = tf.where(is_present(features[key]), features[key], 0)
             filled[key] = tf.cast(numbers, field.dtype)
     return filled, tf.equal(tf.reduce_min(counts, 0), 0)

@@ -158,7 +158,7 @@ def _to_numbers(values: pa.Array, field: Field, notation: Notation, bad: Problem
 
 
 def _tidy(text: pa.Array) -> pa.Array:
-    """Respells in bulk what is common: spaces, gaps, booleans, integers written as 8.0."""
+    """Normalizes in bulk what is common: spaces, `NA`, booleans, integers written as 8.0."""
     text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
     word = pc.index_in(text, pa.array(_WORDS))
     text = pc.replace_substring_regex(text, r"^(-?\d+)\.0*$", r"\1")

@@ -1,8 +1,8 @@
-"""The interleave stage of shuffling: makes every stretch of an epoch like the whole.
+"""The interleave stage: takes rows from several fragments in turn, and regroups them in windows.
 
-Large files are cut into pieces where their format allows it. Only so many can be open, so they
-form lanes, each of neighbours, which tend to be alike. A lane reads its fragments one after
-another, and all lanes take turns in proportion to their rows, so that each lasts the whole epoch.
+For shuffling, large files are cut into pieces where their format allows it. Only so many can be
+open, so they form groups of neighbours, which tend to be alike. A group reads its fragments one
+after another, and all groups take turns in proportion to their rows, so each lasts the whole epoch.
 """
 
 import bisect
@@ -10,13 +10,16 @@ import collections
 import contextlib
 import itertools
 import os
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tfext._reading.formats import Bounds, Chunk, Fragment
+from tfext._reading.formats.arrays import is_list
+from tfext._reading.mixing import rounds
+from tfext._reading.pipeline.convert import with_lists
 from tfext._reading.threads import stop_if_unwanted
 
 MAX_OPEN = 16
@@ -26,9 +29,11 @@ _ASKED_FOR_ROWS = 8
 _PIECES_PER_BUFFER = 4
 _MIN_PIECES, _MAX_PIECES = 32, 256
 _LARGE_SHARE = 0.2
+MAX_WINDOW_BYTES = 512 << 20
+_SMALL_BLOCK = 256
 
 
-class Lane(NamedTuple):
+class Group(NamedTuple):
     """Fragments that are read one after another, and about how many rows they have."""
 
     fragments: Sequence[Fragment]
@@ -61,12 +66,12 @@ def cut(fragments: Sequence[Fragment], buffers: float, at_any_cost: bool) -> lis
     return [piece for fragment in fragments for piece in pieces(fragment)]
 
 
-def make_lanes(
+def make_groups(
     fragments: Sequence[Fragment], count: int | None, alone: Collection[int] = ()
-) -> list[Lane]:
-    """At most `count` lanes, by default as many as memory allows.
+) -> list[Group]:
+    """At most `count` groups, by default as many as memory allows.
 
-    The fragments with the numbers in `alone` each get a lane, so that none reaches across them.
+    The fragments with the numbers in `alone` each get a group, so that none reaches across them.
     """
     count = min(count or _affordable(fragments), len(fragments))
     edges = sorted({0, len(fragments), *alone, *(number + 1 for number in alone)})
@@ -77,17 +82,17 @@ def make_lanes(
         at = max(range(len(runs)), key=lambda at: (len(runs[at]) > 1, _bytes(runs[at])))
         runs[at : at + 1] = _halves(runs[at])
     if len(runs) == 1:
-        return [Lane(fragments, 1)]
+        return [Group(fragments, 1)]
     densities = list(map(_rows_per_byte, runs))
     usual = max(filter(None, densities), default=0.01)
-    return [Lane(r, _bytes(r) * (each or usual)) for r, each in zip(runs, densities, strict=True)]
+    return [Group(r, _bytes(r) * (each or usual)) for r, each in zip(runs, densities, strict=True)]
 
 
-def interleave_lanes(
+def interleave_by_weight(
     streams: Sequence[Iterator[Chunk]], rows: Sequence[float], round_rows: int
 ) -> Iterator[pa.RecordBatch]:
     """Takes about `round_rows` rows a round, from each stream in proportion to its `rows`."""
-    shares = {_LaneCursor(s): each / sum(rows) for s, each in zip(streams, rows, strict=True)}
+    shares = {_GroupCursor(s): each / sum(rows) for s, each in zip(streams, rows, strict=True)}
     passed = 0.0
     while shares:
         passed += round_rows / sum(shares.values())
@@ -96,8 +101,8 @@ def interleave_lanes(
                 del shares[cursor]
 
 
-class _LaneCursor:
-    """A place in a lane. It goes by the stored rows, so that a filter thins each lane evenly."""
+class _GroupCursor:
+    """A place in a group. It goes by the stored rows, so that a filter thins each group evenly."""
 
     def __init__(self, chunks: Iterator[Chunk]) -> None:
         self._chunks = chunks
@@ -105,7 +110,7 @@ class _LaneCursor:
         self._start = self._stop = self._taken = 0
 
     def until(self, goal: int) -> Generator[pa.RecordBatch, None, bool]:
-        """Yields the rows before the position `goal`, and returns whether the lane has ended."""
+        """Yields the rows before the position `goal`, and returns whether the group has ended."""
         while True:
             if self._chunk:
                 end = len(self._chunk.batch)
@@ -188,3 +193,93 @@ def _lie_apart(bounds: Sequence[Mapping[str, Bounds]]) -> bool:
             ):
                 return True
     return False
+
+
+class _RowCursor:
+    """Hands out a stream's rows in any amounts."""
+
+    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
+        self._batches = batches
+        self._batch: pa.RecordBatch | None = None
+        self.ready = 0
+
+    def take(self, count: int) -> list[pa.RecordBatch]:
+        """Returns the next `count` rows, or all that are left."""
+        pieces = []
+        while count:
+            if not self.ready:
+                self._batch = next(self._batches, None)
+            if self._batch is None:
+                break
+            self.ready = self.ready or len(self._batch)
+            pieces.append(self._batch.slice(len(self._batch) - self.ready, min(count, self.ready)))
+            self.ready -= len(pieces[-1])
+            count -= len(pieces[-1])
+        return pieces
+
+
+def interleave_rows(
+    streams: Iterable[Iterator[pa.RecordBatch]], cycle_length: int, block_length: int
+) -> Iterator[pa.RecordBatch]:
+    """Yields the rows of `streams` in the order of `interleave_order`."""
+    if cycle_length == 1:
+        yield from (batch for stream in streams for batch in stream)
+        return
+    cursors, ended = [_RowCursor(stream) for stream in streams], set[int]()
+    for slots in rounds(len(cursors), cycle_length, ended):
+        # Play at once all the rounds in which no stream runs short.
+        whole = min(cursors[source].ready for source in slots.values()) // block_length
+        if whole and block_length < _SMALL_BLOCK:
+            pieces = [cursors[source].take(whole * block_length)[0] for source in slots.values()]
+            order = np.arange(len(slots) * whole * block_length).reshape(len(slots), whole, -1)
+            yield concatenate(pieces).take(order.swapaxes(0, 1).ravel())
+        for source in slots.values():
+            yield from (pieces := cursors[source].take(block_length))
+            if sum(map(len, pieces)) < block_length:
+                ended.add(source)
+
+
+def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator[pa.RecordBatch]:
+    """Regroups rows into batches of `rows`, or fewer where they are very large.
+
+    The length of all but the last is a multiple of `unit`, which `rows` must be too.
+    """
+    cursor = _RowCursor(batches)
+    while True:
+        pieces: list[pa.RecordBatch] = []
+        length = size = exact = measured = 0
+        goal = rows
+        while length < goal and (more := cursor.take(min(goal - length, cursor.ready or 1))):
+            pieces += more
+            length += len(more[0])
+            size += more[0].get_total_buffer_size()  # Too much for a slice, but quick.
+            if size > MAX_WINDOW_BYTES:
+                size = exact = exact + sum(piece.nbytes for piece in pieces[measured:])
+                measured = len(pieces)
+            if size > MAX_WINDOW_BYTES:
+                goal = -(-length // unit) * unit
+        if not pieces:
+            return
+        pieces = [concatenate(pieces)]
+        yield pieces.pop()
+
+
+def take_rows(batches: list[pa.RecordBatch], numbers: np.ndarray) -> pa.RecordBatch:
+    """The rows with these numbers, counted across batches that may be too large to be joined."""
+    if len(batches) == 1:
+        return batches[0].take(numbers)
+    order, starts = np.argsort(numbers), np.cumsum([0, *map(len, batches)])
+    groups = np.split(numbers[order], np.searchsorted(numbers[order], starts[1:-1]))
+    taken = zip(batches, groups, starts, strict=False)
+    return concatenate([each.take(own - at) for each, own, at in taken]).take(np.argsort(order))
+
+
+def concatenate(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(batches) == 1:
+        return batches[0]
+    if any(batch.schema != batches[0].schema for batch in batches):
+        types = zip(*(batch.schema.types for batch in batches), strict=True)
+        lists = [any(map(is_list, kinds)) for kinds in types]
+        batches = [with_lists(batch, lists) for batch in batches]
+    arrays = pa.concat_arrays([batch.to_struct_array() for batch in batches])
+    return pa.RecordBatch.from_struct_array(arrays)
