@@ -8,6 +8,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.csv import InvalidRow
@@ -18,11 +19,11 @@ from tfext._reading.formats.arrays import is_list, lists_like
 from tfext._reading.formats.csv_header import Header
 from tfext._reading.formats.csv_lists import ListSplitter
 from tfext._reading.formats.csv_rows import Dialect, Run, Splitter, escape_advice
-from tfext._reading.formats.csv_totals import Totals
 from tfext._reading.formats.errors import DataError, find_fields
 from tfext._reading.formats.files import File
 from tfext._reading.formats.format import BuiltInFormat, Decoder, Keys, Piece, Pruning, RowBlock
 from tfext._reading.formats.notation import Notation
+from tfext._reading.formats.totals import FOOTER_ROWS, Totals, text_may_end_in_totals
 
 _MIN_PIECE_BYTES = 32 << 10
 _QUOTED_NOTHING = re.compile(rb'(?m)^""\r*$')
@@ -182,8 +183,8 @@ class CsvDecoder(Decoder):
 
         if self._options.totals is False:
             return runs
-        totals = Totals(parser.splitter, everything, self.notation(), bool(self._options.totals))
-        return totals.leave_out(runs)
+        totals = Totals(everything, self.notation(), bool(self._options.totals))
+        return _before_totals(runs, parser.splitter, totals)
 
     def _parser(self, header: Header, keys: Sequence[str]) -> "_Parser":
         self._notation = self._notation or _notation_of(self._options, header)
@@ -226,6 +227,7 @@ def _notation_of(options: Csv, header: Header | None) -> Notation:
     """What the options say and, where they are silent, what the first rows show."""
     is_open = options.decimal is None and options.thousands is None
     has_commas = is_open and header is not None and csv_header.has_decimal_commas(header)
+    units = csv_header.units_below(header) if header else []
     return Notation(
         is_text=True,
         missing=options.missing,
@@ -235,6 +237,8 @@ def _notation_of(options: Csv, header: Header | None) -> Notation:
         may_be_padded=options.trim is None and not (header and csv_header.is_padded(header)),
         keeps_times=options.times is not None,
         verbatim=frozenset(map(fold, options.verbatim)),
+        units=tuple(units),
+        without_units=header.as_options(more_lines=1) if header and units else "",
     )
 
 
@@ -254,7 +258,7 @@ class _Parser:
     ) -> None:
         self._options, self.header, self._keys, self._notation = options, header, keys, notation
         advice = ""
-        if options.names is None and not set(map(fold, keys)) & set(map(fold, header.names)):
+        if options.names is None and set(map(fold, header.names)).isdisjoint(map(fold, keys)):
             advice = (
                 "If the file has no header, pass format=Csv(names=[...]). Csv also has the options "
                 "`separator`, `encoding` and `skip_lines`."
@@ -319,6 +323,35 @@ class _Parser:
         return RowBlock(pa.record_batch(columns), problems, cells.is_empty)
 
 
+def _before_totals(runs: Iterator[Run], splitter: Splitter, totals: Totals) -> Iterator[Run]:
+    """Yields the runs up to the end of the file, less the totals and all below them."""
+
+    def rows_in(some: Sequence[Run]) -> int:
+        return sum(int(run.cells.has_data().sum()) for run in some)
+
+    held: list[Run] = []  # A run that may end in totals, and the few rows after it.
+    for run in runs:
+        held.append(run)
+        while held and (
+            rows_in(held[1:]) >= FOOTER_ROWS
+            or not (totals.is_sure or text_may_end_in_totals(held[0].text))
+        ):
+            yield held.pop(0)
+        if held:  # The text's buffer is about to be used again.
+            held[-1] = run._replace(text=run.text.copy())
+    if not held:
+        return
+    count = totals.count(pa.concat_tables([splitter.table(run.text) for run in held]))
+    left = rows_in(held) - count
+    for run in held:
+        rows = np.flatnonzero(run.cells.has_data())
+        if count and len(rows) > left:
+            yield run._replace(cells=run.cells.first(rows[left]))
+            return
+        left -= len(rows)
+        yield run
+
+
 def _cut(file: pa.NativeFile, start: int, goal: int, dialect: Dialect) -> list[Piece]:
     """Cuts the rows from the byte `start` on into pieces of about `goal` bytes.
 
@@ -364,16 +397,10 @@ def _describe_misfit(row: InvalidRow, header: Header, is_first: bool, is_named: 
     if is_first and is_named:
         advice += " Check Csv(names=...), or pass over a title with Csv(skip_lines=1)."
     elif is_first and extra == 1:
-        # Written out only if short, since code that is cut off cannot be pasted.
-        names = repr(header.names)[1:-1] if len(header.names) <= 50 else "*the_header"
-
-        def with_names(listed: str) -> str:
-            return f"pass format=Csv(names=[{listed}], skip_lines={header.lines})."
-
-        index = with_names(f"'index', {names}")
+        index = f"pass format=Csv({header.as_options(before=repr('index') + ', ')})."
         advice = f"If rows start with an index that the header does not name, {index} {advice}"
         if row.text.rstrip().endswith(header.separator):
-            spare = with_names(f"{names}, ''")
+            spare = f"pass format=Csv({header.as_options(after=', ' + repr(''))})."
             advice = f"If rows end with a spare separator, {spare} {advice}"
     return (
         f"the row {show(row.text)} has {row.actual_columns} cells instead of "

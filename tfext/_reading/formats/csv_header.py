@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tfext._core import SPACES, fold, show, some
+from tfext._core import MISSING_WORDS, SPACES, fold, show, some
 from tfext._reading.formats import csv_rows
 from tfext._reading.formats.errors import DataError
-from tfext._reading.formats.notation import shows_decimal_mark
+from tfext._reading.formats.notation import MAY_BE_MISSING, shows_decimal_mark
 
 SEPARATORS = [",", "\t", ";", "|"]
 MAX_TITLE_LINES = 100
 _START_BYTES = 1 << 16
-_LINE = re.compile(rb"[^\r\n]*(?:\r*\n|\r)|[^\r\n]+")
+_NUMBER = re.compile(r" *[-+]?[\d.,]*\d *")
+_LINE = re.compile(rb"[^\r\n]*+(?:\r*\n|\r)|[^\r\n]+")
 
 
 class Header(NamedTuple):
@@ -37,6 +38,12 @@ class Header(NamedTuple):
     lines: int
     size: int
     text: str
+
+    def as_options(self, before: str = "", after: str = "", more_lines: int = 0) -> str:
+        """The options of `Csv` that name the cells in this header's place, to be pasted."""
+        # Written out only if short, since code that is cut off cannot be pasted.
+        names = repr(self.names)[1:-1] if len(self.names) <= 50 else "*the_header"
+        return f"names=[{before}{names}{after}], skip_lines={self.lines + more_lines}"
 
 
 class _Line(NamedTuple):
@@ -110,9 +117,13 @@ def _read_start(file: pa.NativeFile, skip_lines: int) -> bytes:
 
 def _lines(text: bytes, skip_lines: int) -> list[bytes]:
     """The lines that may be a title or the header, with their breaks, and then all the rest."""
-    found = list(itertools.islice(_LINE.finditer(text), skip_lines + MAX_TITLE_LINES + 2))
-    rest = text[found[-1].end() :] if found else b""
-    return [line[0] for line in found[skip_lines:]] + ([rest] if rest else [])
+    count = skip_lines + MAX_TITLE_LINES + 2
+    if b"\r\r" in text:  # Python's csv module ends lines so on Windows, and they count once.
+        lines = [line[0] for line in itertools.islice(_LINE.finditer(text), count)]
+    else:
+        lines = text.splitlines(keepends=True)[:count]
+    rest = text[sum(map(len, lines)) :]
+    return lines[skip_lines:] + ([rest] if rest else [])
 
 
 def find_header(start: FirstLines, keys: Collection[str], separators: Sequence[str]) -> Header:
@@ -200,6 +211,20 @@ def has_decimal_commas(header: Header) -> bool:
     numbers = {cell.strip() for row in rows for cell in row if "," in cell or "." in cell}
     has_commas, has_points = (any(shows_decimal_mark(m, n) for n in numbers) for m in ",.")
     return has_commas and not has_points
+
+
+def units_below(header: Header) -> list[str]:
+    """The cells of the first row if it has no number, and a unit where the next row has one."""
+    lines = header.rest[:_START_BYTES].split(b"\n", 2)[:2]
+    rows = [
+        re.sub('["\r]', "", line.decode(errors="replace")).split(header.separator) for line in lines
+    ]
+    if len(rows) < 2 or any(map(_NUMBER.fullmatch, rows[0])):
+        return []
+    above_numbers = (a.strip() for a, b in zip(*rows, strict=False) if _NUMBER.fullmatch(b))
+    words = [cell for cell in above_numbers if cell not in ("", *MISSING_WORDS)]
+    has_unit = any(word == "%" or not re.fullmatch(MAY_BE_MISSING, word.lower()) for word in words)
+    return [cell.strip() for cell in rows[0]] if has_unit else []
 
 
 def _first_rows(text: bytes, separator: str, size: int) -> list[list[str]]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfext._core import Entry, file_system, fold, forget_connections
+from tfext._core import Entry, columns_of, file_system, fold, forget_connections, is_table
 from tfext._reading.formats import table
 from tfext._reading.formats.avro import Avro
 from tfext._reading.formats.csv import Csv
@@ -36,13 +36,13 @@ def discover(source: object, keys: Sequence[str], format: Format | None = None) 
             f"of your own tfext.data.Format. Received: format={format!r}"
         )
     keys = list(dict.fromkeys(keys))
-    if not table.is_table(source):
+    if not is_table(source):
         return [_of_file(path, size, keys, format) for path, size in list_files(source)]
     if format is not None:
         raise ValueError("`format` describes files, and `source` is a table in memory.")
     name = f"the {type(source).__name__}"
     with error_context(name):
-        decoder = table.TableDecoder(table.select(source, keys))
+        decoder = table.TableDecoder(source, keys)
     return [Fragment(name, None, None, 1, keys, decoder)]
 
 
@@ -51,9 +51,9 @@ def field_names(source: object, format: Format | None, unwanted: Sequence[str]) 
 
     Columns of a table that are `unwanted` are named but not looked into, so they may hold anything.
     """
-    if table.is_table(source):
+    if is_table(source):
         passed = set(map(fold, unwanted))
-        names = table.column_names(source)
+        names = [str(name) for name, _ in columns_of(source)]
         [fragment] = discover(source, [name for name in names if fold(name) not in passed], format)
         return fragment.decoder.field_names() + [name for name in names if fold(name) in passed]
     fragments = discover(source, [], format)
@@ -73,8 +73,8 @@ def all_empty(fragments: Sequence[Fragment]) -> ValueError:
 
 def _of_file(path: str, size: int, keys: list[str], format: Format | None) -> Fragment:
     file, format = File(path), format or _format_of(path)
-    in_folders = folder_values(path, keys) if "=" in path else {}
-    stored = [key for key in keys if key not in in_folders] if in_folders else keys
+    in_folders = folder_values(path, keys)
+    stored = [key for key in keys if key not in in_folders]
     return Fragment(path, file, format, size, keys, decoder_of(format, file, stored))
 
 

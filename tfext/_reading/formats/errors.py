@@ -56,6 +56,9 @@ def reason(error: Exception) -> str:
 
 def find_fields(keys: Collection[str], names: Sequence[str], advice: str = "") -> list[int]:
     """Returns where each key is in `names`. Case and outer spaces count only to break a tie."""
+    places = {name: position for position, name in enumerate(names)}
+    if len(places) == len(names) and places.keys() >= set(keys):
+        return [places[key] for key in keys]
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
     for position, name in enumerate(names):

@@ -100,6 +100,9 @@ class Decoder(abc.ABC):
         names = set(map(fold, self.field_names()))
         return [key for key in keys if fold(key) in names]
 
+    def leave_out_totals(self) -> None:  # noqa: B027
+        """From now on, a last row of totals is no row, where the format can have one."""
+
     def pieces(self, keys: Sequence[str], count: int) -> list[Piece]:
         """Cuts the file into at most `count` pieces. Gives none if it can only be read whole."""
         return []

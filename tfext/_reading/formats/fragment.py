@@ -150,6 +150,8 @@ class Fragment:
 
 def folder_values(path: str, keys: Iterable[str]) -> dict[str, str | None]:
     """The text that the innermost folder named `key=value` gives each key, if there is one."""
+    if "=" not in path:
+        return {}
     texts = {fold(urllib.parse.unquote(key)): text for key, text in _FOLDER.findall(path)}
     found = {key: texts[fold(key)] for key in keys if fold(key) in texts}
     return {k: None if v == _NULL_FOLDER else urllib.parse.unquote(v) for k, v in found.items()}

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tfext._core import SPACES, show
 
-_MAY_BE_MISSING = r"n\.a\.|#.*|nil|unknown|missing|\W+"
+MAY_BE_MISSING = r"n\.a\.|#.*|nil|unknown|missing|\W+"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Notation:
         may_be_padded: Whether spaces around a cell were kept though no option says that they count.
         keeps_times: Whether an option says that timestamps count as they are written.
         verbatim: The folded names of the fields of whose text an option says so.
+        units: The cells of the first row, if that looks like one of units.
+        without_units: The options of `Csv` that pass over that row.
     """
 
     is_text: bool = False
@@ -38,6 +40,8 @@ class Notation:
     may_be_padded: bool = False
     keeps_times: bool = False
     verbatim: Collection[str] = ()
+    units: Collection[str] = ()
+    without_units: str = ""
 
     def unpadded(self, text: pa.Array) -> pa.Array:
         """Strings without the spaces around them, unless those are known to count."""
@@ -66,6 +70,8 @@ class Notation:
         """Names what would make `text` readable as a number, after a space."""
         text = text.strip()
         is_csv = self.is_text and not self.in_folder
+        if text in self.units:
+            return f" If the first row is one of units, pass format=Csv({self.without_units})."
         if is_csv and (formats := " or ".join(_formats_for(text))):
             return f" Say how numbers are written, with format={formats}."
         if is_csv and re.search(r"\d\s*[|;, ]\s*-?\d|^[\[{].*[\]}]$", text, re.DOTALL):
@@ -74,11 +80,11 @@ class Notation:
             return " Write it as a plain number, such as -1234.5, or read it with fc.parsed_number."
         if not is_csv:
             return " If it means missing, name it in fc.parsed_number(key, missing=[...])."
-        if re.fullmatch(_MAY_BE_MISSING, text, re.IGNORECASE):
+        if re.fullmatch(MAY_BE_MISSING, text, re.IGNORECASE):
             return f" If it means missing, pass format=Csv(missing=[{show(text)}])."
         return (
-            " A field of words needs a categorical column, a row of units needs "
-            "skip_bad_rows=True, and a word for no value goes in format=Csv(missing=[...])."
+            " A field of words needs a categorical column, and a word for no value goes in "
+            "format=Csv(missing=[...])."
         )
 
 

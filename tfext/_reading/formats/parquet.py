@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.parquet import ColumnChunkMetaData, FileMetaData, ParquetFile
 
-from tfext._core import fold, words
+from tfext._core import ArrowColumn, fold, words
 from tfext._reading.formats import files
 from tfext._reading.formats.arrays import is_list, lists_like
 from tfext._reading.formats.errors import DataError, NoSuchField
@@ -25,12 +25,14 @@ from tfext._reading.formats.format import (
     RowBlock,
 )
 from tfext._reading.formats.nested import Projection, members_of, names_of
+from tfext._reading.formats.totals import count_stored_totals
 
 Reopen = Callable[..., ParquetFile]
 # Arrow 17 garbles values behind a buffer, in silence. Without one it holds a column's whole chunk.
 _BUFFER_BYTES = 1 << 16 if pa.cpp_version_info.major >= 18 else 0
 _BATCH_ROWS = 8192
 _BATCH_BYTES = 8 << 20
+_SHEET_BYTES = 32 << 20
 _FIELD_BYTES = 16 << 10  # Each field of each batch takes time, so more fields get larger batches.
 
 
@@ -70,6 +72,10 @@ class ParquetDecoder(Decoder):
     def __init__(self, file: File, options: Parquet) -> None:
         self._path, self._optional, self.missing = file.path, options.optional, options.missing
         self._footer: FileMetaData | None = None  # Kept once the file is cut, for all its pieces.
+        self._totals: int | None = 0  # How many last rows to leave out. None until it is known.
+
+    def leave_out_totals(self) -> None:
+        self._totals = None
 
     def field_names(self) -> list[str]:
         with self._open() as (file, _):
@@ -106,14 +112,15 @@ class ParquetDecoder(Decoder):
             for number, is_wanted in zip(numbers, wanted, strict=True):
                 group = file.metadata.row_group(number)
                 if not is_wanted:
-                    yield block(pa.RecordBatch.from_pylist([], stored.schema), group.num_rows)
+                    rows = group.num_rows - self._count_totals(file)
+                    yield block(pa.RecordBatch.from_pylist([], stored.schema), rows)
                     continue
                 size = max(_BATCH_BYTES, _FIELD_BYTES * len(keys))
                 fitting = size * group.num_rows // max(group.total_byte_size, 1)
-                left = group.num_rows
+                left, totals = group.num_rows, self._count_totals(file)
                 for batch in stored.batches(max(1, min(_BATCH_ROWS, fitting)), number):
+                    yield block(batch[: max(left - totals, 0)] if totals else batch)
                     left -= len(batch)
-                    yield block(batch)
                 if left:
                     raise OSError(f"a row group ends {left:,} rows early")
 
@@ -134,7 +141,7 @@ class ParquetDecoder(Decoder):
 
     def num_rows(self) -> int:
         with self._open() as (file, _):
-            return file.metadata.num_rows
+            return file.metadata.num_rows - self._count_totals(file)
 
     def footprint(self, keys: Sequence[str], piece: Piece | None) -> tuple[int, dict[str, Bounds]]:
         with self._open(piece) as (file, reopen):
@@ -143,6 +150,11 @@ class ParquetDecoder(Decoder):
             first = piece.start if piece else 0
             schema = self._columns(file, keys, reopen).schema
             return _memory(file, schema.names, first), _bounds(file, schema, keys, [first])[0]
+
+    def _count_totals(self, file: ParquetFile) -> int:
+        if self._totals is None:
+            self._totals = _count_totals(file)
+        return self._totals
 
     def _columns(self, file: ParquetFile, keys: Collection[str], reopen: Reopen) -> "_ColumnReader":
         """The reader of the keys, but for the optional ones that the file lacks."""
@@ -165,6 +177,22 @@ class ParquetDecoder(Decoder):
             options = {"pre_buffer": False, "page_checksum_verification": True}
             reopen = functools.partial(ParquetFile, file, buffer_size=_BUFFER_BYTES, **options)
             yield reopen(metadata=self._footer if piece else None), reopen
+
+
+def _count_totals(file: ParquetFile) -> int:
+    """How many last rows are totals. Only a small file is looked at, as a spreadsheet's copy is."""
+    if file.num_row_groups != 1 or file.metadata.row_group(0).total_byte_size > _SHEET_BYTES:
+        return 0
+    schema = file.schema_arrow
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    # pandas stores its index last, and writes it first in CSV.
+    fields = sorted(schema, key=lambda field: field.name not in index)
+    fields = [field for field in fields if not field.type.num_fields]
+
+    def columns(which: slice, rows: slice) -> list[ArrowColumn]:
+        return file.read([field.name for field in fields[which]], use_threads=False)[rows].columns
+
+    return count_stored_totals((field.type for field in fields), columns)
 
 
 def _stored(file: ParquetFile, keys: Collection[str]) -> list[str]:

@@ -1,25 +1,24 @@
 """DataFrames, Arrow tables and dicts of arrays."""
 
+import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import pyarrow as pa
 
-from tfext._core import frames
-from tfext._core.frames import columns_of, is_pandas
-from tfext._core.frames import is_table as is_table
-from tfext._core.spelling import fold
+from tfext._core import ArrowColumn, columns_of, fold, in_memory, is_pandas, to_arrow
 from tfext._reading.formats.errors import DataError, find_fields
 from tfext._reading.formats.format import Decoder, Keys, Piece, Pruning, RowBlock
 from tfext._reading.formats.nested import Projection, names_of
+from tfext._reading.formats.totals import FOOTER_ROWS, count_stored_totals
 
 _BATCH_ROWS = 16_384
 
 
 def select(source: Any, keys: Sequence[str]) -> pa.Table:
     """Returns the columns that are or hold `keys`. A DataFrame's named index counts among them."""
-    source = frames.in_memory(source)
+    source = in_memory(source)
     if isinstance(source, pa.Table):  # With its fields' metadata, which may name their types.
         return source.select(_holding(keys, source.schema.names))
     columns = columns_of(source)
@@ -28,7 +27,7 @@ def select(source: Any, keys: Sequence[str]) -> pa.Table:
         columns += [(name, source.index.get_level_values(name)) for name in levels]
     names = [str(name) for name, _ in columns]
     return of_columns(
-        {names[at]: to_arrow(names[at], columns[at][1]) for at in _holding(keys, names)}
+        {names[at]: _column(names[at], columns[at][1]) for at in _holding(keys, names)}
     )
 
 
@@ -43,8 +42,30 @@ def of_columns(columns: Mapping[str, pa.Array]) -> pa.Table:
     return pa.table(columns)
 
 
-def column_names(source: Any) -> list[str]:
-    return [str(name) for name, _ in columns_of(source)]
+def count_totals(source: Any) -> int:
+    """How many last rows of a table are totals, as all its columns and a DataFrame's index tell."""
+    cells = [values for _, values in columns_of(source)]
+    if is_pandas(source):
+        levels = map(source.index.get_level_values, range(source.index.nlevels))
+        cells = [level for level in levels if level.dtype.kind == "O"] + [c.iloc for c in cells]
+    elif len({len(values) if isinstance(values, Sized) else None for values in cells}) > 1:
+        return 0
+
+    def columns(which: slice, rows: slice) -> list[ArrowColumn]:
+        return [_any_column(values[rows]) for values in cells[which]]
+
+    with contextlib.suppress(TypeError):  # A column that is not being read may be anything.
+        types = (_any_column(values[-FOOTER_ROWS:]).type for values in cells)
+        return count_stored_totals(types, columns)
+    return 0
+
+
+def _any_column(values: Any) -> ArrowColumn:
+    """A column in Arrow. Of one that has several types, such as ids and `Total`, the words."""
+    try:
+        return to_arrow("", values)
+    except ValueError:
+        return pa.array([cell if isinstance(cell, str) else None for cell in values], pa.string())
 
 
 def _holding(keys: Sequence[str], names: Sequence[str]) -> list[int]:
@@ -59,18 +80,22 @@ def _holding(keys: Sequence[str], names: Sequence[str]) -> list[int]:
     return sorted({*whole, *itertools.chain(*outer.values())})
 
 
-def to_arrow(name: str, values: Any) -> frames.ArrowColumn:
+def _column(name: str, values: object) -> ArrowColumn:
     try:
-        return frames.to_arrow(name, values)
+        return to_arrow(name, values)
     except ValueError as error:
         raise DataError(error) from None
 
 
 class TableDecoder(Decoder):
-    """Reads a table from `select`."""
+    """Reads the columns of a table in memory that hold `keys`."""
 
-    def __init__(self, table: pa.Table) -> None:
-        self._table = table
+    def __init__(self, source: object, keys: Sequence[str]) -> None:
+        self._source = in_memory(source)
+        self._table = select(self._source, keys)
+
+    def leave_out_totals(self) -> None:
+        self._table = self._table[: len(self._table) - count_totals(self._source)]
 
     def field_names(self) -> list[str]:
         return names_of(self._table.schema)

@@ -131,7 +131,9 @@ def read(
         start_step=whole_number("start_step", start_step, minimum=0),
     )
     empty_rows = EmptyRows.KEEP if spec.takes_empty_rows else EmptyRows.DROP
-    rows = scan(source, spec.keys, format, selection, empty_rows=empty_rows)
+    rows = scan(
+        source, spec.keys, format, selection, empty_rows=empty_rows, keeps_totals=not spec.labels
+    )
     dataset = _to_dataset(Stream(Reader(spec, rows), order))
     _specs[dataset] = spec
     return dataset

@@ -49,12 +49,20 @@ def scan(
     selection: Selection | None = None,
     *,
     empty_rows: EmptyRows = EmptyRows.DROP,
+    keeps_totals: bool = False,
 ) -> "Scan":
-    """Opens a source for reading the fields `keys` of the rows that `selection` chooses."""
+    """Opens a source for reading the fields `keys` of the rows that `selection` chooses.
+
+    Scoring `keeps_totals` of a table or a Parquet file, since its user expects a score a row.
+    """
     selection = selection or Selection()
     everything = matching = discover(source, [*keys, *selection.keys], format)
     if selection.where and not (matching := selection.where.prune(everything)):
         warnings.warn(f"`where` matches no folder of {source!s:.200}.", stacklevel=3)
+    if not keeps_totals:
+        for fragment in matching:
+            with error_context(fragment.name):
+                fragment.decoder.leave_out_totals()
     return Scan(everything, matching, selection, empty_rows)
 
 

@@ -101,7 +101,7 @@ class SpellingCheck:
     """Checks the converted cells of one field. Several threads may call it at once."""
 
     def __init__(self, field: Field) -> None:
-        self._field, self._key = field, field.key
+        self._field, self._key, self._folded = field, field.key, fold(field.key)
 
     @staticmethod
     def applies_to(field: Field) -> bool:
@@ -109,7 +109,7 @@ class SpellingCheck:
 
     def __call__(self, cells: pa.Array, notation: Notation) -> pa.Array:
         """The cells, each in the vocabulary's spelling if the file leaves that open."""
-        if fold(self._key) in notation.verbatim or cells.null_count == len(cells):
+        if self._folded in notation.verbatim or cells.null_count == len(cells):
             return cells
         if notation.is_text and not is_list(cells.type):
             if _BRACKETED.match(first := _first(cells)):

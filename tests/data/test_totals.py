@@ -3,10 +3,13 @@
 import random
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+from tfext import feature_column as fc
+from tfext._reading import scan
 from tfext._reading.formats import csv_rows, decode, discover
-from tfext.data import Csv
+from tfext.data import Csv, read
 
 NUMBERS = [random.Random(seed).randint(10, 14) for seed in range(40)]
 BODY = "".join(f"{'ABC'[at % 3]},{number}\n" for at, number in enumerate(NUMBERS))
@@ -118,3 +121,40 @@ def test_rows_of_numbers_below_the_totals_are_an_error(cells):
     with pytest.raises(ValueError, match="other rows follow it.*totals=True"):
         cells(content)
     assert cells(content, totals=True) == list(map(str, NUMBERS))
+
+
+def copies(path):
+    """A CSV file in the other forms that users give it."""
+    frame = pd.read_csv(path)
+    frame.to_parquet(copy := path.with_suffix(".parquet"))
+    indexed = pd.read_csv(path, index_col=0)
+    indexed.to_parquet(with_index := path.with_suffix(".pq"))
+    return [frame, copy, indexed, with_index, pa.table(frame), dict(frame), frame.to_dict("list")]
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize(
+    ("end", "more"),
+    [(f"Total,{SUM}\nAverage,{SUM / 40}\n", []), (f",{SUM}\n", []), ("All,12\n", [12])],
+)
+def test_a_frame_and_a_parquet_copy_have_the_rows_of_the_file(tmp_path, end, more):
+    (path := tmp_path / "rows.csv").write_text(f"shop,n\n{BODY}{end}")
+    for source in path, *copies(path):
+        rows = scan(source, ["n"])
+        assert [float(n) for chunk in rows for n in chunk.batch["n"].to_pylist()] == NUMBERS + more
+        assert rows.num_rows() in (None, len(NUMBERS + more))
+
+
+def test_totals_in_doubt_are_an_error_in_every_form(tmp_path):
+    (path := tmp_path / "rows.csv").write_text(f"shop,n\n{BODY}Total,12000\n")
+    for source in copies(path):
+        with pytest.raises(ValueError, match="the row 'Total, 12000'.*Delete it"):
+            list(scan(source, ["n"]))
+
+
+def test_the_totals_of_a_frame_are_not_trained_on_but_are_scored():
+    frame = pd.DataFrame({"n": NUMBERS, "other": [object()] * 40})
+    frame.loc["Total"] = [SUM, None]
+    [(_, labels)] = read(frame, [], label="n")
+    [features] = read(frame, [fc.numeric_column("n")])
+    assert (labels.numpy().tolist(), len(features["n"])) == (NUMBERS, 41)

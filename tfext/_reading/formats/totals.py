@@ -1,4 +1,4 @@
-"""Rows of totals at the end of a CSV file. A word suggests one, and its numbers prove it."""
+"""Rows of totals at the end of a file or a table. A word suggests one, and its numbers prove it."""
 
 import dataclasses
 import math
@@ -9,70 +9,44 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfext._core import show
-from tfext._reading.formats.csv_rows import Run, Splitter
+from tfext._core import ArrowColumn, show
+from tfext._reading.formats.arrays import element_type, is_text
 from tfext._reading.formats.errors import DataError
 from tfext._reading.formats.notation import Notation
 
-_FOOTER_ROWS = 5  # So many at the end may be totals, averages and the notes below them.
+FOOTER_ROWS = 5  # So many at the end may be totals, averages and the notes below them.
 _CONVINCING_TERMS = 10  # No row is by chance the sum of so many.
-_MEAN = "mean|average|avg|mittelwert|moyenne|promedio|平均"
-_WORD = (
-    r"(?:(?:grand|sub)[ _-]?)?total(?:s|e|es|i)?|sum(?:me|ma|a)?|somme|soma|totaal|totaux|tot\.?"
-    r"|all|overall|(?:ins)?gesamt(?:summe|ergebnis)?|razem|toplam|итого|всего|[合总總小][计計]|총계|합계"
-    rf"|σ|{_MEAN}"
-)
+_NEARBY_ROWS = 1000
+_MEANS = ["mean", "average", "avg", "mittelwert", "moyenne", "promedio", "平均"]
+_SUMS = ["tot", "total", "totals", "totale", "totales", "totali", "totaal", "totaux", "toplam"]
+_SUMS += ["sum", "suma", "summa", "summe", "somme", "soma", "all", "overall", "razem", "σ"]
+_SUMS += ["gesamt", "insgesamt", "gesamtsumme", "gesamtergebnis", "итого", "всего", "총계", "합계"]
+_SUMS += ["合计", "合計", "总计", "總計", "小计", "小計"]
+_WORD = rf"(?:(?:grand|sub)[ _-]?)?(?:{'|'.join(_SUMS + _MEANS)})"
 _EXACT = re.compile(rf"\W*(?:{_WORD})(?: ?\(.*\))?\W*", re.IGNORECASE)
 _PHRASE = re.compile(rf"(?:{_WORD})\b.{{,24}}|.{{,24}}\b(?:{_WORD})\W*", re.IGNORECASE)
-_HINT = re.compile(rf"\b(?:{_WORD})(?!\w)|^(?=[^a-z]*$)(?:.*[,;\t|])?[ \"]*[,;\t|]", re.IGNORECASE)
+_ANY_WORD = re.compile(rf"\b{_WORD}(?!\w)", re.IGNORECASE)
+_UNNAMED_LINE = re.compile(r'(?=[^a-z]*$)(?:.*[,;\t|])?[ "]*[,;\t|]')
 _HINT_BYTES = 1000
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 @dataclasses.dataclass(frozen=True)
 class Totals:
-    """Finds the totals at the end of one file.
+    """Finds the totals at the end of one file or table, from the text of all its fields.
 
     Attributes:
-        everything: Reads the whole file once more, as `Splitter.table` gives it.
-        is_sure: Whether the user has said that the file ends in totals.
+        everything: Reads all rows that have data.
+        is_sure: Whether the user has said that they end in totals.
     """
 
-    splitter: Splitter
     everything: Callable[[], Iterable[pa.Table]]
     notation: Notation
-    is_sure: bool
+    is_sure: bool = False
 
-    def leave_out(self, runs: Iterable[Run]) -> Iterator[Run]:
-        """Yields the runs up to the end of the file, less the totals and all below them."""
-        held: list[Run] = []  # A run that may end in totals, and the few rows after it.
-        for run in runs:
-            held.append(run)
-            while held and not self._may_have_totals(held):
-                yield held.pop(0)
-            if held:  # The text's buffer is about to be used again.
-                held[-1] = run._replace(text=run.text.copy())
-        if not held:
-            return
-        count = self._count(pa.concat_tables([self.splitter.table(run.text) for run in held]))
-        left = sum(int(run.cells.has_data().sum()) for run in held) - count
-        for run in held:
-            rows = np.flatnonzero(run.cells.has_data())
-            if count and len(rows) > left:
-                yield run._replace(cells=run.cells.first(rows[left]))
-                return
-            left -= len(rows)
-            yield run
-
-    def _may_have_totals(self, runs: Sequence[Run]) -> bool:
-        """Whether the first of these runs does, if the file ends with the last."""
-        if sum(run.cells.has_data().sum() for run in runs[1:]) >= _FOOTER_ROWS:
-            return False
-        return self.is_sure or _may_end_in_totals(runs[0].text)
-
-    def _count(self, end: pa.Table) -> int:
+    def count(self, end: pa.Table) -> int:
         """How many of the rows at the `end` are totals, or lie below those."""
-        rows = [_LastRow(end[at:][:1], self.notation) for at in range(len(end))[-_FOOTER_ROWS:]]
+        rows = [_LastRow(end[at:][:1], self.notation) for at in range(len(end))[-FOOTER_ROWS:]]
         for at, row in enumerate(rows):
             count = len(rows) - at
             has_data_below = any(each.numbers and not each.is_suspect for each in rows[at + 1 :])
@@ -83,7 +57,7 @@ class Totals:
             above = _Above(row, _all_but_last(self.everything(), count), self.notation)
             if above.adds_up():
                 if has_data_below and not self.is_sure:
-                    raise _doubt(row, "is the sum of the rows above it, but other rows follow it")
+                    raise row.doubt("is the sum of the rows above it, but other rows follow it")
                 return count
             if not (has_data_below or self.is_sure) and _is_named_totals(row, above):
                 return count
@@ -93,21 +67,60 @@ class Totals:
         """Most often the word is a category, and the rows at hand spare a pass over the file."""
         above = _Above(row, [nearby], self.notation)
         is_like_others = above.has_label or not row.is_named_exactly
-        return is_like_others and len(nearby) > _FOOTER_ROWS and not above.is_exceeded()
+        return is_like_others and len(nearby) > FOOTER_ROWS and not above.is_exceeded()
 
 
-def _may_end_in_totals(text: bytearray) -> bool:
-    """A quick look at the last lines of some rows, which errs towards yes."""
+def text_may_end_in_totals(text: bytearray) -> bool:
+    """A quick look at the last lines of some rows of CSV, which errs towards yes."""
     end = len(text)
     while end and text[end - 1] in b'\r\n ",;\t|':
         end -= 1
-    line_break = b"\n" if b"\n" in text else b"\r"
-    for _ in range(2 * _FOOTER_ROWS):
+    line_break, lines = b"\n" if b"\n" in text else b"\r", []
+    for _ in range(2 * FOOTER_ROWS):
         start = text.rfind(line_break, 0, end) + 1
-        if _HINT.search(text[start : min(end, start + _HINT_BYTES)].decode(errors="replace")):
-            return True
+        lines.append(text[start : min(end, start + _HINT_BYTES)].decode(errors="replace").lower())
         end = max(start - 1, 0)
-    return False
+    joined = "\n".join(lines)
+    # The plain search is many times faster than the pattern.
+    is_named = any(word in joined for word in _SUMS + _MEANS) and _ANY_WORD.search(joined)
+    return bool(is_named) or any(map(_UNNAMED_LINE.match, lines))
+
+
+def count_stored_totals(
+    types: Iterable[pa.DataType], columns: Callable[[slice, slice], list[ArrowColumn]]
+) -> int:
+    """As `Totals.count`, for typed columns.
+
+    Args:
+        types: Those of the columns.
+        columns: Gives some of the columns, and of those some rows.
+    """
+
+    def text(fields: slice, rows: slice) -> pa.Table:
+        cells = list(map(_as_text, columns(fields, rows)))
+        return pa.table(cells, list(map(str, range(len(cells)))))
+
+    # A word for totals, or the blank in its place, is in the first column or the first of text.
+    named = next((at for at, kind in enumerate(types) if is_text(element_type(kind))), 0)
+    every, nearby = slice(None), slice(-_NEARBY_ROWS, None)
+    labels = text(slice(0, named + 1, named or 1), nearby)
+    if not any(map(_may_label_totals, labels.columns)):
+        return 0
+    return Totals(lambda: [text(every, every)], Notation()).count(text(every, nearby))
+
+
+def _may_label_totals(cells: pa.ChunkedArray) -> bool:
+    last = cells[-FOOTER_ROWS:]
+    is_first_blank = 0 < last.null_count == cells.null_count
+    return is_first_blank or any(map(_ANY_WORD.search, last.drop_null().to_pylist()))
+
+
+def _as_text(column: ArrowColumn) -> ArrowColumn:
+    try:
+        text = column.cast(pa.string())
+    except pa.ArrowException:  # Such as lists, which no spreadsheet adds up.
+        return pa.nulls(len(column), pa.string())
+    return pc.if_else(pc.is_in(text, pa.array(["", "nan"])), None, text)
 
 
 class _LastRow:
@@ -116,7 +129,7 @@ class _LastRow:
     Attributes:
         numbers: The text of each cell that is a number, by its position.
         label: The position of the cell that has a word for totals, if any has.
-        is_suspect: Whether it has such a word, or only numbers and a gap where one may belong.
+        is_suspect: Whether it has such a word, or only numbers and a blank where one may belong.
     """
 
     def __init__(self, row: pa.Table, notation: Notation) -> None:
@@ -134,6 +147,17 @@ class _LastRow:
         self.is_named_exactly = bool(_EXACT.fullmatch(self.word))
         is_unnamed = len(self.numbers) == sum(map(bool, self.cells)) and not all(self.cells[:-1])
         self.is_suspect = self.label is not None or is_unnamed
+        self._is_csv = notation.is_text
+
+    def doubt(self, cause: str) -> DataError:
+        """The error for a row that may be totals or data."""
+        fix = "Delete it, or move it up among the others if it is data."
+        if self._is_csv:
+            fix = (
+                "Pass format=Csv(totals=True) to leave it out with all below it, or "
+                "Csv(totals=False) if it is data."
+            )
+        return DataError(f"the row {show(', '.join(self.cells))} at its end {cause}. {fix}")
 
 
 @dataclasses.dataclass
@@ -212,7 +236,7 @@ def _is_named_totals(row: _LastRow, above: _Above) -> bool:
         return False
     pairs = [(above.summaries[at], text) for at, text in row.numbers.items()]
     has_sum = any(each.has_sum(text) for each, text in pairs)
-    says_mean = re.search(_MEAN, row.word, re.IGNORECASE)
+    says_mean = any(word in row.word.lower() for word in _MEANS)
     has_mean = any(
         each.has_mean(text) and each.least < each.greatest and (says_mean or _decimals(text) > 1)
         for each, text in pairs
@@ -226,15 +250,8 @@ def _is_named_totals(row: _LastRow, above: _Above) -> bool:
     # A pivot table has each label once, and its margin may be a weighted mean.
     is_like_margin = not above.repeats_labels and any(_decimals(text) > 2 for _, text in pairs)
     if is_like_margin or above.never_blank or any(e.is_far_outside(text) for e, text in pairs):
-        raise _doubt(row, "looks like one of totals, but the rows above do not add up to it")
+        raise row.doubt("looks like one of totals, but the rows above do not add up to it")
     return False
-
-
-def _doubt(row: _LastRow, cause: str) -> DataError:
-    return DataError(
-        f"the row {show(', '.join(row.cells))} at its end {cause}. Pass format=Csv(totals=True) "
-        "to leave it out with all below it, or Csv(totals=False) if it is data."
-    )
 
 
 def _all_but_last(tables: Iterable[pa.Table], count: int) -> Iterator[pa.Table]:
