@@ -21,7 +21,7 @@ from tests.data.files import (
 from tfext import feature_column as fc
 from tfext._columns import fields
 from tfext._reading import Selection, scan
-from tfext._reading.formats import as_list
+from tfext._reading.formats.arrays import as_list
 from tfext.data import Csv, Parquet, TFRecord, read
 
 ID = [integer("id")]

@@ -17,7 +17,7 @@ from tests.data.files import WRITERS, batches, collect, fault, ids, integer, sca
 from tfext import feature_column as fc
 from tfext._columns import fields
 from tfext._reading import Selection, scan
-from tfext._reading.formats import as_list
+from tfext._reading.formats.arrays import as_list
 from tfext.data import Csv, Parquet, make_input_fn, profile, read
 from tfext.layers import DenseFeatures
 

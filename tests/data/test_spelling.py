@@ -11,7 +11,7 @@ from tests.data.files import collect, fault, integer, scalars, text, write
 from tfext import feature_column as fc
 from tfext.data import Csv, read
 
-pytestmark = [pytest.mark.filterwarnings("error::UserWarning"), pytest.mark.versions]
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 HOURS = pd.date_range("2024-01-02", periods=2, freq="h")
 
 
@@ -55,6 +55,7 @@ def test_what_a_csv_leaves_open_is_an_error_with_a_fix(tmp_path, cells, column, 
 @pytest.mark.parametrize(
     "cells", [[7, None, 12], ["7.0", "12.0"], [" a", "b ", "a"], HOURS, HOURS.astype(str)]
 )
+@pytest.mark.versions
 def test_a_vocabulary_settles_it(tmp_path, cells):
     frame = pd.DataFrame({"n": 1, "k": cells})
     column = fc.adapt(listed(fc.Vocabulary()), frame)
@@ -62,6 +63,7 @@ def test_a_vocabulary_settles_it(tmp_path, cells):
 
 
 @pytest.mark.parametrize("cells", [[True, False], HOURS, [7, 12], [" a", "b "]])
+@pytest.mark.versions
 def test_partition_folders(tmp_path, cells):
     frame = pd.DataFrame({"n": [0, 1], "k": cells})
     frame.to_parquet(tmp_path, partition_cols=["k"])

@@ -20,7 +20,6 @@ from tfext._core.fields import Field
 from tfext._reading import Selection, scan
 from tfext.data import read
 
-pytestmark = pytest.mark.versions
 BAD = object()  # A value that its column must refuse.
 
 
@@ -178,6 +177,7 @@ def test_each_type_in_each_layout_and_dtype(case, names, tmp_path):
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.versions
 def test_each_layout_of_a_slice(name):
     values, meanings = words(pa.string_view())
     table = pa.table({"row": range(-1, len(values) - 1), "x": LAYOUTS[name](values)})[1:]
@@ -185,6 +185,7 @@ def test_each_layout_of_a_slice(name):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: str(case[0].type))
+@pytest.mark.slow
 def test_a_value_alone_is_read_as_among_others(case):
     for row, meaning in enumerate(case[1]):
         table = pa.table({"row": [0], "x": case[0][row : row + 1]})
@@ -216,6 +217,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.versions
 def test_all_types_in_each_kind_of_column_shuffled(kind):
     dtype, make, absent = KINDS[kind]
     columns, right = readable(dtype)
@@ -235,6 +237,7 @@ def test_all_types_in_each_kind_of_column_shuffled(kind):
     }
 
 
+@pytest.mark.versions
 def test_keep_loses_nothing():
     columns = {str(values.type): values[:2] for values, _ in CASES[:11]}
     got = scalars(read(pa.table(columns), [], keep=columns.keys()))
@@ -245,6 +248,7 @@ def test_keep_loses_nothing():
         read(pa.table({"x": [2]}), [], keep={"x": tf.bool})
 
 
+@pytest.mark.versions
 def test_all_types_drift_into_one_shuffled_and_sharded_field(tmp_path):
     right = {}
     for number, (values, meanings) in enumerate(CASES[:-1]):
@@ -302,6 +306,7 @@ def test_an_id_that_was_written_as_a_float_is_refused(cell):
         ["1969-12-31 23:59:59.000000001", "2024-01-02"],
     ],
 )
+@pytest.mark.versions
 def test_int96_keeps_its_range_and_its_digits(tmp_path, cells):
     unit = "us" if cells[0] < "1" else "ns"
     stored = pa.array([*cells, None]).cast(pa.timestamp(unit))
@@ -313,6 +318,7 @@ def test_int96_keeps_its_range_and_its_digits(tmp_path, cells):
     assert got["xs"][0] == [*cells, ""]
 
 
+@pytest.mark.versions
 def test_python_objects_in_a_frame():
     class Vector:
         def toArray(self):
@@ -360,6 +366,7 @@ def test_steps_of_another_size_are_not_cut_anew():
     assert "row 2: 'x' has a step of 3 values, but its shape needs 2" in message
 
 
+@pytest.mark.versions
 def test_times_as_python_objects_lose_nothing():
     cells = ["2024-01-02 03:04:05", "2024-01-02 00:00:00.000000001"]
     times = [

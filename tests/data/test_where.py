@@ -14,7 +14,7 @@ import pytest
 
 from tests.data.files import write
 from tfext._reading import Selection, scan
-from tfext._reading.formats import as_list
+from tfext._reading.formats.arrays import as_list
 from tfext.data import Csv
 
 pytestmark = pytest.mark.filterwarnings("ignore:`where` matches no folder")

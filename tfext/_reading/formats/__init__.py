@@ -1,13 +1,5 @@
 """From a source to chunks of Arrow rows: the stages `discover` and `decode`, and the formats."""
 
-from tfext._reading.formats.arrays import (
-    as_list,
-    element_type,
-    is_list,
-    is_text,
-    lengths_of,
-    offsets_of,
-)
 from tfext._reading.formats.avro import Avro
 from tfext._reading.formats.csv import Csv
 from tfext._reading.formats.discover import all_empty, discover, field_names

@@ -1,5 +1,7 @@
 """Small helpers for Arrow arrays."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -58,3 +60,13 @@ def byte_offsets(text: pa.Array) -> np.ndarray:
     if not len(text):
         return np.zeros(1, np.int32)
     return np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
+
+
+def with_lists(batch: pa.RecordBatch, lists: Sequence[bool]) -> pa.RecordBatch:
+    """Applies `as_list` to the columns that `lists` marks."""
+    columns = [as_list(c) if marked else c for c, marked in zip(batch.columns, lists, strict=True)]
+    return pa.record_batch(columns, names=batch.schema.names)
+
+
+def is_nested(kind: pa.DataType) -> bool:
+    return is_list(kind) and is_list(kind.value_type)

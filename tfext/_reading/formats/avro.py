@@ -36,6 +36,7 @@ _MAX_DEPTH = 6  # Of records within records, since a type may hold itself.
 _BATCH_BYTES = 4 << 20
 
 Schema = Any  # As in JSON: a type's name, a dict, or a list for a union.
+Values = list[Any]  # As fastavro gives them: records as dicts, and all else as plain Python.
 Branch = dict[str, Any]  # One type, which is no union and no mere name.
 
 # What each type is in Python, and what it becomes in Arrow. The wider of two comes later.
@@ -144,11 +145,11 @@ def _open(path: str) -> Iterator[tuple[IO[bytes], fastavro.block_reader]]:
             raise OSError(reason(error) or "it ends too soon") from None
 
 
-def _records(file: IO[bytes], blocks: fastavro.block_reader) -> Iterator[list[Any]]:
+def _records(file: IO[bytes], blocks: fastavro.block_reader) -> Iterator[Values]:
     """Yields the records of several blocks at a time, with their values as they are stored."""
     record = json.loads(blocks.metadata["avro.schema"], object_hook=_plain)
     array = fastavro.parse_schema({"type": "array", "items": record})
-    records: list[Any] = []
+    records: Values = []
     size, end = 0, file.tell()
     for block in blocks:
         # A block's records follow each other as an array's items do, so one call decodes them.
@@ -186,7 +187,7 @@ class _RecordConverter:
         parts = [fold(key).split(".") for key in keys]
         self._wanted = {".".join(path[: n + 1]) for path in parts for n in range(len(path))}
 
-    def __call__(self, records: list[Any]) -> pa.RecordBatch:
+    def __call__(self, records: Values) -> pa.RecordBatch:
         return pa.RecordBatch.from_struct_array(self._array(records, self._schema, ""))
 
     def _branches(self, schema: Schema) -> list[Branch]:
@@ -196,7 +197,7 @@ class _RecordConverter:
         branch = self._named.get(schema, {"type": schema}) if isinstance(schema, str) else schema
         return [] if branch["type"] == "null" else [branch]
 
-    def _array(self, values: list[Any], schema: Schema, path: str) -> pa.Array:
+    def _array(self, values: Values, schema: Schema, path: str) -> pa.Array:
         """The values of the field `path`. Those of a union are read each by its own type."""
         branches = self._branches(schema)
         if any(branch["type"] in ("array", "map") for branch in branches):
@@ -206,7 +207,7 @@ class _RecordConverter:
             kind = dict if "fields" in branch else _TYPES[branch["type"]][0]
             by_type.setdefault(kind, []).append(branch)
 
-        def convert(kind: type, values: list[Any]) -> pa.Array:
+        def convert(kind: type, values: Values) -> pa.Array:
             return (self._struct if kind is dict else _scalars)(values, by_type[kind], path)
 
         if len(by_type) < 2:
@@ -220,13 +221,13 @@ class _RecordConverter:
             places[rows] = np.arange(len(rows))
         return pa.UnionArray.from_dense(pa.array(codes), pa.array(places), parts)
 
-    def _lists(self, values: list[Any], branches: list[Branch], path: str) -> pa.Array:
+    def _lists(self, values: Values, branches: list[Branch], path: str) -> pa.Array:
         """A map is a list of keys and values, and a single value beside lists is a list of one."""
         has_map = any(branch["type"] == "map" for branch in branches)
         if has_map and any("fields" in branch for branch in branches):
             raise _ambiguous(path)
 
-        def items(value: object) -> list[Any]:
+        def items(value: object) -> Values:
             if isinstance(value, list):
                 return value
             if has_map and isinstance(value, dict):
@@ -238,7 +239,7 @@ class _RecordConverter:
         inner = self._array(flat, list(map(_item_schema, branches)), path)
         return pa.ListArray.from_arrays(offsets_of(np.array(list(map(len, rows)), np.int32)), inner)
 
-    def _struct(self, values: list[Any], records: Sequence[Branch], path: str) -> pa.Array:
+    def _struct(self, values: Values, records: Sequence[Branch], path: str) -> pa.Array:
         """Has the fields of all `records`. Unwanted ones are null, which ends a recursive type."""
         fields: dict[str, list[Schema]] = {}
         for record in records:
@@ -276,7 +277,7 @@ def _item_schema(branch: Branch) -> Schema:
     return branch["items"] if branch["type"] == "array" else branch
 
 
-def _scalars(values: list[Any], branches: Sequence[Branch], path: str) -> pa.Array:
+def _scalars(values: Values, branches: Sequence[Branch], path: str) -> pa.Array:
     """Values of one type in Python, which all the `branches` give."""
     branch = max(branches, key=lambda branch: list(_TYPES).index(branch["type"]))
     python_type, arrow_type = _TYPES[branch["type"]]

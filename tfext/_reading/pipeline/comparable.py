@@ -6,10 +6,8 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._core import Field, respelled_instants, show
-from tfext._reading.formats import (
-    Bounds,
-    Notation,
-    Problems,
+from tfext._reading.formats import Bounds, Notation, Problems
+from tfext._reading.formats.arrays import (
     as_list,
     element_type,
     is_list,

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -25,10 +25,12 @@ from tfext._reading.formats.arrays import (
     as_list,
     element_type,
     is_list,
+    is_nested,
     is_text,
     lengths_of,
     lists_like,
     offsets_of,
+    with_lists,
 )
 from tfext._reading.pipeline.spelling import SpellingCheck
 from tfext._reading.pipeline.values import convert_values, numpy_type, value_type
@@ -84,7 +86,7 @@ class ConvertStage:
 
     def uniform(self, converted: pa.RecordBatch) -> pa.RecordBatch:
         """Converted rows with a flat list wherever a field may have several values."""
-        columns = list(map(end_to_end, converted.columns))
+        columns = list(map(_end_to_end, converted.columns))
         lists = list(map(is_list, self._types))
         return with_lists(pa.record_batch(columns, converted.schema.names), lists)
 
@@ -117,7 +119,11 @@ def _convert_column(
     """As `_convert`, for a `kind` from `column_type`."""
     if not is_nested(kind):
         if _has_sets(field, column.type):
-            raise DataError(unexpected_steps(field))
+            raise DataError(
+                f"{field.key!r} has a step of several values, and the first file's first rows have "
+                "none. For TFRecord files, pass "
+                f"format=TFRecord(sequence_example=True, several_per_step=[{field.key!r}])."
+            )
         return _convert(column, field, kind, notation, problems)
     column, bad = as_list(column), Problems()
     steps = as_list(_convert(column.flatten(), field, kind.value_type, notation, bad))
@@ -216,12 +222,6 @@ def _convert(
     return values.take(pa.array(offsets[:-1], mask=lengths == 0))
 
 
-def with_lists(batch: pa.RecordBatch, lists: Sequence[bool]) -> pa.RecordBatch:
-    """Applies `as_list` to the columns that `lists` marks."""
-    columns = [as_list(c) if marked else c for c, marked in zip(batch.columns, lists, strict=True)]
-    return pa.record_batch(columns, names=batch.schema.names)
-
-
 def _uneven_rows(offsets: np.ndarray, lengths: np.ndarray) -> list[int]:
     """The rows whose inner lists differ in length, and so would shift when flattened."""
     rows = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
@@ -238,19 +238,7 @@ def _check_steps(offsets: np.ndarray, sizes: np.ndarray, field: Field, problems:
         )
 
 
-def is_nested(kind: pa.DataType) -> bool:
-    return is_list(kind) and is_list(kind.value_type)
-
-
-def unexpected_steps(field: Field) -> str:
-    return (
-        f"{field.key!r} has a step of several values, and the first file's first rows have none. "
-        "For TFRecord files, pass "
-        f"format=TFRecord(sequence_example=True, several_per_step=[{field.key!r}])."
-    )
-
-
-def end_to_end(column: pa.Array) -> pa.Array:
+def _end_to_end(column: pa.Array) -> pa.Array:
     """Each row's steps as one list."""
     if not is_nested(column.type):
         return column
@@ -261,12 +249,6 @@ def end_to_end(column: pa.Array) -> pa.Array:
 
 def _has_sets(field: Field, stored: pa.DataType) -> bool:
     return field.sequence and field.categorical and is_nested(stored)
-
-
-def missing(field: Field, role: str) -> str:
-    if role:
-        return f"the {role} {field.key!r} is missing. {needs_one(role)}"
-    return f"{field.key!r} is missing. Give its numeric_column a default_value."
 
 
 def needs_one(role: str) -> str:
@@ -290,8 +272,11 @@ def fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.Ar
         default = field.default_value
         if default is None:
             absent = values.is_null().to_numpy(zero_copy_only=False)
+            problem = f"{field.key!r} is missing. Give its numeric_column a default_value."
+            if role:
+                problem = f"the {role} {field.key!r} is missing. {needs_one(role)}"
             for row in (np.flatnonzero(absent) // size).tolist():
-                problems.setdefault(row, missing(field, role))
+                problems.setdefault(row, problem)
             default = 0
         defaults = np.array(default, numpy_type(value_type(field))).ravel()
         if len(defaults) == 1:
@@ -314,17 +299,16 @@ def check_weights(
             given = _places(columns[key], False)
             if not np.array_equal(needed, given):
                 for row in (np.setdiff1d(needed, given, assume_unique=True) >> 32).tolist():
-                    problems.setdefault(row, lacks_weight(key, ids))
-
-
-def lacks_weight(key: str, ids: str) -> str:
-    fix = "Give each id one weight, at the same position."
-    return f"{key!r} lacks a weight for an id of {ids!r}. {fix}"
+                    problems.setdefault(
+                        row,
+                        f"{key!r} lacks a weight for an id of {ids!r}. Give each id one weight, "
+                        "at the same position.",
+                    )
 
 
 def _places(column: pa.Array, skips_absent_id: bool) -> np.ndarray:
     """The row and the position of each value, as the halves of one number."""
-    lists = as_list(end_to_end(column))
+    lists = as_list(_end_to_end(column))
     lengths, values = pc.list_value_length(lists).fill_null(0).to_numpy(), lists.flatten()
     starts = (np.arange(len(lists), dtype=np.int64) << 32) - (np.cumsum(lengths) - lengths)
     present = values.is_valid()

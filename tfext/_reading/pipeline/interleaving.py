@@ -17,9 +17,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfext._reading.formats import Bounds, Chunk, Fragment
-from tfext._reading.formats.arrays import is_list
+from tfext._reading.formats.arrays import is_list, with_lists
 from tfext._reading.mixing import rounds
-from tfext._reading.pipeline.convert import with_lists
 from tfext._reading.threads import stop_if_unwanted
 
 MAX_OPEN = 16
@@ -33,7 +32,7 @@ MAX_WINDOW_BYTES = 512 << 20
 _SMALL_BLOCK = 256
 
 
-class Group(NamedTuple):
+class FragmentGroup(NamedTuple):
     """Fragments that are read one after another, and about how many rows they have."""
 
     fragments: Sequence[Fragment]
@@ -68,7 +67,7 @@ def cut(fragments: Sequence[Fragment], buffers: float, at_any_cost: bool) -> lis
 
 def make_groups(
     fragments: Sequence[Fragment], count: int | None, alone: Collection[int] = ()
-) -> list[Group]:
+) -> list[FragmentGroup]:
     """At most `count` groups, by default as many as memory allows.
 
     The fragments with the numbers in `alone` each get a group, so that none reaches across them.
@@ -82,10 +81,13 @@ def make_groups(
         at = max(range(len(runs)), key=lambda at: (len(runs[at]) > 1, _bytes(runs[at])))
         runs[at : at + 1] = _halves(runs[at])
     if len(runs) == 1:
-        return [Group(fragments, 1)]
+        return [FragmentGroup(fragments, 1)]
     densities = list(map(_rows_per_byte, runs))
     usual = max(filter(None, densities), default=0.01)
-    return [Group(r, _bytes(r) * (each or usual)) for r, each in zip(runs, densities, strict=True)]
+    return [
+        FragmentGroup(r, _bytes(r) * (each or usual))
+        for r, each in zip(runs, densities, strict=True)
+    ]
 
 
 def interleave_by_weight(

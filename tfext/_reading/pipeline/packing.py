@@ -15,8 +15,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfext._core import Feature, Field, as_sparse, is_present
-from tfext._reading.formats.arrays import byte_offsets, is_list, lengths_of, offsets_of
-from tfext._reading.pipeline.convert import is_nested
+from tfext._reading.formats.arrays import byte_offsets, is_list, is_nested, lengths_of, offsets_of
 from tfext._reading.pipeline.values import numpy_type, value_type
 
 
@@ -127,7 +126,7 @@ class _SlotValues:
             if slot.shape is None and (slot.has_steps or (lengths != 1).any()):
                 self._starts.append(offsets_of(lengths))
             column = column.flatten()
-        self._padding: Any = 0
+        self._padding: float = 0
         if slot.is_mask:
             self._values = column.is_valid().to_numpy(zero_copy_only=False)
         elif slot.dtype == tf.string:

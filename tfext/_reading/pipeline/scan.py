@@ -21,13 +21,13 @@ from tfext._reading.formats import (
     all_empty,
     decode,
     discover,
-    element_type,
     error_context,
     files,
 )
+from tfext._reading.formats.arrays import element_type
 from tfext._reading.pipeline.convert import ConvertStage, column_type
 from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.splits import Filter, Shard
+from tfext._reading.pipeline.splits import Filter, RowShard
 from tfext._reading.threads import stop_if_unwanted
 
 Stage = Callable[[Chunk], Chunk]
@@ -107,7 +107,7 @@ class Scan:
         own = set(by_name[index::count])
         self.fragments, self.shard = [each for each in matching if each in own], None
         if count > max(len(matching), 1):
-            self.fragments, self.shard = matching, Shard(index, count, by_name)
+            self.fragments, self.shard = matching, RowShard(index, count, by_name)
         filters: list[Filter | None] = [self.shard, selection.where, side, selection.sample]
         self.filters = [each for each in filters if each]
 

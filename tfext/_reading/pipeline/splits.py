@@ -43,7 +43,7 @@ class Filter(Protocol):
         """Whether to keep each row. Those that cannot be judged are entered in `problems`."""
 
 
-class Shard:
+class RowShard:
     """Keeps every `count`th row of each file."""
 
     keys: Sequence[str] = ()

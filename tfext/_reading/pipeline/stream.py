@@ -14,7 +14,7 @@ from tfext._reading.formats import Chunk, Fragment
 from tfext._reading.pipeline.interleaving import (
     MAX_OPEN,
     MAX_WINDOW_BYTES,
-    Group,
+    FragmentGroup,
     cut,
     estimate_rows,
     interleave_by_weight,
@@ -94,7 +94,7 @@ class Stream:
         return max(steps * self.order.epochs - self.order.start_step, 0)
 
     @functools.cached_property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[FragmentGroup]:
         """What shuffling reads side by side."""
         scan, fragments = self.reader.scan, self._fragments
         # So that a rare class at the end of a sorted file is spread over the whole epoch.

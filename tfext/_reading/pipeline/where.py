@@ -21,11 +21,9 @@ from tfext._reading.formats import (
     Notation,
     Problems,
     Pruning,
-    element_type,
-    is_list,
-    is_text,
     reason,
 )
+from tfext._reading.formats.arrays import element_type, is_list, is_text
 from tfext._reading.pipeline import comparable
 
 _SEES_NULL = re.compile(r"\b(is_null|is_valid|is_in|coalesce|true_unless_null)\(")
