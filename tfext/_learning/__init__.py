@@ -3,5 +3,3 @@
 from tfext._learning.adapt import adapt
 from tfext._learning.inference.infer import infer
 from tfext._learning.profile import profile
-
-__all__ = ["adapt", "infer", "profile"]

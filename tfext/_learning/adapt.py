@@ -1,13 +1,12 @@
 """Learns what columns leave to be learned, and builds them anew."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from operator import methodcaller
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tfext._columns import (
     Column,
@@ -37,16 +36,9 @@ def adapt(
     data: Any,
     *,
     format: Format | None = None,
-    where: pc.Expression | None = None,
-    split: tuple[float, float] | None = None,
-    split_by: str | Sequence[str] | None = None,
-    sample: Mapping[Any, Any] | None = None,
-    label: Any = None,
-    seed: int | None = None,
-    shard: tuple[int, int] | None = None,
-    skip_bad_rows: bool = False,
     progress: bool | None = None,
     extend: bool = False,
+    **options: Any,
 ) -> Any:
     """New columns, with every `Vocabulary`, `Quantiles` and normalizer learned in one pass.
 
@@ -63,31 +55,16 @@ def adapt(
         data: What `tfext.data.read` takes; a dict of features; or a finite, batched
             `tf.data.Dataset` of features or of tuples that start with them.
         format: As for `tfext.data.read`.
-        where: As for `read`.
-        split: As for `read`, so that `(0, 0.8)` learns from the rows that train.
-        split_by: As for `read`.
-        sample: As for `read`. The rows that it keeps count alike, without their weights.
-        label: As for `read`, for `sample`.
-        seed: As for `read`, for `sample`.
-        shard: As for `read`. Workers that are to train one model need the same columns.
-        skip_bad_rows: As for `read`. Only the fields to learn from are looked at.
         progress: Whether to show a progress bar; by default in terminals and notebooks.
         extend: Whether vocabularies that are already lists get the data's new values, after their
             own, so that no listed value's id moves. Boundaries and normalizers stay as they are.
+        **options: Those of `read` that choose rows, such as `where`, `split` and `shard`. The rows
+            that `sample` keeps count alike, without their weights.
 
     Raises:
         ValueError: The data cannot be read, or a column has no values to learn from.
     """
-    selection = Selection(
-        where=where,
-        split=split,
-        split_by=split_by,
-        sample=sample,
-        label=label,
-        seed=seed,
-        shard=shard,
-        skip_bad_rows=skip_bad_rows,
-    )
+    selection = Selection.of("adapt", options)
 
     def read(wanted: Mapping[str, Field]) -> Iterable[pa.RecordBatch]:
         return in_windows(rows_of(data, wanted, format, selection), "adapt", progress)

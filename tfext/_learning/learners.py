@@ -24,7 +24,7 @@ from tfext._columns import (
 )
 from tfext._core import Field
 from tfext._learning import statistics
-from tfext._learning.cells import categories, cells_of, field_of, filled_numbers
+from tfext._learning.rows import categories, cells_of, field_of, filled_numbers
 from tfext._learning.statistics import Counts, Distribution, Numbers
 
 

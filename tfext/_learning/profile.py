@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import pyarrow.compute as pc
-
 from tfext._columns import (
     Column,
     DerivedFeature,
@@ -24,14 +22,14 @@ from tfext._columns import (
 )
 from tfext._core import Field, Histogram, Report
 from tfext._learning.adapt import flatten, is_adapted
-from tfext._learning.cells import field_of
-from tfext._learning.findings import Findings, percent
-from tfext._learning.rows import in_windows, rows_of
+from tfext._learning.rows import field_of, in_windows, rows_of
+from tfext._learning.statistics import percent
 from tfext._learning.watchers import (
     Batch,
     BucketWatcher,
     CategoryWatcher,
     CrossWatcher,
+    Findings,
     NumberWatcher,
     Watcher,
 )
@@ -65,15 +63,8 @@ def profile(
     columns: Any,
     *,
     format: Format | None = None,
-    where: pc.Expression | None = None,
-    split: tuple[float, float] | None = None,
-    split_by: str | Sequence[str] | None = None,
-    sample: Mapping[Any, Any] | None = None,
-    label: Any = None,
-    seed: int | None = None,
-    shard: tuple[int, int] | None = None,
-    skip_bad_rows: bool = False,
     progress: bool | None = None,
+    **options: Any,
 ) -> Profile:
     """Reads the data once, and reports what each column finds in it.
 
@@ -89,15 +80,9 @@ def profile(
         source: Files, a table, a dict or a dataset, as for `tfext.feature_column.adapt`.
         columns: A column, or lists, tuples and dicts of them.
         format: As for `tfext.data.read`.
-        where: As for `read`.
-        split: As for `read`.
-        split_by: As for `read`.
-        sample: As for `read`. The rows that it keeps count alike, without their weights.
-        label: As for `read`, for `sample`.
-        seed: As for `read`, for `sample`.
-        shard: As for `read`.
-        skip_bad_rows: As for `read`.
         progress: Whether to show a progress bar; by default in terminals and notebooks.
+        **options: Those of `read` that choose rows, such as `where`, `split` and `shard`. The rows
+            that `sample` keeps count alike, without their weights.
 
     Returns:
         A report with `num_rows`, `notes`, and `findings`, one for each line. `report[column]`
@@ -106,16 +91,7 @@ def profile(
     Raises:
         ValueError: The data cannot be read, or has no rows.
     """
-    selection = Selection(
-        where=where,
-        split=split,
-        split_by=split_by,
-        sample=sample,
-        label=label,
-        seed=seed,
-        shard=shard,
-        skip_bad_rows=skip_bad_rows,
-    )
+    selection = Selection.of("profile", options)
     listed = flatten(columns)
     if not listed:
         raise ValueError("There is nothing to profile: `columns` is empty.")

@@ -221,3 +221,10 @@ class Numbers:
             mean=self.low if is_constant else self._mean,
             variance=0.0 if is_constant else self._squares / self.count,
         )
+
+
+def percent(share: float) -> str:
+    """Shows 0% and 100% only when they are exact."""
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"

@@ -1,4 +1,4 @@
-"""What `profile` gathers for each kind of column."""
+"""What `profile` gathers for each kind of column, and what it finds from that."""
 
 import dataclasses
 import math
@@ -28,15 +28,51 @@ from tfext._columns import (
     lineage,
 )
 from tfext._core import ABSENT_ID, Feature, Field, fold, show
-from tfext._learning.cells import categories, cells_of, constant, field_of, filled_numbers, numbers
-from tfext._learning.findings import Findings, percent
-from tfext._learning.statistics import Counts, Distinct, Numbers
+from tfext._learning.rows import categories, cells_of, constant, field_of, filled_numbers, numbers
+from tfext._learning.statistics import Counts, Distinct, Numbers, percent
 
 _BARS = 16
 _COUNTED_VALUES = 10_000
 _MISSING_MARKS = pa.array([b"?", b"nan", b"NaN", b"null", b"NULL", b"N/A", b"#N/A", b"\\N"])
 _ALMOST_ALL = 0.9
 _ACCEPTED_COLLISIONS = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    """The figures of one column. Those that do not apply to it are None or empty.
+
+    Attributes:
+        name: The column's name.
+        kind: What sort of column it is, with its size.
+        missing_rate: The share of rows without a value, before any default is filled in. For a
+            numeric column of fixed shape, the share of its numbers.
+        minimum: The least finite number or integer id, before any normalizer.
+        maximum: The greatest.
+        distinct: How many different values or combinations occur.
+        approximate: Whether `distinct` and `collision_rate` are estimates.
+        oov_rate: The share of values outside the vocabulary or the identity column's range.
+        unknown: The ten commonest of those, each with its count.
+        collision_rate: The share of distinct values that have another in their bucket.
+        suggested_buckets: A bucket count at which at most a tenth would be expected to.
+        histogram: Counts, for equal steps from `minimum` to `maximum`, for each bucket, or for the
+            commonest categories.
+        notes: What deserves attention.
+    """
+
+    name: str
+    kind: str
+    missing_rate: float
+    minimum: float | None = None
+    maximum: float | None = None
+    distinct: int | None = None
+    approximate: bool = False
+    oov_rate: float | None = None
+    unknown: tuple[tuple[str | int, int], ...] = ()
+    collision_rate: float | None = None
+    suggested_buckets: int | None = None
+    histogram: tuple[int, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass

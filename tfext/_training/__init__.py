@@ -18,7 +18,10 @@ from tfext._training.heads.classes import BinaryHead, CategoricalHead, ClassHead
 from tfext._training.heads.label_scale import LabelScale
 from tfext._training.heads.multi import MultiHead, by_task
 from tfext._training.heads.regression import NumericHead
-from tfext._training.labels import (
+from tfext._training.load import load
+from tfext._training.loop import Loop, opened
+from tfext._training.model import (
+    HeadModel,
     class_names,
     copy_head,
     head_variables,
@@ -28,12 +31,9 @@ from tfext._training.labels import (
     note_labels,
     reset_head,
 )
-from tfext._training.load import load
-from tfext._training.loop import Loop, opened
-from tfext._training.model import HeadModel
-from tfext._training.predicting.on_workers import predict as predict_on_workers
 from tfext._training.predicting.predict import predict
 from tfext._training.scoring import input_names, named_outputs, score, second_stages
+from tfext._training.scoring import predict as predict_on_workers
 from tfext._training.workers import (
     WorkerInput,
     check_workers_agree,

@@ -15,9 +15,8 @@ from tfext._compat import all_layers, build_for, refuse_files, without_copy
 from tfext._core import whole_number
 from tfext._reading import labels_of
 from tfext._tables import has_shards
-from tfext._training.labels import lacks_label_scale, learn_label_scale, note_labels
 from tfext._training.loop import Batches, Loop, test_step_of, train_step_of
-from tfext._training.model import HeadModel
+from tfext._training.model import HeadModel, lacks_label_scale, learn_label_scale, note_labels
 from tfext._training.resuming import RunCheckpoints
 from tfext._training.workers import (
     InputFn,
@@ -148,7 +147,7 @@ def fit(
     if not (checkpoints and checkpoints.is_final):
         _take_moving_averages(model)
     if _end_training(model, hooks, logs, bool(callbacks)) and checkpoints:
-        checkpoints.save_final()
+        checkpoints.save(*checkpoints.position, is_final=True)
     count_replicas(model.distribute_strategy, True)  # No worker leaves while the chief writes.
     return model.history
 

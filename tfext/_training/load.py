@@ -1,7 +1,7 @@
-"""Makes a model from a checkpoint of `fit`."""
+"""Fills a model from a checkpoint of `fit`: for `load`, and for a run that resumes."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import keras
 import tensorflow as tf
@@ -15,15 +15,16 @@ from tfext._tables import (
     TableFactory,
     quantized_tables,
 )
-from tfext._training.checkpoints.by_position import (
-    check_rows,
-    model_variables,
-    restore_model,
-    tables_of,
-)
 from tfext._training.checkpoints.folder import CheckpointFolder
 from tfext._training.checkpoints.saved_run import SavedRun
-from tfext.layers import feature_layers, plan_of, tables_from
+from tfext._training.model import head_models, head_variables, reset_head
+from tfext.layers import (
+    check_fingerprints,
+    feature_layers,
+    finish_load,
+    plan_of,
+    tables_from,
+)
 from tfext.optimizers import follow_weights
 
 
@@ -132,3 +133,57 @@ def _quantized_tables(model: keras.Model, saved: SavedRun) -> list[tuple[Table, 
         raise saved.mismatch(f"Its tables are {theirs}, and the model's are {ours}.")
     pairs = zip(tables, notes, strict=True)
     return [(table, each["keys"]) for table, each in pairs if isinstance(table, QuantizedTable)]
+
+
+def restore_model(
+    model: keras.Model,
+    saved: SavedRun,
+    variables: Mapping[str, tf.Variable],
+    has_saved_layout: bool = True,
+) -> None:
+    """Restores these variables, and all that the model knows beside its variables.
+
+    Args:
+        model: The model.
+        saved: The checkpoint.
+        variables: By their keys in it.
+        has_saved_layout: Whether the model's tables lie in the same variables as the saved ones.
+    """
+    layers, scales = feature_layers(model), saved.keys("head")
+    held = [layer.saved_state.held_objects() for layer in layers]
+    has_held = any(key.startswith("held/") for key in saved.shapes)  # Not in format version 1.
+    if has_held and not any(held):
+        raise saved.mismatch("It has the state of a custom column, and the model has none.")
+    if scales:
+        variables = {**variables, **saved.pair(scales, head_variables(model))}
+    else:  # Format versions 1 and 2 have none.
+        reset_head(model)
+    layouts = [layer.saved_state.in_checkpoints for layer in layers] if has_saved_layout else []
+    saved.restore_whole(variables, meanings=layouts, held=held if has_held else [])
+    finish_load(model)
+    check_fingerprints(saved.notes.get("meanings", {}), model)
+    for layer, forms in zip(layers, saved.notes.get("forms", ()), strict=False):
+        layer.plan.inputs.set_state(forms)
+    for each, words in zip(head_models(model), saved.notes.get("classes", ()), strict=False):
+        each.head = each.head.with_classes(dict(words))
+    saved.restore_shards(variables)  # Last, since there is no room for a copy to go back to.
+
+
+def check_rows(model: keras.Model, saved: SavedRun) -> None:
+    """Refuses columns whose rows had other meanings. That needs no weights, and so comes first."""
+    described = saved.notes.get("meanings", {})
+    check_fingerprints(described.get("rows", described), model)  # Version 2 has only the rows.
+
+
+def model_variables(model: keras.Model) -> list[keras.Variable]:
+    """The variables of the group "model": all but the scales of labels, which came later."""
+    apart = set(map(id, head_variables(model)))
+    return [variable for variable in model.variables if id(variable) not in apart]
+
+
+def tables_of(model: keras.Model) -> list[Table]:
+    """The tables of all feature layers, each once."""
+    tables = [
+        rows.table for layer in feature_layers(model) for rows in plan_of(layer).tables.values()
+    ]
+    return list({id(table.variable()): table for table in tables}.values())

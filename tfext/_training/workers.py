@@ -11,9 +11,8 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from tfext._tables import workers_of
-from tfext._training.checkpoints.by_position import asks_for_shards
 from tfext._training.first_batches import SAMPLE_ROWS, Targets, first_targets
-from tfext.layers import fingerprints
+from tfext.layers import feature_layers, fingerprints
 
 InputFn: TypeAlias = Callable[[tf.distribute.InputContext], tf.data.Dataset]
 
@@ -39,6 +38,11 @@ def is_chief(model: keras.Model) -> bool:
         lambda context: context.replica_id_in_sync_group
     )
     return int(strategy.experimental_local_results(ids)[0]) == 0
+
+
+def asks_for_shards(model: keras.Model) -> bool:
+    """Whether any layer has `shard_tables=True`, with or without workers to share among."""
+    return any(layer.shard_tables for layer in feature_layers(model))
 
 
 def check_workers_agree(model: keras.Model, purpose: str) -> None:

@@ -13,9 +13,8 @@ from tfext._columns import EmbeddingColumn, FeatureColumn, as_list, convert
 from tfext._core import fold, one_of, whole_number
 from tfext.config import Config, ScopedSettings
 from tfext.layers import DenseFeatures, LinearFeatures
-from tfext.models._model import FeatureModel
+from tfext.models._model import FeatureModel, Sizes, Tasks, sizes_of
 from tfext.models._optimizer import DEFAULT_KINDS, SETTINGS, default_optimizer
-from tfext.models._tasks import Sizes, Tasks, sizes_of
 
 HIDDEN_UNITS = (128, 64)
 Activation: TypeAlias = str | Callable[[tf.Tensor], tf.Tensor] | None

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from tfext._columns import FeatureColumn
 from tfext.config import Config
 from tfext.models._assembly import Assembly
-from tfext.models._model import FeatureModel
-from tfext.models._tasks import Sizes, Tasks
+from tfext.models._model import FeatureModel, Sizes, Tasks
 
 
 def linear(

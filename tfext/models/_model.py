@@ -1,8 +1,8 @@
-"""The one model behind all recipes: feature layers, any body, and a head."""
+"""The one model behind all recipes: feature layers, any body, and the head that `task` names."""
 
 import json
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import keras
 import numpy as np
@@ -12,13 +12,24 @@ from keras import ops
 from tfext import layers
 from tfext._columns import FeatureColumn, make_inputs
 from tfext._compat import Store, save_text, without_copy
-from tfext._core import upgraded, versioned
+from tfext._core import escape, one_of, upgraded, versioned, whole_number
+from tfext._training import (
+    BinaryHead,
+    CategoricalHead,
+    Head,
+    LabelScale,
+    MultiHead,
+    NumericHead,
+    TaskHead,
+    by_task,
+)
 from tfext.models._fitting import FitsFrames
 from tfext.models._optimizer import WideAndDeepOptimizer, default_optimizer
-from tfext.models._tasks import Sizes, Tasks, head_for, sizes_of
 from tfext.optimizers import parts_of
 
 _CLASSES = "classes"  # A key among the model's own variables.
+Tasks: TypeAlias = str | Mapping[str, str]
+Sizes: TypeAlias = int | Mapping[str, int]
 
 
 @keras.saving.register_keras_serializable("tfext")
@@ -73,7 +84,7 @@ class FeatureModel(FitsFrames):
         self.wide, self.deep, self.fields, self.hidden = wide, deep, fields, hidden
         self.body = body
         self._build_parts(width)
-        self._end_in(head_for(task, sizes))
+        self._end_in(_head_for(task, sizes))
 
     def _build_parts(self, width: int) -> None:
         for layer in filter(None, [self.wide, self.deep, self.fields]):
@@ -235,3 +246,59 @@ def _columns_in(*parts: keras.Layer | None) -> list[FeatureColumn]:
     """The columns of the feature layers within these, each once."""
     found = [layer for part in parts if part for layer in layers.feature_layers(part)]
     return list(dict.fromkeys(column for layer in found for column in layer.feature_columns))
+
+
+def sizes_of(task: Tasks, num_outputs: Sizes) -> Sizes:
+    """Checks the two arguments, and returns `num_outputs` with a number for every task."""
+    if not isinstance(task, Mapping):
+        return _size_of(task, num_outputs, None)
+    if not task or not all(isinstance(name, str) and name for name in task):
+        raise ValueError(
+            '`task` must map names to kinds, as in {"click": "binary", "stars": "regression"}. '
+            f"Received: task={task!r}"
+        )
+    for name in task:
+        if escape(name) != name:
+            raise ValueError(
+                f"Keras cannot name a loss after the task {name!r}. Use ASCII letters and "
+                "digits, and after the first one `_`, `.` or `-`. Its label may keep its "
+                f"name, as in fit(frame, {{'my_task': {name!r}}})."
+            )
+    if not isinstance(num_outputs, Mapping) and num_outputs != 1:
+        raise ValueError(
+            "With several tasks, `num_outputs` names those that have more than one, as in "
+            f"{ {next(iter(task)): num_outputs} }. Received: num_outputs={num_outputs!r}"
+        )
+    sizes = by_task("num_outputs", num_outputs, dict.fromkeys(task, 1))
+    return {name: _size_of(kind, sizes[name], name) for name, kind in task.items()}
+
+
+def _head_for(task: Tasks, sizes: Sizes) -> Head:
+    """A new head, for what `sizes_of` returned."""
+    if isinstance(task, Mapping) and isinstance(sizes, Mapping):
+        return MultiHead({name: _head(kind, sizes[name], name) for name, kind in task.items()})
+    assert isinstance(task, str) and isinstance(sizes, int)
+    return _head(task, sizes, None)
+
+
+def _head(kind: str, size: int, name: str | None) -> TaskHead:
+    if kind == "binary":
+        return BinaryHead(name=name)
+    if kind == "multiclass":
+        return CategoricalHead(size, name=name)
+    scale = LabelScale(size, name=f"{name}_scale" if name else "label_scale")
+    return NumericHead(size, name=name, label_scale=scale)
+
+
+def _size_of(kind: str, size: object, name: str | None) -> int:
+    argument = "task" if name is None else f"task[{name!r}]"
+    one_of(argument, kind, ["binary", "multiclass", "regression"])
+    subject = f"{kind} task" if name is None else f"{kind} task {name!r}"
+    if kind == "binary" and size != 1:
+        raise ValueError(
+            f'A {subject} has one output. For more classes, give task="multiclass". '
+            f"Received: num_outputs={size!r}"
+        )
+    minimum, counted = (2, "classes") if kind == "multiclass" else (1, "targets")
+    owner = f"The number of {counted} of a {subject}"
+    return whole_number("num_outputs", size, minimum=minimum, owner=owner)

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from tfext._columns import FeatureColumn
 from tfext.config import Config
 from tfext.models._assembly import HIDDEN_UNITS, Activation, Assembly
-from tfext.models._model import FeatureModel
-from tfext.models._tasks import Sizes, Tasks
+from tfext.models._model import FeatureModel, Sizes, Tasks
 
 
 def wide_and_deep(

@@ -6,10 +6,10 @@ import numpy as np
 
 from tfext._columns import Instants
 from tfext._core import ABSENT_ID, show, some
-from tfext._learning.findings import percent
 from tfext._learning.inference.names import is_named_amount, is_named_code
 from tfext._learning.inference.parsers import Trial
 from tfext._learning.inference.survey import Survey
+from tfext._learning.statistics import percent
 
 Verdict = tuple[str, str]  # A kind, and why.
 Rule = Callable[[Survey], Verdict | None]

@@ -16,9 +16,9 @@ import tensorflow as tf
 
 from tfext._columns import Instants, ParsedNumber
 from tfext._core import Field, show
-from tfext._learning.cells import constant
 from tfext._learning.inference.names import is_named_code, is_named_date, is_named_time
 from tfext._learning.inference.survey import Survey
+from tfext._learning.rows import constant
 from tfext._reading import Notation, convert_cells, is_list, lists_like, shows_decimal_mark
 
 Parser: TypeAlias = Instants | ParsedNumber

@@ -37,10 +37,10 @@ from tfext._columns import (
     tokens,
 )
 from tfext._core import whole_number
-from tfext._learning.cells import derive
 from tfext._learning.inference.kinds import LEFT_OUT, MAX_BUCKETS, has_leading_zeros, list_separator
 from tfext._learning.inference.parsers import Trial
 from tfext._learning.inference.survey import Survey
+from tfext._learning.rows import derive
 from tfext._learning.statistics import Distribution, Numbers
 from tfext.config import ScopedSettings
 

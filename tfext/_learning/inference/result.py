@@ -1,21 +1,62 @@
-"""What `infer` returns: a list of columns that can tell how they came about."""
+"""What `infer` returns: a list of columns, which shows as a report and as Python."""
 
+import dataclasses
+import inspect
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
 
 from tfext._columns import (
+    BucketizedColumn,
+    Cleaned,
     Column,
     EmbeddingColumn,
     FeatureColumn,
+    FillMissing,
+    HashedCategoricalColumn,
+    IndicatorColumn,
+    Items,
     KeyedColumn,
     MissingIndicatorColumn,
     NumericColumn,
+    ParsedNumber,
     TimePart,
+    Tokens,
+    VocabularyListCategoricalColumn,
+    bucketized_column,
+    categorical_column_with_hash_bucket,
+    categorical_column_with_vocabulary_list,
+    cleaned,
+    embedding_column,
     id_source,
+    indicator_column,
+    items,
+    missing_indicator_column,
+    numeric_column,
+    parsed_number,
     steps_of,
+    time_part,
+    tokens,
 )
-from tfext._core import Report
-from tfext._learning.inference.source_code import declarations
+from tfext._core import Report, printable
+
+_WIDTH = 100
+_FUNCTIONS: dict[type, Any] = {
+    BucketizedColumn: bucketized_column,
+    HashedCategoricalColumn: categorical_column_with_hash_bucket,
+    EmbeddingColumn: embedding_column,
+    MissingIndicatorColumn: missing_indicator_column,
+    NumericColumn: numeric_column,
+    IndicatorColumn: indicator_column,
+    Cleaned: cleaned,
+    Items: items,
+    ParsedNumber: parsed_number,
+    TimePart: time_part,
+    Tokens: tokens,
+    VocabularyListCategoricalColumn: categorical_column_with_vocabulary_list,
+}
 
 
 class Choice(NamedTuple):
@@ -94,3 +135,72 @@ def _summary(column: Column) -> str:
         counted = f"{ids.num_buckets:,} {'hashes' if ids.encoder().is_hash else unit}"
     is_embedded = isinstance(column, EmbeddingColumn)
     return f"{counted} x {column.dimension}" if is_embedded else f"{counted} one-hot"
+
+
+class _Code(NamedTuple):
+    """An atom, or brackets with items between them."""
+
+    start: str
+    items: Sequence["_Code"] = ()
+    end: str = ""
+
+    def flat(self) -> str:
+        return self.start + ", ".join(item.flat() for item in self.items) + self.end
+
+    def lines(self, indent: str) -> list[str]:
+        """One line if it fits, and otherwise an item on each, or as many atoms as fit."""
+        if len(line := f"{indent}{self.flat()},") <= _WIDTH or not self.items:
+            return [line]
+        inner: list[str] = []
+        is_list = self.end == "]" and not any(item.items for item in self.items)
+        for item in self.items:
+            if is_list and inner and len(joined := f"{inner[-1]} {item.flat()},") <= _WIDTH:
+                inner[-1] = joined
+            else:
+                inner += item.lines(indent + "    ")
+        return [indent + self.start, *inner, f"{indent}{self.end},"]
+
+
+def declarations(groups: Iterable[tuple[str, Sequence[Any]]]) -> str:
+    """A program that defines `columns`, with a comment above each group."""
+    lines = []
+    for comment, columns in groups:
+        lines.append(f"    # {printable(comment)}")
+        lines += [line for column in columns for line in _code(column).lines("    ")]
+    imports = ["import keras", "import tensorflow as tf", "from tfext import feature_column as fc"]
+    return "\n".join([*imports, "", "columns = [", *lines, "]", ""])
+
+
+def _code(value: Any) -> _Code:
+    if isinstance(value, tuple):
+        return _Code("[", list(map(_code, value)), "]")
+    if isinstance(value, tf.DType):
+        return _Code(f"tf.{value.name}")
+    if isinstance(value, type) and issubclass(value, keras.Initializer):
+        return _Code(f"keras.initializers.{value.__name__}")
+    if not dataclasses.is_dataclass(value):
+        return _Code(repr(value))
+    function = _FUNCTIONS.get(type(value), type(value))
+    given = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    given["name"] = given.get("given_name")
+    if isinstance(value, MissingIndicatorColumn):
+        source = numeric_column(value.key, value.shape, normalizer_fn=FillMissing())
+        given["source_column"] = source
+    arguments, by_position = [], True
+    for name, parameter in inspect.signature(function).parameters.items():
+        if _is_default(given[name], parameter.default):
+            by_position = False
+            continue
+        by_position &= parameter.kind != parameter.KEYWORD_ONLY
+        code = _code(given[name])
+        is_named = not by_position or (
+            type(value) in _FUNCTIONS and parameter.default is not parameter.empty
+        )
+        arguments.append(code._replace(start=f"{name}={code.start}") if is_named else code)
+    return _Code(f"fc.{function.__name__}(", arguments, ")")
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    if isinstance(value, tf.DType):  # Which refuses to be compared with anything else.
+        return value is default or (default is None and value is tf.string)
+    return value == default

@@ -39,7 +39,7 @@ class SavedRun:
             if not (missing := shard_files.missing(saved.path, saved._workers)):
                 if lost:
                     message = f"{lost[0]!r} is missing, so {saved.path!r} is used."
-                    warnings.warn(message, stacklevel=4)
+                    warnings.warn(message, stacklevel=5)
                 return saved
             lost += missing
         if lost:

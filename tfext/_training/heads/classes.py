@@ -1,4 +1,4 @@
-"""The heads for two classes and for more."""
+"""The heads for two classes and for more, and Keras's metrics for labels between 0 and 1."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,23 @@ import tensorflow as tf
 
 from tfext._core import ABSENT_ID, whole_number
 from tfext._training.heads.base import TaskHead, Words, as_rows, checked
-from tfext._training.heads.fractional import counting_fractions
+
+# These take every label but 0 for a 1, or every label but 0 and 1 for a mistake.
+_FOR_WHOLE_LABELS = (
+    keras.metrics.AUC,
+    keras.metrics.BinaryAccuracy,
+    keras.metrics.BinaryIoU,
+    keras.metrics.FalseNegatives,
+    keras.metrics.FalsePositives,
+    keras.metrics.Precision,
+    keras.metrics.PrecisionAtRecall,
+    keras.metrics.Recall,
+    keras.metrics.RecallAtPrecision,
+    keras.metrics.SensitivityAtSpecificity,
+    keras.metrics.SpecificityAtSensitivity,
+    keras.metrics.TrueNegatives,
+    keras.metrics.TruePositives,
+)
 
 
 class ClassHead(TaskHead):
@@ -97,7 +113,7 @@ class BinaryHead(ClassHead):
         found = super().compile_options(options)
         for key in "metrics", "weighted_metrics":
             if found.get(key) is not None:
-                found[key] = counting_fractions(found[key])
+                found[key] = _counting_fractions(found[key])
         return found
 
     def _accepts(self, labels: tf.Tensor) -> tuple[tf.Tensor, str]:
@@ -139,3 +155,54 @@ class CategoricalHead(ClassHead):
     def _losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         ids = tf.cast(labels[:, 0], tf.int64)
         return tf.nn.sparse_softmax_cross_entropy_with_logits(ids, logits)[:, None]
+
+
+@keras.saving.register_keras_serializable("tfext")
+class FractionalLabels(keras.Metric):
+    """Shows a metric each row twice: a label of 0.3 is 0.3 of a positive and 0.7 of a negative.
+
+    So a row that holds a rate counts as the rows that it sums up.
+    """
+
+    def __init__(self, metric: keras.Metric, name: str | None = None) -> None:
+        super().__init__(name=name or metric.name)
+        self.metric = metric
+
+    def update_state(
+        self, y_true: tf.Tensor, y_pred: tf.Tensor, sample_weight: tf.Tensor | None = None
+    ) -> None:
+        rates, scores = (
+            tf.reshape(tf.cast(each, tf.float32), [-1, 1]) for each in (y_true, y_pred)
+        )
+        weights = tf.concat([rates, 1 - rates], 0)
+        if sample_weight is not None:
+            weights *= tf.tile(tf.reshape(tf.cast(sample_weight, tf.float32), [-1, 1]), [2, 1])
+        labels = tf.concat([tf.ones_like(rates), tf.zeros_like(rates)], 0)
+        self.metric.update_state(labels, tf.tile(scores, [2, 1]), sample_weight=weights)
+
+    def result(self) -> tf.Tensor:
+        return self.metric.result()
+
+    def get_config(self) -> dict[str, Any]:
+        return {"metric": keras.saving.serialize_keras_object(self.metric), "name": self.name}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(keras.saving.deserialize_keras_object(config["metric"]), config["name"])
+
+
+def _counting_fractions(given: Any) -> Any:
+    """What `compile` takes as metrics, with those that need whole labels wrapped."""
+
+    def wrapped(identifier: Any) -> Any:
+        name = identifier if isinstance(identifier, str) else None
+        if str(name).lower() in ("accuracy", "acc"):
+            return FractionalLabels(keras.metrics.BinaryAccuracy(), name)
+        metric = keras.metrics.get(identifier)
+        if metric is keras.metrics.binary_accuracy:
+            metric = keras.metrics.BinaryAccuracy()
+        if isinstance(metric, _FOR_WHOLE_LABELS) and not metric.get_config().get("top_k"):
+            return FractionalLabels(metric, name)
+        return identifier
+
+    return keras.tree.map_structure(wrapped, given)

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfext._columns import FeatureColumn, as_list, fields, numeric_column
 from tfext._reading import Reader, is_list, lengths_of
-from tfext._training.labels import class_names
+from tfext._training.model import class_names
 from tfext._training.scoring import input_names, named_outputs, score, second_stages
 from tfext.layers import feature_layers
 

@@ -13,9 +13,9 @@ import pyarrow.parquet
 
 from tfext._core import atomic_write, file_system, is_table, one_of, real_path, show, time_text
 from tfext._reading import compression_of, is_text, list_files
-from tfext._training.predicting.kept import with_all_digits
 
 _NAME = r"(?i).*\.(?:parquet|parq|pq|(csv|tsv)(?:\.gz|\.bz2|\.zst)?)"
+_FIRST_WITH_EXPONENT = 1e10  # As Arrow writes floats.
 _FORMULA = r"^(?:[\t\r]|\s*[-+=@])"
 _HARMLESS = r"^(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|-)$"
 
@@ -131,3 +131,21 @@ def _as_text(subject: str, cells: pa.Array) -> pa.Array:
         return pa.array(texts, pa.string())
     except (pa.ArrowInvalid, UnicodeDecodeError):
         raise ValueError(f"{subject} holds bytes that are no UTF-8 text. Write Parquet.") from None
+
+
+def with_all_digits(cells: pa.Array) -> pa.Array:
+    """Floats as text if any is a whole number that would be written with an exponent.
+
+    pandas makes floats of the ids beside a gap.
+    """
+    if not pa.types.is_floating(cells.type):
+        return cells
+    numbers = cells.cast(pa.float64())
+    is_large = pc.and_(
+        pc.greater_equal(pc.abs(numbers), _FIRST_WITH_EXPONENT), pc.is_finite(numbers)
+    )
+    is_large = pc.and_(is_large, pc.equal(numbers, pc.floor(numbers))).fill_null(False)
+    if not is_large.true_count:
+        return cells
+    digits = pa.array([f"{number:.0f}" for number in numbers.filter(is_large).to_pylist()])
+    return pc.replace_with_mask(cells.cast(pa.string()), is_large, digits)
