@@ -127,6 +127,30 @@ def test_a_constant_label(label):
     model.compile(run_eagerly=True)
     model.train_on_batch(FEATURES, np.full(256, label))
     assert abs(model(FEATURES) - label).numpy().max() < 6 * (min(label, 1) or 1)
+    model.train_on_batch(FEATURES, PRICES)
+    assert_moments(model, PRICES)
+
+
+def test_batches_of_one_row_give_a_scale_as_soon_as_two_labels_differ():
+    model = regression()
+    model.compile(run_eagerly=True)
+    for price in 300_000, 300_000, 380_000, 1:
+        model.train_on_batch({"x": tf.ones([1, 1])}, np.float32([price]))
+    assert moments(model).tolist() == [[380_000], [80_000]]
+
+
+@pytest.mark.parametrize("on_workers", [False, True])
+def test_a_sorted_file_that_starts_with_zeros(on_workers, tmp_path, monkeypatch):
+    monkeypatch.setattr("tfext._training.first_batches._MOST_BATCHES", 2)
+    spent = np.sort(np.where(ROWS[0] > 0, PRICES, 0))
+    pd.DataFrame({"x": ROWS[0], "spent": spent}).to_csv(path := tmp_path / "sorted.csv")
+    model = regression()
+    input_fn = tfext.data.make_input_fn(path, [X], label="spent", batch_size=16)
+    if on_workers:
+        tfext.distribute.fit(model, input_fn, verbose=0)
+    else:
+        model.fit(input_fn(), shuffle=False, verbose=0)
+    assert_moments(model, spent)
 
 
 @pytest.mark.versions

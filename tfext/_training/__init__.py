@@ -11,15 +11,14 @@ from tfext._training.checkpoints.by_name import (
     save_named,
 )
 from tfext._training.checkpoints.folder import CheckpointFolder
-from tfext._training.first_batches import first_targets
+from tfext._training.first_batches import first_targets, further_targets
 from tfext._training.fit import evaluate, fit
-from tfext._training.heads.base import Head, TaskHead, Terms, as_floats, as_rows, checked
+from tfext._training.heads.base import ByTask, Head, TaskHead, Terms, as_floats, as_rows, checked
 from tfext._training.heads.classes import BinaryHead, CategoricalHead, ClassHead
-from tfext._training.heads.label_scale import LabelScale
 from tfext._training.heads.multi import MultiHead, by_task
-from tfext._training.heads.regression import NumericHead
+from tfext._training.heads.regression import LabelScale, NumericHead
 from tfext._training.load import load
-from tfext._training.loop import Loop, opened
+from tfext._training.loop import Batch, Loop, opened
 from tfext._training.model import (
     HeadModel,
     class_names,

@@ -8,12 +8,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfext._reading import labels_of
+from tfext._training.heads.base import Targets
 from tfext._training.loop import Batch
 
 SAMPLE_ROWS = 32_768
 _MOST_BATCHES = 1024
-
-Targets = tuple[Any, Any]  # The labels and the sample weights of one batch.
+_FURTHEST_BATCH = 16_384
 
 
 def first_targets(
@@ -40,6 +41,13 @@ def first_targets(
     else:
         batches = _enough(data, rows)
     return [_targets(batch) for batch in batches], data
+
+
+def further_targets(data: object) -> list[Targets]:
+    """Those of many more batches, from a pass of its own. Only `read` is known to allow one."""
+    if not (isinstance(data, tf.data.Dataset) and labels_of(data)):
+        return []
+    return [_targets(batch) for batch in data.take(_FURTHEST_BATCH)]
 
 
 def _of_dataset(dataset: tf.data.Dataset, rows: int) -> tuple[list[Targets], tf.data.Dataset]:

@@ -246,7 +246,7 @@ def _learn_labels(model: keras.Model, data: WorkerInput) -> None:
     # Each worker sees only its own shards of the weights.
     if not count_replicas(strategy, not lacks_label_scale(model)):
         total = functools.partial(sum_over_replicas, strategy)
-        learn_label_scale(model, data.first_targets(), total)
+        learn_label_scale(model, data.first_targets(), data.further_targets, total)
 
 
 def _needs_each_batch(callback: keras.callbacks.Callback) -> bool:

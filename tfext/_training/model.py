@@ -10,12 +10,11 @@ import tensorflow as tf
 from tfext._columns import FeatureColumn, fields, id_source, own
 from tfext._compat import NoteInCheckpoints, ResumingModel, all_layers
 from tfext._core import show, some
-from tfext._training.first_batches import Targets
-from tfext._training.heads.base import ByTask, Head
+from tfext._training.heads.base import ByTask, Head, Loss, Targets
 from tfext._training.heads.classes import ClassHead
-from tfext._training.heads.label_scale import LabelScale
 from tfext._training.heads.multi import by_task
-from tfext._training.loop import Trainable
+from tfext._training.heads.regression import LabelScale, NumericHead
+from tfext._training.loop import Batch, Trainable
 
 
 class HeadModel(ResumingModel):
@@ -29,7 +28,7 @@ class HeadModel(ResumingModel):
     def _end_in(self, head: Head) -> None:
         """Takes the head, whose weights so come last, and compiles the model."""
         self.head = head
-        for number, scale in enumerate(label_scales_of(head)):
+        for number, scale in enumerate(label_scales_of(head).values()):
             setattr(self, f"label_scale_{number}", scale)  # tf.train.Checkpoint passes over lists.
         self._classes_note = NoteInCheckpoints(self._class_words, self._restore_classes)
         self.built = True
@@ -65,13 +64,13 @@ class HeadModel(ResumingModel):
         words = self.head.words
         return words.get(None) or {task: each for task, each in words.items() if task} or None
 
-    def compile(self, optimizer: Any = "rmsprop", loss: Any = None, **options: Any) -> None:
+    def compile(self, optimizer: Any = "rmsprop", loss: Loss = None, **options: Any) -> None:
         """Keras's `compile`, with the head's loss and metrics where they are left out."""
         super().compile(optimizer, **self.head.compile_options(options | {"loss": loss}))
 
     def compute_loss(
         self,
-        x: Any = None,
+        x: Batch = None,
         y: ByTask = None,
         y_pred: ByTask = None,
         sample_weight: ByTask = None,
@@ -84,15 +83,19 @@ class HeadModel(ResumingModel):
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
     def compute_metrics(
-        self, x: Any, y: ByTask, y_pred: ByTask, sample_weight: ByTask = None
+        self, x: Batch, y: ByTask, y_pred: ByTask, sample_weight: ByTask = None
     ) -> dict[str, tf.Tensor]:
         """Keras's metrics, over the rows that have a label."""
         return super().compute_metrics(x, *self.head.for_metrics(y, y_pred, sample_weight))
 
 
-def label_scales_of(head: Head) -> list[LabelScale]:
+def label_scales_of(head: Head) -> dict[str | None, LabelScale]:
     """Those of its regression tasks, in the order of their names."""
-    return [task.label_scale for _, task in sorted(head.tasks.items()) if task.label_scale]
+    return {
+        name: task.label_scale
+        for name, task in sorted(head.tasks.items())
+        if isinstance(task, NumericHead) and task.label_scale
+    }
 
 
 def note_labels(
@@ -120,25 +123,39 @@ def note_labels(
 
 def lacks_label_scale(model: HeadModel) -> bool:
     """Whether it is yet to be learned. Weights that mean something keep the scale they have."""
-    scales = label_scales_of(model.head)
-    return bool(scales) and not any(each.is_learned for each in scales) and model.is_untrained
+    scales = label_scales_of(model.head).values()
+    if any(each.is_learned for each in scales):
+        return any(each.is_constant for each in scales)
+    return bool(scales) and model.is_untrained
 
 
 def learn_label_scale(
     model: HeadModel,
     targets: Sequence[Targets],
+    further: Callable[[], Sequence[Targets]] = list,
     total: Callable[[np.ndarray], np.ndarray] = np.asarray,
 ) -> None:
-    """Learns each regression task's from some batches. `total` sums an array over all workers."""
-    tasks = model.head.tasks
+    """Learns the scale of each regression task that lacks one.
 
-    def of_task(task: str | None, argument: str, values: ByTask) -> Any:
-        return by_task(argument, values, dict.fromkeys(tasks))[task] if task else values
+    Args:
+        model: A model that `lacks_label_scale`.
+        targets: Those of the first batches.
+        further: Gives more, for a label that is constant in those, as zeros in a sorted file are.
+        total: Sums an array over all workers.
+    """
+    scales, tasks = label_scales_of(model.head), dict.fromkeys(model.head.tasks)
 
-    for task, head in tasks.items():
-        if head.label_scale is not None:
-            pairs = [(of_task(task, "y", y), of_task(task, "sample_weight", w)) for y, w in targets]
-            head.label_scale.learn(pairs, total)
+    def of_task(task: str | None, argument: str, values: ByTask) -> ByTask:
+        return by_task(argument, values, tasks)[task] if task else values
+
+    def learn(batches: Sequence[Targets]) -> None:
+        for task, scale in scales.items():
+            pairs = [(of_task(task, "y", y), of_task(task, "sample_weight", w)) for y, w in batches]
+            scale.learn(pairs, total)
+
+    learn(targets)
+    if any(each.is_constant for each in scales.values()):
+        learn(further())
 
 
 def label_among_features(key: str) -> ValueError:
@@ -171,14 +188,14 @@ def copy_head(model: keras.Model, source: keras.Model) -> None:
     """Gives a model that has taken the weights of `source` its classes and its labels' scales."""
     reset_head(model)
     for new, old in zip(head_models(model), head_models(source), strict=False):
-        words = {}
+        words, scales, old_scales = {}, label_scales_of(new.head), label_scales_of(old.head)
         # The last layer is copied whole, so tasks pair by their place in it, whatever their names.
         pairs = zip(*(sorted(each.head.tasks.items()) for each in (new, old)), strict=False)
-        for (task, head), (_, earlier) in pairs:
+        for (task, head), (old_task, earlier) in pairs:
             if (head.kind, head.logits_dimension) != (earlier.kind, earlier.logits_dimension):
                 continue
-            if head.label_scale and earlier.label_scale:
-                head.label_scale.moments.assign(earlier.label_scale.moments.numpy())
+            if task in scales:
+                scales[task].moments.assign(old_scales[old_task].moments.numpy())
             if earlier.classes:
                 words[task] = earlier.classes
         new.head = new.head.with_classes(words)

@@ -11,7 +11,8 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from tfext._tables import workers_of
-from tfext._training.first_batches import SAMPLE_ROWS, Targets, first_targets
+from tfext._training.first_batches import SAMPLE_ROWS, first_targets, further_targets
+from tfext._training.heads.base import Targets
 from tfext.layers import feature_layers, fingerprints
 
 InputFn: TypeAlias = Callable[[tf.distribute.InputContext], tf.data.Dataset]
@@ -115,6 +116,10 @@ class WorkerInput:
         targets, self.dataset = first_targets(self.dataset, rows)
         self._whole = self._strategy.distribute_datasets_from_function(lambda _: self.dataset)
         return targets
+
+    def further_targets(self) -> list[Targets]:
+        """Those of many more rows, from a dataset of its own."""
+        return further_targets(self._input_fn(self._context))
 
     def skip_passes(self, count: int) -> None:
         """Starts and drops passes: a shuffled dataset takes its order from how many came before."""

@@ -12,12 +12,15 @@ import tensorflow as tf
 from tfext._core import is_pandas, is_table, suggest
 from tfext._reading import labels_of
 from tfext._training import (
+    Batch,
+    ByTask,
     HeadModel,
     first_targets,
+    further_targets,
+    head_variables,
     lacks_label_scale,
     learn_label_scale,
     note_labels,
-    reset_head,
 )
 from tfext.models._frame import Frame
 from tfext.optimizers import steps_taken
@@ -39,18 +42,19 @@ class FitsFrames(HeadModel):
         """
         given = _by_name(super().fit, args, kwargs)
         head, steps, lacks_scale = self.head, steps_taken(self.optimizer), lacks_label_scale(self)
+        moments = [each.numpy() for each in head_variables(self)]
         try:
             given = self._with_datasets(given, is_new=not steps)
             return super().fit(**(self._with_scale_learned(given) if lacks_scale else given))
         except Exception:
             if steps_taken(self.optimizer) == steps:  # Labels that were refused teach nothing.
                 self.head = head
-                if lacks_scale:
-                    reset_head(self)
+                for variable, value in zip(head_variables(self), moments, strict=True):
+                    variable.assign(value)
             raise
 
     def train_on_batch(
-        self, x: Any, y: Any = None, sample_weight: Any = None, *args: Any, **kwargs: Any
+        self, x: Batch, y: ByTask = None, sample_weight: ByTask = None, *args: Any, **kwargs: Any
     ) -> Any:
         """Keras's `train_on_batch`. In the place of `fit`, the first batch gives the scales."""
         if lacks_label_scale(self):
@@ -106,7 +110,7 @@ class FitsFrames(HeadModel):
         else:
             steps = (given.get("steps_per_epoch") or math.inf) * max(given.get("epochs", 1), 1)
             targets, data = first_targets(data, steps=steps)
-        learn_label_scale(self, targets)
+        learn_label_scale(self, targets, lambda: further_targets(given.get("x")))
         return given | {"x": data}
 
     def _with_class_ids(self, class_weight: Any) -> Any:

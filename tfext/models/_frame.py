@@ -44,7 +44,7 @@ from tfext._reading import (
     select_columns,
     table_of_columns,
 )
-from tfext._training import ClassHead, Head, TaskHead, label_among_features
+from tfext._training import Batch, ByTask, ClassHead, Head, TaskHead, label_among_features
 
 # From so many rows on, a label that varies and equals a feature does not do so by chance.
 _ROWS_OF_A_COPY = 32
@@ -67,9 +67,9 @@ class Frame:
 
     def __init__(
         self,
-        x: Any,
-        y: Any,
-        weights: Any,
+        x: object,
+        y: ByTask,
+        weights: ByTask,
         columns: Sequence[FeatureColumn],
         head: Head,
         finds_classes: bool,
@@ -147,7 +147,7 @@ class Frame:
         dataset = read(self._table, self._columns, label=by_task | extra, **options)
 
         @tf.autograph.experimental.do_not_convert
-        def apart(features: Any, both: dict[str, tf.Tensor]) -> Any:
+        def apart(features: Batch, both: dict[str, tf.Tensor]) -> Batch:
             return features, {t: both[t] for t in by_task}, {t: both[f"\0{t}"] for t in weights}
 
         return dataset.map(apart) if extra else dataset
@@ -208,8 +208,8 @@ def _are_equal(feature: pa.ChunkedArray, labels: pa.ChunkedArray) -> bool:
 
 
 def _by_task(
-    argument: str, given: Any, tasks: list[str | None], may_be_one: bool = False
-) -> dict[str | None, Any]:
+    argument: str, given: ByTask, tasks: list[str | None], may_be_one: bool = False
+) -> dict[str | None, ByTask]:
     """The values of each task, or under None those of the only one or of all."""
     if given is None:
         return {}

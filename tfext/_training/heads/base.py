@@ -8,10 +8,11 @@ import keras
 import tensorflow as tf
 
 from tfext._core import one_of
-from tfext._training.heads.label_scale import LabelScale
 
 # A tensor or, with several tasks, a dict of them by name.
 ByTask: TypeAlias = Any
+Targets: TypeAlias = tuple[ByTask, ByTask]  # The labels and the sample weights of one batch.
+Loss: TypeAlias = Any  # Whatever `compile` takes as one.
 # The words of each task's classes. A lone task goes by None.
 Words: TypeAlias = Mapping[str | None, Sequence[str]]
 
@@ -66,7 +67,7 @@ class Head(abc.ABC):
 
     @abc.abstractmethod
     def for_loss(
-        self, labels: ByTask, outputs: ByTask, weights: ByTask, loss: Any
+        self, labels: ByTask, outputs: ByTask, weights: ByTask, loss: Loss
     ) -> tuple[ByTask, ByTask, ByTask]:
         """The labels, outputs and weights to give the compiled `loss`."""
 
@@ -89,7 +90,6 @@ class TaskHead(Head):
     kind: str  # As a ready model's `task` names it.
     keras_loss: str
     classes: tuple[str, ...] | None = None
-    label_scale: LabelScale | None = None
 
     def __init__(
         self,
@@ -165,7 +165,7 @@ class TaskHead(Head):
         return found
 
     def for_loss(
-        self, labels: tf.Tensor, outputs: tf.Tensor, weights: tf.Tensor | None, loss: Any
+        self, labels: tf.Tensor, outputs: tf.Tensor, weights: tf.Tensor | None, loss: Loss
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
         """Keras would train on any labels in silence, so those for our own loss are checked."""
         if loss == self.keras_loss and isinstance(labels, tf.Tensor):

@@ -7,7 +7,7 @@ from typing import Any, Self
 import tensorflow as tf
 
 from tfext._core import suggest
-from tfext._training.heads.base import ByTask, Head, TaskHead, Words
+from tfext._training.heads.base import ByTask, Head, Loss, TaskHead, Words
 
 Tensors = dict[str, tf.Tensor]
 
@@ -65,7 +65,7 @@ class MultiHead(Head):
         return found
 
     def for_loss(
-        self, labels: ByTask, outputs: ByTask, weights: ByTask, loss: Any
+        self, labels: ByTask, outputs: ByTask, weights: ByTask, loss: Loss
     ) -> tuple[Tensors, Tensors, Tensors]:
         """A row without a label weighs nothing, so that the loss does not depend on the batches."""
         found: tuple[Tensors, Tensors, Tensors] = {}, {}, {}
