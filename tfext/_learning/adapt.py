@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from operator import methodcaller
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -26,20 +26,22 @@ from tfext._learning.learners import NumberLearner, VocabularyLearner, boundarie
 from tfext._learning.rows import in_windows, rows_of
 from tfext._reading import Format, Selection
 
-Changes = dict[Column, dict[str, Any]]  # Each column's learned fields.
+Columns: TypeAlias = Any  # A column, or lists, tuples and dicts of them.
+Learner: TypeAlias = VocabularyLearner | NumberLearner
+Changes = dict[Column, dict[str, object]]  # Each column's learned fields.
 Group = tuple[Any, ...]  # Columns of one kind that learn together.
 Read = Callable[[Mapping[str, Field]], Iterable[pa.RecordBatch]]  # One pass over some fields.
 
 
 def adapt(
-    columns: Any,
-    data: Any,
+    columns: Columns,
+    data: object,
     *,
     format: Format | None = None,
     progress: bool | None = None,
     extend: bool = False,
     **options: Any,
-) -> Any:
+) -> Columns:
     """New columns, with every `Vocabulary`, `Quantiles` and normalizer learned in one pass.
 
     Columns with nothing to learn come back as they are, and if all do, `data` is not read.
@@ -72,13 +74,13 @@ def adapt(
     return adapt_from(columns, read, extend)
 
 
-def adapt_from(columns: Any, read: Read, extend: bool = False) -> Any:
+def adapt_from(columns: Columns, read: Read, extend: bool = False) -> Columns:
     """`adapt`, over the rows that `read` gives for the fields that there is to learn from."""
     columns = map_columns(lambda column: column, columns)  # Iterators can be walked only once.
     return map_columns(_Rebuilder(_learn(flatten(columns), read, extend)), columns)
 
 
-def flatten(columns: Any) -> list[Column]:
+def flatten(columns: Columns) -> list[Column]:
     """The columns in nested containers, converted."""
     listed: list[Any] = []
     map_columns(listed.append, columns)
@@ -89,7 +91,7 @@ def is_adapted(column: Column) -> bool:
     return all(each.statistics().unlearned is None for each in lineage([adopt(column)]))
 
 
-def map_columns(function: Callable[[Any], Any], columns: Any) -> Any:
+def map_columns(function: Callable[[Any], Any], columns: Columns) -> Columns:
     """Applies `function` to each column in nested containers."""
     if isinstance(columns, Mapping):
         return {key: map_columns(function, value) for key, value in columns.items()}
@@ -115,7 +117,7 @@ def _learn(columns: list[Column], read: Read, extend: bool) -> Changes:
     numeric = [*sources, *(column for column in waiting if column.statistics().kind == "numbers")]
     numbers = {c: NumberLearner(c, schema, c in sources) for c in dict.fromkeys(numeric)}
 
-    learners: dict[Any, Any] = {**words, **numbers}
+    learners: dict[Group | Column, Learner] = dict([*words.items(), *numbers.items()])
     batches = read({key: schema[key] for learner in learners.values() for key in learner.keys})
     learned = dict(zip(learners, _run(list(learners.values()), batches), strict=True))
 
@@ -133,7 +135,7 @@ def _learn(columns: list[Column], read: Read, extend: bool) -> Changes:
     return changes
 
 
-def _run(learners: list[Any], batches: Iterable[pa.RecordBatch]) -> list[Any]:
+def _run(learners: list[Learner], batches: Iterable[pa.RecordBatch]) -> list[Any]:
     """What each learner learns. They take a batch side by side, while the next one is read."""
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         running: Iterable[None] = ()
@@ -174,7 +176,7 @@ class _Rebuilder:
         column = convert(given)
         if self._changes.keys().isdisjoint(lineage([adopt(column)])):
             return given
-        changes = dict(self._changes.get(adopt(column), {}))
+        changes: dict[str, Any] = dict(self._changes.get(adopt(column), {}))
         for field in dataclasses.fields(column) if dataclasses.is_dataclass(column) else ():
             value = getattr(column, field.name)
             if field.init and field.name not in changes:

@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -61,7 +60,7 @@ class VocabularyLearner:
                 "Give its Vocabulary a top_k, or use categorical_column_with_hash_bucket."
             )
 
-    def learn(self) -> dict[str, Any]:
+    def learn(self) -> dict[str, object]:
         """The columns' new fields."""
         counts, wanted = self._counts, self._wanted
         values = as_words(
@@ -125,7 +124,7 @@ class NumberLearner:
         is_ours, dtype = steps_of(self._column.normalizer_fn), self._column.dtype
         return tf.cast(values, tf.float64 if is_ours and dtype.is_integer else dtype)
 
-    def learn(self) -> tuple[Any, list[Distribution]]:
+    def learn(self) -> tuple[object, list[Distribution]]:
         """The complete normalizer, and the distribution of its output at each position."""
         if not all(summary.count for summary in self._numbers):
             raise _no_values(self._column.name)

@@ -21,7 +21,7 @@ from tfext._columns import (
     raw_key,
 )
 from tfext._core import Field, Histogram, Report
-from tfext._learning.adapt import flatten, is_adapted
+from tfext._learning.adapt import Columns, flatten, is_adapted
 from tfext._learning.rows import field_of, in_windows, rows_of
 from tfext._learning.statistics import percent
 from tfext._learning.watchers import (
@@ -59,8 +59,8 @@ class Profile(Report):
 
 
 def profile(
-    source: Any,
-    columns: Any,
+    source: object,
+    columns: Columns,
     *,
     format: Format | None = None,
     progress: bool | None = None,
@@ -159,7 +159,7 @@ def _key_of(column: Column | str) -> Key | None:
     return column.key if isinstance(column, ReadsKey | DerivedFeature) else None
 
 
-def _cells(found: Findings) -> dict[str, Any]:
+def _cells(found: Findings) -> dict[str, object]:
     values = []
     if found.distinct:
         values.append(f"{'about ' if found.approximate else ''}{found.distinct:,} distinct")

@@ -6,7 +6,7 @@ A field's cells are an Arrow array with one value or one list for each row, and 
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -35,11 +35,12 @@ from tfext._reading import (
     windows,
 )
 
+Features: TypeAlias = tf.data.Dataset | Mapping[str, object]
 _ROWS = 16_384
 
 
 def rows_of(
-    source: Any, fields: Mapping[str, Field], format: Format | None, selection: Selection
+    source: object, fields: Mapping[str, Field], format: Format | None, selection: Selection
 ) -> Iterator[pa.RecordBatch]:
     """The rows that `read` would give, with null for what is absent."""
     if not isinstance(source, tf.data.Dataset | Mapping):
@@ -62,7 +63,7 @@ def in_windows(
             bar.update(len(rows))
 
 
-def _from_features(source: Any, fields: Mapping[str, Field]) -> Iterator[pa.RecordBatch]:
+def _from_features(source: Features, fields: Mapping[str, Field]) -> Iterator[pa.RecordBatch]:
     """Converts many batches of tensors at a time, since each conversion has a fixed cost."""
     held: list[dict[str, Feature]] = []
     count = 0
@@ -76,7 +77,7 @@ def _from_features(source: Any, fields: Mapping[str, Field]) -> Iterator[pa.Reco
         yield _to_arrow(held, fields)
 
 
-def _elements(source: Any) -> Iterator[Mapping[str, Any]]:
+def _elements(source: Features) -> Iterator[Mapping[str, object]]:
     if isinstance(source, Mapping):
         yield source
         return
@@ -92,7 +93,7 @@ def _elements(source: Any) -> Iterator[Mapping[str, Any]]:
         yield features
 
 
-def _select(features: Mapping[str, Any], fields: Mapping[str, Field]) -> dict[str, Feature]:
+def _select(features: Mapping[str, object], fields: Mapping[str, Field]) -> dict[str, Feature]:
     tensors = dict(features)
     for key in fields.keys() & tensors.keys():
         tensors[key] = as_tensor(key, tensors[key], fields[key])
@@ -138,8 +139,8 @@ def _cells(feature: Feature, field: Field) -> pa.Array:
     elif not (field.sparse and feature.dtype.is_integer):  # A cross takes integers as well.
         category_input(field.key, field.dtype, feature)
     if field.shape is not None and isinstance(feature, tf.SparseTensor):
-        gaps = Field(field.key, tf.float64, field.shape, math.nan)
-        feature = densify(gaps, tf.cast(feature, tf.float64))
+        with_nan = Field(field.key, tf.float64, field.shape, math.nan)
+        feature = densify(with_nan, tf.cast(feature, tf.float64))
     if isinstance(feature, tf.SparseTensor):
         feature = tf.sparse.reorder(feature)
         values = feature.values

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import datasketches
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -129,7 +130,7 @@ class Distribution:
         values, weights = zip(*((part.values, part.weights) for part in parts), strict=True)
         return cls.of(np.concatenate(values), np.concatenate(weights))
 
-    def after(self, function: Callable[[np.ndarray], Any]) -> Self:
+    def after(self, function: Callable[[np.ndarray], npt.ArrayLike]) -> Self:
         """The distribution of `function`'s results."""
         values, weights = self.values, self.weights
         if self.missing:

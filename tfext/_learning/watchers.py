@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -113,7 +113,7 @@ class Watcher(Protocol):
 
 
 class NumberWatcher:
-    """The range, gaps and histogram of a numeric column, or of a raw field without one."""
+    """The range, missing values and histogram of a numeric column, or of a raw field."""
 
     def __init__(self, field: Field, column: NumericColumn | None, state: LayerState) -> None:
         self._field, self._column = field, column
@@ -190,7 +190,7 @@ class BucketWatcher:
         )
 
 
-def _commonest(counts: Counts, limit: int) -> dict[Any, int]:
+def _commonest(counts: Counts, limit: int) -> dict[str | int, int]:
     """Where counts are approximate these are lower bounds, and a value seen has at least 1."""
     values, times = counts.commonest(limit).to_pydict().values()
     return {value: max(count, 1) for value, count in zip(as_words(values), times, strict=True)}
@@ -289,7 +289,7 @@ class CategoryWatcher(_Ids):
             notes=(*found.notes, *self._notes(rate, [*unknown])) if unknown else found.notes,
         )
 
-    def _notes(self, rate: float, unknown: list[Any]) -> Iterator[str]:
+    def _notes(self, rate: float, unknown: list[str | int]) -> Iterator[str]:
         if not self._words:
             is_strict = lenient(self._column) != self._column if self._column else True
             if is_strict or rate >= _ALMOST_ALL:

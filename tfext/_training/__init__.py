@@ -13,7 +13,16 @@ from tfext._training.checkpoints.by_name import (
 from tfext._training.checkpoints.folder import CheckpointFolder
 from tfext._training.first_batches import first_targets, further_targets
 from tfext._training.fit import evaluate, fit
-from tfext._training.heads.base import ByTask, Head, TaskHead, Terms, as_floats, as_rows, checked
+from tfext._training.heads.base import (
+    ByTask,
+    Head,
+    Loss,
+    TaskHead,
+    Terms,
+    as_floats,
+    as_rows,
+    checked,
+)
 from tfext._training.heads.classes import BinaryHead, CategoricalHead, ClassHead
 from tfext._training.heads.multi import MultiHead, by_task
 from tfext._training.heads.regression import LabelScale, NumericHead

@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
 import keras
 import numpy as np
@@ -27,6 +27,8 @@ from tfext._training.workers import (
     sum_over_replicas,
 )
 from tfext.optimizers import parts_of
+
+Results: TypeAlias = dict[str, float | np.ndarray]  # The loss and the metrics, by name.
 
 # The longest that steps run without a look at the progress bar, or at an interrupt.
 _SECONDS_UNWATCHED = 0.25
@@ -152,7 +154,7 @@ def fit(
     return model.history
 
 
-def evaluate(model: keras.Model, input_fn: InputFn) -> dict[str, Any]:
+def evaluate(model: keras.Model, input_fn: InputFn) -> Results:
     """The loss and metrics of a compiled model, by name, over the rows of all workers.
 
     Every worker makes the same call and gets the same result. Each row counts once, however
@@ -205,7 +207,7 @@ class _Evaluation:
         if isinstance(model, HeadModel):
             note_labels(model, labels_of(self._data.dataset), training=False)
 
-    def __call__(self) -> dict[str, Any]:
+    def __call__(self) -> Results:
         self._model.reset_metrics()
         batches, steps, taken = self._data.batches(), 0, _STEPS_TO_EVALUATE
         while taken == _STEPS_TO_EVALUATE:
@@ -264,7 +266,7 @@ def _take_moving_averages(model: keras.Model) -> None:
 
 
 def _end_training(
-    model: keras.Model, hooks: keras.callbacks.CallbackList, logs: dict[str, Any], watch: bool
+    model: keras.Model, hooks: keras.callbacks.CallbackList, logs: Results, watch: bool
 ) -> bool:
     """Tells the callbacks, and returns whether they changed the weights, if it is to `watch`."""
     strategy, watched = model.distribute_strategy, model.trainable_weights if watch else []
@@ -311,7 +313,7 @@ def _checksums(weights: Sequence[keras.Variable]) -> list[float]:
     return [float(tf.reduce_sum(without_copy(each.value))) for each in weights]
 
 
-def _results(model: keras.Model) -> dict[str, Any]:
+def _results(model: keras.Model) -> Results:
     with model.distribute_strategy.scope():
         results = model.get_metrics_result()
     arrays = {name: np.asarray(value) for name, value in results.items()}

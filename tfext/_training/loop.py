@@ -12,21 +12,24 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._compat import eager_mode
+from tfext._core import Feature
 from tfext._tables import collective_scope
 
 Batch: TypeAlias = Any  # What a dataset yields: features, perhaps with labels and weights.
+Outputs: TypeAlias = Any  # What a model returns: a tensor, or a dict or list of them.
 Batches: TypeAlias = tf.data.Iterator | tf.distribute.DistributedIterator
-Step: TypeAlias = Callable[[Batch], Mapping[str, Any]]
+Logs: TypeAlias = Mapping[str, tf.Tensor]
+Step: TypeAlias = Callable[[Batch], Logs]
 
 
 class Trainable(Protocol):
     """What the loop and `score` step through data. A Keras model is one."""
 
-    def train_step(self, data: Batch) -> Mapping[str, Any]: ...
+    def train_step(self, data: Batch) -> Logs: ...
 
-    def test_step(self, data: Batch) -> Mapping[str, Any]: ...
+    def test_step(self, data: Batch) -> Logs: ...
 
-    def predict_step(self, data: Batch) -> Any: ...
+    def predict_step(self, data: Batch) -> Outputs: ...
 
 
 class Loop:
@@ -75,7 +78,9 @@ class Loop:
         return calls
 
     def _repeat(self, batches: Batches, limit: tf.Tensor) -> list[tf.Tensor]:
-        def advance(count: tf.Tensor, batch: Any, arrays: list[tf.TensorArray]) -> list[Any]:
+        def advance(
+            count: tf.Tensor, batch: tf.experimental.Optional, arrays: list[tf.TensorArray]
+        ) -> list[object]:
             found = self._on_all_replicas(batch.get_value())
             arrays = [array.write(count, each) for array, each in zip(arrays, found, strict=True)]
             nothing = functools.partial(tf.experimental.Optional.empty, batch.element_spec)
@@ -140,7 +145,7 @@ def opened(dataset: tf.data.Dataset) -> Iterator[tf.data.Iterator]:
 def widened(batch: Batch) -> Batch:
     """Gives a batch of no rows one step where it has none, which recurrent layers refuse."""
 
-    def widen(value: Any) -> Any:
+    def widen(value: Feature) -> Feature:
         is_padded = isinstance(value, tf.Tensor | tf.SparseTensor)
         if not is_padded or value.shape[1:].is_fully_defined():
             return value
@@ -160,7 +165,7 @@ def train_step_of(model: keras.Model) -> Step:
     if type(model).train_step is not keras.Model.train_step:
         return model.train_step
 
-    def train_step(batch: Batch) -> Mapping[str, Any]:
+    def train_step(batch: Batch) -> Logs:
         with tf.GradientTape() as tape:
             loss, logs = _forward(model, batch, training=True)
             if _averages(model):
@@ -180,7 +185,7 @@ def test_step_of(model: keras.Model) -> Step:
     return lambda batch: _forward(model, batch, training=False)[1]
 
 
-def _forward(model: keras.Model, batch: Batch, training: bool) -> tuple[tf.Tensor, dict[str, Any]]:
+def _forward(model: keras.Model, batch: Batch, training: bool) -> tuple[tf.Tensor, Logs]:
     features, labels, weights = keras.utils.unpack_x_y_sample_weight(batch)
     outputs = model(features, training=training)
     loss = model.compute_loss(features, labels, outputs, weights, training=training)

@@ -40,7 +40,7 @@ class HeadModel(ResumingModel):
     def _restore_classes(self, saved: list[Any], ours: object) -> None:
         self.head = self.head.with_classes(dict(saved))
 
-    def logits(self, features: Mapping[str, Any], training: bool | None = None) -> tf.Tensor:
+    def logits(self, features: Batch, training: bool | None = None) -> tf.Tensor:
         """The float32 input of the head, for a dict of features."""
         raise NotImplementedError
 
@@ -49,7 +49,7 @@ class HeadModel(ResumingModel):
         """Whether its logits mean nothing yet: it has neither trained nor been given weights."""
         raise NotImplementedError
 
-    def call(self, features: Mapping[str, Any], training: bool | None = None) -> ByTask:
+    def call(self, features: Batch, training: bool | None = None) -> ByTask:
         """Probabilities, or predicted values, for a dict of features."""
         return self.head.output(self.logits(features, training))
 

@@ -4,7 +4,6 @@ import json
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -140,11 +139,11 @@ class RunCheckpoints:
             for position, variable in enumerate(group)
         }
 
-    def _notes(self) -> dict[str, Any]:
+    def _notes(self) -> dict[str, object]:
         model, shards = self._model, self._shards()
         keys = {id(variable): key for key, variable in self._variables().items()}
         averages = () if self.is_final else _moving_averages(model)
-        notes = {
+        notes: dict[str, object] = {
             "workers": model.distribute_strategy.num_replicas_in_sync if shards else 0,
             "shapes": {key: whole_shape(variable) for key, variable in shards.items()},
             "meanings": fingerprints(model),
@@ -171,7 +170,7 @@ class RunCheckpoints:
 class _Notes(tf.train.experimental.PythonState):
     """Takes JSON into a checkpoint."""
 
-    def __init__(self, notes: Mapping[str, Any]) -> None:
+    def __init__(self, notes: Mapping[str, object]) -> None:
         self._text = json.dumps(notes)
 
     def serialize(self) -> str:

@@ -7,14 +7,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._core import suggest, words
+from tfext._core import Feature, suggest, words
 from tfext._tables import collective_scope
-from tfext._training.loop import Batch, Trainable, widened
+from tfext._training.loop import Batch, Outputs, Trainable, widened
 from tfext._training.workers import InputFn, WorkerInput, check_workers_agree
 from tfext.layers import FeatureLayer, feature_layers
 
 
-def score(model: Trainable, features: Batch) -> Any:
+def score(model: Trainable, features: Batch) -> Outputs:
     """The outputs of the model's `predict_step`, with no float narrower than float32.
 
     A dict of raw features serves every model: also one that takes ids from its input pipeline, and
@@ -26,7 +26,7 @@ def score(model: Trainable, features: Batch) -> Any:
     return keras.tree.map_structure(_at_least_float32, outputs)
 
 
-def named_outputs(outputs: Any, separator: str = "/") -> dict[str, Any]:
+def named_outputs(outputs: Outputs, separator: str = "/") -> dict[str, tf.Tensor]:
     """A dict's outputs by their keys, and any others as "output_0" and so on."""
     pairs = keras.tree.flatten_with_path(outputs)
     if isinstance(outputs, Mapping):
@@ -47,7 +47,7 @@ def second_stages(model: keras.Model) -> list[FeatureLayer]:
     return [layer for layer in feature_layers(model) if layer.calls.takes_ids]
 
 
-def _as_inputs(model: keras.Model, features: dict[str, Any]) -> Any:
+def _as_inputs(model: keras.Model, features: dict[str, Feature]) -> Batch:
     for layer in second_stages(model):
         if not any(key.startswith(layer.calls.id_prefix) for key in features):
             features |= layer.split()[0](features, training=False)
@@ -58,13 +58,13 @@ def _as_inputs(model: keras.Model, features: dict[str, Any]) -> Any:
     return features
 
 
-def _at_least_float32(value: Any) -> Any:
+def _at_least_float32(value: tf.Tensor) -> tf.Tensor:
     """Neither NumPy and Arrow nor a server's JSON have all the narrower types."""
     is_half = tf.is_tensor(value) and value.dtype in (tf.float16, tf.bfloat16)
     return tf.cast(value, tf.float32) if is_half else value
 
 
-def predict(model: keras.Model, input_fn: InputFn, *, keep: Sequence[str] = ()) -> Any:
+def predict(model: keras.Model, input_fn: InputFn, *, keep: Sequence[str] = ()) -> Outputs:
     """What the model's `predict_step` gives for the rows of this worker's dataset, in order.
 
     Every worker makes the same call, and gets arrays for its own rows, which may be none.
@@ -92,7 +92,7 @@ def predict(model: keras.Model, input_fn: InputFn, *, keep: Sequence[str] = ()) 
     _check_kept(keep, keras.utils.unpack_x_y_sample_weight(data.dataset.element_spec)[0])
 
     @tf.autograph.experimental.do_not_convert
-    def on_replica(batch: Batch) -> Any:
+    def on_replica(batch: Batch) -> Outputs:
         features = keras.utils.unpack_x_y_sample_weight(widened(batch))[0]
         with collective_scope():
             return score(model, features), {key: features[key] for key in keep}
@@ -100,7 +100,7 @@ def predict(model: keras.Model, input_fn: InputFn, *, keep: Sequence[str] = ()) 
     batches = data.batches()
 
     @tf.function(input_signature=[batches.element_spec], autograph=False)
-    def step(batch: Batch) -> Any:
+    def step(batch: Batch) -> Outputs:
         return strategy.experimental_local_results(strategy.run(on_replica, args=(batch,)))
 
     results = [tf.nest.map_structure(np.asarray, own) for batch in batches for own in step(batch)]
@@ -110,7 +110,7 @@ def predict(model: keras.Model, input_fn: InputFn, *, keep: Sequence[str] = ()) 
     return (outputs, kept) if keep else outputs
 
 
-def _check_kept(keep: Sequence[str], specs: Any) -> None:
+def _check_kept(keep: Sequence[str], specs: Batch) -> None:
     specs = specs if isinstance(specs, Mapping) else {}
     for key in keep:
         if key not in specs:

@@ -76,7 +76,7 @@ class Frame:
     ) -> None:
         self._x, self._columns, self._keys = in_memory(x), columns, list(fields(columns))
         self._added: dict[str, ArrowColumn] = {}
-        self._given: dict[str, Any] = {}  # What each added label was given as.
+        self._given: dict[str, object] = {}  # What each added label was given as.
         with error_context(f"the {type(x).__name__}"):
             self.labels = _by_task("y", y, list(head.tasks))
             self._keys += fields(filter(is_column, self.labels.values()))

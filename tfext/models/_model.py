@@ -1,6 +1,7 @@
 """The one model behind all recipes: feature layers, any body, and the head that `task` names."""
 
 import json
+import os
 from collections.abc import Mapping
 from typing import Any, Self, TypeAlias
 
@@ -14,10 +15,12 @@ from tfext._columns import FeatureColumn, make_inputs
 from tfext._compat import Store, save_text, without_copy
 from tfext._core import escape, one_of, upgraded, versioned, whole_number
 from tfext._training import (
+    Batch,
     BinaryHead,
     CategoricalHead,
     Head,
     LabelScale,
+    Loss,
     MultiHead,
     NumericHead,
     TaskHead,
@@ -125,7 +128,7 @@ class FeatureModel(FitsFrames):
             at_zero += [self.wide.bias.value, *(table.variable() for table in tables)]
         return not any(tf.math.count_nonzero(without_copy(each)) for each in at_zero)
 
-    def logits(self, features: Mapping[str, Any], training: bool | None = None) -> tf.Tensor:
+    def logits(self, features: Batch, training: bool | None = None) -> tf.Tensor:
         """The sum of the parts' logits, as float32 `[batch, num_outputs]` for all tasks."""
         logits, vectors = [], []
         if self.wide:
@@ -147,7 +150,7 @@ class FeatureModel(FitsFrames):
             logits.append(self.deep_logits(vector))
         return sum(ops.cast(each, "float32") for each in logits)
 
-    def compile(self, optimizer: Any = None, loss: Any = None, **options: Any) -> None:
+    def compile(self, optimizer: Any = None, loss: Loss = None, **options: Any) -> None:
         """Keras's `compile`, in which whatever is left out suits the task.
 
         Args:
@@ -173,7 +176,7 @@ class FeatureModel(FitsFrames):
 
     def export(
         self,
-        filepath: Any,
+        filepath: str | os.PathLike[str],
         format: str = "tf_saved_model",
         verbose: bool | None = None,
         input_signature: Any = None,
@@ -231,7 +234,7 @@ class FeatureModel(FitsFrames):
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         options = keras.saving.deserialize_keras_object(config)
-        # Before its first step an optimizer has no state, and loading would warn of the gap.
+        # Before its first step an optimizer has no state, and loading would warn of its lack.
         was_built = options.pop("optimizer_built", True)
         self.compile(**options)
         if was_built:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import keras
+import numpy as np
+import tensorflow as tf
 
 from tfext import optimizers
 from tfext._compat import Gradient, Store, TableOptimizer, Variable
@@ -87,18 +89,18 @@ class WideAndDeepOptimizer(TableOptimizer):
             part.finalize_variable_values([var_list[i] for i in places])
 
     @property
-    def learning_rate(self) -> Any:
+    def learning_rate(self) -> tf.Tensor:
         return self.deep.learning_rate
 
     @learning_rate.setter
-    def learning_rate(self, value: Any) -> None:
+    def learning_rate(self, value: float) -> None:
         self.deep.learning_rate = value
 
     @property
     def variables(self) -> list[keras.Variable]:
         return [self.iterations, *self.wide.variables, *self.deep.variables]
 
-    def set_weights(self, weights: Sequence[Any]) -> None:
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         for variable, value in zip(self.variables, weights, strict=True):
             variable.assign(value)
 

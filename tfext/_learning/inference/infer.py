@@ -39,7 +39,7 @@ from tfext.config import Config, ScopedSettings
 
 
 def infer(
-    source: Any,
+    source: object,
     *,
     exclude: Iterable[str] = (),
     config: Config | None = None,
@@ -111,7 +111,7 @@ def infer(
     return result
 
 
-def _named_by(unwanted: str, names: list[str], source: Any, format: Format | None) -> list[str]:
+def _named_by(unwanted: str, names: list[str], source: object, format: Format | None) -> list[str]:
     """The field of this name, or those of a struct. A slip is an error, lest the label be kept."""
     if unwanted in names:
         return [unwanted]

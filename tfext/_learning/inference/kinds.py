@@ -29,14 +29,14 @@ def judge(survey: Survey, trial: Trial | None) -> Verdict:
     parser = trial.parser if trial else None
     if trial is None or parser is None:
         return _first_verdict(survey, _RULES)
-    gaps = f"; {some(map(show, parser.missing), 3)} for gaps" if parser.missing else ""
+    words = f"; {some(map(show, parser.missing), 3)} read as missing" if parser.missing else ""
     if isinstance(parser, Instants):
         since = f"{parser.unit} since 1970, by its name and range" if parser.unit else "dates"
-        return "time", _with_gaps(_UNITS.get(parser.unit or "", since), survey) + gaps
+        return "time", _with_missing_share(_UNITS.get(parser.unit or "", since), survey) + words
     # No code has a unit.
     rules: list[Rule] = [_unusable, _numbers] if parser.unit else _RULES
     kind, reason = _first_verdict(trial.parsed, rules)
-    return kind, reason + gaps if kind in ("number", "boolean") else reason
+    return kind, reason + words if kind in ("number", "boolean") else reason
 
 
 def list_separator(survey: Survey) -> str | None:
@@ -50,10 +50,10 @@ def list_separator(survey: Survey) -> str | None:
 
 def _first_verdict(survey: Survey, rules: list[Rule]) -> Verdict:
     kind, reason = next(filter(None, (rule(survey) for rule in rules)))
-    return kind, reason if kind == LEFT_OUT else _with_gaps(reason, survey)
+    return kind, reason if kind == LEFT_OUT else _with_missing_share(reason, survey)
 
 
-def _with_gaps(reason: str, survey: Survey) -> str:
+def _with_missing_share(reason: str, survey: Survey) -> str:
     share = 1 - survey.filled / survey.rows
     return f"{reason}; {percent(share)} missing" if share else reason
 

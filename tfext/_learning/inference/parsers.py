@@ -23,7 +23,7 @@ from tfext._reading import Notation, convert_cells, is_list, lists_like, shows_d
 
 Parser: TypeAlias = Instants | ParsedNumber
 
-_MAX_GAP_WORDS = 20
+_MAX_MISSING_WORDS = 20
 _MOST = 0.8
 _FEW = 32  # So many values lose nothing as categories.
 _EPOCH_RANGE = 2e8, 4.2e9  # The years 1976 to 2103, in seconds.
@@ -48,7 +48,7 @@ _MAY_BE_DATE = rf"{_DATE}|^\s*(?:19|20)\d\d[-/]\d\d\s*$|^\s*\d{{8}}[T ]\d|{_MONT
 
 
 class Trial:
-    """Parses all values of a field. A few that are no number or time are taken for gaps.
+    """Parses all values of a field. A few that are no number or time are taken as missing.
 
     Attributes:
         parsed: The survey of the numbers that the parser gives.
@@ -75,8 +75,8 @@ class Trial:
 
     @property
     def parser(self) -> Parser | None:
-        """The parser with the words for gaps that the field has, unless it has too many."""
-        if len(self.misfits) > _MAX_GAP_WORDS:
+        """The parser with the field's words for missing values, unless it has too many."""
+        if len(self.misfits) > _MAX_MISSING_WORDS:
             return None
         words = {word.decode(errors="replace").strip() for word in self.misfits}
         return dataclasses.replace(self._parser, missing=tuple(sorted(words)))
@@ -151,7 +151,9 @@ def _time_from_text(survey: Survey, day_first: Callable[[], bool | None]) -> Ins
         parser = Instants(survey.key, unit="clock")
         hours, is_misfit = _parse(parser, sample)
         fills_a_day = len(np.unique(hours // 3600)) > 6
-        return parser if fills_a_day and _are_gaps(sample.filter(is_misfit), len(sample)) else None
+        return (
+            parser if fills_a_day and _mean_missing(sample.filter(is_misfit), len(sample)) else None
+        )
     if 2 * survey.texts.share_matching(_MAY_BE_DATE) < 1:
         return None
     # Whether the day or the month comes first matters only where a date starts with either.
@@ -161,7 +163,7 @@ def _time_from_text(survey: Survey, day_first: Callable[[], bool | None]) -> Ins
     parsers = [Instants(survey.key, unit=None, day_first=order) for order in orders]
     times, misfits = zip(*(_parse(parser, sample) for parser in parsers), strict=True)
     best = int(np.argmin([each.sum() for each in misfits]))
-    if not _are_gaps(sample.filter(misfits[best]), len(sample), dates=True):
+    if not _mean_missing(sample.filter(misfits[best]), len(sample), dates=True):
         return None
     is_tied = len(parsers) > 1 and misfits[0].sum() == misfits[1].sum()
     # Dots put the day first.
@@ -177,7 +179,7 @@ def _time_from_text(survey: Survey, day_first: Callable[[], bool | None]) -> Ins
 
 def _number_from_plain_text(survey: Survey, decimal: str) -> ParsedNumber | None:
     """A reader takes this text for numbers, but a layer or a server would get it as it is."""
-    if survey.are_text and (survey.has_gap_words or not survey.are_whole):
+    if survey.are_text and (survey.has_missing_words or not survey.are_whole):
         return _number_from_text(survey, decimal)
     # 1.234 in a file of decimal commas.
     is_grouped = survey.texts.share_matching(r"^\s*[-+]?(?:\d+|[1-9]\d?\d?\.\d{3})\s*$") == 1
@@ -202,14 +204,14 @@ def _number_from_text(survey: Survey, decimal: str) -> ParsedNumber | None:
         return None
     own_mark = _decimal_mark(survey) or decimal
     parser = ParsedNumber(survey.key, own_mark, "" if has_stray_letters else unit)
-    return parser if _are_gaps(sample.filter(_parse(parser, sample)[1]), len(sample)) else None
+    return parser if _mean_missing(sample.filter(_parse(parser, sample)[1]), len(sample)) else None
 
 
-def _are_gaps(misfits: pa.Array, distinct: int, dates: bool = False) -> bool:
-    """Whether these few texts among so many values are words for a gap, or slips."""
-    slips = pc.match_substring_regex(misfits, "[1-9]").true_count
-    is_few = len(misfits) <= min(_MAX_GAP_WORDS, distinct / (3 if dates else 6))
-    return is_few and slips <= distinct / 100
+def _mean_missing(misfits: pa.Array, distinct: int, dates: bool = False) -> bool:
+    """Whether these few texts among so many values are words for a missing value, or typos."""
+    typos = pc.match_substring_regex(misfits, "[1-9]").true_count
+    is_few = len(misfits) <= min(_MAX_MISSING_WORDS, distinct / (3 if dates else 6))
+    return is_few and typos <= distinct / 100
 
 
 def _decimal_mark(survey: Survey) -> str | None:

@@ -20,6 +20,7 @@ from tfext._columns import (
     Key,
     Log1p,
     Normalizer,
+    NumericColumn,
     ParsedNumber,
     Quantiles,
     Standardize,
@@ -100,9 +101,9 @@ class Recipe:
             return columns
         return columns + self._buckets(key, survey.amounts.distinct, survey.filled)
 
-    def _flagged(self, column: Any) -> list[Column]:
-        has_gaps = self._amounts.filled < self._amounts.rows
-        return [column, missing_indicator_column(column)] if has_gaps else [column]
+    def _flagged(self, column: NumericColumn) -> list[Column]:
+        has_missing = self._amounts.filled < self._amounts.rows
+        return [column, missing_indicator_column(column)] if has_missing else [column]
 
     def _buckets(self, key: Key, distinct: int, rows: int) -> list[Column]:
         # Values that recur, such as prices or places, may each have a meaning of their own.
@@ -175,7 +176,7 @@ class Recipe:
         return self._dense(categorical_column_with_hash_bucket(key, buckets, dtype), distinct)
 
     def _dense(
-        self, ids: Any, distinct: int, one_hot: Callable[[Any], Column] = indicator_column
+        self, ids: Column, distinct: int, one_hot: Callable[..., Column] = indicator_column
     ) -> Column:
         default = 0 if distinct <= _ONE_HOT else min(4 * math.ceil(distinct**0.25 / 2), 32)
         if not (dimension := self._size("dimension", default, 0)):
@@ -199,8 +200,7 @@ def _count_distinct(feature: DerivedFeature, values: pa.Array) -> int:
 def _against_outliers(numbers: Numbers) -> dict[str, Normalizer]:
     """The steps that keep a few large numbers from drowning all others, each under its reason."""
     seen, steps = numbers.distribution(), dict[str, Normalizer]()
-    logs = seen.after(Log1p())
-    if _skew(seen) > max(_SKEW, 1.1 * _skew(logs)):
+    if (skew := _skew(seen)) > _SKEW and skew > 1.1 * _skew(logs := seen.after(Log1p())):
         seen, steps["skewed"] = logs, Log1p()
     low, high = _fences(seen)
     if (low, high) != (seen.values[0], seen.values[-1]) or numbers.infinite:
@@ -217,6 +217,8 @@ def _fences(seen: Distribution) -> tuple[float, float]:
 
 def _skew(seen: Distribution) -> float:
     """Without the outliers, and whichever way it leans."""
-    inner = seen.after(lambda values: np.clip(values, *_fences(seen)))
-    deviations = (inner.values - inner.mean) / math.sqrt(inner.variance or 1)
-    return abs(float(np.average(deviations**3, weights=inner.weights)))
+    inner = np.clip(seen.values, *_fences(seen))
+    deviations = inner - np.average(inner, weights=seen.weights)
+    squares = deviations * deviations
+    variance = np.average(squares, weights=seen.weights) if inner[0] < inner[-1] else math.inf
+    return abs(float(np.average(squares * deviations, weights=seen.weights) / variance**1.5))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -43,7 +43,7 @@ from tfext._columns import (
 from tfext._core import Report, printable
 
 _WIDTH = 100
-_FUNCTIONS: dict[type, Any] = {
+_FUNCTIONS: dict[type, Callable[..., object]] = {
     BucketizedColumn: bucketized_column,
     HashedCategoricalColumn: categorical_column_with_hash_bucket,
     EmbeddingColumn: embedding_column,
@@ -161,7 +161,7 @@ class _Code(NamedTuple):
         return [indent + self.start, *inner, f"{indent}{self.end},"]
 
 
-def declarations(groups: Iterable[tuple[str, Sequence[Any]]]) -> str:
+def declarations(groups: Iterable[tuple[str, Sequence[Column]]]) -> str:
     """A program that defines `columns`, with a comment above each group."""
     lines = []
     for comment, columns in groups:
@@ -200,7 +200,7 @@ def _code(value: Any) -> _Code:
     return _Code(f"fc.{function.__name__}(", arguments, ")")
 
 
-def _is_default(value: Any, default: Any) -> bool:
+def _is_default(value: object, default: object) -> bool:
     if isinstance(value, tf.DType):  # Which refuses to be compared with anything else.
         return value is default or (default is None and value is tf.string)
     return value == default

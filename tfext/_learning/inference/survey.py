@@ -24,10 +24,10 @@ from tfext._reading import (
 )
 
 _ISO_TIME = r"^\d{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01])(?:[T ][\d:.]+(?:Z|[-+][\d:]+)?)?$"
-_PROBE = 16  # Words show among the first few values, and trying all as numbers is slow.
+_PROBES = 1, 16  # Words show among the first few values, and trying all as numbers is slow.
 _EXACT = 2**53  # Longer ids run together as floats.
 _CAPACITY = 4096
-_GAPS = pa.array(MISSING_WORDS, pa.binary())
+_MISSING_WORDS = pa.array(MISSING_WORDS, pa.binary())
 
 
 class Values:
@@ -49,15 +49,19 @@ class Values:
 
     def add(self, values: pa.Array) -> None:
         """Takes text or numbers of one type, none of them null."""
-        self.sample = self.sample if self.total else values[:0]
-        self.total += len(values)
-        distinct, counts = pc.value_counts(values).flatten()
+        self.add_counted(pc.value_counts(values))
+
+    def add_counted(self, counted: pa.StructArray) -> None:
+        """Takes what Arrow's `value_counts` gives."""
+        distinct, times = counted.flatten()
+        self.sample = self.sample if self.total else distinct[:0]
+        self.total += int(times.to_numpy().sum())
         points = fraction(scramble(_bits(distinct), 0))
         held = points < self._share
         joined = pa.concat_arrays([self.sample, distinct.filter(held)])
         coded = joined.dictionary_encode()
         places, size = coded.indices.to_numpy(), len(coded.dictionary)
-        counts = np.bincount(places, np.append(self.counts, counts.to_numpy()[held]), size)
+        counts = np.bincount(places, np.append(self.counts, times.to_numpy()[held]), size)
         merged = np.zeros(size)
         merged[places] = np.append(self._points, points[held])
         if size > _CAPACITY:
@@ -68,11 +72,9 @@ class Values:
 
     @property
     def distinct(self) -> int:
-        return (
-            self.total
-            if self.never_repeats
-            else min(round(len(self.sample) / self._share), self.total)
-        )
+        if self.never_repeats:
+            return self.total
+        return min(round(len(self.sample) / self._share), self.total)
 
     @property
     def never_repeats(self) -> bool:
@@ -112,7 +114,7 @@ class Survey:
         are_times: Whether all are timestamps or dates.
         are_text: Whether they are stored as text, where numbers could have been.
         are_words: Whether they are stored so, or as categories.
-        has_gap_words: Whether words such as `NA` stand for gaps. They count as no value.
+        has_missing_words: Whether it has words such as `NA`, which count as no value.
         unusable: Why no column can read the field, if so.
     """
 
@@ -121,7 +123,7 @@ class Survey:
         self.shortest, self.longest = math.inf, 0
         self.texts, self.amounts, self.numbers = Values(), Values(), Numbers(ranked=True)
         self.are_numbers = self.are_whole = self.are_times = True
-        self.are_text = self.are_words = self.has_gap_words = False
+        self.are_text = self.are_words = self.has_missing_words = False
         self.unusable = ""
 
     @property
@@ -138,11 +140,8 @@ class Survey:
         return self.numbers.low, self.numbers.high
 
     def add(self, cells: pa.Array, notation: Notation) -> None:
-        self.rows, self.notation, stored = (
-            self.rows + len(cells),
-            notation,
-            element_type(cells.type),
-        )
+        self.rows += len(cells)
+        self.notation, stored = notation, element_type(cells.type)
         if is_list(cells.type) and is_list(cells.type.value_type):
             self.unusable = "holds lists of lists"
         elif pa.types.is_duration(stored) or pa.types.is_interval(stored):
@@ -173,17 +172,22 @@ class Survey:
         is_long = numbers is not None and _largest(numbers) >= _EXACT
         if pa.types.is_floating(stored) or (pa.types.is_integer(stored) and not is_long):
             return len(numbers or ())
-        texts = self._as(cells, tf.string)[0]
-        if (is_gap := pc.is_in(texts, _GAPS)).true_count:
-            self.has_gap_words, texts = True, texts.filter(pc.invert(is_gap))
-        self.texts.add(texts)
+        counted, earlier = pc.value_counts(self._as(cells, tf.string)[0]), self.texts.total
+        if (is_missing := pc.is_in(counted.field("values"), _MISSING_WORDS)).true_count:
+            self.has_missing_words, counted = True, counted.filter(pc.invert(is_missing))
+        self.texts.add_counted(counted)
         if self.are_times and not is_time and numbers is None:
-            self.are_times = not pc.match_substring_regex(texts, _ISO_TIME).false_count
-        return len(texts if numbers is None else numbers)
+            are_iso = pc.match_substring_regex(counted.field("values"), _ISO_TIME)
+            self.are_times = not are_iso.false_count
+        return self.texts.total - earlier if numbers is None else len(numbers)
 
     def _as_numbers(self, cells: pa.Array) -> pa.Array | None:
-        if not self.are_numbers or self._as(cells.drop_null()[:_PROBE], tf.float64)[1]:
+        if not self.are_numbers:
             return None
+        if is_text(element_type(cells.type)):
+            present = cells.drop_null()
+            if any(self._as(present[:count], tf.float64)[1] for count in _PROBES):
+                return None
         numbers, problems = self._as(cells, tf.float64)
         return None if problems else numbers
 
@@ -196,9 +200,8 @@ class Survey:
     def _as(self, cells: pa.Array, dtype: tf.DType) -> tuple[pa.Array, Problems]:
         """The values that a column of this type would get, and what is wrong with the others."""
         field, problems, notation = Field(self.key, dtype, None), Problems(), self.notation
-        if (
-            notation.marks_are_guessed
-        ):  # pandas leaves such numbers as text, so the model must parse.
+        # pandas leaves such numbers as text, so the model must parse them.
+        if notation.marks_are_guessed:
             notation = dataclasses.replace(notation, decimal=".", thousands=None)
         return convert_cells(cells, field, notation, problems).drop_null(), problems
 

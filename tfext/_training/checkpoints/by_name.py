@@ -10,7 +10,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -189,7 +189,7 @@ _local_copy = functools.lru_cache(maxsize=2)(_LocalCopy)
 
 
 def save_named(
-    prefix: str | tf.Tensor, weights: Sequence[NamedTensor], extras: Mapping[str, Any]
+    prefix: str | tf.Tensor, weights: Sequence[NamedTensor], extras: Mapping[str, object]
 ) -> tf.Operation:
     """Writes a checkpoint. Its index comes last, by a rename, so it is whole or absent."""
     notes = {weight.name: {**weight.fingerprints, **weight.settings} for weight in weights}

@@ -13,6 +13,7 @@ from tfext._core import one_of
 ByTask: TypeAlias = Any
 Targets: TypeAlias = tuple[ByTask, ByTask]  # The labels and the sample weights of one batch.
 Loss: TypeAlias = Any  # Whatever `compile` takes as one.
+CompileOptions: TypeAlias = dict[str, Any]  # The arguments of `compile`, by name.
 # The words of each task's classes. A lone task goes by None.
 Words: TypeAlias = Mapping[str | None, Sequence[str]]
 
@@ -62,7 +63,7 @@ class Head(abc.ABC):
         """The one prediction that a Keras model returns."""
 
     @abc.abstractmethod
-    def compile_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+    def compile_options(self, options: CompileOptions) -> CompileOptions:
         """The arguments of `compile`, with the head's loss and metrics where they are left out."""
 
     @abc.abstractmethod
@@ -156,7 +157,7 @@ class TaskHead(Head):
         is_absent = tf.math.is_nan(tf.cast(labels, tf.float32))
         return ~tf.reduce_any(is_absent, tf.range(1, tf.rank(is_absent)))
 
-    def compile_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+    def compile_options(self, options: CompileOptions) -> CompileOptions:
         found = dict(options)
         if found.get("loss") is None:
             found["loss"] = self.keras_loss

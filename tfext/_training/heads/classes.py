@@ -1,14 +1,14 @@
 """The heads for two classes and for more, and Keras's metrics for labels between 0 and 1."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
 from tfext._core import ABSENT_ID, whole_number
-from tfext._training.heads.base import TaskHead, Words, as_rows, checked
+from tfext._training.heads.base import CompileOptions, TaskHead, Words, as_rows, checked
 
 # These take every label but 0 for a 1, or every label but 0 and 1 for a mistake.
 _FOR_WHOLE_LABELS = (
@@ -109,7 +109,7 @@ class BinaryHead(ClassHead):
             "auc": keras.metrics.AUC(2000, name="auc"),
         }
 
-    def compile_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+    def compile_options(self, options: CompileOptions) -> CompileOptions:
         found = super().compile_options(options)
         for key in "metrics", "weighted_metrics":
             if found.get(key) is not None:

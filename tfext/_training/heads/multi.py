@@ -7,7 +7,7 @@ from typing import Any, Self
 import tensorflow as tf
 
 from tfext._core import suggest
-from tfext._training.heads.base import ByTask, Head, Loss, TaskHead, Words
+from tfext._training.heads.base import ByTask, CompileOptions, Head, Loss, TaskHead, Words
 
 Tensors = dict[str, tf.Tensor]
 
@@ -44,7 +44,7 @@ class MultiHead(Head):
         own = self.split(logits)
         return {name: head.output(own[name]) for name, head in self.heads.items()}
 
-    def compile_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+    def compile_options(self, options: CompileOptions) -> CompileOptions:
         found, given = dict(options), {}
         for key in "metrics", "weighted_metrics":
             if not isinstance(options.get(key) or {}, Mapping):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfext._columns import FeatureColumn, as_list, fields, numeric_column
+from tfext._core import Feature
 from tfext._reading import Reader, is_list, lengths_of
 from tfext._training.model import class_names
 from tfext._training.scoring import input_names, named_outputs, score, second_stages
@@ -84,7 +85,7 @@ class ScoreColumns:
         return scores
 
     @tf.autograph.experimental.do_not_convert
-    def _unpack(self, packed: tf.Tensor) -> dict[str, Any]:
+    def _unpack(self, packed: tf.Tensor) -> dict[str, Feature]:
         return self._packer.unpack(tf.unstack(packed))
 
     def _named(self, output: str, width: int, classes: tuple[str, ...] | None) -> list[str]:
@@ -155,7 +156,7 @@ def _sizes(column: pa.Array) -> np.ndarray:
     return lengths * widest
 
 
-def _as_rows(name: str, value: Any) -> tf.Tensor:
+def _as_rows(name: str, value: object) -> tf.Tensor:
     if not isinstance(value, tf.Tensor) or not value.shape.rank or None in value.shape[1:]:
         raise ValueError(
             f"The output {name!r} is {value!r:.100}. `predict` needs dense outputs with the same "

@@ -136,7 +136,7 @@ def _as_text(subject: str, cells: pa.Array) -> pa.Array:
 def with_all_digits(cells: pa.Array) -> pa.Array:
     """Floats as text if any is a whole number that would be written with an exponent.
 
-    pandas makes floats of the ids beside a gap.
+    pandas makes floats of the ids beside a missing value.
     """
     if not pa.types.is_floating(cells.type):
         return cells
