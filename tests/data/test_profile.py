@@ -31,7 +31,6 @@ def shared(buckets):
     return sum(size for size in sizes.values() if size > 1) / len(buckets)
 
 
-@pytest.mark.versions
 def test_numbers_and_buckets_equal_numpy(frame):
     x = fc.numeric_column("x")
     report = profile(frame, [fc.indicator_column(fc.bucketized_column(x, [0, 1]))])

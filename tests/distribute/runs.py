@@ -228,13 +228,15 @@ def mirrored(strategy):
 
 
 def mirrored_with_scales(strategy):
-    """Keras's `fit` learns a label's scale, and counts the steps that loss scaling skips."""
+    """Keras's `fit` learns a label's scale, loses no row, and counts the steps that are skipped."""
 
     def fit(model, data):
         with strategy.scope():
             scaled = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), 2.0**127)
             model.compile(scaled)
-        model.fit(data().filter(lambda *_: True), shuffle=False, verbose=0)
+        stream = iter(data())  # Of unknown length, and to be read only once.
+        once = tf.data.Dataset.from_generator(lambda: stream, output_signature=stream.element_spec)
+        model.fit(once, shuffle=False, verbose=0)
         assert model.optimizer.iterations.numpy() < 4
 
     assert assert_learns_the_scale(strategy, fit) == 4

@@ -46,7 +46,6 @@ def frame():
     )
 
 
-@pytest.mark.versions
 @pytest.mark.parametrize(
     "options", [{}, {"top_k": 300}, {"min_count": 4}, {"top_k": 9, "min_count": 900}]
 )

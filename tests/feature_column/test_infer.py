@@ -86,8 +86,7 @@ def inferred():
     return fc.infer(make_frame()[0])
 
 
-@pytest.mark.versions
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_tells_the_kinds_apart(seed):
     frame, expected = make_frame(seed)
     assert summary(fc.infer(frame)) == expected

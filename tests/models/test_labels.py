@@ -46,7 +46,6 @@ def priced():
     return model
 
 
-@pytest.mark.versions
 def test_prices_are_learned_and_reported_in_their_units(priced):
     errors = priced(FEATURES).numpy()[:, 0] - PRICES
     logs = priced.evaluate(batches(), return_dict=True, verbose=0)
@@ -76,8 +75,16 @@ def test_every_unit_trains_alike_whatever_the_loss_and_beside_other_tasks():
     assert moments(model, "gaps")[0] == pytest.approx(np.nanmean(labels["gaps"]))
 
 
-@pytest.mark.versions
-@pytest.mark.parametrize("route", ["once", "generator", "endless", "shuffled", "workers"])
+@pytest.mark.parametrize(
+    "route",
+    [
+        pytest.param("once", marks=pytest.mark.versions),
+        "generator",
+        "endless",
+        "shuffled",
+        "workers",
+    ],
+)
 def test_looking_at_the_labels_costs_no_row_and_no_order(route, monkeypatch):
     monkeypatch.setattr("tfext._training.first_batches._MOST_BATCHES", 5)
     seen, weights = [], abs(ROWS[1])
@@ -188,8 +195,7 @@ def test_weights_that_were_given_keep_their_meaning_and_a_refused_fit_fixes_no_s
     np.testing.assert_array_equal(model(FEATURES), 80_000 * FEATURES["x"])
 
 
-@pytest.mark.versions
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, pytest.param(2, marks=pytest.mark.versions)])
 def test_what_earlier_releases_saved_scores_and_trains_as_it_did(version, tmp_path):
     folder = write_trained.folder_of(version)
     expected = json.loads((folder / "scores.json").read_text())

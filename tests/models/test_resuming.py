@@ -9,7 +9,7 @@ import tensorflow as tf
 from tests.fixtures.write_ready_1 import BATCH, PATH, make_model
 from tfext.optimizers import Adagrad, Ftrl, LazyAdam, RowwiseAdagrad
 
-pytestmark = [pytest.mark.versions, pytest.mark.filterwarnings("error::UserWarning")]
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def compiled(optimizer=None, policy="float32"):
@@ -35,7 +35,12 @@ def assert_equal(ours, theirs):
 
 @pytest.mark.parametrize(
     ("optimizer", "policy"),
-    [(None, "float32"), (None, "mixed_float16"), ("adam", "float32"), ("sgd", "mixed_float16")],
+    [
+        pytest.param(None, "mixed_float16", marks=pytest.mark.versions),
+        ("adam", "float32"),
+        pytest.param(None, "float32", marks=pytest.mark.slow),
+        pytest.param("sgd", "mixed_float16", marks=pytest.mark.slow),
+    ],
 )
 def test_training_continues_exactly(tmp_path, optimizer, policy):
     model = trained(compiled(optimizer, policy), steps=5)  # Loss scaling may skip the first few.
@@ -53,6 +58,7 @@ def test_training_continues_exactly(tmp_path, optimizer, policy):
         assert_equal(fresh.optimizer.variables, model.optimizer.variables)
 
 
+@pytest.mark.versions
 def test_a_file_of_format_version_1():
     model = make_model()
     model.load_weights(PATH)
@@ -73,7 +79,7 @@ def test_a_file_of_format_version_1():
     assert model.wide.get_table("id").any()
 
 
-@pytest.mark.parametrize("steps", [0, 1])
+@pytest.mark.parametrize("steps", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("saved", "other", "policy"),
     [
@@ -106,6 +112,7 @@ def test_no_state_is_made_for_an_untrained_file_or_without_compiling(tmp_path):
     assert_equal(loaded.weights, model.weights)
 
 
+@pytest.mark.versions
 def test_loss_scaling_around_two_optimizers_sees_an_overflow_in_a_repeated_row():
     model = compiled(policy="mixed_float16")
     model.optimizer.build(model.trainable_variables)

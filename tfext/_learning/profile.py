@@ -1,7 +1,7 @@
 """`profile`: how well columns fit the data."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfext._columns import (
@@ -36,10 +36,7 @@ from tfext._learning.watchers import (
 from tfext._reading import Format, Selection
 
 _SHOWN_UNKNOWN = 3
-_OF_RAW_VALUES: dict[str, Callable[..., Watcher]]
-_OF_RAW_VALUES = {"numbers": NumberWatcher, "categories": CategoryWatcher}
-_OF_IDS: dict[str, Callable[..., Watcher]]
-_OF_IDS = {"buckets": BucketWatcher, "combinations": CrossWatcher}  # These need adapted columns.
+_OF_IDS = "buckets", "combinations"  # The kinds that can be shown only once adapted.
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
@@ -131,15 +128,21 @@ def _watchers(
     """A watcher for each column that has figures of its own, and for each other raw key."""
     watchers: dict[Column | str, Watcher] = {}
     for column in columns:
-        if watcher := _OF_RAW_VALUES.get(column.statistics().kind or ""):
-            watchers[column] = watcher(field_of(column, fields), column, state)
-        elif (kind := _OF_IDS.get(column.statistics().kind or "")) and is_adapted(column):
-            watchers[column] = kind(lenient(column), state)
+        kind = column.statistics().kind
+        if kind == "numbers":
+            watchers[column] = NumberWatcher(field_of(column, fields), column)
+        elif kind == "categories":
+            watchers[column] = CategoryWatcher(field_of(column, fields), column, state)
+        elif kind == "buckets" and is_adapted(column):
+            watchers[column] = BucketWatcher(lenient(column), state)
+        elif kind == "combinations" and is_adapted(column):
+            watchers[column] = CrossWatcher(lenient(column), state)
     watched = {raw_key(key) for key in map(_key_of, watchers) if key is not None}
     for key, field in fields.items():
-        if key not in watched:
-            watcher = NumberWatcher if field.dtype.is_floating else CategoryWatcher
-            watchers[key] = watcher(field, None, state)
+        if key not in watched and field.dtype.is_floating:
+            watchers[key] = NumberWatcher(field, None)
+        elif key not in watched:
+            watchers[key] = CategoryWatcher(field, None, state)
     return dict(sorted(watchers.items(), key=lambda item: name_of(item[0])))
 
 

@@ -115,7 +115,7 @@ class Watcher(Protocol):
 class NumberWatcher:
     """The range, missing values and histogram of a numeric column, or of a raw field."""
 
-    def __init__(self, field: Field, column: NumericColumn | None, state: LayerState) -> None:
+    def __init__(self, field: Field, column: NumericColumn | None) -> None:
         self._field, self._column = field, column
         self._key = column.key if column else field.key
         self._name = column.name if column else field.key

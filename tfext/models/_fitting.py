@@ -1,5 +1,6 @@
 """`fit`, `evaluate` and `predict` of a ready model: on frames too, and learning the labels."""
 
+import contextlib
 import inspect
 import math
 from collections.abc import Callable, Mapping
@@ -9,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfext._compat import build_for, overriding
 from tfext._core import is_pandas, is_table, suggest
 from tfext._reading import labels_of
 from tfext._training import (
@@ -45,7 +47,11 @@ class FitsFrames(HeadModel):
         moments = [each.numpy() for each in head_variables(self)]
         try:
             given = self._with_datasets(given, is_new=not steps)
-            return super().fit(**(self._with_scale_learned(given) if lacks_scale else given))
+            if not lacks_scale:
+                return super().fit(**given)
+            given = self._with_scale_learned(given)
+            with self._built_without_a_pass(given["x"]):
+                return super().fit(**given)
         except Exception:
             if steps_taken(self.optimizer) == steps:  # Labels that were refused teach nothing.
                 self.head = head
@@ -112,6 +118,15 @@ class FitsFrames(HeadModel):
             targets, data = first_targets(data, steps=steps)
         learn_label_scale(self, targets, lambda: further_targets(given.get("x")))
         return given | {"x": data}
+
+    def _built_without_a_pass(self, data: object) -> contextlib.AbstractContextManager[None]:
+        """Under a strategy Keras builds from a pass of its own, which would drop the first rows."""
+        with self.distribute_strategy.scope():
+            is_distributed = tf.distribute.has_strategy()
+        if not (is_distributed and isinstance(data, tf.data.Dataset)):
+            return contextlib.nullcontext()
+        build_for(self, data.element_spec)
+        return overriding(self, "_maybe_symbolic_build", lambda **_: None)
 
     def _with_class_ids(self, class_weight: Any) -> Any:
         """Keras's `class_weight`, whose keys may be words."""
