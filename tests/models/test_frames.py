@@ -192,3 +192,12 @@ def test_tensors_and_a_subclass_s_own_numbers_go_to_keras_as_before():
 def test_refuses(task, y, options, message):
     with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=message):
         models.linear(COLUMNS[3:], task=task).fit(make_frame(), y, verbose=0, **options)
+
+
+def test_a_last_row_of_totals_is_scored_but_not_learned_from():
+    sales = pd.DataFrame({"x": [1.0, 2, 4, 8], "price": [10.0, 30, 50, 70]}, index=list("abcd"))
+    sales.loc["Total"] = sales.sum()
+    model = models.linear([fc.numeric_column("x")], task="regression")
+    model.compile(run_eagerly=True)
+    assert model.evaluate(sales, "price", return_dict=True, verbose=0)["mae"] == 40
+    assert len(model.predict(sales, verbose=0)) == len(tfext.predict(model, sales)) == 5

@@ -35,6 +35,7 @@ from tfext._reading import (
     Problems,
     Projection,
     convert_cells,
+    count_totals,
     element_type,
     error_context,
     is_list,
@@ -96,6 +97,8 @@ class Frame:
             features = select_columns(self._x, self._keys)
             named = dict(zip(features.column_names, features.columns, strict=True))
             self._table = table_of_columns(named | self._added)
+        if y is not None:  # A last row of totals is nothing to learn from.
+            self._table = self._table[: len(self._table) - count_totals(self._x)]
         if not len(self._table):
             raise ValueError(f"The {type(x).__name__} has no rows.")
 

@@ -89,7 +89,9 @@ def predict(
     columns, inputs = needs_of(model, columns)
     spec = BatchSpec.of(columns, keep=inputs)
     empty_rows = EmptyRows.KEEP if spec.takes_empty_rows else EmptyRows.KEEP_INNER
-    opened = scan(source, [*spec.keys, *types], format, selection, empty_rows=empty_rows)
+    opened = scan(
+        source, [*spec.keys, *types], format, selection, empty_rows=empty_rows, keeps_totals=True
+    )
     reader = Reader(spec, opened)
     if destination and destination.refuses_formulas:
         _refuse_kept_formulas(opened, types)
