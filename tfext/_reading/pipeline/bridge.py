@@ -8,6 +8,7 @@ import atexit
 import contextlib
 import faulthandler
 import functools
+import gc
 import itertools
 import math
 import os
@@ -55,6 +56,7 @@ def _empty_block(width: int) -> Block:
 
 def from_blocks(blocks: Callable[[], Iterator[Block]], width: int) -> tf.data.Dataset:
     """Each iteration calls `blocks`, which yields blocks of batches with `width` parts."""
+    _defer_collections()
     gate = _next_gate()
     running: dict[int, Iterator[Block]] = {}
 
@@ -87,6 +89,7 @@ def map_to_blocks(
     dataset: tf.data.Dataset, function: Callable[..., list[Packed]], width: int
 ) -> tf.data.Dataset:
     """Has `function` make batches with `width` parts out of the members of each element."""
+    _defer_collections()
     gate, structure = _next_gate(), dataset.element_spec
     _used_gates.add((os.getpid(), gate))
 
@@ -101,6 +104,24 @@ def map_to_blocks(
     return dataset.map(
         _plain(lambda *members: _call(gate, block, tf.nest.flatten(members), dtypes))
     )
+
+
+@functools.cache
+def _defer_collections() -> None:
+    """Lets the garbage collector free nothing on TensorFlow's threads, but later on Python's own.
+
+    It might free an abandoned iterator, whose destructor waits for the very call that is running.
+    Any young object may be the last owner of one, so all that a collection looks at are held.
+    """
+    held: list[list[object]] = []
+
+    def hold(phase: str, info: dict[str, int]) -> None:
+        held.clear()
+        # `threading` names so the threads that it has not started.
+        if phase == "start" and threading.current_thread().name.startswith("Dummy-"):
+            held.extend(map(gc.get_objects, range(info["generation"] + 1)))
+
+    gc.callbacks.append(hold)
 
 
 def _next_gate() -> str:
