@@ -11,6 +11,8 @@ import grimp
 OPEN = (
     "tfext.estimator.v1",
     *(f"tfext._compat.{name}" for name in ["callers", "columns", "datasets", "scopes"]),
+    "tfext._compat.tensorflow_io",
+    "tfext._tables.fingerprints",
 )
 
 

@@ -101,7 +101,10 @@ def test_ftrl_goes_on_from_the_weights_that_it_finds(kind, traced):
 
 
 @pytest.mark.versions
-@pytest.mark.parametrize("kind", [keras.optimizers.Lamb, keras.optimizers.Muon])
+@pytest.mark.parametrize(
+    "kind",
+    [keras.optimizers.Lamb, lambda rate: keras.optimizers.Muon(rate, exclude_layers=["table"])],
+)
 def test_a_step_by_norms_treats_each_column_as_a_variable(kind):
     first = np.float32([[3, 1], [4, 1], [0, 2]]), np.zeros((3, 2), "float32")
     layer, fused = DenseFeatures([fc.embedding_column(c, 2, "sum") for c in (A, B)]), kind(0.1)
@@ -120,9 +123,7 @@ def test_a_step_by_norms_treats_each_column_as_a_variable(kind):
     assert_allclose(list(layer.get_tables().values()), [each.numpy() for each in own], 1e-4, 1e-6)
 
 
-@pytest.mark.parametrize(
-    "make", [keras.optimizers.Adafactor, lambda: keras.optimizers.Muon(exclude_embeddings=False)]
-)
+@pytest.mark.parametrize("make", [keras.optimizers.Adafactor, keras.optimizers.Muon])
 def test_a_step_on_a_whole_matrix_is_refused_for_a_fused_table(make):
     with pytest.raises(ValueError, match="holds the tables of 2 columns.*fuse=False"):
         step(two_embeddings(), make(), 1.0)

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 Feature: TypeAlias = tf.Tensor | tf.SparseTensor
+Batch: TypeAlias = Feature | tf.RaggedTensor  # A feature in any layout.
 ABSENT_ID = -1
 
 
@@ -86,14 +87,14 @@ def merge(fields: Iterable[Field], *, strict: bool = True) -> dict[str, Field]:
     return found
 
 
-def _precedence(field: Field) -> tuple[Any, ...]:
+def _precedence(field: Field) -> tuple[str, bool, bool, bool]:
     return field.key, field.crossed, field.is_time, field.is_time and field.dtype == tf.string
 
 
 def _as_time(known: Field, strict: bool) -> Field:
     """Beside a column of numbers a time is seconds since 1970, which float32 would round."""
     dtype = tf.string if known.dtype == tf.string else tf.int64
-    # A numeric column's default stands in for the time too. Without one, a gap has to stay NaN.
+    # A numeric column's default stands in for the time too. Without one, a missing time stays NaN.
     has_default = dtype.is_integer and known.default_value is not None
     is_filled = has_default and (np.array(known.default_value, float) % 1 == 0).all()
     if strict and has_default and not is_filled:

@@ -1,17 +1,27 @@
-"""Checks of the data while a graph runs, whose messages arrive as they were written."""
+"""Checks of the data while a graph runs, and what differs in a graph that is traced for a server.
+
+A server's batches are so small that each op counts, and candidates may share a row of context.
+"""
 
 import collections
-from collections.abc import Callable, Mapping
-from typing import Any
+import uuid
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.fields import Feature
-from tfext._core.serving import is_serving, noinline
+from tfext._compat import compiling_with_xla, enclosing_graphs
+from tfext._core.fields import Batch, Feature
+
+_LEAD = "[TensorFlow's words end here. The cause is:]\n"
+Message: TypeAlias = Sequence[object]  # Texts and scalar tensors, which are shown end to end.
+_Result = TypeVar("_Result")
+_GRAPHS: weakref.WeakSet[tf.Graph] = weakref.WeakSet()
 
 
-def guard(value: tf.Tensor, failed: tf.Tensor, message: Callable[[], list[Any]]) -> tf.Tensor:
+def guard(value: tf.Tensor, failed: tf.Tensor, message: Callable[[], Message]) -> tf.Tensor:
     """`value`, or an error if `failed`. The message's parts are computed only then."""
 
     def fail() -> tf.Tensor:
@@ -21,7 +31,7 @@ def guard(value: tf.Tensor, failed: tf.Tensor, message: Callable[[], list[Any]])
             return tf.identity(value)
 
     # XLA drops assertions, and cannot compile the strings of their messages.
-    if tf.__internal__.get_enclosing_xla_context() is not None:
+    if compiling_with_xla():
         return value
     for_server = is_serving()
     checked = tf.cond(failed, noinline(fail) if for_server else fail, lambda: value)
@@ -54,7 +64,7 @@ def same_rows(features: Mapping[str, Feature]) -> list[tf.Tensor]:
     shapes = [shape if shape.shape[0] else tf.reshape(shape[0], [1]) for shape in shapes]
     rows = tf.gather(tf.concat(shapes, 0), np.cumsum([0, *(s.shape[0] for s in shapes[:-1])]))
 
-    def message() -> list[Any]:
+    def message() -> Message:
         shared = tf.math.count_nonzero(tf.equal(rows[:, None], rows), 1)
         other = tf.argmax(shared)
         odd = tf.where(tf.not_equal(rows, rows[other]))[0, 0]
@@ -63,12 +73,9 @@ def same_rows(features: Mapping[str, Feature]) -> list[tf.Tensor]:
     return [guard(rows, tf.reduce_min(rows) < tf.reduce_max(rows), message)]
 
 
-def _uneven(odd: Any, count: Any, other: Any, usual: Any) -> list[Any]:
+def _uneven(odd: object, count: object, other: object, usual: object) -> Message:
     first = ["Feature '", odd, "' has ", count, " rows, but '", other, "' has ", usual]
     return [*first, ". Give every feature one entry for each row of the batch."]
-
-
-_LEAD = "[TensorFlow's words end here. The cause is:]\n"
 
 
 def fail_with(message: tf.Tensor) -> tf.Operation:
@@ -81,3 +88,60 @@ def fail_with(message: tf.Tensor) -> tf.Operation:
     number = tf.strings.to_number(tf.strings.unicode_transcode(text, "UTF-8", "UTF-8"))
     # An op with state, so that no optimizer of the graph drops the parsing.
     return tf.raw_ops.Assert(condition=tf.equal(number, 0), data=[message])
+
+
+def mark_for_serving() -> None:
+    """Marks the function being traced, which has to check that its features have the same rows."""
+    _GRAPHS.add(tf.compat.v1.get_default_graph())
+
+
+def is_serving() -> bool:
+    """Whether the present graph is, or lies within, one that was marked."""
+    return any(graph in _GRAPHS for graph, _ in enclosing_graphs())
+
+
+def noinline(branch: Callable[[], _Result]) -> Callable[[], _Result]:
+    """A branch of a `tf.cond` as one op, since TensorFlow also visits each op that it skips."""
+    if not tf.inside_function():
+        return branch
+    # TensorFlow inlines no implementation of a named interface. "_noinline" would also stop the
+    # TFLite converter, which has to inline every call.
+    interface = {"api_implements": f"tfext_{uuid.uuid4().hex}"}
+    return tf.function(branch, autograph=False, experimental_attributes=interface)
+
+
+class Repeat(NamedTuple):
+    row: Batch  # A batch of one.
+    times: tf.Tensor
+
+
+class Repeats:
+    """Makes repeated batches, and knows them again. What is computed from one is ordinary."""
+
+    def __init__(self) -> None:
+        self._made: dict[
+            int, tuple[Batch, Repeat]
+        ] = {}  # With the batch, so that its id is its own.
+
+    def repeat(self, row: Batch, times: tf.Tensor) -> Batch:
+        """`repeated(row, times)`. A graph never computes it if only feature layers read it."""
+        batch = repeated(row, times)
+        self._made[id(batch)] = batch, Repeat(row, times)
+        return batch
+
+    def find(self, batch: Batch) -> Repeat | None:
+        return self._made[id(batch)][1] if id(batch) in self._made else None
+
+
+def repeated(row: Batch, times: tf.Tensor) -> Batch:
+    """A dense, sparse or ragged batch of one row, `times` over."""
+    if isinstance(row, tf.SparseTensor):
+        count, rows = tf.size(row.values), tf.range(tf.cast(times, tf.int64))
+        places = tf.tile(row.indices[:, 1:], [times, 1])
+        indices = tf.concat([tf.repeat(rows, count)[:, None], places], 1)
+        shape = tf.concat([tf.shape(rows, tf.int64), row.dense_shape[1:]], 0)
+        batch = tf.SparseTensor(indices, tf.tile(row.values, [times]), shape)
+        batch.set_shape([None, *row.shape[1:]])
+    else:
+        batch = tf.gather(row, tf.zeros([times], tf.int32))
+    return batch

@@ -16,10 +16,10 @@ class Ids(NamedTuple):
 
     names: Sequence[str]  # The columns.
     rows: tf.Tensor
-    values: tf.Tensor  # `[N]`; without `cells`, `[B, C]` with a negative id in each gap.
+    values: tf.Tensor  # `[N]`; without `cells`, `[B, C]` with a negative id for none.
     cells: tf.Tensor | None = None
     weights: tf.Tensor | None = None
-    is_padded: bool = False  # `[N]` values have gaps too, so that their shape can stay fixed.
+    is_padded: bool = False  # `[N]` values have padding too, so that their shape can stay fixed.
 
     @property
     def num_cells(self) -> tf.Tensor:

@@ -12,11 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._core.fields import Feature, Field
-from tfext._core.guards import guard
+from tfext._core.guards import Message, guard
 
 
 def densify(field: Field, values: tf.SparseTensor) -> tf.Tensor:
-    """Numbers of a fixed shape, with the default, or else zero, in each gap."""
+    """Numbers of a fixed shape, with the default, or else zero, for each missing one."""
     shape, size = field.shape or (), math.prod(field.shape or ())
     row = shape if values.shape.rank == len(shape) + 1 else [size]
     default = tf.cast(0 if field.default_value is None else field.default_value, values.dtype)
@@ -65,7 +65,7 @@ def fill_empty(
     least = [[size if default is None else 0] for default in defaults]
     wrong = tf.not_equal(counts, size) & tf.not_equal(counts, least)
 
-    def message() -> list[Any]:
+    def message() -> Message:
         place = tf.where(wrong)[0]
         key, count = tf.gather([f.key for f in fields], place[0]), tf.gather_nd(counts, place)
         fix = ". Correct it, or give a numeric_column whose feature may be absent a default_value."
@@ -98,11 +98,13 @@ def refuse_nan(
     return list(checked.values())
 
 
-def _checked(fields: list[Field], given: list[tf.Tensor], results: list[tf.Tensor]) -> Any:
+def _checked(
+    fields: list[Field], given: list[tf.Tensor], results: list[tf.Tensor]
+) -> list[tf.Tensor]:
     def has_nan(tensors: list[tf.Tensor]) -> tf.Tensor:
         return tf.reduce_any(tf.math.is_nan(tf.reshape(tf.stack(tensors), [len(fields), -1])), 1)
 
-    def message() -> list[Any]:
+    def message() -> Message:
         key = tf.gather([field.key for field in fields], tf.where(lacking)[0, 0])
         fix = "Give it a default_value or a FillMissing step, or default_value=math.nan to keep it."
         return ["Column '", key, f"' got NaN, a missing value. {fix}"]
@@ -136,7 +138,7 @@ def weights_of(ids: tf.SparseTensor, weights: Feature, name: str, key: str) -> t
     found = _weights_at(ids.indices, weights)
     lacking = tf.math.is_nan(found)
 
-    def message() -> list[Any]:
+    def message() -> Message:
         return [f"{start}, in row ", ids.indices[lacking][0, 0], f" of the batch. {fix}"]
 
     return guard(found, tf.reduce_any(lacking), message)

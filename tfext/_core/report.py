@@ -1,4 +1,4 @@
-"""A table that shows as text in a terminal and as HTML in a notebook."""
+"""What tfext shows in a terminal or a notebook: tables, and a progress bar."""
 
 import dataclasses
 import html
@@ -13,11 +13,11 @@ _MAX_BARS = 20
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Report:
-    """Cells are shown with `str`, and escaped unless they have a `_repr_html_` of their own."""
+    """Cells are shown with `str`, and escaped unless they are a `Histogram`."""
 
     title: str
     headers: Sequence[str]
-    rows: Sequence[Sequence[Any]]
+    rows: Sequence[Sequence[object]]
     notes: Sequence[str] = ()
 
     def __repr__(self) -> str:
@@ -31,7 +31,7 @@ class Report:
         return "\n".join([printable(self.title), *lines, *map(printable, self.notes)])
 
     def _repr_html_(self) -> str:
-        def line(tag: str, cells: Sequence[Any]) -> str:
+        def line(tag: str, cells: Sequence[object]) -> str:
             style = "text-align:left;padding:2px 10px;white-space:pre-wrap"
             return "".join(
                 ["<tr>", *(f'<{tag} style="{style}">{_html(c)}</{tag}>' for c in cells), "</tr>"]
@@ -69,7 +69,7 @@ class Histogram:
         return f'<span style="display:flex;gap:1px;align-items:flex-end">{bars}</span>'
 
 
-def printable(cell: Any) -> str:
+def printable(cell: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cell))
 
 
@@ -77,5 +77,13 @@ def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
 
-def _html(cell: Any) -> str:
-    return cell._repr_html_() if hasattr(cell, "_repr_html_") else html.escape(printable(cell))
+def _html(cell: object) -> str:
+    return cell._repr_html_() if isinstance(cell, Histogram) else html.escape(printable(cell))
+
+
+def progress_bar(title: str, progress: bool | None) -> Any:
+    """With None for `progress`, it shows in terminals and notebooks."""
+    from tqdm.auto import tqdm  # In a notebook it imports the widgets, or warns of their lack.
+
+    hidden = None if progress is None else not progress
+    return tqdm(desc=title, unit=" rows", unit_scale=True, disable=hidden)

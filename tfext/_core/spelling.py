@@ -1,12 +1,15 @@
-"""Names and values in messages and in graphs."""
+"""Names and values in messages and in graphs, and the checks of arguments that functions share."""
 
 import difflib
+import numbers
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import keras
 
 SPACES = " \t\xa0"
 """What CSV removes around a cell."""
-
 _SPACE = "|".join("".join(rf"\x{byte:02x}" for byte in space.encode()) for space in SPACES)
 OUTER_SPACES = f"^(?:{_SPACE})+|(?:{_SPACE})+$"
 """Finds them in Arrow's binary values, which are matched byte by byte."""
@@ -48,3 +51,39 @@ def escape(name: str) -> str:
     """A valid name for an op, variable or input. Distinct keys keep distinct names."""
     escaped = re.sub(r"[^A-Za-z0-9_.-]", lambda match: f"_{ord(match[0]):x}_", name)
     return escaped if escaped[:1].isalnum() else f"x{escaped}"
+
+
+def whole_number(name: str, value: Any, *, minimum: int = 1, owner: str = "") -> int:
+    """`value` as an int. Sizes such as 1e6 count, since they are common in old code."""
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if is_number and not value % 1 and value >= minimum:
+        return int(value)
+    rule = f"must be a whole number of at least {minimum}"
+    if owner:
+        raise ValueError(f"{owner}: {name} {rule}, but got {value!r}.")
+    raise ValueError(f"`{name}` {rule}. Received: {name}={value!r}")
+
+
+def one_of(name: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise ValueError(f"`{name}` must be one of {choices}. Received: {name}={value!r}")
+
+
+def pair(name: str, value: object, meaning: str) -> tuple[Any, Any]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise ValueError(f"`{name}` must be a pair {meaning}. Received: {name}={value!r}")
+    return value[0], value[1]
+
+
+def words(name: str, value: object) -> None:
+    is_list = isinstance(value, Collection) and not isinstance(value, str)
+    if not is_list or not all(isinstance(word, str) for word in value):
+        raise ValueError(f"`{name}` must be a list of strings. Received: {name}={value!r}")
+
+
+def require_tensorflow(owner: str) -> None:
+    if keras.backend.backend() != "tensorflow":
+        raise RuntimeError(
+            f"{owner} runs on TensorFlow's own ops, but Keras's backend is "
+            f"{keras.backend.backend()}. Set KERAS_BACKEND=tensorflow before importing Keras."
+        )

@@ -10,17 +10,17 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._core import texts
-from tfext._core.fields import ABSENT_ID, Field, is_present
+from tfext._core.fields import ABSENT_ID, Batch, Field, is_present
 from tfext._core.frames import ArrowColumn, to_arrow
 from tfext._core.spelling import suggest
 
 
-def missing_feature(key: str, given: Iterable[Any]) -> ValueError:
+def missing_feature(key: str, given: Iterable[object]) -> ValueError:
     hint = suggest(key, given, "features")
     return ValueError(f"Feature {key!r} is not in the features dictionary. {hint}")
 
 
-def as_tensor(key: Any, value: Any, field: Field | None = None) -> Any:
+def as_tensor(key: object, value: Any, field: Field | None = None) -> Any:
     """A tensor of some kind. None and NaN become "" or -1 for categories, and NaN for numbers."""
     if tf.is_tensor(value):
         return value
@@ -53,7 +53,7 @@ def as_tensor(key: Any, value: Any, field: Field | None = None) -> Any:
 
 
 def _is_plain_array(value: object, field: Field | None) -> bool:
-    """Whether `value` is a NumPy array with no gaps to mark and no values to spell."""
+    """Whether `value` is a NumPy array with no missing values to mark and no values to spell."""
     if not isinstance(value, np.ndarray):
         return False
     if value.ndim and field and field.categorical:
@@ -78,7 +78,7 @@ def _as_numerals(array: ArrowColumn) -> ArrowColumn:
     return array
 
 
-def _from_arrow(array: ArrowColumn, field: Field | None) -> Any:
+def _from_arrow(array: ArrowColumn, field: Field | None) -> Batch:
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     if pa.types.is_dictionary(array.type):
@@ -95,14 +95,14 @@ def _from_arrow(array: ArrowColumn, field: Field | None) -> Any:
     )
 
 
-def _from_lists(lists: pa.Array, field: Field | None) -> Any:
+def _from_lists(lists: pa.Array, field: Field | None) -> Batch:
     """A dense tensor if the lists are equally long, and else a ragged one."""
     values = _from_arrow(lists.flatten(), field)
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
     shape = field.shape if field and values.shape.rank == 1 else None
     if shape and not lengths.all():
-        gap = [None] * math.prod(shape)  # An empty row is missing, as in a file.
-        return _from_arrow(pa.array([row or gap for row in lists.to_pylist()]), field)
+        missing = [None] * math.prod(shape)  # An empty row is missing, as in a file.
+        return _from_arrow(pa.array([row or missing for row in lists.to_pylist()]), field)
     is_even = len(set(lengths)) == 1 and lengths[0] >= (shape[-1] if shape else 0)
     if isinstance(values, tf.Tensor) and is_even:
         return tf.reshape(values, [len(lengths), lengths[0], *values.shape[1:]])
@@ -113,10 +113,10 @@ def _from_values(array: pa.Array, field: Field | None) -> tf.Tensor:
     array = _in_tensor_type(array, field)
     are_ids = field is None or field.categorical
     if field and are_ids and field.dtype.is_integer and pa.types.is_floating(array.type):
-        # pandas turns integers with gaps into floats.
+        # pandas turns integers with missing values into floats.
         array = pc.if_else(pc.is_nan(array), None, array).cast(pa.int64())
     if pa.types.is_integer(array.type) and are_ids and array.null_count:
-        array = array.cast(pa.int64(), safe=False).fill_null(_gap(field))
+        array = array.cast(pa.int64(), safe=False).fill_null(_missing_integer(field))
     if pa.types.is_primitive(array.type):
         return tf.convert_to_tensor(array.to_numpy(zero_copy_only=False))
     cells = array.to_numpy(zero_copy_only=False)
@@ -142,7 +142,7 @@ def _in_tensor_type(array: pa.Array, field: Field | None) -> pa.Array:
     return array
 
 
-def _gap(field: Field | None) -> int:
+def _missing_integer(field: Field | None) -> int:
     """An integer that is also read as a number takes that column's default, as in a file."""
     if field is None or field.shape is None:
         return ABSENT_ID
@@ -164,7 +164,7 @@ def features_in(like: Any) -> dict[str, Any]:
     return {k: x if isinstance(x, tf.TypeSpec) else as_tensor(k, x) for k, x in features.items()}
 
 
-def form_of(feature: Any) -> list[Any]:
+def form_of(feature: Batch | tf.TypeSpec) -> list[Any]:
     """The layout, the dtype and the shape of one row of a tensor or its spec, as JSON values."""
     layout = "dense"
     if isinstance(feature, tf.SparseTensor | tf.SparseTensorSpec):

@@ -8,7 +8,7 @@ MISSING_WORDS = (
     *("NA", "N/A", "n/a", "<NA>", "#N/A", "#N/A N/A", "#NA", "None", "NULL", "null", "\\N", "NaT"),
     *("NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
 )
-"""What programs write for no value. All that `pandas.read_csv` turns into gaps is among them."""
+"""What programs write for no value. All that `pandas.read_csv` turns into NaN is among them."""
 
 _ISO_INSTANT = (
     r"^(?P<day>\d{4}-\d\d-\d\d)(?:[T ](?P<clock>\d\d:\d\d(?::\d\d)?)(?P<fraction>\.\d+)?"

@@ -5,16 +5,17 @@ from tfext._tables import fingerprints
 from tfext._tables.dynamic import DynamicTable, DynamicVocabulary
 from tfext._tables.id_map import COUNT_BITS
 from tfext._tables.native import NativeTable
-from tfext._tables.pooling import Pooling, checked_combiner
 from tfext._tables.quantized import QUANTIZED, QuantizedCopies, QuantizedTable, quantized_tables
 from tfext._tables.sharded import fetch, is_worth_sharding, sharded_tables
 from tfext._tables.table import (
     WEIGHTS,
+    Pooling,
     Rows,
     Store,
     Table,
     TableFactory,
     TableSpec,
+    checked_combiner,
     make_table,
     rows_at_once,
     whole_shape,

@@ -13,8 +13,7 @@ import tensorflow as tf
 from tfext import _native
 from tfext._compat import Gradient, is_differentiated, is_watched, needs_gradient
 from tfext._core import Ids, is_serving
-from tfext._tables.pooling import Pooling
-from tfext._tables.table import Table, TableSpec
+from tfext._tables.table import Pooling, Table, TableSpec
 
 _READERS = ("gather", "lookup", "lookup_all")
 

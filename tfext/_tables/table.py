@@ -1,5 +1,6 @@
 """The one place where a table's variables are created, looked up and pooled."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -10,21 +11,60 @@ import tensorflow as tf
 
 from tfext._compat import compiling_with_xla, copies, note_table, shard_of
 from tfext._core import Ids, declare_distinct, sum_rows
-from tfext._tables.pooling import Pooling
 
+_COMBINERS = ("mean", "sqrtn", "sum")
 WEIGHTS = "embedding_weights"  # The old stack's name for a column's own table.
 NUMBERS_AT_ONCE = 2**21  # How much of a table is made, moved or read at a time.
 Gather: TypeAlias = Callable[[tf.Tensor], tf.Tensor]  # From ids to their rows.
+
+
+@dataclasses.dataclass(frozen=True)
+class Pooling:
+    """Columns that agree on this, and read one table, share a lookup."""
+
+    combiner: str
+    max_norm: float | None = None
+    safe: bool = True  # Whether a combiner that divides skips weights of zero or less.
+
+    @property
+    def skips_weights(self) -> bool:
+        return self.safe and self.combiner != "sum"
+
+    def clipped(self, rows: tf.Tensor) -> tf.Tensor:
+        return rows if self.max_norm is None else tf.clip_by_norm(rows, self.max_norm, axes=[-1])
+
+    def without_skipped(self, ids: Ids) -> Ids:
+        if ids.weights is None or not self.skips_weights:
+            return ids
+        return ids.only(ids.weights > 0)
+
+    def divisors(self, ids: Ids) -> tf.Tensor:
+        """What the sum of each cell is divided by."""
+        if self.combiner == "sum":
+            return tf.ones([ids.num_cells])
+        if ids.weights is None:
+            none = tf.zeros([0])
+            sums = tf.raw_ops.DenseBincount(input=ids.cells, size=ids.num_cells, weights=none)
+        else:
+            weights = ids.weights if self.combiner == "mean" else tf.square(ids.weights)
+            sums = tf.math.unsorted_segment_sum(weights, ids.cells, ids.num_cells)
+        return sums if self.combiner == "mean" else tf.sqrt(sums)
+
+
+def checked_combiner(owner: str, combiner: str | None) -> str:
+    if combiner is not None and combiner not in _COMBINERS:
+        raise ValueError(f"{owner} must be one of {_COMBINERS}, but got {combiner!r}.")
+    return combiner or "mean"
 
 
 class Store(Protocol):
     """What holds the variables: a state manager, ours or TensorFlow's, or a shared table."""
 
     def create_variable(
-        self, owner: Any, name: str, /, shape: Sequence[int], **options: Any
+        self, owner: Hashable, name: str, /, shape: Sequence[int], **options: Any
     ) -> tf.Variable: ...
 
-    def get_variable(self, owner: Any, name: str, /) -> tf.Variable: ...
+    def get_variable(self, owner: Hashable, name: str, /) -> tf.Variable: ...
 
 
 class TableSpec(NamedTuple):
@@ -143,7 +183,7 @@ class Table:
             return pooling.clipped(gather(values))
 
         if ids.cells is None:
-            return self._with_gaps(read, tf.reshape(ids.values, [-1]))
+            return self._with_padding(read, tf.reshape(ids.values, [-1]))
         ids = pooling.without_skipped(ids)
         if dedupe:
             distinct, places = tf.unique(ids.values, tf.int64)
@@ -151,14 +191,14 @@ class Table:
             declare_distinct(distinct, parts={self.starts.get(name, 0) for name in ids.names})
             sums = sum_rows(read(distinct), places, ids.cells, ids.num_cells, ids.weights_or_ones)
         else:
-            rows = self._with_gaps(read, ids.values) if ids.is_padded else read(ids.values)
+            rows = self._with_padding(read, ids.values) if ids.is_padded else read(ids.values)
             weighted = rows * ids.weights_or_ones[:, None]
             sums = tf.math.unsorted_segment_sum(weighted, ids.cells, ids.num_cells)
         if pooling.combiner == "sum":
             return sums
         return tf.math.divide_no_nan(sums, pooling.divisors(ids)[:, None])
 
-    def _with_gaps(self, read: Gather, ids: tf.Tensor) -> tf.Tensor:
+    def _with_padding(self, read: Gather, ids: tf.Tensor) -> tf.Tensor:
         """Zeros for negative ids, which read a row that the batch touches anyway, or none."""
         largest = tf.reduce_max(ids)
         if compiling_with_xla():  # Shapes are fixed, but a row past the end is never written.
@@ -167,13 +207,13 @@ class Table:
         count = tf.where(largest < 0, 0, tf.size(ids))
         rows = read(tf.where(ids < 0, largest, ids)[:count])
 
-        def zero_gaps() -> tf.Tensor:
-            gaps, padded = tf.where(ids < 0), tf.pad(rows, [[0, tf.size(ids) - count], [0, 0]])
-            zeros = tf.zeros([tf.shape(gaps)[0], self.dimension])
-            return tf.tensor_scatter_nd_update(padded, gaps, zeros)
+        def zero_padding() -> tf.Tensor:
+            padding, padded = tf.where(ids < 0), tf.pad(rows, [[0, tf.size(ids) - count], [0, 0]])
+            zeros = tf.zeros([tf.shape(padding)[0], self.dimension])
+            return tf.tensor_scatter_nd_update(padded, padding, zeros)
 
-        # A batch without gaps is spared a pass over all its vectors, forwards and backwards.
-        return tf.cond(tf.reduce_min(ids) < 0, zero_gaps, lambda: rows)
+        # A batch without padding is spared a pass over all its vectors, forwards and backwards.
+        return tf.cond(tf.reduce_min(ids) < 0, zero_padding, lambda: rows)
 
     # What an optimizer asks. Its rows are those of this worker's variable.
 

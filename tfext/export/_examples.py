@@ -8,8 +8,7 @@ import tensorflow as tf
 
 from tfext._core import Feature, Field, absent, as_sparse, guard, is_present, weights_of
 from tfext._examples import Dtypes, parse, parse_fields, stored_dtype
-from tfext.export._features import ServedFeature, Value
-from tfext.export._interface import Interface
+from tfext.export._interface import Interface, ServedFeature, Value
 
 
 def in_their_places(interface: Interface, context: tf.Tensor, examples: tf.Tensor) -> tf.Tensor:
@@ -118,10 +117,10 @@ def _widened(feature: ServedFeature, value: tf.Tensor) -> tf.Tensor:
         need = [have[0], -(-have[1] // step) * step]
     else:
         need = [have[0], math.prod(filter(None, feature.row))]
-    gaps = tf.stack(need) - have
+    padding = tf.stack(need) - have
     message = f"Feature {feature.field.key!r} has more values than an input of shape {feature.row}."
-    gaps = guard(gaps, tf.reduce_any(gaps < 0), lambda: [message])
-    value = tf.pad(value, tf.stack([0 * gaps, gaps], 1), constant_values=absent(value.dtype))
+    padding = guard(padding, tf.reduce_any(padding < 0), lambda: [message])
+    value = tf.pad(value, tf.stack([0 * padding, padding], 1), constant_values=absent(value.dtype))
     if len(feature.row) == value.shape.rank - 1:
         return tf.ensure_shape(value, [None, *feature.row])
     if not feature.row:

@@ -1,18 +1,168 @@
-"""What a request holds: which features, under which names, and which of them only once."""
+"""What a request holds: each feature's form and name, and which of them are sent only once."""
 
 import dataclasses
 import functools
+import itertools
 import keyword
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+import keras
 import tensorflow as tf
 
-from tfext._core import escape, suggest
+from tfext._columns import fields
+from tfext._core import (
+    ABSENT_ID,
+    Field,
+    absent,
+    as_sparse,
+    densify,
+    escape,
+    missing_feature,
+    suggest,
+)
 from tfext._examples import Dtypes, stored_dtype
-from tfext.export._features import ServedFeature
-from tfext.layers import InputSpec
+from tfext._training import input_names, second_stages
+from tfext.layers import InputSpec, feature_layers, with_blank_rows
+
+Value: TypeAlias = tf.Tensor | tf.SparseTensor | tf.RaggedTensor
+
+
+@dataclasses.dataclass(frozen=True)
+class ServedFeature:
+    """One feature: as a `tf.Example` holds it, which `field` says, and as the model takes it."""
+
+    field: Field
+    layout: str  # "dense", "sparse" or "ragged".
+    dtype: tf.DType
+    row: tuple[int | None, ...]  # One row's shape, with None for an open size.
+    is_exact: bool  # The model takes no other form.
+    was_single: bool  # Its rows may be of any width, but held one value in training.
+    has_blanks: bool  # In training, "" or -1 were among its values.
+    blank_is_value: bool  # And every row had a value.
+
+    @classmethod
+    def of(
+        cls, key: str, spec: InputSpec, field: Field | None = None, exact: bool = False
+    ) -> "ServedFeature":
+        """A feature that arrives as `spec` says. `field` is None if no column reads it."""
+        layout, dtype, row = spec.layout, tf.as_dtype(spec.dtype), tuple(spec.row)
+        if field is None:
+            sizes = tuple(size for size in row if size is not None)
+            field = Field(key, dtype, sizes if layout == "dense" and sizes == row else None)
+        elif (field.dtype == tf.string) != (dtype == tf.string):  # Such as integers in a cross.
+            # A record's floats would round a time.
+            stored = tf.int64 if field.is_time and dtype.is_floating else dtype
+            field = dataclasses.replace(field, dtype=stored)
+        if field.shape is not None and (layout != "dense" or None in row):
+            row = field.shape
+        elif field.shape is None and (layout != "dense" or not exact):
+            row = (None,) * min(len(row), 2) + row[2:]  # The next batch may be wider.
+        was_single = layout == "dense" and row == (None,) and tuple(spec.row) == (1,)
+        return cls(
+            field, layout, dtype, row, exact, was_single, spec.has_blanks, spec.blank_is_value
+        )
+
+    @property
+    def keeps_padding(self) -> bool:
+        """Whether the model tells the padding from the values by itself."""
+        return self.layout == "dense" or self.field.keeps_padding or self.field.shape is not None
+
+    @property
+    def hides_padding(self) -> bool:
+        """Whether padding would count as steps, as it does among integers, and can be spared."""
+        return self.field.keeps_padding and self.dtype.is_integer and not self.is_exact
+
+    def padding(self, dtype: tf.DType) -> tf.Tensor:
+        """What fills the short rows of a request."""
+        if self.keeps_padding or ABSENT_ID not in self.field.listed:
+            return absent(dtype)
+        unlisted = (n for n in itertools.count(ABSENT_ID, -1) if n not in self.field.listed)
+        return tf.constant(next(unlisted), dtype)
+
+    def from_padded(self, tensor: tf.Tensor, real: tf.Tensor | None = None) -> Value:
+        """A plain tensor in the model's layout. If given, `real` says which entries are values."""
+        counts_blanks = self.has_blanks and not self.keeps_padding
+        if real is not None and (self.hides_padding or counts_blanks):
+            return self.in_layout(as_sparse(tensor, real))
+        if real is not None:
+            tensor = tf.where(real, tensor, self.padding(tensor.dtype))
+        if self.keeps_padding:
+            return tensor
+        if ABSENT_ID in self.field.listed:
+            return self.in_layout(
+                as_sparse(tensor, tf.not_equal(tensor, self.padding(tensor.dtype)))
+            )
+        is_blank_row = self.blank_is_value and len(self.row) == 1
+        return self.in_layout(with_blank_rows(tensor) if is_blank_row else as_sparse(tensor))
+
+    def to_padded(self, value: Value) -> tf.Tensor:
+        """A value of any layout as a plain tensor."""
+        if isinstance(value, tf.RaggedTensor):
+            value = value.to_sparse()
+        if not isinstance(value, tf.SparseTensor):
+            return value
+        if self.field.shape is not None:
+            return densify(self.field, value)
+        return tf.sparse.to_dense(tf.sparse.reorder(value), self.padding(value.dtype))
+
+    def in_layout(self, value: tf.SparseTensor) -> Value:
+        if self.layout != "ragged" or value.shape.rank != 2:
+            return value
+        rows, count = value.indices[:, 0], value.dense_shape[0]
+        return tf.RaggedTensor.from_value_rowids(value.values, rows, count, validate=False)
+
+
+def served_features(
+    model: keras.Model, like: Mapping[str, InputSpec] | None
+) -> tuple[dict[str, ServedFeature], set[str]]:
+    """What the model takes, by key, and the keys for which only `like` speaks.
+
+    A feature's form is that in `like`, or else that of the model's calls, inputs or columns.
+    """
+    layers, split = feature_layers(model), second_stages(model)
+    read = fields([column for layer in layers for column in layer.feature_columns])
+    seen = {key: spec for layer in layers for key, spec in layer.plan.inputs.specs.items()}
+    for key, spec in (like or {}).items():
+        seen[key] = _in_form(seen.get(key, spec), spec.layout, spec.dtype, spec.row)
+    specs = {key: _default_spec(field) for key, field in read.items()} | seen
+    # A cross takes the padding of a dense key for values, so its width matters.
+    exact = {key for key, field in read.items() if field.crossed}
+    if isinstance(model, keras.Function):
+        pairs = zip(*map(keras.tree.flatten, (input_names(model), model.input)), strict=True)
+        ids = tuple(layer.calls.id_prefix for layer in split)
+        declared = {k: _input_spec(x, seen.get(k)) for k, x in pairs if not k.startswith(ids)}
+        staged = fields([column for layer in split for column in layer.feature_columns])
+        specs, exact = {key: specs[key] for key in staged} | declared, exact | set(declared)
+    elif like is not None and (missing := read.keys() - like.keys()):
+        raise missing_feature(min(missing), like)
+    if not specs:
+        raise ValueError(
+            f"Model {model.name!r} has no feature layer and no inputs. Give `like`, a dataset or "
+            "a batch of its features."
+        )
+    features = {k: ServedFeature.of(k, specs[k], read.get(k), k in exact) for k in sorted(specs)}
+    return features, features.keys() - read.keys() - exact
+
+
+def _in_form(spec: InputSpec, layout: str, dtype: str, row: list[int | None]) -> InputSpec:
+    """Another form of a feature, with what training has shown of its values."""
+    return spec._replace(layout=layout, dtype=dtype, row=row)
+
+
+def _input_spec(declared: keras.KerasTensor, seen: InputSpec | None) -> InputSpec:
+    """Keras makes a batch dense for a dense input, and lets any batch through the others."""
+    layout = "sparse" if declared.sparse else "ragged" if declared.ragged else "dense"
+    row = list(declared.shape[1:])
+    if seen is None:
+        return InputSpec(layout, declared.dtype, row)
+    return _in_form(seen, "dense" if layout == "dense" else seen.layout, declared.dtype, row)
+
+
+def _default_spec(field: Field) -> InputSpec:
+    row: list[int | None] = [None] if field.shape is None else list(field.shape)
+    return InputSpec("sparse" if field.sparse else "dense", field.dtype.name, row)
 
 
 class Length(NamedTuple):

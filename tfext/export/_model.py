@@ -1,7 +1,8 @@
-"""A model as one function of its features, which all signatures call."""
+"""A model as one function of its features, and the Classify and Regress calls that it allows."""
 
 import contextlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
@@ -9,12 +10,74 @@ import tensorflow as tf
 from tfext._core import Repeats, fill_nan, mark_for_serving
 from tfext._tables import QUANTIZED, QuantizedCopies
 from tfext._training import class_names, named_outputs, score
-from tfext.export._features import ServedFeature, Value
-from tfext.export._methods import Method, methods_for
-from tfext.export._shapes import shapes_of
+from tfext.export._interface import ServedFeature, Value
 from tfext.layers import feature_layers
 
+_METHODS = {
+    "classification": tf.saved_model.CLASSIFY_METHOD_NAME,
+    "regression": tf.saved_model.REGRESS_METHOD_NAME,
+}
+Answers = dict[str, dict[str, tf.Tensor]]  # The outputs of each signature, by name.
 Outputs = dict[str, tf.Tensor]
+
+
+def method_of(signature: str) -> str:
+    """A server answers a call only through a signature that is marked with its method."""
+    return _METHODS.get(signature.rpartition("/")[2], tf.saved_model.PREDICT_METHOD_NAME)
+
+
+def answers(
+    value: tf.Tensor | None, classes: tf.Tensor | None, scores: tf.Tensor | None
+) -> Answers:
+    """Regress gives each example a `value`, and Classify gives it `classes` and their `scores`."""
+    found = {} if value is None else {"regression": {tf.saved_model.REGRESS_OUTPUTS: value}}
+    if scores is not None:
+        found["classification"] = {
+            tf.saved_model.CLASSIFY_OUTPUT_CLASSES: classes,
+            tf.saved_model.CLASSIFY_OUTPUT_SCORES: scores,
+        }
+    return found
+
+
+class Method(NamedTuple):
+    """A Classify or Regress call, answered from one of a model's outputs."""
+
+    kind: str  # "classification" or "regression".
+    output: str
+    classes: Sequence[object] = ()  # Without names, the classes are their numbers.
+
+    def answer(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        output = outputs[self.output]
+        output = tf.cast(output[:, None] if output.shape.rank == 1 else output, tf.float32)
+        if self.kind == "regression":
+            return answers(output, None, None)[self.kind]
+        scores = tf.concat([1 - output, output], 1) if output.shape[1] == 1 else output
+        count = scores.shape[1]
+        names = [
+            str(each) for each in (self.classes if len(self.classes) == count else range(count))
+        ]
+        return answers(None, tf.tile([names], [tf.shape(scores)[0], 1]), scores)[self.kind]
+
+
+def methods_for(
+    outputs: Mapping[str, tf.Tensor], classes: Mapping[str, Sequence[object]]
+) -> dict[str, Method]:
+    """The calls that a model's traced outputs allow, by the names of their signatures."""
+    found = {}
+    for name, output in outputs.items():
+        if not (tf.is_symbolic_tensor(output) and output.dtype.is_floating):
+            continue
+        width = {1: 1, 2: output.shape[1:].num_elements()}.get(output.shape.rank)
+        prefix = f"{name}/" if len(outputs) > 1 else ""
+        if width == 1:
+            found[f"{prefix}regression"] = Method("regression", name)
+        if width and _last_op(output) in ("Sigmoid", "Softmax"):
+            found[f"{prefix}classification"] = Method("classification", name, classes.get(name, ()))
+    return found
+
+
+def _last_op(value: tf.Tensor) -> str:
+    return _last_op(value.op.inputs[0]) if value.op.type in ("Identity", "Cast") else value.op.type
 
 
 class TracedModel:
@@ -119,6 +182,15 @@ class TracedModel:
                 pending += [*(each.op for each in op.inputs), *op.control_inputs]
         inputs = zip(offered, traced.inputs, strict=False)
         return {key for key, tensor in inputs if tensor.op in reached}
+
+
+def shapes_of(tensors: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
+    """In one op for each dtype, since an op for each feature costs as much as its lookup."""
+    found: dict[str, tf.Tensor] = {}
+    for dtype in dict.fromkeys(tensor.dtype for tensor in tensors.values()):
+        alike = {key: tensor for key, tensor in tensors.items() if tensor.dtype == dtype}
+        found |= zip(alike, tf.shape_n(list(alike.values())), strict=True)
+    return [found[key] for key in tensors]
 
 
 def _empty(feature: ServedFeature) -> Value:

@@ -3,7 +3,6 @@
 import os
 import tempfile
 from collections.abc import Iterable
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -12,12 +11,10 @@ from tfext._compat import without_gpu_ops
 from tfext._core import features_in, form_of, one_of
 from tfext._examples import Dtypes
 from tfext._tables import QUANTIZED
-from tfext.export import _graphs, _warm_up
-from tfext.export._features import served_features
-from tfext.export._folders import drafted
-from tfext.export._interface import interface_of
+from tfext.export import _warm_up
+from tfext.export._files import check_servable, declare, drafted, resources_of, variables_of
+from tfext.export._interface import interface_of, served_features
 from tfext.export._model import TracedModel
-from tfext.export._resources import resources_of, variables_of
 from tfext.export._signatures import Signatures
 from tfext.layers import InputSpec
 
@@ -26,7 +23,7 @@ def export_saved_model(
     model: keras.Model,
     path: str | os.PathLike[str],
     *,
-    like: Any = None,
+    like: object = None,
     example_dtypes: Dtypes | None = None,
     keep_empty: bool = False,
     context: Iterable[str] = (),
@@ -86,12 +83,12 @@ def export_saved_model(
             interface = interface_of(traced.features, shown, context, keep, dtypes, keep_empty)
             signatures = Signatures(traced, interface).all()
         functions = {name: each.function for name, each in signatures.items()}
-        _graphs.check_servable(functions["serving_default"].graph.as_graph_def())
+        check_servable(functions["serving_default"].graph.as_graph_def())
         # Only what the graphs use is saved: no optimizer, no metric and no Keras object.
         root = tf.Module()
         root.weights = variables_of(functions.values())
         root.tables = resources_of([model], scratch)
         tf.saved_model.save(root, draft, functions)
-        _graphs.declare(draft, {name: each.shapes for name, each in signatures.items()})
+        declare(draft, {name: each.shapes for name, each in signatures.items()})
         if like is not None:
             _warm_up.write(draft, interface, signatures)

@@ -1,20 +1,22 @@
-"""The calls that an export answers. Each turns a request into features for the one traced model."""
+"""The calls that an export answers. Each turns a request into features for the one traced model.
+
+A model server passes a request's tensors on unchecked, so each call first checks their shapes.
+"""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
-from tfext._core import mark_for_serving, repeated, same_rows
+from tfext._core import escape, guard, mark_for_serving, repeated, same_rows
 from tfext.export._examples import from_examples, in_their_places
-from tfext.export._features import Value
-from tfext.export._interface import Interface, Length
-from tfext.export._methods import Method
-from tfext.export._model import Outputs, TracedModel
-from tfext.export._shapes import Shape, fitted, within
+from tfext.export._interface import Interface, Length, Value
+from tfext.export._model import Method, Outputs, TracedModel, shapes_of
 
 Request: TypeAlias = dict[str | Length, tf.Tensor]
+Shape = tuple[int | None, ...]
 
 
 class Signature(NamedTuple):
@@ -37,7 +39,9 @@ class Signatures:
         for key, feature in features.items():
             rows = 1 if key in interface.context else None
             tensors[key] = tf.TensorSpec([rows, *feature.row], feature.dtype, names[key])
-        records = {"examples": tf.TensorSpec([None], tf.string, "examples")}
+        records: dict[str | Length, tf.TensorSpec] = {
+            "examples": tf.TensorSpec([None], tf.string, "examples")
+        }
         if interface.context:
             records["context"] = tf.TensorSpec([1], tf.string, "context")
         found = {
@@ -106,7 +110,9 @@ class Signatures:
         return method.answer(self._whole_examples(examples))
 
 
-def _traced(serve: Callable[[Request], Outputs], specs: Mapping[Any, tf.TensorSpec]) -> Signature:
+def _traced(
+    serve: Callable[[Request], Outputs], specs: Mapping[str | Length, tf.TensorSpec]
+) -> Signature:
     """`serve` gets each input under its key in `specs`."""
     shapes = {spec.name: tuple(spec.shape) for spec in specs.values()}
 
@@ -119,3 +125,54 @@ def _traced(serve: Callable[[Request], Outputs], specs: Mapping[Any, tf.TensorSp
     shapeless = [tf.TensorSpec(None, spec.dtype, spec.name) for spec in specs.values()]
     function = tf.function(signature, autograph=False).get_concrete_function(shapeless)
     return Signature(function, shapes)
+
+
+def fitted(tensors: Mapping[str, tf.Tensor], shapes: Mapping[str, Shape]) -> dict[str, tf.Tensor]:
+    """Each tensor in its shape, from which it may differ by sizes of 1 at the end."""
+    keys, sent = list(tensors), shapes_of(tensors)
+    # For all inputs end to end: the input that each size belongs to, its axis, and its value.
+    places = [(at, *each) for at, key in enumerate(keys) for each in enumerate(shapes[key])]
+    owners, axes, wanted = np.array([(at, axis, n or -1) for at, axis, n in places], np.int32).T
+    ranks, flat = tf.concat(tf.shape_n(sent), 0), tf.concat([[1], *sent], 0)
+    starts = tf.gather(tf.cumsum(ranks, exclusive=True), owners)
+    sizes = tf.gather(flat, tf.where(axes < tf.gather(ranks, owners), starts + axes + 1, 0))
+    wrong = tf.not_equal(sizes, wanted) & (wanted > 0)
+
+    def message() -> list[str | tf.Tensor]:
+        at = tf.gather(owners, place := tf.where(wrong)[0, 0])
+        shape = tf.as_string(flat[starts[place] + 1 :][: ranks[at]])
+        shown = ["' has shape [", tf.strings.reduce_join(shape, separator=", "), "], but "]
+        return [
+            "Input '",
+            tf.gather(keys, at),
+            *shown,
+            tf.gather([_advice(shapes[k]) for k in keys], at),
+        ]
+
+    checked = tf.split(guard(sizes, tf.reduce_any(wrong), message), np.bincount(owners).tolist())
+    fit = {}
+    for key, shape in zip(keys, checked, strict=True):
+        fit[key] = tf.reshape(tensors[key], shape, name=f"{escape(key)}_has_too_many_axes")
+        fit[key].set_shape([None, *shapes[key][1:]])
+    return fit
+
+
+def _advice(shape: Shape) -> str:
+    sizes = ", ".join(str(size or "any") for size in shape)
+    return f"needs [{sizes}]." + (
+        " It is context: send it once, as one row." if shape[0] == 1 else ""
+    )
+
+
+def within(key: str, tensor: tf.Tensor, axis: int, lengths: tf.Tensor) -> tf.Tensor:
+    """Which of a feature's entries lie within their row's length along that axis."""
+    shape = tf.shape(tensor)
+    wrong = (lengths < 0) | (lengths > shape[axis])
+
+    def message() -> list[str | tf.Tensor]:
+        found = [f"Feature {key!r} is given a length of ", lengths[wrong][0], ", but holds "]
+        return [*found, shape[axis], " entries. Count those of each row that are not padding."]
+
+    real = tf.sequence_mask(guard(lengths, tf.reduce_any(wrong), message), shape[axis])
+    spread = [shape[at] if at in (0, axis) else 1 for at in range(tensor.shape.rank)]
+    return tf.broadcast_to(tf.reshape(real, spread), shape)

@@ -14,9 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._examples import stored_dtype
-from tfext.export._features import ServedFeature
-from tfext.export._interface import Interface
-from tfext.export._methods import method_of
+from tfext.export._interface import Interface, ServedFeature
+from tfext.export._model import method_of
 from tfext.export._signatures import Signature
 
 WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"

@@ -1,23 +1,31 @@
-"""`load_weights`: pairs the weights of an old model with a new one's, checks, and moves them."""
+"""`load_weights`: pairs the weights of an old model with a new one's, checks, and moves them.
+
+Columns' names decide the order of their outputs, so a new name may move the next layer's weights.
+"""
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from tfext._columns import Column, FeatureColumn, Fingerprint, changed_settings, own, settings_of
 from tfext._core import suggest
+from tfext._tables import fingerprints
 from tfext._training import reset_head
 from tfext.layers import FeatureLayer, all_or_nothing, feature_layers
 from tfext.migrate._match import match
-from tfext.migrate._new import NewWeight, new_weights
-from tfext.migrate._old import OldWeight, columns_of, old_weights
-from tfext.migrate._renames import OTHER_ROWS, differing_columns, in_new_order, old_column_names
+from tfext.migrate._warm_layers import OutputMap, moves_after_columns
+from tfext.migrate._weights import NewWeight, OldWeight, columns_of, new_weights, old_weights
 from tfext.optimizers import follow_weights
 
 _Weight = TypeVar("_Weight", NewWeight, OldWeight)
+OldNames = dict[tuple[FeatureLayer, str], str]  # By layer and new name, for renamed columns.
+_OTHER_ROWS = "the old column has another vocabulary, size, boundaries or hash_key"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -103,10 +111,10 @@ def load_weights(
             missing[weight.name] = f"has shape {weight.shape}, but {other.name} has {other.shape}"
         else:
             pairs[weight] = other
-    renamed = old_column_names(model, names or {}, pairs)
-    for layer, column, reason in differing_columns(model, columns_of(source), renamed):
+    renamed = _old_column_names(model, names or {}, pairs)
+    for layer, column, reason in _differing_columns(model, columns_of(source), renamed):
         missing.setdefault(f"{layer.name}/{column}", reason)
-        if reason == OTHER_ROWS:
+        if reason == _OTHER_ROWS:
             pairs = {w: x for w, x in pairs.items() if (w.layers[-1], w.column) != (layer, column)}
     used = set(pairs.values())
     unused = {each.name: each.shape for each in old if each not in used and each.shape}
@@ -116,7 +124,7 @@ def load_weights(
             "The models differ, so nothing was changed. Correct the new model, pair weights with "
             f"names={{new: old}}, or pass partial=True to move what matches.\n{report}"
         )
-    values = in_new_order(model, renamed, {ours: theirs.read() for ours, theirs in pairs.items()})
+    values = _in_new_order(model, renamed, {ours: theirs.read() for ours, theirs in pairs.items()})
     with all_or_nothing(model):
         for weight, value in values.items():
             weight.assign(value)
@@ -166,3 +174,84 @@ def _named(weights: Sequence[_Weight], part: str, side: str) -> list[_Weight]:
         hint = suggest(part, steps, "names")
         raise ValueError(f"names has {part!r}, which is in no {side} weight's name. {hint}")
     return exact or within
+
+
+# How the new model's columns relate to the old one's.
+
+
+def _old_column_names(
+    model: keras.Layer, names: Mapping[str, str], pairs: Mapping[NewWeight, OldWeight]
+) -> OldNames:
+    """What the user's `names` say of columns, directly or by pairing their tables."""
+    found = {
+        (layer, column.name): names[column.name]
+        for layer in feature_layers(model)
+        for column in layer.feature_columns
+        if column.name in names
+    }
+    for ours, theirs in pairs.items():
+        if ours.column is None or len(ours.endings) > 1:  # A shared table has a name of its own.
+            continue
+        key = ours.layers[-1], ours.column
+        scopes = [f"/{spelling.rpartition('/')[0]}" for spelling in theirs.spellings]
+        if key in found or not any(scope.endswith(f"/{ours.column}") for scope in scopes):
+            given = found.get(key, "")
+            is_column = given and any(scope.endswith(f"/{given}") for scope in scopes)
+            found[key] = given if is_column else scopes[0].rpartition("/")[2]
+    return found
+
+
+def _differing_columns(
+    model: keras.Layer, old_columns: list[FeatureColumn], renamed: OldNames
+) -> Iterator[tuple[FeatureLayer, str, str]]:
+    """Each column that a live old model lacks or has otherwise, with its layer and the reason."""
+    earlier: dict[str, list[Column]] = {}
+    for column in own(old_columns):
+        earlier.setdefault(column.name, []).append(column)
+    for layer in feature_layers(model) if earlier else ():
+        for column in layer.plan.columns:
+            twins = earlier.get(renamed.get((layer, column.name), column.name), [])
+            reasons = [_difference(column, twin) for twin in twins]
+            if all(reasons):
+                yield layer, column.name, reasons[0] if reasons else "no old column has this name"
+
+
+def _difference(column: Column, old: Column) -> str:
+    """Keys may be renamed, and normalizers be written anew, so neither is compared."""
+    ours, theirs = (fingerprints.digest(_without_keys(x.fingerprint())) for x in (column, old))
+    if ours != theirs:
+        return _OTHER_ROWS
+    now, then = settings_of(column), settings_of(old)
+    for name in changed_settings(then, now):
+        if not re.search(r"(key|keys\.\d+)$|normalizer_fn", name):
+            return f"has {name}={now[name]!r}, but {old.name} has {then[name]!r}"
+    return ""
+
+
+def _without_keys(fingerprint: Fingerprint) -> list[object]:
+    parents = [None if isinstance(p, str) else _without_keys(p) for p in fingerprint.parents]
+    return [fingerprint.sizes, fingerprint.rule, parents]
+
+
+def _in_new_order(
+    model: keras.Layer, renamed: OldNames, values: dict[NewWeight, np.ndarray]
+) -> dict[NewWeight, np.ndarray]:
+    """The old values, with those that meet the columns' outputs in the order of the new names."""
+    maps = [OutputMap(layer, layer, _old_places(layer, renamed)) for layer in feature_layers(model)]
+    if isinstance(model, FeatureLayer) or not any(each.has_changed for each in maps):
+        return values
+    moves = {id(move.new.value): move for move in moves_after_columns(model, model, maps)}
+    values = dict(values)
+    for weight, value in values.items():
+        if (move := moves.get(id(weight.variable))) and move.sources is not None:
+            values[weight] = np.take(value, move.sources, move.axis)
+    return values
+
+
+def _old_places(layer: FeatureLayer, renamed: OldNames) -> np.ndarray:
+    """The place of each of the layer's outputs when the columns were sorted by their old names."""
+    slices = layer.plan.slices
+    if not layer.plan.concatenates:
+        return np.arange(sum(layer.plan.widths.values()))
+    in_old_order = sorted(slices, key=lambda name: renamed.get((layer, name), name))
+    return np.argsort(np.r_[tuple(slices[name] for name in in_old_order)])

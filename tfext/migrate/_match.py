@@ -8,24 +8,27 @@ layers must run, and then the columns that feed them. Nothing is paired on a gue
 import collections
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from tfext._compat import layers_before
 from tfext._tables import WEIGHTS
 from tfext.layers import LinearFeatures
-from tfext.migrate._new import NewWeight
-from tfext.migrate._old import OldWeight, columns_of
+from tfext.migrate._weights import NewWeight, OldWeight, columns_of
 
 # A unit is a list of weights that pair as one: a layer's, or a column's single table.
 Unit = list[Any]
+Weight = NewWeight | OldWeight
+ColumnNames = frozenset[str]
+Feeders = Mapping[Weight, ColumnNames]  # The columns whose output reaches each weight's layer.
 
 
 def match(new: Sequence[NewWeight], old: Sequence[OldWeight]) -> dict[NewWeight, OldWeight | str]:
     """For each new weight, its old one or the reason that it has none."""
-    kinds: dict[Any, tuple[list[Unit], list[Unit]]] = collections.defaultdict(lambda: ([], []))
+    kinds: dict[Hashable, tuple[list[Unit], list[Unit]]] = collections.defaultdict(lambda: ([], []))
     endings: dict[str, str] = {}
     for weight in new:
         if weight.endings:
@@ -75,14 +78,14 @@ def _ending(weight: OldWeight, endings: dict[str, str]) -> str | None:
     return None
 
 
-def _units(weights: Iterable[Any], owner: Any) -> list[Unit]:
+def _units(weights: Iterable[Weight], owner: Callable[[Any], Hashable]) -> list[Unit]:
     units = collections.defaultdict(list)
     for weight in weights:
         units[owner(weight)].append(weight)
     return [sorted(unit, key=lambda weight: weight.role) for unit in units.values()]
 
 
-def _labels(weight: Any) -> set[str]:
+def _labels(weight: Weight) -> set[str]:
     """The words on the way to a weight. A position counts only with its list's name."""
     steps = weight.steps
     words = {f"{a}/{b}" if b.isdigit() else b for a, b in itertools.pairwise(("", *steps))}
@@ -90,12 +93,14 @@ def _labels(weight: Any) -> set[str]:
 
 
 def _pair(
-    ours: list[Unit], theirs: list[Unit], fed: Mapping[Any, Any]
+    ours: list[Unit], theirs: list[Unit], fed: Feeders
 ) -> Iterable[tuple[NewWeight, OldWeight | str]]:
     """Pairs units that look alike."""
     sides = [[_labels(unit[0]) for unit in units] for units in (ours, theirs)]
     common = set().union(*sides[0]) & set().union(*sides[1])
-    groups: dict[Any, tuple[list[Unit], list[Unit]]] = collections.defaultdict(lambda: ([], []))
+    groups: dict[Hashable, tuple[list[Unit], list[Unit]]] = collections.defaultdict(
+        lambda: ([], [])
+    )
     for side, units in enumerate((ours, theirs)):
         for unit, labels in zip(units, sides[side], strict=True):
             groups[frozenset(labels & common)][side].append(unit)
@@ -103,7 +108,7 @@ def _pair(
         towers = [(new, old)]
         if not _in_order(new, old):
             columns = {fed.get(unit[0]) for unit in new}
-            towers = [_fed_by(each, (new, old), fed) for each in columns]
+            towers = [(_fed_by(each, new, fed), _fed_by(each, old, fed)) for each in columns]
         for some, others in towers:
             if _in_order(some, others):
                 yield from zip(itertools.chain(*some), itertools.chain(*others), strict=True)
@@ -118,8 +123,8 @@ def _in_order(new: list[Unit], old: list[Unit]) -> bool:
     return len(new) == len(old) and all(a[0].precedes(b[0]) for a, b in neighbours)
 
 
-def _fed_by(columns: Any, sides: Iterable[list[Unit]], fed: Mapping[Any, Any]) -> Any:
-    return tuple([unit for unit in units if fed.get(unit[0]) == columns] for units in sides)
+def _fed_by(columns: ColumnNames | None, units: list[Unit], fed: Feeders) -> list[Unit]:
+    return [unit for unit in units if fed.get(unit[0]) == columns]
 
 
 def _reason(unit: Unit, candidates: list[str]) -> str:
@@ -130,7 +135,7 @@ def _reason(unit: Unit, candidates: list[str]) -> str:
     return "no old layer has just " + ", ".join(f"{w.role} {w.shape}" for w in unit)
 
 
-def _columns_before(layer: Any) -> frozenset[str]:
+def _columns_before(layer: keras.Layer | tf.Module) -> ColumnNames:
     """The names of the columns whose output reaches a layer, in either Keras."""
     layers = [layer, *layers_before(layer)]
     return frozenset(column.name for each in layers for column in columns_of(each))
@@ -138,19 +143,21 @@ def _columns_before(layer: Any) -> frozenset[str]:
 
 def _feeders(
     new: Sequence[NewWeight], old: Sequence[OldWeight], found: Mapping[NewWeight, OldWeight | str]
-) -> dict[Any, Any]:
+) -> Feeders:
     """The columns that feed each weight's layer, which tell parallel towers apart."""
     if not (new and isinstance(model := new[0].layers[0], keras.Function)):
         return {}
     weighted = [layer for layer in model.layers if layer.weights]
     fed = {id(layer): _columns_before(layer) for layer in weighted}
-    ours = {weight: fed[id(weight.layers[1])] for weight in new if weight.layers[1:]}
+    ours: dict[Weight, ColumnNames] = {
+        weight: fed[id(weight.layers[1])] for weight in new if weight.layers[1:]
+    }
     if live := {weight: _columns_before(weight.layer) for weight in old if weight.layer}:
         return ours | live
 
     # A checkpoint has no graph, but numbers its layers in the order that the graph gives them. If
     # the tables and all other pairs stand in the same places in both, so do the layers between.
-    def twin(weight: OldWeight) -> Any:
+    def twin(weight: OldWeight) -> keras.Layer | None:
         number = re.fullmatch(r"layer_with_weights-(\d+)", weight.steps[0])
         return weighted[int(number[1])] if number and int(number[1]) < len(weighted) else None
 

@@ -1,16 +1,26 @@
-"""What the layers after the columns take over, when their inputs may have moved."""
+"""What the layers after the columns take over, when their inputs may have moved.
 
+A probe finds where the columns' outputs arrive, by running both models on markers. Each output that
+both have gets the same random marker in both, a number for each row of a batch. Whatever the model
+then does, equal values at two layers' inputs mean the same thing.
+"""
+
+import collections
+import contextlib
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from tfext._compat import all_layers, own_variables
+from tfext._columns import fields
+from tfext._compat import all_layers, overriding, own_variables
 from tfext._training import head_variables
 from tfext.layers import FeatureLayer
-from tfext.migrate._moves import Move
-from tfext.migrate._new import is_automatic
-from tfext.migrate._probe import acts_by_position, markers, probe, sources_of
+from tfext.migrate._warm_columns import Move
+from tfext.migrate._weights import is_automatic
 
 _Layer = TypeVar("_Layer", bound=keras.Layer)
 # The axis of each kind's first weight along which its inputs lie.
@@ -20,6 +30,10 @@ _INPUT_AXES = {
     keras.layers.RNN: 0,
     keras.layers.Conv1D: 1,
 }
+_ROWS = 32
+# Their sums and products are exact in half precision.
+_MARKS = np.array([-1.5, -1, -0.5, 0.5, 1, 1.5], np.float32)
+Arrivals = dict[int, list[np.ndarray]]  # By layer, for each call: `[_ROWS, slices, width]`.
 
 
 class OutputMap(NamedTuple):
@@ -113,13 +127,13 @@ def _marked_outputs(maps: list[OutputMap]) -> list[list[dict[FeatureLayer, np.nd
     """Two runs for the new model and two for the old: with what only it has zero, then marked."""
     new_blank, new_marked, old_blank, old_marked = {}, {}, {}, {}
     for number, each in enumerate(maps):
-        marks, sources = markers([0, number], each.old_width), each.sources
+        marks, sources = _markers([0, number], each.old_width), each.sources
         if each.old is not None:
             old_blank[each.old] = marks * np.isin(np.arange(each.old_width), sources)
             old_marked[each.old] = marks
         if each.new is not None:
             new_blank[each.new] = kept = np.pad(marks, [(0, 0), (0, 1)])[:, sources]
-            new_marked[each.new] = np.where(sources < 0, markers([3, number], len(sources)), kept)
+            new_marked[each.new] = np.where(sources < 0, _markers([3, number], len(sources)), kept)
     return [[new_blank, new_marked], [old_blank, old_marked]]
 
 
@@ -132,7 +146,7 @@ def _input_sources(
     """
     if not calls:
         return None, 0
-    found = [each for call in calls if (each := sources_of(call[:2], call[2:])) is not None]
+    found = [each for call in calls if (each := _sources_of(call[:2], call[2:])) is not None]
     if len(found) < len(calls) or not all(np.array_equal(each, found[0]) for each in found):
         raise refusal(layer, "its input mixes the columns in a way that has changed with them")
     width = calls[0][2].shape[-1]
@@ -143,7 +157,7 @@ def _weight_moves(
     new: keras.Layer, old: keras.Layer, sources: np.ndarray | None, width: int
 ) -> list[Move]:
     axis = next((axis for kind, axis in _INPUT_AXES.items() if isinstance(new, kind)), None)
-    if sources is not None and axis is None and not acts_by_position(old, width):
+    if sources is not None and axis is None and not _acts_by_position(old, width):
         raise refusal(new, f"its inputs have changed, and a {type(new).__name__} cannot follow")
     if len(_weights(new)) != len(_weights(old)):
         raise refusal(new, f"it has {len(_weights(new))} weights, and had {len(_weights(old))}")
@@ -158,3 +172,98 @@ def _weight_moves(
             raise refusal(new, f"its {ours.name} has shape {ours.shape}, and had {theirs.shape}")
         moves.append(move)
     return moves
+
+
+# The probe.
+
+
+def _markers(seed: Sequence[int], width: int) -> np.ndarray:
+    return np.random.default_rng(list(seed)).choice(_MARKS, (width, _ROWS)).T
+
+
+def _acts_by_position(layer: keras.Layer, width: int) -> bool:
+    """Whether it has just a weight or two for each input, as normalizations do."""
+    return all(weight.shape in [(), (width,)] for weight in layer.weights)
+
+
+def probe(
+    model: keras.Layer, outputs: Mapping[FeatureLayer, np.ndarray], watched: Sequence[keras.Layer]
+) -> Arrivals:
+    """Runs the model with these outputs of its feature layers, and notes the inputs of others."""
+    arrivals: Arrivals = collections.defaultdict(list)
+
+    def watch(number: int, layer: keras.Layer) -> Callable[..., object]:
+        call = layer.call
+
+        def marked(*args: object, **kwargs: object) -> object:
+            given: tf.Tensor = [*args, *kwargs.values()][0]
+            result = call(*args, **kwargs)
+            if not isinstance(given, tf.Tensor) or not given.dtype.is_floating or given.ndim < 2:
+                given = tf.zeros([_ROWS, 1])
+            width = given.shape[-1]
+            arrivals[number].append(np.reshape(np.float32(given), (_ROWS, -1, width)))
+            if (
+                _acts_by_position(layer, width)
+                and tf.is_tensor(result)
+                and result.shape == given.shape
+            ):
+                return given
+            flat = [_like(x, [number, at]) for at, x in enumerate(keras.tree.flatten(result))]
+            return keras.tree.pack_sequence_as(result, flat)
+
+        return marked
+
+    with contextlib.ExitStack() as stack:
+        for layer, values in outputs.items():
+            stack.enter_context(layer.calls.giving(values))
+        for number, layer in enumerate(watched):
+            stack.enter_context(overriding(layer, "call", watch(number, layer)))
+        model(_inputs(model, list(outputs)), training=False)
+    return arrivals
+
+
+def _sources_of(new: Sequence[np.ndarray], old: Sequence[np.ndarray]) -> np.ndarray | None:
+    """The old position of each new one, -1 if it has none, or None if that cannot be told.
+
+    Each side is what arrived with the outputs that only it has set to zero, and then marked.
+    """
+
+    def positions(blank: np.ndarray, marked: np.ndarray) -> Iterator[tuple[int, bytes]]:
+        is_own = (blank == blank[0]).all(0) & (blank != marked).any(0)
+        return ((at, (blank[:, part, at] + 0).tobytes()) for part, at in np.argwhere(~is_own))
+
+    waiting: dict[bytes, collections.deque[int]] = collections.defaultdict(collections.deque)
+    for at, values in positions(*old):
+        waiting[values].append(at)
+    sources = np.full(new[0].shape[-1], -1)
+    for at, values in positions(*new):
+        if not waiting[values] or sources[at] not in (-1, waiting[values][0]):
+            return None
+        sources[at] = waiting[values].popleft()
+    return sources
+
+
+def _like(value: object, seed: Sequence[int]) -> object:
+    if not isinstance(value, tf.Tensor) or not value.dtype.is_floating or value.ndim < 2:
+        return value
+    marks = _markers([1, *seed], value.shape[-1]).reshape(_ROWS, *[1] * (value.ndim - 2), -1)
+    return tf.cast(tf.broadcast_to(marks, value.shape), value.dtype)
+
+
+def _inputs(model: keras.Layer, layers: Sequence[FeatureLayer]) -> object:
+    """A batch that the model accepts. Only what does not go through a feature layer matters."""
+
+    def made(name: str, dtype: str | tf.DType, row: Sequence[int | None]) -> tf.Tensor:
+        shape, dtype = [_ROWS, *(size or 1 for size in row)], tf.as_dtype(dtype)
+        if not dtype.is_floating:
+            return tf.zeros(shape, dtype)
+        marks = _markers([2, zlib.crc32(name.encode())], int(np.prod(shape[1:])))
+        return tf.cast(marks.reshape(shape), dtype)
+
+    if isinstance(model, keras.Function):
+        return keras.tree.map_structure(lambda x: made(x.name, x.dtype, x.shape[1:]), model.input)
+    shapes = (model.get_build_config() or {}).get("input_shape")
+    others = shapes.items() if isinstance(shapes, dict) else ()
+    read = fields([column for layer in layers for column in layer.feature_columns])
+    batch = {key: made(key, "float32", (shape or [0])[1:]) for key, shape in others}
+    return batch | {key: made(key, field.dtype, field.shape or [1]) for key, field in read.items()}

@@ -12,8 +12,7 @@ from tfext._core import Report, suggest
 from tfext._tables import collective_scope, has_shards, workers_of
 from tfext._training import copy_head
 from tfext.layers import FeatureLayer, LinearFeatures, all_or_nothing, feature_layers, plan_of
-from tfext.migrate._moves import Change, Move, Transfer
-from tfext.migrate._warm_columns import plan_layer, removed
+from tfext.migrate._warm_columns import Change, Move, Transfer, plan_layer, removed
 from tfext.migrate._warm_layers import OutputMap, moves_after_columns, paired, refusal
 from tfext.optimizers import follow_weights, parts_of, state_of
 

@@ -226,7 +226,7 @@ class FeatureModel(FitsFrames):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        config = upgraded("model", config, unmarked=2)
+        config = upgraded("model", config)
         return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
 
     def get_compile_config(self) -> dict[str, Any]:
