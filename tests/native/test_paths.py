@@ -79,7 +79,11 @@ def regardless_of_order(gradient):
     return np.unique(gradient.indices), *map(tf.convert_to_tensor, (gradient, squares))
 
 
-@pytest.mark.parametrize("seed", [pytest.param(1, marks=pytest.mark.versions), 0, 2, 3, 4, 8])
+@pytest.mark.parametrize(
+    "seed",  # The first three are one of each kind of layer.
+    [0, pytest.param(1, marks=pytest.mark.versions), 2]
+    + [pytest.param(seed, marks=pytest.mark.slow) for seed in (3, 4, 8)],
+)
 def test_outputs_and_the_slices_of_gradients_are_the_same(seed, on_both_paths):
     kind = [DenseFeatures, LinearFeatures, SequenceFeatures][seed % 3]
     scenario = Scenario(seed, LAYOUTS[1 + seed % 2 if kind is SequenceFeatures else seed % 4])
@@ -108,7 +112,7 @@ def test_outputs_and_the_slices_of_gradients_are_the_same(seed, on_both_paths):
         pytest.param(
             lambda: optimizers.LazyAdam(0.1, weight_decay=0.1), marks=pytest.mark.versions
         ),
-        pytest.param(lambda: optimizers.Adagrad(0.1, clipnorm=0.01), marks=pytest.mark.versions),
+        lambda: optimizers.Adagrad(0.1, clipnorm=0.01),
         lambda: optimizers.RowwiseAdagrad(0.1, gradient_accumulation_steps=2),
         lambda: keras.optimizers.LossScaleOptimizer(optimizers.Ftrl(0.1)),
         lambda: keras.optimizers.Adam(0.1),  # Which minds whether a row is named once or twice.

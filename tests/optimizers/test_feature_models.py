@@ -1,5 +1,7 @@
 """What any optimizer, ours or Keras's, does in a model that has a feature layer."""
 
+import itertools
+
 import keras
 import numpy as np
 import pytest
@@ -38,8 +40,12 @@ def two_embeddings(fuse=True):
     return DenseFeatures(columns, fuse=fuse)
 
 
-@pytest.mark.parametrize("path", ["eager", "traced", "plain"])
-@pytest.mark.parametrize("option", ["clipnorm", "global_clipnorm", "clipvalue"])
+@pytest.mark.parametrize(
+    ("option", "path"),
+    [*itertools.product(["clipnorm", "global_clipnorm", "clipvalue"], ["eager", "plain"])]
+    + [("clipnorm", "traced")]
+    + [pytest.param(o, "traced", marks=pytest.mark.slow) for o in ("global_clipnorm", "clipvalue")],
+)
 @pytest.mark.parametrize("make", [unit_adagrad, lambda **o: keras.optimizers.SGD(1.0, **o)])
 def test_each_column_is_clipped_as_a_variable_of_its_own(make, option, path):
     layer = two_embeddings(fuse=path != "plain")

@@ -1,7 +1,16 @@
 """What every other package builds on: ids, absent values, checks and reports."""
 
 from tfext._core.atomic import atomic_write, files_in, read_bytes
-from tfext._core.fields import ABSENT_ID, Feature, Field, absent, as_sparse, is_present, merge
+from tfext._core.fields import (
+    ABSENT_ID,
+    Batch,
+    Feature,
+    Field,
+    absent,
+    as_sparse,
+    is_present,
+    merge,
+)
 from tfext._core.file_systems import (
     Entry,
     FileSystem,

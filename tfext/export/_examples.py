@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from tfext._core import Feature, Field, absent, as_sparse, guard, is_present, weights_of
+from tfext._core import Batch, Feature, Field, absent, as_sparse, guard, is_present, weights_of
 from tfext._examples import Dtypes, parse, parse_fields, stored_dtype
-from tfext.export._interface import Interface, ServedFeature, Value
+from tfext.export._interface import Interface, ServedFeature
 
 
 def in_their_places(interface: Interface, context: tf.Tensor, examples: tf.Tensor) -> tf.Tensor:
@@ -31,7 +31,7 @@ def in_their_places(interface: Interface, context: tf.Tensor, examples: tf.Tenso
 
 def from_examples(
     features: Mapping[str, ServedFeature], stored: Dtypes, keep_empty: bool, examples: tf.Tensor
-) -> dict[str, Value]:
+) -> dict[str, Batch]:
     """The features of serialized `tf.Example`s or `tf.SequenceExample`s."""
     fields = {key: _to_parse(feature, key in stored) for key, feature in features.items()}
     nested = [key for key, feature in features.items() if len(feature.row) > 1]
@@ -74,7 +74,7 @@ def _to_parse(feature: ServedFeature, is_converted: bool) -> Field:
     return dataclasses.replace(field, sparse=feature.layout != "dense")
 
 
-def _as_fed(feature: ServedFeature, value: Feature) -> Value:
+def _as_fed(feature: ServedFeature, value: Feature) -> Batch:
     # A float column that happened to be fed whole numbers must not lose its fractions.
     if value.dtype != feature.dtype and (feature.dtype.is_floating or not value.dtype.is_floating):
         value = _cast(feature, value)

@@ -6,7 +6,7 @@ import itertools
 import keyword
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
@@ -14,6 +14,7 @@ import tensorflow as tf
 from tfext._columns import fields
 from tfext._core import (
     ABSENT_ID,
+    Batch,
     Field,
     absent,
     as_sparse,
@@ -25,8 +26,6 @@ from tfext._core import (
 from tfext._examples import Dtypes, stored_dtype
 from tfext._training import input_names, second_stages
 from tfext.layers import InputSpec, feature_layers, with_blank_rows
-
-Value: TypeAlias = tf.Tensor | tf.SparseTensor | tf.RaggedTensor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +80,7 @@ class ServedFeature:
         unlisted = (n for n in itertools.count(ABSENT_ID, -1) if n not in self.field.listed)
         return tf.constant(next(unlisted), dtype)
 
-    def from_padded(self, tensor: tf.Tensor, real: tf.Tensor | None = None) -> Value:
+    def from_padded(self, tensor: tf.Tensor, real: tf.Tensor | None = None) -> Batch:
         """A plain tensor in the model's layout. If given, `real` says which entries are values."""
         counts_blanks = self.has_blanks and not self.keeps_padding
         if real is not None and (self.hides_padding or counts_blanks):
@@ -97,7 +96,7 @@ class ServedFeature:
         is_blank_row = self.blank_is_value and len(self.row) == 1
         return self.in_layout(with_blank_rows(tensor) if is_blank_row else as_sparse(tensor))
 
-    def to_padded(self, value: Value) -> tf.Tensor:
+    def to_padded(self, value: Batch) -> tf.Tensor:
         """A value of any layout as a plain tensor."""
         if isinstance(value, tf.RaggedTensor):
             value = value.to_sparse()
@@ -107,7 +106,7 @@ class ServedFeature:
             return densify(self.field, value)
         return tf.sparse.to_dense(tf.sparse.reorder(value), self.padding(value.dtype))
 
-    def in_layout(self, value: tf.SparseTensor) -> Value:
+    def in_layout(self, value: tf.SparseTensor) -> Batch:
         if self.layout != "ragged" or value.shape.rank != 2:
             return value
         rows, count = value.indices[:, 0], value.dense_shape[0]

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from tfext._core import Repeats, fill_nan, mark_for_serving
+from tfext._core import Batch, Repeats, fill_nan, mark_for_serving
 from tfext._tables import QUANTIZED, QuantizedCopies
 from tfext._training import class_names, named_outputs, score
-from tfext.export._interface import ServedFeature, Value
+from tfext.export._interface import ServedFeature
 from tfext.layers import feature_layers
 
 _METHODS = {
@@ -106,7 +106,7 @@ class TracedModel:
 
     def __call__(
         self,
-        values: Mapping[str, Value],
+        values: Mapping[str, Batch],
         context: Collection[str] = (),
         rows: tf.Tensor | None = None,
     ) -> Outputs:
@@ -114,14 +114,14 @@ class TracedModel:
         return self._traced([values[key] for key in self.features], tuple(context), rows)
 
     def _branch(
-        self, listed: list[Value], context: tuple[str, ...], rows: tf.Tensor | None
+        self, listed: list[Batch], context: tuple[str, ...], rows: tf.Tensor | None
     ) -> Outputs:
         """Gives the model a second graph for single values, which need no pooling."""
         values = self._with_shared_defaults(dict(zip(self.features, listed, strict=True)))
         dense = {key: value for key, value in values.items() if isinstance(value, tf.Tensor)}
         singles = {key: value for key, value in dense.items() if self.features[key].was_single}
 
-        def predict(given: dict[str, Value]) -> Outputs:
+        def predict(given: dict[str, Batch]) -> Outputs:
             repeats = Repeats()
             repeated = {key: repeats.repeat(given[key], rows) for key in context if key in given}
             return self._predict(given | repeated, repeats)
@@ -137,7 +137,7 @@ class TracedModel:
         are_single = tf.reduce_all(tf.equal(tf.stack(shapes_of(singles))[:, 1], 1))
         return tf.cond(are_single, predict_singles, lambda: predict(values))
 
-    def _with_shared_defaults(self, values: dict[str, Value]) -> dict[str, Value]:
+    def _with_shared_defaults(self, values: dict[str, Batch]) -> dict[str, Batch]:
         """A numeric column's default also serves the other columns of its key, as in `read`."""
         dense = [each.field for each in self.features.values() if each.layout == "dense"]
         shared = [
@@ -146,7 +146,7 @@ class TracedModel:
         filled = fill_nan(shared, [values[field.key] for field in shared])
         return values | {field.key: value for field, value in zip(shared, filled, strict=True)}
 
-    def _predict(self, values: dict[str, Value], repeats: Repeats | None = None) -> Outputs:
+    def _predict(self, values: dict[str, Batch], repeats: Repeats | None = None) -> Outputs:
         model = self._model
         # The model may take a feature out of the dict, and then make no use of it.
         values = {k: values[k] if k in values else _empty(x) for k, x in self._offered.items()}
@@ -193,5 +193,5 @@ def shapes_of(tensors: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
     return [found[key] for key in tensors]
 
 
-def _empty(feature: ServedFeature) -> Value:
+def _empty(feature: ServedFeature) -> Batch:
     return feature.from_padded(tf.zeros([0, *(size or 1 for size in feature.row)], feature.dtype))

@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfext._core import escape, guard, mark_for_serving, repeated, same_rows
+from tfext._core import Batch, escape, guard, mark_for_serving, repeated, same_rows
 from tfext.export._examples import from_examples, in_their_places
-from tfext.export._interface import Interface, Length, Value
+from tfext.export._interface import Interface, Length
 from tfext.export._model import Method, Outputs, TracedModel, shapes_of
 
 Request: TypeAlias = dict[str | Length, tf.Tensor]
@@ -86,12 +86,12 @@ class Signatures:
             values |= self._parsed(context, interface.context)
         return self._respond(values, tf.size(examples))
 
-    def _parsed(self, records: tf.Tensor, keys: Iterable[str]) -> dict[str, Value]:
+    def _parsed(self, records: tf.Tensor, keys: Iterable[str]) -> dict[str, Batch]:
         interface = self._interface
         features = {key: interface.features[key] for key in keys}
         return from_examples(features, interface.stored, interface.keep_empty, records)
 
-    def _respond(self, values: dict[str, Value], rows: tf.Tensor) -> Outputs:
+    def _respond(self, values: dict[str, Batch], rows: tf.Tensor) -> Outputs:
         interface = self._interface
         outputs = self._model(values, interface.context, rows if interface.context else None)
         for key in interface.keep:
