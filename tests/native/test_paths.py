@@ -362,11 +362,16 @@ def test_threads_that_train_other_rows_lose_no_update():
 
 FORKED = """
 import multiprocessing
-from tests.native.test_paths import test_threads_that_train_other_rows_lose_no_update as train
+import tfext
 
-child = multiprocessing.get_context("fork").Process(target=train)
+def train():
+    from tests.native import test_paths  # Only now, since TensorFlow's own threads survive no fork.
+
+    test_paths.test_threads_that_train_other_rows_lose_no_update()
+
+child = multiprocessing.get_context("fork").Process(target=train, daemon=True)
 child.start()
-child.join()
+child.join(300)
 print(child.exitcode)
 """
 
