@@ -69,7 +69,8 @@ assert tensorflow_estimator.estimator is tf.estimator is tfext.estimator
 assert Old is v1.estimator.DNNClassifier is tfext.estimator.v1.DNNClassifier
 assert model_fn.EstimatorSpec is tf.estimator.EstimatorSpec
 assert tf.keras.layers.Dense is tf_keras.layers.Dense and K.epsilon is tf_keras.backend.epsilon
-assert tf.optimizers.Adam is tf_keras.optimizers.Adam and keras.version() >= "3"
+assert tf.optimizers.Adam is tf.keras.optimizers.Adam is tf_keras.optimizers.legacy.Adam
+assert tf_keras.optimizers.Adam is not tf.optimizers.Adam and keras.version() >= "3"
 assert v1.layers.dense and v1.nn.rnn_cell.GRUCell
 assert tfext.layers.DenseFeatures([columns.numeric_column("x")])({"x": [2.0]}) == 2
 
@@ -134,11 +135,20 @@ with tf1.Session() as session:
     np.testing.assert_allclose(session.run(weights["norm/moving_mean"]), [0.6], 1e-5)
     assert session.run(tf1.losses.get_regularization_loss()) == 0.5
 
+from tensorflow.python.estimator.canned.head import _Head, _summary_key
+assert type("OwnHead", (_Head,), {})() and _summary_key("sold", "auc") == "auc/sold"
+steps = {"x": tf.SparseTensor([[0, 0], [0, 1], [1, 0]], [1.0, 2.0, 3.0], [2, 2])}
+layer = tf1.contrib.feature_column.sequence_input_layer
+values, lengths = tf1.Session().run(layer(steps, [columns.sequence_numeric_column("x")]))
+assert (values.tolist(), lengths.tolist()) == ([[[1], [2]], [[3], [0]]], [2, 1])
+
 # Up to TensorFlow 1.12, an input_fn could use a dataset that was made outside it.
-rows = tf1.data.Dataset.from_tensor_slices(({"x": [1.0, 2.0, 3.0]}, [2.0, 4.0, 9.0]))
-model = tf1.estimator.BaselineRegressor("outside").train(lambda: rows.batch(2))
+rows = tf1.data.Dataset.from_tensor_slices(({"x": ["a", "b", "a"]}, [2.0, 4.0, 9.0]))
+word = columns.categorical_column_with_vocabulary_list("x", ["a", "b"])
+model = tf1.estimator.LinearRegressor([word], "outside").train(lambda: rows.batch(2))
 results = model.evaluate(lambda: rows.batch(1).make_one_shot_iterator().get_next())
 assert (results["global_step"], results["label/mean"]) == (2, 5)
+tf1.Session().run(tf1.tables_initializer())  # The model's own table is not in the program's graph.
 """
 
 

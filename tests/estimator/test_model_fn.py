@@ -1,6 +1,9 @@
 """`Estimator(model_fn)`. test_programs.py compares whole programs with the real Estimator."""
 
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import keras
@@ -9,6 +12,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.conftest import ROOT
 from tfext import estimator
 from tfext.estimator import Estimator, EstimatorSpec, ModeKeys, RunConfig, export
 
@@ -118,6 +122,36 @@ class Watcher(v1.train.SessionRunHook):
 
     def after_run(self, context, values):
         self.seen.append(values.results)
+
+
+KILLED = """
+import os, signal, sys
+from tests.estimator.test_model_fn import Estimator, RunConfig, batches, estimator, line
+class Kill(estimator.SessionRunHook):
+    steps = 0
+    def after_run(self, *_):
+        self.steps += 1
+        if self.steps == 5:
+            os.kill(os.getpid(), signal.SIGKILL)
+Estimator(line, sys.argv[1], RunConfig(save_checkpoints_steps=2)).train(batches(9), [Kill()])
+"""
+
+
+@pytest.mark.slow
+def test_a_killed_run_goes_on_from_its_last_checkpoint(tmp_path):
+    run = subprocess.run([sys.executable, "-c", KILLED, tmp_path], cwd=ROOT)
+    assert run.returncode == -signal.SIGKILL
+    model = Estimator(line, tmp_path)
+    assert model.get_variable_value("global_step") == 4
+    model.train(batches(9), max_steps=7)
+    assert model.get_variable_value("slope") == pytest.approx(slope_after(7))
+
+
+def test_a_fraction_of_a_step_counts_as_a_whole_one(tmp_path):
+    model = Estimator(line, tmp_path, RunConfig(save_checkpoints_steps=9 / 2))
+    specs = estimator.TrainSpec(batches(9), 5 / 2), estimator.EvalSpec(batches(), 1 / 2)
+    assert estimator.train_and_evaluate(model, *specs)[0]["global_step"] == 3
+    assert model.config.save_checkpoints_steps == 5
 
 
 def test_hooks_of_the_call_and_of_the_spec_run_with_a_scaffold_and_a_session_config(tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 
 from tests.conftest import ROOT
 from tests.estimator.small import (
@@ -122,6 +123,12 @@ def _stepped_rate():
 def test_a_rate_that_is_computed_from_the_step_follows_it(hooks, tmp_path):
     model = line(tmp_path, _stepped_rate).train(endless, hooks, steps=4)
     np.testing.assert_allclose(fitted(model), descent(BATCHES[:2]), 1e-5)
+
+
+@pytest.mark.parametrize("hooks", [[], [estimator.SessionRunHook()]], ids=["loop", "session"])
+def test_an_optimizer_may_keep_its_rate_in_a_variable(hooks, tmp_path):
+    model = line(tmp_path, tf_keras.optimizers.SGD(0.1)).train(points, hooks)
+    np.testing.assert_allclose(fitted(model), descent(XS.reshape(4, 2), 0.1), 1e-5)
 
 
 def test_clipped_gradients_in_a_canned_estimator_and_in_a_model_fn(tmp_path):

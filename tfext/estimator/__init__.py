@@ -16,8 +16,7 @@ from tfext.estimator._canned import (
     LinearRegressor,
 )
 from tfext.estimator._config import RunConfig
-from tfext.estimator._exporters import BestExporter, Exporter, FinalExporter, LatestExporter
-from tfext.estimator._graph import Estimator, EstimatorSpec, add_metrics
+from tfext.estimator._graph import Estimator, add_metrics
 from tfext.estimator._heads import (
     BinaryClassHead,
     Head,
@@ -28,12 +27,24 @@ from tfext.estimator._heads import (
     PoissonRegressionHead,
     RegressionHead,
 )
-from tfext.estimator._input import ModeKeys
+from tfext.estimator._input import (
+    ModeKeys,
+    classifier_parse_example_spec,
+    regressor_parse_example_spec,
+)
 from tfext.estimator._missing import look_up as _look_up
+from tfext.estimator._model_dir import WarmStartSettings
 from tfext.estimator._model_dir import latest_in as latest_in
-from tfext.estimator._parsing import classifier_parse_example_spec, regressor_parse_example_spec
-from tfext.estimator._schedule import EvalSpec, TrainSpec, train_and_evaluate
-from tfext.estimator._warm_start import WarmStartSettings
+from tfext.estimator._schedule import (
+    BestExporter,
+    EvalSpec,
+    Exporter,
+    FinalExporter,
+    LatestExporter,
+    TrainSpec,
+    train_and_evaluate,
+)
+from tfext.estimator._spec import EstimatorSpec
 
 __all__ = [
     "BaselineClassifier",

@@ -13,17 +13,15 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfext._core import names_in, one_of, read_bytes, suggest, whole_number
+from tfext._core import names_in, one_of, read_bytes, suggest
 from tfext._training import NamedCheckpoint
-from tfext.estimator._config import RunConfig, one_folder
+from tfext.estimator._config import Path, RunConfig, one_folder, step_count
 from tfext.estimator._events import Events
 from tfext.estimator._hooks import Hook, Listener, checked_hooks, checked_listeners
 from tfext.estimator._input import InputFn, ModeKeys, call_with_accepted
-from tfext.estimator._model_dir import latest_in, open_checkpoint
-from tfext.estimator._warm_start import WarmStartSettings
+from tfext.estimator._model_dir import WarmStartSettings, latest_in, open_checkpoint
 from tfext.export import drafted
 
-Path: TypeAlias = str | bytes | os.PathLike[str]
 Predictions: TypeAlias = dict[str, np.ndarray] | np.ndarray
 ReceiverFn: TypeAlias = Callable[[], Any]
 
@@ -131,9 +129,9 @@ class BaseEstimator(abc.ABC):
                 "An evaluator task cannot train. Call train_and_evaluate on all tasks."
             )
         if steps is not None:
-            hooks.append(tf.compat.v1.train.StopAtStepHook(whole_number("steps", steps)))
+            hooks.append(tf.compat.v1.train.StopAtStepHook(step_count("steps", steps)))
         if max_steps is not None:
-            last_step = whole_number("max_steps", max_steps)
+            last_step = step_count("max_steps", max_steps)
             if self.latest_checkpoint() and self.get_variable_value("global_step") >= last_step:
                 return self
             hooks.append(tf.compat.v1.train.StopAtStepHook(last_step=last_step))
@@ -158,7 +156,7 @@ class BaseEstimator(abc.ABC):
             name: Keeps the summaries of several data sets apart.
         """
         _check_input_fn(input_fn)
-        steps = None if steps is None else whole_number("steps", steps)
+        steps = None if steps is None else step_count("steps", steps)
         checkpoint = self._checkpoint_to_read(checkpoint_path)
         results = self._run_evaluate(input_fn, steps, checked_hooks(hooks), checkpoint)
         metrics = {key: value for key, value in results.items() if key != "global_step"}

@@ -1,14 +1,19 @@
-"""`RunConfig`."""
+"""`RunConfig`, and this process's place in the cluster that `TF_CONFIG` describes."""
 
 import dataclasses
+import functools
+import json
+import math
 import os
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
 from tfext._core import one_of, whole_number
-from tfext.estimator import _cluster
+
+Path: TypeAlias = str | bytes | os.PathLike[str]
 
 
 class _Default:
@@ -18,6 +23,19 @@ class _Default:
 
 _DEFAULT: Any = _Default()
 _PERIODS = ["save_checkpoints_steps", "save_checkpoints_secs"]
+_COUNTS = [
+    "save_summary_steps",
+    "save_checkpoints_steps",
+    "keep_checkpoint_max",
+    "log_step_count_steps",
+]
+_TRAINERS = ["chief", "master", "worker"]
+_SYNCHRONOUS = (
+    tf.distribute.MirroredStrategy,
+    tf.distribute.MultiWorkerMirroredStrategy,
+    tf.distribute.OneDeviceStrategy,
+    type(tf.distribute.get_strategy()),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,26 +111,21 @@ class RunConfig:
         values = {name: None if value is _DEFAULT else value for name, value in periods.items()}
         if None not in values.values():
             raise ValueError("Give save_checkpoints_steps or save_checkpoints_secs, not both.")
-        for name in [
-            "save_summary_steps",
-            _PERIODS[0],
-            "keep_checkpoint_max",
-            "log_step_count_steps",
-        ]:
+        for name in _COUNTS:
             if (count := values.get(name, getattr(self, name))) is not None:
-                values[name] = whole_number(name, count, minimum=0)
-        for name in [_PERIODS[1], "keep_checkpoint_every_n_hours"]:
+                values[name] = step_count(name, count, minimum=0)
+        for name in ["save_checkpoints_secs", "keep_checkpoint_every_n_hours"]:
             if (period := values.get(name, getattr(self, name))) is not None and period < 0:
                 raise ValueError(f"`{name}` must not be negative. Received: {name}={period!r}")
         if self.tf_random_seed is not None:
             values["tf_random_seed"] = whole_number(
                 "tf_random_seed", self.tf_random_seed, minimum=0
             )
-        task = _cluster.this_task()
-        values |= task._asdict() | {"model_dir": one_folder(self.model_dir, task.model_dir)}
+        task = _this_task()
+        values |= task | {"model_dir": one_folder(self.model_dir, task["model_dir"])}
         for name, value in values.items():
             object.__setattr__(self, name, value)
-        _cluster.strategy_of(self)  # Workers must meet before TensorFlow does anything else.
+        strategy_of(self)  # Workers must meet before TensorFlow does anything else.
 
     def replace(self, **kwargs: Any) -> Self:
         """A copy with some options changed.
@@ -125,7 +138,13 @@ class RunConfig:
         return dataclasses.replace(self, **kwargs)
 
 
-def one_folder(*given: Any) -> str | None:
+def step_count(name: str, count: float, minimum: int = 1) -> int:
+    """Programs divide rows by a batch's size, so a fraction counts as the next whole step."""
+    is_fraction = isinstance(count, float | np.floating) and math.isfinite(count)
+    return whole_number(name, math.ceil(count) if is_fraction else count, minimum=minimum)
+
+
+def one_folder(*given: Path | None) -> str | None:
     """The model_dir that was given in one place or several."""
     folders = {os.fsdecode(folder) for folder in given if folder is not None}
     if len(folders) > 1 or "" in folders:
@@ -153,3 +172,86 @@ def needs_session(run_config: RunConfig) -> bool:
         == threading.get_intra_op_parallelism_threads(),
     }
     return not all(holds.get(field.name) for field, _ in config.ListFields())
+
+
+def _this_task() -> dict[str, Any]:
+    """The attributes of a `RunConfig` that come from `TF_CONFIG`."""
+    try:
+        described = json.loads(os.environ.get("TF_CONFIG") or "{}")
+    except json.JSONDecodeError as error:
+        raise ValueError(f"The variable TF_CONFIG is not JSON: {error}.") from None
+    cluster, task = described.get("cluster", {}), described.get("task", {})
+    if cluster.get("ps"):
+        raise NotImplementedError(
+            "Parameter servers are not supported. Remove the 'ps' tasks from TF_CONFIG: the "
+            "workers then train in step, each with a copy of the model."
+        )
+    kind, number = task.get("type", "worker"), int(task.get("index", 0))
+    for job in [kind, *filter(cluster.get, cluster)]:
+        one_of("TF_CONFIG's task type", job, [*_TRAINERS, "evaluator"])
+    trainers = [(job, index) for job in _TRAINERS for index in range(len(cluster.get(job, [])))]
+    is_evaluator = (kind, number) == ("evaluator", 0)
+    if not trainers and not is_evaluator:
+        trainers = [(kind, 0)]
+    if (kind, number) not in trainers and not is_evaluator:
+        raise ValueError(f"TF_CONFIG's task {task} is not in its cluster {cluster}.")
+    master = "" if is_evaluator or len(trainers) == 1 else f"grpc://{cluster[kind][number]}"
+    return {
+        "cluster_spec": tf.train.ClusterSpec(cluster),
+        "task_type": kind,
+        "task_id": number,
+        "is_chief": trainers[:1] == [(kind, number)],
+        "num_worker_replicas": len(trainers),
+        "global_id_in_cluster": None if is_evaluator else trainers.index((kind, number)),
+        "master": described.get("session_master", master),
+        "evaluation_master": described.get("eval_session_master", ""),
+        "service": described.get("service"),
+        "model_dir": described.get("model_dir"),
+    }
+
+
+def strategy_of(config: RunConfig) -> tf.distribute.Strategy | None:
+    """The strategy under which a `RunConfig`'s workers train in step, if there is any."""
+    strategy = config.train_distribute
+    has_peers = config.num_worker_replicas > 1 and config.task_type != "evaluator"
+    kinds = tf.distribute.MultiWorkerMirroredStrategy if has_peers else _SYNCHRONOUS
+    if strategy is not None and not isinstance(strategy, kinds):
+        raise NotImplementedError(
+            f"train_distribute cannot be a {type(strategy).__name__} here. Give a MirroredStrategy "
+            "on one machine, and a MultiWorkerMirroredStrategy on several."
+        )
+    if strategy is None and has_peers:
+        cluster = json.dumps(config.cluster_spec.as_dict())
+        return _join(cluster, config.task_type, config.task_id)
+    return strategy
+
+
+@functools.cache
+def _join(cluster: str, kind: str, number: int) -> tf.distribute.Strategy:
+    renamed = {"master": "chief"}  # The strategy does not know the older word.
+    jobs = {renamed.get(job, job): tasks for job, tasks in json.loads(cluster).items()}
+    jobs.pop("evaluator", None)
+    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+        tf.train.ClusterSpec(jobs),
+        task_type=renamed.get(kind, kind),
+        task_id=number,
+        rpc_layer="grpc",
+    )
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+    except RuntimeError as error:
+        raise RuntimeError(
+            "TF_CONFIG names several workers, which must meet before TensorFlow makes any tensor "
+            "or optimizer. Create the RunConfig at the start of the program."
+        ) from error
+
+
+def extremes(strategy: tf.distribute.Strategy | None, number: int) -> tuple[int, int]:
+    """The least and the greatest `number` of all workers. None returns before all have called."""
+    if strategy is None:
+        return number, number
+    own = strategy.experimental_distribute_values_from_function(
+        lambda _: tf.constant([number], tf.int64)
+    )
+    numbers = strategy.gather(own, axis=0).numpy()
+    return int(numbers.min()), int(numbers.max())

@@ -1,17 +1,20 @@
-"""Turns whatever an `input_fn` returns into a dataset of features and labels."""
+"""An `input_fn`: how it is called, how its result becomes a dataset, and what it parses."""
 
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import private
+from tfext._columns import FeatureColumn, NumericColumn
+from tfext._compat import eager_mode, private
+from tfext.feature_column import make_parse_example_spec, numeric_column
 
 Features: TypeAlias = Mapping[Any, Any]  # Tensors of any kind, by key or by column.
+Labels: TypeAlias = tf.Tensor | tf.SparseTensor | Mapping[str, tf.Tensor]
 InputFn: TypeAlias = Callable[..., Any]
 
 _RULE = "input_fn must give a dict of features, or a pair of that and the labels"
@@ -37,7 +40,7 @@ def call_with_accepted(function: Callable[..., Any], **offered: Any) -> Any:
     return function(**{name: value for name, value in offered.items() if name in accepted})
 
 
-def dataset_of(call_input_fn: Callable[[], Any], mode: str, seed: int | None) -> tf.data.Dataset:
+def dataset_of(call_input_fn: InputFn, mode: str, seed: int | None) -> tf.data.Dataset:
     """Batches of features, with labels unless `mode` is to predict."""
     dataset = _call(call_input_fn, seed)
     spec = dataset.element_spec
@@ -52,6 +55,22 @@ def dataset_of(call_input_fn: Callable[[], Any], mode: str, seed: int | None) ->
     return dataset
 
 
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """Runs ops at once, also in a program that runs graphs, and leaves its graph fit for use."""
+    with eager_mode():
+        try:
+            yield
+        finally:
+            _forget_eager_tables(tf.compat.v1.get_default_graph())
+
+
+def _forget_eager_tables(graph: tf.Graph) -> None:
+    """A table that is made eagerly lists None as its initializer, which a Session cannot run."""
+    initializers = graph.get_collection_ref(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS)
+    initializers[:] = [each for each in initializers if each is not None]
+
+
 def check_features(features: object) -> None:
     """Refuses what a canned Estimator cannot take as features."""
     if not isinstance(features, Mapping):
@@ -61,7 +80,7 @@ def check_features(features: object) -> None:
         )
 
 
-def _call(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset:
+def _call(function: InputFn, seed: int | None) -> tf.data.Dataset:
     """Tries the ways in which an input_fn may be written. Only the last reads any data."""
     with contextlib.suppress(Exception):
         if (dataset := _traced(function, seed)) is not None:
@@ -81,7 +100,7 @@ def _call(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset:
     return dataset
 
 
-def _traced(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset | None:
+def _traced(function: InputFn, seed: int | None) -> tf.data.Dataset | None:
     """The dataset that the function makes under this seed, if it makes one."""
     results = []
 
@@ -101,7 +120,7 @@ def _traced(function: Callable[[], Any], seed: int | None) -> tf.data.Dataset | 
     return dataset
 
 
-def _in_session(function: Callable[[], Any], graph: tf.Graph) -> tf.data.Dataset:
+def _in_session(function: InputFn, graph: tf.Graph) -> tf.data.Dataset:
     """TensorFlow 1's way: the function returns tensors, which hold the next batch in each run."""
     is_new = not graph.get_operations()
     with graph.as_default():
@@ -114,6 +133,7 @@ def _in_session(function: Callable[[], Any], graph: tf.Graph) -> tf.data.Dataset
     is_constant = not any(op.op_def.is_stateful for op in graph.get_operations())
 
     def batches() -> Iterator[list[np.ndarray]]:
+        _forget_eager_tables(graph)
         with graph.as_default():
             session = tf.compat.v1.train.MonitoredSession()
         private(graph, "_unsafe_unfinalize")()  # The program may go on building its own graph.
@@ -141,3 +161,60 @@ def _tensors(result: Any) -> Any:
     if result is None or isinstance(result, tuple | tf.data.Dataset):
         raise ValueError(f"{_RULE}, but gave {result!r}.")
     return result if tf.is_tensor(result) else tf.convert_to_tensor(result)
+
+
+def classifier_parse_example_spec(
+    feature_columns: Iterable[FeatureColumn],
+    label_key: str,
+    label_dtype: tf.DType = tf.int64,
+    label_default: Any = None,
+    weight_column: str | NumericColumn | None = None,
+) -> dict[str, Any]:
+    """What `tf.io.parse_example` needs to read a classifier's training data.
+
+    Args:
+        feature_columns: All of the model's columns.
+        label_key: The label's key in the examples.
+        label_dtype: Its type.
+        label_default: The label of examples without one; by default they are an error.
+        weight_column: As given to the Estimator.
+
+    >>> list(tfext.estimator.classifier_parse_example_spec([fc.numeric_column("x")], "y"))
+    ['x', 'y']
+    """
+    return regressor_parse_example_spec(
+        feature_columns, label_key, label_dtype, label_default, 1, weight_column
+    )
+
+
+def regressor_parse_example_spec(
+    feature_columns: Iterable[FeatureColumn],
+    label_key: str,
+    label_dtype: tf.DType = tf.float32,
+    label_default: Any = None,
+    label_dimension: int = 1,
+    weight_column: str | NumericColumn | None = None,
+) -> dict[str, Any]:
+    """What `tf.io.parse_example` needs to read a regressor's training data.
+
+    Args:
+        feature_columns: All of the model's columns.
+        label_key: The label's key in the examples.
+        label_dtype: Its type.
+        label_default: The label of examples without one; by default they are an error.
+        label_dimension: How many numbers each label has.
+        weight_column: As given to the Estimator.
+
+    >>> tfext.estimator.regressor_parse_example_spec([fc.numeric_column("x")], "y")["y"].dtype
+    tf.float32
+    """
+    spec = make_parse_example_spec(feature_columns)
+    added = [(label_key, tf.io.FixedLenFeature((label_dimension,), label_dtype, label_default))]
+    if weight_column is not None:
+        column = numeric_column(weight_column) if isinstance(weight_column, str) else weight_column
+        added += column.parse_example_spec.items()
+    for key, feature in added:
+        if key in spec:
+            raise ValueError(f"{key!r} cannot be two of a feature, the label and the weights.")
+        spec[key] = feature
+    return spec

@@ -1,13 +1,20 @@
-"""Hooks that stop training early, by the evaluations that `train_and_evaluate` has written."""
+"""Hooks that evaluate during training or stop it early, and `call_logit_fn`."""
 
-from collections.abc import Callable
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from tfext._core import suggest
+import tensorflow as tf
+
+from tfext._core import suggest, whole_number
 from tfext.estimator._base import BaseEstimator
+from tfext.estimator._config import RunConfig
 from tfext.estimator._events import read_scalars
-from tfext.estimator._graph import InMemoryEvaluatorHook, call_logit_fn
-from tfext.estimator._hooks import StopHook
+from tfext.estimator._hooks import Hook, StopHook
+from tfext.estimator._input import InputFn, call_with_accepted
 from tfext.estimator._missing import look_up
+from tfext.estimator._spec import Tensors
 
 __all__ = [
     "InMemoryEvaluatorHook",
@@ -19,6 +26,8 @@ __all__ = [
     "stop_if_no_increase_hook",
 ]
 __getattr__ = look_up(__name__)
+
+_V1 = tf.compat.v1
 
 
 def make_early_stopping_hook(
@@ -186,3 +195,73 @@ def _longest_wait(values: dict[int, float], sign: int) -> int:
             best = step
         longest = max(longest, step - best)
     return longest
+
+
+class InMemoryEvaluatorHook(Hook):
+    """A hook that evaluates during `train`: at the start, every so many steps, and at the end.
+
+    It adds no checkpoint to `model_dir`. The results go to `estimator.eval_dir(name)`.
+
+    Args:
+        estimator: The Estimator that will train with it.
+        input_fn: The data to evaluate on.
+        steps: The most batches to read.
+        hooks: Hooks for each evaluation.
+        name: As for `evaluate`.
+        every_n_iter: The steps between evaluations.
+
+    >>> model = tfext.estimator.LinearRegressor([fc.numeric_column("x")], "run")
+    >>> input_fn = lambda: tf.data.Dataset.from_tensors(({"x": [1.0]}, [2.0]))
+    >>> hook = tfext.estimator.experimental.InMemoryEvaluatorHook(model, input_fn)
+    """
+
+    def __init__(
+        self,
+        estimator: BaseEstimator,
+        input_fn: InputFn,
+        steps: int | None = None,
+        hooks: Iterable[Hook] | None = None,
+        name: str | None = None,
+        every_n_iter: int = 100,
+    ) -> None:
+        self._estimator, self._input_fn, self._steps = estimator, input_fn, steps
+        self._hooks, self._name = list(hooks or ()), name
+        self._period = whole_number("every_n_iter", every_n_iter)
+
+    def after_create_session(self, session: _V1.Session, coord: tf.train.Coordinator) -> None:
+        self._steps_taken = 0
+        self._evaluate(session)
+
+    def after_run(self, run_context: _V1.train.SessionRunContext, run_values: object) -> None:
+        self._steps_taken += 1
+        if self._steps_taken % self._period == 0:
+            self._evaluate(run_context.session)
+
+    def end(self, session: _V1.Session) -> None:
+        self._evaluate(session)
+
+    def _evaluate(self, session: _V1.Session) -> None:
+        saver = _V1.get_collection(_V1.GraphKeys.SAVERS)[-1]
+        with tempfile.TemporaryDirectory() as folder:
+            prefix = os.path.join(folder, "model.ckpt")
+            saver.save(session, prefix, write_meta_graph=False, write_state=False)
+            self._estimator.evaluate(self._input_fn, self._steps, self._hooks, prefix, self._name)
+
+
+def call_logit_fn(
+    logit_fn: Callable[..., Tensors], features: Tensors, mode: str, params: Any, config: RunConfig
+) -> Tensors:
+    """Calls a function that computes logits, with those of the arguments that it takes.
+
+    Args:
+        logit_fn: Takes `features`, and any of the other three.
+        features: The features that a `model_fn` was given.
+        mode: Its mode.
+        params: Its params.
+        config: Its `RunConfig`.
+
+    >>> double = lambda features, params: params["scale"] * features["x"]
+    >>> tfext.estimator.experimental.call_logit_fn(double, {"x": 3}, "eval", {"scale": 2}, None)
+    6
+    """
+    return call_with_accepted(logit_fn, features=features, mode=mode, params=params, config=config)

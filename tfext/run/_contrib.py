@@ -45,6 +45,7 @@ def contrib_module() -> types.ModuleType:
         "rnn": [_V1.nn.rnn_cell, _V1.nn],
     }
     names = {
+        "feature_column": {"sequence_input_layer": _sequence_input_layer},
         "framework": {"nest": tf.nest, "sort": tf.sort, "argsort": tf.argsort},
         "layers": {name: vars(_contrib_layers)[name] for name in _contrib_layers.__all__},
         "learn": {"RunConfig": estimator.RunConfig, "ModeKeys": estimator.ModeKeys},
@@ -81,6 +82,13 @@ def _advice(path: str) -> str:
     path = path.removeprefix("tensorflow.contrib.")
     advice = next(text for pattern, text in _INSTEAD.items() if re.fullmatch(pattern, path))
     return f"tf.contrib.{path} is gone, and tfext does not have it. {advice}"
+
+
+def _sequence_input_layer(
+    features: Mapping[str, tf.Tensor], feature_columns: Sequence[object], *, trainable: bool = True
+) -> tuple[tf.Tensor, tf.Tensor]:
+    kind = _V1.keras.experimental.SequenceFeatures
+    return kind(feature_columns, trainable, "sequence_input_layer")(features)
 
 
 def _lookups() -> dict[str, object]:

@@ -1,11 +1,16 @@
-"""Gives TensorFlow back the names that it had up to 2.15."""
+"""Gives TensorFlow back the names that it had up to 2.15, and a program those of version 1."""
 
+import builtins
+import contextlib
 import functools
 import importlib
 import importlib.util
 import os
+import site
 import sys
+import sysconfig
 import types
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import tensorflow as tf
@@ -13,10 +18,11 @@ import tensorflow as tf
 from tfext import estimator
 from tfext._compat import private, wrap
 from tfext.estimator import v1 as estimator_v1
+from tfext.run._contrib import contrib_module
 from tfext.run._modules import LookUpModule, provide, provide_private_modules
-from tfext.run._tensorflow_1 import give_tensorflow_1
 
 _V1_ROOTS = ["compat.v1", "compat.v1.compat.v1", "compat.v2.compat.v1"]
+_AS_THEY_ARE = ("compat", "compiler", "core", "python")
 _V2_ROOTS = ["", "compat.v2", "compat.v1.compat.v2", "compat.v2.compat.v2"]
 
 
@@ -39,7 +45,7 @@ def install(v1: bool = False) -> None:
     """
     _supply_names()
     if v1:
-        give_tensorflow_1()
+        _give_tensorflow_1()
 
 
 @functools.cache
@@ -63,7 +69,8 @@ def _supply_names() -> None:
         )
     provide_private_modules()
     _find_resumed_checkpoints()
-    _refuse_model_to_estimator()
+    if importlib.util.find_spec("tf_keras"):
+        _fit_keras_to_estimators()
 
 
 def _imported(root: str) -> str:
@@ -90,7 +97,9 @@ def _keras(path: str) -> types.ModuleType:
 def _find_resumed_checkpoints() -> None:
     """Lets `tf.train.latest_checkpoint` see what tfext has added to a real Estimator's folder."""
 
-    def latest(original: Any, checkpoint_dir: Any, latest_filename: str | None = None) -> Any:
+    def latest(
+        original: Callable[..., str | None], checkpoint_dir: str, latest_filename: str | None = None
+    ) -> str | None:
         found = original(checkpoint_dir, latest_filename)
         return (
             estimator.latest_in(os.fsdecode(checkpoint_dir))
@@ -103,13 +112,74 @@ def _find_resumed_checkpoints() -> None:
         wrap(owner, "latest_checkpoint", latest)
 
 
-def _refuse_model_to_estimator() -> None:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+def _fit_keras_to_estimators() -> None:
+    """Estimators took only the optimizers that were `tf.keras`'s own up to TensorFlow 2.10."""
+
+    def refuse(*args: object, **kwargs: object) -> NoReturn:
         raise NotImplementedError(
             "model_to_estimator is gone. Train the Keras model with its own fit, or call it in the "
             "model_fn of an Estimator."
         )
 
-    if importlib.util.find_spec("tf_keras"):
-        for module in [tf.keras.estimator, tf.compat.v1.keras.estimator]:
-            module.model_to_estimator = refuse
+    for module in [tf.keras.estimator, tf.compat.v1.keras.estimator]:
+        module.model_to_estimator = refuse
+    for name in ["Adadelta", "Adagrad", "Adam", "Adamax", "Ftrl", "Nadam", "RMSprop", "SGD"]:
+        setattr(tf.keras.optimizers, name, getattr(tf.keras.optimizers.legacy, name))
+
+
+@functools.cache
+def _give_tensorflow_1() -> None:
+    tf.compat.v1.disable_v2_behavior()
+    names: dict[str, Any] = {name: sys.modules[f"tensorflow.{name}"] for name in _AS_THEY_ARE}
+    names |= {"__file__": tf.__file__, "contrib": contrib_module()}
+    tensorflow_1 = LookUpModule("tensorflow", functools.partial(getattr, tf.compat.v1), names)
+    builtins.__import__ = functools.partial(_import, builtins.__import__, tensorflow_1)
+
+
+def _import(
+    original: Callable[..., types.ModuleType],
+    tensorflow_1: types.ModuleType,
+    name: str,
+    globals: Mapping[str, Any] | None = None,
+    locals: Mapping[str, Any] | None = None,
+    fromlist: Sequence[str] | None = (),
+    level: int = 0,
+) -> types.ModuleType:
+    package, *inner = name.split(".")
+    if package != "tensorflow" or level or not _is_own(globals):
+        return original(name, globals, locals, fromlist, level)
+    if inner[:2] == ["python", "keras"] and fromlist:  # Now a stale part, it once was tf.keras.
+        with contextlib.suppress(ImportError):
+            return _walk(tensorflow_1, inner[1:], fromlist)
+    if inner and inner[0] in _AS_THEY_ARE:
+        module = original(name, globals, locals, fromlist, level)
+    else:
+        module = _walk(tensorflow_1, inner, fromlist or ())
+    return module if fromlist else tensorflow_1
+
+
+def _walk(root: types.ModuleType, path: Sequence[str], names: Sequence[str]) -> types.ModuleType:
+    """The module at `path` below `root`, which must have `names`."""
+    try:
+        module = functools.reduce(getattr, path, root)
+        for name in set(names) - {"*"}:
+            getattr(module, name)
+    except AttributeError as error:  # Its message names the way forward.
+        raise ImportError(str(error)) from None
+    return module
+
+
+def _is_own(importer: Mapping[str, Any] | None) -> bool:
+    """Whether a module is the program's: a script, a notebook, or anything not installed."""
+    package = (importer or {}).get("__name__", "").partition(".")[0]
+    path = (importer or {}).get("__file__")
+    if package == "__main__":
+        return True
+    if package == "tfext" or path is None:  # Such as the code that TensorFlow generates for ops.
+        return False
+    if package == (sys.modules["__main__"].__package__ or "").partition(".")[0]:
+        return True
+    installed = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    return not os.path.realpath(path).startswith(
+        tuple(os.path.join(os.path.realpath(folder), "") for folder in installed)
+    )

@@ -65,4 +65,4 @@ def _report(error: Exception) -> None:
     sys.excepthook(type(error), error, error.__traceback__)
 
 
-_PLUMBING = {__name__, "runpy", "tfext.run._tensorflow_1"}
+_PLUMBING = {__name__, "runpy", "tfext.run._install"}

@@ -8,20 +8,17 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._compat import eager_mode, v2_behavior
+from tfext._compat import v2_behavior
 from tfext._core import one_of
 from tfext._training import NamedCheckpoint
-from tfext.estimator import _cluster
-from tfext.estimator._base import Path, Predictions
-from tfext.estimator._canned.model import MakeNetwork, MakeOptimizer
-from tfext.estimator._canned.progress import Progress, is_stop, read_stops
+from tfext.estimator._base import Predictions
+from tfext.estimator._canned.model import MakeNetwork, MakeOptimizer, OptimizerChoice
 from tfext.estimator._canned.scorer import Scorer
 from tfext.estimator._canned.session import model_fn_for
-from tfext.estimator._canned.state import ModelState
-from tfext.estimator._canned.trainer import Trainer
+from tfext.estimator._canned.state import ModelState, first_values
+from tfext.estimator._canned.training import Progress, Trainer, is_stop, read_stops
 from tfext.estimator._canned.updaters import check_optimizer
-from tfext.estimator._canned.warm_start import first_values
-from tfext.estimator._config import RunConfig, needs_session
+from tfext.estimator._config import Path, RunConfig, extremes, needs_session, strategy_of
 from tfext.estimator._events import Events
 from tfext.estimator._graph import Estimator
 from tfext.estimator._heads import (
@@ -33,9 +30,8 @@ from tfext.estimator._heads import (
     WeightColumn,
 )
 from tfext.estimator._hooks import Hook, Listener
-from tfext.estimator._input import InputFn, ModeKeys, dataset_of
-from tfext.estimator._model_dir import open_checkpoint
-from tfext.estimator._warm_start import WarmStartSettings
+from tfext.estimator._input import InputFn, ModeKeys, dataset_of, eagerly
+from tfext.estimator._model_dir import WarmStartSettings, open_checkpoint
 
 
 class CannedEstimator(Estimator):
@@ -84,7 +80,7 @@ class CannedEstimator(Estimator):
             return self._binary_head(weights, None, names, reduction)
         return self._multi_class_head(count, weights, names, reduction)
 
-    def _optimizer(self, given: Any, rate: float | None) -> MakeOptimizer:
+    def _optimizer(self, given: OptimizerChoice, rate: float | None) -> MakeOptimizer:
         """An `optimizer` argument as a function. `rate` goes with a name."""
         if isinstance(given, str):
             one_of("optimizer", given, list(self._optimizers_by_name))
@@ -101,7 +97,7 @@ class CannedEstimator(Estimator):
         if self._needs_session([hook for hook in hooks if not is_stop(hook)]):
             super()._run_train(input_fn, hooks, listeners)
         else:
-            with eager_mode():
+            with eagerly():
                 self._train_in_loop(input_fn, hooks, listeners)
 
     def _run_evaluate(
@@ -109,7 +105,7 @@ class CannedEstimator(Estimator):
     ) -> dict[str, Any]:
         if self._needs_session(hooks) or self._model_fn is not self._own_model_fn:
             return super()._run_evaluate(input_fn, steps, hooks, checkpoint)
-        with eager_mode():
+        with eagerly():
             scorer, _ = self._scorer_at(checkpoint)
             return scorer.evaluate(self._dataset(input_fn, ModeKeys.EVAL), steps)
 
@@ -118,7 +114,7 @@ class CannedEstimator(Estimator):
     ) -> Iterator[Predictions]:
         if self._needs_session(hooks) or self._model_fn is not self._own_model_fn:
             return super()._run_predict(input_fn, keys, hooks, checkpoint)
-        with eager_mode():
+        with eagerly():
             scorer, opened = self._scorer_at(checkpoint)
             return scorer.predict(self._dataset(input_fn, ModeKeys.PREDICT), opened, keys)
 
@@ -128,17 +124,17 @@ class CannedEstimator(Estimator):
     def _needs_session(self, hooks: Sequence[Hook]) -> bool:
         """Replicas have no Session, and so take a `session_config` as a hint."""
         is_built_in = isinstance(self._head, BuiltInHead) and self._head._is_unchanged()
-        is_alone = _cluster.strategy_of(self.config) is None
+        is_alone = strategy_of(self.config) is None
         return bool(hooks) or not is_built_in or (is_alone and needs_session(self.config))
 
     def _train_in_loop(
         self, input_fn: InputFn, hooks: Sequence[Hook], listeners: Sequence[Listener]
     ) -> None:
         config, path = self.config, self.latest_checkpoint()
-        strategy = _cluster.strategy_of(config)
+        strategy = strategy_of(config)
         checkpoint = open_checkpoint(path) if path else None
         step = int(checkpoint.read("global_step")) if checkpoint else 0
-        if len(set(_cluster.extremes(strategy, step if checkpoint else -1))) > 1:
+        if len(set(extremes(strategy, step if checkpoint else -1))) > 1:
             raise ValueError(
                 f"This worker found {path or 'no checkpoint'} in {config.model_dir!r}, and others "
                 "did not find the same. Give a model_dir that all of them share."
@@ -157,12 +153,12 @@ class CannedEstimator(Estimator):
             with trainer.batches(open_dataset) as batches:
                 progress.show_graph(trainer.graph(batches))
                 # All workers take as many steps as the chief wants.
-                while limit := _cluster.extremes(strategy, progress.steps_to_take())[1]:
+                while limit := extremes(strategy, progress.steps_to_take())[1]:
                     if not len(losses := trainer.run(batches, limit)):
                         break
                     progress.advance(losses)
             progress.end()
-        _cluster.extremes(strategy, 0)  # No worker goes on before the chief has saved.
+        extremes(strategy, 0)  # No worker goes on before the chief has saved.
         if progress.step == step:
             warnings.warn("input_fn gave no batches, so nothing was trained.", stacklevel=4)
 

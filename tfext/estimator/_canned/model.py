@@ -1,25 +1,41 @@
-"""The model of a canned Estimator: a linear side, a deep side, or both."""
+"""The model of a canned Estimator, with its variables under the names that TensorFlow gave them.
 
+A feature layer keeps many columns in one variable, and an Estimator kept one for each. Checkpoints
+hold the Estimator's, so they do not depend on how a layer lays out its tables.
+"""
+
+import collections
 import contextlib
 import dataclasses
+import json
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import keras
 import tensorflow as tf
 
-from tfext._columns import FeatureColumn, adopt, convert, lineage, with_new_tables
+from tfext._columns import (
+    FeatureColumn,
+    adopt,
+    convert,
+    lineage,
+    settings_of,
+    shared_table_of,
+    with_new_tables,
+)
 from tfext._compat import private
 from tfext._core import one_of, whole_number
 from tfext._training import NamedTensor
-from tfext.estimator._canned.names import column_weights, layer_weights, shared_tables
 from tfext.estimator._input import Features
-from tfext.layers import DenseFeatures, LinearFeatures
+from tfext.layers import DenseFeatures, FeatureLayer, LinearFeatures, feature_layers
 from tfext.models import FeatureModel
 
 Activation: TypeAlias = Callable[[tf.Tensor], tf.Tensor] | str | None
-MakeOptimizer: TypeAlias = Callable[[], Any]
+Optimizer: TypeAlias = keras.Optimizer | tf.compat.v1.train.Optimizer  # Or one of tf_keras.
+MakeOptimizer: TypeAlias = Callable[[], Optimizer]
+OptimizerChoice: TypeAlias = str | Optimizer | MakeOptimizer
 
 
 class Tower(NamedTuple):
@@ -135,21 +151,37 @@ class CannedModel(FeatureModel):
         return self.logits(features, training)
 
     def _deep_tower(self, side: DeepSide, layers: dict[str, keras.Layer]) -> Tower:
-        weights = column_weights(self.deep, "dnn/input_from_feature_columns/input_layer")
+        weights = _column_weights(self.deep, "dnn/input_from_feature_columns/input_layer")
         inputs, trainable = self.deep.saved_state.row_digests(), list(self.deep.trainable_weights)
         for scope, layer in layers.items():
-            weights += layer_weights(layer, scope, inputs)
+            weights += _layer_weights(layer, scope, inputs)
             trainable += layer.trainable_weights
             inputs = {}
-        return Tower(side.optimizer, weights, trainable, shared_tables(self.deep))
+        return Tower(side.optimizer, weights, trainable, _shared_tables(self.deep))
 
     def _linear_tower(self, side: LinearSide, taken: set[str]) -> Tower:
         """A table that both sides share is the deep side's."""
-        weights = column_weights(self.wide, "linear/linear_model")
+        weights = _column_weights(self.wide, "linear/linear_model")
         weights = [weight for weight in weights if weight.name not in taken]
         own = {id(weight.variable) for weight in weights}
         trainable = [weight for weight in self.wide.trainable_weights if id(weight.value) in own]
-        return Tower(side.optimizer, weights, trainable, shared_tables(self.wide))
+        return Tower(side.optimizer, weights, trainable, _shared_tables(self.wide))
+
+
+class BiasOnly(keras.Model):
+    """The network of the baselines, which has the same logits for every row."""
+
+    def __init__(self, optimizer: MakeOptimizer, units: int, step: tf.Variable) -> None:
+        super().__init__(name="baseline", dtype="float32", autocast=False)
+        self.bias = self.add_weight((units,), "zeros", name="bias")
+        named = NamedTensor("baseline/bias", self.bias.value)
+        vars(self)["towers"] = [Tower(optimizer, [named], [self.bias], set())]
+        self.built = True
+
+    def call(self, features: Features, training: bool | None = None) -> tf.Tensor:
+        first = next(iter(features.values()))
+        rows = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
+        return tf.tile(self.bias.value[None], [rows, 1])
 
 
 class _Dropout(keras.Layer):
@@ -201,3 +233,57 @@ def _check_columns(columns: Sequence[FeatureColumn]) -> None:
                 f"Column {column.name!r} has a dynamic vocabulary, which an Estimator can neither "
                 "train nor export. Use tfext.models, or a vocabulary list or hash buckets."
             )
+
+
+def _column_weights(layer: FeatureLayer, scope: str) -> list[NamedTensor]:
+    """All weights of a built feature layer. A shared table comes once."""
+    found: dict[str, NamedTensor] = {}
+    fingerprints, readers = layer.saved_state.row_digests(), collections.Counter[str]()
+    for column, name, variable, rows, shared in layer.plan.named_weights():
+        if column is None:
+            found[name] = NamedTensor(f"{scope}/{name}", variable, rows)
+            continue
+        is_linear = isinstance(layer, LinearFeatures)
+        folder = re.sub(r"[^\w.-]", "_", column.name) if is_linear else column.name
+        own = {column.name: fingerprints[column.name]} if column.name in fingerprints else {}
+        weight = NamedTensor(f"{scope}/{folder}/{name}", variable, rows, None, column, own)
+        if shared:
+            alias = f"(.*/)?{re.escape(shared)}(/embedding_weights)?"
+            found.setdefault(shared, weight._replace(name=shared, alias=alias))
+            continue
+        if name == "weights" and (table := shared_table_of(adopt(convert(column)))):
+            # TensorFlow 1 numbered the linear weights of a shared table's readers.
+            ending = f"_{readers[table.table_name]}" if readers[table.table_name] else ""
+            readers[table.table_name] += 1
+            weight = weight._replace(alias=re.escape(f"{scope}/{table.table_name}{ending}/weights"))
+        if (other := found.setdefault(weight.name, weight)) is not weight:
+            raise ValueError(
+                f"Columns {other.column.name!r} and {column.name!r} would both be saved as "
+                f"{weight.name!r}. Give one of their features another key."
+            )
+    return list(found.values())
+
+
+def _shared_tables(layer: FeatureLayer) -> set[str]:
+    """The names of the tables that the layer's columns share."""
+    return {weight.shared for weight in layer.plan.named_weights() if weight.shared}
+
+
+def column_settings(model: keras.Model) -> dict[str, str]:
+    """The arguments, such as a combiner, that decide what the columns make of their rows."""
+    return {
+        f"{key} of the {layer.name} column {column.name!r}": json.dumps(value)
+        for layer in feature_layers(model)
+        for column in layer.plan.columns
+        for key, value in (settings_of(column) | layer.saved_state.settings).items()
+    }
+
+
+def _layer_weights(layer: keras.Layer, scope: str, inputs: Mapping[str, str]) -> list[NamedTensor]:
+    """`inputs` has the fingerprints of the columns that the rows of a kernel stand for, if any."""
+    return [
+        NamedTensor(
+            f"{scope}/{weight.name}", weight.value, fingerprints=inputs if weight.ndim == 2 else {}
+        )
+        for weight in layer.weights
+    ]

@@ -13,7 +13,7 @@ from tfext.estimator._base import chosen_predictions
 from tfext.estimator._canned.model import MakeNetwork
 from tfext.estimator._canned.state import ModelState
 from tfext.estimator._heads import BuiltInHead
-from tfext.estimator._input import Features
+from tfext.estimator._input import Features, Labels
 
 _LOGITS_AT_ONCE = 256  # For each row of a batch: so many batches of one logit are measured at once.
 
@@ -74,7 +74,7 @@ class Scorer:
 
         return (batch for batch in iter(advance, None))
 
-    def _test_step(self, batch: tuple[Features, Any]) -> dict[str, tf.Tensor]:
+    def _test_step(self, batch: tuple[Features, Labels]) -> dict[str, tf.Tensor]:
         features, labels = batch
         compared = self._head._compare(features, labels, score(self.state.network, features))
         self._layout = tf.nest.map_structure(tf.TensorSpec.from_tensor, compared)

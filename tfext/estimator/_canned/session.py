@@ -9,14 +9,12 @@ import tensorflow as tf
 from tfext._compat import v2_behavior
 from tfext._training import NamedTensor, save_named
 from tfext.estimator._canned.model import MakeNetwork
-from tfext.estimator._canned.state import ModelState
-from tfext.estimator._canned.warm_start import first_values
+from tfext.estimator._canned.state import ModelState, first_values
 from tfext.estimator._config import RunConfig
-from tfext.estimator._graph import EstimatorSpec, layer_updates
 from tfext.estimator._heads import Head
-from tfext.estimator._input import Features, ModeKeys, check_features
-from tfext.estimator._model_dir import open_checkpoint
-from tfext.estimator._warm_start import WarmStartSettings
+from tfext.estimator._input import Features, Labels, ModeKeys, check_features
+from tfext.estimator._model_dir import WarmStartSettings, open_checkpoint
+from tfext.estimator._spec import EstimatorSpec, layer_updates
 
 _V1 = tf.compat.v1
 
@@ -26,7 +24,7 @@ def model_fn_for(
 ) -> Callable[..., EstimatorSpec]:
     """`head_scope` starts the names of the head's tensors, by which hooks may fetch them."""
 
-    def model_fn(features: Features, labels: Any, mode: str, config: RunConfig) -> EstimatorSpec:
+    def model_fn(features: Features, labels: Labels, mode: str, config: RunConfig) -> EstimatorSpec:
         check_features(features)
         step, trains = _V1.train.get_or_create_global_step(), mode == ModeKeys.TRAIN
         earlier = set(map(id, _V1.global_variables()))

@@ -2,8 +2,7 @@
 
 import copy
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import keras
 import numpy as np
@@ -12,9 +11,8 @@ import tensorflow as tf
 from tfext._columns import IndicatorColumn, convert
 from tfext._compat import Gradient, eager_mode, private
 from tfext._training import NamedTensor
-from tfext.estimator._canned.model import Tower
-from tfext.estimator._canned.rules import OldOptimizer, old_rule
-from tfext.estimator._canned.settings import Settings
+from tfext.estimator._canned.model import MakeOptimizer, Optimizer, Tower
+from tfext.estimator._canned.rules import OldOptimizer, Settings, old_rule
 from tfext.optimizers import state_of
 
 
@@ -65,7 +63,9 @@ class Updater:
             if not callable(value) and not tf.is_symbolic_tensor(value):
                 self.recorded[f"{self.scope}/{name}"] = np.float32(value)
 
-    def _as_of_old(self, gradients: Sequence[Gradient | None]) -> list[tuple[Gradient, Any]]:
+    def _as_of_old(
+        self, gradients: Sequence[Gradient | None]
+    ) -> list[tuple[Gradient, keras.Variable]]:
         """The gradient of an indicator column was dense, so all its rows took part in each step."""
         pairs = []
         for gradient, weight in zip(gradients, self._tower.trainable, strict=True):
@@ -182,7 +182,7 @@ def check_optimizer(optimizer: object) -> None:
         )
 
 
-def _settings_of(make: Callable[[], Any], step: tf.Variable) -> Settings:
+def _settings_of(make: MakeOptimizer, step: tf.Variable) -> Settings:
     check_optimizer(optimizer := _called_at(step, make))
     settings = Settings(optimizer)
     if isinstance(settings.rate, tf.Tensor) and tf.executing_eagerly():
@@ -203,7 +203,7 @@ def _unbuilt_copy(settings: Settings) -> keras.Optimizer:
     return type(given)(**config)
 
 
-def _called_at(step: tf.Variable, make: Callable[[], Any]) -> Any:
+def _called_at(step: tf.Variable, make: MakeOptimizer) -> Optimizer:
     """The function may ask TensorFlow 1 for the global step, to decay its rate by it."""
     known = tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.GLOBAL_STEP)
     earlier, known[:] = list(known), [step]

@@ -9,13 +9,12 @@ import tensorflow as tf
 
 from tfext._compat import v2_behavior
 from tfext._core import one_of
-from tfext.estimator._graph import EstimatorSpec
-from tfext.estimator._input import Features, ModeKeys
+from tfext.estimator._input import Features, Labels, ModeKeys
+from tfext.estimator._spec import EstimatorSpec
 from tfext.estimator.export import ExportOutput, PredictOutput
 
 Metrics: TypeAlias = dict[str, keras.Metric]
 Penalties: TypeAlias = Sequence[tf.Tensor] | None
-Labels: TypeAlias = tf.Tensor | tf.SparseTensor | Mapping[str, tf.Tensor]
 Logits: TypeAlias = tf.Tensor | Mapping[str, tf.Tensor]
 
 DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY

@@ -11,13 +11,12 @@ from tfext.estimator._heads.base import (
     DEFAULT_SIGNATURE,
     BuiltInHead,
     Head,
-    Labels,
     Logits,
     Metrics,
     Penalties,
     penalized,
 )
-from tfext.estimator._input import Features, ModeKeys
+from tfext.estimator._input import Features, Labels, ModeKeys
 from tfext.estimator.export import ExportOutput, PredictOutput
 
 

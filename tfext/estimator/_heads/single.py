@@ -1,8 +1,9 @@
-"""What the heads of one task share: weights from a feature, a `loss_fn`, and named metrics."""
+"""What the heads of one task share: metrics, weights from a feature, and a `loss_fn`."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -11,9 +12,88 @@ from tfext._columns import FeatureColumn, NumericColumn, convert
 from tfext._core import suggest
 from tfext._training import TaskHead, Terms, as_rows
 from tfext.estimator._base import chosen_predictions
-from tfext.estimator._heads.base import BuiltInHead, Labels, Metrics, Penalties, penalized
-from tfext.estimator._heads.metrics import Measure, mean
-from tfext.estimator._input import Features, call_with_accepted
+from tfext.estimator._heads.base import BuiltInHead, Metrics, Penalties, penalized
+from tfext.estimator._input import Features, Labels, call_with_accepted
+
+Reader: TypeAlias = Callable[[Terms], tf.Tensor]
+
+
+class Measure(NamedTuple):
+    """A kind of metric, and what it is fed: values to average, or labels and probabilities."""
+
+    kind: Callable[..., keras.Metric]
+    readers: Sequence[Reader]
+
+    def new(self) -> keras.Metric:
+        return self.kind(dtype="float32")
+
+    def update(self, metric: keras.Metric, terms: Terms) -> None:
+        values = [tf.cast(read(terms), tf.float32) for read in self.readers]
+        weights = tf.broadcast_to(terms.weights, tf.shape(values[0]))
+        metric.update_state(*(tf.reshape(each, [-1, 1]) for each in [*values, weights]))
+
+
+def mean(values: Reader) -> Measure:
+    return Measure(keras.metrics.Mean, [values])
+
+
+def labels_of(terms: Terms) -> tf.Tensor:
+    return terms.labels
+
+
+def chances_of(terms: Terms) -> tf.Tensor:
+    return tf.sigmoid(terms.logits)
+
+
+def decisions(says_yes: Reader, ending: str = "") -> dict[str, Measure]:
+    """Accuracy, precision and recall. For the last two, any label above 0 is positive."""
+    return {
+        f"accuracy{ending}": mean(
+            lambda terms: tf.equal(terms.labels, tf.cast(says_yes(terms), tf.float32))
+        ),
+        f"precision{ending}": Measure(keras.metrics.Precision, [labels_of, says_yes]),
+        f"recall{ending}": Measure(keras.metrics.Recall, [labels_of, says_yes]),
+    }
+
+
+def at_threshold(threshold: float) -> dict[str, Measure]:
+    return decisions(
+        lambda terms: chances_of(terms) > threshold, f"/positive_threshold_{threshold:g}"
+    )
+
+
+def areas(
+    kind: type[keras.metrics.AUC], labels: Reader, chances: Reader, ending: str = ""
+) -> dict[str, Measure]:
+    """The areas under the two curves. Any label above 0 is positive."""
+    readers = [lambda terms: labels(terms) > 0, chances]
+    return {
+        f"auc{ending}": Measure(kind, readers),
+        f"auc_precision_recall{ending}": Measure(functools.partial(kind, curve="PR"), readers),
+    }
+
+
+class MajorityShare(keras.metrics.Mean):
+    """The accuracy of always answering with the commoner of two classes."""
+
+    def result(self) -> tf.Tensor:
+        share = super().result()
+        return tf.maximum(share, 1 - share)
+
+
+class TrapezoidArea(keras.metrics.AUC):
+    """TensorFlow 1's area, which joins the points of either curve by straight lines."""
+
+    def result(self) -> tf.Tensor:
+        tiny = 1e-6  # Makes the precision of no answers 1.
+        hits, false_alarms = self.true_positives.value, self.false_positives.value
+        recall = (hits + tiny) / (hits + self.false_negatives.value + tiny)
+        if self.get_config()["curve"] == "PR":
+            x, y = recall, (hits + tiny) / (hits + false_alarms + tiny)
+        else:
+            x, y = false_alarms / (false_alarms + self.true_negatives.value + tiny), recall
+        return tf.reduce_sum((x[:-1] - x[1:]) * (y[:-1] + y[1:]) / 2)
+
 
 WeightColumn: TypeAlias = str | FeatureColumn | None
 LossFn: TypeAlias = Callable[..., tf.Tensor]

@@ -4,8 +4,9 @@ The other names are those of `tfext.estimator`.
 """
 
 from tfext.estimator._missing import look_up as _look_up
-from tfext.estimator.v1 import contrib, experimental
-from tfext.estimator.v1._canned import (
+from tfext.estimator.v1 import contrib as contrib
+from tfext.estimator.v1 import experimental
+from tfext.estimator.v1._classes import (
     BaselineClassifier,
     BaselineEstimator,
     BaselineRegressor,
@@ -33,7 +34,6 @@ __all__ = [
     "LinearClassifier",
     "LinearEstimator",
     "LinearRegressor",
-    "contrib",
     "experimental",
 ]
 

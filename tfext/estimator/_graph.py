@@ -11,21 +11,18 @@ from typing import Any, TypeAlias, TypeVar
 import tensorflow as tf
 
 from tfext._compat import fresh_layer_names, private
-from tfext.estimator._base import BaseEstimator, Path, Predictions, ReceiverFn, chosen_predictions
-from tfext.estimator._config import RunConfig
+from tfext.estimator._base import BaseEstimator, Predictions, ReceiverFn, chosen_predictions
+from tfext.estimator._config import Path, RunConfig
 from tfext.estimator._events import LogFolder
-from tfext.estimator._graph.keras_state import layer_updates
-from tfext.estimator._graph.saved_model import write_saved_model
-from tfext.estimator._graph.saver import ModelDirSaver
-from tfext.estimator._graph.spec import EstimatorSpec, Tensors
 from tfext.estimator._hooks import Hook, Listener
-from tfext.estimator._input import InputFn, ModeKeys, call_with_accepted
-from tfext.estimator._model_dir import ModelDir, open_checkpoint
-from tfext.estimator._warm_start import WarmStartSettings
+from tfext.estimator._input import InputFn, Labels, ModeKeys, call_with_accepted
+from tfext.estimator._model_dir import ModelDir, WarmStartSettings, open_checkpoint
+from tfext.estimator._saving import ModelDirSaver, write_saved_model
+from tfext.estimator._spec import EstimatorSpec, Tensors, layer_updates
 from tfext.estimator.export import ServingInputReceiver
 
 ModelFn: TypeAlias = Callable[..., EstimatorSpec]
-_Kind = TypeVar("_Kind", bound="Estimator")
+Kind = TypeVar("Kind", bound="Estimator")
 _V1 = tf.compat.v1
 
 
@@ -85,7 +82,7 @@ class Estimator(BaseEstimator):
     def model_fn(self) -> ModelFn:
         """The `model_fn` with `params` bound: it takes features, labels, mode and config."""
 
-        def bound(features: Tensors, labels: Any, mode: str, config: RunConfig) -> EstimatorSpec:
+        def bound(features: Tensors, labels: Labels, mode: str, config: RunConfig) -> EstimatorSpec:
             return self._call_model_fn(features, labels, mode, config)
 
         return bound
@@ -221,7 +218,7 @@ class Estimator(BaseEstimator):
         return spec, hooks
 
     def _call_model_fn(
-        self, features: Tensors, labels: Any, mode: str, config: RunConfig
+        self, features: Tensors, labels: Labels, mode: str, config: RunConfig
     ) -> EstimatorSpec:
         if labels is not None and "labels" not in inspect.signature(self._model_fn).parameters:
             raise ValueError("input_fn gives labels, so model_fn must take an argument `labels`.")
@@ -304,7 +301,7 @@ class Estimator(BaseEstimator):
         return _V1.ConfigProto(allow_soft_placement=True, graph_options=options)
 
 
-def add_metrics(estimator: _Kind, metric_fn: Callable[..., Mapping[str, Any]]) -> _Kind:
+def add_metrics(estimator: Kind, metric_fn: Callable[..., Mapping[str, Any]]) -> Kind:
     """A copy of an Estimator, on the same `model_dir`, whose `evaluate` reports more metrics.
 
     Args:
@@ -321,37 +318,26 @@ def add_metrics(estimator: _Kind, metric_fn: Callable[..., Mapping[str, Any]]) -
     """
     _check_arguments("metric_fn", metric_fn, ["features", "labels", "predictions", "config"])
 
-    def model_fn(features: Tensors, labels: Any, mode: str, config: RunConfig) -> EstimatorSpec:
-        spec = estimator.model_fn(features, labels, mode, config)
-        if mode != ModeKeys.EVAL:
-            return spec
-        more = call_with_accepted(
-            metric_fn, features=features, labels=labels, predictions=spec.predictions, config=config
-        )
+    def measure(spec: EstimatorSpec, features: Tensors, labels: Labels) -> EstimatorSpec:
+        given = {"features": features, "labels": labels, "predictions": spec.predictions}
+        more = call_with_accepted(metric_fn, config=estimator.config, **given)
         return spec._replace(eval_metric_ops=spec.eval_metric_ops | dict(more))
+
+    return with_changed_spec(estimator, ModeKeys.EVAL, measure)
+
+
+def with_changed_spec(
+    estimator: Kind, changed_mode: str, change: Callable[..., EstimatorSpec]
+) -> Kind:
+    """A copy of an Estimator whose spec, in one mode, is `change(spec, features, labels)`."""
+
+    def model_fn(features: Tensors, labels: Labels, mode: str, config: RunConfig) -> EstimatorSpec:
+        spec = estimator.model_fn(features, labels, mode, config)
+        return change(spec, features, labels) if mode == changed_mode else spec
 
     extended = copy.copy(estimator)
     extended._model_fn = model_fn
     return extended
-
-
-def call_logit_fn(
-    logit_fn: Callable[..., Tensors], features: Tensors, mode: str, params: Any, config: RunConfig
-) -> Tensors:
-    """Calls a function that computes logits, with those of the arguments that it takes.
-
-    Args:
-        logit_fn: Takes `features`, and any of the other three.
-        features: The features that a `model_fn` was given.
-        mode: Its mode.
-        params: Its params.
-        config: Its `RunConfig`.
-
-    >>> double = lambda features, params: params["scale"] * features["x"]
-    >>> tfext.estimator.experimental.call_logit_fn(double, {"x": 3}, "eval", {"scale": 2}, None)
-    6
-    """
-    return call_with_accepted(logit_fn, features=features, mode=mode, params=params, config=config)
 
 
 class _StartIterator(Hook):
