@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from tfext._compat import fresh_layer_names, private
 from tfext.estimator._base import BaseEstimator, Predictions, ReceiverFn, chosen_predictions
@@ -23,7 +24,6 @@ from tfext.estimator.export import ServingInputReceiver
 
 ModelFn: TypeAlias = Callable[..., EstimatorSpec]
 Kind = TypeVar("Kind", bound="Estimator")
-_V1 = tf.compat.v1
 
 
 class Estimator(BaseEstimator):
@@ -130,7 +130,7 @@ class Estimator(BaseEstimator):
                 while not session.should_stop():
                     session.run(step)
                     steps_taken += 1
-            _V1.summary.FileWriterCache.clear()  # The folder may be deleted before the next call.
+            v1.summary.FileWriterCache.clear()  # The folder may be deleted before the next call.
         if not steps_taken:
             warnings.warn("input_fn gave no batches, so nothing was trained.", stacklevel=3)
 
@@ -141,10 +141,10 @@ class Estimator(BaseEstimator):
             spec, input_hooks = self._build(input_fn, ModeKeys.EVAL, checkpoint)
             for name in {"loss", "global_step"} & spec.eval_metric_ops.keys():
                 raise ValueError(f"evaluate reports {name!r} itself. Rename that metric.")
-            metrics = spec.eval_metric_ops | {"loss": _V1.metrics.mean(spec.loss)}
+            metrics = spec.eval_metric_ops | {"loss": v1.metrics.mean(spec.loss)}
             update = tf.group([update for _, update in metrics.values()])
             values = {name: value for name, (value, _) in sorted(metrics.items())}
-            results = _V1.train.FinalOpsHook(values | {"global_step": _V1.train.get_global_step()})
+            results = v1.train.FinalOpsHook(values | {"global_step": v1.train.get_global_step()})
             hooks = [*input_hooks, *hooks, *spec.evaluation_hooks, results]
             batches = 0
             with self._session(spec, checkpoint, hooks) as session:
@@ -179,9 +179,9 @@ class Estimator(BaseEstimator):
             spec = self._call_model_fn(receiver.features, None, ModeKeys.PREDICT, self.config)
             if checkpoint is None:
                 self._warm_start_graph()
-            savers = [spec.scaffold.saver, *_V1.get_collection(_V1.GraphKeys.SAVERS)]
-            saver = next(filter(None, savers), None) or _V1.train.Saver(sharded=True)
-            with _V1.Session(config=self._session_config()) as session:
+            savers = [spec.scaffold.saver, *v1.get_collection(v1.GraphKeys.SAVERS)]
+            saver = next(filter(None, savers), None) or v1.train.Saver(sharded=True)
+            with v1.Session(config=self._session_config()) as session:
                 if checkpoint is None:
                     _initialize(spec.scaffold, session)
                 else:
@@ -192,7 +192,7 @@ class Estimator(BaseEstimator):
     def _new_graph(self) -> Iterator[tf.Graph]:
         with tf.Graph().as_default() as graph, fresh_layer_names():
             graph.seed = self.config.tf_random_seed
-            _V1.train.create_global_step()
+            v1.train.create_global_step()
             yield graph
 
     def _build(
@@ -203,7 +203,7 @@ class Estimator(BaseEstimator):
         with tf.device("/cpu:0"):
             batch = self._call_input_fn(input_fn, mode)
             if isinstance(batch, tf.data.Dataset):
-                iterator = _V1.data.make_initializable_iterator(batch)
+                iterator = v1.data.make_initializable_iterator(batch)
                 batch, hooks = iterator.get_next(), [_StartIterator(iterator.initializer)]
         if isinstance(batch, tuple | list) and len(batch) != 2:
             raise ValueError(
@@ -231,7 +231,7 @@ class Estimator(BaseEstimator):
     def _warm_start_graph(self) -> None:
         """Points the initializers of the chosen variables at the warm start's checkpoint."""
         if settings := self._warm_start_settings:
-            _V1.train.warm_start(
+            v1.train.warm_start(
                 open_checkpoint(settings.ckpt_to_initialize_from).readable(),
                 settings.vars_to_warm_start,
                 settings.var_name_to_vocab_info,
@@ -239,16 +239,16 @@ class Estimator(BaseEstimator):
             )
 
     def _reporting_hooks(self, spec: EstimatorSpec, folder: str) -> list[Hook]:
-        summaries = _V1.get_collection(_V1.GraphKeys.SUMMARIES)
+        summaries = v1.get_collection(v1.GraphKeys.SUMMARIES)
         if "loss" not in [summary.op.name for summary in summaries]:
-            _V1.summary.scalar("loss", spec.loss)
-        hooks = [_V1.train.NanTensorHook(spec.loss)]
+            v1.summary.scalar("loss", spec.loss)
+        hooks = [v1.train.NanTensorHook(spec.loss)]
         if steps := self.config.log_step_count_steps:
-            shown = {"loss": spec.loss, "step": _V1.train.get_global_step()}
-            hooks.append(_V1.train.LoggingTensorHook(shown, steps))
-            hooks.append(_V1.train.StepCounterHook(steps, output_dir=folder))
+            shown = {"loss": spec.loss, "step": v1.train.get_global_step()}
+            hooks.append(v1.train.LoggingTensorHook(shown, steps))
+            hooks.append(v1.train.StepCounterHook(steps, output_dir=folder))
         if steps := self.config.save_summary_steps:
-            hooks.append(_V1.train.SummarySaverHook(steps, None, folder, scaffold=spec.scaffold))
+            hooks.append(v1.train.SummarySaverHook(steps, None, folder, scaffold=spec.scaffold))
         return hooks
 
     def _saving_hooks(
@@ -260,21 +260,21 @@ class Estimator(BaseEstimator):
         logs: LogFolder,
     ) -> list[Hook]:
         """The hook that saves, unless the user has given one."""
-        config, savers = self.config, _V1.get_collection_ref(_V1.GraphKeys.SAVERS)
+        config, savers = self.config, v1.get_collection_ref(v1.GraphKeys.SAVERS)
         limits = config.keep_checkpoint_max, config.keep_checkpoint_every_n_hours
         if spec.scaffold.saver is not None:
             savers[:] = [spec.scaffold.saver]
         elif not savers:
             savers.append(_default_saver(*limits))
         for hook in hooks:
-            if isinstance(hook, _V1.train.CheckpointSaverHook):
+            if isinstance(hook, v1.train.CheckpointSaverHook):
                 known = private(hook, "_listeners")
                 known += [listener for listener in listeners if listener not in known]
                 return []
         model_dir = ModelDir(self.model_dir, *limits)
         saved_step = int(open_checkpoint(checkpoint).read("global_step")) if checkpoint else None
         steps = config.save_checkpoints_steps
-        saving = _V1.train.CheckpointSaverHook(
+        saving = v1.train.CheckpointSaverHook(
             model_dir.folder if logs.path == self.model_dir else logs.path,
             save_secs=None if steps else config.save_checkpoints_secs or math.inf,
             save_steps=steps or None,
@@ -286,19 +286,19 @@ class Estimator(BaseEstimator):
 
     def _session(
         self, spec: EstimatorSpec, checkpoint: str | None, hooks: Sequence[Hook]
-    ) -> _V1.train.MonitoredSession:
+    ) -> v1.train.MonitoredSession:
         prefix = open_checkpoint(checkpoint).readable() if checkpoint else None
-        creator = _V1.train.ChiefSessionCreator(
+        creator = v1.train.ChiefSessionCreator(
             spec.scaffold, config=self._session_config(), checkpoint_filename_with_path=prefix
         )
-        return _V1.train.MonitoredSession(creator, hooks)
+        return v1.train.MonitoredSession(creator, hooks)
 
-    def _session_config(self) -> _V1.ConfigProto:
+    def _session_config(self) -> v1.ConfigProto:
         if self.config.session_config is not None:
             return self.config.session_config
         # One pass of the graph optimizer: the second takes longer than it saves.
         options = {"rewrite_options": {"meta_optimizer_iterations": "ONE"}}
-        return _V1.ConfigProto(allow_soft_placement=True, graph_options=options)
+        return v1.ConfigProto(allow_soft_placement=True, graph_options=options)
 
 
 def add_metrics(estimator: Kind, metric_fn: Callable[..., Mapping[str, Any]]) -> Kind:
@@ -344,13 +344,13 @@ class _StartIterator(Hook):
     def __init__(self, initializer: tf.Operation) -> None:
         self._initializer = initializer
 
-    def after_create_session(self, session: _V1.Session, coord: tf.train.Coordinator) -> None:
+    def after_create_session(self, session: v1.Session, coord: tf.train.Coordinator) -> None:
         session.run(self._initializer)
 
 
-def _default_saver(keep_max: int | None, keep_every_hours: float | None) -> _V1.train.Saver:
+def _default_saver(keep_max: int | None, keep_every_hours: float | None) -> v1.train.Saver:
     """A saver that is built last, and so includes the variables that hooks make."""
-    return _V1.train.Saver(
+    return v1.train.Saver(
         sharded=True,
         max_to_keep=keep_max,
         keep_checkpoint_every_n_hours=keep_every_hours or 10_000,
@@ -359,8 +359,8 @@ def _default_saver(keep_max: int | None, keep_every_hours: float | None) -> _V1.
     )
 
 
-def _initialize(scaffold: _V1.train.Scaffold, session: _V1.Session) -> None:
-    session.run(scaffold.init_op or _V1.global_variables_initializer(), scaffold.init_feed_dict)
+def _initialize(scaffold: v1.train.Scaffold, session: v1.Session) -> None:
+    session.run(scaffold.init_op or v1.global_variables_initializer(), scaffold.init_feed_dict)
     if scaffold.init_fn:
         scaffold.init_fn(session)
 

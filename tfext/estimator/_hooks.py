@@ -60,7 +60,7 @@ class StopHook(Hook):
 def checked_hooks(hooks: Iterable[Hook] | None) -> list[Hook]:
     hooks = list(hooks or ())
     for hook in hooks:
-        if not isinstance(hook, Hook):
+        if not isinstance(hook, tf.compat.v1.train.SessionRunHook):
             raise TypeError(f"hooks takes SessionRunHooks, not {hook!r}.")
     return hooks
 
@@ -68,6 +68,6 @@ def checked_hooks(hooks: Iterable[Hook] | None) -> list[Hook]:
 def checked_listeners(listeners: Iterable[Listener] | None) -> list[Listener]:
     listeners = list(listeners or ())
     for listener in listeners:
-        if not isinstance(listener, Listener):
+        if not isinstance(listener, tf.compat.v1.train.CheckpointSaverListener):
             raise TypeError(f"saving_listeners takes CheckpointSaverListeners, not {listener!r}.")
     return listeners

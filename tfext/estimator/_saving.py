@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from tfext._training import MARK
 from tfext.estimator._events import LogFolder
@@ -17,15 +18,13 @@ from tfext.estimator._spec import EstimatorSpec
 from tfext.estimator.export import ExportOutput, ServingInputReceiver
 from tfext.export import check_servable
 
-_V1 = tf.compat.v1
-
 
 class ModelDirSaver:
     """Stands in for the scaffold's saver, so that a kill during a save loses no checkpoint."""
 
     def __init__(
         self,
-        scaffold: _V1.train.Scaffold,
+        scaffold: v1.train.Scaffold,
         model_dir: ModelDir,
         logs: LogFolder,
         saved_step: int | None,
@@ -38,7 +37,7 @@ class ModelDirSaver:
         return self._scaffold.saver.saver_def
 
     def save(
-        self, session: _V1.Session, _path: str, global_step: int, write_meta_graph: bool
+        self, session: v1.Session, _path: str, global_step: int, write_meta_graph: bool
     ) -> None:
         # The hook also saves the checkpoint that it has just restored, which could only harm it.
         is_restored, self._saved_step = global_step == self._saved_step, None
@@ -47,7 +46,7 @@ class ModelDirSaver:
             self._model_dir.save(int(global_step), write)
             self._logs.upload()
 
-    def _write(self, session: _V1.Session, write_meta_graph: bool, prefix: str) -> None:
+    def _write(self, session: v1.Session, write_meta_graph: bool, prefix: str) -> None:
         saver = self._scaffold.saver
         saver.save(session, prefix, write_meta_graph=write_meta_graph, write_state=False)
         _mark_as_ours(prefix)
@@ -65,7 +64,7 @@ def _mark_as_ours(prefix: str) -> None:
         mark = tf.raw_ops.SaveV2(
             prefix=parts[1], tensor_names=[MARK], shape_and_slices=[""], tensors=["{}"]
         )
-        with tf.control_dependencies([mark]), _V1.Session() as session:
+        with tf.control_dependencies([mark]), v1.Session() as session:
             session.run(
                 tf.raw_ops.MergeV2Checkpoints(
                     checkpoint_prefixes=parts, destination_prefix=prefix, delete_old_dirs=False
@@ -75,10 +74,10 @@ def _mark_as_ours(prefix: str) -> None:
 
 def write_saved_model(
     folder: str,
-    session: _V1.Session,
+    session: v1.Session,
     spec: EstimatorSpec,
     receiver: ServingInputReceiver,
-    saver: _V1.train.Saver,
+    saver: v1.train.Saver,
     as_text: bool,
 ) -> None:
     """Saves the session's graph and weights, with a signature for each output and receiver."""
@@ -94,13 +93,13 @@ def write_saved_model(
         )
     check_servable(session.graph.as_graph_def())
     initialize = spec.scaffold.local_init_op
-    builder = _V1.saved_model.Builder(folder)
+    builder = v1.saved_model.Builder(folder)
     builder.add_meta_graph_and_variables(
         session,
         [tf.saved_model.SERVING],
         signatures,
-        assets_collection=_V1.get_collection(_V1.GraphKeys.ASSET_FILEPATHS),
-        main_op=_V1.train.Scaffold.default_local_init_op() if initialize is None else initialize,
+        assets_collection=v1.get_collection(v1.GraphKeys.ASSET_FILEPATHS),
+        main_op=v1.train.Scaffold.default_local_init_op() if initialize is None else initialize,
         strip_default_attrs=True,
         saver=saver,
     )
@@ -125,9 +124,9 @@ def _signatures(
 
 
 def _check_servable(signature: Any, inputs: Mapping[str, tf.Tensor]) -> None:
-    if not _V1.saved_model.is_valid_signature(signature):
+    if not v1.saved_model.is_valid_signature(signature):
         raise ValueError("Its outputs have types that its method does not allow.")
-    graph = _V1.get_default_graph()
+    graph = v1.get_default_graph()
     seen = {each.op for each in tf.nest.flatten(dict(inputs), expand_composites=True)}
     waiting = [graph.get_tensor_by_name(each.name).op for each in signature.outputs.values()]
     while waiting:

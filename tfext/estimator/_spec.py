@@ -123,7 +123,9 @@ def _pair(name: str, metric: Any) -> tuple[tf.Tensor, tf.Operation]:
 def _with_default(
     outputs: Mapping[str, ExportOutput] | None, predictions: Tensors | None
 ) -> dict[str, ExportOutput]:
-    outputs = {_DEFAULT: PredictOutput(predictions)} if outputs is None else dict(outputs)
+    if outputs is None:
+        return {_DEFAULT: PredictOutput(predictions)}
+    outputs = dict(outputs)
     for name, output in outputs.items():
         if not isinstance(output, ExportOutput):
             raise TypeError(

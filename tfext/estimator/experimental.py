@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from tfext._core import suggest, whole_number
 from tfext.estimator._base import BaseEstimator
@@ -26,8 +27,6 @@ __all__ = [
     "stop_if_no_increase_hook",
 ]
 __getattr__ = look_up(__name__)
-
-_V1 = tf.compat.v1
 
 
 def make_early_stopping_hook(
@@ -228,20 +227,20 @@ class InMemoryEvaluatorHook(Hook):
         self._hooks, self._name = list(hooks or ()), name
         self._period = whole_number("every_n_iter", every_n_iter)
 
-    def after_create_session(self, session: _V1.Session, coord: tf.train.Coordinator) -> None:
+    def after_create_session(self, session: v1.Session, coord: tf.train.Coordinator) -> None:
         self._steps_taken = 0
         self._evaluate(session)
 
-    def after_run(self, run_context: _V1.train.SessionRunContext, run_values: object) -> None:
+    def after_run(self, run_context: v1.train.SessionRunContext, run_values: object) -> None:
         self._steps_taken += 1
         if self._steps_taken % self._period == 0:
             self._evaluate(run_context.session)
 
-    def end(self, session: _V1.Session) -> None:
+    def end(self, session: v1.Session) -> None:
         self._evaluate(session)
 
-    def _evaluate(self, session: _V1.Session) -> None:
-        saver = _V1.get_collection(_V1.GraphKeys.SAVERS)[-1]
+    def _evaluate(self, session: v1.Session) -> None:
+        saver = v1.get_collection(v1.GraphKeys.SAVERS)[-1]
         with tempfile.TemporaryDirectory() as folder:
             prefix = os.path.join(folder, "model.ckpt")
             saver.save(session, prefix, write_meta_graph=False, write_state=False)

@@ -115,7 +115,7 @@ def _with_gaps_as_nan(key: str, series: Any) -> Any:
         kind = to_arrow(key, series).type
     except ValueError:  # `as_tensor` will name the fault.
         return series
-    return series.astype(float) if pa.types.is_integer(kind) or kind == pa.bool_() else series
+    return series.astype(float) if pa.types.is_integer(kind) else series
 
 
 def _gathering(whole: Any) -> Callable[[tf.Tensor], Any]:

@@ -200,7 +200,7 @@ class Predictor:
         signature_def_key: str | None = None,
         *,
         tags: str | None = None,
-        config: _V1.ConfigProto | None = None,
+        config: tf.compat.v1.ConfigProto | None = None,
     ) -> None:
         self.graph = tf.Graph()
         self.session = _V1.Session(graph=self.graph, config=config)

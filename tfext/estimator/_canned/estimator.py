@@ -164,6 +164,7 @@ class CannedEstimator(Estimator):
 
     def _scorer_at(self, path: str | None) -> tuple[Scorer, NamedCheckpoint | None]:
         """A scorer with the checkpoint's weights. Without one it is new, and is not kept."""
+        assert isinstance(self._head, BuiltInHead)  # Any other needs a Session.
         scorer = self._scorer if path else None
         scorer = scorer or Scorer(self._make, self._head, self.config.tf_random_seed)
         if path is None:

@@ -50,7 +50,7 @@ class Tower(NamedTuple):
 class Network(Protocol):
     """A Keras model that returns logits, and knows its towers."""
 
-    towers: list[Tower]
+    def towers(self) -> list[Tower]: ...
 
     def __call__(self, features: Features, training: bool) -> tf.Tensor: ...
 
@@ -126,8 +126,11 @@ class CannedModel(FeatureModel):
             deep = _built(DenseFeatures(columns[:count], name="dnn", dtype="float32"))
         hidden = dnn.hidden_layers(step) if dnn else {}
         if linear:
-            options = {"name": "linear", "dtype": "float32"}
-            wide = _built(LinearFeatures(columns[count:], units, linear.combiner, **options))
+            wide = _built(
+                LinearFeatures(
+                    columns[count:], units, linear.combiner, name="linear", dtype="float32"
+                )
+            )
         super().__init__(
             wide=wide,
             deep=deep,
@@ -136,13 +139,18 @@ class CannedModel(FeatureModel):
             num_outputs=units,
             dtype="float32",
         )
-        towers = []
+        self._sides, self._hidden = (linear, dnn), hidden
         if dnn:
             self.deep_logits.dtype_policy = "float32"
-            towers.append(self._deep_tower(dnn, hidden | {"dnn/logits": self.deep_logits}))
-        if linear:
-            towers.append(self._linear_tower(linear, towers[0].shared if towers else set()))
-        vars(self)["towers"] = towers  # Keras would take their variables for the model's own.
+
+    def towers(self) -> list[Tower]:
+        (linear, dnn), found = self._sides, []
+        if dnn and self.deep:
+            layers = {**self._hidden, "dnn/logits": self.deep_logits}
+            found.append(_deep_tower(dnn, self.deep, layers))
+        if linear and self.wide:
+            found.append(_linear_tower(linear, self.wide, found[0].shared if found else set()))
+        return found
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Does nothing, since it is never given to `fit`."""
@@ -150,22 +158,24 @@ class CannedModel(FeatureModel):
     def call(self, features: Features, training: bool | None = None) -> tf.Tensor:
         return self.logits(features, training)
 
-    def _deep_tower(self, side: DeepSide, layers: dict[str, keras.Layer]) -> Tower:
-        weights = _column_weights(self.deep, "dnn/input_from_feature_columns/input_layer")
-        inputs, trainable = self.deep.saved_state.row_digests(), list(self.deep.trainable_weights)
-        for scope, layer in layers.items():
-            weights += _layer_weights(layer, scope, inputs)
-            trainable += layer.trainable_weights
-            inputs = {}
-        return Tower(side.optimizer, weights, trainable, _shared_tables(self.deep))
 
-    def _linear_tower(self, side: LinearSide, taken: set[str]) -> Tower:
-        """A table that both sides share is the deep side's."""
-        weights = _column_weights(self.wide, "linear/linear_model")
-        weights = [weight for weight in weights if weight.name not in taken]
-        own = {id(weight.variable) for weight in weights}
-        trainable = [weight for weight in self.wide.trainable_weights if id(weight.value) in own]
-        return Tower(side.optimizer, weights, trainable, _shared_tables(self.wide))
+def _deep_tower(side: DeepSide, deep: DenseFeatures, layers: dict[str, keras.Layer]) -> Tower:
+    weights = _column_weights(deep, "dnn/input_from_feature_columns/input_layer")
+    inputs, trainable = deep.saved_state.row_digests(), list(deep.trainable_weights)
+    for scope, layer in layers.items():
+        weights += _layer_weights(layer, scope, inputs)
+        trainable += layer.trainable_weights
+        inputs = {}
+    return Tower(side.optimizer, weights, trainable, _shared_tables(deep))
+
+
+def _linear_tower(side: LinearSide, wide: LinearFeatures, taken: set[str]) -> Tower:
+    """A table that both sides share is the deep side's, and its name is among `taken`."""
+    weights = _column_weights(wide, "linear/linear_model")
+    weights = [weight for weight in weights if weight.name not in taken]
+    own = {id(weight.variable) for weight in weights}
+    trainable = [weight for weight in wide.trainable_weights if id(weight.value) in own]
+    return Tower(side.optimizer, weights, trainable, _shared_tables(wide))
 
 
 class BiasOnly(keras.Model):
@@ -174,9 +184,11 @@ class BiasOnly(keras.Model):
     def __init__(self, optimizer: MakeOptimizer, units: int, step: tf.Variable) -> None:
         super().__init__(name="baseline", dtype="float32", autocast=False)
         self.bias = self.add_weight((units,), "zeros", name="bias")
+        self._make_optimizer, self.built = optimizer, True
+
+    def towers(self) -> list[Tower]:
         named = NamedTensor("baseline/bias", self.bias.value)
-        vars(self)["towers"] = [Tower(optimizer, [named], [self.bias], set())]
-        self.built = True
+        return [Tower(self._make_optimizer, [named], [self.bias], set())]
 
     def call(self, features: Features, training: bool | None = None) -> tf.Tensor:
         first = next(iter(features.values()))
@@ -238,6 +250,7 @@ def _check_columns(columns: Sequence[FeatureColumn]) -> None:
 def _column_weights(layer: FeatureLayer, scope: str) -> list[NamedTensor]:
     """All weights of a built feature layer. A shared table comes once."""
     found: dict[str, NamedTensor] = {}
+    owners: dict[str, str] = {}
     fingerprints, readers = layer.saved_state.row_digests(), collections.Counter[str]()
     for column, name, variable, rows, shared in layer.plan.named_weights():
         if column is None:
@@ -256,9 +269,10 @@ def _column_weights(layer: FeatureLayer, scope: str) -> list[NamedTensor]:
             ending = f"_{readers[table.table_name]}" if readers[table.table_name] else ""
             readers[table.table_name] += 1
             weight = weight._replace(alias=re.escape(f"{scope}/{table.table_name}{ending}/weights"))
-        if (other := found.setdefault(weight.name, weight)) is not weight:
+        owners.setdefault(weight.name, column.name)
+        if found.setdefault(weight.name, weight) is not weight:
             raise ValueError(
-                f"Columns {other.column.name!r} and {column.name!r} would both be saved as "
+                f"Columns {owners[weight.name]!r} and {column.name!r} would both be saved as "
                 f"{weight.name!r}. Give one of their features another key."
             )
     return list(found.values())

@@ -4,7 +4,7 @@ Keras 3's differ from them in where epsilon goes, and in what happens to rows th
 use. Where TensorFlow has one kernel for an update on every device, that is called.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -327,7 +327,7 @@ class OldRMSprop(OldOptimizer):
         return [-state["momentum"], *state.values()]
 
 
-_BY_CLASS_NAME: dict[str, Any] = {
+_BY_CLASS_NAME: dict[str, Callable[[Settings], OldOptimizer]] = {
     "Adadelta": OldAdadelta,
     "Adagrad": OldAdagrad,
     "Adam": OldAdam,
@@ -349,7 +349,7 @@ _BEYOND_THE_RULES = [
 ]
 
 
-def old_rule(settings: Settings) -> type[OldOptimizer] | None:
+def old_rule(settings: Settings) -> Callable[[Settings], OldOptimizer] | None:
     """The class for one of Keras's or TensorFlow's own optimizers, unless it does more."""
     kind = type(settings.optimizer)
     is_built_in = kind.__module__.partition(".")[0] in ("keras", "tf_keras", "tensorflow")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -25,7 +26,9 @@ class Scorer:
     def __init__(self, make: MakeNetwork, head: BuiltInHead, seed: int | None) -> None:
         step = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.state = ModelState(make, head.logits_dimension, seed, step, trains=False)
-        self._head, self._loaded = head, None
+        self._head = head
+        self._model: keras.Model = self.state.network
+        self._loaded: NamedCheckpoint | None = None
         self._loop, self._layout = Loop(self._test_step), None
         self._predict = tf.function(self._predict_step, autograph=False)
 
@@ -76,7 +79,7 @@ class Scorer:
 
     def _test_step(self, batch: tuple[Features, Labels]) -> dict[str, tf.Tensor]:
         features, labels = batch
-        compared = self._head._compare(features, labels, score(self.state.network, features))
+        compared = self._head._compare(features, labels, score(self._model, features))
         self._layout = tf.nest.map_structure(tf.TensorSpec.from_tensor, compared)
         values = [self._head._reduce(compared), *tf.nest.flatten(compared)]
         return {str(number): value for number, value in enumerate(values)}
@@ -88,4 +91,4 @@ class Scorer:
         return tf.nest.pack_sequence_as(self._layout, tensors)
 
     def _predict_step(self, batch: tf.experimental.Optional) -> dict[str, tf.Tensor]:
-        return self._head.predictions(score(self.state.network, batch.get_value()))
+        return self._head.predictions(score(self._model, batch.get_value()))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from tfext._compat import v2_behavior
 from tfext._training import NamedTensor, save_named
@@ -16,8 +17,6 @@ from tfext.estimator._input import Features, Labels, ModeKeys, check_features
 from tfext.estimator._model_dir import WarmStartSettings, open_checkpoint
 from tfext.estimator._spec import EstimatorSpec, layer_updates
 
-_V1 = tf.compat.v1
-
 
 def model_fn_for(
     make: MakeNetwork, head: Head, warm_start: WarmStartSettings | None, head_scope: str
@@ -26,14 +25,14 @@ def model_fn_for(
 
     def model_fn(features: Features, labels: Labels, mode: str, config: RunConfig) -> EstimatorSpec:
         check_features(features)
-        step, trains = _V1.train.get_or_create_global_step(), mode == ModeKeys.TRAIN
-        earlier = set(map(id, _V1.global_variables()))
+        step, trains = v1.train.get_or_create_global_step(), mode == ModeKeys.TRAIN
+        earlier = set(map(id, v1.global_variables()))
         with v2_behavior():
             seed = config.tf_random_seed if config else None
             state = ModelState(make, head.logits_dimension, seed, step, trains)
             logits = state.network(features, training=trains)
-        saver = _NamedSaver(state, [v for v in _V1.global_variables() if id(v) not in earlier])
-        _V1.add_to_collection(_V1.GraphKeys.SAVERS, saver)
+        saver = _NamedSaver(state, [v for v in v1.global_variables() if id(v) not in earlier])
+        v1.add_to_collection(v1.GraphKeys.SAVERS, saver)
 
         def train_op_fn(loss: tf.Tensor) -> tf.Operation:
             @tf.function(autograph=False)  # In a function, every write is run, and in order.
@@ -45,23 +44,25 @@ def model_fn_for(
                 gradients = tf.gradients(loss, tf.nest.flatten(state.variables))
                 update = apply()
             with tf.control_dependencies([update, *layer_updates()]):
-                return _V1.assign_add(step, 1).op
+                return v1.assign_add(step, 1).op
 
-        def init_fn(scaffold: _V1.train.Scaffold, session: _V1.Session) -> None:
+        def init_fn(scaffold: v1.train.Scaffold, session: v1.Session) -> None:
             if warm_start:
                 _load(session, first_values(warm_start, state.weights))
 
-        with _V1.name_scope(head_scope):
+        with v1.name_scope(head_scope):
             spec = head.create_estimator_spec(
                 features=features, mode=mode, logits=logits, labels=labels, train_op_fn=train_op_fn
             )
-        return spec._replace(scaffold=_V1.train.Scaffold(init_fn=init_fn, saver=saver))
+        return spec._replace(scaffold=v1.train.Scaffold(init_fn=init_fn, saver=saver))
 
     return model_fn
 
 
-class _NamedSaver(_V1.train.Saver):
+class _NamedSaver(v1.train.Saver):
     """Saves the model under the old names, and any other variable of the graph under its own."""
+
+    saver_def: v1.train.SaverDef | None
 
     def __init__(self, state: ModelState, own_variables: Sequence[tf.Variable]) -> None:
         super().__init__(defer_build=True)
@@ -71,7 +72,7 @@ class _NamedSaver(_V1.train.Saver):
         """Makes the ops, which an export holds too. It comes last, to see the hooks' variables."""
         if self.saver_def is None:
             known = set(map(id, [*self._own_variables, self._state.step]))
-            others = [each for each in _V1.global_variables() if id(each) not in known]
+            others = [each for each in v1.global_variables() if id(each) not in known]
             self._others = [NamedTensor(each.op.name, each) for each in others]
             with v2_behavior():
                 self.saver_def = _saver_def(
@@ -79,11 +80,11 @@ class _NamedSaver(_V1.train.Saver):
                 )
         super().build()
 
-    def save(self, sess: _V1.Session, *args: Any, **kwargs: Any) -> str:
+    def save(self, sess: v1.Session, *args: Any, **kwargs: Any) -> str:
         self.build()
         return super().save(sess, *args, **kwargs)
 
-    def restore(self, sess: _V1.Session, save_path: str) -> None:
+    def restore(self, sess: v1.Session, save_path: str) -> None:
         """Unlike the ops, this knows TensorFlow's other names, and checks the columns."""
         self.build()
         others = [each._replace(optional=not each.variable.trainable) for each in self._others]
@@ -93,8 +94,8 @@ class _NamedSaver(_V1.train.Saver):
         _load(sess, values)
 
 
-def _saver_def(weights: Sequence[NamedTensor], recorded: dict[str, Any]) -> _V1.train.SaverDef:
-    prefix = _V1.placeholder_with_default("model", [], "save/Const")
+def _saver_def(weights: Sequence[NamedTensor], recorded: dict[str, Any]) -> v1.train.SaverDef:
+    prefix = v1.placeholder_with_default("model", [], "save/Const")
     with tf.control_dependencies([save_named(prefix, weights, recorded)]):
         saved = tf.identity(prefix)
     weights = sorted(weights, key=lambda weight: weight.rows.start if weight.rows else 0)
@@ -108,15 +109,15 @@ def _saver_def(weights: Sequence[NamedTensor], recorded: dict[str, Any]) -> _V1.
         variable.assign(tf.concat([value for _, value in parts], 0), read_value=False)
         for variable, parts in _by_variable(list(zip(weights, values, strict=True)))
     ]
-    return _V1.train.SaverDef(
+    return v1.train.SaverDef(
         filename_tensor_name=prefix.name,
         save_tensor_name=saved.name,
         restore_op_name=tf.group(assignments).name,
-        version=_V1.train.SaverDef.V2,
+        version=v1.train.SaverDef.V2,
     )
 
 
-def _load(session: _V1.Session, values: Sequence[tuple[NamedTensor, np.ndarray]]) -> None:
+def _load(session: v1.Session, values: Sequence[tuple[NamedTensor, np.ndarray]]) -> None:
     """Writes through each variable's initializer, since the graph may take no further ops."""
     for variable, parts in _by_variable(values):
         [(first, whole), *_] = parts

@@ -36,8 +36,9 @@ class ModelState:
     ) -> None:
         with seeded(seed):
             self.network, self.step = make(units, step), step
-        self.weights = [each for tower in self.network.towers for each in tower.weights]
-        self.updaters = updaters_for(self.network.towers, step) if trains else []
+        towers = self.network.towers()
+        self.weights = [each for tower in towers for each in tower.weights]
+        self.updaters = updaters_for(towers, step) if trains else []
         slots = [each for updater in self.updaters for each in updater.state]
         # The settings go with the step, which a warm start does not take: it may change them.
         progress = NamedTensor("global_step", step, settings=column_settings(self.network))

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from tfext._compat import v2_behavior
 from tfext._core import one_of
@@ -18,7 +19,6 @@ Penalties: TypeAlias = Sequence[tf.Tensor] | None
 Logits: TypeAlias = tf.Tensor | Mapping[str, tf.Tensor]
 
 DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
-_V1 = tf.compat.v1
 
 
 class Head(abc.ABC):
@@ -139,7 +139,7 @@ class Head(abc.ABC):
             regularization_losses: Numbers to add to the loss.
         """
         one_of("mode", mode, [ModeKeys.TRAIN, ModeKeys.EVAL, ModeKeys.PREDICT])
-        with v2_behavior(), _V1.name_scope(self.name, "head") as scope:
+        with v2_behavior(), v1.name_scope(self.name, "head") as scope:
             predictions = self.predictions(logits)
             if mode == ModeKeys.PREDICT:
                 outputs = self._export_outputs(features, logits, predictions)
@@ -155,12 +155,12 @@ class Head(abc.ABC):
                 return EstimatorSpec(mode, predictions, loss, eval_metric_ops=metrics)
         if (optimizer is None) == (train_op_fn is None):
             raise ValueError("To train, give create_estimator_spec an optimizer or a train_op_fn.")
-        with _V1.name_scope(""):
-            _V1.summary.scalar(self._summary_key("loss"), loss)
+        with v1.name_scope(""):
+            v1.summary.scalar(self._summary_key("loss"), loss)
             if regularization_losses:
                 penalty = tf.add_n(regularization_losses)
-                _V1.summary.scalar(self._summary_key("regularization_loss"), penalty)
-            with _V1.name_scope(self._training_scope(scope)):
+                v1.summary.scalar(self._summary_key("regularization_loss"), penalty)
+            with v1.name_scope(self._training_scope(scope)):
                 if train_op_fn is None:
                     train_op = _minimize(optimizer, loss, trainable_variables)
                 else:
@@ -209,8 +209,8 @@ def penalized(loss: tf.Tensor, penalties: Penalties) -> tf.Tensor:
 def _minimize(
     optimizer: Any, loss: tf.Tensor, variables: Sequence[tf.Variable] | None
 ) -> tf.Operation:
-    step, variables = _V1.train.get_global_step(), list(variables or _V1.trainable_variables())
-    if isinstance(optimizer, _V1.train.Optimizer):
+    step, variables = v1.train.get_global_step(), list(variables or v1.trainable_variables())
+    if isinstance(optimizer, v1.train.Optimizer):
         return optimizer.minimize(loss, step, variables)
     if not isinstance(optimizer, keras.optimizers.Optimizer):
         return tf.group(optimizer.get_updates(loss, variables))
@@ -225,4 +225,4 @@ def _minimize(
             return tf.constant(True)
 
         with tf.control_dependencies([apply()]):
-            return _V1.assign_add(step, 1).op
+            return v1.assign_add(step, 1).op

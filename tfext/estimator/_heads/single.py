@@ -23,6 +23,7 @@ class Measure(NamedTuple):
 
     kind: Callable[..., keras.Metric]
     readers: Sequence[Reader]
+    among: Reader | None = None  # Which values count; by default all.
 
     def new(self) -> keras.Metric:
         return self.kind(dtype="float32")
@@ -30,11 +31,13 @@ class Measure(NamedTuple):
     def update(self, metric: keras.Metric, terms: Terms) -> None:
         values = [tf.cast(read(terms), tf.float32) for read in self.readers]
         weights = tf.broadcast_to(terms.weights, tf.shape(values[0]))
+        if self.among:
+            weights *= tf.cast(self.among(terms), tf.float32)
         metric.update_state(*(tf.reshape(each, [-1, 1]) for each in [*values, weights]))
 
 
-def mean(values: Reader) -> Measure:
-    return Measure(keras.metrics.Mean, [values])
+def mean(values: Reader, among: Reader | None = None) -> Measure:
+    return Measure(keras.metrics.Mean, [values], among)
 
 
 def labels_of(terms: Terms) -> tf.Tensor:
@@ -45,14 +48,18 @@ def chances_of(terms: Terms) -> tf.Tensor:
     return tf.sigmoid(terms.logits)
 
 
+def _is_positive(terms: Terms) -> tf.Tensor:
+    return terms.labels > 0
+
+
 def decisions(says_yes: Reader, ending: str = "") -> dict[str, Measure]:
     """Accuracy, precision and recall. For the last two, any label above 0 is positive."""
     return {
         f"accuracy{ending}": mean(
             lambda terms: tf.equal(terms.labels, tf.cast(says_yes(terms), tf.float32))
         ),
-        f"precision{ending}": Measure(keras.metrics.Precision, [labels_of, says_yes]),
-        f"recall{ending}": Measure(keras.metrics.Recall, [labels_of, says_yes]),
+        f"precision{ending}": mean(_is_positive, among=says_yes),
+        f"recall{ending}": mean(says_yes, among=_is_positive),
     }
 
 
@@ -63,7 +70,7 @@ def at_threshold(threshold: float) -> dict[str, Measure]:
 
 
 def areas(
-    kind: type[keras.metrics.AUC], labels: Reader, chances: Reader, ending: str = ""
+    kind: Callable[..., keras.Metric], labels: Reader, chances: Reader, ending: str = ""
 ) -> dict[str, Measure]:
     """The areas under the two curves. Any label above 0 is positive."""
     readers = [lambda terms: labels(terms) > 0, chances]
