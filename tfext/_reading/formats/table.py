@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -48,15 +48,14 @@ def count_totals(source: Any) -> int:
     if is_pandas(source):
         levels = map(source.index.get_level_values, range(source.index.nlevels))
         cells = [level for level in levels if level.dtype.kind == "O"] + [c.iloc for c in cells]
-    elif len({len(values) if isinstance(values, Sized) else None for values in cells}) > 1:
-        return 0
 
     def columns(which: slice, rows: slice) -> list[ArrowColumn]:
         return [_any_column(values[rows]) for values in cells[which]]
 
-    with contextlib.suppress(TypeError):  # A column that is not being read may be anything.
-        types = (_any_column(values[-FOOTER_ROWS:]).type for values in cells)
-        return count_stored_totals(types, columns)
+    with contextlib.suppress(TypeError, LookupError):  # What is not being read may be anything.
+        if not isinstance(source, Mapping) or len(set(map(len, cells))) == 1:
+            types = (_any_column(values[-FOOTER_ROWS:]).type for values in cells)
+            return count_stored_totals(types, columns)
     return 0
 
 
