@@ -460,3 +460,9 @@ def test_the_sample_of_values_is_bounded_and_counts_exactly_in_any_order():
 def test_refuses(source, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fc.infer(source, **options)
+
+
+def test_postal_codes_that_have_lost_their_zeros_are_still_codes():
+    codes = 1067 + 3119 * (np.arange(600) % 30)
+    choices = fc.infer({"where": codes, "income": codes, "x": codes // 10}).choices
+    assert [each.kind for each in choices.values()] == ["category", "number", "number"]

@@ -185,10 +185,11 @@ def _are_scattered(s: Survey) -> bool:
     """Codes such as postal ones recur, and leave most of their range unused."""
     (low, high), values = s.range, s.amounts
     has_one_length = low >= 10_000 and len(str(int(low))) == len(str(int(high)))
+    # pandas has read 01067 as 1067.
+    lost_zeros = low >= 500 and high < 100_000 and s.numbers.distribution().quantile(0.2) >= 1e4
     is_sparse = high - low > 10 * values.distinct
-    return (
-        has_one_length and is_sparse and values.total >= 5 * values.distinct and not _are_round(s)
-    )
+    recur = values.total >= 5 * values.distinct
+    return (has_one_length or lost_zeros) and is_sparse and recur and not _are_round(s)
 
 
 def _are_erratic(s: Survey) -> bool:
