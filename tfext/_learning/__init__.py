@@ -1,5 +1,5 @@
 """What passes over the data find out: `adapt`, `infer` and `profile`."""
 
-from tfext._learning.adapt import adapt
+from tfext._learning.adapting import adapt
 from tfext._learning.inference.infer import infer
-from tfext._learning.profile import profile
+from tfext._learning.profiling import profile

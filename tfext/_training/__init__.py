@@ -12,7 +12,7 @@ from tfext._training.checkpoints.by_name import (
 )
 from tfext._training.checkpoints.folder import CheckpointFolder
 from tfext._training.first_batches import first_targets, further_targets
-from tfext._training.fit import evaluate, fit
+from tfext._training.fitting import evaluate, fit
 from tfext._training.heads.base import (
     ByTask,
     Head,
@@ -26,7 +26,7 @@ from tfext._training.heads.base import (
 from tfext._training.heads.classes import BinaryHead, CategoricalHead, ClassHead
 from tfext._training.heads.multi import MultiHead, by_task
 from tfext._training.heads.regression import LabelScale, NumericHead
-from tfext._training.load import load
+from tfext._training.loading import load
 from tfext._training.loop import Batch, Loop, opened
 from tfext._training.model import (
     HeadModel,

@@ -110,8 +110,11 @@ def note_labels(
         if training and (leaked := fields(model.feature_columns).keys() & keys):
             raise label_among_features(min(leaked))
         words = _words_of(label)
-        is_for_classes = isinstance(head, ClassHead) and len(words) == head.n_classes
-        if is_for_classes and known.setdefault(task, words) != words:
+        if not (isinstance(head, ClassHead) and len(words) == head.n_classes):
+            continue
+        # New words are another spelling, as "yes." is of "yes". A known one must keep its id.
+        ids = {word: number for number, word in enumerate(known.setdefault(task, words))}
+        if any(ids.get(word, number) != number for number, word in enumerate(words)):
             raise ValueError(
                 f"The label {min(keys)!r} has the classes {some(map(show, words), 6)}, but the "
                 f"model was trained on {some(map(show, known[task]), 6)}. Give the label's column "

@@ -12,7 +12,7 @@ from tfext._tables import shard_of, whole_shape
 from tfext._training.checkpoints import shard_files
 from tfext._training.checkpoints.folder import CheckpointFolder, number_of
 from tfext._training.checkpoints.saved_run import SavedRun, nested
-from tfext._training.load import check_rows, model_variables, restore_model, tables_of
+from tfext._training.loading import check_rows, model_variables, restore_model, tables_of
 from tfext._training.model import head_models, head_variables
 from tfext._training.workers import (
     WorkerInput,

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from tfext._columns import Column, NumericColumn, raw_key
 from tfext._core import fold, in_memory, one_of, progress_bar, show, some, suggest, words
-from tfext._learning.adapt import adapt_from
+from tfext._learning.adapting import adapt_from
 from tfext._learning.inference.kinds import LEFT_OUT, judge
 from tfext._learning.inference.parsers import (
     Trial,

@@ -21,7 +21,7 @@ from tfext._columns import (
     raw_key,
 )
 from tfext._core import Field, Histogram, Report
-from tfext._learning.adapt import Columns, flatten, is_adapted
+from tfext._learning.adapting import Columns, flatten, is_adapted
 from tfext._learning.rows import field_of, in_windows, rows_of
 from tfext._learning.statistics import percent
 from tfext._learning.watchers import (
