@@ -11,8 +11,7 @@ from tests.distribute.runs import assert_same_state, state
 from tests.fixtures import write_sharded
 from tfext import distribute
 from tfext import feature_column as fc
-from tfext._tables import Shard
-from tfext._tables import initializer as pieces
+from tfext._tables import Shard, sharded
 
 ROWS, DIMENSION = 270_001, 8  # More than is made at once.
 
@@ -48,7 +47,7 @@ def first_values(initializer, start=5, **options):
     part = fc.embedding_column(ids, DIMENSION, initializer=initializer, **options).lookup().spec
     table = np.full((ROWS, DIMENSION), np.nan, np.float32)
     for rank in range(3):
-        for own, rows in pieces.initial_pieces(part, start, Shard(rank, 3, ROWS + 9)):
+        for own, rows in sharded.initial_pieces(part, start, Shard(rank, 3, ROWS + 9)):
             assert len(own) <= ROWS // 3 + 1
             table[own.numpy() - start] = rows
     return table, part.initializer((ROWS, DIMENSION)).numpy()

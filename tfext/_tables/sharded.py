@@ -46,7 +46,7 @@ class ShardedTable(Table):
         shard = Shard(rank, workers.count, self.height)
         self._add_shard("", shard, (shard.size, self.dimension), tf.float32)
         for spec in self.specs:
-            for ids, rows in _initial_pieces(spec, self.starts[spec.name], shard):
+            for ids, rows in initial_pieces(spec, self.starts[spec.name], shard):
                 self.write(ids, rows)
 
     def _add_shard(self, suffix: str, shard: Shard, shape: Sequence[int], dtype: tf.DType) -> None:
@@ -160,7 +160,7 @@ def _take(rows: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
 # The initial values of a column's rows, a piece at a time, since no worker can hold them all.
 
 
-def _initial_pieces(
+def initial_pieces(
     spec: TableSpec, start: int, shard: Shard
 ) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
     """Ids and their rows, among which are all that `shard` has of a column that lies at `start`."""
