@@ -179,7 +179,7 @@ def test_a_rank_known_only_at_run_time():
         assert_allclose(traced(features), layer(features), atol=1e-6)
 
 
-@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize("fuse", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_any_feature_key_works_in_a_graph_and_a_saved_model(fuse, tmp_path):
     keys = ["two words", "a/b", "a_b", "城市", "_x:0"]
     vocabularies = [fc.categorical_column_with_vocabulary_list(key, ["a"]) for key in keys]

@@ -189,6 +189,15 @@ def test_training_on_a_frame_holds_for_earlier_traces_files_and_exports(tmp_path
     assert_array_equal(loaded.score(dense), expected)
 
 
+@pytest.mark.versions
+def test_a_functional_model_takes_an_integer_key_for_its_text_input():
+    model, expected = functional(), tensorflows(batch("sparse", "text"))
+    model(batch("sparse", "text"), training=True)
+    dense = batch("dense", "integer")
+    assert_array_equal(model.predict_on_batch(dense), expected)
+    assert_array_equal(model(batch("sparse", "integer")), expected)
+
+
 IDS = fc.indicator_column(fc.categorical_column_with_identity("k", 3))
 SPARSE = tf.sparse.SparseTensor([[0, 0], [0, 1], [1, 0]], np.array([1, 2, 0]), [3, 2])
 

@@ -71,7 +71,7 @@ def make_model(ids, fuse):
     return keras.Model(inputs, keras.ops.concatenate([deep, wide, keras.ops.sum(steps, 1)], 1))
 
 
-@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize("fuse", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_toy_table_reads_trains_saves_and_serves(fuse, tmp_path):
     [features] = tfext.data.read(pa.Table.from_pylist(ROWS), [ScaledIds("a"), ScaledIds("b")])
     model = make_model(ScaledIds, fuse)

@@ -13,8 +13,7 @@ from tfext._columns import Column, Settings, adopt, changed_settings, serializat
 from tfext._compat import all_layers, optimizer_tree, optimizers_in
 from tfext._tables import copies, shard_of
 from tfext._tables import fingerprints as digests
-from tfext.layers._fingerprints import Fingerprints
-from tfext.layers._saving import SavingLayer, plan_of
+from tfext.layers._saving import Fingerprints, SavingLayer, plan_of
 
 _Layer = TypeVar("_Layer", bound=keras.Layer)
 

@@ -28,7 +28,7 @@ def _base_with(method: str) -> type:
 
 
 FEATURE_LAYER = [
-    Patch(_FUNCTIONAL, "_convert_inputs_to_tensors", inputs.keep_sparse_ids),
+    Patch(_FUNCTIONAL, "_convert_inputs_to_tensors", inputs.keep_for_columns),
     Patch(_base_with("compile"), "compile", loops.compile_for_columns),
     Patch(keras.Model, "_maybe_symbolic_build", loops.build_from_one_replica),
     Patch(_base_with("make_test_function"), "make_test_function", loops.retrace_if_stale),

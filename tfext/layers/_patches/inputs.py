@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Iterator
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -11,7 +12,7 @@ from tfext._compat import (
     enclosing_graphs,
     private,
 )
-from tfext._core import Field, absent, densify
+from tfext._core import Feature, Field, absent, densify
 from tfext.layers._loading import has_feature_layer, layers_in
 from tfext.layers._saving import SavingLayer
 
@@ -42,22 +43,37 @@ def allow_unread_inputs(
             raise
 
 
-def keep_sparse_ids(convert: Original, model: keras.Model, given: list[object]) -> list[object]:
-    """Keras fills a sparse batch with zeros for a plain `keras.Input`, and zero is an id."""
-    converted = convert(model, given)
-    for at, (batch, declared) in enumerate(zip(given, model.inputs, strict=False)):
-        if not isinstance(batch, tf.SparseTensor) or declared.sparse or batch.dtype == tf.string:
-            continue
-        reads = list(_reads(model, declared))
-        fields = [field for field, _ in reads if field is not None]
-        if fields and all(field is not None and is_direct for field, is_direct in reads):
-            converted[at] = _for_columns(fields, tf.cast(batch, declared.dtype))
-        elif any(field.categorical for field in fields):
-            raise ValueError(
-                f"Input {declared.name!r} gets sparse ids, and Keras would turn their gaps into "
-                "id 0. Declare it with keras.Input(..., sparse=True), or pad the ids with -1."
-            )
-    return converted
+def keep_for_columns(convert: Original, model: keras.Model, given: list[object]) -> list[object]:
+    """Keeps from Keras's conversion the batches that only feature layers can convert."""
+    pairs = enumerate(zip(given, model.inputs, strict=False))
+    kept = {at: x for at, (batch, to) in pairs if (x := _kept(model, to, batch)) is not None}
+    stand_ins = {at: tf.zeros([0], model.inputs[at].dtype) for at in kept}
+    converted = convert(model, [stand_ins.get(at, batch) for at, batch in enumerate(given)])
+    return [kept.get(at, batch) for at, batch in enumerate(converted)]
+
+
+def _kept(model: keras.Model, declared: keras.KerasTensor, batch: Any) -> Feature | None:
+    """What the columns get in place of Keras's form of a batch, or None if that form is right.
+
+    Keras cannot cast between numbers and text, which a cross or a derived feature takes alike. And
+    for a plain `keras.Input` it fills a sparse batch with zeros, which are ids.
+    """
+    if not tf.is_tensor(batch):
+        return None
+    is_other_kind = (batch.dtype == tf.string) != (declared.dtype == "string")
+    is_sparse = isinstance(batch, tf.SparseTensor) and batch.dtype != tf.string
+    if not (is_other_kind or (is_sparse and not declared.sparse)):
+        return None
+    reads = list(_reads(model, declared))
+    fields = [field for field, _ in reads if field is not None]
+    if fields and all(field is not None and is_direct for field, is_direct in reads):
+        return batch if is_other_kind else _for_columns(fields, tf.cast(batch, declared.dtype))
+    if not is_other_kind and any(field.categorical for field in fields):
+        raise ValueError(
+            f"Input {declared.name!r} gets sparse ids, and Keras would turn their gaps into "
+            "id 0. Declare it with keras.Input(..., sparse=True), or pad the ids with -1."
+        )
+    return None
 
 
 def _reads(model: keras.Model, declared: keras.KerasTensor) -> Iterator[tuple[Field | None, bool]]:
