@@ -80,7 +80,7 @@ def make_inputs(columns: Iterable[FeatureColumn], like: Any = None) -> dict[str,
     return inputs
 
 
-def as_list(columns: FeatureColumn | Iterable[FeatureColumn]) -> list[FeatureColumn]:
+def as_list(columns: Any) -> list[FeatureColumn]:
     """One column or an iterable of them, as a list, not yet converted."""
     if isinstance(columns, dict):
         raise ValueError("Expected feature columns, but got a dict. Pass its values.")

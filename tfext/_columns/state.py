@@ -2,7 +2,7 @@
 
 import collections
 import copy
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self
 
 import keras
@@ -36,7 +36,7 @@ class StateManager(tf_columns.StateManager):
         self._layer = keras.layers.Layer() if layer is None else layer
         self._trainable = trainable
         # By column, and under None for the layer's own.
-        self._variables: dict[Hashable, dict[str, keras.Variable]] = collections.defaultdict(dict)
+        self._variables: dict[Any, dict[str, keras.Variable]] = collections.defaultdict(dict)
         self._resources: dict[tuple[FeatureColumn, str], Any] = {}
         self._attached: dict[str, list[Any]] = collections.defaultdict(list)
 
@@ -48,7 +48,7 @@ class StateManager(tf_columns.StateManager):
         dtype: tf.DType | str | None = None,
         trainable: bool = True,
         use_resource: bool = True,
-        initializer: str | Callable[..., tf.Tensor] | None = None,
+        initializer: Any = None,
     ) -> tf.Variable:
         """Creates a variable, which is never autocast.
 
@@ -171,6 +171,8 @@ class SharedRows(Protocol):
     def spec(self) -> TableSpec: ...
 
     def view(self, factory: TableFactory = make_table) -> Table: ...
+
+    def __hash__(self) -> int: ...
 
 
 class LayerState(StateManager):

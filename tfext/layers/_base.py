@@ -1,6 +1,5 @@
 """What the feature layers share: their columns, their inputs, their tables and their config."""
 
-import functools
 import os
 import warnings
 from collections.abc import Callable, Iterable
@@ -142,7 +141,9 @@ class FeatureLayer(SavingLayer):
                 self._output_spec(**options),
             )
         admit = training is True and self.trainable
-        return self.calls.run(features, training, admit, functools.partial(self._finish, **options))
+        return self.calls.run(
+            features, training, admit, lambda found: self._finish(found, **options)
+        )
 
     def split(self) -> tuple[Callable[..., dict[str, tf.Tensor]], Self]:
         """The layer as two stages, `(to_ids, to_vectors)`, so that XLA can compile the second.

@@ -26,8 +26,9 @@ def ignore_extra_keys(standardize: Original, model: keras.Model, inputs: object)
     every later feature to its neighbour (keras-team/keras 23258).
     """
     declared = private(model, "_inputs_struct")
-    are_dicts = isinstance(inputs, dict) and isinstance(declared, dict)
-    if are_dicts and inputs.keys() > declared.keys() and has_feature_layer(model):
+    if not (isinstance(inputs, dict) and isinstance(declared, dict)):
+        return standardize(model, inputs)
+    if inputs.keys() > declared.keys() and has_feature_layer(model):
         inputs = {key: inputs[key] for key in declared}
     return standardize(model, inputs)
 
