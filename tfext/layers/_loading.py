@@ -68,8 +68,19 @@ def fingerprints(model: keras.Layer) -> dict[str, Any]:
 def check_fingerprints(saved: Mapping[str, Any], model: keras.Layer) -> None:
     """Refuses a model whose weights, which are loaded by now, had other `fingerprints`."""
     before, now = Fingerprints.from_json(saved), Fingerprints.from_json(fingerprints(model))
-    digests.check(before.rows, now.rows)
+    rows_now = _by_layer(now.rows)
+    for layer, rows in _by_layer(before.rows).items():
+        digests.check(rows, rows_now[layer])
     before.check_settings(now)
+
+
+def _by_layer(rows: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """The digests of each layer under its columns' own names, which an error is to give."""
+    found = collections.defaultdict[str, dict[str, str]](dict)
+    for key, digest in rows.items():
+        name, _, layer = key.rpartition(" (layer ")
+        found[layer][name] = digest
+    return found
 
 
 def check_earlier_columns(config: bytes, model: keras.Layer) -> None:
