@@ -8,7 +8,7 @@ INSTALL := -m pip install --quiet
 KERNELS := tfext/_native/cc/ops.cc $(wildcard tfext/_native/cc/*.h)
 
 .PHONY: demo test test-slow test-colab test-io test-installs test-estimator test-workers lint
-.PHONY: test-stock fuzz bench bench-estimator notebooks bazel packages
+.PHONY: test-no-kernels fuzz bench bench-estimator notebooks bazel packages
 .PHONY: test-runtime test-large bench-serving bench-infer
 
 demo: .venv/ready
@@ -21,7 +21,7 @@ test-slow: .venv/ready
 	.venv/bin/python -m pytest -n 2 -m slow $(ARGS)
 
 # The other targets train with the native kernels, where those are built.
-test-stock: .venv/ready
+test-no-kernels: .venv/ready
 	TFEXT_KERNELS=off .venv/bin/python -m pytest -n 2 tests/test_conformance.py \
 		tests/layers/test_parity.py tests/optimizers/test_updates.py $(ARGS)
 
