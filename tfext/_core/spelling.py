@@ -76,8 +76,8 @@ def pair(name: str, value: object, meaning: str) -> tuple[Any, Any]:
 
 
 def words(name: str, value: object) -> None:
-    is_list = isinstance(value, Collection) and not isinstance(value, str)
-    if not is_list or not all(isinstance(word, str) for word in value):
+    is_text = isinstance(value, Collection) and all(isinstance(word, str) for word in value)
+    if not is_text or isinstance(value, str):
         raise ValueError(f"`{name}` must be a list of strings. Received: {name}={value!r}")
 
 
