@@ -131,7 +131,8 @@ class Sample:
                 "`sample` must map values of the label to the shares to keep, above 0 and at most "
                 f"1, as in {{0: 0.1}}. Received: sample={sample!r}"
             )
-        self._target = make_target("label", label, task)
+        # One of several labels may be optional. If it is not, reading reports the row.
+        self._target = make_target("label", label, task, is_optional=task is not None)
         self._numbers = {k: share for k, share in sample.items() if not isinstance(k, str)}
         self._words = {k: share for k, share in sample.items() if isinstance(k, str)}
         self._seed = scramble(np.array([seed % 2**64], np.uint64), 1)
