@@ -60,6 +60,8 @@ class FeatureModel(FitsFrames):
     >>> deep = tfext.layers.DenseFeatures([fc.numeric_column("age")])
     >>> model = tfext.models.FeatureModel(deep=deep, hidden=keras.layers.Dense(8, "gelu"))
     >>> model.compile(tfext.optimizers.LazyAdam(0.01), metrics=["precision"])
+    >>> model.logits({"age": tf.constant([[30.0]])}).shape
+    TensorShape([1, 1])
     """
 
     def __init__(
@@ -129,7 +131,12 @@ class FeatureModel(FitsFrames):
         return not any(tf.math.count_nonzero(without_copy(each)) for each in at_zero)
 
     def logits(self, features: Batch, training: bool | None = None) -> tf.Tensor:
-        """The sum of the parts' logits, as float32 `[batch, num_outputs]` for all tasks."""
+        """The sum of the parts' logits, as float32 `[batch, num_outputs]` for all tasks.
+
+        Args:
+            features: A dict of features, as for calling the model.
+            training: Whether to apply dropout, as in Keras.
+        """
         logits, vectors = [], []
         if self.wide:
             logits.append(self.wide(features, training=training))
