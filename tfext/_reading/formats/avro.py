@@ -211,7 +211,7 @@ class _RecordConverter:
             return (self._struct if kind is dict else _scalars)(values, by_type[kind], path)
 
         if len(by_type) < 2:
-            return convert(*by_type, values) if by_type else pa.nulls(len(values))
+            return convert(next(iter(by_type)), values) if by_type else pa.nulls(len(values))
         code_of = {kind: code for code, kind in enumerate(by_type)}
         codes = np.array([code_of.get(type(value), 0) for value in values], np.int8)
         parts, places = [], np.zeros(len(values), np.int32)

@@ -4,7 +4,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -110,7 +110,7 @@ def list_files(source: object) -> list[tuple[str, int]]:
 
     A file comes once, where it is first found, unless it is itself named several times.
     """
-    given = source if isinstance(source, list | tuple) else [source]
+    given: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not given or not all(isinstance(each, str | bytes | os.PathLike) for each in given):
         raise ValueError(
             "`source` must be a path, glob or folder, a non-empty list of those, a DataFrame, "

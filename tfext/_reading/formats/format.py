@@ -137,6 +137,9 @@ class Format(abc.ABC):
     ...     def chunks(self, file, keys):
     ...         with file.open() as data:
     ...             return pyarrow.json.read_json(data).to_batches()
+    ...     def num_rows(self, file):  # Optional: it gives the dataset a length.
+    ...         with file.open() as data:
+    ...             return len(data.read().splitlines())
     >>> _ = open("trips.jsonl", "w").write('{"trip": {"km": 2.5}}\\n{"trip": {"km": 9}}\\n')
     >>> [batch] = tfext.data.read("trips.jsonl", [fc.numeric_column("trip.km")], format=JsonLines())
     >>> batch["trip.km"].numpy().tolist()
