@@ -21,10 +21,9 @@ RESUMED = [name for name, case in cases.CASES.items() if case.is_tf1 or name not
 
 
 def each(names, quick):
-    return [
-        pytest.param(n, marks=pytest.mark.versions if n in quick else pytest.mark.slow)
-        for n in names
-    ]
+    """The case with both sides stands for the others on the older version sets."""
+    marks = {name: [pytest.mark.versions] if name in QUICK else [] for name in quick}
+    return [pytest.param(name, marks=marks.get(name, [pytest.mark.slow])) for name in names]
 
 
 def make(case, **options):
