@@ -19,7 +19,7 @@ from tfext._columns.categorical import (
     categorical_column_with_hash_bucket,
     categorical_column_with_identity,
 )
-from tfext._columns.checks import as_numbers, as_rows, category_input
+from tfext._columns.checks import as_numbers, as_rows, category_input, count
 from tfext._columns.crossed import CrossedColumn, crossed_column
 from tfext._columns.dynamic import (
     categorical_column_with_dynamic_vocabulary,
@@ -104,6 +104,7 @@ from tfext._columns.sequence import (
     sequence_categorical_column_with_vocabulary_list,
     sequence_numeric_column,
 )
+from tfext._columns.serialization import decode, encode_column
 from tfext._columns.settings import Settings, changed_settings, samples_of, settings_of
 from tfext._columns.state import LayerState, SharedRows, StateManager
 from tfext._columns.tables import SharedTable, with_graph_seed

@@ -15,8 +15,9 @@ from tfext._columns import (
     Features,
     LayerState,
     as_given,
+    decode,
+    encode_column,
     name_of,
-    serialization,
 )
 from tfext._compat import all_layers, creating_variables, has_shards, install, only_shapes_matter
 from tfext._core import (
@@ -254,7 +255,7 @@ class FeatureLayer(SavingLayer):
         }
 
     def get_config(self) -> Config:
-        columns = [serialization.encode_column(as_given(column)) for column in self.plan.columns]
+        columns = [encode_column(as_given(column)) for column in self.plan.columns]
         config, inputs = self._config(columns), self.plan.inputs
         if inputs.conversions():  # A clone gets its weights as arrays, which say nothing.
             config["inputs"] = inputs.get_state()
@@ -264,7 +265,7 @@ class FeatureLayer(SavingLayer):
     def from_config(cls, config: Config, custom_objects: dict[str, object] | None = None) -> Self:
         config = upgraded("layer", config)
         with keras.saving.custom_object_scope(custom_objects or {}):
-            config["feature_columns"] = serialization.decode(config["feature_columns"])
+            config["feature_columns"] = decode(config["feature_columns"])
         inputs = config.pop("inputs", None)
         layer = super().from_config(config)
         layer.plan.inputs.set_state(inputs)

@@ -16,7 +16,7 @@ from tfext._columns import (
     LayerState,
     SharedRows,
     as_given,
-    checks,
+    count,
     is_categorical,
     lineage,
     shared_table_of,
@@ -176,7 +176,7 @@ def linear_model(
         cols_to_vars: A dict that gets the list of each column's variables, and the "bias".
     """
     state = _ScopedState(weight_collections, trainable)
-    units = checks.count("linear_model", "units", units)
+    units = count("linear_model", "units", units)
     pooling = Pooling(checked_combiner("sparse_combiner", sparse_combiner))
     plan = LinearPlan(feature_columns, state, fuse=False, units=units, combiner=pooling.combiner)
     made: dict[FeatureColumn | str, list[tf.Variable]] = {}

@@ -13,7 +13,7 @@ from tfext._columns import (
     Config,
     FeatureColumn,
     check_layer,
-    checks,
+    count,
     is_categorical,
     is_dense,
     own_ids,
@@ -173,7 +173,7 @@ class LinearFeatures(FeatureLayer):
         shard_tables: bool = False,
         **kwargs: Any,
     ) -> None:
-        units = checks.count(name or "LinearFeatures", "units", units)
+        units = count(name or "LinearFeatures", "units", units)
         combiner = checked_combiner("sparse_combiner", sparse_combiner)
         plan = functools.partial(LinearPlan, units=units, combiner=combiner)
         super().__init__(

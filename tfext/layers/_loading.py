@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import keras
 import tensorflow as tf
 
-from tfext._columns import Column, Settings, adopt, changed_settings, serialization, settings_of
+from tfext._columns import Column, Settings, adopt, changed_settings, decode, settings_of
 from tfext._compat import all_layers, optimizer_tree, optimizers_in
 from tfext._tables import copies, shard_of
 from tfext._tables import fingerprints as digests
@@ -96,7 +96,7 @@ def check_earlier_columns(config: bytes, model: keras.Layer) -> None:
                 with contextlib.suppress(
                     TypeError, ValueError
                 ):  # Its class or function is unknown.
-                    column = adopt(serialization.decode(each))
+                    column = adopt(decode(each))
                     earlier[column.name].append((column, entry))
         return entry
 
