@@ -308,3 +308,22 @@ def test_an_extended_cross_scores_known_and_unknown_values_as_before(tmp_path):
         old = keras.models.load_model(tmp_path / "m.keras")
     values = {"item": tf.constant([*"pqrst", "unknown"]), "seen": tf.constant(["p"] * 6)}
     assert len(set(old(values).numpy().ravel())) == 6
+
+
+def test_a_cross_made_anew_from_an_extended_vocabulary_keeps_its_unknown_values(tmp_path):
+    def make(words):
+        return keras.Sequential([LinearFeatures([fc.crossed_column([words, "seen"], 1000)])])
+
+    old, features = (
+        make(item("pq")),
+        {"item": tf.constant(["p", "z"]), "seen": tf.constant(["p"] * 2)},
+    )
+    old.layers[0].set_table("item_X_seen", np.arange(1000)[:, None])
+    expected = old(features)
+    for day in "rs", "t":
+        words, _ = old.layers[0].feature_columns[0].keys
+        new = make(fc.adapt(words, {"item": [*day]}, extend=True))
+        tfext.warm_start(new, old)
+        assert_array_equal(new(features), expected)
+        new.save(tmp_path / "m.keras")
+        old = keras.models.load_model(tmp_path / "m.keras")

@@ -224,5 +224,10 @@ def crossed_column(
                 f"Crossing the hashed column {key.name!r} would only add collisions. Give its "
                 f"feature's name, {key.key!r}, instead."
             )
-    size = checks.count(CrossedColumn(tuple(listed), 1).name, "hash_bucket_size", hash_bucket_size)
-    return CrossedColumn(tuple(listed), size, hash_key, given_name=name)
+    draft = CrossedColumn(tuple(listed), 1)
+    size = checks.count(draft.name, "hash_bucket_size", hash_bucket_size)
+    first_sizes = tuple(
+        key.extended_after if isinstance(key, VocabularyListCategoricalColumn) else None
+        for key in _leaves(draft)
+    )
+    return CrossedColumn(tuple(listed), size, hash_key, extended_after=first_sizes, given_name=name)

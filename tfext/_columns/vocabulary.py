@@ -67,6 +67,10 @@ class VocabularyListCategoricalColumn(KeyedColumn):
     learned_by: Vocabulary | None = dataclasses.field(
         default=None, kw_only=True, compare=False, repr=False, metadata=OPTIONAL
     )
+    # How many values it listed before `adapt` first extended it, for the crosses made from it.
+    extended_after: int | None = dataclasses.field(
+        default=None, kw_only=True, compare=False, repr=False, metadata=OPTIONAL
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -223,6 +223,7 @@ class VocabularyLearner:
         self.keys = [raw_key(key) for key in self._sources]
         first = columns[0]
         self._name, self._known = first.name, first.statistics().words
+        self._first_size = first.extended_after or len(self._known)
         awaited = first.vocabulary_list
         self._wanted = (
             awaited if isinstance(awaited, Vocabulary) else first.learned_by or Vocabulary()
@@ -270,7 +271,8 @@ class VocabularyLearner:
             )
         words = values if wanted.order == "count" else tuple(sorted(values))
         if known := set(self._known):
-            return {"vocabulary_list": (*self._known, *(w for w in words if w not in known))}
+            longer = (*self._known, *(word for word in words if word not in known))
+            return {"vocabulary_list": longer, "extended_after": self._first_size}
         return {"vocabulary_list": words, "learned_by": wanted}
 
 

@@ -13,7 +13,6 @@ from tfext._columns import (
     ReadsKey,
     fields,
     inner_column,
-    is_column,
     lenient,
     lineage,
     name_of,
@@ -48,7 +47,7 @@ class Profile(Report):
     _index: Mapping[object, Findings]
 
     def __getitem__(self, column: FeatureColumn | str) -> Findings:
-        key = own(column)[0] if is_column(column) else column
+        key = column if isinstance(column, str) else own(column)[0]
         if key not in self._index:
             names = [findings.name for findings in self.findings]
             raise KeyError(f"The profile has no column {column!r}. It has {names}.")
