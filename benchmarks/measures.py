@@ -18,7 +18,7 @@ from tfext import demo
 
 BATCHES = (256, 4096)
 OPTIMIZERS = ("Adagrad", "LazyAdam")
-STOCK = "tfext on stock ops"
+STOCK = "tfext without kernels"
 LAZY_KERAS = "Keras 3 with tfext's optimizers"
 TORCH = os.environ.get("PYTHON_TORCH", ".venv-torch/bin/python")
 

@@ -80,7 +80,7 @@ class LabelScale(LaterLayer):
         old = self.moments.numpy()
         # Batches of one row each are constant too, but differ from one another.
         apart = np.where(spread > 0, spread, abs(centre - old[0]))
-        self.moments.assign(np.where((old[1] == 0) & (weight > 0), [centre, apart], old))
+        self.moments.assign(np.where((old[1] == 0) & (weight > 0), np.array([centre, apart]), old))
 
     def _as_rows(self, labels: ByTask, weights: ByTask) -> np.ndarray:
         """`[2, rows, width]`. Labels of another form are for the user's own loss, and give none."""
