@@ -4,7 +4,7 @@ from pathlib import Path
 from setuptools import Extension, find_packages, setup
 
 SOURCES = Path("tfext/_native/cc")
-# Optional: without a compiler, tfext installs and runs on TensorFlow's own ops. BUILD has the same flags.
+# Optional: tfext also installs and runs without a compiler. BUILD has the same flags.
 KERNELS = Extension(
     "tfext._native.cc.kernels",
     [str(SOURCES / "ops.cc")],

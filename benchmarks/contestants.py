@@ -57,7 +57,7 @@ def ours_on_ids(workload: Workload, optimizer: str) -> Contestant:
     return Contestant(_compiled(keras, layer, _our_optimizer(optimizer)))
 
 
-def ours_with_stock_optimizer(workload: Workload, optimizer: str) -> Contestant:
+def ours_with_keras_optimizer(workload: Workload, optimizer: str) -> Contestant:
     layer = tfext.layers.DenseFeatures(workload.columns(tfext.feature_column))
     return Contestant(_compiled(keras, layer, _nearest(optimizer)), "padded")
 
@@ -200,7 +200,7 @@ def keras_rs(workload: Workload, optimizer: str) -> Contestant:
 
 BY_NAME: dict[str, Callable[[Workload, str], Contestant]] = {
     "tfext": ours,
-    "tfext with Keras's Adam": ours_with_stock_optimizer,
+    "tfext with Keras's Adam": ours_with_keras_optimizer,
     "tfext with its Adam": ours_with_dense_adam,
     "floor": floor,
     "tf_keras": old_stack,

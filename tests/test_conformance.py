@@ -211,7 +211,7 @@ FORMAT_1 = ROOT / "tests" / "fixtures" / "format_1"
 
 @pytest.mark.versions
 @pytest.mark.parametrize("file", ["model.keras", "model.weights.h5", "checkpoint"])
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_every_format_version_opens_and_trains_on(version, file, tmp_path):
     folder = FORMAT_1.with_name(f"format_{version}")
     if file == "model.keras":
