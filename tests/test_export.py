@@ -90,6 +90,7 @@ def test_both_signatures_predict_what_the_model_did(kind, layout, tmp_path):
 
 
 @pytest.mark.parametrize("layout, is_functional", [("dense", False), ("sparse", True)])
+@pytest.mark.slow
 def test_the_stages_of_a_split_layer_are_joined_again(layout, is_functional, tmp_path):
     to_ids, to_vectors = DenseFeatures(make_columns()).split()
     ids = to_ids(batch(ROWS, layout))
@@ -230,6 +231,7 @@ HISTORIES = [
 
 
 @grid(layout=["dense", "sparse", "ragged"], rank=[2, 3])
+@pytest.mark.slow
 def test_sequences_come_from_examples_and_sequence_examples(layout, rank, tmp_path):
     layer = SequenceFeatures(
         [
@@ -304,6 +306,7 @@ def test_a_subclassed_model_with_features_of_its_own_and_named_outputs(tmp_path)
     }
 
 
+@pytest.mark.slow
 def test_a_server_needs_neither_tfext_nor_the_vocabulary(tmp_path, run_python):
     vocabulary = tmp_path / "words.txt"
     vocabulary.write_text("lima\noslo\n")

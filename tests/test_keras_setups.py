@@ -17,6 +17,7 @@ def test_another_backend_is_refused_with_the_fix(make, monkeypatch):
 
 
 @pytest.mark.versions
+@pytest.mark.slow
 def test_with_legacy_keras_a_keras_3_model_works_and_tf_keras_is_explained(run_python):
     script = """
 import warnings, keras, tensorflow as tf, tfext

@@ -56,6 +56,7 @@ def script(keras, DenseFeatures, style):
 
 @pytest.mark.filterwarnings("ignore:Input dict contained keys")
 @pytest.mark.parametrize("style", ["sequential", "dict", "list", "unused input"])
+@pytest.mark.slow
 def test_an_old_script_trains_to_the_same_predictions(style, dataset, tmp_path):
     old = script(tf_keras, tf_keras.layers.DenseFeatures, style)
     new = script(keras, tfext.layers.DenseFeatures, style)

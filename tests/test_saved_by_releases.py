@@ -69,6 +69,7 @@ def test_a_new_pickle_names_only_public_modules(tmp_path):
     assert ours and not [module for module in ours if "._" in module]
 
 
+@pytest.mark.slow
 def test_a_pickle_opens_before_tfext_is_imported(run_python):
     paths = [str(FIXTURES / f"format_{version}/objects.pickle") for version in (2, 1)]
     script = f"import pickle\nfor path in {paths}: print(len(pickle.load(open(path, 'rb'))))"

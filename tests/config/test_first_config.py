@@ -129,6 +129,7 @@ def a_private_name_has_moved():
 """
 
 
+@pytest.mark.slow
 def test_each_way_to_make_it(run_python):
     run_python(CASES, PICKLED=pickle.dumps(Config({"k": 1})).hex())
 

@@ -120,6 +120,7 @@ def stored_times():
 
 
 @pytest.mark.versions
+@pytest.mark.slow
 def test_every_stored_time_gives_one_number(tmp_path):
     columns = time_columns(unit="seconds")
     layer = DenseFeatures(columns)
@@ -345,6 +346,7 @@ def make_model(columns, fuse=True):
 @pytest.mark.parametrize(
     "dtype, fuse", [(tf.string, True), pytest.param(tf.int64, False, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_every_route_gives_what_features_made_in_python_give(dtype, fuse, tmp_path):
     names = ["title_tokens", "at_hour", "at_weekday", "at_month"]
     by_hand = pa.table(

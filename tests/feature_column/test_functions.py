@@ -83,6 +83,7 @@ class StockColumns:
 
 
 @pytest.mark.parametrize("partitioner", [None, v1.fixed_size_partitioner(2)])
+@pytest.mark.slow
 def test_shared_columns_scopes_reuse_and_partitions(partitioner):
     features = {"a": [[0, 3], [1, -1]], "b": [2, 2]}
 

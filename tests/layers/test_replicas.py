@@ -51,6 +51,7 @@ def test_every_kind_of_column_takes_a_batch_without_rows(fuse):
 
 
 @pytest.mark.versions
+@pytest.mark.slow
 def test_a_last_batch_of_one_row_trains_on_two_replicas_as_on_one(run_python):
     script = """
 import keras, numpy as np, tensorflow as tf, tfext

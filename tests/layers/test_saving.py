@@ -32,6 +32,7 @@ def reloaded(model, folder):
 
 
 @pytest.mark.versions
+@pytest.mark.slow
 def test_a_fresh_process_predicts_and_trains_on_without_the_files(tmp_path, run_python):
     vocabulary = tmp_path / "words.txt"
     vocabulary.write_text("x\ny\n")

@@ -24,6 +24,7 @@ from tfext.optimizers import Adagrad, LazyAdam
         (SequenceFeatures, "sparse"),
     ],
 )
+@pytest.mark.slow
 def test_two_stages_under_xla_equal_the_whole_layer(kind, layout, seed):
     scenario = Scenario(seed, layout)
     make = scenario.sequence if kind is SequenceFeatures else scenario.dense

@@ -57,6 +57,7 @@ def seed():
     ("recipe", "task"),
     list(zip(RECIPES, ["multiclass", "binary", "regression", "multiclass"], strict=True)),
 )
+@pytest.mark.slow
 def test_learns_an_interaction_with_the_defaults(recipe, task):
     model = RECIPES[recipe](task=task, num_outputs=4 if task == "multiclass" else 1)
     data = read(model, weight="w", keep=["regression"], epochs=4)

@@ -376,5 +376,6 @@ print(child.exitcode)
 """
 
 
+@pytest.mark.slow
 def test_threads_in_a_forked_process_do_not_crash_it(run_python):
     assert run_python(FORKED).split() == ["0"]

@@ -75,6 +75,7 @@ def test_fit_matches_numpy(jit_compile):
     assert model.jit_compile == jit_compile
 
 
+@pytest.mark.slow
 def test_training_continues_exactly_in_a_fresh_process(tmp_path, run_python):
     schedule = keras.optimizers.schedules.ExponentialDecay(0.1, 2, 0.5)
     expected = []

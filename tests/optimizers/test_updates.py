@@ -94,6 +94,7 @@ def test_one_graph_serves_any_number_of_rows(kind, options):
 
 
 @pytest.mark.parametrize(("kind", "options"), list(zip(ALL, SHARED_OPTIONS[:0:-1], strict=True)))
+@pytest.mark.slow
 def test_matches_numpy_under_xla(kind, options):
     compiled = tf.function(jit_compile=True, autograph=False)
     check_against_numpy(kind, options, compiled, counts=(9, 9, 9))

@@ -19,7 +19,7 @@ _REFUSALS = (pa.ArrowException, OverflowError, TypeError)
 
 
 @runtime_checkable
-class _Stream(Protocol):
+class _ArrowStream(Protocol):
     def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
 
 
@@ -39,7 +39,7 @@ def is_table(source: Any) -> bool:
         return bool(source.ndim == 2)
     # One column is a stream too. It has a single type, where a table has several.
     is_series = isinstance(source, pa.ChunkedArray) or "dtype" in dir(type(source))
-    return isinstance(source, Mapping | pa.RecordBatch | _Stream) and not is_series
+    return isinstance(source, Mapping | pa.RecordBatch | _ArrowStream) and not is_series
 
 
 def in_memory(source: Any) -> Any:
@@ -64,7 +64,7 @@ def to_arrow(name: object, values: Any) -> ArrowColumn:
     """
     if isinstance(values, ArrowColumn):
         return values
-    if isinstance(values, _Stream) and not is_pandas(values):
+    if isinstance(values, _ArrowStream) and not is_pandas(values):
         return pa.chunked_array(values)
     if isinstance(values, tf.Tensor | tf.RaggedTensor):
         values = values.numpy() if isinstance(values, tf.Tensor) else values.to_list()

@@ -12,7 +12,7 @@ _MAX_BARS = 20
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Report:
+class TextTable:
     """Cells are shown with `str`, and escaped unless they are a `Histogram`."""
 
     title: str

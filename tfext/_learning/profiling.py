@@ -19,7 +19,7 @@ from tfext._columns import (
     own,
     raw_key,
 )
-from tfext._core import Field, Histogram, Report
+from tfext._core import Field, Histogram, TextTable
 from tfext._learning.adapting import Columns, flatten, is_adapted
 from tfext._learning.rows import field_of, in_windows, rows_of
 from tfext._learning.statistics import percent
@@ -39,7 +39,7 @@ _OF_IDS = "buckets", "combinations"  # The kinds that can be shown only once ada
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
-class Profile(Report):
+class Profile(TextTable):
     """A report that also holds its figures: `profile[column]`, by the column or its name."""
 
     num_rows: int

@@ -196,7 +196,7 @@ def _commonest(counts: Counts, limit: int) -> dict[str | int, int]:
     return {value: max(count, 1) for value, count in zip(as_words(values), times, strict=True)}
 
 
-class _Ids:
+class _IdCounts:
     """Counts distinct values by a wide hash, whose remainder is their bucket if they have one."""
 
     def __init__(self, buckets: int | None) -> None:
@@ -242,7 +242,7 @@ class _Ids:
         )
 
 
-class CategoryWatcher(_Ids):
+class CategoryWatcher(_IdCounts):
     """The distinct and the unknown values of a categorical column, or of a raw field."""
 
     def __init__(self, field: Field, column: KeyedColumn | None, state: LayerState) -> None:
@@ -310,7 +310,7 @@ class CategoryWatcher(_Ids):
                 return
 
 
-class CrossWatcher(_Ids):
+class CrossWatcher(_IdCounts):
     """The distinct combinations of a cross, and how many of them collide."""
 
     def __init__(self, column: CrossedColumn, state: LayerState) -> None:

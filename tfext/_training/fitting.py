@@ -105,7 +105,7 @@ def fit(
         epochs=epochs,
         steps=steps_per_epoch,
     )
-    trainer = _Trainer(model, hooks, any(map(_needs_each_batch, callbacks)))
+    trainer = _EpochRunner(model, hooks, any(map(_needs_each_batch, callbacks)))
     if steps_per_epoch:
         batches = data.batches(first_epoch * steps_per_epoch + step)
     else:
@@ -174,7 +174,7 @@ def evaluate(model: keras.Model, input_fn: InputFn) -> Results:
     return _Evaluation(model, input_fn)()
 
 
-class _Trainer:
+class _EpochRunner:
     """Takes as many steps in a call as the callbacks allow, and tells them."""
 
     def __init__(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfext._compat.scopes import ScopePath
-from tfext._core import Report, printable
+from tfext._core import TextTable, printable
 from tfext.config import _literals
 from tfext.config._overrides import address_of
 
@@ -106,7 +106,7 @@ class Record:
     def _repr_html_(self) -> str:
         rows = [(_label(r.scope), r.key, _value(r), _label(r.set_in), r.set_by) for r in self]
         headers = ("Scope", "Key", "Value", "Set in", "Set by")
-        return Report("Settings that were read", headers, rows)._repr_html_()
+        return TextTable("Settings that were read", headers, rows)._repr_html_()
 
 
 class Recorder:

@@ -21,7 +21,7 @@ from tfext._columns import (
 )
 from tfext._compat import all_layers, creating_variables, has_shards, install, only_shapes_matter
 from tfext._core import (
-    Report,
+    TextTable,
     require_tensorflow,
     suggest,
     upgraded,
@@ -178,7 +178,7 @@ class FeatureLayer(SavingLayer):
         twin.built = True
         return twin
 
-    def describe(self) -> Report:
+    def describe(self) -> TextTable:
         """Each column's output slice, table and memory, and whether the native kernels train it.
 
         Print it, or show it in a notebook.

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import Column, FeatureColumn, as_given, inner_column
-from tfext._core import Report
+from tfext._core import TextTable
 from tfext._native import reaches_variables
 from tfext._tables import NativeTable, Rows, shard_of
 from tfext.layers._batch import Group
@@ -16,7 +16,7 @@ from tfext.layers._plan import Plan
 
 def describe(
     plan: Plan, title: str, weights: Sequence[keras.Variable], *, trains: bool, is_split: bool
-) -> Report:
+) -> TextTable:
     """A line for each of the plan's columns. `weights` are all of its layer's."""
     lines, slices = [], plan.slices if plan.concatenates else None
     alone, looked_up = [], plan.looked_up
@@ -35,7 +35,7 @@ def describe(
         if vocabulary := column.encoder().vocabulary:
             notes.append(f"{column.name}: {vocabulary(plan.state)}.")
     notes += _paths(plan.groups, alone, is_split)
-    return Report(title, ["Column", "Kind", "Output", "Table", "Memory"], lines, notes)
+    return TextTable(title, ["Column", "Kind", "Output", "Table", "Memory"], lines, notes)
 
 
 def _paths(groups: Sequence[Group], unfused: Sequence[str], is_split: bool) -> list[str]:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from tfext._columns import FeatureColumn, name_of
-from tfext._core import Report, suggest
+from tfext._core import TextTable, suggest
 from tfext._tables import collective_scope, has_shards, workers_of
 from tfext._training import copy_head
 from tfext.layers import FeatureLayer, LinearFeatures, all_or_nothing, feature_layers, plan_of
@@ -18,7 +18,7 @@ from tfext.optimizers import follow_weights, parts_of, state_of
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
-class WarmStart(Report):
+class WarmStart(TextTable):
     """The report of `warm_start`, which gives each column's `Change`."""
 
     changes: Sequence[Change]

@@ -40,7 +40,7 @@ from tfext._columns import (
     time_part,
     tokens,
 )
-from tfext._core import Report, printable
+from tfext._core import TextTable, printable
 
 _WIDTH = 100
 _FUNCTIONS: dict[type, Callable[..., object]] = {
@@ -95,7 +95,7 @@ class Inferred(list[FeatureColumn]):
         ]
         return declarations(groups)
 
-    def _report(self) -> Report:
+    def _report(self) -> TextTable:
         rows = [
             (
                 each.field,
@@ -106,7 +106,7 @@ class Inferred(list[FeatureColumn]):
             for each in self.choices.values()
         ]
         title = f"{len(self)} columns from {self._rows:,} rows; .code() gives them as Python"
-        return Report(title, ("Field", "Kind", "Columns", "Why"), rows)
+        return TextTable(title, ("Field", "Kind", "Columns", "Why"), rows)
 
     def _is_as_inferred(self) -> bool:
         return self == [column for each in self.choices.values() for column in each.columns]

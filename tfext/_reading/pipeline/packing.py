@@ -20,7 +20,7 @@ from tfext._reading.pipeline.values import numpy_type, value_type
 
 
 @dataclasses.dataclass(frozen=True)
-class _Slot:
+class _PackedTensor:
     """One dense tensor of a batch: a field's values or, for a sparse field, also its mask."""
 
     name: str
@@ -46,14 +46,14 @@ class Packer:
 
     def __init__(self, fields: Mapping[str, Field], schema: pa.Schema) -> None:
         self._fields = fields
-        self._groups: dict[tf.DType, list[_Slot]] = {}
+        self._groups: dict[tf.DType, list[_PackedTensor]] = {}
         for name, field in fields.items():
             shape = field.shape
             has_steps = shape is None and is_nested(schema.field(name).type)
             if shape is None and not is_list(schema.field(name).type):
                 shape = (1,)
             for is_mask in (False, True) if field.sparse else (False,):
-                slot = _Slot(name, field, shape, is_mask, has_steps)
+                slot = _PackedTensor(name, field, shape, is_mask, has_steps)
                 self._groups.setdefault(slot.dtype, []).append(slot)
         self.width = 2 + len(self._groups)
 
@@ -118,7 +118,7 @@ def _decode(run: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 class _SlotValues:
     """A slot's numbers for many batches. Those of strings are their lengths, 0 for padding."""
 
-    def __init__(self, column: pa.Array, slot: _Slot) -> None:
+    def __init__(self, column: pa.Array, slot: _PackedTensor) -> None:
         self._size = math.prod(slot.shape or ())
         self._starts: list[np.ndarray] = []  # Of each row's list, and then of each step's.
         while is_list(column.type):

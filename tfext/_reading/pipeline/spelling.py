@@ -67,7 +67,7 @@ _TIMESTAMP = _Form(
 _ANY_FORM = re.compile("|".join(form.pattern for form in [*_FORMS, _BOOLEAN, _TIMESTAMP]))
 
 
-class _Vocabulary:
+class _KnownWords:
     """A field's words in the forms that the check looks them up in, each made on first need."""
 
     def __init__(self, words: tuple[str, ...]) -> None:
@@ -94,7 +94,7 @@ class _Vocabulary:
         return plain if plain in self.known else self.oddly_spelled.get(plain)
 
 
-_vocabulary_of = functools.lru_cache(maxsize=64)(_Vocabulary)  # A program reads many times.
+_vocabulary_of = functools.lru_cache(maxsize=64)(_KnownWords)  # A program reads many times.
 
 
 class SpellingCheck:
@@ -188,7 +188,7 @@ class SpellingCheck:
         )
 
     @functools.cached_property
-    def _vocabulary(self) -> _Vocabulary:
+    def _vocabulary(self) -> _KnownWords:
         return _vocabulary_of(self._field.words)
 
 
