@@ -327,8 +327,6 @@ def test_the_mapping_survives(route, trained, tmp_path):
         assert_array_equal(copy(tensors(row)), trained(tensors(row)))
 
 
-@pytest.mark.slow
-@pytest.mark.versions
 def test_evaluation_and_serving_admit_nothing(trained, tmp_path, run_python):
     rows, before = [*DAYS, batch("new", 70, [71])], trained.get_weights()
     expected = np.concatenate([trained.predict_on_batch(tensors(row)) for row in rows])

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import copies
+from tfext._compat import copies, private
 from tfext._core import ABSENT_ID
 
 AddVariable: TypeAlias = Callable[[str, np.ndarray], tf.Variable]  # From a name and values.
@@ -149,7 +149,10 @@ class IdMap:
         return priorities % 2**COUNT_BITS, priorities // 2**COUNT_BITS
 
     def _leaves(self, rows: Numbers) -> tf.Tensor:
-        return copies(self._tree)[0].gather_nd(_place(rows, 0))
+        tree = copies(self._tree)[0]
+        # Unlike other reads, gather_nd does not tell a traced function, so an export would lack it.
+        private("tensorflow.python.ops.resource_variable_ops", "variable_accessed")(tree)
+        return tree.gather_nd(_place(rows, 0))
 
     def _blocks(self, numbers: tf.Tensor) -> tf.Tensor:
         return _priorities(tf.gather(self._tree, numbers))
