@@ -86,3 +86,13 @@ def test_a_frames_whole_numbers_are_the_digits_of_a_string_column():
     for number in 7.5, 2.0**60:
         with pytest.raises(ValueError, match="'x' cannot become a tensor"):
             layer(pd.DataFrame({"x": [number]}))
+
+
+@pytest.mark.versions
+def test_a_slice_of_a_table_gives_its_own_text():
+    words = ["a long first word", "b", "", "dd", "NA", "ffff"] * 20
+    table = pa.table({"word": words, "n": [str(n) for n in range(120)]}).slice(13)
+    columns = [fc.categorical_column_with_hash_bucket("word", 9), fc.numeric_column("n")]
+    [(features, labels)] = tfext.data.read(table, columns, label="n")
+    assert [word.decode() for word in features["word"].numpy().ravel()] == words[13:]
+    assert labels.numpy().tolist() == list(range(13, 120))

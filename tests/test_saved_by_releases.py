@@ -18,13 +18,12 @@ from tfext.layers import DenseFeatures
 FIXTURES = ROOT / "tests/fixtures"
 SALES = write_objects_2.SALES
 
-pytestmark = pytest.mark.versions
-
 
 def unpickled(version):
     return pickle.loads((FIXTURES / f"format_{version}/objects.pickle").read_bytes())
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("version, writer", [(1, write_pickle_1), (2, write_objects_2)])
 def test_a_pickle_opens_whole(version, writer, tmp_path, monkeypatch):
     in_seconds = functools.partial(tfext.feature_column.time_part, unit="seconds")
@@ -45,6 +44,7 @@ def test_a_pickle_opens_whole(version, writer, tmp_path, monkeypatch):
     assert DenseFeatures([first])({"city": ["lima"]}).shape == (1, 2)
 
 
+@pytest.mark.skipif(keras.version() < "3.15", reason="an older Keras cannot read Dense's config")
 def test_an_inferred_model_scores_as_it_did():
     model = keras.saving.load_model(FIXTURES / "format_2/inferred.keras")
     expected = json.loads((FIXTURES / "format_2/inferred.json").read_text())

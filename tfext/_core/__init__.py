@@ -55,6 +55,7 @@ from tfext._core.texts import (
     MISSING_WORDS,
     boolean_text,
     decimal_text,
+    if_else,
     respelled_instants,
     time_text,
     uuid_text,

@@ -17,9 +17,23 @@ _ISO_INSTANT = (
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
+def if_else(condition: pa.Array, *choices: object) -> pa.Array:
+    """As `pyarrow.compute.if_else`, which up to Arrow 23 garbles sliced text beside a scalar."""
+    arguments = [condition, *choices]
+    chosen = pc.if_else(*map(_unsliced, arguments))
+    is_chunked = any(isinstance(each, pa.ChunkedArray) for each in arguments)
+    return pa.chunked_array([chosen]) if is_chunked else chosen
+
+
+def _unsliced(value: object) -> object:
+    if isinstance(value, pa.ChunkedArray):
+        value = value.combine_chunks()
+    return pa.concat_arrays([value]) if isinstance(value, pa.Array) and value.offset else value
+
+
 def boolean_text(values: pa.Array) -> pa.Array:
     """`True` and `False`, as pandas writes them."""
-    return pc.if_else(values, "True", "False")
+    return if_else(values, "True", "False")
 
 
 def decimal_text(values: pa.Array) -> pa.Array:
@@ -56,7 +70,7 @@ def respelled_instants(text: pa.Array) -> pa.Array:
     day, clock, fraction, zone = parts.flatten()
 
     def given(part: pa.Array, default: str) -> pa.Array:
-        return pc.if_else(pc.equal(part, ""), default, part)
+        return if_else(pc.equal(part, ""), default, part)
 
     whole = pc.binary_join_element_wise(day, "T", given(clock, "00:00"), given(zone, "Z"), "")
     seconds = whole.cast(pa.timestamp("s", "UTC")).view(pa.timestamp("s")).cast(pa.string())
@@ -70,7 +84,7 @@ def uuid_text(values: pa.Array) -> pa.Array:
     characters = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).ravel()
     offsets = 36 * np.arange(len(values) + 1, dtype=np.int32)
     text = pa.StringArray.from_buffers(len(values), pa.py_buffer(offsets), pa.py_buffer(characters))
-    return pc.if_else(values.is_valid(), text, None)
+    return if_else(values.is_valid(), text, None)
 
 
 def without_zeros(fractions: pa.Array) -> pa.Array:
@@ -82,7 +96,7 @@ def _without_midnight(text: pa.Array) -> pa.Array:
     midnight = pc.ends_with(text, " 00:00:00")
     if not midnight.true_count:
         return text
-    return pc.if_else(midnight, pc.binary_replace_slice(text, -9, 2**31 - 1, ""), text)
+    return if_else(midnight, pc.binary_replace_slice(text, -9, 2**31 - 1, ""), text)
 
 
 def _with_point(integers: pa.Array, scale: int) -> pa.Array:
@@ -90,7 +104,7 @@ def _with_point(integers: pa.Array, scale: int) -> pa.Array:
     if scale <= 0:
         zeros = rf"\1{'0' * -scale}"
         return pc.replace_substring_regex(integers, "^(-?[1-9].*)", zeros) if scale else integers
-    sign = pc.if_else(pc.starts_with(integers, "-"), "-", "")
+    sign = if_else(pc.starts_with(integers, "-"), "-", "")
     digits = pc.ascii_lpad(pc.ascii_ltrim(integers, "-"), scale + 1, "0")
     digits = pc.binary_replace_slice(digits, -scale, -scale, ".")
     return pc.binary_join_element_wise(sign, without_zeros(digits), "")

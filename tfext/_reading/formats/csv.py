@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.csv import InvalidRow
 
-from tfext._core import fold, one_of, respelled_instants, show, whole_number, words
+from tfext._core import fold, if_else, one_of, respelled_instants, show, whole_number, words
 from tfext._reading.formats import csv_header, csv_rows, files
 from tfext._reading.formats.arrays import is_list, lists_like
 from tfext._reading.formats.csv_header import Header
@@ -412,7 +412,7 @@ def _instants(key: str, cells: pa.Array, missing: Sequence[str]) -> pa.Array:
     """Rewrites timestamps as the text that stored ones give."""
     if is_list(cells.type):
         return lists_like(cells, _instants(key, cells.flatten(), missing))
-    cells = pc.if_else(pc.is_in(cells, pa.array(["", *missing])), None, cells)
+    cells = if_else(pc.is_in(cells, pa.array(["", *missing])), None, cells)
     try:
         respelled = respelled_instants(cells)
     except pa.ArrowInvalid as error:

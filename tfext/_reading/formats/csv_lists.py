@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfext._core import show
+from tfext._core import if_else, show
 from tfext._reading.formats.arrays import lists_like
 from tfext._reading.formats.errors import DataError
 
@@ -39,7 +39,7 @@ class ListSplitter:
         self.is_printed: bool | None = None
 
     def __call__(self, text: pa.Array) -> pa.Array:
-        text = pc.if_else(pc.is_in(text, self._absent), None, text)
+        text = if_else(pc.is_in(text, self._absent), None, text)
         if self.is_printed is None and text.null_count < len(text):
             self.is_printed = are_printed_lists(text) or not _matches(text, _BRACKETED).false_count
         if not self.is_printed:
@@ -47,7 +47,7 @@ class ListSplitter:
             values = lists.flatten()
         elif not pc.match_substring_regex(text, _SIMPLE).false_count:
             inside = pc.utf8_slice_codeunits(text, 1, -1)
-            lists = pc.split_pattern(pc.if_else(pc.equal(inside, ""), None, inside), ",")
+            lists = pc.split_pattern(if_else(pc.equal(inside, ""), None, inside), ",")
             values = pc.ascii_trim(pc.ascii_ltrim(lists.flatten(), " "), "'\"")
         else:
             rows = [cell and self._parse(cell) for cell in text.to_pylist()]

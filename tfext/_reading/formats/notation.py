@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfext._core import SPACES, show
+from tfext._core import SPACES, if_else, show
 
 MAY_BE_MISSING = r"n\.a\.|#.*|nil|unknown|missing|\W+"
 
@@ -52,7 +52,7 @@ class Notation:
         if not self.missing:
             return text
         words = pa.array(list(self.missing), pa.binary())
-        return pc.if_else(pc.is_in(self.unpadded(text).cast(pa.binary()), words), None, text)
+        return if_else(pc.is_in(self.unpadded(text).cast(pa.binary()), words), None, text)
 
     def as_numbers(self, text: pa.Array) -> pa.Array:
         """Rewrites strings that are meant as numbers, as Python would write them."""
@@ -60,7 +60,7 @@ class Notation:
             mark, point = re.escape(self.thousands), re.escape(self.decimal)
             text = self.unpadded(text)
             grouped = pc.match_substring_regex(text, rf"^[-+]?\d{{1,3}}({mark}\d{{3}})+({point}|$)")
-            text = pc.if_else(grouped, pc.replace_substring(text, self.thousands, ""), text)
+            text = if_else(grouped, pc.replace_substring(text, self.thousands, ""), text)
         if self.decimal == ",":
             # A point must not pass for a decimal mark here: 1.234 may be a thousand times that.
             text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")

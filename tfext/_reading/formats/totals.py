@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfext._core import ArrowColumn, show
+from tfext._core import ArrowColumn, if_else, show
 from tfext._reading.formats.arrays import element_type, is_text
 from tfext._reading.formats.errors import DataError
 from tfext._reading.formats.notation import Notation
@@ -120,7 +120,7 @@ def _as_text(column: ArrowColumn) -> ArrowColumn:
         text = column.cast(pa.string())
     except pa.ArrowException:  # Such as lists, which no spreadsheet adds up.
         return pa.nulls(len(column), pa.string())
-    return pc.if_else(pc.is_in(text, pa.array(["", "nan"])), None, text)
+    return if_else(pc.is_in(text, pa.array(["", "nan"])), None, text)
 
 
 class _LastRow:
@@ -267,7 +267,7 @@ def _number_texts(cells: pa.Array, notation: Notation) -> pa.Array:
     """Each number as Python writes it, however a spreadsheet has dressed it. Null for others."""
     texts = notation.as_numbers(pc.replace_substring_regex(cells, r"[\s\x{a0}$€£¥%]", ""))
     texts = pc.replace_substring_regex(texts, r",(\d{3})", r"\1")
-    return pc.if_else(pc.match_substring_regex(texts, _NUMBER), texts, None)
+    return if_else(pc.match_substring_regex(texts, _NUMBER), texts, None)
 
 
 def _decimals(text: str) -> int:

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._core import Field, respelled_instants, show
+from tfext._core import Field, if_else, respelled_instants, show
 from tfext._reading.formats import Bounds, Notation, Problems
 from tfext._reading.formats.arrays import (
     as_list,
@@ -63,7 +63,7 @@ def values(
         column = column.dictionary_decode()
     if pa.types.is_floating(column.type):
         wide = _widened(column)
-        return pc.if_else(pc.is_nan(wide), None, wide)
+        return if_else(pc.is_nan(wide), None, wide)
     if not (is_text(column.type) or pa.types.is_union(column.type)):
         return column.cast(kind)
     found: Problems = {}
@@ -105,7 +105,7 @@ def without_missing_numbers(text: pa.Array, key: str, bad: Problems) -> pa.Array
                 f"{key!r} has only {show(words[0].as_py())} here. If that means missing, pass "
                 f"format=Csv(missing={words.to_pylist()}); if not, ask with field({key!r}) != ''."
             )
-    return pc.if_else(is_word, None, text)
+    return if_else(is_word, None, text)
 
 
 def with_empty_lists(lists: pa.Array) -> pa.Array:

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns import KEEP_BYTES
-from tfext._core import SPACES, Field, fold, respelled_instants, show, without_zeros
+from tfext._core import SPACES, Field, fold, if_else, respelled_instants, show, without_zeros
 from tfext._reading.formats import DataError, Notation
 from tfext._reading.formats.arrays import byte_offsets, is_list
 from tfext._reading.formats.csv_lists import are_printed_lists
@@ -168,7 +168,7 @@ class SpellingCheck:
                 f"{self._key!r} has the value {show(value)}, which may {doubt}. If it is "
                 f"this very text, {keep}."
             )
-        return pc.if_else(is_settled, stored, cells)
+        return if_else(is_settled, stored, cells)
 
     def _refuse_other_spellings(self, values: pa.Array, notation: Notation) -> None:
         """Raises for a value that is unknown only because its word is spelled otherwise."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._core import MISSING_WORDS, Field, boolean_text, decimal_text, show, time_text
+from tfext._core import MISSING_WORDS, Field, boolean_text, decimal_text, if_else, show, time_text
 from tfext._reading.formats import Notation, Problems
 from tfext._reading.formats.arrays import byte_offsets, is_text
 
@@ -110,7 +110,7 @@ def _float_text(values: pa.Array, field: Field, notation: Notation, bad: Problem
         # An id that has lost digits stays an error.
         is_long = pc.greater_equal(pc.abs(wide), math.inf if field.hashed else 2.0**24)
         is_other = pc.or_(pc.greater(wide, pc.floor(wide)), is_long)
-        others, values = pc.if_else(is_other, text, None), pc.if_else(is_other, None, wide)
+        others, values = if_else(is_other, text, None), if_else(is_other, None, wide)
     whole = _to_numbers(values, Field("", tf.int64, None), notation, bad).cast(pa.string())
     bad.update({at: f"{problem} Store it as text." for at, problem in bad.items()})
     return whole if others is None else pc.coalesce(whole, others)
@@ -162,7 +162,7 @@ def _tidy(text: pa.Array) -> pa.Array:
     text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
     word = pc.index_in(text, pa.array(_WORDS))
     text = pc.replace_substring_regex(text, r"^(-?\d+)\.0*$", r"\1")
-    return pc.if_else(word.is_valid(), pa.array(_WORDS.values()).take(word), text)
+    return if_else(word.is_valid(), pa.array(_WORDS.values()).take(word), text)
 
 
 def _cast(values: pa.Array, field: Field) -> pa.Array:
@@ -195,7 +195,7 @@ def _within(values: pa.Array, largest: float) -> pa.Array:
     width = values.type.byte_width
     raw = np.frombuffer(values.buffers()[1] or b"", f"f{width}", len(values), width * values.offset)
     if not float(np.abs(raw).max(initial=0)) <= largest:
-        values = pc.if_else(pc.is_nan(values), None, values)
+        values = if_else(pc.is_nan(values), None, values)
         if (pc.max(pc.abs(values)).as_py() or 0) > largest:
             raise pa.ArrowInvalid("out of range")
     return values

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfext._columns import FeatureColumn
-from tfext._core import in_memory, progress_bar, whole_number, words
+from tfext._core import if_else, in_memory, progress_bar, whole_number, words
 from tfext._reading import (
     CARRIED,
     BatchSpec,
@@ -165,7 +165,7 @@ class _KeptFields:
         cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
         kind = self._types[key] = self._types[key] or self._first_type(key, cells, fragment.format)
         if notation.is_text and is_text(cells.type):
-            cells = pc.if_else(pc.is_in(cells, pa.array([""])), None, cells)
+            cells = if_else(pc.is_in(cells, pa.array([""])), None, cells)
             if not is_text(kind):  # As text, "NA" may be someone's id.
                 cells = notation.without_missing(cells)
         if cells.null_count == len(cells):

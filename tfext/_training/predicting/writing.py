@@ -11,7 +11,16 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from tfext._core import atomic_write, file_system, is_table, one_of, real_path, show, time_text
+from tfext._core import (
+    atomic_write,
+    file_system,
+    if_else,
+    is_table,
+    one_of,
+    real_path,
+    show,
+    time_text,
+)
 from tfext._reading import compression_of, is_text, list_files
 
 _NAME = r"(?i).*\.(?:parquet|parq|pq|(csv|tsv)(?:\.gz|\.bz2|\.zst)?)"
@@ -92,7 +101,7 @@ class Destination:
         elif self._formulas == "escape":
             # Text that starts with ' gets another, or two ids could become one.
             is_escaped = pc.or_(_is_formula(text), pc.starts_with(text, "'"))
-            return pc.if_else(is_escaped, pc.binary_join_element_wise("'", text, ""), text)
+            return if_else(is_escaped, pc.binary_join_element_wise("'", text, ""), text)
         return text
 
 
