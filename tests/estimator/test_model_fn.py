@@ -8,12 +8,15 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
+import tfext
 from tests.conftest import ROOT
 from tfext import estimator
+from tfext import feature_column as fc
 from tfext.estimator import Estimator, EstimatorSpec, ModeKeys, RunConfig, export
 
 v1 = tf.compat.v1
@@ -61,7 +64,9 @@ def test_each_call_goes_on_from_the_checkpoint(tmp_path):
         assert tf.executing_eagerly()
         assert row == pytest.approx({"y": slope * x})
     served = tf.saved_model.load(model.export_saved_model(tmp_path / "served", raw_receiver))
-    assert_allclose(served.signatures["serving_default"](x=X)["y"], slope * X, rtol=1e-6)
+    assert_allclose(
+        served.signatures["serving_default"](x=tf.constant(X))["y"], slope * X, rtol=1e-6
+    )
     tags = {
         value.tag
         for path in tmp_path.glob("events.*")
@@ -243,6 +248,43 @@ def test_keras_3_layers_keep_their_names_statistics_and_randomness(tmp_path):
     [mean] = model.get_variable_value("batch_normalization/moving_mean")
     assert mean == pytest.approx(X.mean() * (1 - 0.5**4))
     assert len({mask.tobytes() for mask in masks.seen}) == 4
+
+
+def test_our_reader_and_columns_work_in_a_model_fn_and_its_export(tmp_path):
+    (tmp_path / "cities.txt").write_text("oslo\nlima\n")
+    city = fc.categorical_column_with_vocabulary_file("city", tmp_path / "cities.txt")
+    columns = [fc.embedding_column(city, 1, initializer=tf.zeros_initializer())]
+    table = pa.table({"city": ["oslo", "lima"], "y": Y})
+
+    def model_fn(features, labels, mode):
+        guess = fc.input_layer(features, columns)
+        outputs = {
+            "serving_default": export.RegressionOutput(guess),
+            "classify": export.ClassificationOutput(guess, tf.as_string(guess)),
+            "predict": export.PredictOutput({("head", "y"): guess}),
+        }
+        return regress(
+            guess[:, 0],
+            tf.reshape(labels, [-1]) if labels is not None else None,
+            mode,
+            export_outputs=outputs,
+        )
+
+    def input_fn():
+        return tfext.data.read(table, columns, label="y", batch_size=2)
+
+    model = Estimator(model_fn, tmp_path / "run").train(input_fn)
+    assert_allclose([row["y"] for row in model.predict(input_fn)], 0.05 * Y)
+    parsing = export.build_parsing_serving_input_receiver_fn(fc.make_parse_example_spec(columns))
+    raw = export.build_raw_serving_input_receiver_fn({"city": tf.constant(["a"]), "n": tf.ones(1)})
+    folders = [model.export_saved_model(tmp_path / "served", fn) for fn in (parsing, raw)]
+    (tmp_path / "cities.txt").unlink()
+    parsed, plain = [tf.saved_model.load(folder) for folder in folders]
+    assert (len(parsed.signatures), list(plain.signatures)) == (3, ["predict"])
+    example = tf.train.Example(features={"feature": {"city": {"bytes_list": {"value": [b"lima"]}}}})
+    request = tf.constant([example.SerializeToString()])
+    assert_allclose(parsed.signatures["serving_default"](request)["outputs"], [[0.2]])
+    assert_allclose(parsed.signatures["predict"](request)["head/y"], [[0.2]])
 
 
 def test_a_warm_start_moves_rows_to_a_new_vocabulary(tmp_path):

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import inspect
 import math
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
@@ -21,6 +22,7 @@ from tfext.estimator._model_dir import ModelDir, WarmStartSettings, open_checkpo
 from tfext.estimator._saving import ModelDirSaver, write_saved_model
 from tfext.estimator._spec import EstimatorSpec, Tensors, layer_updates
 from tfext.estimator.export import ServingInputReceiver
+from tfext.export import move_words_to_assets
 
 ModelFn: TypeAlias = Callable[..., EstimatorSpec]
 Kind = TypeVar("Kind", bound="Estimator")
@@ -170,7 +172,7 @@ class Estimator(BaseEstimator):
     def _run_export(
         self, folder: str, receiver_fn: ReceiverFn, as_text: bool, checkpoint: str | None
     ) -> None:
-        with self._new_graph():
+        with self._new_graph(), tempfile.TemporaryDirectory() as scratch:
             receiver = receiver_fn()
             if not isinstance(receiver, ServingInputReceiver):
                 raise TypeError(
@@ -179,6 +181,7 @@ class Estimator(BaseEstimator):
             spec = self._call_model_fn(receiver.features, None, ModeKeys.PREDICT, self.config)
             if checkpoint is None:
                 self._warm_start_graph()
+            move_words_to_assets(scratch)
             savers = [spec.scaffold.saver, *v1.get_collection(v1.GraphKeys.SAVERS)]
             saver = next(filter(None, savers), None) or v1.train.Saver(sharded=True)
             with v1.Session(config=self._session_config()) as session:

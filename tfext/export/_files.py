@@ -119,6 +119,26 @@ def resources_of(layers: Iterable[keras.layers.Layer], scratch: str) -> list[_Re
     ]
 
 
+def move_words_to_assets(scratch: str) -> None:
+    """For a TensorFlow 1 graph that no Session has seen. `scratch` must last until it is saved."""
+    keys = tf.compat.v1.GraphKeys
+    for number, op in enumerate(tf.compat.v1.get_collection(keys.TABLE_INITIALIZERS)):
+        if not (isinstance(op, tf.Operation) and op.type == "LookupTableImportV2"):
+            continue
+        words = op.inputs[1]
+        is_own_constant = words.op.type == "Const" and len(words.consumers()) == 1
+        if not is_own_constant or words.shape.num_elements() <= _MOST_IN_A_GRAPH:
+            continue
+        value, path = words.op.get_attr("value"), os.path.join(scratch, f"lookup_{number}.keys")
+        with open(path, "wb") as file:
+            file.write(value.SerializeToString())
+        tf.compat.v1.add_to_collection(keys.ASSET_FILEPATHS, asset := tf.constant(path))
+        private(op, "_update_input")(1, tf.io.parse_tensor(tf.io.read_file(asset), words.dtype))
+        # A graph cannot lose an op, so the constant keeps its shape and gives up its contents.
+        blank = {"dtype": value.dtype, "tensor_shape": value.tensor_shape}
+        private(words.op, "_set_attr")("value", tf.compat.v1.AttrValue(tensor=blank))
+
+
 def _held(pending: list[object]) -> list[_Resource]:
     """The resources among these values, and in their containers and modules."""
     found, seen = [], set()
