@@ -80,7 +80,6 @@ bench-serving: .venv/ready
 
 # ARGS is the folder of the data.
 bench-infer: .venv/ready
-	.venv/bin/python $(INSTALL) scikit-learn
 	.venv/bin/python -m benchmarks.infer $(ARGS)
 
 bench-estimator: .venv/ready .venv-estimator/ready
