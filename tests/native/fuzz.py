@@ -16,7 +16,7 @@ SLOTS_AND_SETTINGS = {
     "RowwiseAdagrad": (1, 3),
     "Adam": (2, 5),
     "Amsgrad": (3, 5),
-    "Ftrl": (2, 8),
+    "Ftrl": (2, 7),
 }
 
 

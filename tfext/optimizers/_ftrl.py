@@ -52,9 +52,7 @@ class Ftrl(RowOptimizer, keras.optimizers.Ftrl):
     def _kernel(self, rate: tf.Tensor) -> Kernel:
         l1, l2 = self.l1_regularization_strength, self.l2_regularization_strength
         shrinkage = self.l2_shrinkage_regularization_strength
-        keeps_weights = 1.0
-        settings = [rate, self.learning_rate_power, l1, l2, shrinkage, self.beta, keeps_weights]
-        return Kernel("Ftrl", settings)
+        return Kernel("Ftrl", [rate, self.learning_rate_power, l1, l2, shrinkage, self.beta])
 
 
 def keep_weights(ftrl: keras.optimizers.Ftrl) -> None:

@@ -60,18 +60,17 @@ struct Amsgrad : Adam {
 
 struct Ftrl {
   static constexpr int kSlots = 2;
-  float rate, power, l1, l2, shrinkage, beta, keeps_weights;
+  float rate, power, l1, l2, shrinkage, beta;
 
   void operator()(int64_t width, Gradient g, Row weights, Row accumulator, Row linear) const {
     const auto apply = [&](auto damping) {
       for (int64_t j = 0; j < width; ++j) {
         const float before = damping(accumulator[j]);
         const float after = damping(accumulator[j] += g[j] * g[j]);
-        if (keeps_weights) {
-          const float pull = weights[j] * (before / rate + (2 * l2 + beta / rate));
-          linear[j] = weights[j] == 0 ? std::min(std::max(linear[j], -l1), l1)
-                                      : -pull - std::copysign(l1, weights[j]);
-        }
+        // Start from the linear term that gives the weight as it is, which may have been loaded.
+        const float pull = weights[j] * (before / rate + (2 * l2 + beta / rate));
+        linear[j] = weights[j] == 0 ? std::min(std::max(linear[j], -l1), l1)
+                                    : -pull - std::copysign(l1, weights[j]);
         linear[j] += g[j] + 2 * shrinkage * weights[j] - (after - before) / rate * weights[j];
         const float quadratic = after / rate + (2 * l2 + beta / rate);
         const float solution = (std::min(std::max(linear[j], -l1), l1) - linear[j]) / quadratic;
