@@ -9,7 +9,7 @@ KERNELS := tfext/_native/cc/ops.cc $(wildcard tfext/_native/cc/*.h)
 
 .PHONY: demo test test-slow test-colab test-io test-installs test-estimator test-workers lint
 .PHONY: test-no-kernels fuzz bench bench-estimator notebooks bazel packages
-.PHONY: test-runtime test-large bench-serving bench-infer
+.PHONY: test-runtime test-large bench-serving bench-infer docs
 
 demo: .venv/ready
 	.venv/bin/python -m tfext.demo
@@ -71,6 +71,10 @@ lint: .venv/ready
 	.venv/bin/lint-imports
 	.venv/bin/python .ci/doors.py
 
+# The manual with its reference, in build/manual. A broken link or anchor fails it.
+docs: .venv/ready
+	.venv/bin/python -m mkdocs build
+
 bench: .venv/ready .venv-torch/ready
 	.venv/bin/python $(INSTALL) keras-rs
 	.venv/bin/python -m benchmarks $(ARGS)
@@ -100,7 +104,7 @@ packages: .venv/ready
 
 .venv/ready: setup.py $(KERNELS)
 	$(PYTHON) -m venv .venv
-	.venv/bin/python $(INSTALL) --editable ".[demo,test,lint]"
+	.venv/bin/python $(INSTALL) --editable ".[demo,docs,test,lint]"
 	touch $@
 
 .venv-runtime/ready:
