@@ -1,5 +1,6 @@
-"""What passes over the data find out: `adapt`, `infer` and `profile`."""
+"""What passes over the data find out: `adapt`, `infer`, `profile` and `history`."""
 
 from tfext._learning.adapting import adapt
+from tfext._learning.histories import history
 from tfext._learning.inference.infer import infer
 from tfext._learning.profiling import profile

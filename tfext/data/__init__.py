@@ -1,6 +1,6 @@
 """Input pipelines: files to batches by way of the columns, interleaving and mixing."""
 
-from tfext._learning import profile
+from tfext._learning import history, profile
 from tfext._reading import (
     Avro,
     Csv,
@@ -21,6 +21,7 @@ __all__ = [
     "Format",
     "Parquet",
     "TFRecord",
+    "history",
     "interleave",
     "interleave_order",
     "make_input_fn",

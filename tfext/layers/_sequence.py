@@ -1,5 +1,6 @@
 """One vector per step of each row."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from tfext._columns import (
     Column,
+    Config,
     FeatureColumn,
     Features,
     as_given,
@@ -30,6 +32,10 @@ _PROBED_STEPS = 8  # Enough for a convolution or two.
 class SequencePlan(Plan):
     """Runs sequence columns with each step of each row as a row."""
 
+    def __init__(self, *arguments: Any, allow_missing: bool = False) -> None:
+        super().__init__(*arguments)
+        self.allow_missing = allow_missing
+
     def _dense_columns(self, columns: list[Column]) -> list[Column]:
         for column in columns:
             if not has_steps(column):
@@ -51,8 +57,13 @@ class SequencePlan(Plan):
             dense[column.name], lengths[column.name] = call_with_training(
                 as_given(column).get_sequence_dense_tensor, cache, state, training=batch.training
             )
-        padded = {column.name for column in alone if _takes_lengths(column, batch)}
-        length = _common_length(lengths, padded)
+        if self.allow_missing:
+            of_ids = [name for name, column in self.dense.items() if column.lookup()] or lengths
+            length = tf.reduce_max([tf.cast(lengths[name], tf.int64) for name in of_ids], 0)
+            padded = {column.name for column in alone}
+        else:
+            padded = {column.name for column in alone if _takes_lengths(column, batch)}
+            length = _common_length(lengths, padded)
         widths = [tf.shape(each, tf.int64)[1] for each in [*ids.values(), *dense.values()]]
         # At least one, since a recurrent layer fails on none, though not on a row without any.
         batch.steps = steps = tf.maximum(tf.reduce_max(widths), 1)
@@ -92,6 +103,8 @@ class SequenceFeatures(FeatureLayer):
         trainable: Whether the layer's variables train.
         name: The layer's name.
         fuse: Whether embeddings of one dimension share a table, and columns run together.
+        allow_missing: Whether a column may end before the others, as it does where its last
+            values are missing. A row then ends at its last step with an id in any column.
         shard_tables: Whether each worker of a `MultiWorkerMirroredStrategy` holds only a part of
             each large table. Train with `tfext.distribute.fit`.
         **kwargs: Those of every Keras layer, such as `dtype`.
@@ -104,11 +117,12 @@ class SequenceFeatures(FeatureLayer):
         name: str | None = None,
         fuse: bool = True,
         *,
+        allow_missing: bool = False,
         shard_tables: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            SequencePlan,
+            functools.partial(SequencePlan, allow_missing=allow_missing),
             feature_columns,
             trainable,
             name,
@@ -116,6 +130,7 @@ class SequenceFeatures(FeatureLayer):
             shard_tables=shard_tables,
             **kwargs,
         )
+        self.allow_missing = bool(allow_missing)
         install(SEQUENCE_LAYER)
 
     @property
@@ -141,6 +156,9 @@ class SequenceFeatures(FeatureLayer):
         return tf.TensorSpec([None, None, width], self.compute_dtype), tf.TensorSpec(
             [None], "int64"
         )
+
+    def _config(self, columns: list[FeatureColumn] | list[Config]) -> Config:
+        return super()._config(columns) | ({"allow_missing": True} if self.allow_missing else {})
 
 
 def _takes_lengths(column: Column, batch: LayerBatch) -> bool:
@@ -170,6 +188,7 @@ def _common_length(lengths: dict[str, tf.Tensor], padded: set[str]) -> tf.Tensor
         column, row = tf.unstack(tf.where(differs)[0], 2)
         first = [" has ", stacked[0, row], f" steps in column {names[0]!r} and "]
         second = [stacked[column, row], " in '", tf.gather(names, column), "'. Sequences of one "]
-        return ["Row ", row, *first, *second, "layer must be equally long: use two layers."]
+        fix = "use two layers or, if last values are missing, allow_missing=True."
+        return ["Row ", row, *first, *second, "layer must be equally long: " + fix]
 
     return guard(stacked[0], tf.reduce_any(differs), message)

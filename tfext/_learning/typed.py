@@ -1,0 +1,160 @@
+"""A whole source as one Arrow table that means what its files did, and a field of it as times."""
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfext._columns import Instants
+from tfext._core import MISSING_WORDS, if_else, show
+from tfext._learning.rows import constant
+from tfext._reading import Notation, Scan, TFRecord, is_list, is_text, lengths_of, lists_like
+
+# A longer number would lose digits as a float, and one such as 007 or 1e5 may be a code.
+_NUMBER = r"^-?(?:(?:0|[1-9]\d{0,14})(?:\.\d*)?|\.\d+|\d(?:\.\d+)?[eE][-+]\d\d)$"
+_INTEGER = r"^(?:0|-?[1-9]\d*)$"
+_PROBED = 64  # So many first values spare most fields of text a look at all of them.
+_MICROSECONDS = 1_000_000
+
+Cells = list[tuple[pa.Array, Notation]]  # A field's chunks as they are stored.
+
+
+def typed_table(rows: Scan, keys: Sequence[str]) -> pa.Table:
+    """All rows. A table has no notation, so text that stands for numbers becomes those."""
+    stored: dict[str, Cells] = {key: [] for key in keys}
+    for chunk in rows:
+        for key, cells in stored.items():
+            cells.append((_plain(chunk.batch[key]), chunk.fragment.notation(key)))
+    columns = {}
+    for key in keys:
+        empty = _plain(pa.nulls(0, rows.stored.field(key).type)), Notation()
+        cells = stored.pop(key) or [empty]
+        if isinstance(rows.first.format, TFRecord):
+            cells = [(values, Notation()) for values in _of_records([each for each, _ in cells])]
+        columns[key] = _joined(key, _typed(cells))
+    return pa.table(columns)
+
+
+def _plain(values: pa.Array) -> pa.Array:
+    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+
+
+def _of_records(chunks: list[pa.Array]) -> list[pa.Array]:
+    """A `tf.Example` holds single values as lists, and text as bytes."""
+    lists = [each for each in chunks if is_list(each.type)]
+    if all(lengths_of(each).max(initial=0) <= 1 for each in lists):
+        chunks = [_only_value(each) if is_list(each.type) else each for each in chunks]
+    as_text = {pa.binary(): pa.string(), pa.list_(pa.binary()): pa.list_(pa.string())}
+    with contextlib.suppress(pa.ArrowInvalid):
+        return [each.cast(as_text.get(each.type, each.type)) for each in chunks]
+    return chunks
+
+
+def _only_value(lists: pa.Array) -> pa.Array:
+    lengths = lengths_of(lists)
+    return lists.flatten().take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
+
+
+def _typed(cells: Cells) -> list[pa.Array]:
+    """The chunks, with numbers in the place of untyped text if all of it is such."""
+    untyped = {
+        at: (values.flatten() if is_list(values.type) else values, notation)
+        for at, (values, notation) in enumerate(cells)
+        if notation.is_text and values.type in (pa.string(), pa.list_(pa.string()))
+    }
+    texts = [(_without(n.without_missing(text), [""]), n) for text, n in untyped.values()]
+    typed = _numbers(texts) or [text for text, _ in texts]
+    chunks = [values for values, _ in cells]
+    for at, values in zip(untyped, typed, strict=True):
+        chunks[at] = lists_like(chunks[at], values) if is_list(chunks[at].type) else values
+    return chunks
+
+
+def _without(text: pa.Array, words: Sequence[str]) -> pa.Array:
+    return if_else(pc.is_in(text, pa.array(words, text.type)), None, text)
+
+
+def _numbers(texts: Cells) -> list[pa.Array] | None:
+    """The chunks as int64, or else as float64. None unless all are numbers that this keeps."""
+
+    def spelled(text: pa.Array, notation: Notation) -> pa.Array:
+        return notation.as_numbers(_without(pc.utf8_trim_whitespace(text), ["", *MISSING_WORDS]))
+
+    def all_match(chunks: list[pa.Array], pattern: str) -> bool:
+        return not any(pc.match_substring_regex(each, pattern).false_count for each in chunks)
+
+    if not all_match([spelled(text[:_PROBED], n) for text, n in texts], f"{_INTEGER}|{_NUMBER}"):
+        return None
+    chunks = list(itertools.starmap(spelled, texts))
+    if all(each.null_count == len(each) for each in chunks):
+        return None
+    for pattern, kind in (_INTEGER, pa.int64()), (_NUMBER, pa.float64()):
+        with contextlib.suppress(pa.ArrowInvalid):
+            if all_match(chunks, pattern):
+                return [each.cast(kind) for each in chunks]
+    return None
+
+
+def _joined(key: str, chunks: list[pa.Array]) -> pa.ChunkedArray:
+    try:
+        tables = [pa.table({key: each}) for each in chunks]
+        return pa.concat_tables(tables, promote_options="permissive")[key]
+    except pa.ArrowException:
+        kinds = " and ".join(dict.fromkeys(str(each.type) for each in chunks))
+        raise ValueError(f"The files store {key!r} as {kinds}. Give it one type in all.") from None
+
+
+def sortable_times(key: str, values: pa.ChunkedArray, day_first: bool | None) -> pa.Array:
+    """Numbers in the order of the field's times, and null for none."""
+    times, kind = values.combine_chunks(), values.type
+    if is_text(kind):
+        text = _without(pc.utf8_trim_whitespace(times.cast(pa.string())), ["", *MISSING_WORDS])
+        [times] = _numbers([(text, Notation())]) or [_from_text(key, text, day_first)]
+    elif pa.types.is_temporal(kind):
+        times = times.view(pa.int32() if kind.bit_width == 32 else pa.int64())
+    elif pa.types.is_floating(kind):
+        times = if_else(times.is_null(nan_is_null=True), None, times.cast(pa.float64()))
+    elif pa.types.is_decimal(kind) or kind == pa.null():
+        times = times.cast(pa.float64())
+    elif not pa.types.is_integer(kind):
+        raise ValueError(f"`time` names {key!r}, which holds {kind}. Name one with a time a row.")
+    return times
+
+
+def _from_text(key: str, text: pa.Array, day_first: bool | None) -> pa.Array:
+    for zone in None, "UTC":  # Arrow is much the faster, but takes only ISO 8601.
+        with contextlib.suppress(pa.ArrowInvalid):
+            text[:_PROBED].cast(pa.timestamp("ns", zone))
+            return text.cast(pa.timestamp("ns", zone)).view(pa.int64())
+    coded = text.dictionary_encode()
+    seconds = _seconds(key, coded.dictionary, day_first)
+    digits = pc.extract_regex(coded.dictionary, r":\d\d:\d\d[.,](?P<fraction>\d{1,6})").flatten()[0]
+    fraction = pc.utf8_rpad(digits.fill_null(""), 6, "0").cast(pa.int64()).to_numpy()
+    return pa.array(seconds * _MICROSECONDS + fraction, mask=seconds < 0).take(coded.indices)
+
+
+def _seconds(key: str, distinct: pa.Array, day_first: bool | None) -> np.ndarray:
+    """Each text's time as `time_part` reads it, or -1 for none."""
+    is_open = pc.match_substring_regex(distinct, r"^\d\d?[-/.]\d\d?[-/.]\d").true_count
+    has_dots = pc.match_substring_regex(distinct, r"^\d\d?\.\d").true_count  # The day is first.
+    orders = [day_first]
+    if day_first is None and is_open:
+        orders = [True] if has_dots else [True, False]
+    given = constant(distinct.cast(pa.binary()))
+    readings = [Instants(key, unit=None, day_first=order).parse(given) for order in orders]
+    whole = [seconds.numpy() for seconds, is_misfit in readings if not is_misfit.numpy().any()]
+    if not whole:
+        is_misfit = min((each.numpy() for _, each in readings), key=np.sum)
+        raise ValueError(
+            f"{key!r} has the value {show(distinct.filter(is_misfit)[0].as_py())}, which is no "
+            "time. Write it as in 2024-01-31 09:30:00, or leave it empty."
+        )
+    if (differs := whole[0] != whole[-1]).any():
+        raise ValueError(
+            f"{key!r} has dates such as {show(distinct.filter(differs)[0].as_py())}, and none "
+            "shows whether the day or the month comes first. Pass day_first=True or False."
+        )
+    return whole[0]
