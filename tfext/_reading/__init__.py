@@ -42,10 +42,12 @@ from tfext._reading.formats.table import select as select_columns
 from tfext._reading.mixing import interleave, interleave_order, mix, plot_interleave
 from tfext._reading.pipeline.convert import convert_cells
 from tfext._reading.pipeline.interleaving import windows
+from tfext._reading.pipeline.packing import Packer
 from tfext._reading.pipeline.read import labels_of, make_input_fn, read
 from tfext._reading.pipeline.reader import CARRIED, Reader
 from tfext._reading.pipeline.scan import Scan, scan
 from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.spec import BatchSpec
+from tfext._reading.pipeline.spec import BatchSpec, Labels
 from tfext._reading.pipeline.splits import fraction, scramble
+from tfext._reading.pipeline.targets import TargetSource
 from tfext._reading.threads import one_ahead

@@ -34,6 +34,14 @@ def named_outputs(outputs: Outputs, separator: str = "/") -> dict[str, tf.Tensor
     return {f"output_{number}": value for number, (_, value) in enumerate(pairs)}
 
 
+def activation_of(output: tf.Tensor) -> str | None:
+    """For a traced output of probabilities "Sigmoid" or "Softmax", and for any other None."""
+    op = output.op
+    while op.type in ("Identity", "Cast", "Reshape", "Squeeze"):
+        op = op.inputs[0].op
+    return op.type if op.type in ("Sigmoid", "Softmax") else None
+
+
 def input_names(model: keras.Model) -> Any:
     """A functional model's inputs, each replaced by its key or else its name."""
     inputs = model.input

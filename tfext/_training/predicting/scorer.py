@@ -1,23 +1,57 @@
-"""Runs a model on Arrow rows, and names its outputs."""
+"""Runs a function of features on Arrow rows, and traces it once for each form of those rows."""
 
+import functools
 import math
-from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeAlias
 
-import keras
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns import FeatureColumn, as_list, fields, numeric_column
-from tfext._core import Feature
-from tfext._reading import Reader, is_list, lengths_of
-from tfext._training.model import class_names
-from tfext._training.scoring import input_names, named_outputs, score, second_stages
-from tfext.layers import feature_layers
+from tfext._core import Feature, Field
+from tfext._reading import Packer, is_list, lengths_of
+from tfext._training.heads.base import TaskHead
+from tfext._training.scoring import activation_of
 
 # Lists are padded to the longest of their batch. Up to so many cells of a field, that is no matter.
 _PADDED_CELLS = 1 << 18
+_KEPT_TRACES = 4
+Arrays: TypeAlias = dict[str, np.ndarray]
+Score: TypeAlias = Callable[[dict[str, Feature]], dict[str, tf.Tensor]]
+
+
+class Scorer:
+    """A model or an export: what to read for it, and how to score that.
+
+    Attributes:
+        fields: The features that its columns read, by key.
+        inputs: The dtypes of other features, which it takes as they are stored.
+        tasks: The head of each task of a ready model. A lone task goes by None.
+    """
+
+    def __init__(
+        self,
+        fields: dict[str, Field],
+        inputs: dict[str, tf.DType],
+        score: Score,
+        tasks: Mapping[str | None, TaskHead],
+        eagerly: bool = False,
+    ) -> None:
+        self.fields, self.inputs, self.tasks = fields, inputs, tasks
+        self._score, self._eagerly = score, eagerly
+        self._made: dict[tuple[pa.DataType, ...], RowScorer] = {}
+
+    def for_rows(self, features: Mapping[str, Field], schema: pa.Schema) -> "RowScorer":
+        """The scorer of rows that hold its features in these types, which say which are lists."""
+        types = tuple(schema.field(key).type for key in features)
+        if (found := self._made.get(types)) is None:
+            found = self._new(features, schema)
+            self._made = dict([*self._made.items(), (types, found)][-_KEPT_TRACES:])
+        return found
+
+    def _new(self, features: Mapping[str, Field], schema: pa.Schema) -> "RowScorer":
+        return RowScorer(self._score, features, schema, self._eagerly)
 
 
 class Packed(NamedTuple):
@@ -28,78 +62,34 @@ class Packed(NamedTuple):
     order: np.ndarray | None  # Which row each place in the batches holds, if they have moved.
 
 
-def needs_of(
-    model: keras.Model, more: Iterable[FeatureColumn]
-) -> tuple[list[FeatureColumn], dict[str, tf.DType]]:
-    """The columns to read, and the dtypes of the other inputs of a functional model."""
-    if not isinstance(model, keras.Model):
-        kind = f"{type(model).__module__}.{type(model).__name__}"
-        raise TypeError(f"Expected a Keras 3 model, but got a {kind}.")
-    if not model.built:
-        raise ValueError(f"Model {model.name!r} is not built. Train, load or call it first.")
-    columns = [c for layer in feature_layers(model) for c in layer.feature_columns] + as_list(more)
-    if not columns:
-        raise ValueError(f"Model {model.name!r} has no feature layer. Give its `columns`.")
-    others = {}
-    if isinstance(model, keras.Function):
-        known, ids = fields(columns), tuple(layer.calls.id_prefix for layer in second_stages(model))
-        pairs = zip(*map(keras.tree.flatten, (input_names(model), model.input)), strict=True)
-        for key, declared in pairs:
-            dtype, shape = tf.as_dtype(declared.dtype), declared.shape[1:]
-            if key in known or key.startswith(ids):
-                continue
-            if dtype == tf.string or None in shape:
-                others[key] = dtype
-            else:
-                dtype = tf.float32 if dtype.is_bool else dtype
-                columns.append(numeric_column(key, shape or (1,), dtype=dtype))
-    return columns, others
+class RowScorer:
+    """Scores rows of one schema.
 
+    Attributes:
+        width: How many numbers it gives a row, or 0 if it runs eagerly.
+    """
 
-class ScoreColumns:
-    """Gives a column for each number that the model has for a row."""
+    def __init__(
+        self, score: Score, features: Mapping[str, Field], schema: pa.Schema, eagerly: bool
+    ) -> None:
+        self._score, self._packer = score, Packer(features, schema)
+        self._padded = [key for key, field in features.items() if field.shape is None]
+        self._run = self._outputs if eagerly else self._traced
+        self.width = 0 if eagerly else sum(each.shape[1] for each in self.empty().values())
 
-    def __init__(self, model: keras.Model, reader: Reader, taken: Collection[str]) -> None:
-        self._model, self._taken = model, taken
-        self._packer = reader.packer
-        self._padded = [name for name, field in reader.fields.items() if field.shape is None]
-        self._spec = tf.TensorSpec([self._packer.width], tf.string)
-        self._run, self._names = self._scores, list[list[str]]()
-        if not model.run_eagerly:
-            self._run = tf.function(self._scores).get_concrete_function(self._spec)
+    def _outputs(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
+        outputs = self._score(self._packer.unpack(tf.unstack(packed)))
+        return {name: _as_rows(name, value) for name, value in outputs.items()}
 
-    def _scores(self, packed: tf.Tensor) -> list[tf.Tensor]:
-        model = self._model
-        try:
-            outputs = score(model, self._unpack(packed))
-        except KeyError as error:
-            raise ValueError(
-                f"Model {model.name!r} may read a feature that no column reads. Give `columns` "
-                "for those, as in columns=[numeric_column('age')]."
-            ) from error
-        self._names, scores = [], []
-        for key, value in named_outputs(outputs, "_").items():
-            name = key if keras.tree.is_nested(outputs) else "score"
-            scores.append(_as_rows(name, value))
-            self._names.append(self._named(name, scores[-1].shape[1], class_names(model).get(key)))
-        return scores
-
-    @tf.autograph.experimental.do_not_convert
-    def _unpack(self, packed: tf.Tensor) -> dict[str, Feature]:
-        return self._packer.unpack(tf.unstack(packed))
-
-    def _named(self, output: str, width: int, classes: tuple[str, ...] | None) -> list[str]:
-        """A ready model's classes name its probabilities. A kept field keeps its own name."""
-        parts = classes if classes and len(classes) == width else range(width)
-        names = [output] if width == 1 else [f"{output}_{part}" for part in parts]
-        if any(name in self._taken for name in names):
-            return self._named(f"{output}_score", width, classes)
-        return names
+    @functools.cached_property
+    def _traced(self) -> tf.types.experimental.ConcreteFunction:
+        spec = tf.TensorSpec([self._packer.width], tf.string)
+        return tf.function(self._outputs, autograph=False).get_concrete_function(spec)
 
     @property
-    def width(self) -> int:
-        """How many columns it gives, once the model has been traced or run."""
-        return sum(map(len, self._names))
+    def activations(self) -> dict[str, str | None]:
+        """The `activation_of` each output, by name."""
+        return {name: activation_of(x) for name, x in self._traced.structured_outputs.items()}
 
     def pack(self, rows: pa.RecordBatch, batch_size: int) -> Packed:
         """Cuts rows into batches. Where padding would cost much, long rows go with long ones."""
@@ -116,32 +106,24 @@ class ScoreColumns:
             start += count
         return Packed(batches, len(rows), order)
 
-    def columns(self, packed: Packed) -> dict[str, pa.Array]:
-        """The scores by name, in the order in which the rows came."""
-        results, rows = list(map(self._run, packed.batches)), packed.rows
-        found = {}
-        for names, parts in zip(self._names, zip(*results, strict=True), strict=True):
-            values = np.concatenate([part.numpy() for part in parts])
-            if len(values) != rows:
+    def outputs(self, packed: Packed) -> Arrays:
+        """`[rows, width]` by name, in the order in which the rows came."""
+        results, found = list(map(self._run, packed.batches)), {}
+        for name in results[0]:
+            values = np.concatenate([each[name].numpy() for each in results])
+            if len(values) != packed.rows:
                 raise ValueError(
-                    f"The output {names[0]!r} has {len(values):,} rows for {rows:,}. "
-                    "`predict` needs a model that gives one for each."
+                    f"The output {name!r} has {len(values):,} rows for {packed.rows:,}. "
+                    "Scoring needs a model that gives one for each."
                 )
-            if packed.order is not None:
-                values = values[np.argsort(packed.order)]
-            for name, column in zip(names, values.T, strict=True):
-                if name in found:
-                    raise ValueError(f"Two outputs would be named {name!r}. Rename one.")
-                found[name] = pa.array(column)
+            found[name] = values if packed.order is None else values[np.argsort(packed.order)]
         return found
 
-    def empty(self) -> dict[str, pa.Array]:
-        """The scores of no rows."""
-        traced = tf.function(self._scores).get_concrete_function(self._spec)
+    def empty(self) -> Arrays:
+        """The outputs of no rows."""
         return {
-            name: pa.array(np.empty(0, "S" if each.dtype == tf.string else each.dtype.name))
-            for names, each in zip(self._names, traced.structured_outputs, strict=True)
-            for name in names
+            name: np.empty((0, each.shape[1]), each.dtype.as_numpy_dtype)
+            for name, each in self._traced.structured_outputs.items()
         }
 
 
@@ -162,4 +144,4 @@ def _as_rows(name: str, value: object) -> tf.Tensor:
             f"The output {name!r} is {value!r:.100}. `predict` needs dense outputs with the same "
             "number of values for every row."
         )
-    return tf.reshape(value, [-1, math.prod(value.shape[1:])])
+    return value if value.shape.rank == 2 else tf.reshape(value, [-1, math.prod(value.shape[1:])])

@@ -1,0 +1,96 @@
+"""The `Scorer` of a Keras model, which stays with the model for as long as that does not change."""
+
+import functools
+from collections.abc import Iterable, Mapping
+
+import keras
+import pyarrow as pa
+import tensorflow as tf
+
+from tfext._columns import FeatureColumn, as_list, fields, numeric_column
+from tfext._core import Feature, Field
+from tfext._training.model import HeadModel
+from tfext._training.predicting.scorer import RowScorer, Scorer
+from tfext._training.predicting.snapshot import Snapshot
+from tfext._training.scoring import input_names, named_outputs, score, second_stages
+from tfext.layers import feature_layers
+
+_SLOT = "_tfext_scorer"
+
+
+def scorer_of(model: keras.Model | Scorer, columns: Iterable[FeatureColumn] = ()) -> Scorer:
+    """The scorer of a model that also reads these columns."""
+    if isinstance(model, Scorer):
+        return model
+    if not isinstance(model, keras.Model):
+        kind = f"{type(model).__module__}.{type(model).__name__}"
+        raise TypeError(f"Expected a Keras 3 model, but got a {kind}.")
+    if not model.built:
+        raise ValueError(f"Model {model.name!r} is not built. Train, load or call it first.")
+    slot, more = vars(model).setdefault(_SLOT, _Slot()), as_list(columns)
+    if slot.scorer is None or not slot.scorer.serves(model, more):
+        slot.scorer = _ModelScorer(model, more)
+    return slot.scorer
+
+
+class _Slot:
+    """Holds a model's scorer, where neither Keras nor TensorFlow looks for something to save.
+
+    A trace may refer to its model, which a table of all models' traces would so keep alive.
+    """
+
+    scorer: "_ModelScorer | None" = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Slot, ()
+
+
+class _ModelScorer(Scorer):
+    def __init__(self, model: keras.Model, more: list[FeatureColumn]) -> None:
+        columns, inputs = _needs_of(model, more)
+        tasks = model.head.tasks if isinstance(model, HeadModel) else {}
+        outputs = functools.partial(_outputs, model)
+        super().__init__(fields(columns), inputs, outputs, tasks, model.run_eagerly)
+        self._model, self._more, self._snapshot = model, more, Snapshot(model)
+
+    def serves(self, model: keras.Model, more: list[FeatureColumn]) -> bool:
+        return model is self._model and more == self._more and self._snapshot.matches(model)
+
+    def _new(self, features: Mapping[str, Field], schema: pa.Schema) -> RowScorer:
+        made = super()._new(features, schema)
+        self._snapshot = Snapshot(self._model)  # A model's first call leaves its marks.
+        return made
+
+
+def _needs_of(
+    model: keras.Model, more: list[FeatureColumn]
+) -> tuple[list[FeatureColumn], dict[str, tf.DType]]:
+    """The columns to read, and the dtypes of the other inputs of a functional model."""
+    columns = [c for layer in feature_layers(model) for c in layer.feature_columns] + more
+    if not columns:
+        raise ValueError(f"Model {model.name!r} has no feature layer. Give its `columns`.")
+    others = {}
+    if isinstance(model, keras.Function):
+        known, ids = fields(columns), tuple(layer.calls.id_prefix for layer in second_stages(model))
+        pairs = zip(*map(keras.tree.flatten, (input_names(model), model.input)), strict=True)
+        for key, declared in pairs:
+            dtype, shape = tf.as_dtype(declared.dtype), declared.shape[1:]
+            if key in known or key.startswith(ids):
+                continue
+            if dtype == tf.string or None in shape:
+                others[key] = dtype
+            else:
+                dtype = tf.float32 if dtype.is_bool else dtype
+                columns.append(numeric_column(key, shape or (1,), dtype=dtype))
+    return columns, others
+
+
+def _outputs(model: keras.Model, features: dict[str, Feature]) -> dict[str, tf.Tensor]:
+    try:
+        outputs = score(model, features)
+    except KeyError as error:
+        raise ValueError(
+            f"Model {model.name!r} may read a feature that no column reads. Give `columns` "
+            "for those, as in columns=[numeric_column('age')]."
+        ) from error
+    return named_outputs(outputs, "_") if keras.tree.is_nested(outputs) else {"score": outputs}
