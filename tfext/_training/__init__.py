@@ -15,6 +15,8 @@ from tfext._training.first_batches import first_targets, further_targets
 from tfext._training.fitting import evaluate, fit
 from tfext._training.heads.base import (
     ByTask,
+    Class,
+    Classes,
     Head,
     Loss,
     TaskHead,
@@ -23,9 +25,10 @@ from tfext._training.heads.base import (
     as_rows,
     checked,
 )
-from tfext._training.heads.classes import BinaryHead, CategoricalHead, ClassHead
+from tfext._training.heads.classes import BinaryHead, CategoricalHead, ClassHead, name_of_loss
 from tfext._training.heads.multi import MultiHead, by_task
 from tfext._training.heads.regression import LabelScale, NumericHead
+from tfext._training.labels import LabelCounts, Task, count_cells, count_labels
 from tfext._training.loading import load
 from tfext._training.loop import Batch, Loop, opened
 from tfext._training.model import (
@@ -38,6 +41,7 @@ from tfext._training.model import (
     learn_label_scale,
     note_labels,
     reset_head,
+    take_classes,
 )
 from tfext._training.predicting.predict import predict
 from tfext._training.scoring import input_names, named_outputs, score, second_stages

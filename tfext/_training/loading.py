@@ -17,7 +17,7 @@ from tfext._tables import (
 )
 from tfext._training.checkpoints.folder import CheckpointFolder
 from tfext._training.checkpoints.saved_run import SavedRun
-from tfext._training.model import head_models, head_variables, reset_head
+from tfext._training.model import head_models, head_variables, reset_head, take_classes
 from tfext.layers import (
     check_fingerprints,
     feature_layers,
@@ -165,7 +165,7 @@ def restore_model(
     for layer, forms in zip(layers, saved.notes.get("forms", ()), strict=False):
         layer.plan.inputs.set_state(forms)
     for each, words in zip(head_models(model), saved.notes.get("classes", ()), strict=False):
-        each.head = each.head.with_classes(dict(words))
+        take_classes(each, dict(words))
     saved.restore_shards(variables)  # Last, since there is no room for a copy to go back to.
 
 

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._columns import FeatureColumn, fields, id_source, own
+from tfext._columns import FeatureColumn, fields, id_source, is_dense, own
 from tfext._compat import NoteInCheckpoints, ResumingModel, all_layers
 from tfext._core import show, some
-from tfext._training.heads.base import ByTask, Head, Loss, Targets
+from tfext._training.heads.base import ByTask, Classes, Head, Loss, Targets, Words
 from tfext._training.heads.classes import ClassHead
 from tfext._training.heads.multi import by_task
 from tfext._training.heads.regression import LabelScale, NumericHead
@@ -38,7 +38,7 @@ class HeadModel(ResumingModel):
         return list(self.head.words.items())
 
     def _restore_classes(self, saved: list[Any], ours: object) -> None:
-        self.head = self.head.with_classes(dict(saved))
+        take_classes(self, dict(saved))
 
     def logits(self, features: Batch, training: bool | None = None) -> tf.Tensor:
         """The float32 input of the head, for a dict of features."""
@@ -59,10 +59,26 @@ class HeadModel(ResumingModel):
         raise NotImplementedError
 
     @property
-    def classes(self) -> tuple[str, ...] | dict[str, tuple[str, ...]] | None:
-        """The word of each class, once `fit` has had labels as text; with several tasks, a dict."""
+    def classes(self) -> Classes | dict[str, Classes] | None:
+        """The label's value for each class, in the outputs' order; with several tasks, a dict.
+
+        A binary model scores the second. The first `fit` finds them, unless they have been set.
+        Labels that are the ids from 0 need none.
+        """
         words = self.head.words
         return words.get(None) or {task: each for task, each in words.items() if task} or None
+
+    @classes.setter
+    def classes(self, given: Any) -> None:
+        tasks, words = self.head.tasks, {}
+        each = {None: given} if None in tasks else by_task("classes", given, dict.fromkeys(tasks))
+        for task, head in tasks.items():
+            if each[task] is None:
+                continue
+            if not isinstance(head, ClassHead):
+                raise ValueError(f"A {head.subject} has no classes. Received: {each[task]!r}")
+            words[task] = head.checked_classes(each[task])
+        take_classes(self, words)
 
     def compile(self, optimizer: Any = "rmsprop", loss: Loss = None, **options: Any) -> None:
         """Keras's `compile`, with the head's loss and metrics where they are left out."""
@@ -77,8 +93,9 @@ class HeadModel(ResumingModel):
         training: bool = True,
     ) -> tf.Tensor:
         """Keras's loss, over the rows that have a label, after a check of those."""
-        if y is None:
+        if y is None and self.head.needs_labels:
             raise ValueError("The data has no labels. Give tfext.data.read its `label`.")
+        y = self.head.targets(y)
         y, y_pred, sample_weight = self.head.for_loss(y, y_pred, sample_weight, self.loss)
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
@@ -86,7 +103,15 @@ class HeadModel(ResumingModel):
         self, x: Batch, y: ByTask, y_pred: ByTask, sample_weight: ByTask = None
     ) -> dict[str, tf.Tensor]:
         """Keras's metrics, over the rows that have a label."""
+        y = self.head.targets(y)
         return super().compute_metrics(x, *self.head.for_metrics(y, y_pred, sample_weight))
+
+
+def take_classes(model: HeadModel, words: Words) -> None:
+    """Gives each task these classes or none. The traced steps go, as they hold the old ones."""
+    old, model.head = model.head, model.head.with_classes(words)
+    if model.head.words != old.words:
+        model.train_function = model.test_function = None
 
 
 def label_scales_of(head: Head) -> dict[str | None, LabelScale]:
@@ -109,6 +134,11 @@ def note_labels(
         keys = [label] if isinstance(label, str) else fields([label])
         if training and (leaked := fields(model.feature_columns).keys() & keys):
             raise label_among_features(min(leaked))
+        if isinstance(head, ClassHead) and head.renumbers and _gives_ids(label):
+            raise ValueError(
+                f"The model takes the labels {some(map(show, known[task]), 6)} as they are, and a "
+                f"categorical column would give it their ids.\nGive the name {min(keys)!r} instead."
+            )
         words = _words_of(label)
         if not (isinstance(head, ClassHead) and len(words) == head.n_classes):
             continue
@@ -121,7 +151,7 @@ def note_labels(
                 "that vocabulary, in that order."
             )
     if training:
-        model.head = model.head.with_classes(known)
+        take_classes(model, known)
 
 
 def lacks_label_scale(model: HeadModel) -> bool:
@@ -169,8 +199,8 @@ def label_among_features(key: str) -> ValueError:
     )
 
 
-def class_names(model: Trainable) -> dict[str, tuple[str, ...]]:
-    """The words of a model's classes, by the names that `named_outputs` gives its outputs."""
+def class_names(model: Trainable) -> dict[str, Classes]:
+    """The classes of a model's tasks, by the names that `named_outputs` gives its outputs."""
     words = model.head.words if isinstance(model, HeadModel) else {}
     return {task or "output_0": each for task, each in words.items()}
 
@@ -201,12 +231,16 @@ def copy_head(model: keras.Model, source: keras.Model) -> None:
                 scales[task].moments.assign(old_scales[old_task].moments.numpy())
             if earlier.classes:
                 words[task] = earlier.classes
-        new.head = new.head.with_classes(words)
+        take_classes(new, words)
 
 
 def head_models(model: keras.Model) -> list[HeadModel]:
     """The models with a head within this one, itself included."""
     return [layer for layer in all_layers(model) if isinstance(layer, HeadModel)]
+
+
+def _gives_ids(label: str | FeatureColumn) -> bool:
+    return not (isinstance(label, str) or is_dense(label))
 
 
 def _words_of(label: str | FeatureColumn) -> tuple[str, ...]:

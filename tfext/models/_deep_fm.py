@@ -1,23 +1,21 @@
 """DeepFM."""
 
 from collections.abc import Iterable, Sequence
+from typing import Unpack
 
 from tfext._columns import FeatureColumn, own, pools_rows
-from tfext.config import Config
-from tfext.models._assembly import HIDDEN_UNITS, Activation, Assembly
-from tfext.models._model import FeatureModel, Sizes, Tasks
+from tfext.models._assembly import HIDDEN_UNITS, Activation, Assembly, Options, recipe
+from tfext.models._model import FeatureModel
 
 
+@recipe
 def deep_fm(
     columns: Iterable[FeatureColumn],
     *,
     hidden_units: Sequence[int] = HIDDEN_UNITS,
     activation: Activation = "relu",
     dropout: float = 0.0,
-    task: Tasks = "binary",
-    num_outputs: Sizes = 1,
-    config: Config | None = None,
-    shard_tables: bool = False,
+    **options: Unpack[Options],
 ) -> FeatureModel:
     """A factorization machine and a `dnn` on the same embeddings (Guo and others, 2017).
 
@@ -29,16 +27,11 @@ def deep_fm(
         hidden_units: The width of each fully connected layer. It may be empty.
         activation: The activation of those layers.
         dropout: The share of each one's outputs to drop in training.
-        task: "binary", "multiclass" or "regression"; or a dict of those by name, for a head each.
-        num_outputs: The number of classes of a multiclass task, or of targets of a regression.
-            With several tasks, a dict for those that have more than one.
-        config: Gives the settings that are left at their defaults, by part and by column.
-        shard_tables: Whether the workers of a cluster each hold a part of every large table.
 
     >>> ids = [fc.categorical_column_with_hash_bucket(key, 1000) for key in ("user", "item")]
     >>> model = tfext.models.deep_fm([fc.embedding_column(column, 8) for column in ids])
     """
-    parts = Assembly("deep_fm", task, num_outputs, config, shard_tables)
+    parts = Assembly("deep_fm", options)
     columns = parts.resized(columns)
     fields = [column for column in columns if _is_embedding(column)]
     others = [column for column in columns if not _is_embedding(column)]

@@ -23,6 +23,7 @@ from tfext._training import (
     lacks_label_scale,
     learn_label_scale,
     note_labels,
+    take_classes,
 )
 from tfext.models._frame import Frame
 from tfext.optimizers import steps_taken
@@ -54,7 +55,7 @@ class FitsFrames(HeadModel):
                 return super().fit(**given)
         except Exception:
             if steps_taken(self.optimizer) == steps:  # Labels that were refused teach nothing.
-                self.head = head
+                take_classes(self, head.words)
                 for variable, value in zip(head_variables(self), moments, strict=True):
                     variable.assign(value)
             raise

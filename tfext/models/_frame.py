@@ -165,7 +165,7 @@ def _label(
     if not isinstance(head, ClassHead) or not is_text(element_type(values.type)):
         return key
     if head.classes:
-        return categorical_column_with_vocabulary_list(key, head.classes)
+        return head.label_for(key)
     found = pc.unique(values.cast(element_type(values.type)).cast(pa.binary())).drop_null()
     not_numbers: Problems = {}
     convert_cells(found, Field(key, tf.float32, ()), Notation(), not_numbers)

@@ -1,18 +1,15 @@
 """The one model behind all recipes: feature layers, any body, and the head that `task` names."""
 
-import json
-import os
 from collections.abc import Mapping
 from typing import Any, Self, TypeAlias
 
 import keras
-import numpy as np
 import tensorflow as tf
 from keras import ops
 
 from tfext import layers
 from tfext._columns import FeatureColumn, make_inputs
-from tfext._compat import Store, save_text, without_copy
+from tfext._compat import without_copy
 from tfext._core import escape, one_of, upgraded, versioned, whole_number
 from tfext._training import (
     Batch,
@@ -20,23 +17,19 @@ from tfext._training import (
     CategoricalHead,
     Head,
     LabelScale,
-    Loss,
     MultiHead,
     NumericHead,
     TaskHead,
     by_task,
 )
-from tfext.models._fitting import FitsFrames
-from tfext.models._optimizer import WideAndDeepOptimizer, default_optimizer
-from tfext.optimizers import parts_of
+from tfext.models._ready import ReadyModel, columns_in
 
-_CLASSES = "classes"  # A key among the model's own variables.
 Tasks: TypeAlias = str | Mapping[str, str]
 Sizes: TypeAlias = int | Mapping[str, int]
 
 
 @keras.saving.register_keras_serializable("tfext")
-class FeatureModel(FitsFrames):
+class FeatureModel(ReadyModel):
     """A built and compiled model over a dict of features, whose other keys it ignores.
 
     It adds up the logits of the parts that it is given, and returns float32
@@ -98,7 +91,7 @@ class FeatureModel(FitsFrames):
         if "deep" in self.sides:
             widths = [sum(_widths(layer)) for layer in (self.deep, self.fields) if layer]
             if self.body:
-                widths.append(self.body(make_inputs(_columns_in(self.body))).shape[-1])
+                widths.append(self.body(make_inputs(columns_in(self.body))).shape[-1])
             vector = keras.Input((sum(widths),))
             self.deep_logits = keras.layers.Dense(width, name="deep_logits")
             self.deep_logits(self.hidden(vector) if self.hidden else vector)
@@ -115,10 +108,13 @@ class FeatureModel(FitsFrames):
         parts = {"wide": self.wide, "deep": self.deep or self.fields or self.body}
         return [side for side, part in parts.items() if part]
 
+    def _wide_weights(self) -> list[keras.Variable]:
+        return self.wide.weights if self.wide else []
+
     @property
     def feature_columns(self) -> list[FeatureColumn]:
         """The columns of all parts, each once, to pass to `tfext.data.read`."""
-        return _columns_in(self.wide, self.deep, self.fields, self)
+        return columns_in(self.wide, self.deep, self.fields, self)
 
     @property
     def is_untrained(self) -> bool:
@@ -157,67 +153,6 @@ class FeatureModel(FitsFrames):
             logits.append(self.deep_logits(vector))
         return sum(ops.cast(each, "float32") for each in logits)
 
-    def compile(self, optimizer: Any = None, loss: Loss = None, **options: Any) -> None:
-        """Keras's `compile`, in which whatever is left out suits the task.
-
-        Args:
-            optimizer: One for the whole model, or a dict with the key "wide", "deep" or both. By
-                default `wide` gets Ftrl and all else Adagrad.
-            loss: By default cross-entropy, or for regression the squared error.
-            **options: Keras's other arguments. The default metrics follow sample weights; giving
-                `metrics` or `weighted_metrics` replaces them. With several tasks, these two,
-                `loss` and `loss_weights` are dicts that name the tasks to change.
-        """
-        if optimizer is None or (isinstance(optimizer, Mapping) and "class_name" not in optimizer):
-            optimizer = self._optimizer_of_parts(optimizer or {})
-        for part in parts_of(optimizer):
-            if isinstance(part, WideAndDeepOptimizer):
-                part.assign_wide(self.wide.weights if self.wide else [])
-        super().compile(optimizer, loss, **options)
-
-    def _optimizer_of_parts(self, given: Mapping[str, Any]) -> Any:
-        if not given.keys() <= set(self.sides):
-            raise ValueError(f"`optimizer` may have the keys {self.sides}, but has {list(given)}.")
-        parts = [given.get(side) or default_optimizer(side) for side in self.sides]
-        return WideAndDeepOptimizer(*parts) if len(parts) == 2 else parts[0]
-
-    def export(
-        self,
-        filepath: str | os.PathLike[str],
-        format: str = "tf_saved_model",
-        verbose: bool | None = None,
-        input_signature: Any = None,
-        **kwargs: Any,
-    ) -> None:
-        """Keras's export, which needs an `input_signature`. Prefer `tfext.export_saved_model`."""
-        if input_signature is None:
-            raise ValueError(
-                f"Keras cannot tell the features of model {self.name!r}. Export it with "
-                "tfext.export_saved_model(model, path)."
-            )
-        super().export(filepath, format, verbose, input_signature, **kwargs)
-
-    def _random_states(self) -> list[keras.Variable]:
-        weights = set(map(id, self.weights + self.metrics_variables))
-        return [variable for variable in self.variables if id(variable) not in weights]
-
-    def save_own_variables(self, store: Store) -> None:
-        """Saves what Keras leaves out: dropout's state and the classes."""
-        for number, variable in enumerate(self._random_states()):
-            store[str(number)] = variable.numpy()
-        if words := self.head.words:
-            save_text(store, _CLASSES, json.dumps(list(words.items())))
-
-    def load_own_variables(self, store: Store) -> None:
-        """Restores the state of dropout, unless the file has it for other layers."""
-        keys = list(store.keys())
-        words = json.loads(bytes(np.asarray(store[_CLASSES]))) if _CLASSES in keys else []
-        self.head = self.head.with_classes(dict(words))
-        states = self._random_states()
-        if sum(key.isdigit() for key in keys) == len(states):
-            for number, variable in enumerate(states):
-                variable.assign(store[str(number)])
-
     def get_config(self) -> dict[str, Any]:
         parts = {"wide": self.wide, "deep": self.deep, "fields": self.fields, "hidden": self.hidden}
         if self.body:
@@ -236,26 +171,9 @@ class FeatureModel(FitsFrames):
         config = upgraded("model", config)
         return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
 
-    def get_compile_config(self) -> dict[str, Any]:
-        return super().get_compile_config() | {"optimizer_built": self.optimizer.built}
-
-    def compile_from_config(self, config: dict[str, Any]) -> None:
-        options = keras.saving.deserialize_keras_object(config)
-        # Before its first step an optimizer has no state, and loading would warn of its lack.
-        was_built = options.pop("optimizer_built", True)
-        self.compile(**options)
-        if was_built:
-            self.optimizer.build(self.trainable_variables)
-
 
 def _widths(layer: layers.DenseFeatures) -> list[int]:
     return [place.stop - place.start for place in layer.output_slices.values()]
-
-
-def _columns_in(*parts: keras.Layer | None) -> list[FeatureColumn]:
-    """The columns of the feature layers within these, each once."""
-    found = [layer for part in parts if part for layer in layers.feature_layers(part)]
-    return list(dict.fromkeys(column for layer in found for column in layer.feature_columns))
 
 
 def sizes_of(task: Tasks, num_outputs: Sizes) -> Sizes:

@@ -1,7 +1,8 @@
 """The optimizer of each part, and two of them in one `fit`: Keras 3.13 has no class for that."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self, TypeAlias
 
 import keras
 import numpy as np
@@ -20,12 +21,24 @@ SETTINGS: dict[str, dict[str, float]] = {
     "Adam": {"learning_rate": 0.001},
     "LazyAdam": {"learning_rate": 0.001},
 }
+Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule
 
 
-def default_optimizer(part: str, kind: str | None = None, **settings: float) -> keras.Optimizer:
-    """The optimizer of the "wide" or the "deep" part, with the settings that suit a ready model."""
-    kind = kind or DEFAULT_KINDS[part]
-    return getattr(optimizers, kind)(**SETTINGS[kind] | settings)
+@dataclasses.dataclass(frozen=True)
+class DefaultOptimizers:
+    """What `compile` gives a part for which it gets no optimizer.
+
+    Attributes:
+        chosen: The kind and the learning rate of the parts for which a recipe chose them.
+    """
+
+    chosen: Mapping[str, tuple[str, Rate]] = dataclasses.field(default_factory=dict)
+
+    def make(self, part: str) -> keras.Optimizer:
+        """A new optimizer for the "wide" or the "deep" part."""
+        kind = DEFAULT_KINDS[part]
+        kind, rate = self.chosen.get(part, (kind, SETTINGS[kind]["learning_rate"]))
+        return getattr(optimizers, kind)(**SETTINGS[kind] | {"learning_rate": rate})
 
 
 @keras.saving.register_keras_serializable("tfext")

@@ -1,13 +1,14 @@
 """Wide and deep."""
 
 from collections.abc import Iterable, Sequence
+from typing import Unpack
 
 from tfext._columns import FeatureColumn
-from tfext.config import Config
-from tfext.models._assembly import HIDDEN_UNITS, Activation, Assembly
-from tfext.models._model import FeatureModel, Sizes, Tasks
+from tfext.models._assembly import HIDDEN_UNITS, Activation, Assembly, Options, recipe
+from tfext.models._model import FeatureModel
 
 
+@recipe
 def wide_and_deep(
     wide_columns: Iterable[FeatureColumn],
     deep_columns: Iterable[FeatureColumn],
@@ -15,10 +16,7 @@ def wide_and_deep(
     hidden_units: Sequence[int] = HIDDEN_UNITS,
     activation: Activation = "relu",
     dropout: float = 0.0,
-    task: Tasks = "binary",
-    num_outputs: Sizes = 1,
-    config: Config | None = None,
-    shard_tables: bool = False,
+    **options: Unpack[Options],
 ) -> FeatureModel:
     """The sum of a `linear` and a `dnn` model's logits (Cheng and others, 2016).
 
@@ -30,16 +28,11 @@ def wide_and_deep(
         hidden_units: The width of each fully connected layer. It may be empty.
         activation: The activation of those layers.
         dropout: The share of each one's outputs to drop in training.
-        task: "binary", "multiclass" or "regression"; or a dict of those by name, for a head each.
-        num_outputs: The number of classes of a multiclass task, or of targets of a regression.
-            With several tasks, a dict for those that have more than one.
-        config: Gives the settings that are left at their defaults, by part and by column.
-        shard_tables: Whether the workers of a cluster each hold a part of every large table.
 
     >>> page = fc.categorical_column_with_hash_bucket("page", 1000)
     >>> model = tfext.models.wide_and_deep([page], [fc.embedding_column(page, 8)])
     """
-    parts = Assembly("wide_and_deep", task, num_outputs, config, shard_tables)
+    parts = Assembly("wide_and_deep", options)
     return parts.model(
         wide=parts.wide(wide_columns),
         deep=parts.dense("deep", parts.resized(deep_columns)),

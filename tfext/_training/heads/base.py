@@ -7,15 +7,18 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import keras
 import tensorflow as tf
 
-from tfext._core import one_of
+from tfext._columns import FeatureColumn
+from tfext._core import guard, one_of
 
 # A tensor or, with several tasks, a dict of them by name.
 ByTask: TypeAlias = Any
 Targets: TypeAlias = tuple[ByTask, ByTask]  # The labels and the sample weights of one batch.
 Loss: TypeAlias = Any  # Whatever `compile` takes as one.
 CompileOptions: TypeAlias = dict[str, Any]  # The arguments of `compile`, by name.
-# The words of each task's classes. A lone task goes by None.
-Words: TypeAlias = Mapping[str | None, Sequence[str]]
+Class: TypeAlias = str | int | float | bool  # A value of a label, in the label's own type.
+Classes: TypeAlias = tuple[Class, ...]  # In the order of their ids.
+# The classes of each task. A lone task goes by None.
+Words: TypeAlias = Mapping[str | None, Sequence[Class]]
 
 # What the sum of a batch's weighted losses is divided by. The long names are TensorFlow 1's.
 _DIVISORS = {
@@ -44,19 +47,25 @@ class Head(abc.ABC):
     A Keras model leaves its loss and its metrics to `compile`, which the last three methods serve.
     """
 
+    needs_labels = True
+
     @property
     @abc.abstractmethod
     def tasks(self) -> Mapping[str | None, "TaskHead"]:
         """The head of each task. A lone task goes by None."""
 
     @property
-    def words(self) -> dict[str | None, tuple[str, ...]]:
-        """The classes of each task that has words for them."""
+    def words(self) -> dict[str | None, Classes]:
+        """The classes of each task that has others than their ids."""
         return {task: head.classes for task, head in self.tasks.items() if head.classes}
 
     @abc.abstractmethod
     def with_classes(self, words: Words) -> Self:
-        """A copy whose tasks have these words for their classes, and no others."""
+        """A copy whose tasks have these classes, and no others."""
+
+    def targets(self, labels: ByTask) -> ByTask:
+        """The labels as losses and metrics take them: with its id in the place of each class."""
+        return labels
 
     @abc.abstractmethod
     def output(self, logits: tf.Tensor) -> ByTask:
@@ -90,7 +99,7 @@ class TaskHead(Head):
 
     kind: str  # As a ready model's `task` names it.
     keras_loss: str
-    classes: tuple[str, ...] | None = None
+    classes: Classes | None = None
 
     def __init__(
         self,
@@ -128,6 +137,15 @@ class TaskHead(Head):
 
     def with_classes(self, words: Words) -> Self:
         return self
+
+    def label_for(self, key: str) -> str | FeatureColumn:
+        """What to give `read` as the label, for a field that holds this task's values."""
+        return key
+
+    @property
+    def subject(self) -> str:
+        """The task, as a message names it."""
+        return f"{self.kind} task {self.name!r}" if self.name else f"{self.kind} task"
 
     def compare(
         self, labels: tf.Tensor, logits: tf.Tensor, weights: tf.Tensor | None = None
@@ -172,16 +190,26 @@ class TaskHead(Head):
         if loss == self.keras_loss and isinstance(labels, tf.Tensor):
             numbers = tf.cast(labels, tf.float32)
             is_accepted, rule = self._accepts(numbers)
-            wrong = tf.boolean_mask(numbers, ~is_accepted)
-            task = f"{self.kind} task {self.name!r}" if self.name else f"{self.kind} task"
-            message = f"A {task} needs {rule}. Recode them or change `task`. Got:"
-            tf.debugging.Assert(tf.equal(tf.size(wrong), 0), [message, wrong])
+            message = f"A {self.subject} needs {rule}. Recode them or change `task`. Got: "
+            labels = refuse_others(labels, is_accepted, message, numbers)
         return labels, outputs, weights
 
     def for_metrics(
         self, labels: tf.Tensor, outputs: tf.Tensor, weights: tf.Tensor | None
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
         return labels, outputs, weights
+
+
+def refuse_others(
+    values: tf.Tensor, is_accepted: tf.Tensor, message: str, shown: tf.Tensor
+) -> tf.Tensor:
+    """`values`, or an error that ends in the first of `shown` that is not accepted."""
+
+    def parts() -> list[object]:
+        first = tf.gather_nd(shown, tf.where(~is_accepted)[0])
+        return [message, tf.as_string(first, shortest=True) if first.dtype.is_floating else first]
+
+    return guard(values, ~tf.reduce_all(is_accepted), parts)
 
 
 def as_rows(subject: str, values: object, like: tf.Tensor, width: int) -> tf.Tensor:

@@ -1,14 +1,26 @@
 """The heads for two classes and for more, and Keras's metrics for labels between 0 and 1."""
 
+import contextlib
 import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tfext._core import ABSENT_ID, whole_number
-from tfext._training.heads.base import CompileOptions, TaskHead, Words, as_rows, checked
+from tfext._columns import FeatureColumn, categorical_column_with_vocabulary_list, cleaned
+from tfext._core import ABSENT_ID, show, some, whole_number
+from tfext._training.heads.base import (
+    Class,
+    Classes,
+    CompileOptions,
+    TaskHead,
+    Words,
+    as_rows,
+    checked,
+    refuse_others,
+)
 
 # These take every label but 0 for a 1, or every label but 0 and 1 for a mistake.
 _FOR_WHOLE_LABELS = (
@@ -29,7 +41,7 @@ _FOR_WHOLE_LABELS = (
 
 
 class ClassHead(TaskHead):
-    """A head whose label is one of `n_classes`: its id or, with `classes`, its word."""
+    """A head whose label is one of `n_classes`: its id or, with `classes`, its value."""
 
     def __init__(
         self, n_classes: int, logits_dimension: int, classes: Sequence[str] | None, **options: Any
@@ -49,6 +61,64 @@ class ClassHead(TaskHead):
         head = copy.copy(self)
         head.classes = tuple(words[None]) if None in words else None
         return head
+
+    def checked_classes(self, given: Sequence[Class]) -> Classes:
+        """A user's classes as Python's own values, if this task can have them."""
+        classes = tuple(each.item() if isinstance(each, np.generic) else each for each in given)
+        is_text = all(isinstance(each, str) for each in classes)
+        is_numbers = all(isinstance(each, int | float) and np.isfinite(each) for each in classes)
+        if not (is_text or is_numbers) or not len(classes) == len(set(classes)) == self.n_classes:
+            raise ValueError(
+                f"The classes of this {self.subject} are {self.n_classes} different words or "
+                f"numbers. Received: {some(map(show, classes), 6)}"
+            )
+        if is_numbers and len(set(np.array(classes, np.float32))) < len(classes):
+            raise ValueError(
+                f"Labels are read as float32, which cannot tell {some(map(show, classes), 6)} "
+                "apart.\nStore the label as text, or number the classes from 0."
+            )
+        return classes
+
+    @property
+    def has_words(self) -> bool:
+        """Whether its classes are text. A number as a label is then a class's id."""
+        return any(isinstance(each, str) for each in self.classes or ())
+
+    @property
+    def renumbers(self) -> bool:
+        """Whether its classes are other numbers than their ids, such as 1 and 2."""
+        return not self.has_words and self.classes not in (None, tuple(range(self.n_classes)))
+
+    def label_for(self, key: str) -> str | FeatureColumn:
+        """For words, a vocabulary that ignores spaces and letter case, if the classes allow."""
+        if not self.has_words:
+            return key
+        words = [str(each) for each in self.classes or ()]
+        with contextlib.suppress(ValueError):
+            cleaned(key).check_vocabulary(words)
+            lower = [word.encode().lower().decode() for word in words]
+            return categorical_column_with_vocabulary_list(cleaned(key, lower=True), lower)
+        return categorical_column_with_vocabulary_list(key, words)
+
+    def targets(self, labels: tf.Tensor) -> tf.Tensor:
+        """A label that is absent, as NaN or empty text, becomes NaN."""
+        if not self.classes:
+            return labels
+        labels = tf.convert_to_tensor(labels)
+        if labels.dtype == tf.string:
+            classes = tf.constant([str(each) for each in self.classes])
+            is_absent = tf.equal(labels, "")
+        elif self.renumbers:
+            classes, labels = tf.constant(self.classes, tf.float32), tf.cast(labels, tf.float32)
+            is_absent = tf.math.is_nan(labels)
+        else:
+            return labels
+        matches = tf.equal(labels[..., None], classes)
+        is_known = tf.reduce_any(matches, -1)
+        ids = tf.where(is_known, tf.cast(tf.argmax(matches, -1), tf.float32), np.nan)
+        known = some(map(show, self.classes), 6)
+        message = f"The classes of this {self.subject} are {known}, but a label is "
+        return refuse_others(ids, is_known | is_absent, message, labels)
 
     def _predicted_classes(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
         """The predictions that follow from one logit for each class."""
@@ -143,6 +213,15 @@ class CategoricalHead(ClassHead):
     def metrics(self) -> dict[str, keras.Metric]:
         return {"accuracy": keras.metrics.SparseCategoricalAccuracy("accuracy")}
 
+    def compile_options(self, options: CompileOptions) -> CompileOptions:
+        """With a loss for one-hot labels, the accuracy is for those too."""
+        is_default = options.get("metrics") is None and options.get("weighted_metrics") is None
+        if is_default and name_of_loss(options.get("loss")).startswith("categorical_"):
+            options = options | {
+                "weighted_metrics": [keras.metrics.CategoricalAccuracy("accuracy")]
+            }
+        return super().compile_options(options)
+
     def has_label(self, labels: tf.Tensor) -> tf.Tensor:
         """The class -1 is no label either."""
         numbers = tf.cast(labels, tf.float32)
@@ -189,6 +268,11 @@ class FractionalLabels(keras.Metric):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(keras.saving.deserialize_keras_object(config["metric"]), config["name"])
+
+
+def name_of_loss(loss: object) -> str:
+    """The name of one of Keras's losses, as `compile` was given it. A function has none."""
+    return loss.name if isinstance(loss, keras.Loss) else loss if isinstance(loss, str) else ""
 
 
 def _counting_fractions(given: Any) -> Any:

@@ -34,6 +34,15 @@ class MultiHead(Head):
         }
         return multi
 
+    def targets(self, labels: ByTask) -> ByTask:
+        if not isinstance(labels, Mapping) or labels.keys() != self.heads.keys():
+            given = f"labels for {list(labels)}" if isinstance(labels, Mapping) else "one label"
+            raise ValueError(
+                f"The model has the tasks {list(self.heads)}, but the data has {given}. Give a "
+                "dict with the labels of each task."
+            )
+        return {name: head.targets(labels[name]) for name, head in self.heads.items()}
+
     def split(self, logits: tf.Tensor) -> Tensors:
         """Each head's logits."""
         names = sorted(self.heads)
@@ -92,12 +101,6 @@ class MultiHead(Head):
         self, labels: ByTask, weights: ByTask
     ) -> Iterator[tuple[str, TaskHead, tf.Tensor, tf.Tensor]]:
         """Each task's name, head, labels, and a weight for each row."""
-        if not isinstance(labels, Mapping) or labels.keys() != self.heads.keys():
-            given = f"labels for {list(labels)}" if isinstance(labels, Mapping) else "one label"
-            raise ValueError(
-                f"The model has the tasks {list(self.heads)}, but the data has {given}. Give a "
-                "dict with the labels of each task."
-            )
         weights = by_task("sample_weight", weights, dict.fromkeys(self.heads))
         for name, head in self.heads.items():
             values = tf.convert_to_tensor(labels[name])

@@ -1,0 +1,125 @@
+"""What all ready models share, whatever their layers and their head."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfext import layers
+from tfext._columns import FeatureColumn
+from tfext._compat import Store, save_text
+from tfext._training import Loss, take_classes
+from tfext.models._fitting import FitsFrames
+from tfext.models._optimizer import DefaultOptimizers, WideAndDeepOptimizer
+from tfext.optimizers import parts_of
+
+_CLASSES = "classes"  # A key among the model's own variables.
+
+
+class ReadyModel(FitsFrames):
+    """Has default optimizers, and saves all that training needs to continue exactly.
+
+    A subclass makes its layers, calls `_end_in`, and has `logits` and `get_config`.
+    """
+
+    _defaults = DefaultOptimizers()
+
+    @property
+    def sides(self) -> list[str]:
+        """Which of "wide" and "deep" it has. Each may have an optimizer of its own."""
+        return ["deep"]
+
+    def _wide_weights(self) -> list[keras.Variable]:
+        return []
+
+    @property
+    def feature_columns(self) -> list[FeatureColumn]:
+        """The columns of all its feature layers, each once, to pass to `tfext.data.read`."""
+        return columns_in(self)
+
+    def compile(self, optimizer: Any = None, loss: Loss = None, **options: Any) -> None:
+        """Keras's `compile`, in which whatever is left out suits the task.
+
+        Args:
+            optimizer: One for the whole model, or a dict with the key "wide", "deep" or both. By
+                default new ones as the model's function chose them, or else Ftrl for `wide` and
+                Adagrad for the rest.
+            loss: By default cross-entropy, or for regression the squared error.
+            **options: Keras's other arguments. The default metrics follow sample weights; giving
+                `metrics` or `weighted_metrics` replaces them. With several tasks, these two,
+                `loss` and `loss_weights` are dicts that name the tasks to change.
+        """
+        if isinstance(optimizer, DefaultOptimizers):
+            self._defaults, optimizer = optimizer, None
+        if optimizer is None or (isinstance(optimizer, Mapping) and "class_name" not in optimizer):
+            optimizer = self._optimizer_of_parts(optimizer or {})
+        for part in parts_of(optimizer):
+            if isinstance(part, WideAndDeepOptimizer):
+                part.assign_wide(self._wide_weights())
+        super().compile(optimizer, loss, **options)
+
+    def _optimizer_of_parts(self, given: Mapping[str, Any]) -> Any:
+        if not given.keys() <= set(self.sides):
+            raise ValueError(f"`optimizer` may have the keys {self.sides}, but has {list(given)}.")
+        parts = [given.get(side) or self._defaults.make(side) for side in self.sides]
+        return WideAndDeepOptimizer(*parts) if len(parts) == 2 else parts[0]
+
+    def export(
+        self,
+        filepath: str | os.PathLike[str],
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """Keras's export, which needs an `input_signature`. Prefer `tfext.export_saved_model`."""
+        if input_signature is None:
+            raise ValueError(
+                f"Keras cannot tell the features of model {self.name!r}. Export it with "
+                "tfext.export_saved_model(model, path)."
+            )
+        super().export(filepath, format, verbose, input_signature, **kwargs)
+
+    def _random_states(self) -> list[keras.Variable]:
+        weights = set(map(id, self.weights + self.metrics_variables))
+        return [variable for variable in self.variables if id(variable) not in weights]
+
+    def save_own_variables(self, store: Store) -> None:
+        """Saves what Keras leaves out: dropout's state and the classes."""
+        for number, variable in enumerate(self._random_states()):
+            store[str(number)] = variable.numpy()
+        if words := self.head.words:
+            save_text(store, _CLASSES, json.dumps(list(words.items())))
+
+    def load_own_variables(self, store: Store) -> None:
+        """Restores the state of dropout, unless the file has it for other layers."""
+        keys = list(store.keys())
+        words = json.loads(bytes(np.asarray(store[_CLASSES]))) if _CLASSES in keys else []
+        take_classes(self, dict(words))
+        states = self._random_states()
+        if sum(key.isdigit() for key in keys) == len(states):
+            for number, variable in enumerate(states):
+                variable.assign(store[str(number)])
+
+    def get_compile_config(self) -> dict[str, Any]:
+        defaults = keras.saving.serialize_keras_object(dict(self._defaults.chosen))
+        more = {"optimizer_built": self.optimizer.built, "default_optimizers": defaults}
+        return super().get_compile_config() | more
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        options = keras.saving.deserialize_keras_object(config)
+        # Before its first step an optimizer has no state, and loading would warn of its lack.
+        was_built = options.pop("optimizer_built", True)
+        self._defaults = DefaultOptimizers(options.pop("default_optimizers", {}))
+        self.compile(**options)
+        if was_built:
+            self.optimizer.build(self.trainable_variables)
+
+
+def columns_in(*parts: keras.Layer | None) -> list[FeatureColumn]:
+    """The columns of the feature layers within these, each once."""
+    found = [layer for part in parts if part for layer in layers.feature_layers(part)]
+    return list(dict.fromkeys(column for layer in found for column in layer.feature_columns))
