@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfext import _native
 from tfext._compat import Gradient, is_differentiated, is_watched, needs_gradient
 from tfext._core import Ids, is_serving
-from tfext._tables.table import Pooling, Table, TableSpec
+from tfext._tables.table import Pooling, Table, TableSpec, ids_to_read
 
 _READERS = ("gather", "lookup", "lookup_all")
 
@@ -92,12 +92,16 @@ class _Replay(Table):
         self, block: _native.Block, rows: tf.Tensor, gradient: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
         """The ids that the block reads, the gradient of their rows, and that of its weights."""
+        own = tf.reshape(_columns(gradient, block.offsets, self.dimension), [-1, self.dimension])
+        if block.cells is None:  # Nothing is pooled, and tracing the lookup again takes long.
+            given = tf.reshape(block.ids, [-1, 1])
+            filled, count = ids_to_read(tf.reshape(given, [-1]))
+            return filled, tf.where(given < 0, 0.0, own)[:count], None
         ids = Ids([""] * len(block.offsets), rows, block.ids, block.cells, block.weights)
         weights = [] if self._source is None else [block.weights]
         with self._tape:
             self._tape.watch(weights)
             [pooled] = self.lookup_all([ids], Pooling(block.combiner, safe=block.skips))
-        own = tf.reshape(_columns(gradient, block.offsets, self.dimension), [-1, self.dimension])
         of_rows, *of_weights = self._tape.gradient(pooled, [self._rows, *weights], own)
         return self._ids, tf.convert_to_tensor(of_rows), next(iter(of_weights), None)
 

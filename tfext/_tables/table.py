@@ -200,12 +200,12 @@ class Table:
 
     def _with_padding(self, read: Gather, ids: tf.Tensor) -> tf.Tensor:
         """Zeros for negative ids, which read a row that the batch touches anyway, or none."""
-        largest = tf.reduce_max(ids)
         if compiling_with_xla():  # Shapes are fixed, but a row past the end is never written.
+            largest = tf.reduce_max(ids)
             filler = tf.where(largest < 0, tf.constant(self.height, ids.dtype), largest)
             return tf.where(ids[:, None] < 0, 0.0, read(tf.where(ids < 0, filler, ids)))
-        count = tf.where(largest < 0, 0, tf.size(ids))
-        rows = read(tf.where(ids < 0, largest, ids)[:count])
+        filled, count = ids_to_read(ids)
+        rows = read(filled)
 
         def zero_padding() -> tf.Tensor:
             padding, padded = tf.where(ids < 0), tf.pad(rows, [[0, tf.size(ids) - count], [0, 0]])
@@ -234,6 +234,13 @@ class Table:
         With `among` it looks at those rows only, and keeps the others for a later step.
         """
         return None
+
+
+def ids_to_read(ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The ids with the largest for each negative one, or none if all are; and their number."""
+    largest = tf.reduce_max(ids)
+    count = tf.where(largest < 0, 0, tf.size(ids))
+    return tf.where(ids < 0, largest, ids)[:count], count
 
 
 # Makes the table for these specs, and chooses its kind. A layer is given one.
