@@ -94,8 +94,6 @@ def make_model(columns: list[fc.FeatureColumn], optimizer: keras.Optimizer) -> k
 def main() -> None:
     argparse.ArgumentParser(prog="python -m tfext.demo", description=__doc__).parse_args()
     warnings.showwarning = lambda message, *where: print(f"\n{message}", file=sys.stderr)
-    # Keras says this of any dataset whose length it has to find out.
-    warnings.filterwarnings("ignore", "Your input ran out of data")
 
     columns = flight_columns()
     training, held_out = read_flights(columns)

@@ -21,6 +21,7 @@ from tfext._compat.layers import (
     all_layers,
     build_for,
     build_on,
+    creating_state,
     creating_variables,
     fresh_layer_names,
     inner_layers,
@@ -29,6 +30,13 @@ from tfext._compat.layers import (
     own_variables,
     set_mask,
     without_gpu_ops,
+)
+from tfext._compat.loops import (
+    EpochCalls,
+    build_metrics_at_once,
+    changing_calls,
+    concat_outputs,
+    expect_the_end,
 )
 from tfext._compat.names import Original, Patch, install, overriding, private, wrap
 from tfext._compat.optimizers import (

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 import keras
@@ -74,6 +74,20 @@ def creating_variables() -> Iterator[None]:
     While Keras only works out shapes, it would run the initializer for each look at the value.
     """
     with _keras_global("stateless_scope", None), tf.init_scope():
+        yield
+
+
+@contextlib.contextmanager
+def creating_state() -> Iterator[None]:
+    """A scope that runs at once, and whose variables the function being traced does not hear of.
+
+    A `tf.function` that has created a variable is traced a second time.
+    """
+
+    def unheard(create: Callable[..., tf.Variable], **options: object) -> tf.Variable:
+        return create(**options | {"experimental_enable_variable_lifting": False})
+
+    with tf.init_scope(), tf.variable_creator_scope(unheard):
         yield
 
 

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import keras
 import tensorflow as tf
 
+from tfext._compat.layers import creating_state
 from tfext._compat.names import Patch, install, private, wrap
 from tfext._compat.saving import Store, save_without_copies
 from tfext._compat.variables import Variable, shard_of, shard_scope
@@ -130,7 +131,7 @@ class TableOptimizer(keras.optimizers.Optimizer):
     def build(self, variables: Sequence[Variable]) -> None:
         """Creates the state for these variables."""
         install([SPARSE_FINITE_CHECK])
-        with tf.init_scope():  # Before 3.16, Keras cannot make mirrored state in a traced step.
+        with creating_state():  # Before 3.16, Keras cannot make mirrored state in a traced step.
             super().build(variables)
 
     @tf.autograph.experimental.do_not_convert
@@ -165,7 +166,7 @@ class OpenOptimizer(TableOptimizer):
         for step in "_all_reduce_sum_gradients", "_apply_weight_decay":
             private(keras.optimizers.Optimizer, step)  # Renamed, Keras would take it a second time.
         install([SPARSE_FINITE_CHECK])
-        with tf.init_scope():
+        with creating_state():
             keras.optimizers.Optimizer.build(self, variables)
 
     def _placed_beside(self, variable: tf.Variable) -> AbstractContextManager[None]:

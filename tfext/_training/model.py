@@ -8,16 +8,17 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._columns import FeatureColumn, fields, id_source, is_dense, own
-from tfext._compat import NoteInCheckpoints, ResumingModel, all_layers
+from tfext._compat import NoteInCheckpoints, all_layers
 from tfext._core import show, some
 from tfext._training.heads.base import ByTask, Classes, Head, Loss, Targets, Words
 from tfext._training.heads.classes import ClassHead
 from tfext._training.heads.multi import by_task
 from tfext._training.heads.regression import LabelScale, NumericHead
 from tfext._training.loop import Batch, Trainable
+from tfext._training.many_steps import ManyStepsModel
 
 
-class HeadModel(ResumingModel):
+class HeadModel(ManyStepsModel):
     """Returns its head's output for `logits`, and leaves the loss and the metrics to the head.
 
     A subclass makes its layers and then calls `_end_in`.

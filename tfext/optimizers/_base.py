@@ -16,6 +16,7 @@ from tfext._compat import (
     Variable,
     backing,
     compiling_with_xla,
+    creating_state,
     position_in,
     set_stages,
 )
@@ -89,7 +90,7 @@ class RowOptimizer(OpenOptimizer, KeepsSlots):
             return tf.fill(shape, tf.constant(slot.initial_value, dtype))
 
         name = re.sub("[/:]", "_", f"{_name(variable)}_{slot.name}")
-        with tf.init_scope(), self._placed_beside(backing(variable)):
+        with creating_state(), self._placed_beside(backing(variable)):
             return self.add_variable(slot.shape, fill, variable.dtype, name=name)
 
     def _combine(

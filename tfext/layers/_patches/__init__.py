@@ -27,12 +27,14 @@ def _base_with(method: str) -> type:
     return next((kind for kind in keras.Model.__mro__ if method in vars(kind)), keras.Model)
 
 
+_PREDICTING = _base_with("make_predict_function")
 FEATURE_LAYER = [
     Patch(_FUNCTIONAL, "_convert_inputs_to_tensors", inputs.keep_for_columns),
     Patch(_base_with("compile"), "compile", loops.compile_for_columns),
-    Patch(keras.Model, "_maybe_symbolic_build", loops.build_from_one_replica),
+    Patch(keras.Model, "_maybe_symbolic_build", loops.prepare_epochs),
     Patch(_base_with("make_test_function"), "make_test_function", loops.retrace_if_stale),
-    Patch(_base_with("make_predict_function"), "make_predict_function", loops.retrace_if_stale),
+    Patch(_PREDICTING, "make_predict_function", loops.predict_batch_by_batch),
+    Patch(_PREDICTING, "make_predict_function", loops.retrace_if_stale),
     Patch(keras.Optimizer, "build", build_adopted),
     SPARSE_FINITE_CHECK,  # It acts around tfext's optimizers, which also install it by themselves.
     Patch(keras.Layer, "set_weights", files.set_all_weights),

@@ -9,8 +9,12 @@ import tensorflow as tf
 
 from tfext._compat import (
     Original,
+    build_metrics_at_once,
+    concat_outputs,
     count_skipped_steps,
+    expect_the_end,
     has_shards,
+    overriding,
     wrap,
 )
 from tfext.layers._loading import has_feature_layer, layers_in
@@ -31,6 +35,7 @@ def compile_for_columns(
     if has_feature_layer(model):
         count_skipped_steps(model.optimizer)
         adopt(model.optimizer)
+        build_metrics_at_once(model)
         if model not in _FETCHING_FIRST:
             _FETCHING_FIRST.add(model)
             wrap(model, "_make_function", functools.partial(_fetch_first, model))
@@ -66,21 +71,23 @@ def _fetch_first(model: keras.Model, make: Original, step: Original) -> Original
     return run
 
 
-def build_from_one_replica(
+def prepare_epochs(
     build: Original,
     model: keras.Model,
     iterator: Iterable[tuple] | None = None,
     data_batch: object = None,
 ) -> None:
-    """Lets a model `fit` and `evaluate` under MirroredStrategy.
+    """Lets a model `fit` and `evaluate` on data of unknown length, and under MirroredStrategy.
 
     To learn the shapes of a batch, Keras averages it over the replicas, which strings and sparse
     tensors do not survive.
     """
     strategy = model.distribute_strategy
-    if iterator is not None and strategy.num_replicas_in_sync > 1 and has_feature_layer(model):
-        *_, batches = next(iter(iterator))
-        iterator, data_batch = None, strategy.experimental_local_results(next(batches))[0]
+    if iterator is not None and has_feature_layer(model):
+        expect_the_end(iterator)
+        if strategy.num_replicas_in_sync > 1:
+            *_, batches = next(iter(iterator))
+            iterator, data_batch = None, strategy.experimental_local_results(next(batches))[0]
     build(model, iterator=iterator, data_batch=data_batch)
 
 
@@ -94,6 +101,25 @@ def retrace_if_stale(make: Original, model: keras.Model, force: bool = False) ->
     now: list[object] = [plan.inputs.conversions() for plan in plans]
     made[name] = plans, now
     return make(model, force or before not in (None, now))
+
+
+def predict_batch_by_batch(make: Original, model: keras.Model, force: bool = False) -> object:
+    """With `steps_per_execution`, Keras would trace the model once for each batch of a call."""
+    is_made = model.predict_function is not None and not force
+    if is_made or model.steps_per_execution == 1 or not has_feature_layer(model):
+        return make(model, force)
+    with overriding(model, "steps_per_execution", 1):
+        make(model, force)
+    on_one = model.predict_function
+
+    def on_each(batches: list[object]) -> object:
+        outputs = [on_one([batch]) for batch in batches]
+        if len(outputs) == 1:
+            return outputs[0]
+        return keras.tree.map_structure(lambda *each: concat_outputs(list(each)), *outputs)
+
+    model.predict_function = on_each
+    return on_each
 
 
 def refuse_shards(loop: Original, model: keras.Model, *args: object, **kwargs: object) -> object:

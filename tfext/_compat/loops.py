@@ -1,0 +1,55 @@
+"""Opens the loops of Keras's `fit`, `evaluate` and `predict`."""
+
+import math
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias
+
+import keras
+
+from tfext._compat.layers import creating_state
+from tfext._compat.names import Original, overriding, private, wrap
+
+# For each call of a model's step function: the numbers of its first and last step, and its input.
+EpochCalls: TypeAlias = Iterator[tuple[int, int, object]]
+# Joins the outputs of batches, as `predict` does within a call.
+concat_outputs = private("keras.src.backend.tensorflow.trainer", "concat")
+
+
+def changing_calls(
+    model: keras.Model, change: Callable[[EpochCalls, float], EpochCalls]
+) -> AbstractContextManager[None]:
+    """Meanwhile `fit` and `evaluate` loop over `change(calls, most steps)` in each epoch.
+
+    They show their iterator over the calls only to the method that builds a model.
+    """
+    build = private(model, "_maybe_symbolic_build")
+
+    def build_and_change(iterator: Any = None, data_batch: object = None) -> None:
+        build(iterator=iterator, data_batch=data_batch)
+        if iterator is not None:
+            calls, epochs = private(type(iterator), "_enumerate_iterator"), weakref.proxy(iterator)
+            iterator._enumerate_iterator = lambda: change(
+                calls(epochs), epochs.num_batches or math.inf
+            )
+
+    return overriding(model, "_maybe_symbolic_build", build_and_change)
+
+
+def expect_the_end(iterator: Any) -> None:
+    """Spares an epoch without `steps_per_epoch` the warning that its data ran out, as 3.16 does."""
+    if not iterator.steps_per_epoch:
+        iterator._interrupted_warning = lambda: None
+
+
+def build_metrics_at_once(model: keras.Model) -> None:
+    """Keras makes some of a compiled model's metrics in the first step. See `creating_state`."""
+
+    def build(original: Original, *args: object) -> None:
+        with creating_state():
+            original(*args)
+
+    for name in "_compile_loss", "_compile_metrics":
+        if (compiled := private(model, name)) is not None:
+            wrap(compiled, "build", build)
