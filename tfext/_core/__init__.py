@@ -28,6 +28,7 @@ from tfext._core.guards import (
     is_serving,
     mark_for_serving,
     noinline,
+    plain_errors,
     repeated,
     same_rows,
 )

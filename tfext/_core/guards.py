@@ -4,9 +4,10 @@ A server's batches are so small that each op counts, and candidates may share a 
 """
 
 import collections
+import contextlib
 import uuid
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -88,6 +89,22 @@ def fail_with(message: tf.Tensor) -> tf.Operation:
     number = tf.strings.to_number(tf.strings.unicode_transcode(text, "UTF-8", "UTF-8"))
     # An op with state, so that no optimizer of the graph drops the parsing.
     return tf.raw_ops.Assert(condition=tf.equal(number, 0), data=[message])
+
+
+class RefusedData(tf.errors.InvalidArgumentError, ValueError):
+    """What `fail_with` raised while a graph ran, without the traceback of that graph."""
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Cuts an error from `fail_with` down to its own message, and makes it a ValueError too."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        if _LEAD not in error.message:
+            raise
+        cause = error.message.partition(_LEAD)[2].partition("\n\t [[")[0]
+        raise RefusedData(None, None, cause.partition(" [Op:")[0].strip()) from None
 
 
 def mark_for_serving() -> None:

@@ -43,7 +43,7 @@ from tfext._reading.mixing import interleave, interleave_order, mix, plot_interl
 from tfext._reading.pipeline.convert import convert_cells
 from tfext._reading.pipeline.interleaving import windows
 from tfext._reading.pipeline.packing import Packer
-from tfext._reading.pipeline.read import labels_of, make_input_fn, read
+from tfext._reading.pipeline.read import labels_of, make_input_fn, read, reader_of
 from tfext._reading.pipeline.reader import CARRIED, Reader
 from tfext._reading.pipeline.scan import Scan, scan
 from tfext._reading.pipeline.selection import Selection

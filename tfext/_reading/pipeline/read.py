@@ -23,7 +23,7 @@ from tfext._reading.pipeline.stream import Order, Stream
 from tfext._reading.pipeline.targets import TargetSource
 
 _BATCH_SIZE = 256
-_specs = weakref.WeakKeyDictionary[tf.data.Dataset, BatchSpec]()
+_readers = weakref.WeakKeyDictionary[tf.data.Dataset, Reader]()
 _BLOCK_ROWS = 8192
 _MAX_BLOCKS_AHEAD = 8
 
@@ -134,16 +134,24 @@ def read(
     rows = scan(
         source, spec.keys, format, selection, empty_rows=empty_rows, keeps_totals=not spec.labels
     )
-    dataset = _to_dataset(Stream(Reader(spec, rows), order))
-    _specs[dataset] = spec
+    reader = Reader(spec, rows)
+    dataset = _to_dataset(Stream(reader, order))
+    _readers[dataset] = reader
     return dataset
 
 
-def labels_of(dataset: tf.data.Dataset) -> dict[str | None, TargetSource]:
+def reader_of(dataset: object) -> Reader | None:
+    """What reads the rows of a dataset from `read`, for a pass that leaves its order as it is."""
+    while isinstance(dataset, tf.data.Dataset):
+        if dataset in _readers:
+            return _readers[dataset]
+        dataset = datasets.passed_on_from(dataset)
+    return None
+
+
+def labels_of(dataset: object) -> dict[str | None, TargetSource]:
     """The labels as `read` was given them, with None as a lone one's name. Of others, none."""
-    while dataset not in _specs and (earlier := datasets.passed_on_from(dataset)) is not None:
-        dataset = earlier
-    labels = _specs[dataset].labels if dataset in _specs else {}
+    labels = reader.spec.labels if (reader := reader_of(dataset)) else {}
     return {name: target.given for name, target in labels.items()}
 
 

@@ -133,13 +133,15 @@ class ColumnTarget(Target):
         """Returns each row's value, and whether the row has a proper one."""
         features = {field.key: tensors[name] for name, field in self.inputs.items()}
         if not self._is_optional:
-            return self._values(features)
+            return self._values(features)[:2]
         features, is_absent = _without_absent(features, self._fields)
-        values, proper = self._values(features)
+        values, proper, is_empty = self._values(features)
+        is_absent |= is_empty
         rows = tf.reshape(is_absent, [-1] + [1] * (values.shape.rank - 1))
         return tf.where(rows, math.nan, tf.cast(values, tf.float32)), proper | is_absent
 
-    def _values(self, features: Mapping[str, Feature]) -> tuple[tf.Tensor, tf.Tensor]:
+    def _values(self, features: Mapping[str, Feature]) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """As `_apply`, and which rows the column finds no value in, as `cleaned` does in NA."""
         column: Any = self._column
         cache = FeatureTransformationCache(features)
         if is_dense(column):
@@ -148,7 +150,8 @@ class ColumnTarget(Target):
             values = tf.reshape(values, [-1, *shape])
         categorical = inner_column(column) if is_dense(column) else column
         if categorical is None:
-            return values, tf.ones(tf.shape(values)[:1], tf.bool)
+            every = tf.ones(tf.shape(values)[:1], tf.bool)
+            return values, every, ~every
 
         ids = categorical.get_sparse_tensors(cache, self._state).id_tensor
 
@@ -159,9 +162,9 @@ class ColumnTarget(Target):
         count = per_row(tf.ones_like(ids.values))
         known = tf.equal(per_row(ids.values < 0), 0)
         if is_dense(column):
-            return values, known & (count > 0)
+            return values, known & (count > 0), tf.equal(count, 0)
         dtype = tf.int64 if self.role == "label" else tf.float32
-        return tf.cast(per_row(ids.values), dtype), known & tf.equal(count, 1)
+        return tf.cast(per_row(ids.values), dtype), known & tf.equal(count, 1), tf.equal(count, 0)
 
     def _describe(self, row: Mapping[str, object]) -> str:
         cells = [cell if isinstance(cell, list) else [cell] for cell in row.values()]
