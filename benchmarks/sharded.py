@@ -136,7 +136,7 @@ def steps(strategy: Any, buckets: int, rounds: int) -> dict[str, Any]:
 
 
 def formula(model: Any, data: tf.data.Dataset, buckets: int, workers: int) -> dict[str, float]:
-    """The bytes of docs/workers.md, for a worker whose batch has that many distinct ids."""
+    """The bytes of docs/performance.md, for a worker whose batch has that many distinct ids."""
     distinct = sum(
         len(np.unique(tf.strings.to_hash_bucket_fast(features[key], buckets)))
         for features, _ in data.take(BATCHES)

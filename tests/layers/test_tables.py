@@ -11,7 +11,6 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 import tfext
-from tests.conftest import ROOT
 from tests.serving import examples
 from tfext import feature_column as fc
 from tfext._columns import Column
@@ -113,5 +112,5 @@ def test_the_manual_names_the_ops_that_a_deterministic_gpu_may_refuse(path):
     graph = step.get_concrete_function(features).graph.as_graph_def()
     nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
     label = {"fused": "Lists", "plain": "`fuse=False`", "split": "`split"}[path]
-    [line] = re.findall(rf"^\| {re.escape(label)}.*", (ROOT / "docs/layers.md").read_text(), re.M)
+    [line] = re.findall(rf"^\| {re.escape(label)}.*", tfext.layers.__doc__, re.M)
     assert {n.op for n in nodes} & NOT_DETERMINISTIC == set(re.findall(r"`([A-Z]\w+)`", line))

@@ -176,6 +176,16 @@ def categorical_column_with_dynamic_vocabulary(
     evicted only if all that was learned for its id can start anew, so never from under an
     `indicator_column` in `DenseFeatures`, or a frozen table.
 
+    A custom column that reads this one also stops evictions, and `describe()` says so. No value is
+    evicted in a step that looks it up. A step ends when the optimizer applies its gradients, or
+    without one, with each `GradientTape`. One optimizer at a time may train the table. Replicas and
+    workers count each other's batches, and so agree.
+
+    The vocabulary takes about 40 bytes an id, or twice that with `min_count`, where up to
+    `capacity` values wait for their turn. Strings are told apart by a 63-bit hash. `split()`,
+    `input_layer`, `linear_model` and the Estimators refuse this column, since they cannot tell a
+    training step.
+
     >>> user = fc.categorical_column_with_dynamic_vocabulary("user", 2)
     >>> layer = tfext.layers.DenseFeatures([fc.indicator_column(user)])
     >>> _ = layer({"user": ["ann"]}, training=True)

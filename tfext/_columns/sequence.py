@@ -161,6 +161,9 @@ def sequence_numeric_column(
 
     Zeros are values and NaN is none. Beside other columns, a dense feature takes their lengths.
 
+    As in TensorFlow, steps that hold more numbers than `shape` are laid end to end, but count once
+    in the length.
+
     >>> layer = tfext.layers.SequenceFeatures([fc.sequence_numeric_column("paid")])
     >>> layer({"paid": [[3, 0], [5]]})[0].numpy().tolist()
     [[[3.0], [0.0]], [[5.0], [0.0]]]

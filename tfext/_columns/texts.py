@@ -316,6 +316,9 @@ def tokens(key: str, *, clean: bool = False) -> Tokens:
     A word is a run of letters, digits and combining marks, in any script. The words of a row's
     several texts follow one another. Its name is `key` followed by "_tokens".
 
+    Everything else separates words, also `'` and `_`. Text without spaces, such as Chinese, is not
+    cut further, and accents are not normalized.
+
     >>> words = fc.categorical_column_with_vocabulary_list(fc.tokens("title"), ["red", "shoe"])
     >>> layer = tfext.layers.DenseFeatures([fc.indicator_column(words)])
     >>> layer({"title": ["Red shoe, red"]}).numpy()

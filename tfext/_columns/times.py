@@ -269,6 +269,12 @@ def time_part(
     in UTC: a time with a zone or an offset is converted, and one without is taken as it is written.
     Null, "", NaN, words such as `NA` and -1 are no time. Its name is `key`, "_" and `part`.
 
+    Text may have the year first or an English month name; a year of two digits lies between 1969
+    and 2068. With the year last, dots put the day first, as in `01.02.2024`. Without a `unit`, a
+    number is read as digits for 1800 to 2199, a serial day for 1970 to 2099, or a count since 1970
+    for 1654 to 2286. Counts that fall between 1966 and March 1973 may need their `unit`. The model
+    raises the errors, so `skip_bad_rows` does not skip a row with a bad time.
+
     >>> hour = fc.numeric_column(fc.time_part("at", "hour"))
     >>> layer = tfext.layers.DenseFeatures([hour])
     >>> layer({"at": ["2024-01-31T09:30+02:00", "1/31/2024 9:30 PM"]}).numpy().tolist()

@@ -240,6 +240,10 @@ def categorical_column_with_vocabulary_list(
 ) -> VocabularyListCategoricalColumn:
     """Ids by position in a list. In dense input, "" and -1 mean no value.
 
+    `dropout` needs an id for unknown values: `num_oov_buckets`, or a `default_value` that is an id.
+    All columns of a layer that read this one lose the same values, and
+    `keras.utils.set_random_seed` repeats the draw. `input_layer` and `linear_model` drop nothing.
+
     >>> size = fc.categorical_column_with_vocabulary_list("size", ["S", "M"], num_oov_buckets=1)
     >>> tfext.layers.DenseFeatures([fc.indicator_column(size)])({"size": ["XL"]}).numpy()
     array([[0., 0., 1.]], dtype=float32)
@@ -362,6 +366,9 @@ def categorical_column_with_vocabulary_file(
     name: str | None = None,
 ) -> VocabularyFileCategoricalColumn:
     """Ids by position in a file, which is read now. A saved model does not need it.
+
+    Values match the file's lines byte for byte, apart from a byte order mark. White space at the
+    end of a line is kept, with a warning.
 
     >>> tf.io.write_file("sizes.txt", "S\\nM\\n")
     >>> fc.categorical_column_with_vocabulary_file("size", "sizes.txt").vocabulary_list

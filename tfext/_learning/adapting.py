@@ -64,6 +64,16 @@ def adapt(
     Missing and infinite numbers are left out, but a `default_value` counts. Columns that share a
     table learn one vocabulary together. The same rows in the same order give equal columns.
 
+    Means, variances and extremes are exact in the first learned step of a `Chain`; later steps use
+    the quantiles. Quantiles are exact up to 65,536 distinct numbers, and then come from a t-digest,
+    which is tested to 0.2% in rank. Counts are exact up to 1,000,000 distinct values or 4 times
+    `top_k`; beyond that, a warning gives their error, which without `top_k` must stay below
+    `min_count`.
+
+    With `extend`, a learned vocabulary gains those of the data's `top_k` values that occur
+    `min_count` times. Listed vocabularies grow too, so leave out a label's. Adapt and extend
+    `shared_embeddings` in one call; they get a new table.
+
     >>> age = fc.numeric_column("age", normalizer_fn=fc.MinMax())
     >>> fc.adapt(age, pa.table({"age": [20, 60, 30]})).normalizer_fn
     MinMax(low=20.0, high=60.0)

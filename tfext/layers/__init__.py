@@ -1,4 +1,29 @@
-"""Keras 3 layers over a dict of features."""
+"""Keras 3 layers over a dict of features.
+
+All features of a batch must have the same number of rows. Ids of rank 3 or more are pooled along
+their last axis, so `DenseFeatures` refuses a row of several lists. Calling a model, unlike a layer,
+refuses lists of strings and text Series with nulls. A plain `keras.Input` takes sparse ids if only
+feature layers read it, and otherwise needs `sparse=True`.
+
+Under mixed precision, a Keras layer that serves as a `normalizer_fn` needs `dtype="float32"`. Do
+not set the model's `dtype_policy` to "float32", or `compile` leaves out the loss scaling.
+
+## On a GPU
+
+In a model with `SequenceFeatures`, a masked `LSTM` or `GRU` runs without cuDNN, which refuses an
+empty sequence. If none of yours is empty, pass `use_cudnn=True`.
+
+After `enable_op_determinism()`, TensorFlow's source refuses these ops on a GPU. So use `split()`
+with XLA there, or `fuse=False` with a Keras optimizer. On a CPU, all ops are deterministic.
+
+| Lookup | Always refused | Refused by builds without deterministic segment sums |
+|---|---|---|
+| Lists, fused | `SparseTensorDenseMatMul`, `DenseBincount` | |
+| `fuse=False` | | `UnsortedSegmentSum` |
+| `split()`'s second stage | | `UnsortedSegmentSum` |
+| Weighted lists, in addition | | `UnsortedSegmentSum` |
+| tfext's optimizers, without XLA | `SparseTensorDenseMatMul` | |
+"""
 
 from tfext.layers._base import FeatureLayer as FeatureLayer
 from tfext.layers._base import feature_layers as feature_layers

@@ -154,6 +154,11 @@ class FeatureLayer(SavingLayer):
         `to_vectors` is a layer with this one's weights, which takes the dict that `to_ids` gives
         and supports `jit_compile=True`. Splitting it again, as after loading, gives its `to_ids`.
 
+        With several layers, merge their ids: `first_ids(features) | second_ids(features)`. XLA
+        compiles once for each shape: lists are padded to a power of two, and you should pad
+        sequences to one length. A dynamic vocabulary, or a custom column with trainable variables,
+        cannot be split.
+
         >>> user = fc.embedding_column(fc.categorical_column_with_hash_bucket("user", 99), 4)
         >>> to_ids, to_vectors = tfext.layers.DenseFeatures([user]).split()
         >>> to_vectors(to_ids({"user": ["ann"]})).shape

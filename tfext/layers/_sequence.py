@@ -92,6 +92,9 @@ class SequenceFeatures(FeatureLayer):
     Input is sparse, ragged, or dense and padded with "" or -1. In each row all columns must have
     the same length, which ends at the last step that has a value. `values` carries a Keras mask.
 
+    Recurrent layers cannot run on zero steps, so if all sequences of a batch are empty, `values`
+    has one masked step.
+
     >>> seen = fc.embedding_column(fc.sequence_categorical_column_with_identity("seen", 9), 4)
     >>> values, lengths = tfext.layers.SequenceFeatures([seen])({"seen": [[1, 7, 2], [4]]})
     >>> values.shape.as_list(), lengths.numpy()

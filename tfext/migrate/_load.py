@@ -72,6 +72,11 @@ def load_weights(
     between equals by the names or attributes that you gave them, or by the order in which they
     run. Optimizer state stays behind.
 
+    In a functional model, the columns that feed two like layers also tell them apart; from a file,
+    that needs an embedding in each tower, and the towers in their old order. A live model's columns
+    must equal the new ones. Open an old `.h5` or `.keras` file with tf_keras first; checkpoints and
+    SavedModels need neither tf_keras nor Estimator.
+
     >>> old = tf.Variable([[3.0], [5.0]], name="day_embedding/embedding_weights")
     >>> path = tf.train.Checkpoint(table=old).write("old")
     >>> day = fc.embedding_column(fc.categorical_column_with_identity("day", 2), 1)

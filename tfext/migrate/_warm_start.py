@@ -40,6 +40,16 @@ def warm_start(
     removed; the next layer's weights follow, and start at zero for what is new. A column with
     another bucket count, dimension or normalizer starts anew, and the report says so.
 
+    - A new value starts as initialized in an embedding, and at zero in an indicator or a linear
+      layer. Unknown values' buckets start anew if their number changes. A new column of `deep_fm`
+      changes its scores at once, through the pairwise term.
+    - A cross is kept if its vocabularies only grew at the end. Unless `adapt` extended them, its
+      combinations with unknown values then fall on other rows.
+    - A dynamic vocabulary that shrinks keeps the values that it would evict last.
+    - Changed columns may feed `Dense`, `Conv1D` and recurrent layers, through concatenations,
+      activations and normalizations.
+    - The learning rate stays the new model's. A ready model also takes the classes and label scale.
+
     >>> def model(*items):
     ...     item = fc.categorical_column_with_vocabulary_list("item", items)
     ...     return tfext.models.dnn([fc.embedding_column(item, 4)])

@@ -1,4 +1,24 @@
-"""Keras optimizers for large tables. All but `Adam` visit only the rows that a batch uses."""
+"""Keras optimizers for large tables. All but `Adam` visit only the rows that a batch uses.
+
+A row that a batch uses several times gets one update, from the sum of its gradients. A row with a
+gradient of zero counts as used. `clipnorm` clips each column alone, and a shared table as one.
+Under a strategy, clipping follows the sum over replicas, so the result is that of one device. Under
+XLA, an update to a row that does not exist is ignored. Weights saved with Keras's Adam, Adagrad or
+Ftrl also restore the counterpart here.
+
+## Keras's own optimizers
+
+When one trains a feature layer, tfext changes that optimizer object, so that its numbers do not
+depend on how the layer stores its tables:
+
+- Repeated rows are summed, and `clipnorm` and `Lamb` treat each column alone.
+- `Ftrl` starts each step from the weights as they are. `Adam` and `AdamW` update in place.
+- A row that a dynamic vocabulary evicts loses its state.
+- Moving averages start at the weights, and again when weights are loaded or set.
+
+`Adafactor` and `Muon` treat a variable as one matrix, so they refuse a fused table. Give the layer
+`fuse=False`, or give Muon `exclude_layers=["table_"]`.
+"""
 
 from tfext._compat import steps_taken
 from tfext.optimizers._adagrad import Adagrad, RowwiseAdagrad

@@ -53,6 +53,20 @@ def infer(
     declares the same columns. Constants and row ids are left out. The columns give a value one
     meaning however it is spelled, so a file and the frame that pandas makes of it score alike.
 
+    - A number is standardized, after `Log1p` if it is skewed, and its outliers are clipped. A
+      missing one becomes the median, with a flag. It also gets 16 equally full buckets, or up to
+      256 if its values repeat. Up to 20 words among numbers or dates, such as `?`, count as
+      missing.
+    - Up to 10 categories or buckets are one-hot, and more are embedded in 4 to 32 dimensions. A
+      hashed field gets 4 to 8 buckets for each value, and at most 2^20.
+    - Integers are categories if they are stored as text or as a pandas `Categorical`, or have
+      leading zeros or 16 digits. A name such as `user` or `zip_code`, or a scatter like that of
+      postal codes, usually makes them so too.
+    - Numbers are times if they are all dates such as 20240131, or if a name such as `created_at`
+      says so. A year beyond those of the data counts as the nearest one.
+    - A row id is a field of 20 rows or more in which hardly any value occurs twice. Durations,
+      lists of lists and float lists of several lengths are left out too, as is a DataFrame's index.
+
     >>> trips = {"km": [2.5, None, 9.0], "city": ["Oslo", "Lima", "Oslo"], "tip": [0, 1, 1]}
     >>> [column.name for column in fc.infer(trips, exclude=["tip"])]
     ['km', 'km_missing', 'city_indicator']

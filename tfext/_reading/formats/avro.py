@@ -67,6 +67,9 @@ class Avro(BuiltInFormat):
     by its own type. Dates and times are text for a string column, and otherwise the numbers that
     store them.
 
+    Those numbers must have one unit in all files. A union of records has the fields of all of them.
+    A union cannot be read if its values do not tell their type, as with dates and numbers.
+
     >>> tfext.data.Avro()  # Pass it as `format` where the files' names do not end in .avro.
     Avro()
     """

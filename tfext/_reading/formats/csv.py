@@ -37,6 +37,12 @@ class Csv(BuiltInFormat):
     at most 100 lines of title. Blank lines and repeats of the header are not rows, and a row of
     only separators is one whose fields are all absent. A row may be 16 MiB long.
 
+    Such an empty row is left out of training and statistics, and keeps its place in `predict`.
+
+    A cell's text may hide its type, as `7.0` in every row, a timestamp or a printed list does. A
+    vocabulary column takes the spelling that it lists. For a column that hashes, such a cell is an
+    error that names the option to pass.
+
     Args:
         separator: The character between cells. By default, whichever of comma, tab, `;` and `|`
             splits the header into the fields being read.

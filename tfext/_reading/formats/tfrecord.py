@@ -43,6 +43,15 @@ class TFRecord(BuiltInFormat):
     Any feature may hold several values, and one that a record leaves out or leaves empty is absent.
     A feature that none of the first file's first 10,000 records names is taken for a mistake.
 
+    A feature may be stored as int64 or as float, but as one of them throughout a file.
+
+    The iterator of `read` can go into a `tf.train.Checkpoint`, for plain or gzipped files that
+    TensorFlow opens and that store each feature in one type: string, int64 or float32. That
+    excludes `where`, `split`, `sample`, `skip_bad_rows`, `block_length`, `cycle_length` without
+    shuffling, optional or folder fields, numbers as text, steps that are vectors, and weights of a
+    sequence or a cross's key. If a file after the 64th stores a feature in another type, pass
+    `block_length=1`.
+
     Args:
         sequence_example: Whether the records are `SequenceExample`s. Each field is then found in
             the context or in the feature lists. Where steps hold several categories each, the field
