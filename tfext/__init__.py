@@ -12,6 +12,7 @@ from tfext import (
     run,
 )
 from tfext._core import keep_freed_memory
+from tfext._evaluation import evaluate, importance
 from tfext._moved import name_public_modules as _name_public_modules
 from tfext._training import predict
 from tfext.config import Config
@@ -23,8 +24,10 @@ __all__ = [
     "data",
     "distribute",
     "estimator",
+    "evaluate",
     "export_saved_model",
     "feature_column",
+    "importance",
     "keep_freed_memory",
     "layers",
     "migrate",

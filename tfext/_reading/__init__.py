@@ -41,7 +41,7 @@ from tfext._reading.formats.table import of_columns as table_of_columns
 from tfext._reading.formats.table import select as select_columns
 from tfext._reading.mixing import interleave, interleave_order, mix, plot_interleave
 from tfext._reading.pipeline.convert import convert_cells
-from tfext._reading.pipeline.interleaving import windows
+from tfext._reading.pipeline.interleaving import concatenate, windows
 from tfext._reading.pipeline.packing import Packer
 from tfext._reading.pipeline.read import labels_of, make_input_fn, read, reader_of
 from tfext._reading.pipeline.reader import CARRIED, Reader

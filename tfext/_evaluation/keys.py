@@ -1,0 +1,136 @@
+"""The fields that `group` and `slices` name, as a number for each row."""
+
+import contextlib
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from tfext._core import Field, if_else
+from tfext._reading import Notation, Problems, convert_cells, is_list, is_text, lengths_of
+
+_MAX_LISTED_FRACTIONS = 20
+_RANGES = 10
+
+
+class Slices(NamedTuple):
+    """The slices of one field. A row is in one for each value that it has, or in that for none.
+
+    Attributes:
+        values: Each slice's value as text. The last is null.
+        is_ordered: Whether the values are numbers or times, in rising order.
+        rows: The row of each membership.
+        codes: The slice of each membership.
+    """
+
+    values: pa.Array
+    is_ordered: bool
+    rows: np.ndarray
+    codes: np.ndarray
+
+
+def groups_of(key: str, cells: pa.ChunkedArray) -> tuple[np.ndarray, int]:
+    """Each row's group, and how many rows have none. Each of those gets a group of its own."""
+    codes, values = _coded(key, single_values("group", key, cells))
+    alone = np.flatnonzero(codes == len(values))
+    codes[alone] += np.arange(len(alone), dtype=codes.dtype)
+    return codes, len(alone)
+
+
+def single_values(argument: str, key: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The one value of each row, which a file such as a TFRecord may hold in a list."""
+    if not is_list(cells.type):
+        return cells
+    lengths = lengths_of(cells.combine_chunks())
+    if lengths.max(initial=0) > 1:
+        raise ValueError(f"`{argument}` needs one value for a row, but {key!r} holds several.")
+    return pc.list_flatten(cells).take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
+
+
+def slices_of(key: str, cells: pa.ChunkedArray) -> Slices:
+    """A slice for each value, or for each tenth of the rows if the values are many fractions."""
+    count, has_lists = len(cells), is_list(cells.type)
+    rows = np.arange(count, dtype=np.uint32)
+    while is_list(cells.type):
+        rows, cells = np.repeat(rows, lengths_of(cells.combine_chunks())), pc.list_flatten(cells)
+    codes, values = _coded(key, cells)
+    numbers = _as_numbers(values)
+    if numbers is not None and len(numbers) > _MAX_LISTED_FRACTIONS and (numbers % 1 > 0).any():
+        places, texts = _ranges(numbers, np.bincount(codes)[: len(numbers)])
+    else:
+        order = pc.sort_indices(values if numbers is None else pa.array(numbers)).to_numpy()
+        places, texts = np.argsort(order), as_text(key, values.take(order))
+    codes = np.append(places, len(texts)).astype(np.uint32)[codes]
+    if has_lists:
+        rows, codes = _memberships(rows, codes, count, len(texts))
+    is_ordered = numbers is not None or pa.types.is_temporal(values.type)
+    return Slices(pa.concat_arrays([texts, pa.nulls(1, texts.type)]), is_ordered, rows, codes)
+
+
+def as_text(key: str, values: pa.Array) -> pa.Array:
+    """The text of values that are not null, as a column of strings would read them."""
+    if pa.types.is_floating(values.type):
+        plain = (np.format_float_positional(each, trim="-") for each in values.to_numpy())
+        return pa.array(plain, pa.string())
+    if not is_text(values.type):
+        values = convert_cells(values, Field(key, tf.string, ()), Notation(), Problems())
+    with contextlib.suppress(pa.ArrowInvalid):
+        return values.cast(pa.string())
+    return pa.array([each.decode(errors="backslashreplace") for each in values.to_pylist()])
+
+
+def _coded(key: str, cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """Each cell's place among the distinct values, and those. No value has the place after them."""
+    if cells.type.num_fields:
+        raise ValueError(f"{key!r} is a struct or a map. Name one of its fields, as in '{key}.id'.")
+    if pa.types.is_floating(cells.type):
+        cells = pc.add(cells.cast(pa.float32()) if cells.type == pa.float16() else cells, 0)
+        cells = if_else(pc.is_nan(cells), None, cells)  # Adding 0 has made -0.0 into 0.0.
+    elif is_text(cells.type) or pa.types.is_null(cells.type):
+        cells = cells.cast(pa.large_binary())
+    coded = cells.dictionary_encode().combine_chunks()
+    values = coded.dictionary
+    codes = coded.indices.fill_null(len(values)).to_numpy().astype(np.uint32)
+    if is_text(values.type) and (empty := values.index(b"").as_py()) >= 0:
+        codes[codes == empty] = len(values)
+    return codes, values
+
+
+def _as_numbers(values: pa.Array) -> np.ndarray | None:
+    """The values if all are numbers, which in CSV are text."""
+    if pa.types.is_temporal(values.type) or not len(values):
+        return None
+    try:
+        values = values.cast(pa.large_string()) if is_text(values.type) else values
+        numbers = values.cast(pa.float64(), safe=False).to_numpy()
+    except pa.ArrowException:
+        return None
+    return None if np.isnan(numbers).any() else numbers
+
+
+def _ranges(numbers: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, pa.Array]:
+    """The range of each distinct number, and the text of each range."""
+    order = np.argsort(numbers)
+    ranks = np.arange(1, _RANGES) * counts.sum() / _RANGES
+    cuts = np.unique(numbers[order][np.searchsorted(np.cumsum(counts[order]), ranks, "right")])
+    for digits in range(3, 18):  # As few as keep the cuts apart, and near where they were.
+        edges = np.array([float(f"{cut:.{digits}g}") for cut in cuts])
+        if (abs(edges - cuts) <= np.diff(cuts).min(initial=np.inf) / 20).all():
+            break
+    texts = [np.format_float_positional(edge, trim="-") for edge in edges]
+    inner = [f"{low} to below {high}" for low, high in itertools.pairwise(texts)]
+    ranges = pa.array([f"below {texts[0]}", *inner, f"{texts[-1]} and above"])
+    return np.searchsorted(edges, numbers, "right"), ranges
+
+
+def _memberships(
+    rows: np.ndarray, codes: np.ndarray, count: int, none: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair of a row and a value once, and each row that has no value with the code `none`."""
+    pairs = np.unique((rows.astype(np.int64) << 32 | codes)[codes != none])
+    without = np.flatnonzero(np.bincount(pairs >> 32, minlength=count) == 0)
+    pairs = np.append(pairs, without << 32 | none)
+    return (pairs >> 32).astype(np.uint32), pairs.astype(np.uint32)
