@@ -173,8 +173,8 @@ def categorical_column_with_dynamic_vocabulary(
     """Gives each value an id of its own when training first meets it.
 
     Unknown values share one more id, `capacity`. Evaluation and serving admit none. A value is
-    evicted only if all that was learned for its id can start anew, so never from under an
-    `indicator_column` in `DenseFeatures`, or a frozen table.
+    evicted only if all that was learned for its id can start anew, so never if the column feeds an
+    `indicator_column` in `DenseFeatures` or a frozen table.
 
     A custom column that reads this one also stops evictions, and `describe()` says so. No value is
     evicted in a step that looks it up. A step ends when the optimizer applies its gradients, or

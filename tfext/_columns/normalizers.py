@@ -126,7 +126,7 @@ class Standardize(Normalizer):
 
     Args:
         mean: If left out, `adapt` learns it.
-        variance: Likewise. A variance of 0 only shifts.
+        variance: If left out, `adapt` learns it. A variance of 0 only shifts.
     """
 
     mean: Numbers = None

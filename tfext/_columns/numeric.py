@@ -170,7 +170,7 @@ def numeric_column(
         key: The feature's name, or a `time_part` of one.
         shape: How many numbers each row has.
         default_value: One number or an array of `shape`, which stands in for a missing value or
-            NaN. Without it these are errors, but the gaps of a sparse or ragged feature are zeros.
+            NaN. Without it these are errors, but a sparse or ragged one's empty places are 0.
         dtype: The feature's integer or float type.
         normalizer_fn: Maps a batch in `dtype` to one of the same shape; see `Standardize`,
             `MinMax`, `Log1p`, `Clip`, `FillMissing` and `Chain`.

@@ -159,7 +159,8 @@ def sequence_numeric_column(
 ) -> SequenceNumericColumn:
     """A sequence of numbers, for `SequenceFeatures`.
 
-    Zeros are values and NaN is none. Beside other columns, a dense feature takes their lengths.
+    Zero is a value, and NaN is missing. A dense feature takes its lengths from the layer's other
+    columns; alone, it ends where NaN begins.
 
     As in TensorFlow, steps that hold more numbers than `shape` are laid end to end, but count once
     in the length.
@@ -171,7 +172,7 @@ def sequence_numeric_column(
     Args:
         key: The feature's name, or a `time_part` of one.
         shape: How many numbers each step has.
-        default_value: Fills gaps, and the steps past a row's end.
+        default_value: Fills missing steps, and those past a row's end.
         dtype: The feature's integer or float type.
         normalizer_fn: Maps a `tf.SparseTensor` to another.
         name: The column's name; by default the key's.

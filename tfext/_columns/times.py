@@ -287,7 +287,7 @@ def time_part(
         dtype: The feature's type in `read`'s batches, `make_inputs` and a `tf.Example`. Text can
             hold every kind of time; `tf.int64` is faster, and holds only whole numbers.
         unit: What a number is: "seconds", "milliseconds", "microseconds" or "nanoseconds" since
-            1970, the digits "yyyymmdd", or a spreadsheet's "serial" day. By default its size tells.
+            1970, the digits "yyyymmdd", or a spreadsheet's "serial" day. By default, by its size.
             With "clock", the feature is a time of day such as `9:30 PM`, which has only an hour.
         day_first: Whether 01/02/2024 is in February. By default such a date is an error.
         missing: Words that mean no time, beside the usual ones.

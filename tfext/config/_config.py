@@ -176,7 +176,7 @@ class Config(MutableMapping[str, Any]):
 
         Args:
             *keys: The keys to take; all, if none is named. They count as read, so
-                `unused_overrides` finds more slips when you name them.
+                `unused_overrides` finds more mistakes when you name them.
         """
         return Snapshot({key: self[key] for key in keys} if keys else self.to_dict())
 

@@ -111,7 +111,7 @@ class BaseEstimator(abc.ABC):
         max_steps: int | None = None,
         saving_listeners: Iterable[Listener] | None = None,
     ) -> Self:
-        """Trains on from the latest checkpoint, and ends with a new one.
+        """Continues training from the latest checkpoint, and ends with a new one.
 
         Args:
             input_fn: Returns a dataset of (features, labels), or the tensors of an iterator.
@@ -245,8 +245,8 @@ class BaseEstimator(abc.ABC):
             export_dir_base: As for `export_saved_model`.
             input_receiver_fn_map: The `serving_input_receiver_fn`, under `ModeKeys.PREDICT`.
             assets_extra: As for `export_saved_model`.
-            as_text: Likewise.
-            checkpoint_path: Likewise.
+            as_text: As for `export_saved_model`.
+            checkpoint_path: As for `export_saved_model`.
 
         >>> model = tfext.estimator.BaselineRegressor("run")
         >>> model.experimental_export_all_saved_models("served", {"train": print})

@@ -54,7 +54,7 @@ class RunConfig:
         save_checkpoints_secs: Or the seconds between them: 600, unless either is given.
         session_config: The `ConfigProto` of the Sessions.
         keep_checkpoint_max: How many recent checkpoints to keep; None or 0 for all.
-        keep_checkpoint_every_n_hours: Spares one older checkpoint for each such period.
+        keep_checkpoint_every_n_hours: Also keeps one older checkpoint for each such period.
         log_step_count_steps: The steps between lines in TensorFlow's log; None for none.
         train_distribute: A `MirroredStrategy` or `MultiWorkerMirroredStrategy`. If `TF_CONFIG`
             names several workers, the second is the default.
@@ -62,7 +62,7 @@ class RunConfig:
         protocol: None or "grpc".
         eval_distribute: Not used: one device evaluates on all of the data.
         experimental_distribute: Must be None.
-        experimental_max_worker_delay_secs: The most that a worker's start is put off. None is.
+        experimental_max_worker_delay_secs: Has no effect: no worker's start is delayed.
         session_creation_timeout_secs: How long a worker waits for the chief's variables.
         checkpoint_save_graph_def: Whether the summaries include the training step's graph.
 

@@ -102,10 +102,10 @@ class Estimator(BaseEstimator):
 
         Args:
             export_dir_base: As for `export_saved_model`.
-            serving_input_receiver_fn: Likewise.
-            assets_extra: Likewise.
-            as_text: Likewise.
-            checkpoint_path: Likewise.
+            serving_input_receiver_fn: As for `export_saved_model`.
+            assets_extra: As for `export_saved_model`.
+            as_text: As for `export_saved_model`.
+            checkpoint_path: As for `export_saved_model`.
             strip_default_attrs: Has no effect: they are always stripped, for older servers.
         """
         return self.export_saved_model(

@@ -102,8 +102,8 @@ class LatestExporter(_Saver):
     Args:
         name: Its folder within `model_dir`/export.
         serving_input_receiver_fn: As for `export_saved_model`.
-        assets_extra: Likewise.
-        as_text: Likewise.
+        assets_extra: As for `export_saved_model`.
+        as_text: As for `export_saved_model`.
         exports_to_keep: How many recent exports stay; None for all. Only tfext's are deleted.
 
     >>> receiver_fn = tfext.estimator.export.build_parsing_serving_input_receiver_fn({})
@@ -124,8 +124,8 @@ class FinalExporter(_Saver):
     Args:
         name: Its folder within `model_dir`/export.
         serving_input_receiver_fn: As for `export_saved_model`.
-        assets_extra: Likewise.
-        as_text: Likewise.
+        assets_extra: As for `export_saved_model`.
+        as_text: As for `export_saved_model`.
 
     >>> receiver_fn = tfext.estimator.export.build_parsing_serving_input_receiver_fn({})
     >>> exporter = tfext.estimator.FinalExporter("final", receiver_fn)
@@ -158,7 +158,7 @@ class BestExporter(_Saver):
         compare_fn: Takes `best_eval_result` and `current_eval_result`, and says whether the
             second is better. By default, the lower loss is.
         assets_extra: As for `export_saved_model`.
-        as_text: Likewise.
+        as_text: As for `export_saved_model`.
         exports_to_keep: How many recent exports stay; None for all. Only tfext's are deleted.
 
     >>> receiver_fn = tfext.estimator.export.build_parsing_serving_input_receiver_fn({})
@@ -199,7 +199,7 @@ class TrainSpec(LikeNamedTuple):
         input_fn: The data to train on.
         max_steps: The global step to stop at; by default where the data ends.
         hooks: As for `train`.
-        saving_listeners: Likewise.
+        saving_listeners: As for `train`.
 
     >>> tfext.estimator.TrainSpec(lambda: ({"x": [1.0]}, [2.0]), max_steps=1000).max_steps
     1000
@@ -225,7 +225,7 @@ class EvalSpec(LikeNamedTuple):
         input_fn: The data to evaluate on.
         steps: The most batches to read; None for all.
         name: As for `evaluate`.
-        hooks: Likewise.
+        hooks: As for `evaluate`.
         exporters: One exporter, or several with different names.
         start_delay_secs: How long an evaluator task waits before it first looks for a checkpoint.
         throttle_secs: The least time between two evaluations, other than the last.

@@ -71,8 +71,8 @@ def stop_if_higher_hook(
         threshold: The value to exceed.
         eval_dir: Where the evaluations are; by default `estimator.eval_dir()`.
         min_steps: Evaluations before this step do not count.
-        run_every_secs: The seconds between looks at them.
-        run_every_steps: Or the steps between looks, with `run_every_secs=None`.
+        run_every_secs: The seconds between checks of the evaluations.
+        run_every_steps: Or the steps between checks, with `run_every_secs=None`.
 
     >>> model = tfext.estimator.LinearClassifier([fc.numeric_column("x")], "run")
     >>> hook = tfext.estimator.experimental.stop_if_higher_hook(model, "auc", 0.9)
@@ -102,8 +102,8 @@ def stop_if_lower_hook(
         threshold: The value to get under.
         eval_dir: Where the evaluations are; by default `estimator.eval_dir()`.
         min_steps: Evaluations before this step do not count.
-        run_every_secs: The seconds between looks at them.
-        run_every_steps: Or the steps between looks, with `run_every_secs=None`.
+        run_every_secs: The seconds between checks of the evaluations.
+        run_every_steps: Or the steps between checks, with `run_every_secs=None`.
 
     >>> model = tfext.estimator.LinearClassifier([fc.numeric_column("x")], "run")
     >>> hook = tfext.estimator.experimental.stop_if_lower_hook(model, "loss", 0.1)
@@ -133,8 +133,8 @@ def stop_if_no_increase_hook(
         max_steps_without_increase: How many steps may pass after its highest value.
         eval_dir: Where the evaluations are; by default `estimator.eval_dir()`.
         min_steps: Evaluations before this step do not count.
-        run_every_secs: The seconds between looks at them.
-        run_every_steps: Or the steps between looks, with `run_every_secs=None`.
+        run_every_secs: The seconds between checks of the evaluations.
+        run_every_steps: Or the steps between checks, with `run_every_secs=None`.
 
     >>> model = tfext.estimator.LinearClassifier([fc.numeric_column("x")], "run")
     >>> hook = tfext.estimator.experimental.stop_if_no_increase_hook(model, "auc", 1000)
@@ -164,8 +164,8 @@ def stop_if_no_decrease_hook(
         max_steps_without_decrease: How many steps may pass after its lowest value.
         eval_dir: Where the evaluations are; by default `estimator.eval_dir()`.
         min_steps: Evaluations before this step do not count.
-        run_every_secs: The seconds between looks at them.
-        run_every_steps: Or the steps between looks, with `run_every_secs=None`.
+        run_every_secs: The seconds between checks of the evaluations.
+        run_every_steps: Or the steps between checks, with `run_every_secs=None`.
 
     >>> model = tfext.estimator.LinearClassifier([fc.numeric_column("x")], "run")
     >>> hook = tfext.estimator.experimental.stop_if_no_decrease_hook(model, "loss", 1000)

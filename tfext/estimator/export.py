@@ -64,7 +64,7 @@ class TensorServingInputReceiver(ServingInputReceiver):
     Args:
         features: That tensor.
         receiver_tensors: As for `ServingInputReceiver`.
-        receiver_tensors_alternatives: Likewise.
+        receiver_tensors_alternatives: As for `ServingInputReceiver`.
 
     >>> rows = tf.zeros([2, 3])
     >>> tfext.estimator.export.TensorServingInputReceiver(rows, {"rows": rows}).features is rows

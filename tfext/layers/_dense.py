@@ -27,7 +27,7 @@ class DenseFeatures(FeatureLayer):
     TensorShape([2, 5])
 
     Args:
-        feature_columns: Dense columns, ours or TensorFlow's. Wrap a categorical column in
+        feature_columns: Dense columns, tfext's or TensorFlow's. Wrap a categorical column in
             `embedding_column` or `indicator_column`.
         trainable: Whether the layer's variables train.
         name: The layer's name.

@@ -128,7 +128,7 @@ def input_layer(
 
     Args:
         features: The batch, by key.
-        feature_columns: Dense columns, ours or TensorFlow's.
+        feature_columns: Dense columns, tfext's or TensorFlow's.
         weight_collections: Further graph collections to add the variables to.
         trainable: Whether the variables train.
         cols_to_vars: A dict that gets the list of each column's variables.
@@ -168,7 +168,7 @@ def linear_model(
 
     Args:
         features: The batch, by key.
-        feature_columns: Categorical or dense columns, ours or TensorFlow's.
+        feature_columns: Categorical or dense columns, tfext's or TensorFlow's.
         units: The number of outputs.
         sparse_combiner: How a categorical column combines a row's ids: "sum", "mean" or "sqrtn".
         weight_collections: Further graph collections to add the variables to.

@@ -148,7 +148,7 @@ class LinearFeatures(FeatureLayer):
     array([[0.]], dtype=float32)
 
     Args:
-        feature_columns: Categorical or dense columns, ours or TensorFlow's.
+        feature_columns: Categorical or dense columns, tfext's or TensorFlow's.
         units: The number of outputs.
         sparse_combiner: How a categorical column combines a row's ids: "sum", "mean" or "sqrtn".
         trainable: Whether the layer's variables train.

@@ -102,7 +102,7 @@ class SequenceFeatures(FeatureLayer):
 
     Args:
         feature_columns: `sequence_numeric_column`s, and embeddings or indicators of sequence
-            categorical columns, ours or TensorFlow's.
+            categorical columns, tfext's or TensorFlow's.
         trainable: Whether the layer's variables train.
         name: The layer's name.
         fuse: Whether embeddings of one dimension share a table, and columns run together.

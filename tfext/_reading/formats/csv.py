@@ -66,7 +66,7 @@ class Csv(BuiltInFormat):
             default such a quote is doubled.
         encoding: Any of Python's text encodings.
         compression: `"none"`, `"gzip"`, `"zlib"`, `"bz2"`, `"zstd"`, `"lz4"`, `"xz"` or `"zip"`.
-            By default the file's name tells.
+            By default it follows from the file's name.
 
     >>> _ = open("films.csv", "w").write("genres;rating\\nwar|drama;4,5\\n")
     >>> csv = tfext.data.Csv(lists={"genres": "|"})

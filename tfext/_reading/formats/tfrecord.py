@@ -59,7 +59,7 @@ class TFRecord(BuiltInFormat):
         several_per_step: Fields whose steps hold several categories, but perhaps not within the
             first file's first 1,000 records.
         optional: Features that are so rare that those first records may all lack them.
-        compression: `"none"`, `"gzip"` or `"zlib"`. By default the file's name tells.
+        compression: `"none"`, `"gzip"` or `"zlib"`. By default it follows from the file's name.
 
     >>> age = tf.train.Feature(int64_list={"value": [39]})
     >>> with tf.io.TFRecordWriter("people", "GZIP") as writer:

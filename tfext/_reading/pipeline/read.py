@@ -88,7 +88,7 @@ def read(
         keep: More fields to put in `features`, with the type that the file gives them (text, in
             CSV), or a dict from field to dtype.
         start_step: How many batches to leave out at the start, counted across `epochs`.
-        format: A `Csv`, `Parquet`, `TFRecord` or `Avro`. By default each file's name tells.
+        format: A `Csv`, `Parquet`, `TFRecord` or `Avro`. By default, what each file's name says.
         shuffle_buffer: How many rows of files are shuffled together, rounded up to whole batches.
         cycle_length: How many files or pieces are open at once: 1, or up to 16 when shuffling.
         block_length: How many rows a file gives in its turn, in place of its share when shuffling.

@@ -38,7 +38,7 @@ class LinearClassifier(_Linear):
 
     Args:
         feature_columns: Dense or categorical columns.
-        model_dir: The folder for checkpoints. Training goes on from the latest one in it.
+        model_dir: The folder for checkpoints. Training resumes from its latest one.
         n_classes: The number of classes. Labels are 0 to `n_classes - 1`.
         weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
         label_vocabulary: The classes' names, if labels are strings.
@@ -75,7 +75,7 @@ class LinearRegressor(_Linear):
 
     Args:
         feature_columns: Dense or categorical columns.
-        model_dir: The folder for checkpoints. Training goes on from the latest one in it.
+        model_dir: The folder for checkpoints. Training resumes from its latest one.
         label_dimension: How many numbers each label has.
         weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
         optimizer: An optimizer, a function that makes one, or a name (rate 0.2).
@@ -110,7 +110,7 @@ class LinearEstimator(_Linear):
     Args:
         head: A `Head`.
         feature_columns: Dense or categorical columns.
-        model_dir: The folder for checkpoints. Training goes on from the latest one in it.
+        model_dir: The folder for checkpoints. Training resumes from its latest one.
         optimizer: An optimizer, a function that makes one, or a name (rate 0.2).
         config: A `RunConfig`.
         sparse_combiner: How a column combines a row's ids: "sum", "mean" or "sqrtn".
@@ -143,12 +143,12 @@ class _Deep(CannedEstimator):
 
 
 class DNNClassifier(_Deep):
-    """Dense layers that tell two classes or more apart. `Estimator` has its methods.
+    """A classifier of dense layers, for two classes or more. `Estimator` has its methods.
 
     Args:
         hidden_units: The width of each hidden layer.
         feature_columns: Dense columns. Wrap a categorical one in an embedding or indicator.
-        model_dir: The folder for checkpoints. Training goes on from the latest one in it.
+        model_dir: The folder for checkpoints. Training resumes from its latest one.
         n_classes: The number of classes. Labels are 0 to `n_classes - 1`.
         weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
         label_vocabulary: The classes' names, if labels are strings.
@@ -192,7 +192,7 @@ class DNNRegressor(_Deep):
     Args:
         hidden_units: The width of each hidden layer.
         feature_columns: Dense columns. Wrap a categorical one in an embedding or indicator.
-        model_dir: The folder for checkpoints. Training goes on from the latest one in it.
+        model_dir: The folder for checkpoints. Training resumes from its latest one.
         label_dimension: How many numbers each label has.
         weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
         optimizer: An optimizer, a function that makes one, or a name (at its default rate).
@@ -234,7 +234,7 @@ class DNNEstimator(_Deep):
         head: A `Head`.
         hidden_units: The width of each hidden layer.
         feature_columns: Dense columns. Wrap a categorical one in an embedding or indicator.
-        model_dir: The folder for checkpoints. Training goes on from the latest one in it.
+        model_dir: The folder for checkpoints. Training resumes from its latest one.
         optimizer: An optimizer, a function that makes one, or a name (at its default rate).
         activation_fn: The hidden layers' activation: a function, a Keras name or None.
         dropout: The share of each hidden layer's outputs to drop in training.
@@ -300,11 +300,11 @@ class DNNLinearCombinedClassifier(_Combined):
     """A classifier that adds linear and deep logits. `Estimator` has its methods.
 
     Args:
-        model_dir: The folder for checkpoints. Training goes on from the latest one in it.
+        model_dir: The folder for checkpoints. Training resumes from its latest one.
         linear_feature_columns: The linear side's columns, dense or categorical.
         linear_optimizer: An optimizer, a function that makes one, or a name (rate 0.005).
         dnn_feature_columns: The deep side's dense columns. One side may have none.
-        dnn_optimizer: Likewise. A name trains at the rate 0.001.
+        dnn_optimizer: An optimizer, a function that makes one, or a name (rate 0.001).
         dnn_hidden_units: The width of each hidden layer.
         dnn_activation_fn: The activation: a function, a Keras name or None.
         dnn_dropout: The share of each hidden layer's outputs to drop in training.
@@ -355,11 +355,11 @@ class DNNLinearCombinedRegressor(_Combined):
     """A regressor that adds linear and deep outputs. `Estimator` has its methods.
 
     Args:
-        model_dir: The folder for checkpoints. Training goes on from the latest one in it.
+        model_dir: The folder for checkpoints. Training resumes from its latest one.
         linear_feature_columns: The linear side's columns, dense or categorical.
         linear_optimizer: An optimizer, a function that makes one, or a name (rate 0.005).
         dnn_feature_columns: The deep side's dense columns. One side may have none.
-        dnn_optimizer: Likewise. A name trains at the rate 0.001.
+        dnn_optimizer: An optimizer, a function that makes one, or a name (rate 0.001).
         dnn_hidden_units: The width of each hidden layer.
         dnn_activation_fn: The activation: a function, a Keras name or None.
         dnn_dropout: The share of each hidden layer's outputs to drop in training.
@@ -409,11 +409,11 @@ class DNNLinearCombinedEstimator(_Combined):
 
     Args:
         head: A `Head`.
-        model_dir: The folder for checkpoints. Training goes on from the latest one in it.
+        model_dir: The folder for checkpoints. Training resumes from its latest one.
         linear_feature_columns: The linear side's columns, dense or categorical.
         linear_optimizer: An optimizer, a function that makes one, or a name (rate 0.005).
         dnn_feature_columns: The deep side's dense columns. One side may have none.
-        dnn_optimizer: Likewise. A name trains at the rate 0.001.
+        dnn_optimizer: An optimizer, a function that makes one, or a name (rate 0.001).
         dnn_hidden_units: The width of each hidden layer.
         dnn_activation_fn: The activation: a function, a Keras name or None.
         dnn_dropout: The share of each hidden layer's outputs to drop in training.
@@ -466,7 +466,7 @@ class BaselineClassifier(_Baseline):
     """Learns only how common each class is. `Estimator` has its methods.
 
     Args:
-        model_dir: The folder for checkpoints. Training goes on from the latest one in it.
+        model_dir: The folder for checkpoints. Training resumes from its latest one.
         n_classes: The number of classes. Labels are 0 to `n_classes - 1`.
         weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
         label_vocabulary: The classes' names, if labels are strings.
@@ -495,7 +495,7 @@ class BaselineRegressor(_Baseline):
     """Learns only the label's mean. `Estimator` has its methods.
 
     Args:
-        model_dir: The folder for checkpoints. Training goes on from the latest one in it.
+        model_dir: The folder for checkpoints. Training resumes from its latest one.
         label_dimension: How many numbers each label has.
         weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
         optimizer: An optimizer, a function that makes one, or a name (rate 0.3).
@@ -523,7 +523,7 @@ class BaselineEstimator(_Baseline):
 
     Args:
         head: A `Head`.
-        model_dir: The folder for checkpoints. Training goes on from the latest one in it.
+        model_dir: The folder for checkpoints. Training resumes from its latest one.
         optimizer: An optimizer, a function that makes one, or a name (rate 0.3).
         config: A `RunConfig`.
 

@@ -24,7 +24,7 @@ DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 class Head(abc.ABC):
     """The end of a model: it turns logits into predictions, a loss, metrics and signatures.
 
-    Give a head to `DNNEstimator` and its kin, or return its `create_estimator_spec` from a
+    Give a head to `DNNEstimator` or a similar class, or return its `create_estimator_spec` from a
     `model_fn`. A subclass implements the other members.
 
     >>> head = tfext.estimator.RegressionHead()
@@ -45,7 +45,7 @@ class Head(abc.ABC):
     @property
     @abc.abstractmethod
     def name(self) -> str | None:
-        """What ends the keys of the head's metrics, and names its task in a `MultiHead`."""
+        """The suffix of the head's metric keys, and its task's name in a `MultiHead`."""
 
     @property
     @abc.abstractmethod
@@ -107,9 +107,9 @@ class Head(abc.ABC):
         Args:
             eval_metrics: A result of `metrics`.
             features: As for `loss`.
-            logits: Likewise.
-            labels: Likewise.
-            regularization_losses: Likewise.
+            logits: As for `loss`.
+            labels: As for `loss`.
+            regularization_losses: As for `loss`.
         """
 
     def create_estimator_spec(
@@ -128,7 +128,7 @@ class Head(abc.ABC):
 
         Args:
             features: Those that the `model_fn` was given.
-            mode: Likewise.
+            mode: The one that the `model_fn` was given.
             logits: `[batch, logits_dimension]`.
             labels: Those that the `model_fn` was given.
             optimizer: One of TensorFlow 1, of Keras 3, or a legacy one of tf_keras. The last

@@ -42,7 +42,7 @@ class BinaryClassHead(SingleHead):
         label_vocabulary: The two classes' names, if labels are strings and not from 0 to 1.
         loss_reduction: "sum_over_batch_size" or "sum".
         loss_fn: Takes `labels`, `logits` and perhaps `features`, and gives each row's loss.
-        name: Ends the keys of the metrics, and names the task in a `MultiHead`.
+        name: The suffix of the metrics' keys, and the task's name in a `MultiHead`.
 
     >>> head = tfext.estimator.BinaryClassHead(label_vocabulary=["stay", "churn"])
     >>> head.predictions([[2.0]])["classes"].numpy().tolist()
@@ -88,7 +88,7 @@ class MultiClassHead(SingleHead):
         label_vocabulary: The classes' names, if labels are strings.
         loss_reduction: "sum_over_batch_size" or "sum".
         loss_fn: Takes `labels`, `logits` and perhaps `features`, and gives each row's loss.
-        name: Ends the keys of the metrics, and names the task in a `MultiHead`.
+        name: The suffix of the metrics' keys, and the task's name in a `MultiHead`.
 
     >>> tfext.estimator.MultiClassHead(3).predictions([[0.0, 2.0, 1.0]])["class_ids"].numpy().item()
     1
@@ -137,7 +137,7 @@ class MultiLabelHead(SingleHead):
         loss_reduction: "sum_over_batch_size" or "sum".
         loss_fn: Takes `labels`, `logits` and perhaps `features`, and gives each row's loss.
         classes_for_class_based_metrics: The ids or names of classes with metrics of their own.
-        name: Ends the keys of the metrics, and names the task in a `MultiHead`.
+        name: The suffix of the metrics' keys, and the task's name in a `MultiHead`.
 
     >>> head = tfext.estimator.MultiLabelHead(2)
     >>> head.predictions([[0.0, 0.0]])["probabilities"].numpy().tolist()
@@ -253,7 +253,7 @@ class RegressionHead(SingleHead):
         loss_reduction: "sum_over_batch_size" or "sum".
         loss_fn: Takes `labels`, `logits` and perhaps `features`, and gives each number's loss.
         inverse_link_fn: Turns logits into predictions, which then include the "logits".
-        name: Ends the keys of the metrics, and names the task in a `MultiHead`.
+        name: The suffix of the metrics' keys, and the task's name in a `MultiHead`.
 
     >>> float(tfext.estimator.RegressionHead().loss(labels=[3.0], logits=[[1.0]]))
     4.0
@@ -302,7 +302,7 @@ class PoissonRegressionHead(RegressionHead):
         weight_column: The key or `numeric_column` of the feature that weighs each row or count.
         loss_reduction: "sum_over_batch_size" or "sum".
         compute_full_loss: Whether the loss includes the term that depends only on the label.
-        name: Ends the keys of the metrics, and names the task in a `MultiHead`.
+        name: The suffix of the metrics' keys, and the task's name in a `MultiHead`.
 
     >>> tfext.estimator.PoissonRegressionHead().predictions([[0.0]])["predictions"].numpy().item()
     1.0
@@ -326,7 +326,7 @@ class LogisticRegressionHead(RegressionHead):
     Args:
         weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
         loss_reduction: "sum_over_batch_size" or "sum".
-        name: Ends the keys of the metrics, and names the task in a `MultiHead`.
+        name: The suffix of the metrics' keys, and the task's name in a `MultiHead`.
 
     >>> tfext.estimator.LogisticRegressionHead().predictions([[0.0]])["predictions"].numpy().item()
     0.5
