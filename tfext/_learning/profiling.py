@@ -1,8 +1,11 @@
-"""`profile`: how well columns fit the data."""
+"""`profile`: how well columns fit the data, and how far the data has moved."""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import pyarrow as pa
 
 from tfext._columns import (
     Column,
@@ -20,6 +23,7 @@ from tfext._columns import (
     raw_key,
 )
 from tfext._core import Field, Histogram, TextTable
+from tfext._learning import drift
 from tfext._learning.adapting import Columns, flatten, is_adapted
 from tfext._learning.rows import field_of, in_windows, rows_of
 from tfext._learning.statistics import percent
@@ -45,6 +49,9 @@ class Profile(TextTable):
     num_rows: int
     findings: Sequence[Findings]
     _index: Mapping[object, Findings]
+    tallies: pa.Table | None = dataclasses.field(default=None, compare=False)
+    drift: Mapping[str, float] | None = None
+    unknown: Mapping[str, float] | None = None
 
     def __getitem__(self, column: FeatureColumn | str) -> Findings:
         key = column if isinstance(column, str) else own(column)[0]
@@ -53,11 +60,23 @@ class Profile(TextTable):
             raise KeyError(f"The profile has no column {column!r}. It has {names}.")
         return self._index[key]
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a Parquet file that a later `profile` takes as its `baseline`.
+
+        It holds the counts of numbers and of categories' hashes. It replaces no other file than an
+        earlier profile.
+
+        Args:
+            path: A local path or a URI.
+        """
+        drift.save(_tallies_of(self), path)
+
 
 def profile(
     source: object,
     columns: Columns,
     *,
+    baseline: Profile | str | os.PathLike[str] | None = None,
     format: Format | None = None,
     progress: bool | None = None,
     **options: Any,
@@ -72,9 +91,19 @@ def profile(
     >>> tfext.data.profile(pa.table({"size": ["S", "XL"]}), [size])["size"].oov_rate
     0.5
 
+    With a `baseline` it also ranks the fields by their drift: the share of the values, from 0 to 1,
+    that would have to change for the two distributions to agree. Being missing counts as a value,
+    and what sampling alone can explain counts as 0.
+
+    >>> before = tfext.data.profile(pa.table({"size": ["S", "M"] * 500}), [size])
+    >>> today = tfext.data.profile(pa.table({"size": ["S", "XL"] * 500}), [size], baseline=before)
+    >>> round(today.drift["size"], 1), today.unknown["size"]
+    (0.5, 0.5)
+
     Args:
         source: Files, a table, a dict or a dataset, as for `tfext.feature_column.adapt`.
         columns: A column, or lists, tuples and dicts of them.
+        baseline: An earlier profile, or the file that its `save(path)` wrote.
         format: As for `tfext.data.read`.
         progress: Whether to show a progress bar; by default in terminals and notebooks.
         **options: Those of `read` that choose rows, such as `where`, `split` and `shard`. The rows
@@ -83,12 +112,14 @@ def profile(
     Returns:
         A report with `num_rows`, `notes`, and `findings`, one for each line. `report[column]`
         gives those of a column or a name; for an embedding or indicator, those of its ids.
+        With a baseline, `drift` maps each field to its distance, the largest first, and `unknown`
+        each field of categories to the share of its values that the baseline lacks.
 
     Raises:
         ValueError: The data cannot be read, or has no rows.
     """
     selection = Selection.of("profile", options)
-    listed = flatten(columns)
+    listed, earlier = flatten(columns), None if baseline is None else _tallies_of(baseline)
     if not listed:
         raise ValueError("There is nothing to profile: `columns` is empty.")
     schema, everything, state = fields(listed), lineage(listed), LayerState()
@@ -110,7 +141,8 @@ def profile(
         notes.append(f"Shown once adapted: {', '.join(waiting)}.")
     lines = [_cells(findings) for findings in found.values()]
     headers = [header for header in lines[0] if any(str(line[header]) for line in lines)]
-    return Profile(
+    tallies = drift.as_table(tally for each in watchers.values() for tally in each.tallies())
+    report = Profile(
         "Profile of 1 row" if count == 1 else f"Profile of {count:,} rows",
         headers,
         [[line[header] for header in headers] for line in lines],
@@ -118,7 +150,23 @@ def profile(
         num_rows=count,
         findings=list(found.values()),
         _index=_index(found, everything),
+        tallies=tallies,
     )
+    if earlier is None:
+        return report
+    distances, unknown, table = drift.compare(tallies, earlier)
+    return dataclasses.replace(report, drift=distances, unknown=unknown, sections=[table])
+
+
+def _tallies_of(baseline: object) -> pa.Table:
+    fix = "Give the result of profile(earlier_data, columns), or the file that its `save` wrote."
+    if isinstance(baseline, str | os.PathLike):
+        return drift.load(baseline, f"so cannot be the `baseline`. {fix}")
+    if not isinstance(baseline, Profile):
+        raise TypeError(f"`baseline` is a {type(baseline).__name__}. {fix}")
+    if baseline.tallies is None:
+        raise ValueError("The profile is from before tfext 0.5. Profile its data again.")
+    return baseline.tallies
 
 
 def _watchers(

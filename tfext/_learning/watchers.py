@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -26,8 +26,11 @@ from tfext._columns import (
     is_sequence,
     lenient,
     lineage,
+    name_of,
+    raw_key,
 )
 from tfext._core import ABSENT_ID, Feature, Field, fold, show
+from tfext._learning.drift import HASHES, HashCounts, LengthCounts, Tally
 from tfext._learning.rows import categories, cells_of, constant, field_of, filled_numbers, numbers
 from tfext._learning.statistics import Counts, Distinct, Numbers, percent
 
@@ -111,8 +114,12 @@ class Watcher(Protocol):
     def add(self, batch: Batch) -> None: ...
     def findings(self) -> Findings: ...
 
+    def tallies(self) -> Sequence[Tally]:
+        """What a later profile compares itself with. Buckets and crosses leave it to their keys."""
+        return ()
 
-class NumberWatcher:
+
+class NumberWatcher(Watcher):
     """The range, missing values and histogram of a numeric column, or of a raw field."""
 
     def __init__(self, field: Field, column: NumericColumn | None) -> None:
@@ -120,16 +127,28 @@ class NumberWatcher:
         self._key = column.key if column else field.key
         self._name = column.name if column else field.key
         self._numbers, self._cells, self._missing = Numbers(ranked=True), 0, 0
+        self._rows, self._lengths = 0, LengthCounts()
 
     def add(self, batch: Batch) -> None:
         values = batch.numbers(self._key, self._field).ravel()
         self._numbers.add(values)
+        self._rows += len(batch.rows)
         if self._field.shape is not None:
             self._cells, self._missing = self._cells + len(values), self._numbers.missing
             return
         _, rows = categories(batch.cells(self._key), keep_absent_id=True)
         self._cells += len(batch.rows)
         self._missing += len(batch.rows) - len(np.unique(rows))
+        self._lengths.add(rows, len(batch.rows))
+
+    def tallies(self) -> Sequence[Tally]:
+        values = counts = np.zeros(0)
+        if self._numbers.count:
+            seen = self._numbers.distribution()
+            values, counts = seen.values, seen.weights
+        names, missing = (raw_key(self._key), name_of(self._key)), self._missing / self._cells
+        tally = Tally(*names, "numbers", values, counts, self._rows, missing)
+        return tally, self._lengths.tally(tally)
 
     def findings(self) -> Findings:
         has_steps = self._field.sequence or (self._column and is_sequence(self._column))
@@ -160,7 +179,7 @@ class NumberWatcher:
             yield f"{self._numbers.infinite:,} infinite. A Clip normalizer makes them finite."
 
 
-class BucketWatcher:
+class BucketWatcher(Watcher):
     """How full each bucket of a bucketized column is."""
 
     def __init__(self, column: BucketizedColumn, state: LayerState) -> None:
@@ -242,7 +261,7 @@ class _IdCounts:
         )
 
 
-class CategoryWatcher(_IdCounts):
+class CategoryWatcher(_IdCounts, Watcher):
     """The distinct and the unknown values of a categorical column, or of a raw field."""
 
     def __init__(self, field: Field, column: KeyedColumn | None, state: LayerState) -> None:
@@ -254,6 +273,7 @@ class CategoryWatcher(_IdCounts):
         self._words = column.statistics().words if column else ()
         self._marks: set[str] = set()
         self._has_unknown = False
+        self._hashes, self._lengths = HashCounts(), LengthCounts()
 
     def add(self, batch: Batch) -> None:
         values, rows = categories(batch.cells(self._key), ABSENT_ID in self._field.listed)
@@ -263,8 +283,10 @@ class CategoryWatcher(_IdCounts):
             self._extremes = np.array([seen.min(), seen.max()]) if len(seen) else seen
         encoded = pc.dictionary_encode(values)
         unique, places = constant(encoded.dictionary), encoded.indices.to_numpy()
-        hashes = tf.strings.to_hash_bucket_fast(as_text(unique), self._wide).numpy()
-        self._count(batch, rows, hashes[places])
+        text = as_text(unique)
+        self._count(batch, rows, tf.strings.to_hash_bucket_fast(text, self._wide).numpy()[places])
+        self._hashes.add(tf.strings.to_hash_bucket_fast(text, HASHES).numpy(), places, rows)
+        self._lengths.add(rows, len(batch.rows))
         if values.type == pa.binary():
             marks = encoded.dictionary.filter(pc.is_in(encoded.dictionary, _MISSING_MARKS))
             self._marks.update(as_words(marks.to_pylist()))
@@ -272,6 +294,12 @@ class CategoryWatcher(_IdCounts):
             known = knows(unique, self._state)
             self._has_unknown = True
             self._unknown.add(values.filter(~known.numpy()[places]))
+
+    def tallies(self) -> Sequence[Tally]:
+        hashes, counts, limit = self._hashes.merged()
+        names, missing = (raw_key(self._key), name_of(self._key)), self._missing / self._rows
+        tally = Tally(*names, "categories", hashes, counts, self._rows, missing, limit)
+        return tally, self._lengths.tally(tally)
 
     def findings(self) -> Findings:
         kind = self._column.statistics().summary if self._column else "categorical"
@@ -310,7 +338,7 @@ class CategoryWatcher(_IdCounts):
                 return
 
 
-class CrossWatcher(_IdCounts):
+class CrossWatcher(_IdCounts, Watcher):
     """The distinct combinations of a cross, and how many of them collide."""
 
     def __init__(self, column: CrossedColumn, state: LayerState) -> None:
