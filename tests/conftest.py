@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import subprocess
@@ -9,6 +10,12 @@ import pytest
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects, and each full collection would visit all that is imported."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def grid(**axes):
