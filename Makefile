@@ -52,7 +52,6 @@ test-colab test-io: test-%: .venv-%/ready
 	.venv-$*/bin/python -m pytest -n 2 $(ARGS)
 
 test-installs:
-	PYTHON=$(PYTHON_IO) .ci/try-beside . tensorflow==2.16.2
 	PYTHON=$(PYTHON_IO) .ci/try-beside . tensorflow==2.17.1
 	PYTHON=$(PYTHON_IO) .ci/try-beside ".[io]"
 
