@@ -215,3 +215,26 @@ def test_an_export_converts_to_tflite(tmp_path):
     if tf.__version__.startswith("2.16."):  # Later releases cannot run TensorFlow's ops in TFLite.
         found = converted.get_signature_runner()(**features)["output_0"]
         assert_allclose(found, model(features))
+
+
+@pytest.mark.versions
+def test_many_small_vocabularies_are_one_table_with_the_same_ids(tmp_path):
+    """The word "1:a" of column 1 is not the word "a" of column 11, nor one column's another's."""
+    listed, rng = fc.categorical_column_with_vocabulary_list, np.random.default_rng(0)
+    unknown = [{}, {"default_value": 1}, {"num_oov_buckets": 2}]
+    values = {f"f{n:02}": ["a", "1:a", "é", "b"] if n % 4 else [7, -3, 2**40, 0] for n in range(33)}
+    columns = [
+        fc.indicator_column(listed(key, list(rng.permutation(words)[:3]), **unknown[n % 3]))
+        for n, (key, words) in enumerate(values.items())
+    ]
+    singles, lists = (
+        [{k: rng.choice(v, n).tolist() for k, v in values.items()} for n in lengths]
+        for lengths in ([1] * 6, [3, 1, 2])
+    )
+    model = called(batch(singles, "dense"), DenseFeatures(columns))
+    tfext.export_saved_model(model, tmp_path)
+    assert sum(node.op == "HashTableV2" for node in graph_of(tmp_path).graph_def.node) == 1
+    served = tf.saved_model.load(tmp_path)
+    for rows in singles, lists:
+        found = served.signatures["serving_examples"](examples=examples(rows))["output_0"]
+        np.testing.assert_array_equal(found, model(batch(rows, "dense")))

@@ -34,6 +34,7 @@ from tfext._columns.embedding import (
     with_new_tables,
 )
 from tfext._columns.encoding import Input, Joined, as_text
+from tfext._columns.joint_vocabulary import JointVocabulary
 from tfext._columns.keys import DerivedFeature, Key, ReadsKey, name_of, raw_key
 from tfext._columns.normalizers import (
     Chain,

@@ -191,6 +191,8 @@ class LayerState(StateManager):
         self.attached = self._attached  # By kind, in the order in which checkpoints know them.
         self.held_at_build: set[str] = set()  # The custom columns' objects that a load finds.
         self.stand_in: Callable[[Table], Table] = lambda table: table
+        # Looks up the values of some vocabulary columns, or leaves that to them with None.
+        self.joint_positions: Callable[[Any], tf.Tensor | None] = lambda joined: None
 
     def table(self, owner: FeatureColumn | None, name: str, specs: Sequence[TableSpec]) -> Table:
         """The table of a column or, for None, of the layer. Its `create` makes the variables."""

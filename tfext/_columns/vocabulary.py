@@ -31,7 +31,7 @@ from tfext._columns.protocol import (
     check_alike,
 )
 from tfext._columns.serialization import OPTIONAL
-from tfext._columns.state import StateManager
+from tfext._columns.state import LayerState, StateManager
 from tfext._columns.texts import Cleaned
 from tfext._compat import eager_mode
 from tfext._core import ABSENT_ID, Feature, Field, file_system, read_bytes, show
@@ -46,6 +46,8 @@ def _positions(column: CategoricalColumn, values: tf.Tensor, state: State | None
 
 
 def _listed(joined: Joined, state: State) -> tf.Tensor:
+    if isinstance(state, LayerState) and (found := state.joint_positions(joined)) is not None:
+        return found
     pairs = zip(joined.columns, joined.parts, strict=True)
     return joined.join([_positions(column, part, state) for column, part in pairs])
 

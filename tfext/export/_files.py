@@ -8,15 +8,14 @@ import functools
 import os
 import re
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import keras
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from tfext._compat import all_layers, private
+from tfext._compat import private
 from tfext._core import atomic_write, files_in, read_bytes, real_path
 from tfext._tables import copies
 from tfext.export._model import method_of
@@ -97,26 +96,34 @@ def declare(folder: str, shapes: Mapping[str, Mapping[str, Shape]]) -> None:
     file.write_bytes(saved.SerializeToString(deterministic=True))
 
 
-def variables_of(
+def captured_by(
     functions: Collection[tf.types.experimental.ConcreteFunction],
-) -> list[tf.Variable]:
-    """Those that their graphs read. A function also lists one that was only read to be copied."""
+    held: list[object],
+    scratch: str,
+) -> tf.Module:
+    """What to save beside them: no optimizer, metric or Keras object, and no table that is unread.
+
+    Args:
+        functions: All that are to be saved.
+        held: Objects among which, or in whose containers and modules, the lookup tables are.
+        scratch: A folder that lasts until the saving is done.
+    """
     read = {id(handle) for function in functions for handle in function.captured_inputs}
+    # A function also lists a variable that was only read to be copied.
     listed = {id(each): each for function in functions for each in function.variables}
-    return [each for each in listed.values() if any(id(v.handle) in read for v in copies(each))]
-
-
-def resources_of(layers: Iterable[keras.layers.Layer], scratch: str) -> list[_Resource]:
-    """What to save for the resources that they hold. `scratch` must last until that is done."""
-    held = _held(
-        [value for top in layers for each in all_layers(top) for value in vars(each).values()]
-    )
-    return [
-        _TableFromAssets(each, os.path.join(scratch, f"lookup_{number}"))
-        if _is_large(each)
-        else each
-        for number, each in enumerate(held)
-    ]
+    root = tf.Module()
+    root.weights = [x for x in listed.values() if any(id(v.handle) in read for v in copies(x))]
+    root.tables = []
+    for number, each in enumerate(_resources_in(held)):
+        if not isinstance(each, tf.lookup.StaticHashTable):
+            root.tables.append(each)
+        elif id(each.resource_handle) in read:
+            is_large, path = (
+                each.size() > _MOST_IN_A_GRAPH,
+                os.path.join(scratch, f"lookup_{number}"),
+            )
+            root.tables.append(_TableFromAssets(each, path) if is_large else each)
+    return root
 
 
 def move_words_to_assets(scratch: str) -> None:
@@ -139,7 +146,7 @@ def move_words_to_assets(scratch: str) -> None:
         private(words.op, "_set_attr")("value", tf.compat.v1.AttrValue(tensor=blank))
 
 
-def _held(pending: list[object]) -> list[_Resource]:
+def _resources_in(pending: list[object]) -> list[_Resource]:
     """The resources among these values, and in their containers and modules."""
     found, seen = [], set()
     while pending:
@@ -156,10 +163,6 @@ def _held(pending: list[object]) -> list[_Resource]:
         elif isinstance(value, tf.Module):
             pending.extend(vars(value).values())
     return found
-
-
-def _is_large(resource: _Resource) -> bool:
-    return isinstance(resource, tf.lookup.StaticHashTable) and resource.size() > _MOST_IN_A_GRAPH
 
 
 class _TableFromAssets(_Resource):

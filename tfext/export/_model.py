@@ -7,6 +7,7 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
+from tfext._columns import JointVocabulary
 from tfext._core import Batch, Repeats, fill_nan, mark_for_serving
 from tfext._tables import QUANTIZED, QuantizedCopies
 from tfext._training import class_names, named_outputs, score
@@ -17,26 +18,12 @@ _METHODS = {
     "classification": tf.saved_model.CLASSIFY_METHOD_NAME,
     "regression": tf.saved_model.REGRESS_METHOD_NAME,
 }
-Answers = dict[str, dict[str, tf.Tensor]]  # The outputs of each signature, by name.
 Outputs = dict[str, tf.Tensor]
 
 
 def method_of(signature: str) -> str:
     """A server answers a call only through a signature that is marked with its method."""
     return _METHODS.get(signature.rpartition("/")[2], tf.saved_model.PREDICT_METHOD_NAME)
-
-
-def answers(
-    value: tf.Tensor | None, classes: tf.Tensor | None, scores: tf.Tensor | None
-) -> Answers:
-    """Regress gives each example a `value`, and Classify gives it `classes` and their `scores`."""
-    found = {} if value is None else {"regression": {tf.saved_model.REGRESS_OUTPUTS: value}}
-    if scores is not None:
-        found["classification"] = {
-            tf.saved_model.CLASSIFY_OUTPUT_CLASSES: classes,
-            tf.saved_model.CLASSIFY_OUTPUT_SCORES: scores,
-        }
-    return found
 
 
 class Method(NamedTuple):
@@ -50,13 +37,16 @@ class Method(NamedTuple):
         output = outputs[self.output]
         output = tf.cast(output[:, None] if output.shape.rank == 1 else output, tf.float32)
         if self.kind == "regression":
-            return answers(output, None, None)[self.kind]
+            return {tf.saved_model.REGRESS_OUTPUTS: output}
         scores = tf.concat([1 - output, output], 1) if output.shape[1] == 1 else output
         count = scores.shape[1]
         names = [
             str(each) for each in (self.classes if len(self.classes) == count else range(count))
         ]
-        return answers(None, tf.tile([names], [tf.shape(scores)[0], 1]), scores)[self.kind]
+        return {
+            tf.saved_model.CLASSIFY_OUTPUT_CLASSES: tf.tile([names], [tf.shape(scores)[0], 1]),
+            tf.saved_model.CLASSIFY_OUTPUT_SCORES: scores,
+        }
 
 
 def methods_for(
@@ -99,6 +89,10 @@ class TracedModel:
     ) -> None:
         self._model, self._offered = model, offered
         self._copies = QuantizedCopies(tables) if tables in QUANTIZED else None
+        self._layers = [(x, JointVocabulary.of(x.plan.lineage)) for x in feature_layers(model)]
+        self.lookup_tables = [
+            joint.table for _, joint in self._layers if joint
+        ]  # The export's own.
         self.methods: dict[str, Method] = {}  # By signature, once the model has been called.
         unread = set(optional) - self._read_keys() if optional else ()
         self.features = {key: each for key, each in offered.items() if key not in unread}
@@ -151,8 +145,8 @@ class TracedModel:
         # The model may take a feature out of the dict, and then make no use of it.
         values = {k: values[k] if k in values else _empty(x) for k, x in self._offered.items()}
         with contextlib.ExitStack() as stack:
-            for layer in feature_layers(model):
-                stack.enter_context(layer.calls.serving(self._copies, repeats))
+            for layer, vocabulary in self._layers:
+                stack.enter_context(layer.calls.serving(self._copies, repeats, vocabulary))
             try:
                 outputs = named_outputs(score(model, values))
             except KeyError as error:

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 import keras
 import tensorflow as tf
 
-from tfext._compat import without_gpu_ops
+from tfext._compat import all_layers, without_gpu_ops
 from tfext._core import features_in, form_of, one_of
 from tfext._examples import Dtypes
 from tfext._tables import QUANTIZED
 from tfext.export import _warm_up
-from tfext.export._files import check_servable, declare, drafted, resources_of, variables_of
+from tfext.export._files import captured_by, check_servable, declare, drafted
 from tfext.export._interface import interface_of, served_features
 from tfext.export._model import TracedModel
 from tfext.export._signatures import Signatures
@@ -84,10 +84,8 @@ def export_saved_model(
             signatures = Signatures(traced, interface).all()
         functions = {name: each.function for name, each in signatures.items()}
         check_servable(functions["serving_default"].graph.as_graph_def())
-        # Only what the graphs use is saved: no optimizer, no metric and no Keras object.
-        root = tf.Module()
-        root.weights = variables_of(functions.values())
-        root.tables = resources_of([model], scratch)
+        held = [value for layer in all_layers(model) for value in vars(layer).values()]
+        root = captured_by(functions.values(), held + traced.lookup_tables, scratch)
         tf.saved_model.save(root, draft, functions)
         declare(draft, {name: each.shapes for name, each in signatures.items()})
         if like is not None:

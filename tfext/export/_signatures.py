@@ -152,7 +152,9 @@ def fitted(tensors: Mapping[str, tf.Tensor], shapes: Mapping[str, Shape]) -> dic
     checked = tf.split(guard(sizes, tf.reduce_any(wrong), message), np.bincount(owners).tolist())
     fit = {}
     for key, shape in zip(keys, checked, strict=True):
-        fit[key] = tf.reshape(tensors[key], shape, name=f"{escape(key)}_has_too_many_axes")
+        name = f"{escape(key)}_has_too_many_axes"
+        # The op itself, since tf.reshape takes as long again to look for a constant shape.
+        fit[key] = tf.raw_ops.Reshape(tensor=tensors[key], shape=shape, name=name)
         fit[key].set_shape([None, *shapes[key][1:]])
     return fit
 

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._columns import Column, Features, is_built_in, lineage, raw_keys
+from tfext._columns import Column, Features, JointVocabulary, is_built_in, lineage, raw_keys
 from tfext._compat import enclosing_graphs
 from tfext._core import Repeats, repeated
 from tfext._tables import Table
@@ -23,6 +23,7 @@ Finish: TypeAlias = Callable[[Outputs], LayerOutput]  # Makes the layer's output
 class _Export(NamedTuple):
     tables: Callable[[Table], Table] | None
     repeats: Repeats
+    vocabulary: JointVocabulary | None
 
 
 class Calls:
@@ -36,7 +37,10 @@ class Calls:
 
     @contextlib.contextmanager
     def serving(
-        self, tables: Callable[[Table], Table] | None = None, repeats: Repeats | None = None
+        self,
+        tables: Callable[[Table], Table] | None,
+        repeats: Repeats | None,
+        vocabulary: JointVocabulary | None,
     ) -> Iterator[None]:
         """Changes the calls that are traced into the present graph, and no others.
 
@@ -44,9 +48,10 @@ class Calls:
             tables: Gives the table to read in the place of each of the layer's.
             repeats: Knows the features that are the same in every row. A column that reads only
                 such runs on one row.
+            vocabulary: Stands in for the lookup tables of the columns that it holds.
         """
         graph = tf.compat.v1.get_default_graph()
-        self._exports[graph] = _Export(tables, repeats or Repeats())
+        self._exports[graph] = _Export(tables, repeats or Repeats(), vocabulary)
         try:
             yield
         finally:
@@ -78,6 +83,8 @@ class Calls:
             return finish(plan.outputs_from(tf.constant(self._given, tf.float32)))
         if export and export.tables:
             plan = plan.reading(export.tables)
+        if export and export.vocabulary:
+            plan = plan.looking_up(export.vocabulary)
         if self.takes_ids:
             if training is True:
                 plan.inputs.settle()

@@ -13,6 +13,7 @@ from tfext._columns import (
     Column,
     FeatureColumn,
     Features,
+    JointVocabulary,
     LayerState,
     Lookup,
     as_given,
@@ -278,6 +279,13 @@ class Plan:
         other = copy.copy(self)
         other.state = self.state.reading(stand_in)
         other.groups = [group._replace(table=stand_in(group.table)) for group in self.groups]
+        return other
+
+    def looking_up(self, vocabulary: JointVocabulary) -> Self:
+        """The plan whose columns find their words in `vocabulary`, if it has them."""
+        other = copy.copy(self)
+        other.state = copy.copy(self.state)
+        other.state.joint_positions = vocabulary.positions
         return other
 
     # The order of the outputs.
