@@ -15,6 +15,7 @@ from tfext._compat.graphs import (
     is_saving,
     is_watched,
     needs_gradient,
+    optimizing_once,
     v2_behavior,
 )
 from tfext._compat.layers import (

@@ -37,6 +37,22 @@ def eager_mode() -> contextlib.AbstractContextManager[None]:
     return private("tensorflow.python.eager.context", "eager_mode")()
 
 
+@contextlib.contextmanager
+def optimizing_once() -> Iterator[None]:
+    """Grappler takes one round over what this thread calls. Its second takes as long again."""
+    contexts = "tensorflow.python.eager.context"
+    context = private(contexts, "context")()
+    before = context.function_call_options
+    config = tf.compat.v1.ConfigProto.FromString(before.config_proto_serialized)
+    config.graph_options.rewrite_options.meta_optimizer_iterations = 1
+    options = private(contexts, "FunctionCallOptions")
+    context.function_call_options = options(before.executor_type, config)
+    try:
+        yield
+    finally:
+        context.function_call_options = before
+
+
 def enclosing_graphs() -> Iterator[tuple[tf.Graph, bool]]:
     """The graph being traced and those around it, each with whether only branches lie between."""
     graph, is_same_function = tf.compat.v1.get_default_graph(), True

@@ -66,10 +66,11 @@ def same_rows(features: Mapping[str, Feature]) -> list[tf.Tensor]:
     rows = tf.gather(tf.concat(shapes, 0), np.cumsum([0, *(s.shape[0] for s in shapes[:-1])]))
 
     def message() -> Message:
-        shared = tf.math.count_nonzero(tf.equal(rows[:, None], rows), 1)
-        other = tf.argmax(shared)
-        odd = tf.where(tf.not_equal(rows, rows[other]))[0, 0]
-        return _uneven(tf.gather(names, odd), rows[odd], tf.gather(names, other), rows[other])
+        alike = tf.cast(tf.equal(tf.expand_dims(rows, 1), rows), tf.int32)
+        commonest = tf.argmax(tf.reduce_sum(alike, 1))
+        pair = tf.stack([tf.argmin(tf.gather(alike, commonest)), commonest])
+        (odd, other), (count, usual) = (tf.unstack(tf.gather(x, pair)) for x in (names, rows))
+        return _uneven(odd, count, other, usual)
 
     return [guard(rows, tf.reduce_min(rows) < tf.reduce_max(rows), message)]
 

@@ -94,9 +94,9 @@ class _Replay(Table):
         """The ids that the block reads, the gradient of their rows, and that of its weights."""
         own = tf.reshape(_columns(gradient, block.offsets, self.dimension), [-1, self.dimension])
         if block.cells is None:  # Nothing is pooled, and tracing the lookup again takes long.
-            given = tf.reshape(block.ids, [-1, 1])
-            filled, count = ids_to_read(tf.reshape(given, [-1]))
-            return filled, tf.where(given < 0, 0.0, own)[:count], None
+            filled, count = ids_to_read(tf.reshape(block.ids, [-1]))
+            zeroed = tf.where(tf.reshape(block.ids, [-1, 1]) < 0, 0.0, own)
+            return filled, tf.slice(zeroed, [0, 0], [count, self.dimension]), None
         ids = Ids([""] * len(block.offsets), rows, block.ids, block.cells, block.weights)
         weights = [] if self._source is None else [block.weights]
         with self._tape:

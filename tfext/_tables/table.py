@@ -240,7 +240,7 @@ def ids_to_read(ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The ids with the largest for each negative one, or none if all are; and their number."""
     largest = tf.reduce_max(ids)
     count = tf.where(largest < 0, 0, tf.size(ids))
-    return tf.where(ids < 0, largest, ids)[:count], count
+    return tf.slice(tf.where(ids < 0, largest, ids), [0], [count]), count
 
 
 # Makes the table for these specs, and chooses its kind. A layer is given one.

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from tfext._compat import EpochCalls, ResumingModel, changing_calls
+from tfext._compat import EpochCalls, ResumingModel, changing_calls, optimizing_once
 from tfext._training.loop import Batch, Logs
 
 _SECONDS_A_CALL = 0.1  # For so long the progress bar stands still, and Ctrl-C waits.
@@ -87,7 +87,8 @@ class _StepFunction:
 
     def take(self, batches: tf.data.Iterator, limit: int) -> _Taken:
         """Takes `limit` steps, or as many as are left."""
-        steps, logs = self._repeat(batches, tf.constant(limit))
+        with optimizing_once():
+            steps, logs = self._repeat(batches, tf.constant(limit))
         return _Taken(int(steps), logs.get_value() if steps else {})
 
 

@@ -123,9 +123,10 @@ class LayerBatch:
         tests += [] if joined.is_sparse else [joined.is_present()]
         present = functools.reduce(tf.logical_and, tests) if tests else None
         values = tf.cast(values, dtype) + joined.spread([s.start for s in inputs], dtype)
-        count, weights = tf.shape(listed[0].feature)[0], None
         if is_single:
-            return Ids(names, count, tf.where(present, values, tf.constant(ABSENT_ID, dtype)))
+            grid = tf.where(present, values, tf.constant(ABSENT_ID, dtype))
+            return Ids(names, tf.size(listed[0].feature), grid)
+        count, weights = tf.shape(listed[0].feature)[0], None
         if joined.is_sparse:
             rows = tf.cast(tf.concat([each.feature.indices for each in listed], 0)[:, 0], tf.int32)
         else:
