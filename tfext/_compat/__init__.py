@@ -33,7 +33,9 @@ from tfext._compat.layers import (
     without_gpu_ops,
 )
 from tfext._compat.loops import (
+    Batches,
     EpochCalls,
+    IteratorFunction,
     build_metrics_at_once,
     changing_calls,
     concat_outputs,

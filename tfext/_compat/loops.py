@@ -7,14 +7,39 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
 import keras
+import tensorflow as tf
 
 from tfext._compat.layers import creating_state
 from tfext._compat.names import Original, overriding, private, wrap
 
+Batches: TypeAlias = tf.data.Iterator | tf.distribute.DistributedIterator
 # For each call of a model's step function: the numbers of its first and last step, and its input.
 EpochCalls: TypeAlias = Iterator[tuple[int, int, object]]
 # Joins the outputs of batches, as `predict` does within a call.
 concat_outputs = private("keras.src.backend.tensorflow.trainer", "concat")
+
+
+class IteratorFunction:
+    """A `tf.function` of a dataset's iterator, and then of scalar tensors.
+
+    TensorFlow's own hashes the spec of each feature several times in every call, which for 40
+    features takes 2 ms. This one looks up its trace once for each iterator.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = tf.function(tf.autograph.experimental.do_not_convert(function))
+        self._bound = weakref.WeakKeyDictionary[Batches, tuple[Any, list[tf.Tensor]]]()
+
+    def __call__(self, batches: Batches, *scalars: tf.Tensor) -> Any:
+        if tf.config.functions_run_eagerly() or tf.inside_function():
+            return self._function(batches, *scalars)
+        if batches not in self._bound:
+            traced = self._function.get_concrete_function(batches, *scalars)
+            signature = traced.function_type
+            inputs = private(signature, "unpack_inputs")(signature.bind(batches, *scalars))
+            self._bound[batches] = traced, inputs[: len(inputs) - len(scalars)]
+        traced, handles = self._bound[batches]
+        return private(traced, "_call_flat")([*handles, *scalars], traced.captured_inputs)
 
 
 def changing_calls(

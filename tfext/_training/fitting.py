@@ -11,11 +11,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import all_layers, build_for, refuse_files, without_copy
+from tfext._compat import Batches, all_layers, build_for, refuse_files, without_copy
 from tfext._core import whole_number
 from tfext._reading import labels_of
 from tfext._tables import has_shards
-from tfext._training.loop import Batches, Loop, test_step_of, train_step_of
+from tfext._training.loop import Loop, test_step_of, train_step_of
 from tfext._training.model import HeadModel, lacks_label_scale, learn_label_scale, note_labels
 from tfext._training.resuming import RunCheckpoints
 from tfext._training.workers import (

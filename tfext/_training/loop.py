@@ -11,13 +11,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import eager_mode
+from tfext._compat import Batches, eager_mode
 from tfext._core import Feature
 from tfext._tables import collective_scope
 
 Batch: TypeAlias = Any  # What a dataset yields: features, perhaps with labels and weights.
 Outputs: TypeAlias = Any  # What a model returns: a tensor, or a dict or list of them.
-Batches: TypeAlias = tf.data.Iterator | tf.distribute.DistributedIterator
 Logs: TypeAlias = Mapping[str, tf.Tensor]
 Step: TypeAlias = Callable[[Batch], Logs]
 

@@ -16,7 +16,13 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from tfext._compat import EpochCalls, ResumingModel, changing_calls, optimizing_once
+from tfext._compat import (
+    EpochCalls,
+    IteratorFunction,
+    ResumingModel,
+    changing_calls,
+    optimizing_once,
+)
 from tfext._training.loop import Batch, Logs
 
 _SECONDS_A_CALL = 0.1  # For so long the progress bar stands still, and Ctrl-C waits.
@@ -74,9 +80,7 @@ class _StepFunction:
 
     def __init__(self, one_step: Callable[[Iterable[Batch]], Logs]) -> None:
         self._one_step = one_step
-        self._repeat = tf.function(
-            functools.partial(_repeat, one_step), autograph=False, reduce_retracing=True
-        )
+        self._repeat = IteratorFunction(lambda batches, limit: _repeat(one_step, batches, limit))
 
     def __call__(self, batches: Iterable[Batch] | _Taken) -> Logs:
         if not isinstance(batches, _Taken):

@@ -8,6 +8,8 @@ import keras
 import tensorflow as tf
 
 from tfext._compat import (
+    Batches,
+    IteratorFunction,
     Original,
     build_metrics_at_once,
     concat_outputs,
@@ -51,9 +53,8 @@ def _fetch_first(model: keras.Model, make: Original, step: Original) -> Original
     if model.run_eagerly:
         return on_batches
 
-    @tf.function(reduce_retracing=True)
-    @tf.autograph.experimental.do_not_convert
-    def on_next(batches: tf.data.Iterator) -> object:
+    @IteratorFunction
+    def on_next(batches: Batches) -> object:
         batch = batches.get_next()
         parts = [
             part for part in tf.nest.flatten(batch, expand_composites=True) if part is not None
@@ -63,9 +64,8 @@ def _fetch_first(model: keras.Model, make: Original, step: Original) -> Original
             return on_batches([batch])
 
     def run(batches: object) -> object:
-        is_of_dataset = isinstance(batches, tf.data.Iterator | tf.distribute.DistributedIterator)
         # With more steps in a call, Keras itself asks whether there is a batch.
-        is_one_step = is_of_dataset and model.steps_per_execution == 1
+        is_one_step = isinstance(batches, Batches) and model.steps_per_execution == 1
         return on_next(batches) if is_one_step else on_batches(batches)
 
     return run
