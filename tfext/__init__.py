@@ -11,6 +11,7 @@ from tfext import (
     optimizers,
     run,
 )
+from tfext._auto import fit
 from tfext._core import keep_freed_memory
 from tfext._evaluation import evaluate, importance
 from tfext._moved import name_public_modules as _name_public_modules
@@ -27,6 +28,7 @@ __all__ = [
     "evaluate",
     "export_saved_model",
     "feature_column",
+    "fit",
     "importance",
     "keep_freed_memory",
     "layers",

@@ -10,7 +10,7 @@ _PICKLED = {
     "tfext.estimator": "BestExporter EvalSpec FinalExporter LatestExporter RunConfig TrainSpec "
     "WarmStartSettings",
     "tfext.feature_column": "BucketizedColumn Chain Choice Clip CrossedColumn "
-    "Cleaned Items ParsedNumber "
+    "Cleaned Items ParsedNumber PiecewiseLinearColumn "
     "DynamicCategoricalColumn EmbeddingColumn FillMissing HashedCategoricalColumn "
     "IdentityCategoricalColumn IndicatorColumn Inferred Log1p MinMax MissingIndicatorColumn "
     "NumericColumn Quantiles SequenceCategoricalColumn SequenceNumericColumn "

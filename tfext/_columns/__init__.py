@@ -57,6 +57,7 @@ from tfext._columns.numeric import (
     missing_indicator_column,
     numeric_column,
 )
+from tfext._columns.piecewise import PiecewiseLinearColumn
 from tfext._columns.placeholders import Quantiles, Vocabulary
 from tfext._columns.pooled import (
     IndicatorColumn,

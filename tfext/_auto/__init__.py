@@ -1,0 +1,6 @@
+"""`fit`: from a table to a trained ready model.
+
+labels -> held-out rows -> settings -> columns -> encoded blocks -> an ensemble -> one `dnn`
+"""
+
+from tfext._auto.fit import fit

@@ -1,0 +1,153 @@
+"""`fit`, which takes a source through the room's steps in order."""
+
+import itertools
+import numbers
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow.compute as pc
+
+from tfext._auto.blocks import Block, BlockReader, Encoding
+from tfext._auto.columns import for_network, given_columns, inferred_columns
+from tfext._auto.copies import refuse_copies
+from tfext._auto.labels import Kinds, Label, LabelNames, find_labels
+from tfext._auto.model import complete, new_model
+from tfext._auto.report import Report
+from tfext._auto.settings import Settings
+from tfext._auto.sources import Source
+from tfext._auto.training import Trainer
+from tfext._columns import FeatureColumn
+from tfext._core import in_memory, plain_errors, progress_bar
+from tfext._reading import Format
+from tfext.config import Config, ScopedSettings
+from tfext.models import FeatureModel
+
+_FEWEST_ROWS = 10
+
+
+def fit(
+    source: object,
+    *,
+    label: LabelNames,
+    exclude: Iterable[str] = (),
+    columns: Iterable[FeatureColumn] | None = None,
+    validation: object = None,
+    split_by: str | Sequence[str] | None = None,
+    seed: int | None = None,
+    config: Config | None = None,
+    task: Kinds = None,
+    weight: str | None = None,
+    where: pc.Expression | None = None,
+    format: Format | None = None,
+    progress: bool | None = None,
+) -> FeatureModel:
+    """Trains a model that predicts `label` from the other fields, and prints how well it does.
+
+    It infers the columns and the task, holds out some rows, trains until those stop gaining, and
+    keeps the best weights. Rows without a label are left out. A source that does not fit in memory
+    is read again in each epoch. Ctrl-C during training returns the best model so far, with a
+    warning.
+
+    >>> trips = {"km": [1, 2, 3, 4] * 10, "paid": ["cash", "cash", "card", "card"] * 10}
+    >>> tfext.fit(trips, label="paid", progress=False).classes
+    ('card', 'cash')
+
+    Args:
+        source: Files or a table, as for `tfext.data.read`.
+        label: The field to predict. A list gives a task for each, and so does a dict from the
+            task's name to the field.
+        exclude: Fields to leave out, such as all that are unknown when the model is used.
+        columns: Dense columns to use in place of inferred ones. They may be unadapted.
+        validation: Another source, to tell when to stop; or the share of the rows to hold out.
+        split_by: A field or several, such as `"user"`. Rows that agree in them are held out
+            together, so that the scores are those of new users.
+        seed: The same seed and data give the same model on the same machine.
+        config: Its settings are read in the scopes `fit` and `infer`, and enter its record.
+        task: "binary", "multiclass" or "regression", or a dict of those by label. By default words
+            and a few whole numbers are classes, and other numbers are amounts.
+        weight: The field that says how much each row counts.
+        where: As for `read`. It chooses among the rows of `validation` too.
+        format: As for `read`. It describes the files of `validation` too.
+        progress: False prints nothing. By default progress bars show in terminals and notebooks.
+
+    Returns:
+        A `tfext.models.dnn`. Its `history` has the losses at each check.
+
+    Raises:
+        ValueError: The data cannot be read, has fewer than 10 labelled rows, or has a field that
+            is a copy of the label.
+    """
+    scoped, everything = ScopedSettings(config, "fit"), Source(in_memory(source), format, where)
+    labels = find_labels(everything, label, task, scoped)
+    share = float(validation) if isinstance(validation, numbers.Real) else None
+    validation = validation if share is None else None
+    settings = Settings.choose(scoped, _count_rows(labels), seed, share)
+    scoped.report_slips(stacklevel=2)
+    groups, exclude = _as_names(split_by), _as_names(exclude)
+    training, held_out = everything.divided(validation, settings.held_out, groups)
+
+    targets, report = [each.key for each in labels], Report(labels, settings)
+    if is_inferred := columns is None:
+        unwanted = [*targets, *_as_names(weight), *exclude]
+        columns, report.left_out = inferred_columns(training, unwanted, groups, config, progress)
+    else:
+        columns = given_columns(training, columns or (), targets, exclude, progress)
+    reader = BlockReader(columns, sorted(labels, key=lambda each: each.name), weight, settings.seed)
+    with plain_errors():
+        sample, passes = reader.with_sample(training)
+        if settings.check_copies:
+            refuse_copies(columns, sample, reader.labels)
+        if is_inferred:
+            columns = for_network(columns, sample.features, settings)
+        model = new_model(columns, labels, sample, settings)
+        encoding = Encoding(model, settings.cache_megabytes << 20)
+        raw, report.unknown = reader.held_out(held_out)
+        checked, blocks = [encoding.block(each) for each in raw], encoding.epochs(passes)
+        first = next(blocks)
+        trainer = Trainer(encoding.to_vectors, model.head, first, settings)
+        is_finished = _train(trainer, itertools.chain([first], blocks), checked, progress)
+        report.add_training(model, trainer, checked)
+        if settings.refit and is_finished and validation is None:
+            report.later_steps = trainer.train_on(encoding.epochs(reader.passes(everything)))
+    complete(model, trainer)
+    if progress is not False:
+        print(report)
+    return model
+
+
+def _as_names(given: object) -> list[str]:
+    if given is None:
+        return []
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(map(str, given))
+    return [str(given)]
+
+
+def _count_rows(labels: Sequence[Label]) -> int:
+    """The rows of the label that has the most."""
+    for label in labels:
+        if label.rows < _FEWEST_ROWS:
+            raise ValueError(
+                f"The label {label.key!r} has a value in {label.rows} rows, and fit needs at least "
+                f"{_FEWEST_ROWS} to learn from some and to check on others."
+            )
+    return max(label.rows for label in labels)
+
+
+def _train(
+    trainer: Trainer, blocks: Iterator[Block], held_out: Sequence[Block], progress: bool | None
+) -> bool:
+    """Trains behind a progress bar, and takes the best weights. False if it was interrupted."""
+    try:
+        with progress_bar("fit", progress) as bar:
+            for check in trainer.train(blocks, held_out):
+                bar.set_postfix_str(f"held-out loss {check.held_out_loss:.4f}", refresh=False)
+                bar.update(check.steps * trainer.rows_per_step - bar.n)
+    except KeyboardInterrupt:
+        if trainer.best is None:
+            raise
+        warnings.warn("Training was interrupted. The model is the best so far.", stacklevel=3)
+        return False
+    finally:
+        trainer.restore()
+    return True

@@ -1,0 +1,139 @@
+"""Each label's task, and its values as the numbers that training takes."""
+
+import dataclasses
+import numbers
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from tfext._auto.sources import Source
+from tfext._core import escape, one_of, show, some
+from tfext._reading import TargetSource, error_context
+from tfext._training import (
+    BinaryHead,
+    CategoricalHead,
+    ClassHead,
+    LabelCounts,
+    Task,
+    by_task,
+    count_cells,
+)
+from tfext.config import ScopedSettings
+
+LabelNames = str | Sequence[str] | Mapping[str, str]
+Kinds = str | Mapping[str, str] | None
+_KINDS = ["binary", "multiclass", "regression"]
+
+
+class Label(NamedTuple):
+    """A field to predict.
+
+    Attributes:
+        key: The field's name.
+        name: Its task's name in the model.
+        rows: How many rows have a value.
+    """
+
+    key: str
+    name: str
+    task: Task
+    counts: LabelCounts
+    rows: int
+
+    def to_read(self) -> TargetSource:
+        """What `read` takes as the label. A word that is no class gets an id beyond the classes."""
+        label: Any = head.label_for(self.key) if (head := self._class_head()) else self.key
+        return label if isinstance(label, str) else dataclasses.replace(label, num_oov_buckets=1)
+
+    def targets(self, labels: tf.Tensor) -> np.ndarray:
+        """Class ids or amounts, with NaN for a label that is absent or is none of the classes."""
+        values = labels.numpy()
+        if np.isinf(values).any():
+            raise ValueError(f"The label {self.key!r} is infinite in some rows. Empty those cells.")
+        if (head := self._class_head()) is None:
+            return values
+        known = np.array(head.classes if head.renumbers else range(head.n_classes), np.float32)
+        is_rate = (values > 0) & (values < 1) & (head.kind == "binary" and not head.classes)
+        values = np.where(np.isin(values, known) | is_rate, values, np.nan)
+        return np.asarray(head.targets(values), np.float32)
+
+    def _class_head(self) -> ClassHead | None:
+        kind, size, classes = self.task
+        if kind == "regression":
+            return None
+        head = BinaryHead() if kind == "binary" else CategoricalHead(size)
+        return head.with_classes({None: classes} if classes else {})
+
+
+def find_labels(
+    source: Source, label: LabelNames, task: Kinds, settings: ScopedSettings
+) -> list[Label]:
+    """The classes come from all rows, so that none is first seen among the held-out ones."""
+    keys = _keys_by_name(label)
+    if isinstance(task, Mapping):
+        task = {keys.get(name, name): kind for name, kind in task.items()}
+    kinds, labels = by_task("task", task, dict.fromkeys(keys.values())), []
+    for name, key in keys.items():
+        counts, rows = _count(source, key)
+        given = kinds[key] and _kind("task", kinds[key])
+        guess = given or counts.task().kind
+        kind = settings.get((key,), "task", guess, _kind, is_default=False)
+        labels.append(Label(key, name, counts.task(kind), counts, rows))
+    return labels
+
+
+def _keys_by_name(label: LabelNames) -> dict[str, str]:
+    given = label.values() if isinstance(label, Mapping) else label
+    keys = list(given) if isinstance(label, list | tuple | Mapping) else [label]
+    # pandas numbers the fields of a frame that has no names.
+    are_names = all(isinstance(key, str | numbers.Integral) for key in keys)
+    if not (keys and are_names and len(set(keys)) == len(keys)):
+        raise ValueError(
+            "`label` is the name of the field to predict, or a list of different names. Put the "
+            f"labels into the table. Received: label={label!r:.100}"
+        )
+    keys = list(map(str, keys))
+    if isinstance(label, Mapping):
+        return dict(zip(label, keys, strict=True))
+    # Keras names a loss after its task, and takes only some characters.
+    plain = {escape(re.sub(r"[^\w.-]+", "_", key).strip("_")): key for key in keys}
+    return plain if len(plain) == len(keys) else {escape(key): key for key in keys}
+
+
+def _kind(name: str, kind: str) -> str:
+    one_of(name, kind, _KINDS)
+    return kind
+
+
+def _count(source: Source, key: str) -> tuple[LabelCounts, int]:
+    """A label's values, and the number of rows that have one."""
+    rows, total = source.scan([key]), 0
+
+    def cells() -> Iterator[pa.Array]:
+        nonlocal total
+        for batch in rows.stored_values([key]):
+            total += len(batch)
+            yield batch[key]
+
+    with error_context(rows.first.name):
+        counts = count_cells(f"The label {key!r}", cells(), rows.first.notation(key))
+    return counts, total - counts.missing
+
+
+def other_classes(labels: Sequence[Label], validation: Source) -> ValueError:
+    """The error for held-out rows of which many have a label that no training row has."""
+    found = []
+    for label in labels:
+        others = [
+            x for x in _count(validation, label.key)[0].counts if x not in label.counts.counts
+        ]
+        if others and label.task.kind != "regression":
+            ours, theirs = (some(map(show, each), 4) for each in (label.counts.counts, others))
+            found.append(
+                f"The label {label.key!r} has the classes {ours}, but {theirs} in `validation`."
+            )
+    return ValueError(" ".join([*found, "Spell them alike in both."]))

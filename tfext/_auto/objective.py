@@ -1,0 +1,69 @@
+"""What training minimizes: one loss for each task, in units that make them comparable."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfext._training import ClassHead, Head, NumericHead, TaskHead
+
+
+class Objective:
+    """The losses of a model's tasks, whose logits lie side by side in the order of their names.
+
+    An amount's error counts in standard deviations. Beyond `huber_delta` of those it is no longer
+    squared, so that a few wild labels do not drown the others.
+
+    Args:
+        head: The model's, which has learned its labels' scales.
+        targets: Those of a sample of the training rows.
+        weights: Likewise.
+
+    Attributes:
+        constant: The logits of a model that knows nothing of the features.
+    """
+
+    def __init__(self, head: Head, targets: np.ndarray, weights: np.ndarray, delta: float) -> None:
+        self.heads = [each for _, each in sorted(head.tasks.items())]
+        self._delta, self._mean_weight = delta, weights.mean()
+        weights = weights / self._mean_weight
+        pairs = zip(self.heads, targets.T, strict=True)
+        logits = [_constant(head, values, weights) for head, values in pairs]
+        self.constant = np.concatenate(logits).astype(np.float32)
+
+    def split(self, logits: tf.Tensor) -> list[tf.Tensor]:
+        """Each head's logits."""
+        return tf.split(logits, [head.logits_dimension for head in self.heads], 1)
+
+    def __call__(self, logits: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """The sum over the tasks of their mean loss. A row without a label adds nothing."""
+        is_absent = tf.math.is_nan(targets)
+        own = zip(
+            self.split(logits), tf.unstack(tf.where(is_absent, 0.0, targets), axis=1), strict=True
+        )
+        losses = [self._losses(head, *each) for head, each in zip(self.heads, own, strict=True)]
+        by_row = tf.reduce_sum(tf.where(is_absent, 0.0, tf.stack(losses, 1)), 1)
+        return tf.reduce_mean(by_row * weights) / self._mean_weight
+
+    def _losses(self, head: TaskHead, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        if head.kind == "multiclass":
+            return tf.nn.sparse_softmax_cross_entropy_with_logits(
+                tf.cast(targets, tf.int32), logits
+            )
+        logits = tf.reshape(logits, [-1])
+        if not (isinstance(head, NumericHead) and head.label_scale):
+            return tf.nn.softplus(logits) - logits * targets
+        with tf.init_scope():
+            centre, scale = head.label_scale.moments.numpy()[:, 0]
+        errors = logits - (targets - centre) / (scale or 1)
+        slopes = tf.stop_gradient(tf.clip_by_value(errors, -self._delta, self._delta))
+        return slopes * (errors - slopes / 2)
+
+
+def _constant(head: TaskHead, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each class counts half a row more, so that one that the sample lacks is not impossible."""
+    if not isinstance(head, ClassHead):
+        return np.zeros(1)
+    targets, weights = targets[present := ~np.isnan(targets)], weights[present]
+    if head.kind == "binary":
+        return np.log([(weights @ targets + 0.5) / (weights @ (1 - targets) + 0.5)])
+    counts = np.bincount(targets.astype(int), weights, head.n_classes) + 0.5
+    return np.log(counts / counts.mean())

@@ -1,0 +1,165 @@
+"""Trains an ensemble and the columns' tables until the held-out rows stop gaining."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfext._auto.blocks import Batches, Block, gather
+from tfext._auto.ensemble import Ensemble
+from tfext._auto.objective import Objective
+from tfext._auto.settings import Settings
+from tfext._training import Head
+from tfext.layers import DenseFeatures
+from tfext.optimizers import LazyAdam
+
+_WARM_UP_STEPS = 10
+_GAIN = 0.001  # A loss that falls by a smaller share than this does not renew the patience.
+_CENTRE_ROWS = 4096
+Weights = list[np.ndarray]
+
+
+class Check(NamedTuple):
+    """The losses after so many steps: on the training rows since the last check, and held out."""
+
+    steps: int
+    loss: float
+    held_out_loss: float
+
+
+class Trainer:
+    """Takes steps, and keeps a moving average of the weights, which is what gets checked and kept.
+
+    Args:
+        to_vectors: The second stage of the model's feature layer, whose tables train in place.
+        head: The model's.
+        sample: Some of the training rows.
+
+    Attributes:
+        checks: All so far.
+        best: The one whose weights are kept.
+    """
+
+    def __init__(
+        self, to_vectors: DenseFeatures, head: Head, sample: Block, settings: Settings
+    ) -> None:
+        self._to_vectors, self._settings = to_vectors, settings
+        targets, weights = sample.targets.numpy(), sample.weights.numpy()
+        self.objective = Objective(head, targets, weights, settings.huber_delta)
+        vectors = self._vectors(gather(sample, np.arange(min(sample.rows, _CENTRE_ROWS))))
+        self.ensemble = Ensemble(vectors.numpy().mean(0), self.objective.constant, settings)
+        tables, dense = to_vectors.trainable_variables, self.ensemble.variables
+        parts = [
+            (dense, settings.learning_rate, settings.weight_decay),
+            (tables, settings.table_learning_rate, settings.table_weight_decay),
+        ]
+        self._parts = [(each[0], _optimizer(*each)) for each in parts if each[0]]
+        self._variables = [*dense, *tables]
+        self._traced = tf.function(self._steps, autograph=False)
+        self.checks: list[Check] = []
+        self.best: Check | None = None
+        self._kept = self._weights()
+
+    @property
+    def rows_per_step(self) -> int:
+        return self._settings.members * self._settings.batch_size
+
+    def train(self, blocks: Iterator[Block], held_out: Sequence[Block]) -> Iterator[Check]:
+        """Yields each check, until `patience` of them have brought no gain."""
+        settings, mark, waited = self._settings, math.inf, 0
+        for steps, loss, average in self._rounds(blocks, settings.max_steps):
+            current = self._weights()
+            self._assign(average)
+            check = Check(steps, loss, self.loss_of(held_out))
+            self._assign(current)
+            if not math.isfinite(check.held_out_loss):
+                raise ValueError(
+                    f"The loss is {check.held_out_loss} after {steps} steps. Lower the setting "
+                    "fit/learning_rate, or scale the numbers of your own columns."
+                )
+            self.checks.append(check)
+            is_early = self.best is None or self.best.steps < settings.min_steps
+            if self.best is None or is_early or check.held_out_loss < self.best.held_out_loss:
+                self.best, self._kept = check, average
+            has_gained = is_early or check.held_out_loss < mark * (1 - _GAIN)
+            mark, waited = (check.held_out_loss, 0) if has_gained else (mark, waited + 1)
+            yield check
+            if waited >= settings.patience:
+                return
+
+    def train_on(self, blocks: Iterator[Block]) -> int:
+        """Takes a third as many steps again as led to the kept weights. Returns their number."""
+        assert self.best
+        steps = max(self.best.steps // 3, self._settings.steps_per_check)
+        for _, _, average in self._rounds(blocks, steps):
+            self._kept = average
+        self.restore()
+        return steps
+
+    def restore(self) -> None:
+        """Gives the ensemble and the tables the kept weights."""
+        self._assign(self._kept)
+
+    def logits(self, block: Block) -> tf.Tensor:
+        return self.ensemble(self._vectors(block))
+
+    def loss_of(self, blocks: Sequence[Block]) -> float:
+        losses = [self.objective(self.logits(each), each.targets, each.weights) for each in blocks]
+        return float(np.average(losses, weights=[block.rows for block in blocks]))
+
+    def _rounds(self, blocks: Iterator[Block], most: int) -> Iterator[tuple[int, float, Weights]]:
+        """After each `steps_per_check`: the steps so far, their loss, and the averaged weights."""
+        settings, average = self._settings, self._weights()
+        batches = Batches(blocks, self.rows_per_step, settings.seed)
+        for number, start in enumerate(range(0, most, settings.steps_per_check)):
+            steps = min(settings.steps_per_check, most - start)
+            total = sum(float(self._take_steps(*each)) for each in batches.take(steps))
+            memory = min(settings.averaging, number / (number + 4))  # The start is soon forgotten.
+            pairs = zip(average, self._weights(), strict=True)
+            average = [new + np.float32(memory) * (old - new) for old, new in pairs]
+            yield start + steps, total / steps, average
+
+    def _take_steps(self, *given: Block | np.ndarray) -> tf.Tensor:
+        """One trace serves all blocks, unless their lists of ids differ in width."""
+        given = tf.nest.map_structure(tf.convert_to_tensor, given)
+        specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), given)
+        return self._traced.get_concrete_function(*specs)(*given)
+
+    def _steps(self, block: Block, rows: tf.Tensor) -> tf.Tensor:
+        """A step for each batch of `rows`. Returns the sum of their losses."""
+        return tf.while_loop(
+            lambda at, total: at < tf.shape(rows)[0],
+            lambda at, total: (at + 1, total + self._step(gather(block, tf.gather(rows, at)))),
+            (0, 0.0),
+            parallel_iterations=1,
+        )[1]
+
+    def _step(self, batch: Block) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            logits = self.ensemble.in_training(self._vectors(batch, training=True))
+            loss = self.objective(logits, batch.targets, batch.weights)
+            penalized = loss + self.ensemble.penalty()
+        gradients = tape.gradient(penalized, [variables for variables, _ in self._parts])
+        for (variables, optimizer), own in zip(self._parts, gradients, strict=True):
+            optimizer.apply(own, variables)
+        return loss
+
+    def _vectors(self, block: Block, training: bool = False) -> tf.Tensor:
+        return tf.cast(self._to_vectors(block.ids, training=training), tf.float32)
+
+    def _weights(self) -> Weights:
+        return [np.array(variable.numpy()) for variable in self._variables]
+
+    def _assign(self, weights: Weights) -> None:
+        for variable, values in zip(self._variables, weights, strict=True):
+            variable.assign(values)
+
+
+def _optimizer(variables: Sequence[keras.Variable], rate: float, decay: float) -> LazyAdam:
+    rising = keras.optimizers.schedules.PolynomialDecay(rate / 10, _WARM_UP_STEPS, rate)
+    optimizer = LazyAdam(rising, beta_2=0.99, weight_decay=decay or None)
+    optimizer.build(variables)
+    return optimizer
