@@ -3,4 +3,4 @@
 labels -> held-out rows -> settings -> columns -> encoded blocks -> an ensemble -> one `dnn`
 """
 
-from tfext._auto.fit import fit
+from tfext._auto.fitting import fit
