@@ -1,136 +1,206 @@
-"""From a DataFrame to a test AUC with no tuning: `infer`, `FeatureSpace` and boosted trees.
+"""`tfext.fit` against scikit-learn's boosted trees, each with its defaults, on a dozen tasks.
 
-python -m benchmarks.infer FOLDER [--only adult taxi flights] [--validate] [--seed N]
+python -m benchmarks.infer [FOLDER] [--only adult flights ...] [--seeds 3] [--validate]
 
-FOLDER holds `adult/` (UCI) and `chicago-taxi/csv/` (TFX's sample). This needs scikit-learn.
+FOLDER holds `adult/` (UCI), `chicago-taxi/csv/` (TFX's sample), `criteo/` and `movielens/`. Both
+start from the same DataFrame. A time is that of training, with tfext's `infer` and tracing, and is
+the median over the seeds. tfext is level if it has at most 2% more error: 1 - AUC, 1 - accuracy or
+RMSE. Choose defaults with --validate, which never reads a test row's label.
 """
 
 import argparse
-import contextlib
-import io
+import functools
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-import keras
 import numpy as np
 import pandas as pd
-import tensorflow as tf
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import roc_auc_score
+from sklearn import datasets, ensemble, metrics
 
 import tfext
-from tfext import feature_column as fc
 from tfext.demo import find_flights
 
-EPOCHS = 2
 ADULT = """age workclass fnlwgt education education_num marital_status occupation relationship race
 sex capital_gain capital_loss hours_per_week native_country income""".split()  # noqa: SIM905
 AFTER_DEPARTURE = ["dep_time", "dep_delay", "arr_time", "arr_delay", "air_time"]
+LEVEL = 1.02
+Frames = list[pd.DataFrame]  # Training and test rows, with a field "label".
+Scorer = Callable[[pd.DataFrame], np.ndarray]  # A number a row, or a probability for each class.
 
 
-def adult(folder: Path) -> list[pd.DataFrame]:
-    """Whether a person earns over $50,000."""
+def split(frame: pd.DataFrame) -> Frames:
+    is_held_out = np.random.default_rng(0).random(len(frame)) < 0.2
+    return [frame[~is_held_out], frame[is_held_out]]
+
+
+def census(folder: Path) -> Frames:
     options = {"names": ADULT, "skipinitialspace": True, "na_values": "?", "comment": "|"}
     frames = [pd.read_csv(folder / "adult" / n, **options) for n in ("adult.data", "adult.test")]
-    return [f.assign(label=f.income.str.startswith(">")).drop(columns="income") for f in frames]
+    return [frame.assign(income=frame.income.str.startswith(">")) for frame in frames]
 
 
-def taxi(folder: Path) -> list[pd.DataFrame]:
+def adult(folder: Path) -> Frames:
+    """Whether a person earns over $50,000."""
+    return [frame.rename(columns={"income": "label"}) for frame in census(folder)]
+
+
+def adult_300(folder: Path) -> Frames:
+    train, test = adult(folder)
+    return [train.sample(300, random_state=0), test]
+
+
+def adult_rare(folder: Path) -> Frames:
+    """With 1% positives among the training rows."""
+    train, test = adult(folder)
+    return [train.drop(train[train.label].index[(~train.label).sum() // 99 :]), test]
+
+
+def occupation(folder: Path) -> Frames:
+    """One of 14 occupations."""
+    frames = [frame.rename(columns={"occupation": "label"}) for frame in census(folder)]
+    return [frame.dropna(subset="label") for frame in frames]
+
+
+def trips(folder: Path) -> Frames:
+    return [pd.read_csv(folder / "chicago-taxi/csv" / n) for n in ("data.csv", "data2.csv")]
+
+
+def taxi_tip(folder: Path) -> Frames:
     """Whether the tip is over a fifth of the fare, as in TFX's example."""
-    frames = [pd.read_csv(folder / "chicago-taxi/csv" / n) for n in ("data.csv", "data2.csv")]
-    return [f.assign(label=f.tips > 0.2 * f.fare).drop(columns="tips") for f in frames]
+    return [f.assign(label=f.tips > 0.2 * f.fare).drop(columns="tips") for f in trips(folder)]
 
 
-def flights(folder: Path) -> list[pd.DataFrame]:
+def taxi_fare(folder: Path) -> Frames:
+    """A skewed amount, with a few wild values."""
+    return [f.rename(columns={"fare": "label"}).drop(columns="tips") for f in trips(folder)]
+
+
+def flights(folder: Path) -> Frames:
     """Whether a flight arrives over 15 minutes late, from what is known before it leaves."""
     frame = pd.read_csv(find_flights(), parse_dates=["time_hour"]).dropna(subset="arr_delay")
     return split(frame.assign(label=frame.arr_delay > 15).drop(columns=AFTER_DEPARTURE))
 
 
-def split(frame: pd.DataFrame) -> list[pd.DataFrame]:
-    is_held_out = np.random.default_rng(0).random(len(frame)) < 0.2
-    return [frame[~is_held_out], frame[is_held_out]]
+def criteo(folder: Path) -> Frames:
+    """Clicks, from few rows and many ids."""
+    frame = pd.read_csv(folder / "criteo/train.tiny.csv")
+    return split(frame.rename(columns={"Label": "label"}))
 
 
-def with_tfext(train: pd.DataFrame, labels: np.ndarray, test: pd.DataFrame) -> np.ndarray:
-    model = tfext.models.dnn(fc.infer(train, progress=False))
-    model.fit(train, labels, epochs=EPOCHS, verbose=0)
-    return tfext.predict(model, test, progress=False)["score"].to_numpy()
+def ratings(folder: Path) -> Frames:
+    """Stars, from the ids of a user and a film."""
+    return split(pd.read_csv(folder / "movielens/ratings.csv").rename(columns={"rating": "label"}))
 
 
-def plain(train: pd.DataFrame, test: pd.DataFrame) -> tuple[list[pd.DataFrame], list[str]]:
-    """What a peer's user does by hand: no empty fields, and times as numbers. Names the texts."""
-    frames = [frame[train.dropna(axis=1, how="all").columns].copy() for frame in (train, test)]
-    for frame in frames:
-        for key in frame.select_dtypes("datetimetz"):
-            frame[key] = (frame[key] - train[key].min()).dt.total_seconds()
-    return frames, list(frames[0].select_dtypes(exclude="number"))
+def bundled(load: Callable, folder: Path) -> Frames:
+    return split(load(as_frame=True).frame.rename(columns={"target": "label"}))
 
 
-def with_feature_space(train: pd.DataFrame, labels: np.ndarray, test: pd.DataFrame) -> np.ndarray:
-    """The same layers and batches. Each number is both normalized and put into buckets."""
-    frames, texts = plain(train, test)
-    space, numbers = keras.utils.FeatureSpace, frames[0].drop(columns=texts).median()
-    features = {key: space.string_categorical(1000) for key in texts}
-    features |= {key: space.float_normalized() for key in numbers.index}
-    features |= {f"{key}_bin": space.float_discretized(32) for key in numbers.index}
-
-    def tensors(frame: pd.DataFrame) -> dict[str, np.ndarray]:
-        found = {key: frame[key].fillna("").to_numpy(object) for key in texts}
-        for key, values in frame[numbers.index].fillna(numbers).items():
-            found[key] = found[f"{key}_bin"] = values.to_numpy(np.float32)
-        return found
-
-    encode, rows = space(features), tf.data.Dataset.from_tensor_slices
-    with contextlib.redirect_stdout(io.StringIO()):  # It draws a bar for each feature.
-        encode.adapt(rows(tensors(frames[0])).batch(4096).cache())
-    # Encoding is several times faster in large batches.
-    data = rows((tensors(frames[0]), labels)).shuffle(len(labels)).batch(4096)
-    data = data.map(lambda x, y: (encode(x), y)).rebatch(32).prefetch(256)
-    data = data.apply(tf.data.experimental.assert_cardinality(-(-len(labels) // 32)))
-    hidden = [keras.layers.Dense(units, "relu") for units in (128, 64)]
-    model = keras.Sequential([*hidden, keras.layers.Dense(1, "sigmoid")])
-    model.compile("adam", "binary_crossentropy")
-    model.fit(data, epochs=EPOCHS, shuffle=False, verbose=0)
-    return model.predict(rows(tensors(frames[1])).batch(1024).map(encode), verbose=0)[:, 0]
+class Problem(NamedTuple):
+    load: Callable[[Path], Frames]
+    metric: str
 
 
-def with_trees(train: pd.DataFrame, labels: np.ndarray, test: pd.DataFrame) -> np.ndarray:
-    frames, texts = plain(train, test)
-    for key in texts:  # It takes at most 255 categories.
-        common = frames[0][key].value_counts().index[:255]
-        for frame in frames:
-            frame[key] = pd.Categorical(frame[key].where(frame[key].isin(common)), common)
-    return HistGradientBoostingClassifier().fit(frames[0], labels).predict_proba(frames[1])[:, 1]
+PROBLEMS = {
+    "adult": Problem(adult, "AUC"),
+    "adult_300": Problem(adult_300, "AUC"),
+    "adult_rare": Problem(adult_rare, "AUC"),
+    "occupation": Problem(occupation, "accuracy"),
+    "taxi_tip": Problem(taxi_tip, "AUC"),
+    "taxi_fare": Problem(taxi_fare, "RMSE"),
+    "flights": Problem(flights, "AUC"),
+    "criteo": Problem(criteo, "AUC"),
+    "ratings": Problem(ratings, "RMSE"),
+    "digits": Problem(functools.partial(bundled, datasets.load_digits), "accuracy"),
+    "cancer": Problem(functools.partial(bundled, datasets.load_breast_cancer), "AUC"),
+    "diabetes": Problem(functools.partial(bundled, datasets.load_diabetes), "RMSE"),
+}
 
 
-DATA = {"adult": adult, "taxi": taxi, "flights": flights}
-WAYS = {"infer": with_tfext, "FeatureSpace": with_feature_space, "trees": with_trees}
+def with_tfext(train: pd.DataFrame, metric: str, seed: int) -> Scorer:
+    model = tfext.fit(train, label="label", seed=seed, progress=False)
+    return lambda test: model.predict(test, verbose=0)
+
+
+def with_trees(train: pd.DataFrame, metric: str, seed: int) -> Scorer:
+    """With what their user does by hand: no empty fields, times as numbers, text as categories."""
+    features = train.drop(columns="label").dropna(axis=1, how="all")
+    times = list(features.select_dtypes("datetimetz"))
+    texts = features.drop(columns=times).select_dtypes(exclude=["number", "bool"])
+    common = {key: texts[key].value_counts().index[:255] for key in texts}  # They take no more.
+
+    def plain(frame: pd.DataFrame) -> pd.DataFrame:
+        frame = frame[features.columns].copy()
+        for key in times:
+            frame[key] = (frame[key] - features[key].min()).dt.total_seconds()
+        for key, values in common.items():
+            frame[key] = pd.Categorical(frame[key].where(frame[key].isin(values)), values)
+        return frame
+
+    if metric == "RMSE":
+        model = ensemble.HistGradientBoostingRegressor(random_state=seed)
+    else:
+        model = ensemble.HistGradientBoostingClassifier(random_state=seed)
+    model.fit(plain(train), train.label)
+    return lambda test: (model.predict if metric == "RMSE" else model.predict_proba)(plain(test))
+
+
+def scores(metric: str, train: pd.DataFrame, test: pd.DataFrame, found: np.ndarray) -> list[float]:
+    """The task's metric, and beside it the MAE or the log loss."""
+    if metric == "RMSE":
+        errors = found.ravel() - test.label.to_numpy()
+        return [np.sqrt(np.mean(errors**2)), np.mean(np.abs(errors))]
+    if metric == "AUC":
+        return [
+            each(test.label, found[:, -1]) for each in (metrics.roc_auc_score, metrics.log_loss)
+        ]
+    classes = np.unique(train.label)
+    accuracy = metrics.accuracy_score(test.label, classes[found.argmax(1)])
+    return [accuracy, metrics.log_loss(test.label, found, labels=classes)]
+
+
+def measure(way: Callable, metric: str, frames: Frames, seeds: int) -> tuple[np.ndarray, float]:
+    """The mean scores, and the median seconds of training."""
+    train, test = frames
+    found, seconds = [], []
+    for seed in range(seeds):
+        start = time.perf_counter()
+        scorer = way(train, metric, seed)
+        seconds.append(time.perf_counter() - start)
+        found.append(scores(metric, train, test, scorer(test.drop(columns="label"))))
+    return np.mean(found, 0), float(np.median(seconds))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", choices=list(DATA), default=list(DATA))
-    parser.add_argument("--ways", nargs="+", choices=list(WAYS), default=list(WAYS))
+    parser.add_argument("folder", type=Path, nargs="?", default=Path("../shared/data"))
+    parser.add_argument("--only", nargs="+", choices=list(PROBLEMS), default=list(PROBLEMS))
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument(
         "--validate", action="store_true", help="score a fifth of the training rows"
     )
-    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    print("| Task | Rows | Metric | tfext | Trees | Error | MAE or log loss | Seconds | Time |")
+    print("|---|--:|---|--:|--:|--:|--:|--:|--:|")
+    level = 0
     for name in options.only:
-        train, test = DATA[name](options.folder)
-        train, test = split(train) if options.validate else (train, test)
-        labels, truth = (frame.pop("label").to_numpy(np.float32) for frame in (train, test))
-        for way in options.ways:
-            keras.utils.set_random_seed(options.seed)
-            start = time.perf_counter()
-            scores = WAYS[way](train, labels, test)
-            taken = time.perf_counter() - start
-            print(
-                f"{name:8} {way:13} AUC {roc_auc_score(truth, scores):.4f} {taken:6.1f} s",
-                flush=True,
-            )
+        load, metric = PROBLEMS[name]
+        frames = load(options.folder)
+        frames = split(frames[0]) if options.validate else frames
+        (ours, our_time), (theirs, their_time) = (
+            measure(way, metric, frames, options.seeds) for way in (with_tfext, with_trees)
+        )
+        ratio = ours[0] / theirs[0] if metric == "RMSE" else (1 - ours[0]) / (1 - theirs[0])
+        level += ratio <= LEVEL
+        print(
+            f"| {name} | {len(frames[0]):,} | {metric} | {ours[0]:.4f} | {theirs[0]:.4f} "
+            f"| {ratio - 1:+.0%} | {ours[1]:.3f} / {theirs[1]:.3f} "
+            f"| {our_time:.1f} / {their_time:.1f} | {our_time / their_time:.1f}x |",
+            flush=True,
+        )
+    print(f"\nLevel or better on {level} of {len(options.only)} tasks.")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from tfext.layers import DenseFeatures
 from tfext.optimizers import LazyAdam
 
 _WARM_UP_STEPS = 10
-_GAIN = 0.001  # A loss that falls by a smaller share than this does not renew the patience.
+_GAIN = 0.002  # A loss that falls by a smaller share than this does not renew the patience.
 _CENTRE_ROWS = 4096
 Weights = list[np.ndarray]
 
@@ -51,7 +51,7 @@ class Trainer:
         self.objective = Objective(head, targets, weights, settings.huber_delta)
         vectors = self._vectors(gather(sample, np.arange(min(sample.rows, _CENTRE_ROWS))))
         self.ensemble = Ensemble(vectors.numpy().mean(0), self.objective.constant, settings)
-        tables, dense = to_vectors.trainable_variables, self.ensemble.variables
+        tables, dense = to_vectors.trainable_variables, [self.ensemble.weights]
         parts = [
             (dense, settings.learning_rate, settings.weight_decay),
             (tables, settings.table_learning_rate, settings.table_weight_decay),
@@ -139,9 +139,9 @@ class Trainer:
 
     def _step(self, batch: Block) -> tf.Tensor:
         with tf.GradientTape() as tape:
-            logits = self.ensemble.in_training(self._vectors(batch, training=True))
+            logits, penalty = self.ensemble.in_training(self._vectors(batch, training=True))
             loss = self.objective(logits, batch.targets, batch.weights)
-            penalized = loss + self.ensemble.penalty()
+            penalized = loss + penalty
         gradients = tape.gradient(penalized, [variables for variables, _ in self._parts])
         for (variables, optimizer), own in zip(self._parts, gradients, strict=True):
             optimizer.apply(own, variables)
@@ -159,7 +159,10 @@ class Trainer:
 
 
 def _optimizer(variables: Sequence[keras.Variable], rate: float, decay: float) -> LazyAdam:
-    rising = keras.optimizers.schedules.PolynomialDecay(rate / 10, _WARM_UP_STEPS, rate)
+    def rising() -> tf.Tensor:
+        steps = tf.cast(optimizer.iterations, tf.float32)
+        return rate * tf.minimum((steps + 1) / _WARM_UP_STEPS, 1)
+
     optimizer = LazyAdam(rising, beta_2=0.99, weight_decay=decay or None)
     optimizer.build(variables)
     return optimizer
