@@ -139,7 +139,7 @@ def test_a_vocabulary_as_the_label_gives_the_classes_their_order():
 
     model.fit(frame, [0, 1], verbose=0)
     for method in model.evaluate, model.fit:
-        with pytest.raises(ValueError, match="'ham'.*order is unknown.*vocabulary column"):
+        with pytest.raises(ValueError, match="'ham'.*order is unknown.\\n.*vocabulary column"):
             method(frame, "y", verbose=0)
     model.fit(read("spam", "ham"), shuffle=False, verbose=0)
     assert model.classes == ("spam", "ham")

@@ -35,6 +35,8 @@ def typed(task):
         ([10, 2, 3], Task("multiclass", 3, (2, 3, 10))),
         (list(range(1, 27)), Task("multiclass", 26, tuple(range(1, 27)))),
         (list(range(18, 80)), Task("regression")),
+        ([0] * 20 + [1] * 9 + [2] * 4 + [3, 4, 5], Task("regression")),
+        ([0] * 9 + [1] * 20 + [2] * 4 + [3, 4, 5], Task("multiclass", 6)),
         ([0.1, 0.2, 0.7], Task("regression")),
     ],
 )
@@ -66,7 +68,7 @@ def test_counting_many_values_stops_and_a_stray_word_makes_no_classes():
     [
         (["a", "a"], "only the value 'a'"),
         ([None, None], "no values"),
-        ([f"text {n}" for n in range(9)], "9 values .* a number or one of a few classes"),
+        ([f"text {n}" for n in range(30)], "30 values .* a number or one of a few classes"),
     ],
 )
 def test_refuses_what_is_no_label(values, message):

@@ -44,6 +44,7 @@ def new_model(**options):
     deep = tfext.layers.DenseFeatures(COLUMNS)
     model = tfext.models.FeatureModel(deep=deep, hidden=Counted(0.3, seed=1))
     model.compile(metrics=["mae"], **options)
+    model.classes = 0, 1  # Or else the first `fit` would read ahead for them.
     return model
 
 

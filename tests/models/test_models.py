@@ -204,7 +204,7 @@ def test_saves_and_exports_before_any_call(tmp_path):
 
 def test_refuses_binary_labels_that_are_not_and_data_without_labels():
     model = models.linear([X])
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"labels from 0 to 1.*\[[23] "):
+    with pytest.raises(ValueError, match='task="multiclass", num_outputs=4'):
         model.fit(read(model, label="multiclass"), shuffle=False, verbose=0)
     with pytest.raises(ValueError, match="no labels"):
         model.fit(read(model, label=None), shuffle=False, verbose=0)

@@ -111,8 +111,9 @@ def test_a_confident_mistake_keeps_its_loss_and_minus_one_is_no_binary_label():
 )
 def test_labels_that_the_loss_cannot_take_are_refused(task, label, needed):
     model = models.linear([X], task=task, num_outputs=3)
+    labels = tf.constant([[label] * (3 if task == "regression" else 1)])
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"(?s){needed}.*{label}"):
-        model.compute_loss(y=tf.constant([label]), y_pred=tf.ones([1, 3]))
+        model.compute_loss(y=labels, y_pred=tf.ones([1, 3]))
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tfrecord"])

@@ -22,6 +22,7 @@ from tfext._core.file_systems import (
 )
 from tfext._core.frames import ArrowColumn, columns_of, in_memory, is_pandas, is_table, to_arrow
 from tfext._core.guards import (
+    RefusedData,
     Repeats,
     fail_with,
     guard,

@@ -93,7 +93,13 @@ def fail_with(message: tf.Tensor) -> tf.Operation:
 
 
 class RefusedData(tf.errors.InvalidArgumentError, ValueError):
-    """What `fail_with` raised while a graph ran, without the traceback of that graph."""
+    """A fault in the data: the error that a graph raises for it, without that graph's traceback."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(None, None, message)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return type(self), (self.message,)
 
 
 @contextlib.contextmanager
@@ -105,7 +111,7 @@ def plain_errors() -> Iterator[None]:
         if _LEAD not in error.message:
             raise
         cause = error.message.partition(_LEAD)[2].partition("\n\t [[")[0]
-        raise RefusedData(None, None, cause.partition(" [Op:")[0].strip()) from None
+        raise RefusedData(cause.partition(" [Op:")[0].strip()) from None
 
 
 def mark_for_serving() -> None:

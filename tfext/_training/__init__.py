@@ -11,7 +11,7 @@ from tfext._training.checkpoints.by_name import (
     save_named,
 )
 from tfext._training.checkpoints.folder import CheckpointFolder
-from tfext._training.first_batches import first_targets, further_targets
+from tfext._training.first_batches import SAMPLE_ROWS, first_targets, further_targets
 from tfext._training.fitting import evaluate, fit
 from tfext._training.heads.base import (
     ByTask,
@@ -19,6 +19,7 @@ from tfext._training.heads.base import (
     Classes,
     Head,
     Loss,
+    Targets,
     TaskHead,
     Terms,
     as_floats,

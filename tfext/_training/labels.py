@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns import as_words
-from tfext._core import ABSENT_ID, MISSING_WORDS, Field, show, some
+from tfext._core import ABSENT_ID, MISSING_WORDS, Field, fold, show, some
 from tfext._reading import Notation, Problems, Scan, convert_cells, error_context, is_list
 from tfext._training.heads.base import Class, Classes
 
@@ -67,7 +67,7 @@ class LabelCounts:
         if kind == "regression" or (kind is None and self._are_amounts()):
             return Task("regression")
         count = len(self._classes())
-        if count < 2 or self.has_more or (kind is None and count > max(self._rows / 2, 2)):
+        if count < 2 or self.has_more or (kind is None and self._are_too_many()):
             need = "at least two" if count < 2 else "a number or one of a few classes"
             raise ValueError(f"{self._description()}, but a label needs to be {need}.")
         kind = kind or ("binary" if count == 2 else "multiclass")
@@ -101,16 +101,17 @@ class LabelCounts:
 
     def misfit(self, kind: str, size: int) -> ValueError:
         """The error for a model whose task is not the one that these values call for."""
-        fix = "Give labels of each class, and no others."
+        count, fix = len(self._classes()), "Give labels of each class, and no others"
         if self._are_amounts():
-            fix = 'To predict a number, make the model with task="regression".'
-        elif (count := len(self._classes())) == 2:
-            fix = 'Make the model with task="binary".'
-        elif count > 2 and not self.has_more:
-            other = "" if self.has_words or kind == "regression" else ', or task="regression"'
-            fix = f'Make the model with task="multiclass", num_outputs={count}{other}.'
+            fix = 'To predict a number, make the model with task="regression"'
+        elif count > 1 and not self._are_too_many():
+            task = f'"multiclass", num_outputs={count}' if count > 2 else '"binary"'
+            other = "" if self.has_words or count == 2 else ', or task="regression"'
+            fix = f"Make the model with task={task}{other}"
+        if count < size and kind != "regression":
+            fix += f", or list all {size} classes in model.classes"
         has = f"has {size} classes" if kind == "multiclass" else f'is "{kind}"'
-        return ValueError(f"{self._description()}, but the model's task {has}.\n{fix}")
+        return ValueError(f"{self._description()}, but the model's task {has}.\n{fix}.")
 
     @property
     def _rows(self) -> int:
@@ -134,6 +135,10 @@ class LabelCounts:
         found = [max(each, key=self.counts.__getitem__) for each in spellings.values()]
         return tuple(sorted(found, key=lambda value: _order(value, self.numbers)))
 
+    def _are_too_many(self) -> bool:
+        """Whether most rows have a value of their own, as in ids, dates or free text."""
+        return self.has_more or len(self._classes()) > max(self._rows / 2, _FEW_CLASSES)
+
     def _are_amounts(self) -> bool:
         """Whether the values are numbers that measure, and do not just name."""
         numbers, counts = sorted(self.numbers.values()), list(self.counts.values())
@@ -143,9 +148,11 @@ class LabelCounts:
             return False
         if any(number % 1 for number in numbers) or self._rows < 5 * len(numbers):
             return True
+        if min(counts) * 3 * len(counts) < self._rows:  # Some are rare, as in the tail of a count.
+            falls = counts == sorted(counts, reverse=True)
+            return len(numbers) > (_FEW_CLASSES // 4 if falls else _FEW_CLASSES // 2)
         is_numbered = numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1
-        is_even = min(counts) * 3 * len(counts) >= self._rows
-        return len(numbers) > (_MOST_NUMBERED_CLASSES if is_numbered and is_even else _FEW_CLASSES)
+        return len(numbers) > (_MOST_NUMBERED_CLASSES if is_numbered else _FEW_CLASSES)
 
 
 def count_labels(rows: Scan, key: str, enough: int | None = None) -> LabelCounts:
@@ -173,7 +180,8 @@ def count_cells(
         if len(counts) <= most:
             distinct, times = pc.value_counts(values).flatten()
             counts.update(dict(zip(as_words(distinct.to_pylist()), times.to_pylist(), strict=True)))
-        if enough is not None and seen >= _FIRST_ROWS and len(counts) >= enough:
+        may_stop = enough is not None and seen >= _FIRST_ROWS
+        if may_stop and len({fold(str(value)) for value in counts}) >= (enough or 0):
             break
     own, numbers = _own_values(list(counts), notation)
     merged = collections.Counter[Any]()

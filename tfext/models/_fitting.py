@@ -1,9 +1,8 @@
-"""`fit`, `evaluate` and `predict` of a ready model: on frames too, and learning the labels."""
+"""`fit`, `evaluate` and `predict` of a ready model, which take frames and files too."""
 
 import contextlib
 import inspect
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -11,114 +10,235 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._compat import build_for, overriding
-from tfext._core import is_pandas, is_table, suggest
-from tfext._reading import labels_of
+from tfext._core import is_pandas, is_table, plain_errors, suggest
+from tfext._reading import labels_of, reader_of
 from tfext._training import (
     Batch,
     ByTask,
     HeadModel,
-    first_targets,
-    further_targets,
     head_variables,
-    lacks_label_scale,
-    learn_label_scale,
     note_labels,
     take_classes,
 )
+from tfext.models._class_weights import ClassWeights
 from tfext.models._frame import Frame
+from tfext.models._labels import Batches, all_labels, labelled, with_ids_for_words
+from tfext.models._rows import (
+    Rows,
+    as_table,
+    file_rows,
+    is_files,
+    is_scipy,
+    lists_fields,
+    names_fields,
+)
 from tfext.optimizers import steps_taken
 
-_BATCH_SIZE = 32  # As Keras has it.
 Arguments = dict[str, Any]  # Those of one of Keras's methods, by name.
+_BATCH_SIZE = 32  # As Keras has it.
+_SCORING_BATCH_SIZE = 512  # The scores are the same at any size, and small batches are slow.
+_DATA = "x", "y", "sample_weight"
+# What `read`, `tfext.fit` and scikit-learn's kind of models call Keras's arguments.
+_SYNONYMS = {
+    "X": "x",
+    "label": "y",
+    "weight": "sample_weight",
+    "validation": "validation_data",
+    "eval_set": "validation_data",
+}
 
 
 class FitsFrames(HeadModel):
-    """Hands Keras a dataset from `read` in the place of a frame, and anything else as it is."""
+    """Hands Keras a dataset from `read` in the place of a frame or files, and the rest as it is."""
 
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
-        """Keras's `fit`, whose `x` may be a DataFrame, an Arrow table or a dict of arrays.
+        """Keras's `fit`, which also takes frames, files and labels as they are.
 
-        Then `y` has a label for each row, in the same order, or is a field's name. Labels that are
-        words become classes, in sorted order. With several tasks, `y` is a dict or a frame.
+        The first call finds each task's `classes`, or the centre and the scale of its label.
 
-        The first call learns the centre and the scale of each regression task's label.
+        Args:
+            *args: Keras's arguments, by position.
+            **kwargs: Keras's arguments, of which the ones below take more.
+            x: Any source of `tfext.data.read`, a list of records, or what Keras takes. An array
+                will do if the model reads one field, or fields named by their positions.
+            y: A field's name, a column, or a label for each row of a table. With several tasks,
+                a dict, a frame or a list of those.
+            sample_weight: The same for the rows' weights, for all tasks or as a dict for some.
+            class_weight: "balanced", a dict by class, or a list in the order of the classes; with
+                several tasks, a dict of those. It multiplies `sample_weight`. Of a dataset that
+                is not from `read`, "balanced" counts the first 32,768 rows or 1,024 batches.
+            validation_data: As `x` if `y` names fields, or a tuple `(x, y[, sample_weight])`.
+            validation_split: Holds out the last rows of a table, or `read`'s `split` of files.
         """
         given = _by_name(super().fit, args, kwargs)
-        head, steps, lacks_scale = self.head, steps_taken(self.optimizer), lacks_label_scale(self)
-        moments = [each.numpy() for each in head_variables(self)]
-        try:
-            given = self._with_datasets(given, is_new=not steps)
-            if not lacks_scale:
-                return super().fit(**given)
-            given = self._with_scale_learned(given)
+        with self._undone_if_refused(), plain_errors():
+            given = self._for_fit(given)
             with self._built_without_a_pass(given["x"]):
                 return super().fit(**given)
-        except Exception:
-            if steps_taken(self.optimizer) == steps:  # Labels that were refused teach nothing.
-                take_classes(self, head.words)
-                for variable, value in zip(head_variables(self), moments, strict=True):
-                    variable.assign(value)
-            raise
 
     def train_on_batch(
         self, x: Batch, y: ByTask = None, sample_weight: ByTask = None, *args: Any, **kwargs: Any
     ) -> Any:
         """Keras's `train_on_batch`. In the place of `fit`, the first batch gives the scales."""
-        if lacks_label_scale(self):
-            learn_label_scale(self, [(y, sample_weight)])
-        return super().train_on_batch(x, y, sample_weight, *args, **kwargs)
+        with plain_errors():
+            Batches({"x": {}, "y": y, "sample_weight": sample_weight}).learn_scale(self)
+            y = with_ids_for_words(self, y)
+            return super().train_on_batch(x, y, sample_weight, *args, **kwargs)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        """Keras's `evaluate`, which takes frames as `fit` does."""
-        return super().evaluate(**self._with_dataset(_by_name(super().evaluate, args, kwargs)))
+        """Keras's `evaluate`, which takes `x`, `y` and `sample_weight` as `fit` does."""
+        given = _by_name(super().evaluate, args, kwargs)
+        with plain_errors():
+            self._check_has_labels(given)
+            return super().evaluate(**self._for_scoring(given))
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
-        """Keras's `predict`, which takes frames as `fit` does."""
-        return super().predict(**self._with_dataset(_by_name(super().predict, args, kwargs)))
+        """Keras's `predict`, which takes `x` as `fit` does."""
+        given = _by_name(super().predict, args, kwargs)
+        with plain_errors():
+            return super().predict(**self._for_scoring(given))
 
-    def _with_datasets(self, given: Arguments, is_new: bool) -> Arguments:
-        """The arguments of `fit`, with datasets for the frames."""
-        size, held_out = given.get("batch_size") or _BATCH_SIZE, given.get("validation_data")
-        if self._is_frame(given.get("x")):
-            frame = self._take_frame(given, finds_classes=is_new)
+    @contextlib.contextmanager
+    def _undone_if_refused(self) -> Iterator[None]:
+        """Labels that were refused before the first step teach nothing."""
+        words, steps = self.head.words, steps_taken(self.optimizer)
+        moments = [each.numpy() for each in head_variables(self)]
+        try:
+            yield
+        except Exception:
+            if steps_taken(self.optimizer) == steps:
+                take_classes(self, words)
+                for variable, value in zip(head_variables(self), moments, strict=True):
+                    variable.assign(value)
+            raise
+
+    def _for_fit(self, given: Arguments) -> Arguments:
+        """Learns what the labels teach, and returns the arguments for Keras's own `fit`."""
+        self._check_has_labels(given)
+        is_new, held_out = not steps_taken(self.optimizer), _held_out(given)
+        if (rows := self._rows(given, training=True)) is None:
+            _check_unsplit(given)
+            note_labels(self, labels_of(given.get("x")), training=True)
+            batches = Batches(given)
+            batches.learn_scale(self)
+            if is_new:
+                batches.find_classes(self)
+            given = given | {"y": with_ids_for_words(self, given.get("y"))}
+        else:
+            rows = labelled(self, rows, training=True, is_new=is_new)
+            if (share := given.get("validation_split")) and held_out is None:
+                rows, held_out = rows.hold_out(share)
+            data = rows.dataset(
+                batch_size=given.get("batch_size") or _BATCH_SIZE,
+                shuffle=bool(given.get("shuffle", True)),
+                epochs=None if given.get("steps_per_epoch") else 1,
+            )
+            given = _with_dataset(given, data) | {"validation_split": 0.0, "shuffle": False}
+            batches = Batches(given)
+            batches.learn_scale(self)
+        given = self._with_class_weights(given, batches, rows)
+        if isinstance(given["x"], tf.data.Dataset | Iterator):
+            given.setdefault("shuffle", False)  # Keras would warn that its own default is ignored.
+        return given | {"validation_data": self._for_validation(held_out, given)}
+
+    def _with_class_weights(
+        self, given: Arguments, batches: Batches, rows: Rows | None
+    ) -> Arguments:
+        """The arguments with the data to train on, which `class_weight` weighs where it can."""
+
+        def labels() -> Iterable[ByTask]:
+            reader = reader_of(rows.labels_alone()) if rows else None
+            return all_labels(reader) if reader else batches.labels()
+
+        if (chosen := given.get("class_weight")) is None or (
+            isinstance(chosen, dict) and not chosen
+        ):
+            return given | {"x": batches.data}
+        weights = ClassWeights(chosen, self.head, labels)
+        if isinstance(data := batches.data, tf.data.Dataset):
+            return given | {"x": data.map(weights.weigh), "class_weight": None}
+        if isinstance(data, Iterator):
+            return given | {"x": (weights.weigh(*batch) for batch in data), "class_weight": None}
+        return given | {"x": data, "class_weight": weights.for_keras()}
+
+    def _for_validation(self, held_out: Rows | Arguments | None, given: Arguments) -> object:
+        """Keras's `validation_data`."""
+        if held_out is None:
+            return None
+        size = given.get("validation_batch_size") or given.get("batch_size")
+        options = {"batch_size": size, "steps": given.get("validation_steps")}
+        if isinstance(held_out, Rows):
+            return held_out.dataset(batch_size=_scoring_batch_size(options))
+        self._check_has_labels(held_out, "validation_data")
+        found = self._for_scoring(held_out | options)
+        return found["x"] if found.get("y") is None else tuple(map(found.get, _DATA))
+
+    def _for_scoring(self, given: Arguments) -> Arguments:
+        """The arguments for Keras's own `evaluate` or `predict`."""
+        if (rows := self._rows(given, training=False)) is not None:
+            rows = labelled(self, rows, training=False)
+            return _with_dataset(given, rows.dataset(batch_size=_scoring_batch_size(given)))
+        note_labels(self, labels_of(given.get("x")), training=False)
+        return given | {"y": with_ids_for_words(self, given["y"])} if "y" in given else given
+
+    def _rows(self, given: Arguments, training: bool) -> Rows | None:
+        """The data among Keras's arguments, if it is for `read`."""
+        x, y, weights = map(given.get, _DATA)
+        columns, tasks = self.feature_columns, list(self.head.tasks)
+        if is_files(x):
+            return file_rows(x, y, weights, columns, tasks)
+        if not self._is_frame(x := as_table(x, columns) if self._reads_only_columns else x):
+            if isinstance(y, str):
+                raise ValueError(
+                    f"`y` names the field {y!r}, so `x` must be a frame, a dict of arrays or a "
+                    "path.\nBeside tensors, give the labels themselves."
+                )
+            return None
+        frame = Frame(x, y, weights, columns, tasks)
+        if training:
             frame.refuse_label_among_features()
-            note_labels(self, frame.labels, training=True)
-            if (share := given.pop("validation_split", 0)) and held_out is None:
-                frame, held_out = _split(frame, share)
-            given |= {"x": frame.dataset(size, bool(given.get("shuffle", True))), "shuffle": False}
-        else:
-            self._note_labels_of(given.get("x"), training=True)
-        self._note_labels_of(held_out, training=False)
-        if isinstance(held_out, tuple | list) and held_out and self._is_frame(held_out[0]):
-            values = keras.utils.unpack_x_y_sample_weight(held_out)
-            held_out = self._take_frame(dict(zip(["x", "y", "sample_weight"], values, strict=True)))
-        if isinstance(held_out, Frame):
-            held_out = held_out.dataset(given.get("validation_batch_size") or size)
-        class_weight = self._with_class_ids(given.get("class_weight"))
-        return given | {"validation_data": held_out, "class_weight": class_weight}
+        return frame.rows
 
-    def _with_dataset(self, given: Arguments) -> Arguments:
-        """The arguments of `evaluate` or `predict`, with a dataset for a frame."""
-        if not self._is_frame(given.get("x")):
-            self._note_labels_of(given.get("x"), training=False)
-            return given
-        dataset = self._take_frame(given).dataset(given.get("batch_size") or _BATCH_SIZE)
-        return given | {"x": dataset}
+    def _is_frame(self, x: object) -> bool:
+        if not isinstance(x, Mapping):
+            return is_table(x)
+        if not all(isinstance(key, str) and _is_column(values) for key, values in x.items()):
+            return False
+        return self._reads_only_columns or not all(map(_is_numbers, x.values()))
 
-    def _note_labels_of(self, data: object, training: bool) -> None:
-        if isinstance(data, tf.data.Dataset):
-            note_labels(self, labels_of(data), training)
+    @property
+    def _reads_only_columns(self) -> bool:
+        """Someone else's `call` may read more than the columns, and Keras gives it all numbers."""
+        methods = type(self).call, type(self).logits
+        return all(method.__module__.startswith("tfext.") for method in methods)
 
-    def _with_scale_learned(self, given: Arguments) -> Arguments:
-        """Learns the labels' scales, and returns arguments of `fit` that still have all rows."""
-        data = given.get("x")
-        if given.get("y") is not None or isinstance(data, Mapping | None):
-            targets = [(given.get("y"), given.get("sample_weight"))]
-        else:
-            steps = (given.get("steps_per_epoch") or math.inf) * max(given.get("epochs", 1), 1)
-            targets, data = first_targets(data, steps=steps)
-        learn_label_scale(self, targets, lambda: further_targets(given.get("x")))
-        return given | {"x": data}
+    def _check_has_labels(self, given: Arguments, argument: str = "x") -> None:
+        x, y = given.get("x"), given.get("y")
+        if isinstance(x, tf.data.Dataset):
+            if y is not None or given.get("sample_weight") is not None:
+                raise ValueError(
+                    "A dataset holds its own labels and weights, so `y` and `sample_weight` must "
+                    "be left out.\nGive them to tfext.data.read, as `label` and `weight`."
+                )
+            if self.head.needs_labels and not isinstance(x.element_spec, tuple):
+                raise ValueError(f"`{argument}` has no labels. Give tfext.data.read its `label`.")
+            self._check_batches(x.element_spec, argument)
+        elif y is None and self.head.needs_labels and (is_table(x) or is_files(x)):
+            fix = "Give `y`" if argument == "x" else f"Give {argument}=(x, y), with `y` as"
+            raise ValueError(
+                f"Nothing says where the labels of `{argument}` are.\n{fix} the name of their "
+                "field, or a label for each row."
+            )
+
+    def _check_batches(self, spec: Batch, argument: str) -> None:
+        features, labels, _ = keras.utils.unpack_x_y_sample_weight(spec)
+        if self._reads_only_columns and not isinstance(features, Mapping):
+            raise ValueError(
+                f"The features of `{argument}` have no names, and the model reads them by name.\n"
+                "Put them in a dict, or make the dataset with tfext.data.read."
+            )
+        if isinstance(labels, tf.TensorSpec) and labels.shape.rank == 0:
+            raise ValueError(f"`{argument}` gives single rows. Call its batch(32) first.")
 
     def _built_without_a_pass(self, data: object) -> contextlib.AbstractContextManager[None]:
         """Under a strategy Keras builds from a pass of its own, which would drop the first rows."""
@@ -129,38 +249,51 @@ class FitsFrames(HeadModel):
         build_for(self, data.element_spec)
         return overriding(self, "_maybe_symbolic_build", lambda **_: None)
 
-    def _with_class_ids(self, class_weight: Any) -> Any:
-        """Keras's `class_weight`, whose keys may be words."""
-        if not isinstance(class_weight, Mapping) or None not in self.head.words:
-            return class_weight
-        ids = {word: number for number, word in enumerate(self.head.words[None])}
-        for word in class_weight:
-            if isinstance(word, str) and word not in ids:
-                hint = suggest(word, ids, "classes")
-                raise ValueError(f"`class_weight` names {word!r}, which is no class. {hint}")
-        return {ids.get(key, key): weight for key, weight in class_weight.items()}
 
-    def _take_frame(self, given: Arguments, finds_classes: bool = False) -> Frame:
-        """Takes the data out of Keras's arguments."""
-        x, y, weights = (given.pop(name, None) for name in ("x", "y", "sample_weight"))
-        frame = Frame(x, y, weights, self.feature_columns, self.head, finds_classes)
-        note_labels(self, frame.labels, training=False)
-        return frame
+def _held_out(given: Arguments) -> Arguments | None:
+    """`validation_data` as the arguments of `evaluate`. A source alone has the fields of `x`."""
+    data = given.get("validation_data")
+    if isinstance(data, list) and len(data) == 1 and isinstance(data[0], tuple):
+        [data] = data  # As XGBoost's eval_set is written.
+    if data is None or (isinstance(data, tuple | list) and not data):
+        return None
+    is_pair = isinstance(data, tuple) or (isinstance(data, list) and not is_files(data))
+    if is_pair and not (isinstance(data, list) and len(data) > 3):
+        return dict(zip(_DATA, keras.utils.unpack_x_y_sample_weight(data), strict=True))
+    if not (is_pair or is_table(data) or is_files(data)):
+        return {"x": data}
+    y, weights = given.get("y"), given.get("sample_weight")
+    if reader := reader_of(given.get("x")):
+        labels, weight = labels_of(given["x"]), reader.spec.weight
+        y, weights = labels.get(None, labels), weight and weight.given
+    is_named = names_fields(y) or lists_fields(y, data)
+    return {
+        "x": data,
+        "y": y if is_named else None,
+        "sample_weight": weights if names_fields(weights) else None,
+    }
 
-    def _is_frame(self, x: object) -> bool:
-        if not isinstance(x, Mapping):
-            return is_table(x)
-        if not all(isinstance(key, str) and _is_column(values) for key, values in x.items()):
-            return False
-        # Someone else's `call` may read more than the columns do, and Keras gives it all numbers.
-        methods = type(self).call, type(self).logits
-        is_ours = all(method.__module__.startswith("tfext.") for method in methods)
-        return is_ours or not all(map(_is_numbers, x.values()))
+
+def _check_unsplit(given: Arguments) -> None:
+    is_split = given.get("validation_split") and given.get("validation_data") is None
+    if is_split and isinstance(given.get("x"), tf.data.Dataset):
+        raise ValueError(
+            "`validation_split` cannot cut a dataset.\nGive `fit` the frame or the path itself, or "
+            "make two datasets with read(split=(0, 0.8)) and read(split=(0.8, 1))."
+        )
+
+
+def _with_dataset(given: Arguments, dataset: tf.data.Dataset) -> Arguments:
+    return {name: value for name, value in given.items() if name not in _DATA} | {"x": dataset}
+
+
+def _scoring_batch_size(given: Arguments) -> int:
+    return given.get("batch_size") or (_BATCH_SIZE if given.get("steps") else _SCORING_BATCH_SIZE)
 
 
 def _is_column(values: object) -> bool:
     """Whether Arrow takes it: not so a tensor, or a sparse matrix of SciPy's."""
-    return not tf.is_tensor(values) and not type(values).__module__.startswith("scipy.")
+    return not tf.is_tensor(values) and not is_scipy(values)
 
 
 def _is_numbers(values: Any) -> bool:
@@ -169,16 +302,12 @@ def _is_numbers(values: Any) -> bool:
 
 def _by_name(method: Callable[..., Any], args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
     signature = inspect.signature(method)
+    names = [name for name, each in signature.parameters.items() if each.kind != each.VAR_KEYWORD]
+    # `evaluate` has `**kwargs`, for a private argument that `fit` gives it.
+    for name in sorted(name for name in kwargs.keys() - names if not name.startswith("_")):
+        hint = suggest(_SYNONYMS.get(name, name), names, "arguments")
+        if name == "learning_rate":
+            hint = "Give it to the function that makes the model, or compile with an optimizer."
+        raise TypeError(f"{method.__name__}() has no argument {name!r}. {hint}")
     signature.bind(*args, **kwargs)  # Refuses what Keras would.
-    return dict(zip(signature.parameters, args, strict=False)) | kwargs
-
-
-def _split(frame: Frame, share: float) -> tuple[Frame, Frame]:
-    """As in Keras, the last rows are held out, before any shuffling."""
-    count = math.floor(len(frame) * (1 - share))
-    if not 0 < count < len(frame):
-        raise ValueError(
-            f"validation_split={share} leaves {count:,} of {len(frame):,} rows to train on. Both "
-            "sides need some."
-        )
-    return frame.part(0, count), frame.part(count, len(frame))
+    return dict(zip(names, args, strict=False)) | kwargs

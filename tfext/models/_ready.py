@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -14,6 +14,7 @@ from tfext._compat import Store, save_text
 from tfext._training import Loss, take_classes
 from tfext.models._fitting import FitsFrames
 from tfext.models._optimizer import DefaultOptimizers, WideAndDeepOptimizer
+from tfext.models._summary import column_tables, layer_table, overview
 from tfext.optimizers import parts_of
 
 _CLASSES = "classes"  # A key among the model's own variables.
@@ -66,6 +67,26 @@ class ReadyModel(FitsFrames):
             raise ValueError(f"`optimizer` may have the keys {self.sides}, but has {list(given)}.")
         parts = [given.get(side) or self._defaults.make(side) for side in self.sides]
         return WideAndDeepOptimizer(*parts) if len(parts) == 2 else parts[0]
+
+    def summary(
+        self,
+        line_length: int | None = None,
+        positions: Any = None,
+        print_fn: Callable[[str], object] | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        """Prints the tasks, the columns and the layers. An option of layout gives Keras's table."""
+        for table in overview(self), *column_tables(self):
+            (print_fn or print)(f"{table}\n")
+        if line_length or positions or args or kwargs:
+            super().summary(line_length, positions, print_fn, *args, **kwargs)
+        else:
+            (print_fn or print)(str(layer_table(self)))
+
+    def _repr_html_(self) -> str:
+        tables = overview(self), *column_tables(self), layer_table(self)
+        return "".join(table._repr_html_() for table in tables)
 
     def export(
         self,

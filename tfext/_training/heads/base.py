@@ -100,6 +100,7 @@ class TaskHead(Head):
     kind: str  # As a ready model's `task` names it.
     keras_loss: str
     classes: Classes | None = None
+    _remedy = "Recode them or change `task`."
 
     def __init__(
         self,
@@ -183,14 +184,33 @@ class TaskHead(Head):
             found["weighted_metrics"] = list(self.metrics().values())
         return found
 
+    def check_label(self, dtype: tf.DType, shape: tf.TensorShape) -> None:
+        """Raises for batches of labels that the head's own loss would fail on, or broadcast."""
+        if dtype == tf.string:
+            raise ValueError(f"The labels of a {self.subject} are text. {self._remedy}")
+        width = shape[1:].num_elements()
+        if width is not None and width != self._label_width:
+            raise ValueError(
+                f"This {self.subject} takes {self._label_width} number(s) a row as its label, but "
+                f"gets {width}.\n{self._fix_for_width(width)}"
+            )
+
+    @property
+    def _label_width(self) -> int:
+        return self.logits_dimension
+
+    def _fix_for_width(self, width: int) -> str:
+        return f"Make the model with num_outputs={width}."
+
     def for_loss(
         self, labels: tf.Tensor, outputs: tf.Tensor, weights: tf.Tensor | None, loss: Loss
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
         """Keras would train on any labels in silence, so those for our own loss are checked."""
         if loss == self.keras_loss and isinstance(labels, tf.Tensor):
+            self.check_label(labels.dtype, labels.shape)
             numbers = tf.cast(labels, tf.float32)
             is_accepted, rule = self._accepts(numbers)
-            message = f"A {self.subject} needs {rule}. Recode them or change `task`. Got: "
+            message = f"A {self.subject} needs {rule}. {self._remedy} Got: "
             labels = refuse_others(labels, is_accepted, message, numbers)
         return labels, outputs, weights
 

@@ -43,6 +43,9 @@ _FOR_WHOLE_LABELS = (
 class ClassHead(TaskHead):
     """A head whose label is one of `n_classes`: its id or, with `classes`, its value."""
 
+    _remedy = "Recode them, set `model.classes` or change `task`."
+    _label_width = 1
+
     def __init__(
         self, n_classes: int, logits_dimension: int, classes: Sequence[str] | None, **options: Any
     ) -> None:
@@ -119,6 +122,13 @@ class ClassHead(TaskHead):
         known = some(map(show, self.classes), 6)
         message = f"The classes of this {self.subject} are {known}, but a label is "
         return refuse_others(ids, is_known | is_absent, message, labels)
+
+    def _fix_for_width(self, width: int) -> str:
+        if width == self.logits_dimension:
+            return (
+                'Give each row\'s class, or compile(loss="categorical_crossentropy") for one-hot.'
+            )
+        return "Give each row's class, or for several labels make `task` a dict."
 
     def _predicted_classes(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
         """The predictions that follow from one logit for each class."""

@@ -1,0 +1,185 @@
+"""What a ready model learns from the labels that it is given, and which it refuses."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from tfext._core import RefusedData, fold, show, some, to_arrow
+from tfext._reading import Notation, Reader, is_list, labels_of, reader_of
+from tfext._training import (
+    SAMPLE_ROWS,
+    ByTask,
+    ClassHead,
+    HeadModel,
+    LabelCounts,
+    NumericHead,
+    Targets,
+    by_task,
+    count_cells,
+    count_labels,
+    first_targets,
+    further_targets,
+    lacks_label_scale,
+    learn_label_scale,
+    name_of_loss,
+    note_labels,
+    take_classes,
+)
+from tfext.models._rows import Rows
+
+
+def labelled(model: HeadModel, rows: Rows, *, training: bool, is_new: bool = False) -> Rows:
+    """`rows`, whose labels `read` turns into what the model takes. A new one finds its classes."""
+    note_labels(model, rows.labels, training)
+    labels = dict(rows.labels)
+    for task, key in rows.labels.items():
+        head = model.head.tasks[task]
+        if isinstance(key, str) and isinstance(head, NumericHead):
+            _refuse_classes(rows.count(key, 0))
+        elif isinstance(key, str) and isinstance(head, ClassHead):
+            found = rows.count(key, head.n_classes if is_new and not head.classes else 0)
+            _find_classes(model, task, found, is_new)
+            head = model.head.tasks[task]
+            if isinstance(head, ClassHead) and not _are_ids(found, head):
+                _refuse_unknown(found, head)
+                labels[task] = head.label_for(key)
+    return dataclasses.replace(rows, labels=labels)
+
+
+class Batches:
+    """Training data that goes to Keras as it is, and a look at its labels that costs no row.
+
+    Args:
+        given: The arguments of `fit`.
+
+    Attributes:
+        data: What to train on in the place of `x`.
+    """
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._given, self.data = given, given.get("x")
+        self._seen, self._rows_seen = list[Targets](), 0
+
+    def _first(self, rows: int = SAMPLE_ROWS) -> list[Targets]:
+        """The labels and the weights of about so many first rows, or of all that arrays hold."""
+        given = self._given
+        if given.get("y") is not None or isinstance(self.data, Mapping | None):
+            return [(given.get("y"), given.get("sample_weight"))]
+        if rows > self._rows_seen:
+            steps = (given.get("steps_per_epoch") or math.inf) * max(given.get("epochs", 1), 1)
+            self._seen, self.data = first_targets(self.data, rows, steps)
+            self._rows_seen = rows
+        return self._seen
+
+    def find_classes(self, model: HeadModel) -> None:
+        """Gives a new model the classes of the tasks that lack them."""
+        reader, sources = reader_of(self._given.get("x")), labels_of(self._given.get("x"))
+        for task, head in model.head.tasks.items():
+            if not isinstance(head, ClassHead) or head.classes:
+                continue
+            if reader is None:
+                found = self._count_first(task, 1)  # Mostly one batch shows all classes.
+                if len(found.counts) < head.n_classes or found.has_words:
+                    found = self._count_first(task, SAMPLE_ROWS)
+            elif isinstance(key := sources.get(task), str):
+                found = count_labels(reader.scan, key, head.n_classes).as_numbers()
+            else:
+                continue
+            _find_classes(model, task, found, is_new=True)
+
+    def _count_first(self, task: str | None, rows: int) -> LabelCounts:
+        """Labels of another form, such as one-hot ones, are for the loss to judge."""
+        labels = [y.get(task) if isinstance(y, Mapping) else y for y, _ in self._first(rows)]
+        arrays = [np.asarray(each) for each in labels if each is not None]
+        cells = [to_arrow("y", each.ravel()) for each in arrays if each.shape[1:] in ((), (1,))]
+        return count_cells(f"The label {task or 'y'!r}", cells, Notation())
+
+    def learn_scale(self, model: HeadModel) -> None:
+        """Gives the model the scale of each regression task's label, if it lacks them."""
+        if lacks_label_scale(model):
+            learn_label_scale(model, self._first(), lambda: further_targets(self._given.get("x")))
+
+    def labels(self) -> Iterator[ByTask]:
+        """Batches of all labels of a dataset from `read`, and otherwise of the first rows."""
+        reader = reader_of(self._given.get("x"))
+        return all_labels(reader) if reader else (labels for labels, _ in self._first())
+
+
+def all_labels(reader: Reader) -> Iterator[ByTask]:
+    """Batches of the labels that a reader gives."""
+    for chunk in reader.chunks():
+        found = {task: _array(chunk.batch[each.name]) for task, each in reader.spec.labels.items()}
+        yield found.get(None, found)
+
+
+def with_ids_for_words(model: HeadModel, y: ByTask) -> ByTask:
+    """Labels in arrays, with ids in the place of words, which Keras cannot batch."""
+
+    def ids(task: str | None, labels: Any) -> Any:
+        head = model.head.tasks.get(task)
+        if not (isinstance(head, ClassHead) and head.has_words):
+            return labels
+        values = np.asarray(labels)
+        is_text = values.dtype.kind in "OSU"
+        return head.targets(tf.constant(values)).numpy() if is_text else labels
+
+    if isinstance(y, Mapping):
+        return {task: ids(task, labels) for task, labels in y.items()}
+    return y if y is None else ids(None, y)
+
+
+def _find_classes(model: HeadModel, task: str | None, found: LabelCounts, is_new: bool) -> None:
+    """Gives a task the classes that these labels call for, or raises if it cannot take them."""
+    head = model.head.tasks[task]
+    assert isinstance(head, ClassHead)
+    loss = model.loss if task is None else by_task("loss", model.loss, model.head.tasks)[task]
+    # Another loss may take other numbers, as the hinge loss takes -1 and 1.
+    if head.classes or not (found.has_words or "crossentropy" in name_of_loss(loss)):
+        return
+    classes = found.classes_for(head.kind, head.n_classes, among_tasks=task is not None)
+    if classes and is_new:
+        take_classes(model, {**model.head.words, task: head.checked_classes(classes)})
+    elif classes and not found.are_ids(head.kind, head.n_classes):
+        raise ValueError(
+            f"{found.name} has the classes {some(map(show, classes), 6)}, but the model was not "
+            "trained on those, so their order is unknown.\nList them in the order of their ids, "
+            "in model.classes or in a vocabulary column as the label."
+        )
+
+
+def _are_ids(found: LabelCounts, head: ClassHead) -> bool:
+    """Whether the labels are not given as classes. Beside words, numbers are the words' ids."""
+    if not head.has_words:
+        return not head.classes
+    return not found.has_words and any(
+        str(value) not in (head.classes or ()) for value in found.counts
+    )
+
+
+def _refuse_unknown(found: LabelCounts, head: ClassHead) -> None:
+    """Raises before any step for a value that is no class, in whichever spelling."""
+    classes = head.classes or ()
+    known = {fold(each) if isinstance(each, str) else each for each in classes}
+    for value in found.counts:
+        if fold(str(value)) not in known and found.numbers.get(value) not in known:
+            raise RefusedData(
+                f"{found.name} has the value {show(value)}, but the model's classes are "
+                f"{some(map(show, classes), 6)}.\nRecode it, or leave its rows out.",
+            )
+
+
+def _refuse_classes(found: LabelCounts) -> None:
+    """Raises for words as a regression's label. `read` explains text such as "12 kg" itself."""
+    if found.has_words and not any(map(str.isdigit, "".join(map(str, found.counts)))):
+        raise found.misfit("regression", 1)
+
+
+def _array(values: pa.Array) -> np.ndarray:
+    if is_list(values.type):
+        return values.flatten().to_numpy().reshape(len(values), -1)
+    return values.to_numpy()

@@ -1,0 +1,189 @@
+"""Keras's `x`, `y` and `sample_weight` as a source for `read`, with its labels and weights."""
+
+import dataclasses
+import math
+import numbers
+import os
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from tfext._columns import FeatureColumn, fields, is_column
+from tfext._core import columns_of, in_memory, is_pandas, is_table, some
+from tfext._reading import TargetSource, read, scan
+from tfext._training import Batch, ByTask, LabelCounts, count_labels
+
+Sources = Mapping[str | None, TargetSource]  # By task. A lone task, or all tasks, go by None.
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """A table or files, and the fields or the columns that give each task's labels and weights."""
+
+    source: object
+    columns: Sequence[FeatureColumn]
+    labels: Sources
+    weights: Sources
+    split: tuple[float, float] | None = None
+
+    def count(self, key: str, enough: int) -> LabelCounts:
+        """The values of a field, from as many rows as it takes to find `enough` different ones."""
+        return count_labels(scan(self.source, [key]), key, enough)
+
+    def hold_out(self, share: object) -> tuple[Self, Self]:
+        """The rows to train on, and a `share` of the rows to validate on.
+
+        Of a table those are the last, as in Keras. Files do not tell their length, so theirs are
+        those of `read`'s `split`.
+        """
+        if not (isinstance(share, numbers.Real) and 0 < float(share) < 1):
+            raise ValueError(
+                "`validation_split` is the share of the rows to hold out, such as 0.2. "
+                f"Received: validation_split={share!r}"
+            )
+        rest, replace = 1 - float(share), dataclasses.replace
+        if not isinstance(table := self.source, pa.Table):
+            return replace(self, split=(0, rest)), replace(self, split=(rest, 1))
+        if not 0 < (count := math.floor(len(table) * rest)) < len(table):
+            raise ValueError(
+                f"validation_split={share} leaves {count:,} of {len(table):,} rows to train on. "
+                "Both sides need some."
+            )
+        return replace(self, source=table[:count]), replace(self, source=table[count:])
+
+    def labels_alone(self) -> tf.data.Dataset:
+        """A dataset from `read` with no features and no weights."""
+        return dataclasses.replace(self, columns=[], weights={}).dataset()
+
+    def dataset(self, **options: Any) -> tf.data.Dataset:
+        """The rows as batches for Keras. The `options` are `read`'s."""
+        options["split"], weights = self.split, self.weights
+        if isinstance(self.source, pa.Table):
+            options["shuffle_buffer"] = len(self.source)
+        if None in self.labels or not (self.labels or weights):
+            label, weight = self.labels.get(None), weights.get(None)
+            return read(self.source, self.columns, label=label, weight=weight, **options)
+        labels = {task: label for task, label in self.labels.items() if task}
+        options["optional_labels"] = list(labels)
+        if labels and weights.keys() <= {None}:
+            return read(
+                self.source, self.columns, label=labels, weight=weights.get(None), **options
+            )
+        # `read` has one weight and only beside a label, so any others travel as labels.
+        extra = {f"\0{task}": weight for task, weight in weights.items()}
+
+        @tf.autograph.experimental.do_not_convert
+        def apart(features: Batch, both: dict[str, tf.Tensor]) -> Batch:
+            found = {task: both[f"\0{task}"] for task in weights}
+            if not labels:
+                return features, tf.ones_like(found[None]), found[None]
+            return features, {task: both[task] for task in labels}, found
+
+        return read(self.source, self.columns, label=labels | extra, **options).map(apart)
+
+
+def is_files(x: object) -> bool:
+    """Whether it is a path, a glob or a list of those."""
+    paths = x if isinstance(x, list | tuple) else [x]
+    return bool(paths) and all(isinstance(path, str | os.PathLike) for path in paths)
+
+
+def file_rows(
+    x: object, y: ByTask, weights: ByTask, columns: Sequence[FeatureColumn], tasks: list[str | None]
+) -> Rows:
+    """The rows of files, whose labels and weights can only be fields of theirs."""
+    found = of_tasks("y", y, tasks), of_tasks("sample_weight", weights, tasks, may_be_one=True)
+    for argument, sources in zip(["y", "sample_weight"], found, strict=True):
+        if not names_fields(sources):
+            raise ValueError(
+                f"With files as `x`, `{argument}` is the name of one of their fields.\n"
+                "To give its values, load the files into a frame."
+            )
+    return Rows(x, columns, *found)
+
+
+def names_fields(given: ByTask) -> bool:
+    """Whether labels or weights are given by names or columns, which serve other rows too."""
+    if isinstance(given, Mapping):
+        return all(map(names_fields, given.values()))
+    return isinstance(given, str) or is_column(given)
+
+
+def lists_fields(given: object, x: object) -> bool:
+    """Whether it lists some fields of `x`. Labels that are words would not all differ."""
+    if not (isinstance(given, list | tuple) and given and all(map(names_fields, given))):
+        return False
+    names = {name for name, _ in columns_of(x)} if is_table(x) else set(given)
+    return len(set(given)) == len(given) and set(given) <= names
+
+
+def of_tasks(
+    argument: str, given: ByTask, tasks: list[str | None], may_be_one: bool = False
+) -> dict[str | None, ByTask]:
+    """The values of each task, or under None those of the only one or of all."""
+    if given is None:
+        return {}
+    given = in_memory(given)
+    if None in tasks or (may_be_one and not is_table(given)):
+        if isinstance(given, Mapping):
+            raise ValueError(
+                f"`{argument}` is a dict, but the model has one task.\nGive one array or field, "
+                'or make the model with a dict, as in task={"sold": "binary", "age": "regression"}.'
+            )
+        return {None: given}
+    if isinstance(given, list | tuple) and len(given) == len(tasks):
+        # Tasks' own names may come in any order. All else goes by position, as in Keras.
+        if all(isinstance(each, str) and each in tasks for each in given):
+            given = {name: name for name in given}
+        elif all(names_fields(each) or np.ndim(each) for each in given):
+            return dict(zip(tasks, given, strict=True))
+    if isinstance(given, np.ndarray) and given.shape[1:] == (len(tasks),):
+        return dict(zip(tasks, given.T, strict=True))
+    names = [name for name, _ in columns_of(given)] if is_table(given) else []
+    if not (set(names) <= set(tasks) if may_be_one else set(tasks) <= set(names)):
+        raise ValueError(
+            f"The model has the tasks {tasks}, so `{argument}` is a dict or a frame with those "
+            f"names. It has {names or 'none'}."
+        )
+    return {task: given[task] for task in tasks if task in names}
+
+
+def as_table(x: Any, columns: Sequence[FeatureColumn]) -> object:
+    """`x` with names, if it is an array, a Series or a list of rows. Anything else as it is."""
+    if is_table(x):
+        return x
+    if isinstance(x, list | tuple) and x and all(isinstance(row, Mapping) for row in x):
+        keys = dict.fromkeys(key for row in x for key in row)
+        return {key: [row.get(key) for row in x] for key in keys}
+    if isinstance(x, np.ndarray) and x.dtype.names:
+        return {name: x[name] for name in x.dtype.names}
+    if isinstance(x, types.FunctionType):
+        raise ValueError("`x` is a function. If it makes a dataset, call it.")
+    if is_scipy(x):
+        raise ValueError(
+            f"`x` is a {type(x).__name__}, and the model reads its fields by name.\n"
+            "Give a frame of the fields before they were encoded, or x.toarray()."
+        )
+    if not (isinstance(x, np.ndarray | list | tuple | tf.Tensor) or is_pandas(x)):
+        return x
+    keys, x = list(fields(columns)), x.numpy() if isinstance(x, tf.Tensor) else x
+    if len(keys) == 1:
+        return {keys[0]: x}
+    rows = np.asarray(x, object) if isinstance(x, list | tuple) else np.asarray(x)
+    if rows.ndim == 2 and all(key.isdigit() and int(key) < rows.shape[1] for key in keys):
+        return {key: rows[:, int(key)] for key in keys}  # As pd.DataFrame(x) names them.
+    # Their order in the model need not be the array's, and a guess would give wrong numbers.
+    raise ValueError(
+        f"`x` has the shape {rows.shape} and no names of fields, but the model reads these by "
+        f"name: {some(map(repr, keys), 4)}.\nGive a frame or a dict, as in "
+        "pd.DataFrame(x, columns=names)."
+    )
+
+
+def is_scipy(values: object) -> bool:
+    """Whether it is one of SciPy's sparse matrices."""
+    return type(values).__module__.startswith("scipy.")
