@@ -3,97 +3,46 @@
     python examples/retrieval.py ml-latest-small
 
 The data is GroupLens's (Harper and Konstan, 2015): https://grouplens.org/datasets/movielens/
-One tower makes a vector of a user's last movies, and the other of a movie and its genres. The
-other movies of a batch are the wrong answers, corrected for how often each is drawn (Yi and others,
-2019). The test is on each user's last fifth. This needs pandas.
+One tower makes a vector of a user's last movies, and the other of a movie and its genres. They
+train on the first 72% of each user's ratings, and are tested on the last 20%. This needs pandas.
 """
 
 import argparse
 from pathlib import Path
 
 import keras
-import numpy as np
 import pandas as pd
-from keras import ops
 
 import tfext
 from tfext import feature_column as fc
 
-HISTORY, WIDTH, TOP = 10, 32, 100
 
+def main(folder, epochs=3, seed=0):
+    """Returns the recall at 100 of the towers, and that of the most rated movies."""
+    keras.utils.set_random_seed(seed)
+    movies = pd.read_csv(Path(folder, "movies.csv"), converters={"genres": lambda x: x.split("|")})
+    rows = pd.read_csv(Path(folder, "ratings.csv")).merge(movies)
+    age = rows.groupby("userId").timestamp.rank(method="first", pct=True).to_numpy()
+    events = tfext.data.history(rows, by="userId", time="timestamp", fields="movieId", length=20)
 
-def load(folder):
-    """The movies, and each rating with the movies before it as a training and a test frame."""
-    movies = pd.read_csv(folder / "movies.csv", converters={"genres": lambda text: text.split("|")})
-    rows = pd.read_csv(folder / "ratings.csv").merge(movies).sort_values(["userId", "timestamp"])
-    by_user, ids = rows.groupby("userId"), rows.movieId.to_numpy()
-    rows["seen"] = [ids[row - min(n, HISTORY) : row] for row, n in enumerate(by_user.cumcount())]
-    is_last = by_user.cumcount() >= 0.8 * by_user.rating.transform("size")
-    return movies, rows[~is_last], rows[is_last]
+    keys = "movieId_history", "movieId"
+    ids = [fc.categorical_column_with_vocabulary_list(key, movies.movieId) for key in keys]
+    seen, movie = fc.shared_embeddings(ids, 32)
+    genres = fc.embedding_column(fc.categorical_column_with_hash_bucket("genres", 1000), 8)
+    model = tfext.models.two_tower([seen], [movie, genres], item_id="movieId")
+    model.fit(events.filter(age <= 0.72), batch_size=512, epochs=epochs, verbose=2)
 
-
-def tower(columns):
-    inputs = fc.make_inputs(columns)
-    return keras.Model(
-        inputs, keras.layers.Dense(WIDTH)(tfext.layers.DenseFeatures(columns)(inputs))
-    )
-
-
-class TwoTowers(keras.Model):
-    """Scores each user of a batch against each of its movies."""
-
-    def __init__(self, user, movie):
-        super().__init__()
-        self.user, self.movie = user, movie
-
-    def call(self, features):
-        user, movie = (t({key: features[key] for key in t.input}) for t in (self.user, self.movie))
-        return ops.matmul(user, ops.transpose(movie))
-
-
-def in_batch_loss(popularity, logits):
-    """Row `i` belongs to movie `i`. The label brings how common each movie is."""
-    logits -= ops.log(ops.reshape(popularity, (1, -1)))
-    return ops.logsumexp(logits, 1) - ops.diagonal(logits)
-
-
-def recall(scores, wanted):
-    """The share of rows whose wanted movie is among the `TOP` best."""
-    rivals = (scores >= scores[np.arange(len(scores)), wanted][:, None]).sum(1)
-    return float(np.mean(rivals <= TOP))
-
-
-def main(folder, epochs=4):
-    """Returns the recall of the towers, and that of the most rated movies."""
-    keras.utils.set_random_seed(0)
-    movies, train, test = load(Path(folder))
-    counts = train.movieId.value_counts()
-    ids = [
-        fc.categorical_column_with_vocabulary_list(k, movies.movieId) for k in ("seen", "movieId")
-    ]
-    seen, movie = fc.shared_embeddings(ids, WIDTH, "sqrtn", keras.initializers.RandomUniform)
-    described = [movie, *fc.infer(movies[["genres"]], progress=False)]
-    model = TwoTowers(tower([seen]), tower(described))
-    model.compile(tfext.optimizers.LazyAdam(0.01), in_batch_loss)
-
-    train = train.assign(popularity=train.movieId.map(counts))
-    options = {"batch_size": 512, "shuffle": True, "shuffle_buffer": len(train)}
-    data = tfext.data.read(train, [seen, *described], label="popularity", **options)
-    model.fit(data, epochs=epochs, shuffle=False, verbose=2)
-
-    # Each tower scores alone. In production the movies' vectors would go into an index.
-    users = np.column_stack(tfext.predict(model.user, test, progress=False).columns)
-    index = np.column_stack(tfext.predict(model.movie, movies, progress=False).columns)
-    wanted = pd.Index(movies.movieId).get_indexer(test.movieId)
-    popular = counts.reindex(movies.movieId, fill_value=0).to_numpy()
-    baseline = recall(np.broadcast_to(popular, (len(test), len(movies))), wanted)
-    found = recall(users @ index.T, wanted)
-    print(f"Recall at {TOP} of {len(movies):,}: {found:.3f}; of the most rated: {baseline:.3f}")
-    return found, baseline
+    index = model.index(movies, id="movieId", k=100)
+    report = tfext.evaluate(index, events.filter(age > 0.8), label="movieId", k=100)
+    most_rated = rows.movieId[age <= 0.72].value_counts().index[:100]
+    baseline = rows.movieId[age > 0.8].isin(most_rated).mean()
+    print(f"{report}\nThe 100 most rated movies have a recall of {baseline:.3f}.")
+    return report.metrics["recall"], baseline
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", help="holds ratings.csv and movies.csv")
-    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=0)
     main(**vars(parser.parse_args()))

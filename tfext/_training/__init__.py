@@ -29,9 +29,10 @@ from tfext._training.heads.base import (
 from tfext._training.heads.classes import BinaryHead, CategoricalHead, ClassHead, name_of_loss
 from tfext._training.heads.multi import MultiHead, by_task
 from tfext._training.heads.regression import LabelScale, NumericHead
+from tfext._training.heads.retrieval import RetrievalHead
 from tfext._training.labels import LabelCounts, Task, count_cells, count_labels
 from tfext._training.loading import load
-from tfext._training.loop import Batch, Loop, opened
+from tfext._training.loop import Batch, Loop, count_rows, opened
 from tfext._training.model import (
     HeadModel,
     class_names,

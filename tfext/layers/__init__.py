@@ -1,4 +1,4 @@
-"""Keras 3 layers over a dict of features.
+"""Keras 3 layers over a dict of features, and layers that let the features' vectors interact.
 
 All features of a batch must have the same number of rows. Ids of rank 3 or more are pooled along
 their last axis, so `DenseFeatures` refuses a row of several lists. Calling a model, unlike a layer,
@@ -25,8 +25,10 @@ with XLA there, or `fuse=False` with a Keras optimizer. On a CPU, all ops are de
 | tfext's optimizers, without XLA | `SparseTensorDenseMatMul` | |
 """
 
+from tfext.layers._attention import CandidateAttention
 from tfext.layers._base import FeatureLayer as FeatureLayer
 from tfext.layers._base import feature_layers as feature_layers
+from tfext.layers._cross import CrossNetwork
 from tfext.layers._dense import DenseFeatures
 from tfext.layers._functions import input_layer as input_layer
 from tfext.layers._functions import linear_model as linear_model
@@ -37,9 +39,18 @@ from tfext.layers._loading import all_or_nothing as all_or_nothing
 from tfext.layers._loading import check_fingerprints as check_fingerprints
 from tfext.layers._loading import fingerprints as fingerprints
 from tfext.layers._loading import finish_load as finish_load
+from tfext.layers._negatives import COUNTERS as COUNTERS
+from tfext.layers._negatives import InBatchNegatives
 from tfext.layers._saving import plan_of as plan_of
 from tfext.layers._sequence import SequenceFeatures
 from tfext.layers._tables import tables_from as tables_from
 
 # The other names are for the packages above.
-__all__ = ["DenseFeatures", "LinearFeatures", "SequenceFeatures"]
+__all__ = [
+    "CandidateAttention",
+    "CrossNetwork",
+    "DenseFeatures",
+    "InBatchNegatives",
+    "LinearFeatures",
+    "SequenceFeatures",
+]

@@ -33,13 +33,13 @@ Step: TypeAlias = Callable[[], object]
 
 
 class Move(NamedTuple):
-    """Entries of one variable that go to another: all, or `sources` to `places` along an axis."""
+    """Entries of one variable that go to another: all, or `sources` to `places` along some axes."""
 
     new: keras.Variable
     old: keras.Variable
     places: np.ndarray | None = None
     sources: np.ndarray | None = None
-    axis: int = 0
+    axes: tuple[int, ...] = (0,)
     clears: bool = False  # Whether the entries that get nothing become zero.
 
     def run(self) -> None:
@@ -48,13 +48,19 @@ class Move(NamedTuple):
             return
         if self.clears:
             self.new.assign(tf.zeros(self.new.shape, self.new.dtype))
-        if self.axis == 0:
+        if self.axes == (0,):
             new, old = self.new.value, self.old.value
             read = functools.partial(fetch, old) if shard_of(old) else copies(old)[0].sparse_read
             self.by_pieces(read, functools.partial(write_rows, new))
         else:
-            values, earlier = self.new.numpy(), self.old.numpy().swapaxes(0, self.axis)
-            values.swapaxes(0, self.axis)[self.places] = earlier[self.sources]
+            values = self.new.numpy()
+            to, of = (
+                np.ix_(
+                    *(at if n in self.axes else range(size) for n, size in enumerate(values.shape))
+                )
+                for at in (self.places, self.sources)
+            )
+            values[to] = self.old.numpy()[of]
             self.new.assign(values)
 
     def by_pieces(
@@ -72,11 +78,9 @@ class Move(NamedTuple):
             write(to, read(of))
 
     def of_state(self, new: keras.Variable, old: keras.Variable) -> "Move":
-        """The same move between two variables of optimizers, which may lack the moved axis."""
-        along = slice(self.axis, self.axis + 1)
-        if new.shape[along] != self.new.shape[along]:
-            return Move(new, old)
-        return self._replace(new=new, old=old, clears=False)
+        """The same move between two variables of optimizers, which may lack a moved axis."""
+        axes = tuple(n for n in self.axes if new.shape[n : n + 1] == self.new.shape[n : n + 1])
+        return self._replace(new=new, old=old, axes=axes, clears=False) if axes else Move(new, old)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,7 +18,7 @@ import tensorflow as tf
 from tfext._columns import fields
 from tfext._compat import all_layers, overriding, own_variables
 from tfext._training import head_variables
-from tfext.layers import FeatureLayer
+from tfext.layers import CrossNetwork, FeatureLayer
 from tfext.migrate._warm_columns import Move
 from tfext.migrate._weights import is_automatic
 
@@ -156,22 +156,29 @@ def _input_sources(
 def _weight_moves(
     new: keras.Layer, old: keras.Layer, sources: np.ndarray | None, width: int
 ) -> list[Move]:
-    axis = next((axis for kind, axis in _INPUT_AXES.items() if isinstance(new, kind)), None)
-    if sources is not None and axis is None and not _acts_by_position(old, width):
+    axes = _input_axes(new)
+    if sources is not None and not axes and not _acts_by_position(old, width):
         raise refusal(new, f"its inputs have changed, and a {type(new).__name__} cannot follow")
     if len(_weights(new)) != len(_weights(old)):
         raise refusal(new, f"it has {len(_weights(new))} weights, and had {len(_weights(old))}")
     moves = []
     for at, (ours, theirs) in enumerate(zip(_weights(new), _weights(old), strict=True)):
         move, shape = Move(ours, theirs), list(theirs.shape)
-        if sources is not None and shape and (axis is None or at == 0):
-            places = np.flatnonzero(sources >= 0)
-            move = Move(ours, theirs, places, sources[places], axis or 0, clears=axis is not None)
-            shape[move.axis] = len(sources)
+        if sources is not None and shape and (not axes or at < len(axes)):
+            places, along = np.flatnonzero(sources >= 0), axes[at] if axes else (0,)
+            move = Move(ours, theirs, places, sources[places], along, clears=bool(axes))
+            shape = [len(sources) if n in along else size for n, size in enumerate(shape)]
         if list(ours.shape) != shape:
             raise refusal(new, f"its {ours.name} has shape {ours.shape}, and had {theirs.shape}")
         moves.append(move)
     return moves
+
+
+def _input_axes(layer: keras.Layer) -> list[tuple[int, ...]]:
+    """For each of its first weights, the axes along which its inputs lie."""
+    if isinstance(layer, CrossNetwork):
+        return layer.input_axes
+    return [(axis,) for kind, axis in _INPUT_AXES.items() if isinstance(layer, kind)][:1]
 
 
 # The probe.
@@ -182,8 +189,9 @@ def _markers(seed: Sequence[int], width: int) -> np.ndarray:
 
 
 def _acts_by_position(layer: keras.Layer, width: int) -> bool:
-    """Whether it has just a weight or two for each input, as normalizations do."""
-    return all(weight.shape in [(), (width,)] for weight in layer.weights)
+    """Whether each output stands for the input in its place, as in normalizations."""
+    has_few_weights = all(weight.shape in [(), (width,)] for weight in layer.weights)
+    return has_few_weights or isinstance(layer, CrossNetwork)
 
 
 def probe(
