@@ -13,6 +13,7 @@ from benchmarks.batches import BOUNDARIES, CROSS_BUCKETS, LONGEST, WORDS, Worklo
 from benchmarks.workloads import DIMENSION
 
 LOSS = "binary_crossentropy"
+HIDDEN_UNITS = (256, 128)
 
 
 @dataclasses.dataclass
@@ -26,7 +27,7 @@ class Contestant:
 
 def _dense_layers(api: Any) -> list[Any]:
     dense = api.layers.Dense
-    return [dense(256, activation="relu"), dense(128, activation="relu"), dense(1, "sigmoid")]
+    return [*(dense(units, activation="relu") for units in HIDDEN_UNITS), dense(1, "sigmoid")]
 
 
 def _compiled(api: Any, first: Any, optimizer: Any) -> Any:
@@ -47,6 +48,13 @@ def _nearest(name: str) -> str:
 def ours(workload: Workload, optimizer: str) -> Contestant:
     layer = tfext.layers.DenseFeatures(workload.columns(tfext.feature_column))
     return Contestant(_compiled(keras, layer, _our_optimizer(optimizer)), "padded")
+
+
+def ready(workload: Workload, optimizer: str) -> Contestant:
+    """It also keeps its default metrics, accuracy and AUC, which no other contestant has."""
+    model = tfext.models.dnn(workload.columns(tfext.feature_column), hidden_units=HIDDEN_UNITS)
+    model.compile(_our_optimizer(optimizer))
+    return Contestant(model, "padded")
 
 
 def ours_on_ids(workload: Workload, optimizer: str) -> Contestant:
@@ -200,6 +208,7 @@ def keras_rs(workload: Workload, optimizer: str) -> Contestant:
 
 BY_NAME: dict[str, Callable[[Workload, str], Contestant]] = {
     "tfext": ours,
+    "tfext's `dnn`": ready,
     "tfext with Keras's Adam": ours_with_keras_optimizer,
     "tfext with its Adam": ours_with_dense_adam,
     "floor": floor,

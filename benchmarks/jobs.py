@@ -67,14 +67,13 @@ def steps_on_hashed(folder: str, optimizer: str, batch: int) -> Steps:
     return trainer(contestants.ours_on_ids(CLICK, optimizer))(in_memory(batches))
 
 
-def fit(name: str, reader: str, files: str, at_once: int, optimizer: str, batch: int) -> Steps:
+def fit(name: str, reader: str, files: str, optimizer: str, batch: int) -> Steps:
     model = _contestant(name, "click", optimizer).model
     api = keras if isinstance(model, keras.Model) else tf_keras
-    model.compile(model.optimizer, contestants.LOSS, steps_per_execution=at_once)
 
     def run(steps: int) -> float:
         """The time of `steps` steps in a `fit`, after half as many that fill the buffers."""
-        ends, half = [], math.ceil(steps / 2 / at_once) * at_once
+        ends, half = [], math.ceil(steps / 2)
         note = api.callbacks.LambdaCallback(
             on_epoch_end=lambda *_: ends.append(time.perf_counter())
         )

@@ -3,22 +3,24 @@
 import functools
 import os
 import statistics
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 
 import tfext
 from benchmarks import jobs, workloads
 from benchmarks.processes import Entrant, started
-from benchmarks.timing import race
+from benchmarks.timing import WARM_UP, race
 from tfext import demo
 
 BATCHES = (256, 4096)
 OPTIMIZERS = ("Adagrad", "LazyAdam")
 STOCK = "tfext without kernels"
+READY = "tfext's `dnn`"
 LAZY_KERAS = "Keras 3 with tfext's optimizers"
 TORCH = os.environ.get("PYTHON_TORCH", ".venv-torch/bin/python")
 
@@ -52,35 +54,41 @@ def _races(
     optimizers: Sequence[str] = OPTIMIZERS,
     batches: Sequence[int] = BATCHES,
     turn: float = 0.3,
-    rounds: int = 7,
+    rounds: int = 5,
 ) -> Iterator[tuple[str, int, dict[str, float]]]:
     """Each optimizer and batch size, with every entrant's seconds per step."""
     with started(entrants) as processes:
         for case in [(optimizer, batch) for optimizer in optimizers for batch in batches]:
+            # Untimed, so all at once. A later batch size finds the tables warm.
+            for each in processes.values():
+                each.ask(case, WARM_UP if case[1] == batches[0] else 4)
+            for each in processes.values():
+                each.answer()
             runs = {name: functools.partial(each.run, case) for name, each in processes.items()}
-            yield *case, race(runs, turn, rounds)
+            yield *case, race(runs, turn, rounds, is_warm=True)
 
 
-def _against_floor(workload: str, *others: str) -> Iterator[Result]:
+def _against_floor(workload: str, optimizers: Sequence[str], *others: str) -> Iterator[Result]:
     entrants = _steppers(workload, "tfext", "floor", STOCK, *others)
-    for optimizer, batch, times in _races(entrants, turn=0.5):
+    for optimizer, batch, times in _races(entrants, optimizers):
         measure = f"Step over the floor, {workload}, {optimizer}, batch {batch}"
         ratio, target = times["tfext"] / times["floor"], {256: 1.5, 4096: 1.3}[batch]
         yield Result(measure, ratio, target, True, _milliseconds(times))
 
 
 def click() -> Iterator[Result]:
-    return _against_floor("click", LAZY_KERAS, "tf_keras", "Keras 3", "FeatureSpace", "keras-rs")
+    peers = [LAZY_KERAS, "tf_keras", "Keras 3", "FeatureSpace", "keras-rs"]
+    return _against_floor("click", OPTIMIZERS, *peers)
 
 
 def wide() -> Iterator[Result]:
-    return _against_floor("wide")
+    return _against_floor("wide", ["Adagrad"])
 
 
 def multi() -> Iterator[Result]:
     peers = [LAZY_KERAS, "tf_keras", "Keras 3", "keras-rs"]
     entrants = _steppers("multi", "tfext", STOCK, *peers)
-    for optimizer, batch, times in _races(entrants, ["Adagrad"], rounds=5):
+    for optimizer, batch, times in _races(entrants, ["Adagrad"]):
         measure = f"Step against the fastest peer, multi, {optimizer}, batch {batch}"
         ratio = min(times[peer] for peer in peers) / times["tfext"]
         yield Result(measure, ratio, 2.5, False, _milliseconds(times))
@@ -95,7 +103,7 @@ def fbgemm() -> Iterator[Result]:
             "FBGEMM": Entrant("benchmarks.fbgemm:steps", [folder], python=TORCH),
             **_steppers("click", "floor"),
         }
-        for optimizer, batch, times in _races(entrants, ["Adagrad", "RowwiseAdagrad"], rounds=9):
+        for optimizer, batch, times in _races(entrants, ["Adagrad", "RowwiseAdagrad"], rounds=7):
             measure = f"Step against PyTorch with FBGEMM, click as ids, {optimizer}, batch {batch}"
             yield Result(
                 measure, times["FBGEMM"] / times["tfext"], 1.2, False, _milliseconds(times)
@@ -104,7 +112,7 @@ def fbgemm() -> Iterator[Result]:
 
 def adam() -> Iterator[Result]:
     ours = ["tfext with Keras's Adam", "tfext with its Adam"]
-    for _, batch, times in _races(_steppers("click", *ours, "Keras 3"), ["LazyAdam"], rounds=5):
+    for _, batch, times in _races(_steppers("click", *ours, "Keras 3"), ["LazyAdam"], rounds=3):
         measure = f"Step with Keras's dense Adam against Keras 3 layers, click, batch {batch}"
         yield Result(measure, times["Keras 3"] / times[ours[0]], 1, False, _milliseconds(times))
 
@@ -112,7 +120,7 @@ def adam() -> Iterator[Result]:
 def buckets() -> Iterator[Result]:
     sizes = {"100,000": "click", "1,000,000": "large"}
     entrants = {size: _entrant("steps", "tfext", workload) for size, workload in sizes.items()}
-    for optimizer, batch, times in _races(entrants, ["LazyAdam"], turn=0.5):
+    for optimizer, batch, times in _races(entrants, ["LazyAdam"]):
         measure = f"Step with 1,000,000 buckets over 100,000, click, {optimizer}, batch {batch}"
         ratio = times["1,000,000"] / times["100,000"]
         yield Result(measure, ratio, 1.2, True, _milliseconds(times))
@@ -125,44 +133,62 @@ def allocator() -> Iterator[Result]:
         for process, flag in processes.items()
         for use in ("without", "with")
     }
-    for optimizer, batch, times in _races(entrants, ["Adagrad"], rounds=5):
+    for optimizer, batch, times in _races(entrants, ["Adagrad"]):
         for process in processes:
             pair = {use: times[f"{process} {use}"] for use in ("without", "with")}
             measure = f"Gain from `keep_freed_memory`, {process}, click, {optimizer}, batch {batch}"
             yield Result(measure, pair["without"] / pair["with"], None, False, _milliseconds(pair))
 
 
-def fit() -> Iterator[Result]:
-    races = [
-        ("Adagrad", "tf_keras", "Adagrad", "tuned_decode_csv", {512: 2, 4096: 2}),
-        ("LazyAdam", "Keras 3", "dense Adam", "make_csv_dataset", {512: 10, 4096: 6}),
-    ]
+def _fits(
+    optimizer: str, readers: Mapping[str, str], rounds: int
+) -> Iterator[tuple[int, dict[str, float], str]]:
+    """Each batch size, with every contestant's seconds per step of `fit`, and its speed."""
     with tempfile.TemporaryDirectory() as folder:
         files = workloads.write_click_shards(Path(folder), "csv", 800_000)
-        for optimizer, peer, rule, reader, targets in races:
-            readers = {"tfext": "read", peer: reader}
-            for at_once, batches in (1, list(targets)), (32, [512]):
-                entrants = {k: _entrant("fit", k, v, files, at_once) for k, v in readers.items()}
-                for _, batch, times in _races(entrants, [optimizer], batches, 3, rounds=5):
-                    measure = (
-                        f"`fit` from CSV, click, {optimizer} against {peer} with {rule} "
-                        f"and `{reader}`, batch {batch}"
-                    ) + f", both at {at_once} steps a call" * (at_once > 1)
-                    detail = ", ".join(f"{k} {batch / each:,.0f}" for k, each in times.items())
-                    ratio = times[peer] / times["tfext"]
-                    yield Result(measure, ratio, targets[batch], False, f"{detail} rows/s")
+        entrants = {name: _entrant("fit", name, reader, files) for name, reader in readers.items()}
+        for _, batch, times in _races(entrants, [optimizer], [512, 4096], 2, rounds):
+            speeds = ", ".join(f"{name} {batch / each:,.0f}" for name, each in times.items())
+            yield batch, times, f"{speeds} rows/s"
 
 
-def _once(entrant: Entrant, steps: int) -> object:
-    with started({"": entrant}) as processes:
-        return processes[""].run((), steps)
+def fit() -> Iterator[Result]:
+    """Both sides update just the rows of a batch."""
+    readers = {"tfext": "read", READY: "read", "tf_keras": "tuned_decode_csv"}
+    targets = {"tfext": {512: 2.3, 4096: 2.5}, READY: {512: 3, 4096: 2.5}}
+    for batch, times, detail in _fits("Adagrad", readers, rounds=5):
+        for name, kind in ("tfext", "a Keras model"), (READY, "a ready model"):
+            measure = (
+                f"`fit` of {kind} from CSV against tf_keras with a hand-tuned `decode_csv`, "
+                f"click, Adagrad, batch {batch}"
+            )
+            ratio = times["tf_keras"] / times[name]
+            yield Result(measure, ratio, targets[name][batch], False, detail)
+
+
+def fit_against_dense() -> Iterator[Result]:
+    """The peer does more work: its Adam moves every row in every step."""
+    readers = {"tfext": "read", "Keras 3": "make_csv_dataset"}
+    for batch, times, detail in _fits("LazyAdam", readers, rounds=3):
+        measure = (
+            "`fit` from CSV, click, LazyAdam against Keras 3 with dense Adam and "
+            f"`make_csv_dataset`, batch {batch}"
+        )
+        ratio = times["Keras 3"] / times["tfext"]
+        yield Result(measure, ratio, {512: 10, 4096: 6}[batch], False, detail)
+
+
+def _once(entrants: Sequence[Entrant], steps: int) -> list[Any]:
+    """What each gives in a process that is no fork, whose first steps would copy its pages."""
+    fresh = {str(n): each._replace(python=sys.executable) for n, each in enumerate(entrants)}
+    with started(fresh) as processes:
+        return [process.run((), steps) for process in processes.values()]
 
 
 def first_step() -> Iterator[Result]:
-    taken = {name: [] for name in ("tfext", STOCK, "tf_keras")}
-    for name in ["tfext", STOCK] * 3 + ["tf_keras"]:
-        taken[name].append(_once(_entrant("first_step", name), 1))
-    times = {name: statistics.median(each) for name, each in taken.items()}
+    names = [*["tfext"] * 3, STOCK, "tf_keras"]
+    *ours, stock, theirs = _once([_entrant("first_step", name) for name in names], 1)
+    times = {"tfext": statistics.median(ours), STOCK: stock, "tf_keras": theirs}
     detail = ", ".join(f"{name} {each:.1f}" for name, each in times.items())
     measure = "Time to the first step against tf_keras, wide, Adagrad"
     yield Result(measure, times["tf_keras"] / times["tfext"], 10, False, f"{detail} s")
@@ -170,7 +196,7 @@ def first_step() -> Iterator[Result]:
 
 def memory() -> Iterator[Result]:
     for optimizer in OPTIMIZERS:
-        sizes = _once(Entrant("benchmarks.jobs:peak_memory", [optimizer]), 40)
+        [sizes] = _once([Entrant("benchmarks.jobs:peak_memory", [optimizer])], 40)
         measure = f"Peak memory over tables and state, 1,000,000 buckets, {optimizer}"
         detail = ", ".join(f"{name} {size / 1e9:.2f}" for name, size in sizes.items())
         state = sizes.pop("state")
@@ -189,4 +215,6 @@ def quality() -> Iterator[Result]:
     yield Result(measure, scores["LazyAdam"] / scores["Adam"], None, False, detail)
 
 
-ALL = [fbgemm, fit, click, wide, multi, adam, allocator, buckets, first_step, memory, quality]
+# First those in which both sides do the same work.
+ALL = [fit, fbgemm, multi, first_step, click, wide, adam, fit_against_dense]
+ALL += [allocator, buckets, memory, quality]

@@ -5,7 +5,7 @@ This file imports no framework, since PyTorch's contestant has an environment of
 
 import contextlib
 import functools
-import json
+import multiprocessing
 import os
 import pkgutil
 import subprocess
@@ -13,7 +13,12 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TextIO
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+# Forks of a process that has only imported the frameworks, which takes longer than most races.
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["benchmarks.jobs"])
 
 
 class Entrant(NamedTuple):
@@ -22,53 +27,68 @@ class Entrant(NamedTuple):
     maker: str  # "module:function"
     arguments: Sequence[Any] = ()
     environment: Mapping[str, str] = {}
-    python: str = sys.executable
+    python: str | None = None  # To start anew, in the place of a fork.
 
 
 class Process:
     def __init__(self, entrant: Entrant) -> None:
         self._entrant = entrant
-        self._child = subprocess.Popen(
-            [entrant.python, "-m", __name__, entrant.maker],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env={**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", **entrant.environment},
-        )
+        self._connection, theirs = multiprocessing.Pipe()
+        with theirs:
+            if entrant.python is None:
+                child = _FORKS.Process(target=_serve, args=(theirs,))
+                child.start()
+                self._kill, self._wait = child.kill, child.join
+            else:
+                command = [entrant.python, "-m", __name__, str(theirs.fileno())]
+                child = subprocess.Popen(command, pass_fds=[theirs.fileno()])
+                self._kill, self._wait = child.kill, child.wait
+        self._connection.send((entrant.maker, dict(entrant.environment)))
+
+    def ask(self, case: Sequence[Any], steps: int) -> None:
+        self._connection.send(([*self._entrant.arguments, *case], steps))
+
+    def answer(self) -> Any:
+        """What the function returned, or else the seconds that it took."""
+        try:
+            return self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise RuntimeError(f"{self._entrant} failed; its error is above.") from None
 
     def run(self, case: Sequence[Any], steps: int) -> Any:
-        """What the function returns, or else the seconds that it took."""
-        request = [[*self._entrant.arguments, *case], steps]
-        print(json.dumps(request), file=self._child.stdin, flush=True)
-        if not (answer := self._child.stdout.readline()):
-            raise RuntimeError(f"{self._entrant} failed on {case}; its error is above.")
-        return json.loads(answer)
+        self.ask(case, steps)
+        return self.answer()
 
     def close(self) -> None:
-        self._child.kill()
-        self._child.wait()
+        self._kill()
+        self._wait()
 
 
 @contextlib.contextmanager
 def started(entrants: Mapping[str, Entrant]) -> Iterator[dict[str, Process]]:
+    """The entrants' processes, once all have done their imports."""
     with contextlib.ExitStack() as stack:
-        yield {
+        processes = {
             name: stack.enter_context(contextlib.closing(Process(entrant)))
             for name, entrant in entrants.items()
         }
+        for process in processes.values():
+            process.answer()
+        yield processes
 
 
-def _serve(maker: str, answers: TextIO) -> None:
+def _serve(connection: Connection) -> None:
+    maker, environment = connection.recv()
+    os.environ.update(environment)
     warnings.simplefilter("ignore")
     make = functools.lru_cache(1)(pkgutil.resolve_name(maker))
-    for line in sys.stdin:
-        arguments, steps = json.loads(line)
+    connection.send("ready")
+    while True:
+        arguments, steps = connection.recv()
         run = make(*arguments)
         start = time.perf_counter()
-        print(json.dumps(run(steps) or time.perf_counter() - start), file=answers, flush=True)
+        connection.send(run(steps) or time.perf_counter() - start)
 
 
 if __name__ == "__main__":
-    channel = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Whatever a library prints is no answer.
-    _serve(sys.argv[1], channel)
+    _serve(Connection(int(sys.argv[1])))

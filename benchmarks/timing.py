@@ -1,5 +1,6 @@
 """Times contestants in alternating rounds, since the machine's speed drifts."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -18,14 +19,17 @@ def seconds(run: Callable[..., Any], *args: Any) -> float:
     return run(*args) or time.perf_counter() - start
 
 
-def race(runs: dict[str, Callable[[int], Any]], turn: float, rounds: int) -> dict[str, float]:
+def race(
+    runs: dict[str, Callable[[int], Any]], turn: float, rounds: int, is_warm: bool = False
+) -> dict[str, float]:
     """The median seconds per step. `run(n)` takes n steps, as many as fit into `turn` seconds."""
     steps = {}
     for name, run in runs.items():
-        run(WARM_UP)
+        if not is_warm:
+            run(WARM_UP)
         steps[name] = 4
         while (taken := seconds(run, steps[name])) < turn / 4:
-            steps[name] *= 4
+            steps[name] *= min(16, math.ceil(turn / 3 / taken))
         steps[name] = max(4, round(steps[name] * turn / taken))
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
