@@ -37,8 +37,11 @@ plugins:
 nav:
   - tfext: README.md
   - Models:
+      - docs/fit.md
       - docs/models.md
+      - docs/recommenders.md
       - docs/predict.md
+      - docs/evaluate.md
       - docs/retraining.md
       - docs/serving.md
   - Columns:

@@ -17,6 +17,9 @@ import tempfile
 from pathlib import Path
 
 import keras
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 import pytest
 
 from tests.conftest import ROOT
@@ -34,12 +37,25 @@ PAGES = [
 ]
 
 
+def write_houses(folder):
+    """The README's examples read these, in the place of the user's own files."""
+    rng = np.random.default_rng(0)
+    area, city = rng.integers(30, 200, 1000), rng.integers(3, size=1000)
+    price = area * (city + 2) * 1000 + rng.normal(0, 20_000, 1000).round()
+    names = np.array(["Lima", "Pune", "Oslo"])[city]
+    houses = pa.table({"id": range(1000), "city": names, "area": area, "price": price})
+    pyarrow.csv.write_csv(houses, folder / "train.csv")
+    pyarrow.csv.write_csv(houses.drop_columns("price")[:10], folder / "new.csv")
+
+
 def run(page, folder):
     """Each example of the page, with what it prints."""
     examples = list(EXAMPLE.finditer(page.read_text("utf-8")))
     # A real file, because AutoGraph reads the source of the functions that it converts.
     script = folder / "example.py"
     script.write_text("print(end='\\f')\n".join(each["code"] for each in examples), "utf-8")
+    if page.name == "README.md":
+        write_houses(folder)
     keras.utils.set_random_seed(0)
     with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as output:
         runpy.run_path(str(script), run_name="__main__")
