@@ -1,6 +1,8 @@
 """Each label's task, and its values as the numbers that training takes."""
 
+import contextlib
 import dataclasses
+import math
 import numbers
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +13,9 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfext._auto.sources import Source
+from tfext._columns import FeatureColumn, numeric_column
 from tfext._core import escape, one_of, show, some
+from tfext._learning import infer
 from tfext._reading import TargetSource, error_context
 from tfext._training import (
     BinaryHead,
@@ -26,6 +30,7 @@ from tfext.config import ScopedSettings
 
 LabelNames = str | Sequence[str] | Mapping[str, str]
 Kinds = str | Mapping[str, str] | None
+_FEW_TEXTS = 20  # So many may be bands, such as `<5` and `10+`.
 _KINDS = ["binary", "multiclass", "regression"]
 
 
@@ -36,6 +41,7 @@ class Label(NamedTuple):
         key: The field's name.
         name: Its task's name in the model.
         rows: How many rows have a value.
+        written: The column that reads it, if it is an amount that is written like `$1,200`.
     """
 
     key: str
@@ -43,10 +49,13 @@ class Label(NamedTuple):
     task: Task
     counts: LabelCounts
     rows: int
+    written: FeatureColumn | None = None
 
     def to_read(self) -> TargetSource:
         """What `read` takes as the label. A word that is no class gets an id beyond the classes."""
-        label: Any = head.label_for(self.key) if (head := self._class_head()) else self.key
+        if (head := self._class_head()) is None:
+            return self.written or self.key
+        label: Any = head.label_for(self.key)
         return label if isinstance(label, str) else dataclasses.replace(label, num_oov_buckets=1)
 
     def targets(self, labels: tf.Tensor) -> np.ndarray:
@@ -80,9 +89,12 @@ def find_labels(
     for name, key in keys.items():
         counts, rows = _count(source, key)
         given = kinds[key] and _kind("task", kinds[key])
-        guess = given or counts.task().kind
+        written = _written_amount(key, counts)
+        guess = given or ("regression" if written else counts.task().kind)
         kind = settings.get((key,), "task", guess, _kind, is_default=False)
-        labels.append(Label(key, name, counts.task(kind), counts, rows))
+        if kind == "regression" and not (written or counts.numbers):
+            raise counts.misfit(kind, 1)
+        labels.append(Label(key, name, counts.task(kind), counts, rows, written))
     return labels
 
 
@@ -102,6 +114,17 @@ def _keys_by_name(label: LabelNames) -> dict[str, str]:
     # Keras names a loss after its task, and takes only some characters.
     plain = {escape(re.sub(r"[^\w.-]+", "_", key).strip("_")): key for key in keys}
     return plain if len(plain) == len(keys) else {escape(key): key for key in keys}
+
+
+def _written_amount(key: str, counts: LabelCounts) -> FeatureColumn | None:
+    """The column for a label of many texts, if `infer` would read those as numbers."""
+    if not counts.has_words or len(counts.counts) <= _FEW_TEXTS:
+        return None
+    with contextlib.suppress(ValueError):  # They are words that are of no use as a feature.
+        choice = infer({key: list(counts.counts)}, progress=False).choices[key]
+        if choice.kind == "number":
+            return numeric_column(choice.columns[0].key, default_value=math.nan)
+    return None
 
 
 def _kind(name: str, kind: str) -> str:

@@ -50,7 +50,8 @@ def complete(model: FeatureModel, trainer: Trainer) -> None:
     weights = trainer.ensemble.joined()
     if model.hidden:
         model.hidden.set_weights(weights[:-2])
-    model.deep_logits.set_weights(weights[-2:])
+    (kernel, bias), (slopes, shifts) = weights[-2:], trainer.correction
+    model.deep_logits.set_weights([kernel * slopes, bias * slopes + shifts])
     model.history = history = keras.callbacks.History()
     steps, losses, held_out = map(list, zip(*trainer.checks, strict=True))
     history.epoch = list(range(len(steps)))

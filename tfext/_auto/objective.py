@@ -5,6 +5,8 @@ import tensorflow as tf
 
 from tfext._training import ClassHead, Head, NumericHead, TaskHead
 
+_WILD = 0.001
+
 
 class Objective:
     """The losses of a model's tasks, whose logits lie side by side in the order of their names.
@@ -49,13 +51,42 @@ class Objective:
                 tf.cast(targets, tf.int32), logits
             )
         logits = tf.reshape(logits, [-1])
-        if not (isinstance(head, NumericHead) and head.label_scale):
+        if head.kind == "binary":
             return tf.nn.softplus(logits) - logits * targets
-        with tf.init_scope():
-            centre, scale = head.label_scale.moments.numpy()[:, 0]
-        errors = logits - (targets - centre) / (scale or 1)
+        errors = logits - _standardized(head, targets)
         slopes = tf.stop_gradient(tf.clip_by_value(errors, -self._delta, self._delta))
         return slopes * (errors - slopes / 2)
+
+    def correction(
+        self, logits: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A factor and a shift for each logit, which give a skewed amount its mean back.
+
+        Large errors that count less would leave it too low. So a line is fitted to the part of
+        each error that the loss cut off, save for that of the wildest few.
+        """
+        lines = []
+        for head, own, values in zip(
+            self.heads, self.split(logits), targets.numpy().T, strict=True
+        ):
+            line, known = np.zeros(2), ~np.isnan(values)
+            if head.kind == "regression" and known.any():
+                found, roots = own.numpy()[known, 0], np.sqrt(weights.numpy()[known])
+                errors = _standardized(head, values[known]) - found
+                most = max(float(np.quantile(np.abs(errors), 1 - _WILD)), self._delta)
+                cut = errors.clip(-most, most) - errors.clip(-self._delta, self._delta)
+                line = np.linalg.lstsq(np.stack([found * roots, roots], 1), cut * roots, 1e-3)[0]
+            lines += [line] * head.logits_dimension
+        slopes, shifts = np.array(lines, np.float32).T
+        return 1 + slopes, shifts
+
+
+def _standardized(head: TaskHead, amounts: tf.Tensor) -> tf.Tensor:
+    """The logits that stand for these amounts."""
+    assert isinstance(head, NumericHead) and head.label_scale
+    with tf.init_scope():
+        centre, scale = head.label_scale.moments.numpy()[:, 0]
+    return (amounts - centre) / (scale or 1)
 
 
 def _constant(head: TaskHead, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:

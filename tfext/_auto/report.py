@@ -40,10 +40,12 @@ class Report:
         assert trainer.best
         self._fields = list(fields(model.feature_columns))
         self._steps = trainer.best.steps, trainer.checks[-1].steps
-        parts = [(trainer.logits(block), block.targets, block.weights) for block in held_out]
-        logits, targets, weights = map(np.concatenate, zip(*parts, strict=True))
+        parts = [
+            (trainer.logits(block), trainer.constant_logits(block), block.targets, block.weights)
+            for block in held_out
+        ]
+        logits, constant, targets, weights = map(np.concatenate, zip(*parts, strict=True))
         self._held_out, self._scores, objective = len(logits), [], trainer.objective
-        constant = np.broadcast_to(objective.constant, logits.shape)
         both = zip(objective.split(logits), objective.split(constant), strict=True)
         tasks = zip(self._labels, objective.heads, both, targets.T, strict=True)
         for label, head, own, values in tasks:
@@ -51,7 +53,7 @@ class Report:
                 rest = values[known], weights[known]
                 ours, theirs = (_metrics(head, each.numpy()[known], *rest) for each in own)
                 self._scores += [(label.key, name, ours[name], theirs[name]) for name in ours]
-        self._is_better = trainer.best.held_out_loss < objective(constant, targets, weights)
+        self._is_better = trainer.best.held_out_loss < trainer.constant_loss
 
     def __str__(self) -> str:
         settings, (best, steps) = self._settings, self._steps
@@ -68,7 +70,7 @@ class Report:
         notes = [] if self._is_better else ["The model is no better than a constant."]
         if self.unknown:
             notes.append(
-                f"{self.unknown:,} more held-out labels are classes that no training row has."
+                f"Held-out rows left out for a class that no training row has: {self.unknown:,}"
             )
         rows = [
             (key, name, *(significant(x, both[0]) for x in both))

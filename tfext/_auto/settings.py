@@ -13,6 +13,7 @@ from tfext.config import ScopedSettings
 
 _FEW_ROWS = 2000
 _MANY_ROWS = 15_000
+_RESTRAINED_ROWS = 30_000
 MOST_HELD_OUT = 20_000
 
 
@@ -41,6 +42,7 @@ class Settings:
     min_steps: int
     max_steps: int
     patience: int
+    min_gain: float
     cache_megabytes: int
 
     @classmethod
@@ -57,7 +59,7 @@ class Settings:
 
         is_small, is_large = rows < _FEW_ROWS, rows >= _MANY_ROWS
         choose("seed", random.getrandbits(31) if seed is None else seed, _count, seed)
-        share = 0.2 if is_small else min(0.1, float(f"{MOST_HELD_OUT / rows:.2g}"))
+        share = 0.2 if is_small else min(0.1, _rounded(MOST_HELD_OUT / rows))
         choose("held_out", share, _share, held_out)
         choose("refit", not is_large, _flag)
         choose("check_copies", True, _flag)
@@ -68,11 +70,13 @@ class Settings:
         choose("dropout", 0.1 if is_small else 0.0, _fraction)
         size = _within(2 ** round(math.log2((5 if is_large else 2.5) * math.sqrt(rows))), 32, 1024)
         size = choose("batch_size", size, whole_number)
-        rate = choose("learning_rate", round(0.006 * math.sqrt(size / 128), 4), _amount)
-        choose("table_learning_rate", round(0.3 * rate, 5), _amount)
-        choose("table_weight_decay", 10.0, _amount)
+        rate = choose("learning_rate", _rounded(0.006 * math.sqrt(size / 128)), _amount)
+        # Many rows need less restraint, and learn sooner without it.
+        restraint = min(1, _RESTRAINED_ROWS / rows)
+        choose("table_learning_rate", _rounded(rate * (1 - 0.7 * restraint)), _amount)
+        choose("table_weight_decay", _rounded(10 * restraint), _amount)
         choose("weight_decay", 0.03, _amount)
-        choose("sparsity", 3e-4, _amount)
+        choose("sparsity", _rounded(3e-4 * restraint), _amount)
         choose("huber_delta", 1.0, _positive)
         choose("averaging", 0.7, _fraction)
         epoch = rows // size
@@ -80,9 +84,15 @@ class Settings:
         steps = choose("steps_per_check", steps, whole_number)
         choose("min_steps", 30, _count)
         choose("max_steps", 50 * steps, whole_number)
-        choose("patience", 4 if is_large else 6, whole_number)
+        is_slow = steps >= 60  # A check then comes after so many rows that few will do.
+        choose("patience", 2 if is_slow else 4 if is_large else 6, whole_number)
+        choose("min_gain", 0.04 if is_slow else 0.005, _fraction)
         choose("cache_megabytes", 512, _count)
         return cls(**chosen)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")
 
 
 def _within(value: int, low: int, high: int) -> int:

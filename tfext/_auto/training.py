@@ -1,7 +1,7 @@
 """Trains an ensemble and the columns' tables until the held-out rows stop gaining."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import keras
@@ -17,7 +17,6 @@ from tfext.layers import DenseFeatures
 from tfext.optimizers import LazyAdam
 
 _WARM_UP_STEPS = 10
-_GAIN = 0.002  # A loss that falls by a smaller share than this does not renew the patience.
 _CENTRE_ROWS = 4096
 Weights = list[np.ndarray]
 
@@ -41,12 +40,14 @@ class Trainer:
     Attributes:
         checks: All so far.
         best: The one whose weights are kept.
+        constant_loss: The held-out loss of `constant_logits`.
+        correction: A factor and a shift for each of the ensemble's logits.
     """
 
     def __init__(
         self, to_vectors: DenseFeatures, head: Head, sample: Block, settings: Settings
     ) -> None:
-        self._to_vectors, self._settings = to_vectors, settings
+        self._to_vectors, self._sample, self._settings = to_vectors, sample, settings
         targets, weights = sample.targets.numpy(), sample.weights.numpy()
         self.objective = Objective(head, targets, weights, settings.huber_delta)
         vectors = self._vectors(gather(sample, np.arange(min(sample.rows, _CENTRE_ROWS))))
@@ -61,6 +62,8 @@ class Trainer:
         self._traced = tf.function(self._steps, autograph=False)
         self.checks: list[Check] = []
         self.best: Check | None = None
+        self.constant_loss = math.inf
+        self.correction = np.ones(1, np.float32), np.zeros(1, np.float32)
         self._kept = self._weights()
 
     @property
@@ -70,10 +73,11 @@ class Trainer:
     def train(self, blocks: Iterator[Block], held_out: Sequence[Block]) -> Iterator[Check]:
         """Yields each check, until `patience` of them have brought no gain."""
         settings, mark, waited = self._settings, math.inf, 0
+        self.constant_loss = self._loss_of(held_out, self.constant_logits)
         for steps, loss, average in self._rounds(blocks, settings.max_steps):
             current = self._weights()
             self._assign(average)
-            check = Check(steps, loss, self.loss_of(held_out))
+            check = Check(steps, loss, self._loss_of(held_out, self.logits))
             self._assign(current)
             if not math.isfinite(check.held_out_loss):
                 raise ValueError(
@@ -84,7 +88,9 @@ class Trainer:
             is_early = self.best is None or self.best.steps < settings.min_steps
             if self.best is None or is_early or check.held_out_loss < self.best.held_out_loss:
                 self.best, self._kept = check, average
-            has_gained = is_early or check.held_out_loss < mark * (1 - _GAIN)
+            # Beside the loss that is left or, where that is mostly noise, the gain so far.
+            size = min(check.held_out_loss, abs(self.constant_loss - check.held_out_loss))
+            has_gained = is_early or mark - check.held_out_loss > settings.min_gain * size
             mark, waited = (check.held_out_loss, 0) if has_gained else (mark, waited + 1)
             yield check
             if waited >= settings.patience:
@@ -100,14 +106,23 @@ class Trainer:
         return steps
 
     def restore(self) -> None:
-        """Gives the ensemble and the tables the kept weights."""
+        """Gives the ensemble and the tables the kept weights, and corrects those for the loss."""
         self._assign(self._kept)
+        if any(head.kind == "regression" for head in self.objective.heads):
+            sample = self._sample
+            logits = self.ensemble(self._vectors(sample))
+            self.correction = self.objective.correction(logits, sample.targets, sample.weights)
 
     def logits(self, block: Block) -> tf.Tensor:
-        return self.ensemble(self._vectors(block))
+        slopes, shifts = self.correction
+        return self.ensemble(self._vectors(block)) * slopes + shifts
 
-    def loss_of(self, blocks: Sequence[Block]) -> float:
-        losses = [self.objective(self.logits(each), each.targets, each.weights) for each in blocks]
+    def constant_logits(self, block: Block) -> tf.Tensor:
+        """Those of a model that knows nothing of the features."""
+        return tf.tile(self.objective.constant[None], [block.rows, 1])
+
+    def _loss_of(self, blocks: Sequence[Block], logits: Callable[[Block], tf.Tensor]) -> float:
+        losses = [self.objective(logits(each), each.targets, each.weights) for each in blocks]
         return float(np.average(losses, weights=[block.rows for block in blocks]))
 
     def _rounds(self, blocks: Iterator[Block], most: int) -> Iterator[tuple[int, float, Weights]]:

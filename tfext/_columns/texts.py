@@ -21,6 +21,7 @@ from tfext._columns.serialization import OPTIONAL
 from tfext._core import MISSING_WORDS, Feature, Field, as_sparse, guard, is_present, one_of, words
 
 SPACE = r"[\s\x{a0}\x{202f}]"
+_MANY_TEXTS = 1024
 _EXACT = {tf.float16: 2**11, tf.bfloat16: 2**8, tf.float32: 2**24, tf.float64: 2**53}
 
 
@@ -35,9 +36,17 @@ class ValueByValue(DerivedFeature):
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Feature:
         feature = transformation_cache.get(self.key, state_manager)
         if not isinstance(feature, tf.SparseTensor):
-            return self._convert(feature)
-        values = self._convert(feature.values)
+            return self._converted(feature)
+        values = self._converted(feature.values)
         return tf.sparse.retain(feature.with_values(values), is_present(values))
+
+    def _converted(self, values: tf.Tensor) -> tf.Tensor:
+        """Of many texts, each distinct one is parsed once."""
+        is_text = values.dtype == tf.string and tf.executing_eagerly()
+        if not is_text or values.shape.num_elements() < _MANY_TEXTS:
+            return self._convert(values)
+        distinct, places = tf.unique(tf.reshape(values, [-1]))
+        return tf.gather(self._convert(distinct), tf.reshape(places, values.shape))
 
     @abc.abstractmethod
     def _convert(self, values: tf.Tensor) -> tf.Tensor:
