@@ -189,7 +189,8 @@ def test_a_source_beyond_the_cache_is_read_again_and_ctrl_c_keeps_the_best(tmp_p
         model, report = fit(tmp_path / "train.parquet", *settings, label="price", validation=new)
     assert max(reads) == 700 and sum(reads) > 2 * 2000
     error = metrics.mean_absolute_error(new.price, predict(model, new))
-    assert shown(report, "mae")[0] == pytest.approx(error, abs=0.01) and error < 25
+    ours, constant = shown(report, "mae")
+    assert ours == pytest.approx(error, abs=0.01) and ours < 0.8 * constant
 
 
 @pytest.mark.parametrize(
