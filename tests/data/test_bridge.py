@@ -7,7 +7,7 @@ import weakref
 import pytest
 import tensorflow as tf
 
-from tfext._reading.pipeline.bridge import map_to_blocks
+from tfext._reading.pipeline.bridge import map_in_python
 
 
 class Cycle:
@@ -23,10 +23,10 @@ def test_garbage_is_left_for_the_threads_of_python():
         weakref.finalize(Cycle(), lambda: freed_in.append(threading.get_ident()))
         gc.collect()
         callers.append(threading.get_ident())
-        return []
+        return [[]]
 
     pairs = tf.data.Dataset.from_tensors((0,))
-    assert len(list(map_to_blocks(pairs, collect, width=0).prefetch(1))) == 1
+    assert len(list(map_in_python(pairs, collect, width=0).prefetch(1))) == 1
     gc.collect()
     assert len(freed_in) == len(callers) == 1
     assert freed_in != callers

@@ -18,38 +18,52 @@ _STRUCTURE = "tensorflow.python.data.util.structure"
 
 def map_each(dataset: Dataset, function: Callable[..., Any]) -> Dataset:
     """`Dataset.map`, whose ops run one after another in the caller's thread."""
-    options = {"preserve_cardinality": True, "use_inter_op_parallelism": False}
-    return _transform(tf.raw_ops.MapDataset, dataset, function, False, **options)
+    f = _traced(function, dataset)
+    options = {"f": f.function, "preserve_cardinality": True, "use_inter_op_parallelism": False}
+    return _transform(tf.raw_ops.MapDataset, dataset, f, f.output_structure, **options)
 
 
 def flat_map(dataset: Dataset, function: Callable[..., Dataset]) -> Dataset:
-    return _transform(tf.raw_ops.FlatMapDataset, dataset, function, True)
+    f = _traced(function, dataset)
+    spec = f.output_structure.element_spec
+    return _transform(tf.raw_ops.FlatMapDataset, dataset, f, spec, f=f.function)
 
 
 def interleave(dataset: Dataset, function: Callable[..., Dataset], cycle_length: int) -> Dataset:
-    lengths = {"cycle_length": cycle_length, "block_length": 1}
-    return _transform(tf.raw_ops.InterleaveDataset, dataset, function, True, **lengths)
+    f = _traced(function, dataset)
+    spec = f.output_structure.element_spec
+    options = {"f": f.function, "cycle_length": cycle_length, "block_length": 1}
+    return _transform(tf.raw_ops.InterleaveDataset, dataset, f, spec, **options)
 
 
-def _transform(
-    op: Callable[..., tf.Tensor],
-    dataset: Dataset,
-    function: Callable[..., Any],
-    flattens: bool,
-    **options: object,
-) -> Dataset:
-    traced = private(_FUNCTIONS, "StructuredFunctionWrapper")(
+def take_while(dataset: Dataset, predicate: Callable[..., tf.Tensor]) -> Dataset:
+    f, spec = _traced(predicate, dataset), dataset.element_spec
+    return _transform(tf.raw_ops.TakeWhileDataset, dataset, f, spec, predicate=f.function)
+
+
+def unbatch(dataset: Dataset) -> Dataset:
+    """`Dataset.unbatch` of a tuple of vectors, which traces no function."""
+    spec = tuple(tf.TensorSpec([], each.dtype) for each in dataset.element_spec)
+    return _transform(tf.raw_ops.UnbatchDataset, dataset, None, spec)
+
+
+def _traced(function: Callable[..., Any], dataset: Dataset) -> Any:
+    return private(_FUNCTIONS, "StructuredFunctionWrapper")(
         tf.autograph.experimental.do_not_convert(function),
         "tfext.data.read",
         dataset=dataset,
         defun_kwargs={"experimental_ints_on_device": True},
     )
-    spec = traced.output_structure.element_spec if flattens else traced.output_structure
+
+
+def _transform(
+    op: Callable[..., tf.Tensor], dataset: Dataset, traced: Any, spec: object, **options: object
+) -> Dataset:
+    if traced:
+        options["other_arguments"] = traced.function.captured_inputs
     with tf.device("CPU:0"):
         variant = op(
             input_dataset=tf.data.experimental.to_variant(dataset),
-            other_arguments=traced.function.captured_inputs,
-            f=traced.function,
             output_types=private(_STRUCTURE, "get_flat_tensor_types")(spec),
             output_shapes=private(_STRUCTURE, "get_flat_tensor_shapes")(spec),
             **options,

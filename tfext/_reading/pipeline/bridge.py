@@ -23,87 +23,95 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from tfext._compat import datasets, flat_map, map_each
+from tfext._core import fail_with
+from tfext._reading.pipeline.packing import Packed
 from tfext._reading.threads import one_ahead, stop_all
-
-Packed = list[bytes]
-"""One batch, as `Packer` makes it."""
 
 Block = tuple[np.ndarray, ...]
 """Several batches, as vectors of bytes: a fault's message or nothing, and then their parts."""
 
+_END = "\0"  # In the place of a message: there are no more batches.
 _GATES = 16  # Readers behind one gate wait for each other, and each gate keeps a thread.
 _numbers = itertools.count()
 _used_gates: set[tuple[int, str]] = set()  # With the process, since a fork has no such thread.
-_plain = tf.autograph.experimental.do_not_convert
 # A batch ends the wait better than a fault, with which KeyboardInterrupt becomes a RuntimeError.
 _PATIENCE_SECONDS = 0.6
 _lock = threading.RLock()
 _watchers: list[threading.Event] = []
 
 
-def as_block(batches: list[Packed]) -> Block:
-    return tuple(np.array([[b"", *packed] for packed in batches], object).T)
-
-
-def fault_block(message: str, width: int) -> Block:
-    """Carries an error, which would reach the user inside a traceback if it were raised here."""
-    return tuple(np.array([[message.encode(errors="replace")] + [b""] * width], object).T)
-
-
-def _empty_block(width: int) -> Block:
-    return (np.empty(0, object),) * (1 + width)
-
-
-def from_blocks(blocks: Callable[[], Iterator[Block]], width: int) -> tf.data.Dataset:
-    """Each iteration calls `blocks`, which yields blocks of batches with `width` parts."""
+def from_python(blocks: Callable[[], Iterator[list[Packed]]], width: int) -> tf.data.Dataset:
+    """Batches with `width` parts. Each iteration calls `blocks`, which yields several at a time."""
     _defer_collections()
     gate = _next_gate()
     running: dict[int, Iterator[Block]] = {}
+
+    def until_fault(iteration: Iterator[list[Packed]]) -> Iterator[Block]:
+        try:
+            for batches in iteration:
+                yield _as_block(batches, width)
+        except ValueError as fault:
+            yield _message(str(fault), width)
 
     def start() -> np.ndarray:
         _used_gates.add((os.getpid(), gate))
         # TensorFlow borrows an array that is aligned as Arrow's are, until the iterator is dropped.
         token = np.frombuffer(pa.allocate_buffer(8), np.int64)
         token[0] = key = id(token)
-        running[key] = _interruptible(blocks(), width)
+        running[key] = _interruptible(until_fault(blocks()), width)
         weakref.finalize(token, running.pop, key).atexit = False
         return token
 
     def fetch(token: np.ndarray) -> Block:
-        block = next(running[token[0]], None)
-        # Bytes, since TensorFlow keeps borrowed numbers until Python next frees a tensor.
-        return np.array([b"+" if block else b""], object), *(block or _empty_block(width))
+        return next(running[token[0]], None) or _message(_END, width)
 
-    return (
-        tf.data.Dataset.range(1)
-        .map(_plain(lambda _: _call(gate, start, [], [tf.int64])))
-        .flat_map(_plain(lambda token: tf.data.Dataset.from_tensors(token).repeat()))
-        .map(_plain(lambda token: _call(gate, fetch, [token], [tf.string] * (2 + width))))
-        .take_while(_plain(lambda goes_on, *_: tf.not_equal(goes_on[0], "")))
-        .map(_plain(lambda _, *block: block))
-        .filter(_plain(lambda *block: tf.size(block[0]) > 0))
-    )
+    def repeated_token(_: tf.Tensor) -> tf.data.Dataset:
+        return tf.data.Dataset.from_tensors(_call(gate, start, [], [tf.int64])).repeat()
+
+    tokens, dtypes = flat_map(tf.data.Dataset.range(1), repeated_token), [tf.string] * (1 + width)
+    return _batches(map_each(tokens, lambda token: _call(gate, fetch, [token], dtypes)))
 
 
-def map_to_blocks(
+def map_in_python(
     dataset: tf.data.Dataset, function: Callable[..., list[Packed]], width: int
 ) -> tf.data.Dataset:
-    """Has `function` make batches with `width` parts out of the members of each element."""
+    """The batches with `width` parts that `function` makes out of the members of each element."""
     _defer_collections()
     gate, structure = _next_gate(), dataset.element_spec
     _used_gates.add((os.getpid(), gate))
 
     def block(*arrays: np.ndarray) -> Block:
         try:
-            batches = function(*tf.nest.pack_sequence_as(structure, arrays))
+            return _as_block(function(*tf.nest.pack_sequence_as(structure, arrays)), width)
         except ValueError as fault:
-            return fault_block(str(fault), width)
-        return as_block(batches) if batches else _empty_block(width)
+            return _message(str(fault), width)
 
     dtypes = [tf.string] * (1 + width)
-    return dataset.map(
-        _plain(lambda *members: _call(gate, block, tf.nest.flatten(members), dtypes))
-    )
+    blocks = map_each(dataset, lambda *parts: _call(gate, block, tf.nest.flatten(parts), dtypes))
+    return _batches(blocks.prefetch(2))
+
+
+def _as_block(batches: list[Packed], width: int) -> Block:
+    """All in bytes, since TensorFlow keeps borrowed numbers until Python next frees a tensor."""
+    return tuple(np.array([[b"", *packed] for packed in batches], object).reshape(-1, 1 + width).T)
+
+
+def _message(text: str, width: int) -> Block:
+    """Carries an error, which would reach the user inside a traceback if it were raised here."""
+    return tuple(np.array([[text.encode(errors="replace")] + [b""] * width], object).T)
+
+
+def _batches(blocks: tf.data.Dataset) -> tf.data.Dataset:
+    """Each batch up to the end or a fault: an empty text, and then its parts."""
+
+    def goes_on(messages: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
+        message = tf.raw_ops.ReduceJoin(inputs=messages, reduction_indices=0)
+        is_end = tf.equal(message, _END)
+        with tf.control_dependencies([fail_with(tf.where(is_end, "", message))]):
+            return tf.logical_not(is_end)
+
+    return datasets.unbatch(datasets.take_while(blocks, goes_on))
 
 
 @functools.cache
@@ -140,7 +148,10 @@ def _call(
     with tf.control_dependencies(vectors):
         released = tf.raw_ops.ConsumeMutexLock(mutex_lock=lock)
     with tf.control_dependencies([released]):
-        return tuple(tf.ensure_shape(vector, [None]) for vector in vectors)
+        vectors = tf.identity_n(vectors)
+    for vector in vectors:
+        vector.set_shape([None])
+    return tuple(vectors)
 
 
 def _closed(gate: str) -> tf.Tensor:
@@ -164,7 +175,7 @@ def _interruptible(blocks: Iterator[Block], width: int) -> Iterator[Block]:
     must end the wait. Python tells other threads of no signal, but `faulthandler` can report one to
     a pipe and then pass it on. That is set up only while a reader keeps TensorFlow waiting.
     """
-    nothing, interrupted = _empty_block(width), fault_block("Reading was interrupted.", width)
+    nothing, interrupted = _as_block([], width), _message("Reading was interrupted.", width)
     ahead = one_ahead(blocks, meanwhile=nothing)
     for block in ahead:
         if block is nothing:

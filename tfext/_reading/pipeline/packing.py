@@ -1,14 +1,14 @@
 """Hands batches from Arrow to TensorFlow as a few byte strings each.
 
-A batch travels as the bytes of one vector per dtype, and the size of each field within those.
-Strings travel as their lengths, and their text joined. So Python never touches a single value, and
-TensorFlow needs about ten ops however many single-valued fields there are.
+Fields of one dtype and shape travel together, as the bytes of one array. Strings travel as their
+joined text and the offsets within it. So Python never touches a single value, and TensorFlow needs
+about ten ops however many fields of fixed shapes there are.
 """
 
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,24 +18,8 @@ from tfext._core import Feature, Field, as_sparse, is_present
 from tfext._reading.formats.arrays import byte_offsets, is_list, is_nested, lengths_of, offsets_of
 from tfext._reading.pipeline.values import numpy_type, value_type
 
-
-@dataclasses.dataclass(frozen=True)
-class _PackedTensor:
-    """One dense tensor of a batch: a field's values or, for a sparse field, also its mask."""
-
-    name: str
-    field: Field
-    shape: tuple[int, ...] | None  # Of one row. None: as wide as the batch's longest.
-    is_mask: bool = False
-    has_steps: bool = False  # Each row is a list of lists.
-
-    @property
-    def dtype(self) -> tf.DType:
-        if self.is_mask:
-            return tf.bool
-        if self.field.dtype == tf.string:
-            return tf.string
-        return tf.as_dtype(numpy_type(value_type(self.field)))
+Packed = list[bytes]
+"""One batch, as `Packer.width` byte strings."""
 
 
 class Packer:
@@ -46,62 +30,33 @@ class Packer:
 
     def __init__(self, fields: Mapping[str, Field], schema: pa.Schema) -> None:
         self._fields = fields
-        self._groups: dict[tf.DType, list[_PackedTensor]] = {}
+        alike: dict[tuple[tf.DType, tuple[int, ...] | None], list[_Slot]] = {}
         for name, field in fields.items():
-            shape = field.shape
-            has_steps = shape is None and is_nested(schema.field(name).type)
-            if shape is None and not is_list(schema.field(name).type):
-                shape = (1,)
+            shape, has_steps = field.shape, False
+            if shape is None:
+                kind = schema.field(name).type
+                shape, has_steps = None if is_list(kind) else (1,), is_nested(kind)
             for is_mask in (False, True) if field.sparse else (False,):
-                slot = _PackedTensor(name, field, shape, is_mask, has_steps)
-                self._groups.setdefault(slot.dtype, []).append(slot)
-        self.width = 2 + len(self._groups)
+                dtype = tf.bool if is_mask else _travelling_dtype(field)
+                alike.setdefault((dtype, shape), []).append(_Slot(name, is_mask, has_steps))
+        self._groups = [_Group(dtype, shape, slots) for (dtype, shape), slots in alike.items()]
+        self.width = sum(group.width for group in self._groups)
 
-    def pack(self, rows: pa.RecordBatch, batch_size: int) -> Iterator[list[bytes]]:
-        """Yields `width` byte strings for each batch of `rows`."""
-        groups = {
-            dtype: [_SlotValues(rows[slot.name], slot) for slot in slots]
-            for dtype, slots in self._groups.items()
-        }
-        for start in range(0, len(rows), batch_size):
-            stop = min(start + batch_size, len(rows))
-            parts: list[Any] = [
-                [each.values(start, stop) for each in group] for group in groups.values()
-            ]
-            sizes = [stop - start, *(part.size for group in parts for part in group)]
-            sizes += [part.shape[2] for group in parts for part in group if part.ndim == 3]
-            text = b"".join(each.bytes(start, stop) for each in groups.get(tf.string, ()))
-            yield [np.array(sizes, np.int32).tobytes(), text, *map(b"".join, parts)]
+    def pack(self, rows: pa.RecordBatch, batch_size: int) -> Iterator[Packed]:
+        """Yields each batch of `rows`."""
+        for parts in zip(*(group.pack(rows, batch_size) for group in self._groups), strict=True):
+            yield [part for own in parts for part in own]
 
     def unpack(self, packed: Sequence[tf.Tensor]) -> dict[str, Feature]:
         """Returns the tensors of one batch, by name."""
-        sizes, text, *runs = packed
-        counts = [len(slots) for slots in self._groups.values()]
-        nested = sum(slot.has_steps for slots in self._groups.values() for slot in slots)
-        rows, *sizes, widths = tf.split(tf.io.decode_raw(sizes, tf.int32), [1, *counts, nested])
-        widths = tf.unstack(widths, nested)
-        padded_shape = tf.concat([rows, [-1]], 0)
-        tensors, masks = {}, {}
-        for (dtype, slots), run, size in zip(self._groups.items(), runs, sizes, strict=True):
-            values = _decode(run, tf.int32 if dtype == tf.string else dtype)
-            if dtype == tf.string:
-                values = tf.strings.substr(text, tf.cumsum(values, exclusive=True), values)
-            # In just these two forms TensorFlow hands out views, and copies nothing.
-            if all(slot.shape in [(), (1,)] for slot in slots):
-                pieces = tf.unstack(tf.reshape(values, [len(slots), -1, 1]))
-            else:
-                pieces = tf.split(tf.ensure_shape(values, [None]), size, num=len(slots))
-            for slot, piece in zip(slots, pieces, strict=True):
-                if slot.has_steps:
-                    piece = tf.reshape(piece, [rows[0], -1, widths.pop(0)])
-                elif slot.shape is None:
-                    piece = tf.reshape(piece, padded_shape)
-                elif piece.shape[1:] != slot.shape:
-                    piece = tf.reshape(piece, [-1, *slot.shape])
+        tensors, masks, parts = {}, {}, iter(packed)
+        for group in self._groups:
+            for slot, piece in zip(group.slots, group.unpack(parts), strict=True):
                 if slot.is_mask:
                     masks[slot.name] = piece
                 else:
-                    tensors[slot.name] = tf.cast(piece, slot.field.dtype)
+                    dtype = self._fields[slot.name].dtype
+                    tensors[slot.name] = piece if dtype == group.dtype else tf.cast(piece, dtype)
         for name, mask in masks.items():
             if self._fields[name].skips_absent_id and tensors[name].dtype.is_integer:
                 mask &= is_present(tensors[name])
@@ -109,50 +64,121 @@ class Packer:
         return {name: tensors[name] for name in self._fields}
 
 
-def _decode(run: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+def _travelling_dtype(field: Field) -> tf.DType:
+    return tf.string if field.dtype == tf.string else tf.as_dtype(numpy_type(value_type(field)))
+
+
+class _Slot(NamedTuple):
+    """One dense tensor of a batch: a field's values or, for a sparse field, also its mask."""
+
+    name: str
+    is_mask: bool
+    has_steps: bool  # Each row is a list of lists.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Group:
+    """Slots that travel together: their numbers, then any text, and then the sizes of any lists.
+
+    Attributes:
+        shape: Of one row. None for lists, which are padded to the longest of their batch.
+    """
+
+    dtype: tf.DType
+    shape: tuple[int, ...] | None
+    slots: Sequence[_Slot]
+
+    @property
+    def width(self) -> int:
+        return 1 + (self.dtype == tf.string) + (self.shape is None)
+
+    def pack(self, rows: pa.RecordBatch, batch_size: int) -> Iterator[Packed]:
+        columns = [_Values(rows.column(slot.name), slot, self) for slot in self.slots]
+        size, has_text = math.prod(self.shape or ()), self.dtype == tf.string
+        for start in range(0, len(rows), batch_size):
+            stop = min(start + batch_size, len(rows))
+            if self.shape is None:
+                padded = [each.padded(start, stop) for each in columns]
+                sizes = [stop - start, *(each.size for each in padded)]
+                sizes += [each.shape[2] for each in padded if each.ndim == 3]
+                parts = [b"".join(map(memoryview, padded)), np.array(sizes, np.int32).tobytes()]
+            else:
+                start, stop = start * size, stop * size
+                parts = [b"".join([each.numbers[start:stop] for each in columns])]
+            if has_text:
+                offsets = offsets_of(np.frombuffer(parts[0], np.int32)).tobytes()
+                parts[:1] = offsets, b"".join([each.text(start, stop) for each in columns])
+            yield parts
+
+    def unpack(self, parts: Iterator[tf.Tensor]) -> list[tf.Tensor]:
+        """The tensor of each slot, from the next `width` of `parts`."""
+        values = _decode(next(parts), tf.int32 if self.dtype == tf.string else self.dtype)
+        if self.dtype == tf.string:
+            starts, _ = tf.split(values, [-1, 1])
+            values = tf.strings.substr(next(parts), starts, tf.slice(values, [1], [-1]) - starts)
+        # In just these two forms TensorFlow hands out views, and copies nothing.
+        if self.shape is not None:
+            return tf.unstack(tf.reshape(values, [len(self.slots), -1, *self.shape]))
+        count, nested = len(self.slots), sum(slot.has_steps for slot in self.slots)
+        rows, sizes, widths = tf.split(_decode(next(parts), tf.int32), [1, count, nested])
+        pieces = tf.split(tf.ensure_shape(values, [None]), sizes, num=count)
+        widths, flat = tf.unstack(widths, nested), tf.concat([rows, [-1]], 0)
+        return [
+            tf.reshape(piece, [rows[0], -1, widths.pop(0)] if slot.has_steps else flat)
+            for slot, piece in zip(self.slots, pieces, strict=True)
+        ]
+
+
+def _decode(part: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     decodable = {tf.uint32: tf.int32, tf.uint64: tf.int64}.get(dtype, dtype)
-    values = tf.io.decode_raw(run, decodable)
+    values = tf.io.decode_raw(part, decodable)
     return values if decodable == dtype else tf.bitcast(values, dtype)
 
 
-class _SlotValues:
-    """A slot's numbers for many batches. Those of strings are their lengths, 0 for padding."""
+class _Values:
+    """A slot's values for many batches.
 
-    def __init__(self, column: pa.Array, slot: _PackedTensor) -> None:
-        self._size = math.prod(slot.shape or ())
+    Attributes:
+        numbers: Of all rows end to end. Those of strings are their lengths.
+    """
+
+    def __init__(self, column: pa.Array, slot: _Slot, group: _Group) -> None:
         self._starts: list[np.ndarray] = []  # Of each row's list, and then of each step's.
         while is_list(column.type):
             lengths = lengths_of(column)
-            if slot.shape is None and (slot.has_steps or (lengths != 1).any()):
+            if group.shape is None and (slot.has_steps or (lengths != 1).any()):
                 self._starts.append(offsets_of(lengths))
             column = column.flatten()
-        self._padding: float = 0
+        self._padding = 0
         if slot.is_mask:
-            self._values = column.is_valid().to_numpy(zero_copy_only=False)
-        elif slot.dtype == tf.string:
-            self._text = memoryview(column.buffers()[2] or b"")
-            self._offsets = byte_offsets(column)
-            self._values = np.diff(self._offsets)
+            numbers = column.is_valid().to_numpy(zero_copy_only=False)
+        elif group.dtype == tf.string:
+            offsets = byte_offsets(column)
+            self._text, self._offsets = memoryview(column.buffers()[2] or b""), offsets.data
+            numbers = offsets[1:] - offsets[:-1]
         else:
-            padding = np.array(0 if slot.dtype.is_floating else -1)
-            self._padding = padding.astype(slot.dtype.as_numpy_dtype).item()
-            filled = column.fill_null(self._padding) if column.null_count else column
-            self._values = filled.to_numpy()
+            if group.dtype.is_integer:
+                self._padding = np.array(-1).astype(group.dtype.as_numpy_dtype).item()
+            numbers = (column.fill_null(self._padding) if column.null_count else column).to_numpy()
+        self.numbers = numbers.data  # Quicker to slice than an array.
 
-    def values(self, start: int, stop: int) -> np.ndarray:
+    def padded(self, start: int, stop: int) -> np.ndarray:
+        """The numbers of some rows of lists."""
+        numbers = np.asarray(self.numbers)
         if not self._starts:
-            return self._values[start * self._size : stop * self._size]
+            return numbers[start:stop]
         present = np.ones(stop - start, bool)
         for starts in self._starts:
             lengths = np.zeros(present.shape, np.int32)
             lengths[present] = np.diff(starts[start : stop + 1])
             present = np.arange(max(lengths.max(), 1)) < lengths[..., None]
             start, stop = starts[start], starts[stop]
-        padded = np.full(present.shape, self._padding, self._values.dtype)
-        padded[present] = self._values[start:stop]
+        padded = np.full(present.shape, self._padding, numbers.dtype)
+        padded[present] = numbers[start:stop]
         return padded
 
-    def bytes(self, start: int, stop: int) -> memoryview:
+    def text(self, start: int, stop: int) -> memoryview:
+        """That of some rows of lists, or of some values of a fixed shape."""
         for starts in self._starts:
             start, stop = starts[start], starts[stop]
-        return self._text[self._offsets[start * self._size] : self._offsets[stop * self._size]]
+        return self._text[self._offsets[start] : self._offsets[stop]]

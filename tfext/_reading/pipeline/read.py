@@ -11,11 +11,12 @@ import tensorflow as tf
 
 from tfext._columns import FeatureColumn
 from tfext._compat import datasets, map_each
-from tfext._core import fail_with, whole_number
+from tfext._core import whole_number
 from tfext._reading.formats import EmptyRows, Format
-from tfext._reading.pipeline.bridge import Block, as_block, fault_block, from_blocks
+from tfext._reading.pipeline.bridge import from_python
+from tfext._reading.pipeline.packing import Packed
 from tfext._reading.pipeline.reader import Reader
-from tfext._reading.pipeline.record_path import record_blocks
+from tfext._reading.pipeline.record_path import record_batches
 from tfext._reading.pipeline.scan import scan
 from tfext._reading.pipeline.selection import Selection, Shares
 from tfext._reading.pipeline.spec import BatchSpec, Keep, Labels
@@ -25,7 +26,6 @@ from tfext._reading.pipeline.targets import TargetSource
 _BATCH_SIZE = 256
 _readers = weakref.WeakKeyDictionary[tf.data.Dataset, Reader]()
 _BLOCK_ROWS = 8192
-_MAX_BLOCKS_AHEAD = 8
 
 
 def read(
@@ -209,15 +209,14 @@ def _count_or_none(name: str, value: int | None) -> int | None:
 
 
 def _to_dataset(stream: Stream) -> tf.data.Dataset:
-    """The last stage: hands the stream's batches to TensorFlow, several at a time."""
+    """The last stage: hands the stream's batches to TensorFlow."""
     spec, packer = stream.reader.spec, stream.reader.packer
 
-    def unpack(fault: tf.Tensor, *packed: tf.Tensor) -> object:
-        with tf.control_dependencies([fail_with(fault)]):
-            return spec.arrange(packer.unpack(packed))
-
-    blocks = record_blocks(stream)
-    dataset = map_each((_blocks(stream) if blocks is None else blocks).unbatch(), unpack)
+    of_records = record_batches(stream)
+    dataset = map_each(
+        _batches(stream) if of_records is None else of_records,
+        lambda _, *packed: spec.arrange(packer.unpack(packed)),
+    )
     if stream.order.epochs is None:
         dataset = dataset.repeat()  # Which makes its cardinality infinite.
     elif (length := stream.length()) is not None:
@@ -228,35 +227,31 @@ def _to_dataset(stream: Stream) -> tf.data.Dataset:
     options.threading.private_threadpool_size = 0
     # Nothing here needs tuning, and closing an iterator can wait seconds for the tuner's thread.
     options.autotune.enabled = False
+    # Nor does it gain from rewriting, which takes each new iterator longer than a small epoch.
+    options.experimental_optimization.apply_default_optimizations = False
     # An iterator that is made and never used must not count as an epoch.
     options.experimental_warm_start = False
     # Left to itself, TensorFlow would take some inner dataset for the list of files.
     policy = tf.data.experimental.AutoShardPolicy
     is_sharded = stream.reader.scan.selection.shard[1] > 1
     options.experimental_distribute.auto_shard_policy = policy.OFF if is_sharded else policy.DATA
-    if blocks is not None:
+    if of_records is not None:
         # Saving an iterator would otherwise take the call into Python for state that is lost.
         options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     return dataset.prefetch(4).with_options(options)
 
 
-def _blocks(stream: Stream) -> tf.data.Dataset:
-    packer, order = stream.reader.packer, stream.order
-    iterations, width = itertools.count(), packer.width
+def _batches(stream: Stream) -> tf.data.Dataset:
+    packer, batch_size = stream.reader.packer, stream.order.batch_size
+    iterations = itertools.count()
     # Each call into Python contends with the training loop for the GIL, so one brings many batches.
-    batches_per_block = min(max(_BLOCK_ROWS // order.batch_size, 1), 256)
+    batches_per_block = min(max(_BLOCK_ROWS // batch_size, 1), 256)
 
-    def blocks(iteration: int) -> Iterator[Block]:
-        try:
-            for window in stream.windows(iteration):
-                batches = packer.pack(window, order.batch_size)
-                del window
-                while some := list(itertools.islice(batches, batches_per_block)):
-                    yield as_block(some)
-        except ValueError as fault:
-            yield fault_block(str(fault), width)
+    def blocks(iteration: int) -> Iterator[list[Packed]]:
+        for window in stream.windows(iteration):
+            batches = packer.pack(window, batch_size)
+            del window
+            while block := list(itertools.islice(batches, batches_per_block)):
+                yield block
 
-    dataset = from_blocks(lambda: blocks(next(iterations)), width)
-    # Enough blocks to train on while the next shuffle buffer fills.
-    ahead = 0 if order.seed is None else order.shuffle_buffer // _BLOCK_ROWS
-    return dataset.prefetch(min(max(ahead, 2), _MAX_BLOCKS_AHEAD))
+    return from_python(lambda: blocks(next(iterations)), packer.width)

@@ -24,8 +24,9 @@ from tfext._examples import stored_dtype
 from tfext._reading.formats import Chunk, DataError, TFRecord, error_context, examples
 from tfext._reading.formats.examples import Seen
 from tfext._reading.formats.tfrecord import FRAME_BYTES, Records, TFRecordDecoder, record_dataset
-from tfext._reading.pipeline.bridge import Packed, map_to_blocks
+from tfext._reading.pipeline.bridge import map_in_python
 from tfext._reading.pipeline.interleaving import MAX_WINDOW_BYTES
+from tfext._reading.pipeline.packing import Packed
 from tfext._reading.pipeline.reader import Reader
 from tfext._reading.pipeline.scan import first_problem
 from tfext._reading.pipeline.stream import Stream
@@ -52,8 +53,8 @@ class _Serialized(NamedTuple):
         return _Serialized(tf.gather(self.records, positions), tf.gather(self.places, positions))
 
 
-def record_blocks(stream: Stream) -> tf.data.Dataset | None:
-    """The stream's packed batches in blocks, or None if ordering its rows needs Python."""
+def record_batches(stream: Stream) -> tf.data.Dataset | None:
+    """The stream's packed batches, or None if ordering its rows needs Python."""
     reader, scan = stream.reader, stream.reader.scan
     if not (decoders := _plain_decoders(stream)):
         return None
@@ -69,7 +70,7 @@ def record_blocks(stream: Stream) -> tf.data.Dataset | None:
     features = tuple(examples.Feature(k, one.dtype, one.has_steps) for k, one in seen.items())
     parsed = flat_map(blocks.prefetch(1), functools.partial(_parsed, features)).prefetch(1)
     pack = functools.partial(_packed, stream, features)
-    return map_to_blocks(parsed, pack, reader.packer.width).prefetch(2)
+    return map_in_python(parsed, pack, reader.packer.width)
 
 
 def _parsed(features: Features, block: _Serialized) -> tf.data.Dataset:
