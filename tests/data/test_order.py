@@ -159,7 +159,6 @@ class Recorder(keras.Model):
 
 
 @pytest.mark.versions
-@pytest.mark.filterwarnings("ignore:Your input ran out of data")
 @pytest.mark.parametrize("extension", ["csv", "parquet"])
 def test_fit_sees_every_row_in_every_epoch(tmp_path, extension):
     source = shards(tmp_path, [3, 40, 11], extension)

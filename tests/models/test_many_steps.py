@@ -135,6 +135,14 @@ def test_only_callbacks_that_hear_batches_get_a_call_for_each(traced, calls, tmp
     assert (calls, hearing.tested) == ([1, 8, 14], list(range(23)))
 
 
+def test_a_function_that_the_user_has_put_in_is_called_for_each_batch(traced, monkeypatch):
+    model, seen = restarted(traced), []
+    original = model.make_test_function()
+    monkeypatch.setattr(model, "test_function", lambda data: seen.append(0) or original(data))
+    model.evaluate(batches(), verbose=0)
+    assert len(seen) == 23
+
+
 def test_a_batch_that_cannot_be_read_leaves_the_steps_before_it_whole(traced, calls):
     def spoil(number, batch):
         tf.raw_ops.Assert(condition=number < 5, data=["Spoiled"])

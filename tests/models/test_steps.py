@@ -45,6 +45,17 @@ def test_the_end_of_a_dataset_of_unknown_length_is_no_step():
     assert [*loss, model.evaluate(data, verbose=0)] == pytest.approx([expected] * 3)
 
 
+def test_keras_has_no_false_warnings_for_a_plain_dataset(recwarn):
+    data = tf.data.Dataset.from_tensors(({"row": [[1.0]]}, [1.0])).filter(lambda *_: True)
+    model = keras.Sequential([tfext.layers.LinearFeatures(COLUMNS)])
+    model.compile("sgd", "mse", run_eagerly=True)
+    model.fit(data, epochs=2, validation_data=data, verbose=0)
+    model.predict(data, verbose=0)
+    assert not [each for each in recwarn if each.category is UserWarning]
+    with pytest.warns(UserWarning, match="ran out of data"):
+        model.fit(data, steps_per_epoch=2, verbose=0)
+
+
 def test_resuming_reads_every_row_once_under_accumulation_and_loss_scaling(tmp_path):
     table = pa.table({"row": np.arange(64), "y": np.ones(64)})
     for steps in 9, 7:

@@ -39,7 +39,6 @@ from tfext._compat.loops import (
     build_metrics_at_once,
     changing_calls,
     concat_outputs,
-    expect_the_end,
 )
 from tfext._compat.names import Original, Patch, install, overriding, private, wrap
 from tfext._compat.optimizers import (

@@ -62,12 +62,6 @@ def changing_calls(
     return overriding(model, "_maybe_symbolic_build", build_and_change)
 
 
-def expect_the_end(iterator: Any) -> None:
-    """Spares an epoch without `steps_per_epoch` the warning that its data ran out, as 3.16 does."""
-    if not iterator.steps_per_epoch:
-        iterator._interrupted_warning = lambda: None
-
-
 def build_metrics_at_once(model: keras.Model) -> None:
     """Keras makes some of a compiled model's metrics in the first step. See `creating_state`."""
 

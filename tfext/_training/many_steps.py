@@ -34,8 +34,8 @@ _TEST_HOOKS = ("on_test_batch_begin", "on_test_batch_end")
 class ManyStepsModel(ResumingModel):
     """The base of the ready models, whose `fit` and `evaluate` pass their arguments on by name."""
 
-    train_function: "_StepFunction"
-    test_function: "_StepFunction"
+    train_function: Any
+    test_function: Any
 
     @functools.wraps(keras.Model.fit)
     def fit(self, **arguments: Any) -> keras.callbacks.History:
@@ -47,20 +47,22 @@ class ManyStepsModel(ResumingModel):
         with self._in_groups(lambda: self.test_function, arguments.get("callbacks"), _TEST_HOOKS):
             return super().evaluate(**arguments)
 
-    def make_train_function(self, force: bool = False) -> "_StepFunction":
+    def make_train_function(self, force: bool = False) -> object:
+        before = self.train_function
         super().make_train_function(force)
-        if not isinstance(self.train_function, _StepFunction):
+        if self.train_function is not before:
             self.train_function = _StepFunction(self.train_function)
         return self.train_function
 
-    def make_test_function(self, force: bool = False) -> "_StepFunction":
+    def make_test_function(self, force: bool = False) -> object:
+        before = self.test_function
         super().make_test_function(force)
-        if not isinstance(self.test_function, _StepFunction):
+        if self.test_function is not before:
             self.test_function = _StepFunction(self.test_function)
         return self.test_function
 
     def _in_groups(
-        self, function: Callable[[], "_StepFunction"], callbacks: object, hooks: Sequence[str]
+        self, function: Callable[[], object], callbacks: object, hooks: Sequence[str]
     ) -> AbstractContextManager[None]:
         is_heard = any(_listens(each, hook) for each in _listed(callbacks) for hook in hooks)
         if is_heard or self.run_eagerly or self.steps_per_execution != 1:
@@ -96,15 +98,16 @@ class _StepFunction:
         return _Taken(int(steps), logs.get_value() if steps else {})
 
 
-def _grouped(function: Callable[[], _StepFunction], calls: EpochCalls, total: float) -> EpochCalls:
+def _grouped(function: Callable[[], object], calls: EpochCalls, total: float) -> EpochCalls:
     """Takes the steps of many of Keras's calls, and leaves it one call that just reports them."""
     limit = 1
     for first, last, batches in calls:
-        if not isinstance(batches, tf.data.Iterator):  # Those of a strategy.
-            yield first, last, batches
+        steps = function()
+        if not (isinstance(steps, _StepFunction) and isinstance(batches, tf.data.Iterator)):
+            yield first, last, batches  # The user has replaced the function, or has a strategy.
             continue
         start = time.perf_counter()
-        taken = function().take(batches, int(min(limit, total - first)))
+        taken = steps.take(batches, int(min(limit, total - first)))
         fitting = taken.steps * _SECONDS_A_CALL / max(time.perf_counter() - start, 1e-6)
         limit = max(1, min(int(fitting), limit * _GROWTH))
         skipped = list(itertools.islice(calls, max(taken.steps - 1, 0)))

@@ -137,8 +137,6 @@ class FitsFrames(HeadModel):
             batches = Batches(given)
             batches.learn_scale(self)
         given = self._with_class_weights(given, batches, rows)
-        if isinstance(given["x"], tf.data.Dataset | Iterator):
-            given.setdefault("shuffle", False)  # Keras would warn that its own default is ignored.
         return given | {"validation_data": self._for_validation(held_out, given)}
 
     def _with_class_weights(

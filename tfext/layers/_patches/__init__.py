@@ -18,6 +18,7 @@ from tfext.optimizers import build_adopted
 __all__ = ["FEATURE_LAYER", "SEQUENCE_LAYER", "SEVERAL_REPLICAS", "SHARDED_TABLES", "note_mask"]
 
 _FUNCTIONAL = "keras.src.models.functional:Functional"
+_EPOCHS = "keras.src.trainers.epoch_iterator:EpochIterator"
 _FILES, _LEGACY = "keras.src.saving.saving_lib", "keras.src.legacy.saving.legacy_h5_format"
 _IS_BEFORE_3_16 = tuple(map(int, keras.version().split(".")[:2])) < (3, 16)
 
@@ -31,7 +32,8 @@ _PREDICTING = _base_with("make_predict_function")
 FEATURE_LAYER = [
     Patch(_FUNCTIONAL, "_convert_inputs_to_tensors", inputs.keep_for_columns),
     Patch(_base_with("compile"), "compile", loops.compile_for_columns),
-    Patch(keras.Model, "_maybe_symbolic_build", loops.prepare_epochs),
+    Patch(_base_with("fit"), "fit", loops.fit_without_shuffling),
+    Patch(keras.Model, "_maybe_symbolic_build", loops.build_from_one_replica),
     Patch(_base_with("make_test_function"), "make_test_function", loops.retrace_if_stale),
     Patch(_PREDICTING, "make_predict_function", loops.predict_batch_by_batch),
     Patch(_PREDICTING, "make_predict_function", loops.retrace_if_stale),
@@ -55,6 +57,7 @@ if _IS_BEFORE_3_16:
     FEATURE_LAYER += [
         Patch(_FUNCTIONAL, "_standardize_inputs", inputs.ignore_extra_keys),
         Patch(keras.Function, "__init__", inputs.allow_unread_inputs),
+        Patch(_EPOCHS, "_interrupted_warning", loops.warn_if_cut_short),  # For all models.
     ]
 
 SEQUENCE_LAYER = [

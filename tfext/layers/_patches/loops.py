@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import keras
 import tensorflow as tf
@@ -14,9 +14,9 @@ from tfext._compat import (
     build_metrics_at_once,
     concat_outputs,
     count_skipped_steps,
-    expect_the_end,
     has_shards,
     overriding,
+    private,
     wrap,
 )
 from tfext.layers._loading import has_feature_layer, layers_in
@@ -71,24 +71,39 @@ def _fetch_first(model: keras.Model, make: Original, step: Original) -> Original
     return run
 
 
-def prepare_epochs(
+def build_from_one_replica(
     build: Original,
     model: keras.Model,
     iterator: Iterable[tuple] | None = None,
     data_batch: object = None,
 ) -> None:
-    """Lets a model `fit` and `evaluate` on data of unknown length, and under MirroredStrategy.
+    """Lets a model `fit` and `evaluate` under MirroredStrategy.
 
     To learn the shapes of a batch, Keras averages it over the replicas, which strings and sparse
     tensors do not survive.
     """
     strategy = model.distribute_strategy
-    if iterator is not None and has_feature_layer(model):
-        expect_the_end(iterator)
-        if strategy.num_replicas_in_sync > 1:
-            *_, batches = next(iter(iterator))
-            iterator, data_batch = None, strategy.experimental_local_results(next(batches))[0]
+    if iterator is not None and strategy.num_replicas_in_sync > 1 and has_feature_layer(model):
+        *_, batches = next(iter(iterator))
+        iterator, data_batch = None, strategy.experimental_local_results(next(batches))[0]
     build(model, iterator=iterator, data_batch=data_batch)
+
+
+def fit_without_shuffling(
+    fit: Original, model: keras.Model, *args: object, **kwargs: object
+) -> object:
+    """Keras warns that it ignores `shuffle=True` for a stream, though that is its own default."""
+    is_stream = isinstance(args[0] if args else kwargs.get("x"), tf.data.Dataset | Iterator)
+    if is_stream and len(args) <= 1 and has_feature_layer(model):
+        kwargs.setdefault("shuffle", False)
+    return fit(model, *args, **kwargs)
+
+
+def warn_if_cut_short(warn: Original, epoch: object) -> None:
+    """Before 3.16, Keras warns that the input ran out whenever it finds where a dataset ends."""
+    is_empty = private(epoch, "_steps_seen") <= 1
+    if is_empty or private(epoch, "steps_per_epoch"):
+        warn(epoch)
 
 
 def retrace_if_stale(make: Original, model: keras.Model, force: bool = False) -> object:
