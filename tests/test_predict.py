@@ -14,7 +14,7 @@ import tensorflow as tf
 
 import tfext
 from tfext import feature_column as fc
-from tfext._training.predicting.source import ScoredSource
+from tfext._training import ScoredSource
 
 X = fc.numeric_column("x")
 TAGS = fc.embedding_column(fc.categorical_column_with_hash_bucket("tags", 20), 2)
@@ -302,3 +302,111 @@ def test_a_scored_source_gives_labels_and_scores_given_rows_again(double):
         assert each.kept["tags"].to_pylist() == table["tags"].to_pylist()
     assert scoring.score(each.rows.take([7, 2]))["score"].tolist() == [[7], [2]]
     assert scoring.activations == {"score": None}
+
+
+def classifier(classes):
+    """Gives -1, 0 and 1 the first class, a tie, and the last class."""
+    size = len(classes) if len(classes) > 2 else 1
+    column = fc.numeric_column("x", default_value=np.nan)
+    model = tfext.models.linear([column], task=["binary", "multiclass"][size > 1], num_outputs=size)
+    model.wide.set_table("x", [np.arange(size) + (size == 1)])
+    model.classes = classes
+    return model
+
+
+@pytest.mark.parametrize(
+    ("classes", "names"),
+    [
+        (["no", "yes"], ["score", "score_yes"]),
+        ([-1, 1], ["score", "score_1"]),
+        ([False, True], ["score"]),
+        ([1, 2, 5], ["score_1", "score_2", "score_5"]),
+    ],
+)
+def test_scores_name_their_class_and_the_likeliest_has_the_label_s_type(classes, names):
+    model, rows = classifier(classes), {"x": [-1, 0, 1, None]}
+    assert tfext.predict(model, rows).column_names == names
+    found = tfext.predict(model, rows, predicted_class=True)
+    assert found.column_names == [*names, "predicted_class"]
+    assert found["predicted_class"].combine_chunks() == pa.array(
+        [*classes[:1] * 2, classes[-1], None]
+    )
+    weights = np.exp(np.arange(len(classes)))
+    assert found[names[-1]][2].as_py() == pytest.approx(weights[-1] / weights.sum())
+    assert tfext.predict(model, {"x": pa.array([], pa.int8())}, predicted_class=True) == found[:0]
+
+
+def test_classes_of_several_tasks_and_of_a_model_of_the_user_s(double):
+    tasks = {"churn": "binary", "plan": "multiclass", "spend": "regression"}
+    model = tfext.models.linear([X], task=tasks, num_outputs={"plan": 3})
+    model.classes = {"churn": ["No", "Yes"]}
+    found = tfext.predict(model, {"x": [1], "churn": ["?"]}, keep="churn", predicted_class=True)
+    assert found.column_names == [
+        *["churn", "churn_score", "churn_score_Yes", "churn_predicted_class"],
+        *["plan_0", "plan_1", "plan_2", "plan_predicted_class", "spend"],
+    ]
+    last = keras.layers.Dense(
+        3, "softmax", kernel_initializer=keras.initializers.Constant([[0, 1, -1]])
+    )
+    own = keras.Sequential([tfext.layers.DenseFeatures([X]), last])
+    own({"x": tf.ones([1, 1])})
+    found = tfext.predict(own, {"x": [1, -1]}, predicted_class=True)
+    assert found["predicted_class"].to_pylist() == [1, 2]
+    with pytest.raises(ValueError, match="needs a binary or multiclass"):
+        tfext.predict(double, {"x": [1]}, predicted_class=True)
+
+
+def test_an_output_of_words_is_text():
+    class Naming(Subclassed):
+        def call(self, features):
+            return {"id": features["tags"], "bytes": features["tags"] + b"\xff"}
+
+    model = Naming()
+    model.built = True
+    assert tfext.predict(model, {"tags": ["é"]}).to_pylist() == [
+        {"bytes": "é".encode() + b"\xff", "id": "é"}
+    ]
+
+
+@pytest.mark.versions
+def test_scores_go_back_to_their_rows_whatever_the_frame_s_index(double):
+    pd = pytest.importorskip("pandas")
+    days = pd.date_range("2024-03-29", periods=4, tz="Europe/Oslo")[[2, 0, 3, 1]]
+    for index in [
+        pd.RangeIndex(4),
+        pd.RangeIndex(7, -1, -2, name="n"),
+        pd.Index([2, 0, 3, 1]),
+        pd.Index(["b", "a", None, "b"], name="score"),
+        pd.Index([3.0, 1.0, 2.0, 0.0], name="x"),
+        pd.CategoricalIndex(["b", "c", "a", "d"]),
+        days,
+        days.tz_localize(None).to_period("D"),
+        pd.MultiIndex.from_arrays([[1, 0, 1, 0], ["a", "b", "b", "a"]], names=["shop", 7]),
+    ]:
+        frame = pd.DataFrame({"x": [5.0, 6.0, 7.0, 8.0]}, index)
+        found = tfext.predict(double, frame, keep="x")
+        assert list(found.to_pandas()) == ["x", "score"]
+        assert found.to_pandas().index.names == [n and str(n) for n in index.names]
+        frame["a"], frame["b"] = found["score"], found.to_pandas()["score"]
+        assert frame["a"].tolist() == frame["b"].tolist() == [10, 12, 14, 16]
+        if index.is_unique:
+            frame["c"] = tfext.predict(double, frame, where=pc.field("x") > 6).to_pandas()["score"]
+            assert frame["c"].fillna(0).tolist() == [0, 0, 14, 16]
+
+    frame = pd.DataFrame({"x": [5.0, 6.0, 7.0]}, [1, 0, "all"])
+    frame["a"] = (found := tfext.predict(double, frame))["score"]
+    assert frame["a"].tolist() == [10, 12, 14]
+    with pytest.raises(ValueError, match="reindex"):
+        frame["b"] = found.to_pandas()["score"]
+    frame = pd.DataFrame({"x": np.arange(40_000.0)}).sample(frac=1, random_state=0)
+    found = tfext.predict(double, frame, split=(0, 0.9)).to_pandas()
+    assert (found["score"] == 2 * found.index).all()
+    assert tfext.predict(double, frame[:0]).to_pandas().shape == (0, 1)
+
+
+def test_a_vector_s_columns_still_stack_into_a_matrix():
+    pd = pytest.importorskip("pandas")
+    model = keras.Sequential([tfext.layers.DenseFeatures([X, fc.numeric_column("y")])])
+    frame = pd.DataFrame({"x": [1.0, 2.0], "y": [3.0, 4.0]}, [9, 3])
+    model({"x": tf.ones([1, 1]), "y": tf.ones([1, 1])})
+    np.testing.assert_array_equal(np.column_stack(tfext.predict(model, frame).columns), frame)

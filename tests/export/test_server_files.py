@@ -116,7 +116,7 @@ def test_a_model_that_refuses_made_up_rows_gets_no_warm_up(tmp_path):
     like = {"n": tf.constant([[9.0]])}
     with pytest.warns(UserWarning, match="no warm-up requests"):
         tfext.export_saved_model(called(like, DenseFeatures([column])), tmp_path, like=like)
-    assert not (tmp_path / "assets.extra").exists()
+    assert not (tmp_path / "assets.extra/tf_serving_warmup_requests").exists()
 
 
 def test_classify_names_the_classes_and_regress_keeps_the_label_s_units(tmp_path):

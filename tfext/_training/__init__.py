@@ -45,10 +45,20 @@ from tfext._training.model import (
     reset_head,
     take_classes,
 )
-from tfext._training.predicting.model_scorer import scorer_of
+from tfext._training.predicting.exported import DESCRIPTION_FILE, Description
+from tfext._training.predicting.model_scorer import tasks_of
+from tfext._training.predicting.opening import ModelOrPath, scorer_of
 from tfext._training.predicting.predict import predict
+from tfext._training.predicting.scorer import Scorer
 from tfext._training.predicting.source import ScoredSource
-from tfext._training.scoring import input_names, named_outputs, score, second_stages
+from tfext._training.scoring import (
+    activation_of,
+    input_names,
+    named_outputs,
+    score,
+    second_stages,
+    table_outputs,
+)
 from tfext._training.scoring import predict as predict_on_workers
 from tfext._training.workers import (
     WorkerInput,

@@ -34,12 +34,21 @@ def named_outputs(outputs: Outputs, separator: str = "/") -> dict[str, tf.Tensor
     return {f"output_{number}": value for number, (_, value) in enumerate(pairs)}
 
 
+def table_outputs(outputs: Outputs) -> dict[str, tf.Tensor]:
+    """The outputs as `tfext.predict` names them, with "score" for a lone one."""
+    return named_outputs(outputs, "_") if keras.tree.is_nested(outputs) else {"score": outputs}
+
+
 def activation_of(output: tf.Tensor) -> str | None:
     """For a traced output of probabilities "Sigmoid" or "Softmax", and for any other None."""
-    op = output.op
-    while op.type in ("Identity", "Cast", "Reshape", "Squeeze"):
+    if not tf.is_symbolic_tensor(output):
+        return None
+    op, found = output.op, ["Sigmoid", "Softmax"]
+    while op.type in ("Identity", "Cast", "Reshape", "Squeeze", "StridedSlice"):
+        if op.type == "StridedSlice":
+            found = ["Sigmoid"]  # A part of a softmax is none.
         op = op.inputs[0].op
-    return op.type if op.type in ("Sigmoid", "Softmax") else None
+    return op.type if op.type in found else None
 
 
 def input_names(model: keras.Model) -> Any:

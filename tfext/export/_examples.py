@@ -44,7 +44,7 @@ def from_examples(
         if _holds_integer_weights(feature) and feature.layout == "dense":
             for ids in sorted(feature.field.weighs):
                 parsed[key] = _one_for_each_id(key, parsed[key], ids, parsed[ids])
-    return {key: _as_fed(feature, parsed[key]) for key, feature in features.items()}
+    return {key: as_fed(feature, parsed[key]) for key, feature in features.items()}
 
 
 def _holds_integer_weights(feature: ServedFeature) -> bool:
@@ -74,7 +74,8 @@ def _to_parse(feature: ServedFeature, is_converted: bool) -> Field:
     return dataclasses.replace(field, sparse=feature.layout != "dense")
 
 
-def _as_fed(feature: ServedFeature, value: Feature) -> Batch:
+def as_fed(feature: ServedFeature, value: Feature) -> Batch:
+    """Parsed values in the type, layout and shape that the model takes."""
     # A float column that happened to be fed whole numbers must not lose its fractions.
     if value.dtype != feature.dtype and (feature.dtype.is_floating or not value.dtype.is_floating):
         value = _cast(feature, value)

@@ -18,6 +18,7 @@ from google.protobuf.message import DecodeError
 from tfext._compat import private
 from tfext._core import atomic_write, files_in, read_bytes, real_path
 from tfext._tables import copies
+from tfext._training import DESCRIPTION_FILE
 from tfext.export._model import method_of
 from tfext.export._signatures import Shape
 from tfext.export._warm_up import WARM_UP_FILE, is_ours
@@ -50,6 +51,7 @@ def _exported(path: str, files: set[str]) -> set[str]:
             f"Export to a new folder, such as {path + '/1'!r}."
         )
     ours = {name for name in files if _SAVED.fullmatch(name) or name in assets}
+    ours |= files & {DESCRIPTION_FILE}
     if WARM_UP_FILE in files and is_ours(read_bytes(f"{path}/{WARM_UP_FILE}")):
         ours.add(WARM_UP_FILE)
     return ours

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfext._columns import JointVocabulary
 from tfext._core import Batch, Repeats, fill_nan, mark_for_serving
 from tfext._tables import QUANTIZED, QuantizedCopies
-from tfext._training import class_names, named_outputs, score
+from tfext._training import activation_of, class_names, named_outputs, score, table_outputs
 from tfext.export._interface import ServedFeature
 from tfext.layers import feature_layers
 
@@ -61,13 +61,9 @@ def methods_for(
         prefix = f"{name}/" if len(outputs) > 1 else ""
         if width == 1:
             found[f"{prefix}regression"] = Method("regression", name)
-        if width and _last_op(output) in ("Sigmoid", "Softmax"):
+        if width and activation_of(output):
             found[f"{prefix}classification"] = Method("classification", name, classes.get(name, ()))
     return found
-
-
-def _last_op(value: tf.Tensor) -> str:
-    return _last_op(value.op.inputs[0]) if value.op.type in ("Identity", "Cast") else value.op.type
 
 
 class TracedModel:
@@ -93,7 +89,10 @@ class TracedModel:
         self.lookup_tables = [
             joint.table for _, joint in self._layers if joint
         ]  # The export's own.
-        self.methods: dict[str, Method] = {}  # By signature, once the model has been called.
+        # Once the model has been called:
+        self.methods: dict[str, Method] = {}  # By signature.
+        self.output_names: list[str] = []
+        self.activations: dict[str, str | None] = {}  # Of those, as `tfext.predict` names them.
         unread = set(optional) - self._read_keys() if optional else ()
         self.features = {key: each for key, each in offered.items() if key not in unread}
         self._traced = tf.function(self._branch, autograph=False)
@@ -148,14 +147,16 @@ class TracedModel:
             for layer, vocabulary in self._layers:
                 stack.enter_context(layer.calls.serving(self._copies, repeats, vocabulary))
             try:
-                outputs = named_outputs(score(model, values))
+                scores = score(model, values)
             except KeyError as error:
                 raise ValueError(
                     f"Model {model.name!r} may read a feature that no column reads: it was given "
                     f"{list(self._offered)} and failed. Give `like`, a dataset or a batch of its "
                     "features."
                 ) from error
-        self.methods = methods_for(outputs, class_names(model))
+        outputs = named_outputs(scores)
+        self.methods, self.output_names = methods_for(outputs, class_names(model)), list(outputs)
+        self.activations = {name: activation_of(x) for name, x in table_outputs(scores).items()}
         return outputs
 
     def _read_keys(self) -> set[str]:

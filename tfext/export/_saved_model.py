@@ -15,6 +15,7 @@ from tfext.export import _warm_up
 from tfext.export._files import captured_by, check_servable, declare, drafted
 from tfext.export._interface import interface_of, served_features
 from tfext.export._model import TracedModel
+from tfext.export._rows import rows_function
 from tfext.export._signatures import Signatures
 from tfext.layers import InputSpec
 
@@ -82,11 +83,15 @@ def export_saved_model(
             dtypes = example_dtypes or {}
             interface = interface_of(traced.features, shown, context, keep, dtypes, keep_empty)
             signatures = Signatures(traced, interface).all()
+            score_rows, description = rows_function(model, traced)
         functions = {name: each.function for name, each in signatures.items()}
         check_servable(functions["serving_default"].graph.as_graph_def())
         held = [value for layer in all_layers(model) for value in vars(layer).values()]
-        root = captured_by(functions.values(), held + traced.lookup_tables, scratch)
+        everything = [*functions.values(), *filter(None, [score_rows])]
+        root = captured_by(everything, held + traced.lookup_tables, scratch)
+        root.score_rows = score_rows
         tf.saved_model.save(root, draft, functions)
         declare(draft, {name: each.shapes for name, each in signatures.items()})
+        description.write(draft)
         if like is not None:
             _warm_up.write(draft, interface, signatures)

@@ -43,7 +43,7 @@ def write(folder: str, interface: Interface, signatures: Mapping[str, Signature]
             stacklevel=3,
         )
         return
-    os.makedirs(os.path.dirname(path := os.path.join(folder, WARM_UP_FILE)))
+    os.makedirs(os.path.dirname(path := os.path.join(folder, WARM_UP_FILE)), exist_ok=True)
     with tf.io.TFRecordWriter(path) as writer:
         for record in records:
             writer.write(record)

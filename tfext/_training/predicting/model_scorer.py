@@ -1,36 +1,36 @@
 """The `Scorer` of a Keras model, which stays with the model for as long as that does not change."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import keras
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns import FeatureColumn, as_list, fields, numeric_column
+from tfext._columns import FeatureColumn, fields, numeric_column
 from tfext._core import Feature, Field
+from tfext._training.heads.base import TaskHead
 from tfext._training.model import HeadModel
 from tfext._training.predicting.scorer import RowScorer, Scorer
 from tfext._training.predicting.snapshot import Snapshot
-from tfext._training.scoring import input_names, named_outputs, score, second_stages
+from tfext._training.scoring import input_names, score, second_stages, table_outputs
 from tfext.layers import feature_layers
 
 _SLOT = "_tfext_scorer"
 
 
-def scorer_of(model: keras.Model | Scorer, columns: Iterable[FeatureColumn] = ()) -> Scorer:
+def model_scorer(model: keras.Model, more: list[FeatureColumn]) -> Scorer:
     """The scorer of a model that also reads these columns."""
-    if isinstance(model, Scorer):
-        return model
-    if not isinstance(model, keras.Model):
-        kind = f"{type(model).__module__}.{type(model).__name__}"
-        raise TypeError(f"Expected a Keras 3 model, but got a {kind}.")
     if not model.built:
         raise ValueError(f"Model {model.name!r} is not built. Train, load or call it first.")
-    slot, more = vars(model).setdefault(_SLOT, _Slot()), as_list(columns)
+    slot = vars(model).setdefault(_SLOT, _Slot())
     if slot.scorer is None or not slot.scorer.serves(model, more):
         slot.scorer = _ModelScorer(model, more)
     return slot.scorer
+
+
+def tasks_of(model: keras.Model) -> Mapping[str | None, TaskHead]:
+    return model.head.tasks if isinstance(model, HeadModel) else {}
 
 
 class _Slot:
@@ -48,17 +48,16 @@ class _Slot:
 class _ModelScorer(Scorer):
     def __init__(self, model: keras.Model, more: list[FeatureColumn]) -> None:
         columns, inputs = _needs_of(model, more)
-        tasks = model.head.tasks if isinstance(model, HeadModel) else {}
         outputs = functools.partial(_outputs, model)
-        super().__init__(fields(columns), inputs, outputs, tasks, model.run_eagerly)
-        self._model, self._more, self._snapshot = model, more, Snapshot(model)
+        super().__init__(fields(columns), inputs, outputs, tasks_of(model), model=model)
+        self._more, self._snapshot = more, Snapshot(model)
 
     def serves(self, model: keras.Model, more: list[FeatureColumn]) -> bool:
-        return model is self._model and more == self._more and self._snapshot.matches(model)
+        return model is self.model and more == self._more and self._snapshot.matches(model)
 
     def _new(self, features: Mapping[str, Field], schema: pa.Schema) -> RowScorer:
         made = super()._new(features, schema)
-        self._snapshot = Snapshot(self._model)  # A model's first call leaves its marks.
+        self._snapshot = Snapshot(self.model)  # A model's first call leaves its marks.
         return made
 
 
@@ -93,4 +92,4 @@ def _outputs(model: keras.Model, features: dict[str, Feature]) -> dict[str, tf.T
             f"Model {model.name!r} may read a feature that no column reads. Give `columns` "
             "for those, as in columns=[numeric_column('age')]."
         ) from error
-    return named_outputs(outputs, "_") if keras.tree.is_nested(outputs) else {"score": outputs}
+    return table_outputs(outputs)

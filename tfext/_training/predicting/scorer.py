@@ -5,11 +5,12 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
+import keras
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._core import Feature, Field
+from tfext._core import Feature, Field, plain_errors
 from tfext._reading import Packer, is_list, lengths_of
 from tfext._training.heads.base import TaskHead
 from tfext._training.scoring import activation_of
@@ -28,6 +29,8 @@ class Scorer:
         fields: The features that its columns read, by key.
         inputs: The dtypes of other features, which it takes as they are stored.
         tasks: The head of each task of a ready model. A lone task goes by None.
+        model: The Keras model, which an export lacks.
+        activations: Those of an export's outputs, which no trace of it shows.
     """
 
     def __init__(
@@ -36,10 +39,13 @@ class Scorer:
         inputs: dict[str, tf.DType],
         score: Score,
         tasks: Mapping[str | None, TaskHead],
-        eagerly: bool = False,
+        *,
+        model: keras.Model | None = None,
+        activations: dict[str, str | None] | None = None,
     ) -> None:
         self.fields, self.inputs, self.tasks = fields, inputs, tasks
-        self._score, self._eagerly = score, eagerly
+        self._score, self.model, self.activations = score, model, activations
+        self.runs_eagerly = model is not None and model.run_eagerly
         self._made: dict[tuple[pa.DataType, ...], RowScorer] = {}
 
     def for_rows(self, features: Mapping[str, Field], schema: pa.Schema) -> "RowScorer":
@@ -51,7 +57,7 @@ class Scorer:
         return found
 
     def _new(self, features: Mapping[str, Field], schema: pa.Schema) -> "RowScorer":
-        return RowScorer(self._score, features, schema, self._eagerly)
+        return RowScorer(self._score, features, schema, self.runs_eagerly)
 
 
 class Packed(NamedTuple):
@@ -108,7 +114,9 @@ class RowScorer:
 
     def outputs(self, packed: Packed) -> Arrays:
         """`[rows, width]` by name, in the order in which the rows came."""
-        results, found = list(map(self._run, packed.batches)), {}
+        with plain_errors():
+            results = list(map(self._run, packed.batches))
+        found = {}
         for name in results[0]:
             values = np.concatenate([each[name].numpy() for each in results])
             if len(values) != packed.rows:

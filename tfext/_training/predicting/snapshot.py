@@ -1,5 +1,6 @@
 """What a trace of a model depends on, beside the values of its variables."""
 
+import re
 import weakref
 from collections.abc import Callable, Iterator
 
@@ -8,8 +9,10 @@ import keras
 from tfext._compat import all_layers
 from tfext.layers import feature_layers
 
-# Keras's `fit` and `evaluate` change these, and no trace reads them.
-_OF_LOOPS = {"history", "train_function", "test_function", "stop_training", "stop_evaluating"}
+# Keras's loops and its saving change these attributes, and no trace reads them.
+_BOOKKEEPING = re.compile(
+    r"history|(train|test)_function|stop_(training|evaluating)|_jit_compile|_self_\w+"
+)
 _LONGEST_SETTING = 100  # A longer list or dict is data, such as a vocabulary.
 
 
@@ -37,8 +40,9 @@ def _values_in(model: keras.Model) -> Iterator[object]:
     for layer in all_layers(model):
         yield type(layer).call
         for name, value in list(vars(layer).items()):
-            if name not in _OF_LOOPS:
-                yield value
+            if _BOOKKEEPING.fullmatch(name):
+                continue
+            yield value
             if isinstance(value, list | dict) and 0 < len(value) <= _LONGEST_SETTING:
                 yield from value.values() if isinstance(value, dict) else value
 

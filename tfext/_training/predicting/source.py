@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import keras
 import numpy as np
 import pyarrow as pa
 
@@ -24,9 +23,10 @@ from tfext._reading import (
     windows,
 )
 from tfext._training.predicting.kept import Keep, KeptFields, kept_types
-from tfext._training.predicting.model_scorer import scorer_of
+from tfext._training.predicting.opening import ModelOrPath, scorer_of
 from tfext._training.predicting.scorer import Arrays, Packed, Scorer
 
+_POSITION = "\0position"
 _WINDOW_ROWS = 32_768
 _WINDOW_CELLS = 1 << 21
 
@@ -65,7 +65,7 @@ class ScoredSource:
 
     def __init__(
         self,
-        model: keras.Model | Scorer,
+        model: ModelOrPath | Scorer,
         source: object,
         *,
         label: Labels = None,
@@ -94,7 +94,7 @@ class ScoredSource:
         self.reader, self.kept = Reader(spec, opened), list(types)
         self.features = {key: self.reader.fields[key] for key in keys}
         self._kept = KeptFields(types, opened.stored)
-        self.tasks = scorer.tasks
+        self.tasks, self._activations = scorer.tasks, scorer.activations
         self._scorer = scorer.for_rows(self.features, self.reader.schema)
 
     def __iter__(self) -> Iterator[ScoredRows]:
@@ -106,8 +106,15 @@ class ScoredSource:
         """The finished rows of each window, not yet scored."""
         width = len(self.reader.fields) + len(self.kept) + self._scorer.width
         batches = min(_WINDOW_ROWS, _WINDOW_CELLS // width) // self._batch_size or 1
-        settled = map(self._kept.settle, self.reader.chunks(self.kept))
+        settled = (
+            self._kept.settle(chunk).append_column(_POSITION, pa.array(chunk.positions))
+            for chunk in self.reader.chunks(self.kept)
+        )
         return windows(settled, batches * self._batch_size, self._batch_size)
+
+    def positions_of(self, rows: pa.RecordBatch) -> np.ndarray:
+        """The number of each row in its table, or in its piece of a file."""
+        return rows[_POSITION].to_numpy()
 
     def labels_of(self, rows: pa.RecordBatch) -> dict[str | None, np.ndarray]:
         return {task: _as_array(rows[each.name]) for task, each in self.reader.spec.labels.items()}
@@ -122,12 +129,13 @@ class ScoredSource:
 
     def no_rows(self) -> ScoredRows:
         """The outputs and the kept fields of no rows, which tell their names and types."""
-        return ScoredRows(pa.record_batch({}), self._scorer.empty(), self._kept.empty(), {}, None)
+        rows = pa.record_batch({_POSITION: pa.array([], pa.int64())})
+        return ScoredRows(rows, self._scorer.empty(), self._kept.empty(), {}, None)
 
     @property
     def activations(self) -> dict[str, str | None]:
         """For each output of probabilities "Sigmoid" or "Softmax", and for the others None."""
-        return self._scorer.activations
+        return self._activations or self._scorer.activations
 
     def _pack(self, rows: pa.RecordBatch) -> Packed:
         return self._scorer.pack(rows, self._batch_size)
