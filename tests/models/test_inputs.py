@@ -121,11 +121,24 @@ def test_a_word_may_be_typed_in_any_case_and_a_sorted_file_shows_its_classes_lat
     assert_one_step(model)
 
 
+def test_classes_that_spell_numbers_are_never_taken_for_ids():
+    model = linear(task="multiclass", num_outputs=3)
+    model.classes = "01", "02", "03"
+    model.wide.bias.assign([2.0, 1, 0])
+    path = saved(ROWS.assign(y="01"), "codes.csv")
+    assert model.evaluate(path, "y", verbose=0) == pytest.approx(np.log(np.exp([0, -1, -2]).sum()))
+    with pytest.raises(ValueError, match="classes are the texts '01'"):
+        model.evaluate(tfext.data.read(path, COLUMNS, label="y"))
+    model.classes = 1, 2, 3
+    with pytest.raises(ValueError, match="would give it their ids"):
+        model.evaluate(path, fc.categorical_column_with_vocabulary_list("y", [1, 2, 3]))
+
+
 def test_classes_that_are_set_keep_their_order_and_weights_multiply():
     model = linear()
     model.classes = ["Yes", "No"]
     rows = ROWS.assign(churn=np.array(["Yes", "No"])[IDS])
-    model.fit(rows, "churn", class_weight={"No": 3}, sample_weight="w", verbose=0)
+    model.fit(rows, "churn", class_weight=pd.Series({"No": 3}), sample_weight="w", verbose=0)
     assert_one_step(model, ROWS.w * (1 + 2 * IDS))
 
 

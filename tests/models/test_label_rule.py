@@ -27,6 +27,7 @@ def typed(task):
         ([True, False], Task("binary", 1, (False, True))),
         (["Yes", "No", None], Task("binary", 1, ("No", "Yes"))),
         (["Yes", "Yes", "yes ", "NO", "No", "No"], Task("binary", 1, ("No", "Yes"))),
+        (["+", "-"], Task("binary", 1, ("+", "-"))),
         (["M", "F"], Task("binary", 1, ("F", "M"))),
         (["t", "f"], Task("binary", 1, ("f", "t"))),
         (["AA", "Aa", "aa"], Task("multiclass", 3, ("AA", "Aa", "aa"))),
@@ -48,7 +49,7 @@ def test_a_frame_and_its_files_agree(values, expected, tmp_path):
         found = counted(source)
         assert typed(found.task()) == typed(expected)
         assert found.missing == frame.y.isna().sum()
-        assert sum(found.counts.values()) == frame.y.count()
+        assert sum(found.counts.values()) == found.rows == frame.y.count()
 
 
 def test_numerals_stay_text_where_the_source_has_types_and_sort_as_numbers():
@@ -67,6 +68,8 @@ def test_counting_many_values_stops_and_a_stray_word_makes_no_classes():
     ("values", "message"),
     [
         (["a", "a"], "only the value 'a'"),
+        (["0", "1", "?"] * 9, r"If '\?' means no label"),
+        ([f"${n},000" for n in range(30)] * 9, r"amount such as '\$0,000'"),
         ([None, None], "no values"),
         ([f"text {n}" for n in range(30)], "30 values .* a number or one of a few classes"),
     ],

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ _MOST_NUMBERED_CLASSES = 100
 _NUMBERS = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
 # Among words, as in None, Mild and Severe, that one is a class.
 _NO_WORD = frozenset(MISSING_WORDS) - {"None"}
+_MARK = re.compile(r"[-?.]+")  # As tables write no value.
+_AMOUNT = re.compile(r"[-+(]?[^\w\s]? ?[-+]?\d[\d,.' ]*[^\d]{0,4}")  # Such as $1,200 or 12 kg.
 
 
 class Task(NamedTuple):
@@ -39,13 +42,15 @@ class LabelCounts:
     Attributes:
         name: The label, for messages.
         counts: The rows of each value, in the label's own type and in sorted order.
-        missing: The rows that have no value.
+        rows: The rows that have a value.
+        missing: The rows that have none.
         numbers: The number that each value is or spells. Words are not in it.
         has_more: Whether there are too many different values to count, so that these are a sample.
     """
 
     name: str
     counts: Mapping[Class, int]
+    rows: int
     missing: int
     numbers: Mapping[Class, float]
     has_more: bool
@@ -66,6 +71,10 @@ class LabelCounts:
         """The task that suits these values: of this `kind`, or of the likeliest."""
         if kind == "regression" or (kind is None and self._are_amounts()):
             return Task("regression")
+        if kind is None and (doubt := self._doubt()):
+            raise ValueError(
+                f'{self._description()}.\n{doubt}. If they are classes, give task="multiclass".'
+            )
         count = len(self._classes())
         if count < 2 or self.has_more or (kind is None and self._are_too_many()):
             need = "at least two" if count < 2 else "a number or one of a few classes"
@@ -104,6 +113,8 @@ class LabelCounts:
         count, fix = len(self._classes()), "Give labels of each class, and no others"
         if self._are_amounts():
             fix = 'To predict a number, make the model with task="regression"'
+        elif doubt := self._doubt():
+            fix = doubt
         elif count > 1 and not self._are_too_many():
             task = f'"multiclass", num_outputs={count}' if count > 2 else '"binary"'
             other = "" if self.has_words or count == 2 else ', or task="regression"'
@@ -113,9 +124,19 @@ class LabelCounts:
         has = f"has {size} classes" if kind == "multiclass" else f'is "{kind}"'
         return ValueError(f"{self._description()}, but the model's task {has}.\n{fix}.")
 
-    @property
-    def _rows(self) -> int:
-        return sum(self.counts.values())
+    def _doubt(self) -> str | None:
+        """What to do about words that are more likely something else than classes."""
+        words = [value for value in self.counts if isinstance(value, str)]
+        marks = list(filter(_MARK.fullmatch, words))
+        if len(marks) == 1 and len(words) > 2:
+            return (
+                f"If {marks[0]!r} means no label, empty those cells or read the file with "
+                f"format=Csv(missing={marks})"
+            )
+        amounts = [word for word in words if word not in self.numbers and _AMOUNT.fullmatch(word)]
+        if len(amounts) > _FEW_CLASSES and len(amounts) + len(self.numbers) > 0.9 * len(words):
+            return f"To predict an amount such as {show(amounts[0])}, store it as a plain number"
+        return None
 
     def _description(self) -> str:
         count, shown = len(self.counts), some(map(show, self.counts), 6)
@@ -137,7 +158,7 @@ class LabelCounts:
 
     def _are_too_many(self) -> bool:
         """Whether most rows have a value of their own, as in ids, dates or free text."""
-        return self.has_more or len(self._classes()) > max(self._rows / 2, _FEW_CLASSES)
+        return self.has_more or len(self._classes()) > max(self.rows / 2, _FEW_CLASSES)
 
     def _are_amounts(self) -> bool:
         """Whether the values are numbers that measure, and do not just name."""
@@ -146,9 +167,9 @@ class LabelCounts:
             return len(numbers) > max(_FEW_CLASSES, 0.9 * len(counts))
         if len(numbers) <= 2:
             return False
-        if any(number % 1 for number in numbers) or self._rows < 5 * len(numbers):
+        if any(number % 1 for number in numbers) or self.rows < 5 * len(numbers):
             return True
-        if min(counts) * 3 * len(counts) < self._rows:  # Some are rare, as in the tail of a count.
+        if min(counts) * 3 * len(counts) < self.rows:  # Some are rare, as in the tail of a count.
             falls = counts == sorted(counts, reverse=True)
             return len(numbers) > (_FEW_CLASSES // 4 if falls else _FEW_CLASSES // 2)
         is_numbered = numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1
@@ -189,7 +210,7 @@ def count_cells(
         merged[value] += count
     missing += merged.pop(None, 0)
     ordered = {value: merged[value] for value in sorted(merged, key=lambda v: _order(v, numbers))}
-    return LabelCounts(name, ordered, missing, numbers, len(counts) > most)
+    return LabelCounts(name, ordered, seen - missing, missing, numbers, len(counts) > most)
 
 
 def _single_values(cells: pa.Array, notation: Notation) -> pa.Array:

@@ -135,11 +135,8 @@ def note_labels(
         keys = [label] if isinstance(label, str) else fields([label])
         if training and (leaked := fields(model.feature_columns).keys() & keys):
             raise label_among_features(min(leaked))
-        if isinstance(head, ClassHead) and head.renumbers and _gives_ids(label):
-            raise ValueError(
-                f"The model takes the labels {some(map(show, known[task]), 6)} as they are, and a "
-                f"categorical column would give it their ids.\nGive the name {min(keys)!r} instead."
-            )
+        if isinstance(head, ClassHead):
+            _check_form(label, min(keys), head)
         words = _words_of(label)
         if not (isinstance(head, ClassHead) and len(words) == head.n_classes):
             continue
@@ -240,8 +237,20 @@ def head_models(model: keras.Model) -> list[HeadModel]:
     return [layer for layer in all_layers(model) if isinstance(layer, HeadModel)]
 
 
-def _gives_ids(label: str | FeatureColumn) -> bool:
-    return not (isinstance(label, str) or is_dense(label))
+def _check_form(label: str | FeatureColumn, key: str, head: ClassHead) -> None:
+    """Raises where the model would take ids for its classes, or its classes for ids."""
+    classes = some(map(show, head.classes or ()), 6)
+    if head.renumbers and not (isinstance(label, str) or is_dense(label)):
+        raise ValueError(
+            f"The model takes the labels {classes} as they are, and a categorical column would "
+            f"give it their ids.\nGive the name {key!r} instead."
+        )
+    if head.has_numerals and isinstance(label, str):
+        raise ValueError(
+            f"The model's classes are the texts {classes}, and `read` makes numbers of a label "
+            f"that is given by name.\nGive fc.categorical_column_with_vocabulary_list({key!r}, "
+            "model.classes) instead."
+        )
 
 
 def _words_of(label: str | FeatureColumn) -> tuple[str, ...]:

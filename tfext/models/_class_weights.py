@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._core import fold, show, some, suggest
+from tfext._core import fold, is_pandas, show, some, suggest
 from tfext._training import Batch, ByTask, ClassHead, Head, by_task
 
 
@@ -100,7 +100,7 @@ class ClassWeights:
 
 def _table(given: Any, head: ClassHead) -> np.ndarray:
     """The weights by class id, from a dict in which classes may be left out, or from a list."""
-    size = head.n_classes
+    size, given = head.n_classes, given.to_dict() if is_pandas(given) else given
     if isinstance(given, list | tuple | np.ndarray) and len(given) == size:
         weights = list(given)
     elif isinstance(given, Mapping):

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from tfext._columns import fields
 from tfext._core import RefusedData, fold, show, some, to_arrow
 from tfext._reading import Notation, Reader, is_list, labels_of, reader_of
 from tfext._training import (
@@ -24,6 +25,7 @@ from tfext._training import (
     count_labels,
     first_targets,
     further_targets,
+    label_among_features,
     lacks_label_scale,
     learn_label_scale,
     name_of_loss,
@@ -35,8 +37,9 @@ from tfext.models._rows import Rows
 
 def labelled(model: HeadModel, rows: Rows, *, training: bool, is_new: bool = False) -> Rows:
     """`rows`, whose labels `read` turns into what the model takes. A new one finds its classes."""
-    note_labels(model, rows.labels, training)
     labels = dict(rows.labels)
+    if training and (leaked := fields(rows.columns).keys() & set(labels.values())):
+        raise label_among_features(min(leaked))
     for task, key in rows.labels.items():
         head = model.head.tasks[task]
         if isinstance(key, str) and isinstance(head, NumericHead):
@@ -48,6 +51,7 @@ def labelled(model: HeadModel, rows: Rows, *, training: bool, is_new: bool = Fal
             if isinstance(head, ClassHead) and not _are_ids(found, head):
                 _refuse_unknown(found, head)
                 labels[task] = head.label_for(key)
+    note_labels(model, labels, training)
     return dataclasses.replace(rows, labels=labels)
 
 
@@ -153,20 +157,19 @@ def _find_classes(model: HeadModel, task: str | None, found: LabelCounts, is_new
 
 
 def _are_ids(found: LabelCounts, head: ClassHead) -> bool:
-    """Whether the labels are not given as classes. Beside words, numbers are the words' ids."""
-    if not head.has_words:
-        return not head.classes
-    return not found.has_words and any(
-        str(value) not in (head.classes or ()) for value in found.counts
-    )
+    """Whether the labels are ids. Numbers are, unless the classes are numbers or spell them."""
+    return not (head.classes and (found.has_words or head.renumbers or head.has_numerals))
 
 
 def _refuse_unknown(found: LabelCounts, head: ClassHead) -> None:
     """Raises before any step for a value that is no class, in whichever spelling."""
     classes = head.classes or ()
-    known = {fold(each) if isinstance(each, str) else each for each in classes}
+    words = {fold(str(each)) for each in classes}
+    own = count_cells("", [pa.array(classes)], Notation()).numbers
+    numbers = np.array(list(own.values()), np.float32)
     for value in found.counts:
-        if fold(str(value)) not in known and found.numbers.get(value) not in known:
+        is_number = np.float32(found.numbers.get(value, np.nan)) in numbers
+        if not (is_number or fold(str(value)) in words):
             raise RefusedData(
                 f"{found.name} has the value {show(value)}, but the model's classes are "
                 f"{some(map(show, classes), 6)}.\nRecode it, or leave its rows out.",

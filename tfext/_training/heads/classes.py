@@ -92,6 +92,15 @@ class ClassHead(TaskHead):
         """Whether its classes are other numbers than their ids, such as 1 and 2."""
         return not self.has_words and self.classes not in (None, tuple(range(self.n_classes)))
 
+    @property
+    def has_numerals(self) -> bool:
+        """Whether its classes are text that `read` would take for other numbers than their ids."""
+        words = [str(each).strip().lower() for each in self.classes or ()]
+        with contextlib.suppress(ValueError):
+            numbers = [float({"false": 0, "true": 1}.get(word, word)) for word in words]
+            return self.has_words and numbers != list(range(self.n_classes))
+        return False
+
     def label_for(self, key: str) -> str | FeatureColumn:
         """For words, a vocabulary that ignores spaces and letter case, if the classes allow."""
         if not self.has_words:
