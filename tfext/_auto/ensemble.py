@@ -29,7 +29,6 @@ class Ensemble:
 
     def __init__(self, centre: np.ndarray, constant: np.ndarray, settings: Settings) -> None:
         self._centre, self._settings = centre, settings
-        self._seeds = keras.random.SeedGenerator(settings.seed)
         random, count = np.random.default_rng(settings.seed), settings.members
         first = [np.zeros((count, len(centre), 1))]
         for inputs, units in itertools.pairwise(
@@ -49,21 +48,13 @@ class Ensemble:
         """The logits of a batch of which each member gets its own part, and the gates' penalty."""
         settings, (gates, layers) = self._settings, self._unpacked()
         parts = tf.reshape(vectors, [settings.members, -1, len(self._centre)])
-        logits = self._logits(parts, layers, settings.dropout)
+        logits = _logits(parts, layers)
         penalty = settings.sparsity / settings.members * tf.reduce_sum(tf.abs(gates))
         return tf.reshape(logits, [-1, logits.shape[-1]]), penalty
 
     def __call__(self, vectors: tf.Tensor) -> tf.Tensor:
         """The mean of the members' logits."""
-        return tf.reduce_mean(self._logits(vectors[None], self._unpacked()[1], dropout=0), 0)
-
-    def _logits(self, values: tf.Tensor, layers: Layers, dropout: float) -> tf.Tensor:
-        for kernel, bias in layers[:-1]:
-            values = tf.nn.relu(values @ kernel + bias)
-            if dropout:
-                values = keras.random.dropout(values, dropout, seed=self._seeds)
-        kernel, bias = layers[-1]
-        return values @ kernel + bias
+        return tf.reduce_mean(_logits(vectors[None], self._unpacked()[1]), 0)
 
     def _unpacked(self) -> tuple[tf.Tensor, Layers]:
         """The gates, and the layers, of which the first takes in the gates and the centring."""
@@ -91,3 +82,10 @@ class Ensemble:
                 kernel, bias = kernel.mean(2, keepdims=True), bias.mean(0)
             weights += [kernel.reshape(len(kernel) * inputs, -1), bias.ravel()]
         return weights
+
+
+def _logits(values: tf.Tensor, layers: Layers) -> tf.Tensor:
+    *hidden, (last_kernel, last_bias) = layers
+    for kernel, bias in hidden:
+        values = tf.nn.relu(values @ kernel + bias)
+    return values @ last_kernel + last_bias

@@ -1,8 +1,6 @@
 """The model that `fit` returns: made before training, for its tables, and completed after it."""
 
-import contextlib
-import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import keras
 import numpy as np
@@ -12,6 +10,7 @@ from tfext._auto.labels import Label
 from tfext._auto.settings import Settings
 from tfext._auto.training import Trainer
 from tfext._columns import FeatureColumn
+from tfext._compat import seeded
 from tfext._training import NumericHead
 from tfext.config import Config
 from tfext.models import FeatureModel, dnn
@@ -29,7 +28,7 @@ def new_model(
         values = {label.name: label.task._asdict()[member] for label in labels}
         return values if len(labels) > 1 else values[labels[0].name]
 
-    with _seeded(settings.seed):
+    with seeded(settings.seed):
         model = dnn(
             columns,
             hidden_units=[settings.members * units for units in settings.hidden_units],
@@ -56,14 +55,3 @@ def complete(model: FeatureModel, trainer: Trainer) -> None:
     steps, losses, held_out = map(list, zip(*trainer.checks, strict=True))
     history.epoch = list(range(len(steps)))
     history.history = {"steps": steps, "loss": losses, "val_loss": held_out}
-
-
-@contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Keras's initializers draw their seeds from Python's generator, which is put back after."""
-    state = random.getstate()
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(state)

@@ -12,7 +12,8 @@ class Objective:
     """The losses of a model's tasks, whose logits lie side by side in the order of their names.
 
     An amount's error counts in standard deviations. Beyond `huber_delta` of those it is no longer
-    squared, so that a few wild labels do not drown the others.
+    squared, so that a few wild labels do not drown the others. The heads' own losses have no such
+    limit, and check the labels in every step, which here has been done once.
 
     Args:
         head: The model's, which has learned its labels' scales.

@@ -108,5 +108,8 @@ def _metrics(
         found[name] = float(metric.result())
     if len(np.unique(targets)) < 2:
         found.pop("auc", None)
-    loss = np.average(keras.losses.get(head.keras_loss)(targets[:, None], outputs), weights=weights)
-    return found | ({"rmse": math.sqrt(loss)} if head.kind == "regression" else {"log_loss": loss})
+    if head.kind == "regression":
+        squares = (outputs.numpy()[:, 0] - targets.astype(float)) ** 2
+        return found | {"rmse": math.sqrt(np.average(squares, weights=weights))}
+    losses = keras.losses.get(head.keras_loss)(targets[:, None], outputs)
+    return found | {"log_loss": np.average(losses, weights=weights)}

@@ -3,18 +3,19 @@
 import dataclasses
 import functools
 import math
-import numbers
 import random
 from collections.abc import Sequence
 from typing import Any, Self
 
-from tfext._core import one_of, whole_number
+from tfext._core import amount, layer_widths, one_of, whole_number
 from tfext.config import ScopedSettings
 
 _FEW_ROWS = 2000
 _MANY_ROWS = 15_000
 _RESTRAINED_ROWS = 30_000
 MOST_HELD_OUT = 20_000
+_count = functools.partial(whole_number, minimum=0)
+_fraction = functools.partial(amount, below=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,11 +30,9 @@ class Settings:
     min_buckets: int
     members: int
     hidden_units: Sequence[int]
-    dropout: float
     batch_size: int
     learning_rate: float
     table_learning_rate: float
-    weight_decay: float
     table_weight_decay: float
     sparsity: float
     huber_delta: float
@@ -60,33 +59,31 @@ class Settings:
         is_small, is_large = rows < _FEW_ROWS, rows >= _MANY_ROWS
         choose("seed", random.getrandbits(31) if seed is None else seed, _count, seed)
         share = 0.2 if is_small else min(0.1, _rounded(MOST_HELD_OUT / rows))
-        choose("held_out", share, _share, held_out)
+        choose("held_out", share, functools.partial(_fraction, above_zero=True), held_out)
         choose("refit", not is_large, _flag)
         choose("check_copies", True, _flag)
         choose("pieces", 16 if is_large else _within(rows // 250, 2, 24), _count)
         choose("min_buckets", 17, _count)
         choose("members", 1 if is_large else 4, whole_number)
-        choose("hidden_units", [128, 64], _widths)
-        choose("dropout", 0.1 if is_small else 0.0, _fraction)
+        choose("hidden_units", [128, 64], layer_widths)
         size = _within(2 ** round(math.log2((5 if is_large else 2.5) * math.sqrt(rows))), 32, 1024)
         size = choose("batch_size", size, whole_number)
-        rate = choose("learning_rate", _rounded(0.006 * math.sqrt(size / 128)), _amount)
+        rate = choose("learning_rate", _rounded(0.006 * math.sqrt(size / 128)), amount)
         # Many rows need less restraint, and learn sooner without it.
         restraint = min(1, _RESTRAINED_ROWS / rows)
-        choose("table_learning_rate", _rounded(rate * (1 - 0.7 * restraint)), _amount)
-        choose("table_weight_decay", _rounded(10 * restraint), _amount)
-        choose("weight_decay", 0.03, _amount)
-        choose("sparsity", _rounded(3e-4 * restraint), _amount)
-        choose("huber_delta", 1.0, _positive)
+        choose("table_learning_rate", _rounded(rate * (1 - 0.7 * restraint)), amount)
+        choose("table_weight_decay", _rounded(10 * restraint), amount)
+        choose("sparsity", _rounded(3e-4 * restraint), amount)
+        choose("huber_delta", 1.0, functools.partial(amount, above_zero=True))
         choose("averaging", 0.7, _fraction)
         epoch = rows // size
         steps = max(_within(epoch // 2, 10, 60), min(epoch // 8, 2000))
         steps = choose("steps_per_check", steps, whole_number)
-        choose("min_steps", 30, _count)
-        choose("max_steps", 50 * steps, whole_number)
+        choose("min_steps", max(epoch, 30), _count)
+        choose("max_steps", max(50 * steps, 6 * epoch), whole_number)
         is_slow = steps >= 60  # A check then comes after so many rows that few will do.
         choose("patience", 2 if is_slow else 4 if is_large else 6, whole_number)
-        choose("min_gain", 0.04 if is_slow else 0.005, _fraction)
+        choose("min_gain", 0.025 if is_slow else 0.005, _fraction)
         choose("cache_megabytes", 512, _count)
         return cls(**chosen)
 
@@ -99,27 +96,6 @@ def _within(value: int, low: int, high: int) -> int:
     return max(low, min(value, high))
 
 
-def _number(name: str, value: object, *, above_zero: bool, below: float) -> float:
-    if isinstance(value, numbers.Real) and 0 <= float(value) < below and (value or not above_zero):
-        return float(value)
-    rule = "above 0" if above_zero else "of at least 0"
-    rule += f" and below {below}" if below < math.inf else ""
-    raise ValueError(f"`{name}` must be a number {rule}. Received: {name}={value!r}")
-
-
-_count = functools.partial(whole_number, minimum=0)
-_amount = functools.partial(_number, above_zero=False, below=math.inf)
-_positive = functools.partial(_number, above_zero=True, below=math.inf)
-_fraction = functools.partial(_number, above_zero=False, below=1)
-_share = functools.partial(_number, above_zero=True, below=1)
-
-
 def _flag(name: str, value: bool) -> bool:
     one_of(name, value, [True, False])
     return bool(value)
-
-
-def _widths(name: str, value: object) -> list[int]:
-    if not isinstance(value, list | tuple):
-        raise ValueError(f"`{name}` is a list such as [128, 64]. Received: {name}={value!r}")
-    return [whole_number(name, units) for units in value]

@@ -54,7 +54,7 @@ class Trainer:
         self.ensemble = Ensemble(vectors.numpy().mean(0), self.objective.constant, settings)
         tables, dense = to_vectors.trainable_variables, [self.ensemble.weights]
         parts = [
-            (dense, settings.learning_rate, settings.weight_decay),
+            (dense, settings.learning_rate, 0.0),
             (tables, settings.table_learning_rate, settings.table_weight_decay),
         ]
         self._parts = [(each[0], _optimizer(*each)) for each in parts if each[0]]
@@ -144,7 +144,10 @@ class Trainer:
         return self._traced.get_concrete_function(*specs)(*given)
 
     def _steps(self, block: Block, rows: tf.Tensor) -> tf.Tensor:
-        """A step for each batch of `rows`. Returns the sum of their losses."""
+        """A step for each batch of `rows`. Returns the sum of their losses.
+
+        `Loop` would need a dataset, whose tracing and iterators take as long as a small run.
+        """
         return tf.while_loop(
             lambda at, total: at < tf.shape(rows)[0],
             lambda at, total: (at + 1, total + self._step(gather(block, tf.gather(rows, at)))),

@@ -16,6 +16,7 @@ from tfext._compat.graphs import (
     is_watched,
     needs_gradient,
     optimizing_once,
+    seeded,
     v2_behavior,
 )
 from tfext._compat.layers import (

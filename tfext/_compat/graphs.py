@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import random
 import threading
 import traceback
 from collections.abc import Iterator
@@ -141,3 +142,18 @@ def _check_search() -> None:
 def needs_gradient(op: tf.Operation, position: int) -> bool:
     """For an op's gradient function: whether one of its inputs may be asked for."""
     return position not in (getattr(op, "skip_input_indices", None) or ())
+
+
+@contextlib.contextmanager
+def seeded(seed: int | None) -> Iterator[None]:
+    """Seeds what initializers draw from, and leaves the process's own seeds as they were."""
+    with contextlib.ExitStack() as stack:
+        if seed is not None:
+            stack.callback(random.setstate, random.getstate())
+            random.seed(seed)
+        if seed is not None and tf.executing_eagerly():  # A graph has a seed of its own.
+            context = private("tensorflow.python.eager.context", "context")()
+            stack.callback(setattr, context, "_rng", vars(context).get("_rng"))
+            stack.callback(tf.random.set_seed, private(context, "_seed"))
+            tf.random.set_seed(seed)
+        yield

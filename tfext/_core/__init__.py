@@ -48,8 +48,10 @@ from tfext._core.report import (
 from tfext._core.spelling import (
     OUTER_SPACES,
     SPACES,
+    amount,
     escape,
     fold,
+    layer_widths,
     near,
     one_of,
     pair,

@@ -1,6 +1,7 @@
 """Names and values in messages and in graphs, and the checks of arguments that functions share."""
 
 import difflib
+import math
 import numbers
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -62,6 +63,24 @@ def whole_number(name: str, value: Any, *, minimum: int = 1, owner: str = "") ->
     if owner:
         raise ValueError(f"{owner}: {name} {rule}, but got {value!r}.")
     raise ValueError(f"`{name}` {rule}. Received: {name}={value!r}")
+
+
+def amount(name: str, value: object, *, below: float = math.inf, above_zero: bool = False) -> float:
+    """`value` as a float of at least 0."""
+    if isinstance(value, numbers.Real) and 0 <= float(value) < below and (value or not above_zero):
+        return float(value)
+    rule = "above 0" if above_zero else "of at least 0"
+    rule += f" and below {below}" if below < math.inf else ""
+    raise ValueError(f"`{name}` must be a number {rule}. Received: {name}={value!r}")
+
+
+def layer_widths(name: str, value: object) -> list[int]:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        raise ValueError(
+            f"`{name}` is a list with each layer's width, such as [128, 64]. "
+            f"Received: {name}={value!r}"
+        )
+    return [whole_number(name, units) for units in value]
 
 
 def one_of(name: str, value: object, choices: Sequence[object]) -> None:

@@ -3,8 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import math
-import numbers
 import re
 import textwrap
 import typing
@@ -15,7 +13,7 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import EmbeddingColumn, FeatureColumn, as_list, convert
-from tfext._core import fold, one_of, suggest, whole_number
+from tfext._core import amount, fold, layer_widths, one_of, suggest, whole_number
 from tfext.config import Config, ScopedSettings
 from tfext.layers import DenseFeatures, LinearFeatures
 from tfext.models._model import FeatureModel, Sizes, Tasks, sizes_of
@@ -154,9 +152,9 @@ class Assembly:
         scope: str = "deep",
     ) -> keras.Model | None:
         """The fully connected layers. `default` is that of the recipe's `hidden_units`."""
-        widths = self.setting("hidden_units", hidden_units, default, _widths, scope=scope)
+        widths = self.setting("hidden_units", hidden_units, default, layer_widths, scope=scope)
         activation = self.setting("activation", activation, "relu", scope=scope)
-        dropout = self.setting("dropout", dropout or 0.0, 0.0, _amount, scope=scope)
+        dropout = self.setting("dropout", dropout or 0.0, 0.0, amount, scope=scope)
         stack = []
         for units in widths:
             stack.append(keras.layers.Dense(units, activation))
@@ -175,8 +173,7 @@ class Assembly:
         options = {}
         if isinstance(self._task, Mapping):
             options["loss_weights"] = {
-                name: self._settings.get((name,), "loss_weight", 1.0, _amount)
-                for name in self._task
+                name: self._settings.get((name,), "loss_weight", 1.0, amount) for name in self._task
             }
         rates = self._rates if isinstance(self._rates, Mapping) else {model.sides[-1]: self._rates}
         if not rates.keys() <= set(model.sides):
@@ -196,24 +193,9 @@ class Assembly:
         return kind, rate
 
 
-def _widths(name: str, value: object) -> list[int]:
-    if isinstance(value, str) or not isinstance(value, Iterable):
-        raise ValueError(
-            f"`{name}` is a list with each layer's width, such as [128, 64]. "
-            f"Received: {name}={value!r}"
-        )
-    return [whole_number(name, units) for units in value]
-
-
-def _amount(name: str, value: object) -> float:
-    if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
-        raise ValueError(f"`{name}` must be a number of at least 0. Received: {name}={value!r}")
-    return float(value)
-
-
 def _rate(name: str, value: object) -> Rate:
     is_schedule = isinstance(value, keras.optimizers.schedules.LearningRateSchedule)
-    return value if is_schedule else _amount(name, value)
+    return value if is_schedule else amount(name, value)
 
 
 def _optimizer_kind(name: str, value: object) -> str:

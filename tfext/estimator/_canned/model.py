@@ -5,12 +5,11 @@ hold the Estimator's, so they do not depend on how a layer lays out its tables.
 """
 
 import collections
-import contextlib
 import dataclasses
 import json
 import random
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import keras
@@ -25,7 +24,6 @@ from tfext._columns import (
     shared_table_of,
     with_new_tables,
 )
-from tfext._compat import private
 from tfext._core import one_of, whole_number
 from tfext._training import NamedTensor
 from tfext.estimator._input import Features
@@ -212,21 +210,6 @@ class _Dropout(keras.Layer):
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
         seed = tf.stack([self.seed + tf.cast(replica, tf.int64), self.step])
         return tf.nn.experimental.stateless_dropout(values, self.rate, seed)
-
-
-@contextlib.contextmanager
-def seeded(seed: int | None) -> Iterator[None]:
-    """Seeds what initializers draw from, and leaves the process's own seeds as they were."""
-    with contextlib.ExitStack() as stack:
-        if seed is not None:
-            stack.callback(random.setstate, random.getstate())
-            random.seed(seed)
-        if seed is not None and tf.executing_eagerly():  # A graph has a seed of its own.
-            context = private("tensorflow.python.eager.context", "context")()
-            stack.callback(setattr, context, "_rng", vars(context).get("_rng"))
-            stack.callback(tf.random.set_seed, private(context, "_seed"))
-            tf.random.set_seed(seed)
-        yield
 
 
 def _built(layer: Any) -> Any:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import eager_mode
+from tfext._compat import eager_mode, seeded
 from tfext._core import read_bytes, suggest
 from tfext._training import NamedCheckpoint, NamedTensor
-from tfext.estimator._canned.model import MakeNetwork, column_settings, seeded
+from tfext.estimator._canned.model import MakeNetwork, column_settings
 from tfext.estimator._canned.updaters import updaters_for
 from tfext.estimator._model_dir import WarmStartSettings, open_checkpoint
 
