@@ -7,7 +7,7 @@ import pytest
 
 import tfext
 from tests.evaluation.conftest import clicks, copying, table
-from tfext._evaluation import estimates
+from tfext._evaluation import runs
 
 oracle = pytest.importorskip("sklearn.metrics")
 
@@ -33,8 +33,10 @@ def by_group(y, p, w, users, k):
     groups = [(users == user) & (w > 0) for user in np.unique(users)]
     mixed = [g for g in groups if len(set(y[g])) > 1]
     ranked = [g for g in groups if g.sum() > 1 and y[g].any()]
+    aucs = [oracle.roc_auc_score(y[g], p[g], sample_weight=w[g]) for g in mixed]
     return {
-        "group_auc": np.mean([oracle.roc_auc_score(y[g], p[g], sample_weight=w[g]) for g in mixed]),
+        "group_auc": np.average(aucs, weights=[w[g].sum() for g in mixed]),
+        "mean_group_auc": np.mean(aucs),
         "ndcg": np.mean([oracle.ndcg_score([y[g]], [p[g]], k=k) for g in ranked]),
         "recall": np.mean([recall(y[g], p[g], k) for g in ranked]),
     }
@@ -47,7 +49,7 @@ def assert_has(found, expected):
 @pytest.mark.versions
 @pytest.mark.parametrize(("weight", "k"), [(None, 3), ("w", 10)])
 def test_binary_metrics_for_all_rows_and_slices(chance, other_chance, weight, k, monkeypatch):
-    monkeypatch.setattr(estimates, "_BLOCK_ROWS", 50)
+    monkeypatch.setattr(runs, "_BLOCK_PLACES", 50)
     data = clicks()
     options = {"label": "y", "weight": weight, "group": "user", "k": k}
     report = tfext.evaluate(chance, table(data), slices=["city"], baseline=other_chance, **options)
@@ -117,7 +119,7 @@ def test_regression_and_grades(value, chance):
         },
         rel=1e-5,
     )
-    assert report.undefined.keys() == {"group_auc", "recall"}
+    assert report.undefined.keys() == {"group_auc", "mean_group_auc", "recall"}
     graded = tfext.evaluate(chance, table(data), slices="city", **options)
     assert graded.metrics == {"ndcg": report["ndcg"]}
     assert graded.undefined["log_loss"] == "needs labels from 0 to 1"
@@ -146,7 +148,7 @@ def test_what_is_undefined_is_absent_with_a_reason(chance, value):
     assert report.metrics.keys() == {"log_loss", "accuracy", "calibration_error"}
     assert report.undefined["auc"] == "needs rows of two classes"
     assert {"group_auc", "ndcg", "recall", "calibration"} < report.undefined.keys()
-    assert "auc is absent: it needs rows of two classes" in str(report)
+    assert "Absent: auc. It needs rows of two classes" in str(report)
     assert (
         report.slices["auc"].to_pylist() == report.slices["log_loss_low"].to_pylist() == [None] * 2
     )
@@ -168,7 +170,7 @@ def test_missing_labels_weights_and_groups(chance):
     )
     report = tfext.evaluate(chance, rows, label="y", weight="w", group="user")
     assert (report.num_rows, report["group_auc"], report["auc"]) == (5, 1, pytest.approx(5 / 6))
-    assert "3 rows have no 'user'" in str(report)
+    assert "each a group of their own: 3" in str(report)
     for bad, message in [(None, "missing"), (-1, "-1"), (np.inf, "inf")]:
         wrong = rows.set_column(2, "w", [[1.0, bad, 1, 1, 1, 1]])
         with pytest.raises(ValueError, match=f"The weight 'w' is {message}"):

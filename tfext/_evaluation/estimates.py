@@ -7,7 +7,6 @@ random numbers, and the influences of two models subtract to give those of their
 """
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Self, TypeAlias
 
@@ -18,8 +17,7 @@ from tfext._evaluation.runs import Runs, stable_order
 Bounds: TypeAlias = tuple[np.ndarray, np.ndarray]
 Columns: TypeAlias = Mapping[str, np.ndarray]
 
-_BLOCK_ROWS = 1 << 16  # So that the steps of a formula stay in the processor's cache.
-_MAX_POOLS = 1 << 16
+_POOLS = 1 << 16  # Rows that are joined at random into so many give the same variance.
 # The 97.5% points of Student's t, by degrees of freedom.
 _T = {np.inf: 1.96, 30: 2.042, 10: 2.228, 5: 2.571, 4: 2.776, 3: 3.182, 2: 4.303, 1: 12.706}
 
@@ -74,6 +72,14 @@ def plain_interval(estimate: Estimate) -> Bounds:
     return estimate.values - (span + raised) * error, estimate.values + (span + lowered) * error
 
 
+def share_difference_interval(estimate: Estimate) -> Bounds:
+    """That a few units all differ by the same amount does not show that all others would."""
+    (error, span), values = estimate.error(), estimate.values
+    is_uniform = (error < 1e-12) & (values != 0)
+    half = np.where(is_uniform, 2 * span**2 / (estimate.counts + span**2), span * error)
+    return np.maximum(values - half, -1), np.minimum(values + half, 1)
+
+
 def clipped_interval(estimate: Estimate) -> Bounds:
     """For a figure that may well be 0, and is never less."""
     low, high = plain_interval(estimate)
@@ -99,9 +105,8 @@ def share_interval(estimate: Estimate) -> Bounds:
     variance = share * (1 - share)
     pull = span**2 * np.where(variance > 1e-12, error**2 / variance, 1 / estimate.counts)
     centre, half = share + pull / 2, np.sqrt(pull * variance + pull**2 / 4)
-    return np.minimum((centre - half) / (1 + pull), share), np.minimum(
-        np.maximum((centre + half) / (1 + pull), share), 1
-    )
+    low, high = (centre - half) / (1 + pull), (centre + half) / (1 + pull)
+    return low.clip(0, share), high.clip(share, 1)
 
 
 class Partition:
@@ -123,10 +128,8 @@ class Partition:
     """
 
     def __init__(self, rows: np.ndarray, parts: np.ndarray, groups: np.ndarray) -> None:
-        order = stable_order(groups)
-        if parts.any():
-            order = order[stable_order(parts[order])]
-            parts = parts[order]
+        order = stable_order(parts, groups)
+        parts = parts[order] if parts.any() else parts
         self.rows, self.units = rows[order], Runs.of(parts, groups[order])
         self.parts = Runs.of(parts[self.units.starts])
         self.part_rows = Runs(self.units.starts[self.parts.starts], len(rows))
@@ -134,13 +137,7 @@ class Partition:
 
     def by_unit(self, function: Callable[..., Columns], *arrays: np.ndarray) -> Columns:
         """Joins what `function(units, *arrays)` gives for a block of whole units at a time."""
-        starts = np.append(self.units.starts, len(self.rows))
-        cuts = np.searchsorted(starts, [*range(0, starts[-1], _BLOCK_ROWS), starts[-1]])
-        blocks = []
-        for first, last in itertools.pairwise(np.unique(cuts)):
-            start, stop = starts[first], starts[last]
-            units = Runs(starts[first:last] - start, stop - start)
-            blocks.append(function(units, *(each[start:stop] for each in arrays)))
+        blocks = [function(units, *(x[at] for x in arrays)) for at, units in self.units.blocks()]
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
     def sums(
@@ -162,10 +159,10 @@ class Partition:
         for name, sums in self.sums(terms, weights, *arrays).items():
             yield name, self.ratio(sums, totals)
 
-    def mean_of_units(self, values: np.ndarray) -> Estimate:
+    def mean_of_units(self, values: np.ndarray, weights: np.ndarray | float = 1) -> Estimate:
         """The mean of a value for each unit, over those where it is not NaN."""
         is_defined = ~np.isnan(values)
-        return self.ratio(np.where(is_defined, values, 0), is_defined)
+        return self.ratio(np.where(is_defined, values * weights, 0), is_defined * weights)
 
     def ratio(self, tops: np.ndarray, bottoms: np.ndarray) -> Estimate:
         """The sum of the units' `tops` over that of their `bottoms`."""
@@ -179,7 +176,12 @@ class Partition:
 
 
 def independent(rows: int) -> np.ndarray:
-    """Groups for rows that have none. Very many are pooled at random, which changes no variance."""
-    if rows <= _MAX_POOLS:
+    """Groups for rows that have none. Very many rows are pooled at random."""
+    if rows <= _POOLS:
         return np.arange(rows, dtype=np.uint32)
-    return np.random.default_rng(0).integers(_MAX_POOLS, size=rows, dtype=np.uint32)
+    return generator(0).integers(_POOLS, size=rows, dtype=np.uint32)
+
+
+def generator(seed: int) -> np.random.Generator:
+    """Random numbers that are unrelated to those of `default_rng(seed)`, which data may hold."""
+    return np.random.default_rng([seed, *b"evaluate"])

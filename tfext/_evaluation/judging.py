@@ -1,26 +1,33 @@
 """`tfext.evaluate`: one pass for the scores, and then the metrics of all rows and of each slice."""
 
 import dataclasses
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 import pyarrow as pa
 
 from tfext._columns import FeatureColumn
 from tfext._core import progress_bar, show, whole_number, words
-from tfext._evaluation.estimates import Partition, independent, plain_interval, share_interval
+from tfext._evaluation.candidate import Candidate, JudgedRows, ModelOrPath
+from tfext._evaluation.curves import TENTHS
+from tfext._evaluation.estimates import (
+    Partition,
+    independent,
+    plain_interval,
+    share_interval,
+)
 from tfext._evaluation.keys import Slices, groups_of, slices_of
+from tfext._evaluation.labels import JudgedLabel, Label
 from tfext._evaluation.metrics import METRICS, Graded, Predictions, Regression
 from tfext._evaluation.report import Evaluation, Figures, Judgement, report
-from tfext._evaluation.tasks import Candidate, JudgedLabel, Label
 from tfext._reading import Format, TargetSource
+
+_CALIBRATION_POOLS = 4096  # Groups that are joined into so many give nearly the same intervals.
 
 
 def evaluate(
-    model: keras.Model | str | os.PathLike[str],
+    model: ModelOrPath,
     source: object,
     *,
     label: Label,
@@ -28,7 +35,7 @@ def evaluate(
     group: str | None = None,
     slices: Sequence[str] = (),
     k: int = 10,
-    baseline: keras.Model | str | os.PathLike[str] | None = None,
+    baseline: ModelOrPath | None = None,
     columns: Iterable[FeatureColumn] = (),
     format: Format | None = None,
     progress: bool | None = None,
@@ -51,8 +58,8 @@ def evaluate(
         source: As for `tfext.data.read`.
         label: A field's name or a column; for several outputs, a dict of those by output. Rows
             without a label are left out. For an index, it is the field with each row's item.
-        weight: A field or a column. Rows of weight 0 are left out. The metrics of groups count
-            every group alike, and `ndcg` and `recall` within a group count every row alike.
+        weight: A field or a column. Rows of weight 0 are left out. Beyond that, weights do not
+            enter a group's `ndcg` and `recall`.
         group: A field, such as the user, whose rows belong together, in any order. It adds the
             metrics of each group's ranking, and the intervals then take whole groups as their
             unit. A row without a value is a group of its own.
@@ -87,9 +94,8 @@ def evaluate(
     words("slices", slices)
     if not isinstance(group, str | None):
         raise ValueError(f"`group` is the name of one field. Received: group={group!r:.100}")
-    keep = [*slices, *filter(None, [group])]
-    options |= {"format": format, "columns": list(columns)}
-    candidates = [Candidate.open("evaluate", model, source, label, weight, keep, options)]
+    data = JudgedRows.of("evaluate", source, weight, columns, format, options)
+    candidates = [Candidate.of(model, data, label, keep=[*slices, *filter(None, [group])])]
     if baseline is not None:
         candidates.append(candidates[0].rival(baseline))
     passes = [_score(each, progress) for each in candidates]
@@ -100,21 +106,20 @@ def evaluate(
             "meanwhile, and choose rows with `where` in place of `skip_bad_rows`."
         )
     notes = [note for each in candidates for note in each.notes()]
-    if left_out := rows.total - len(rows.weights):
-        notes.append(f"{left_out:,} rows have no label or no weight above 0, and are left out.")
-    groups = independent(len(rows.weights))
-    if group:
-        groups, alone = groups_of(group, rows.kept[group])
-        if alone:
-            notes.append(f"{alone:,} rows have no {group!r}, and are each a group of their own.")
-    sliced = {key: slices_of(key, rows.kept[key]) for key in slices}
-    rows.kept.clear()
+    if (counted := len(rows.weights)) < rows.total:
+        notes.append(f"Rows without a label or of weight 0, left out: {rows.total - counted:,}.")
+    groups, alone = groups_of(group, rows.kept[group]) if group else (independent(counted), 0)
+    if alone:
+        notes.append(f"Rows without a {group!r}, which are each a group of their own: {alone:,}.")
     with np.errstate(all="ignore"):  # What is undefined comes out as NaN.
+        notation = candidates[0].scoring.reader.scan.first.notation
+        sliced = {key: slices_of(key, rows.kept[key], notation(key)) for key in slices}
+        rows.kept.clear()
         judged = [
             question.judge(groups, sliced, bool(group))
             for question in _questions(candidates, passes, bool(group), k)
         ]
-    return report(judged, sliced, len(rows.weights), group, notes)
+    return report(judged, sliced, counted, group, notes)
 
 
 class _Collected(NamedTuple):
@@ -134,18 +139,22 @@ class _Collected(NamedTuple):
 def _score(candidate: Candidate, progress: bool | None) -> _Collected:
     count, arrays, kept = 0, [], []
     with progress_bar("evaluate", progress) as bar:
-        for window in candidate.scoring:
-            rows, outputs = window.rows, window.outputs
+        for rows, outputs, cells, *_ in candidate.scoring:
+            count += len(rows)
+            bar.update(len(rows))
             labels = candidate.labels(rows)
             weights = candidate.weights(rows, labels)
             if not (counts := weights > 0).all():
-                rows, outputs = rows.filter(counts), {k: x[counts] for k, x in outputs.items()}
-            if counts.any():
-                scores = candidate.scores(rows, outputs)
-                arrays.append([weights[counts], *(each[counts] for each in labels), *scores])
-                kept.append({key: cells.filter(counts) for key, cells in window.kept.items()})
-            count += len(counts)
-            bar.update(len(counts))
+                rows, weights, labels = (
+                    rows.filter(counts),
+                    weights[counts],
+                    [x[counts] for x in labels],
+                )
+                outputs = {name: values[counts] for name, values in outputs.items()}
+                cells = {key: values.filter(counts) for key, values in cells.items()}
+            if len(rows):
+                arrays.append([weights, *labels, *candidate.scores(rows, outputs)])
+                kept.append(cells)
     if not arrays:
         raise ValueError(
             f"There is nothing to evaluate: of {count:,} rows, none has a label and a weight."
@@ -196,7 +205,7 @@ class _Question:
             figures.counts[name] = ours.counts
             for _, theirs in others:
                 difference = ours - theirs
-                low, high = plain_interval(difference)
+                low, high = METRICS[name].difference_interval(difference)
                 columns |= {"baseline": theirs.values, "difference": difference.values}
                 columns |= {"difference_low": low, "difference_high": high}
         return figures, models[0]
@@ -222,11 +231,23 @@ def _calibration(predictions: Predictions) -> dict[str, np.ndarray]:
     """For each tenth of the rows, the mean prediction and the mean of what was observed."""
     if (found := predictions.calibration()) is None:
         return {}
-    (predicted, observed, tenths), groups = found, predictions.partition.units.numbers()
-    partition = Partition(np.arange(len(tenths), dtype=np.uint32), tenths, groups)
-    arrays = (each[partition.rows] for each in (predictions.weights, predicted, observed))
-    means = dict(partition.means(lambda x, y: {"predicted": x, "observed": y}, *arrays))
+    units, weights = predictions.partition.units, predictions.weights
+    cells = (units.numbers() % _CALIBRATION_POOLS).astype(np.intp) * TENTHS + found.tenths
+    totals = np.bincount(cells, weights)
+    filled = np.flatnonzero(totals)
+    partition = Partition(filled, filled % TENTHS, filled // TENTHS)
+    means = {
+        name: partition.ratio(
+            np.bincount(cells, weights * x)[partition.rows], totals[partition.rows]
+        )
+        for name, x in {"predicted": found.predicted, "observed": found.observed}.items()
+    }
     interval = plain_interval if isinstance(predictions, Regression) else share_interval
     low, high = interval(means["observed"])
     values = {name: each.values for name, each in means.items()}
-    return {"rows": partition.part_rows.sizes, **values, "low": low, "high": high}
+    return {
+        "rows": np.bincount(found.tenths)[partition.part_ids],
+        **values,
+        "low": low,
+        "high": high,
+    }

@@ -50,27 +50,30 @@ def single_values(argument: str, key: str, cells: pa.ChunkedArray) -> pa.Chunked
     return pc.list_flatten(cells).take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
 
 
-def slices_of(key: str, cells: pa.ChunkedArray) -> Slices:
+def slices_of(key: str, cells: pa.ChunkedArray, notation: Notation) -> Slices:
     """A slice for each value, or for each tenth of the rows if the values are many fractions."""
     count, has_lists = len(cells), is_list(cells.type)
     rows = np.arange(count, dtype=np.uint32)
     while is_list(cells.type):
         rows, cells = np.repeat(rows, lengths_of(cells.combine_chunks())), pc.list_flatten(cells)
     codes, values = _coded(key, cells)
-    numbers = _as_numbers(values)
-    if numbers is not None and len(numbers) > _MAX_LISTED_FRACTIONS and (numbers % 1 > 0).any():
-        places, texts = _ranges(numbers, np.bincount(codes)[: len(numbers)])
+    numbers = _as_numbers(key, values, notation)
+    order = np.argsort(numbers) if numbers is not None else pc.sort_indices(values).to_numpy()
+    order = order if numbers is None else order[: np.count_nonzero(~np.isnan(numbers))]
+    if numbers is not None and len(order) > _MAX_LISTED_FRACTIONS and (numbers % 1 > 0).any():
+        places, texts = _ranges(numbers[order], np.bincount(codes)[order])
     else:
-        order = pc.sort_indices(values if numbers is None else pa.array(numbers)).to_numpy()
-        places, texts = np.argsort(order), as_text(key, values.take(order))
-    codes = np.append(places, len(texts)).astype(np.uint32)[codes]
+        places, texts = np.arange(len(order)), _as_text(key, values.take(order))
+    by_code = np.full(len(values) + 1, len(texts), np.uint32)
+    by_code[order] = places
+    codes = by_code[codes]
     if has_lists:
         rows, codes = _memberships(rows, codes, count, len(texts))
     is_ordered = numbers is not None or pa.types.is_temporal(values.type)
     return Slices(pa.concat_arrays([texts, pa.nulls(1, texts.type)]), is_ordered, rows, codes)
 
 
-def as_text(key: str, values: pa.Array) -> pa.Array:
+def _as_text(key: str, values: pa.Array) -> pa.Array:
     """The text of values that are not null, as a column of strings would read them."""
     if pa.types.is_floating(values.type):
         plain = (np.format_float_positional(each, trim="-") for each in values.to_numpy())
@@ -84,6 +87,11 @@ def as_text(key: str, values: pa.Array) -> pa.Array:
 
 def _coded(key: str, cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     """Each cell's place among the distinct values, and those. No value has the place after them."""
+    if isinstance(cells.type, pa.BaseExtensionType):
+        cells = pa.chunked_array([chunk.storage for chunk in cells.chunks])
+    if pa.types.is_struct(cells.type) and [end.name for end in cells.type] == ["left", "right"]:
+        ends = (end.cast(pa.string()) for end in cells.flatten())  # What `pandas.cut` makes.
+        cells = pc.binary_join_element_wise(*ends, " to ")
     if cells.type.num_fields:
         raise ValueError(f"{key!r} is a struct or a map. Name one of its fields, as in '{key}.id'.")
     if pa.types.is_floating(cells.type):
@@ -99,25 +107,26 @@ def _coded(key: str, cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     return codes, values
 
 
-def _as_numbers(values: pa.Array) -> np.ndarray | None:
-    """The values if all are numbers, which in CSV are text."""
-    if pa.types.is_temporal(values.type) or not len(values):
+def _as_numbers(key: str, values: pa.Array, notation: Notation) -> np.ndarray | None:
+    """The values if they are numbers, which in CSV are text. A word for no value is NaN."""
+    if pa.types.is_floating(values.type):
+        return values.to_numpy()
+    if pa.types.is_temporal(values.type):
         return None
-    try:
-        values = values.cast(pa.large_string()) if is_text(values.type) else values
-        numbers = values.cast(pa.float64(), safe=False).to_numpy()
-    except pa.ArrowException:
-        return None
-    return None if np.isnan(numbers).any() else numbers
+    for tried in values[:100], values:  # Finding every value to be no number would take long.
+        problems = Problems()
+        numbers = convert_cells(tried, Field(key, tf.float64, ()), notation, problems)
+        if problems:
+            return None
+    return numbers.to_numpy(zero_copy_only=False) if numbers.null_count < len(numbers) else None
 
 
 def _ranges(numbers: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, pa.Array]:
-    """The range of each distinct number, and the text of each range."""
-    order = np.argsort(numbers)
+    """The range of each of some rising numbers, and the text of each range."""
     ranks = np.arange(1, _RANGES) * counts.sum() / _RANGES
-    cuts = np.unique(numbers[order][np.searchsorted(np.cumsum(counts[order]), ranks, "right")])
+    cuts = np.unique(numbers[np.searchsorted(np.cumsum(counts), ranks, "right")])
     for digits in range(3, 18):  # As few as keep the cuts apart, and near where they were.
-        edges = np.array([float(f"{cut:.{digits}g}") for cut in cuts])
+        edges = np.array([float(f"{cut:.{digits}g}") for cut in cuts], numbers.dtype)
         if (abs(edges - cuts) <= np.diff(cuts).min(initial=np.inf) / 20).all():
             break
     texts = [np.format_float_positional(edge, trim="-") for edge in edges]

@@ -4,10 +4,12 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tfext._evaluation.curves import TENTHS, Curves
 from tfext._evaluation.estimates import (
     Bounds,
     Columns,
@@ -17,6 +19,7 @@ from tfext._evaluation.estimates import (
     explained_interval,
     plain_interval,
     positive_interval,
+    share_difference_interval,
     share_interval,
 )
 from tfext._evaluation.runs import Ranking, Runs
@@ -24,10 +27,9 @@ from tfext._evaluation.runs import Ranking, Runs
 # Each metric's name, with its estimate or with the reason why the task has none.
 Found: TypeAlias = Iterator[tuple[str, Estimate | str]]
 
-_BINS = 10
 _MAX_RANKED_CLASSES = 100
 _LEAST_PROBABILITY = float(np.finfo(np.float32).eps)
-OF_GROUPS = "group_auc", "ndcg", "recall"
+OF_GROUPS = "group_auc", "mean_group_auc", "ndcg", "recall"
 
 
 class Metric(NamedTuple):
@@ -36,6 +38,10 @@ class Metric(NamedTuple):
     interval: Callable[[Estimate], Bounds]
     better: int  # 1 if higher is better, -1 if lower is, and 0 if neither.
     needs: str = "rows"  # What it is undefined without.
+
+    def difference_interval(self, difference: Estimate) -> Bounds:
+        is_share = self.interval is share_interval
+        return (share_difference_interval if is_share else plain_interval)(difference)
 
 
 METRICS = {
@@ -50,12 +56,21 @@ METRICS = {
     "calibration": Metric(positive_interval, 0, "a positive row"),
     "calibration_error": Metric(clipped_interval, -1),
     "group_auc": Metric(share_interval, 1, "a group with rows of both classes"),
+    "mean_group_auc": Metric(share_interval, 1, "a group with rows of both classes"),
     "ndcg": Metric(share_interval, 1, "a group of several rows with a label above 0"),
     "recall": Metric(share_interval, 1, "a group of several rows with a label above 0"),
     "group_recall": Metric(share_interval, 1),
     "mrr": Metric(share_interval, 1),
 }
 AT_K = "ndcg", "recall", "group_recall", "mrr"
+
+
+class Calibration(NamedTuple):
+    """For each row: what was predicted, what was observed, and its tenth by the former."""
+
+    predicted: np.ndarray
+    observed: np.ndarray
+    tenths: np.ndarray
 
 
 class Predictions(abc.ABC):
@@ -83,69 +98,75 @@ class Predictions(abc.ABC):
         self.scores = scores[partition.rows]
 
     @classmethod
-    @abc.abstractmethod
     def losses(cls, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """The loss of each row."""
+        """The `loss` of each row."""
+        raise NotImplementedError
 
     def metrics(self, by_group: bool) -> Found:
         """One at a time, since an estimate may be as large as the data."""
-        yield from self.of_rows()
-        if by_group:
-            yield from self.of_groups()
+        with ThreadPoolExecutor(1) as beside:  # NumPy lets another thread run.
+            ranked = beside.submit(
+                np.errstate(all="ignore")(list), self.of_groups() if by_group else []
+            )
+            yield from self.of_rows()
+            yield from ranked.result()
 
     @abc.abstractmethod
     def of_rows(self) -> Found:
         """The metrics over all rows of each part."""
 
     def of_groups(self) -> Found:
-        """The metrics of how each group's rows are ranked, where every group counts alike."""
+        """The metrics of how each group's rows are ranked. `group_auc` alone weighs the groups."""
         if (self.labels < 0).any():
             yield from dict.fromkeys(OF_GROUPS, "needs labels of at least 0").items()
             return
         found = self.partition.by_unit(self._rank_groups, self.labels, self.weights, self.scores)
         is_graded = (self.labels > 1).any()
-        for name, values in found.items():
+        for name in OF_GROUPS:
             if is_graded and name != "ndcg":
                 yield name, "needs labels from 0 to 1"
+            elif name == "group_auc":
+                yield name, self.partition.mean_of_units(found["mean_group_auc"], found["weight"])
             else:
-                yield name, self.partition.mean_of_units(values)
+                yield name, self.partition.mean_of_units(found[name])
 
     def _rank_groups(
         self, groups: Runs, labels: np.ndarray, weights: np.ndarray, scores: np.ndarray
     ) -> Columns:
-        ranking, ideal = Ranking(groups, scores), Ranking(groups, labels)
-        positives, negatives = map(ranking.in_ties, _by_class(labels, weights))
-        pairs = ranking.lists.sum(positives) * ranking.lists.sum(negatives)
-        in_order = ranking.lists.sum(negatives * ranking.above(positives))
-        discounts = 1 / np.log2(np.arange(min(self.k, groups.sizes.max())) + 2)
+        ranking = Ranking(groups, scores)
+        positives, negatives = (ranking.in_ties(weights * x) for x in (labels, 1 - labels))
+        lists, discounts = (
+            ranking.lists,
+            1 / np.log2(np.arange(min(self.k, groups.sizes.max())) + 2),
+        )
+        in_order = lists.sum(negatives * (lists.running(positives) - positives / 2))
+        pairs = lists.sum(positives) * lists.sum(negatives)
+        gain, hits = ranking.gains(labels, discounts, np.ones_like(discounts))
+        [ideal] = Ranking(groups, labels).gains(labels, discounts)
         has_order = np.where(groups.sizes > 1, 1, np.nan)
         return {
-            "group_auc": np.where(pairs > 0, in_order / pairs, np.nan),
-            "ndcg": has_order * ranking.gain(labels, discounts) / ideal.gain(labels, discounts),
-            "recall": has_order * ranking.gain(labels, discounts**0) / groups.sum(labels),
+            "weight": groups.sum(weights),
+            "mean_group_auc": np.where(pairs > 0, in_order / pairs, np.nan),
+            "ndcg": has_order * gain / ideal,
+            "recall": has_order * hits / groups.sum(labels),
         }
 
-    def calibration(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-        """For each row: what was predicted, what was observed, and its tenth by the former."""
+    def calibration(self) -> Calibration | None:
+        """What the task predicts and observes, if those can be compared."""
         return None
 
-    def _tenths(self, ranking: Ranking) -> np.ndarray:
-        """Each row's tenth of its part by weight, from the lowest scores up. Ties stay whole."""
-        weights = ranking.in_ties(self.weights)
-        above = _BINS * ranking.above(weights) / ranking.lists.spread(ranking.lists.sum(weights))
-        return ranking.to_rows(_BINS - 1 - above.clip(0, _BINS - 1).astype(np.uint8))
+    def _curves(self, labels: np.ndarray, scores: np.ndarray) -> Curves:
+        return Curves(self.partition, labels, self.weights, scores)
 
-    def _calibration_error(
-        self, predicted: np.ndarray, observed: np.ndarray, tenths: np.ndarray
-    ) -> Estimate:
+    def _calibration_error(self, found: Calibration) -> Estimate:
         """The mean gap between predicted and observed over the tenths."""
-        cells = self.partition.part_rows.numbers() * np.int64(_BINS) + tenths
-        gaps = observed - predicted
-        gaps *= np.sign(np.bincount(cells, self.weights * gaps)).astype(np.int8)[cells]
+        cells = self.partition.part_rows.numbers() * np.int64(TENTHS) + found.tenths
+        gaps = self.weights * (found.observed - found.predicted)
+        gaps *= np.sign(np.bincount(cells, gaps)).astype(np.int8)[cells]
         units = self.partition.units
-        error = self.partition.ratio(units.sum(self.weights * gaps), units.sum(self.weights))
+        error = self.partition.ratio(units.sum(gaps), units.sum(self.weights))
         # Noise alone leaves a gap in each tenth, of 0.8 of its standard error on average.
-        return dataclasses.replace(error, bias=(0.8 * _BINS**0.5, 0))
+        return dataclasses.replace(error, bias=(0.8 * TENTHS**0.5, 0))
 
 
 class Binary(Predictions):
@@ -164,29 +185,31 @@ class Binary(Predictions):
         return -labels * np.log(chances) - (1 - labels) * np.log1p(-chances)
 
     def of_rows(self) -> Found:
-        partition, ranking = self.partition, Ranking(self.partition.part_rows, self.scores)
-        yield "auc", _auc(partition, ranking, self.labels, self.weights)
-        yield "average_precision", _average_precision(partition, ranking, self.labels, self.weights)
+        partition = self.partition
+        yield "auc", self._sweep.auc()
+        yield "average_precision", self._sweep.average_precision()
         sums = partition.sums(self._terms, self.weights, self.labels, self.scores)
         for name in "log_loss", "accuracy":
             yield name, partition.ratio(sums[name], sums["rows"])
         yield "calibration", partition.ratio(sums["predicted"], sums["observed"])
-        self._calibration = self.probabilities(self.scores), self.labels, self._tenths(ranking)
-        del ranking
-        yield "calibration_error", self._calibration_error(*self._calibration)
+        yield "calibration_error", self._calibration_error(self.calibration())
+
+    @functools.cached_property
+    def _sweep(self) -> Curves:
+        return self._curves(self.labels, self.scores)
 
     def _terms(self, labels: np.ndarray, scores: np.ndarray) -> Columns:
         chances = self.probabilities(scores)
         return {
             "rows": np.ones(1),
             "log_loss": self.losses(labels, scores),
-            "accuracy": np.where(chances > 0.5, labels, 1 - labels),
+            "accuracy": np.abs((chances <= 0.5) - labels),
             "predicted": chances,
             "observed": labels,
         }
 
-    def calibration(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self._calibration
+    def calibration(self) -> Calibration:
+        return Calibration(self.probabilities(self.scores), self.labels, self._sweep.tenths)
 
 
 class BinaryLogits(Binary):
@@ -197,7 +220,7 @@ class BinaryLogits(Binary):
         return 1 / (1 + np.exp(-scores))
 
 
-class Graded(Binary):
+class Graded(Predictions):
     """A binary model's scores beside grades, such as 0 to 4, of which only the order can tell."""
 
     headline = ("ndcg",)
@@ -205,9 +228,6 @@ class Graded(Binary):
     def of_rows(self) -> Found:
         names = "auc", "average_precision", "log_loss", "accuracy", "calibration"
         yield from dict.fromkeys(names, "needs labels from 0 to 1").items()
-
-    def calibration(self) -> None:  # type: ignore[override]
-        return None
 
 
 class Multiclass(Predictions):
@@ -226,7 +246,7 @@ class Multiclass(Predictions):
             yield "auc", f"is given for up to {_MAX_RANKED_CLASSES} classes"
         else:
             yield "auc", self._mean_auc()
-        yield "calibration_error", self._calibration_error(*self._calibration)
+        yield "calibration_error", self._calibration_error(self._calibration)
 
     def of_groups(self) -> Found:
         yield from dict.fromkeys(OF_GROUPS, "needs a model with one score for a row").items()
@@ -240,20 +260,19 @@ class Multiclass(Predictions):
         values, classes = np.zeros(len(parts)), np.zeros(len(parts))
         influence = np.zeros(parts.length)
         for number, scores in enumerate(self.scores.T):
-            ranking = Ranking(self.partition.part_rows, scores)
-            auc = _auc(self.partition, ranking, self.labels == number, self.weights)
+            auc = self._curves(np.float32(self.labels == number), scores).auc()
             values, classes = values + np.nan_to_num(auc.values), classes + ~np.isnan(auc.values)
             influence += np.nan_to_num(auc.influence, posinf=0, neginf=0)
         return Estimate(parts, values / classes, influence / parts.spread(classes), parts.sizes)
 
     @functools.cached_property
-    def _calibration(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _calibration(self) -> Calibration:
         """Of the likeliest class."""
         chances, is_right = self.scores.max(1), self.scores.argmax(1) == self.labels
-        tenths = self._tenths(Ranking(self.partition.part_rows, chances))
-        return chances, is_right.astype(np.float32), tenths
+        observed = is_right.astype(np.float32)
+        return Calibration(chances, observed, self._curves(observed, chances).tenths)
 
-    def calibration(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def calibration(self) -> Calibration:
         return self._calibration
 
 
@@ -289,12 +308,8 @@ class Regression(Predictions):
             "spread": np.square(centred),
         }
 
-    def calibration(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return (
-            self.scores,
-            self.labels,
-            self._tenths(Ranking(self.partition.part_rows, self.scores)),
-        )
+    def calibration(self) -> Calibration:
+        return Calibration(self.scores, self.labels, self._curves(self.labels, self.scores).tenths)
 
 
 class Retrieval(Predictions):
@@ -317,51 +332,3 @@ class Retrieval(Predictions):
     def _terms(self, places: np.ndarray) -> Columns:
         hits = places <= self.k
         return {"recall": hits, "ndcg": hits / np.log2(places + 1), "mrr": hits / places}
-
-
-def _by_class(labels: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How much of a positive each row is, and how much of a negative."""
-    positives = weights * labels
-    return positives, weights - positives
-
-
-def _auc(
-    partition: Partition, ranking: Ranking, labels: np.ndarray, weights: np.ndarray
-) -> Estimate:
-    """The mean share of the positives above a negative, and of the negatives below a positive."""
-
-    def share_above(own: np.ndarray, others: np.ndarray) -> Estimate:
-        tied = ranking.in_ties(others)
-        above = ranking.above(tied)
-        above /= ranking.lists.spread(ranking.lists.sum(tied))
-        return partition.ratio(
-            partition.units.sum(ranking.to_rows(above) * own), partition.units.sum(own)
-        )
-
-    positives, negatives = _by_class(labels, weights)
-    auc, rest = share_above(negatives, positives), share_above(positives, negatives)
-    values = np.where(rest.counts > 0, auc.values.clip(0, 1), np.nan)
-    counts = np.minimum(auc.counts, rest.counts)
-    return Estimate(partition.parts, values, auc.influence - rest.influence, counts)
-
-
-def _average_precision(
-    partition: Partition, ranking: Ranking, labels: np.ndarray, weights: np.ndarray
-) -> Estimate:
-    """The mean, over the positives, of the precision among the rows that score at least as high."""
-    lists, units, positives = ranking.lists, partition.units, weights * labels
-    tied, passed = ranking.in_ties(positives), lists.running(ranking.in_ties(weights))
-    precision = lists.running(tied) / passed
-    mean = partition.ratio(units.sum(ranking.to_rows(precision) * positives), units.sum(positives))
-
-    def from_here_on(terms: np.ndarray) -> np.ndarray:
-        terms += lists.spread(lists.sum(terms)) - lists.running(terms)
-        return ranking.to_rows(terms)
-
-    # A row also changes the precision at each positive that scores no higher.
-    tied /= passed
-    precision *= tied
-    change = units.sum(from_here_on(tied) * positives)
-    change -= units.sum(from_here_on(precision) * weights)
-    change /= partition.parts.spread(partition.part_rows.sum(positives))
-    return dataclasses.replace(mean, influence=mean.influence + change)

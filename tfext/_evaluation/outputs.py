@@ -71,6 +71,13 @@ class Output:
         return self.width if self.kind in ("binary", "regression") else 1
 
     @property
+    def task(self) -> str:
+        """In words, which are the same for all outputs that can be compared."""
+        if self.num_classes:
+            return f"one of {self.num_classes} classes"
+        return self.kind if self.num_labels == 1 else f"{self.kind} with {self.width} labels"
+
+    @property
     def predictions(self) -> type[Predictions]:
         """What judges its `scores`."""
         if self.kind == "binary" or self.num_classes == 2:
@@ -121,13 +128,13 @@ class ModelOutputs:
     """Finds the output that a label belongs to.
 
     Args:
-        model: None if it is an export.
-        scoring: The model on any source.
+        scorer: The model's.
+        scoring: That on any source.
         role: "model" or "baseline".
     """
 
-    def __init__(self, model: keras.Model | None, scoring: ScoredSource, role: str) -> None:
-        self._scoring, self._role = scoring, role
+    def __init__(self, scorer: keras.Model, scoring: ScoredSource, role: str) -> None:
+        self.scorer, self._scoring, self.role, model = scorer, scoring, role, scorer
         self._empty = scoring.no_rows().outputs
         self._keys = {key: key for key in self._empty}
         self._losses = _losses_of(model, list(self._empty)) if model else {}
@@ -149,7 +156,7 @@ class ModelOutputs:
         trained = list(self._losses or self._empty)
         if not keys and not (is_alone and len(trained) == 1):
             raise ValueError(
-                f"The {self._role} has no output {names[0]!r}. "
+                f"The {self.role} has no output {names[0]!r}. "
                 f"{suggest(names[0], self._keys, 'outputs')} Give each label the name of its "
                 f"output, as in label={{{trained[0]!r}: 'my_field'}}."
             )
@@ -168,10 +175,10 @@ class ModelOutputs:
             kind = {None: "binary", "multiclass": None}.get(kind, kind)
         if kind is None or (kind == "multiclass" and width == 1):
             raise ValueError(
-                f"Neither the loss nor the last activation of the {self._role} tells what its "
+                f"Neither the loss nor the last activation of the {self.role} tells what its "
                 f"output {key!r} means. Compile it with a loss of Keras that does, such as "
                 'keras.losses.BinaryCrossentropy(from_logits=True) for a logit, or "mse" for a '
-                "value. That changes no weight."
+                "value, which changes no weight. An export has no loss, so give the model itself."
             )
         return Output(key, kind, width, are_logits=takes_logits and activation is None)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tfext._core import Interval, Plot, TextTable, significant
 from tfext._evaluation.keys import Slices
-from tfext._evaluation.metrics import AT_K, METRICS, OF_GROUPS, Predictions
+from tfext._evaluation.metrics import AT_K, METRICS, Predictions, Retrieval
 
 # "value", "low" and "high"; with a baseline, also "baseline", "difference" and the latter's bounds.
 Columns: TypeAlias = dict[str, np.ndarray]
@@ -177,12 +177,13 @@ def _notes(judged: Judgement, group: str | None) -> Iterator[str]:
         yield f"The positive class of {judged.name!r} is {judged.positive}."
     if group and judged.overall:
         counts, figures = judged.overall.counts, judged.figures()
-        ranked = [f"{judged.title(m)} {counts[m][0]:,.0f}" for m in OF_GROUPS if m in figures]
-        yield f"Intervals are over {judged.overall.units:,} groups by {group!r}." + (
-            f" Groups that count: {', '.join(ranked)}." if ranked else ""
-        )
-    for name, reason in judged.undefined().items():
-        yield f"{judged.title(name)} is absent: it {reason}."
+        names = [x for x in ("group_auc", "ndcg") if x in figures and judged.kind is not Retrieval]
+        have = "".join(f"; {counts[name][0]:,.0f} have {judged.prefix}{name}" for name in names)
+        yield f"Intervals are over {judged.overall.units:,} groups by {group!r}{have}."
+    undefined = judged.undefined()
+    for reason in dict.fromkeys(undefined.values()):
+        absent = [judged.title(name) for name in undefined if undefined[name] == reason]
+        yield f"Absent: {', '.join(absent)}. {'Each' if absent[1:] else 'It'} {reason}."
 
 
 def _line(title: str, metric: str, figures: Mapping[str, float]) -> dict[str, object]:

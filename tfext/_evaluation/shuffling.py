@@ -1,11 +1,9 @@
 """`tfext.importance`: how much the loss grows when a field is shuffled."""
 
 import dataclasses
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 import pyarrow as pa
 
@@ -20,8 +18,9 @@ from tfext._core import (
     whole_number,
     words,
 )
-from tfext._evaluation.estimates import Estimate, Partition, plain_interval
-from tfext._evaluation.tasks import Candidate, Label
+from tfext._evaluation.candidate import Candidate, JudgedRows, ModelOrPath
+from tfext._evaluation.estimates import Estimate, Partition, generator, plain_interval
+from tfext._evaluation.labels import Label
 from tfext._reading import Format, TargetSource, concatenate, is_list, lengths_of
 
 _MAX_BYTES = 1 << 28
@@ -61,7 +60,7 @@ class Importance(TextTable, Mapping[str, float]):
 
 
 def importance(
-    model: keras.Model | str | os.PathLike[str],
+    model: ModelOrPath,
     source: object,
     *,
     label: Label,
@@ -110,9 +109,9 @@ def importance(
         ValueError: As for `evaluate`, or fewer than two rows have a label.
     """
     max_rows = whole_number("max_rows", max_rows, minimum=2)
-    random = np.random.default_rng(whole_number("seed", seed, minimum=0))
-    options |= {"format": format, "columns": list(columns)}
-    candidate = Candidate.open("importance", model, source, label, weight, (), options)
+    random = generator(whole_number("seed", seed, minimum=0))
+    data = JudgedRows.of("importance", source, weight, columns, format, options)
+    candidate = Candidate.of(model, data, label)
     features = candidate.scoring.features
     together = _checked(together, features)
     with progress_bar("importance", progress) as bar, np.errstate(all="ignore"):

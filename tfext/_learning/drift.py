@@ -22,7 +22,7 @@ from tfext._learning.statistics import MAX_COUNTED_VALUES, Distribution, percent
 HASHES = 2**53  # So many that none collide, and so few that float64 holds each.
 _BINS = 40
 _MIN_PENDING = 131_072
-_STANDARD_ERRORS = 3  # A distance within so many of 0 is taken for noise.
+_STANDARD_ERRORS = 4  # A distance within so many of 0 is taken for noise.
 _MANY_UNKNOWN = 0.05
 _SCHEMA = pa.schema(
     dict.fromkeys(["field", "view", "kind"], pa.string())
@@ -196,8 +196,8 @@ def _shift(today: Tally, before: Tally) -> Shift:
         return Shift(today, before, _distance(today, before, ours, theirs), unknown, chance)
     if len(values):
         shares = sum(_counts_from(values, x) / (x.counts.sum() or 1) for x in (today, before))
-        # Fewer bins for few rows, so that each can tell something.
-        bins = int(np.clip(min(today.rows, before.rows) ** 0.5 / 2, 2, _BINS))
+        # Few bins for few rows. An even number has an edge between two sides that do not meet.
+        bins = 2 * int(np.clip(min(today.rows, before.rows) ** 0.5 / 3, 1, _BINS / 2))
         values = values[np.append(0, Distribution(values, shares, 0, 0, 0).cuts(bins))]
     ours, theirs = (_counts_from(values, each) for each in (today, before))
     return Shift(today, before, _distance(today, before, ours, theirs))
