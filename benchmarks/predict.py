@@ -40,7 +40,7 @@ def make_model() -> keras.Model:
 
 
 def speed(folder: Path, rows: int, rounds: int) -> None:
-    """The peer is traced beforehand and writes nothing. `predict` traces in every call."""
+    """The peer is traced beforehand and writes nothing. `predict` traces in the first round."""
     files, model = write_files(folder / "speed", rows), make_model()
 
     def peer(batch_size: int) -> np.ndarray:

@@ -180,7 +180,9 @@ class Instants(ValueByValue):
             text = tf.strings.strip(tf.strings.regex_replace(tf.strings.lower(given), SPACE, " "))
             dated = tf.strings.join(["1970-01-01 ", text]) if self.unit == "clock" else text
             counts, seconds = _as_counts(text), _from_text(dated, self.day_first)
-            seconds = tf.where(tf.math.is_nan(counts), seconds, _from_counts(counts, self.unit))
+            is_text = tf.math.is_nan(counts)
+            if not (tf.executing_eagerly() and tf.reduce_all(is_text)):  # Eager ops are dear.
+                seconds = tf.where(is_text, seconds, _from_counts(counts, self.unit))
             absent = is_missing(given, self.missing)
         else:
             counts = tf.cast(given, tf.float64)

@@ -1,6 +1,8 @@
 """`adapt`: learns in one pass what columns leave open, and builds them anew."""
 
+import collections
 import dataclasses
+import functools
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -38,7 +40,7 @@ from tfext._columns import (
 )
 from tfext._core import Field
 from tfext._learning import statistics
-from tfext._learning.rows import categories, cells_of, field_of, filled_numbers, in_windows, rows_of
+from tfext._learning.rows import Cells, categories, field_of, filled_numbers, in_windows, rows_of
 from tfext._learning.statistics import Counts, Distribution, Numbers
 from tfext._reading import Format, Selection
 
@@ -163,11 +165,20 @@ def _learn(columns: list[Column], read: Read, extend: bool) -> Changes:
 
 def _run(learners: list[Learner], batches: Iterable[pa.RecordBatch]) -> list[Any]:
     """What each learner learns. They take a batch side by side, while the next one is read."""
+    by_fields = collections.defaultdict(list)
+    for learner in learners:
+        by_fields[tuple(learner.keys)].append(learner)
+
+    def add(rows: pa.RecordBatch, alike: list[Learner]) -> None:
+        cells = Cells(rows)
+        for learner in alike:
+            learner.add(cells)
+
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         running: Iterable[None] = ()
         for rows in batches:
             list(running)
-            running = pool.map(methodcaller("add", rows), learners)
+            running = pool.map(functools.partial(add, rows), by_fields.values())
         list(running)
         return list(pool.map(methodcaller("learn"), learners))
 
@@ -247,9 +258,9 @@ class VocabularyLearner:
             )
         self._counts = Counts(max(statistics.MAX_COUNTED_VALUES, 4 * (self._wanted.top_k or 0)))
 
-    def add(self, rows: pa.RecordBatch) -> None:
+    def add(self, cells: Cells) -> None:
         for key in self._sources:
-            self._counts.add(categories(cells_of(rows, key))[0])
+            self._counts.add(categories(cells[key])[0])
         self._check_size()
 
     def _check_size(self) -> None:
@@ -308,9 +319,10 @@ class NumberLearner:
         ranked = bucketized or waiting not in ([Standardize], [MinMax])
         self._numbers = [Numbers(ranked) for _ in range(self._width)]
 
-    def add(self, rows: pa.RecordBatch) -> None:
-        cells = cells_of(rows, self._column.key)
-        values = filled_numbers(cells, self._column.name, self._width, self._field)
+    def add(self, cells: Cells) -> None:
+        values = filled_numbers(
+            cells[self._column.key], self._column.name, self._width, self._field
+        )
         if self._before is not None and len(values):
             if not steps_of(self._column.normalizer_fn):  # A function may not expect NaN.
                 values = values[~np.isnan(values).any(1)]

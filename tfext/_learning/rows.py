@@ -157,28 +157,45 @@ def _cells(feature: Feature, field: Field) -> pa.Array:
     return cells
 
 
-def cells_of(rows: pa.RecordBatch, key: Key) -> pa.Array:
-    """A raw feature, or a derived one as the model's own ops compute it."""
-    if isinstance(key, str):
-        return rows[key]
-    values, owners = categories(rows[key.key])
-    coded = pc.dictionary_encode(values)  # So that each distinct value is parsed once.
-    lists = derive(key, coded.dictionary).take(coded.indices)
-    if len(values) == len(rows) and not pa.types.is_list(rows[key.key].type):
-        return lists
-    lengths = np.bincount(owners, lengths_of(lists), len(rows)).astype(np.int32)
-    return pa.ListArray.from_arrays(offsets_of(lengths), lists.flatten())
+class Cells:
+    """The cells of some rows, by key. A derived feature's are as the model's own ops compute them.
+
+    Features that derive from one field share that work, such as the parsing of a time.
+    """
+
+    def __init__(self, rows: pa.RecordBatch) -> None:
+        self._rows = rows
+        self._distinct: dict[
+            str, tuple[pa.DictionaryArray, np.ndarray, FeatureTransformationCache]
+        ] = {}
+
+    def __getitem__(self, key: Key) -> pa.Array:
+        if isinstance(key, str):
+            return self._rows[key]
+        raw = self._rows[key.key]
+        if key.key not in self._distinct:  # So that each distinct value is parsed once.
+            values, owners = categories(raw)
+            coded = pc.dictionary_encode(values)
+            cache = FeatureTransformationCache(
+                {key.key: tf.expand_dims(constant(coded.dictionary), 1)}
+            )
+            self._distinct[key.key] = coded, owners, cache
+        coded, owners, cache = self._distinct[key.key]
+        lists = _derived(key, cache, len(coded.dictionary)).take(coded.indices)
+        if len(coded) == len(raw) and not pa.types.is_list(raw.type):
+            return lists
+        lengths = np.bincount(owners, lengths_of(lists), len(raw)).astype(np.int32)
+        return pa.ListArray.from_arrays(offsets_of(lengths), lists.flatten())
 
 
-def derive(feature: DerivedFeature, values: pa.Array) -> pa.Array:
-    """The list of derived values for each of some raw ones."""
-    raw = tf.expand_dims(constant(values), 1)
+def _derived(feature: DerivedFeature, cache: FeatureTransformationCache, count: int) -> pa.Array:
+    """The list of derived values for each of the `count` raw ones in the cache."""
     try:
-        derived = FeatureTransformationCache({feature.key: raw}).get(feature, None)
+        derived = cache.get(feature, None)
     except tf.errors.InvalidArgumentError as error:
         raise ValueError(error.message.rpartition("]\n")[2]) from None
     if isinstance(derived, tf.SparseTensor):
-        lengths = np.bincount(derived.indices.numpy()[:, 0], minlength=len(values))
+        lengths = np.bincount(derived.indices.numpy()[:, 0], minlength=count)
         found = derived.values.numpy()
     else:
         present = is_present(derived).numpy()[:, 0]

@@ -31,7 +31,7 @@ from tfext._columns import (
 )
 from tfext._core import ABSENT_ID, Feature, Field, fold, show
 from tfext._learning.drift import HASHES, HashCounts, LengthCounts, Tally
-from tfext._learning.rows import categories, cells_of, constant, field_of, filled_numbers, numbers
+from tfext._learning.rows import Cells, categories, constant, field_of, filled_numbers, numbers
 from tfext._learning.statistics import Counts, Distinct, Numbers, percent
 
 _BARS = 16
@@ -78,25 +78,18 @@ class Findings:
     notes: tuple[str, ...] = ()
 
 
-@dataclasses.dataclass
 class Batch:
     """Arrow rows, which become tensors only for the columns that derive from others."""
 
-    rows: pa.RecordBatch
-    fields: Mapping[str, Field]
-    _cells: dict[Key, pa.Array] = dataclasses.field(default_factory=dict)
-
-    def cells(self, key: Key) -> pa.Array:
-        if key not in self._cells:
-            self._cells[key] = cells_of(self.rows, key)
-        return self._cells[key]
+    def __init__(self, rows: pa.RecordBatch, fields: Mapping[str, Field]) -> None:
+        self.rows, self.fields, self.cells = rows, fields, Cells(rows)
 
     def cache(self, column: Column) -> FeatureTransformationCache:
         keys = column.parse_example_spec
         return FeatureTransformationCache({key: self._tensor(self.fields[key]) for key in keys})
 
     def numbers(self, key: Key, field: Field) -> np.ndarray:
-        return numbers(self.cells(key), field.key, math.prod(field.shape or ()), field)
+        return numbers(self.cells[key], field.key, math.prod(field.shape or ()), field)
 
     def _tensor(self, field: Field) -> Feature:
         if field.shape is not None and field.dtype != tf.string:
@@ -136,7 +129,7 @@ class NumberWatcher(Watcher):
         if self._field.shape is not None:
             self._cells, self._missing = self._cells + len(values), self._numbers.missing
             return
-        _, rows = categories(batch.cells(self._key), keep_absent_id=True)
+        _, rows = categories(batch.cells[self._key], keep_absent_id=True)
         self._cells += len(batch.rows)
         self._missing += len(batch.rows) - len(np.unique(rows))
         self._lengths.add(rows, len(batch.rows))
@@ -276,7 +269,7 @@ class CategoryWatcher(_IdCounts, Watcher):
         self._hashes, self._lengths = HashCounts(), LengthCounts()
 
     def add(self, batch: Batch) -> None:
-        values, rows = categories(batch.cells(self._key), ABSENT_ID in self._field.listed)
+        values, rows = categories(batch.cells[self._key], ABSENT_ID in self._field.listed)
         if pa.types.is_integer(values.type):
             values = values.cast(pa.int64(), safe=False)
             seen = np.append(self._extremes, values.to_numpy())

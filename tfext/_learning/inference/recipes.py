@@ -41,7 +41,7 @@ from tfext._core import whole_number
 from tfext._learning.inference.kinds import LEFT_OUT, MAX_BUCKETS, has_leading_zeros, list_separator
 from tfext._learning.inference.parsers import Trial
 from tfext._learning.inference.survey import Survey
-from tfext._learning.rows import derive
+from tfext._learning.rows import Cells
 from tfext._learning.statistics import Distribution, Numbers
 from tfext.config import ScopedSettings
 
@@ -134,7 +134,7 @@ class Recipe:
     def _pieces(self, key: DerivedFeature) -> list[Column]:
         """The ids of the words or items of each text."""
         texts = self._survey.texts
-        seen = _count_distinct(key, texts.sample)
+        seen = _count_distinct(key, self._cells(texts.sample))
         # The vocabulary of a text grows with about the root of its length.
         distinct = round(seen * math.sqrt(texts.distinct / len(texts.sample)))
         return [self._categories(key, distinct, tf.string)] if seen else []
@@ -148,10 +148,10 @@ class Recipe:
         elif not survey.are_times:
             self._require(survey.are_whole, "times")
             options = {"dtype": tf.string if survey.are_text else tf.int64, "unit": "seconds"}
-        columns = []
+        columns, cells = [], self._cells(survey.values.sample)
         for name in ["hour"] if options.get("unit") == "clock" else _PARTS:
             part = time_part(self._key, name, **options)
-            if (distinct := _count_distinct(part, survey.values.sample)) > 1:
+            if (distinct := _count_distinct(part, cells)) > 1:
                 columns += (
                     self._years(part, distinct) if name == "year" else self._cycle(part, distinct)
                 )
@@ -184,6 +184,9 @@ class Recipe:
         # Small first values, so that an id that is rare or new says little.
         return embedding_column(ids, dimension, initializer=keras.initializers.RandomUniform)
 
+    def _cells(self, values: pa.Array) -> Cells:
+        return Cells(pa.record_batch({self._key: values}))
+
     def _size(self, key: str, default: int, minimum: int = 1) -> int:
         check = functools.partial(whole_number, minimum=minimum)
         return self._settings.get((self._key,), key, default, check)
@@ -193,8 +196,8 @@ class Recipe:
             raise ValueError(f"Field {self._key!r} does not hold {what}. Give it another `kind`.")
 
 
-def _count_distinct(feature: DerivedFeature, values: pa.Array) -> int:
-    return len(derive(feature, values).flatten().unique())
+def _count_distinct(feature: DerivedFeature, cells: Cells) -> int:
+    return len(cells[feature].flatten().unique())
 
 
 def _against_outliers(numbers: Numbers) -> dict[str, Normalizer]:
