@@ -10,7 +10,7 @@ import tfext
 from tests.export.cases import RANKED, USER, called, doubling
 from tests.serving import batch
 from tfext import feature_column as fc
-from tfext.export._files import DESCRIPTION_FILE
+from tfext._training import DESCRIPTION_FILE
 from tfext.layers import DenseFeatures
 
 # pandas has made 7.0 of the 7 beside a gap, which only the vocabulary can put right.

@@ -12,9 +12,10 @@ from tfext._core import features_in, form_of, one_of
 from tfext._examples import Dtypes
 from tfext._tables import QUANTIZED
 from tfext.export import _warm_up
-from tfext.export._files import captured_by, check_servable, declare, drafted
+from tfext.export._files import check_servable, declare, drafted
 from tfext.export._interface import interface_of, served_features
 from tfext.export._model import TracedModel
+from tfext.export._resources import captured_by
 from tfext.export._rows import rows_function
 from tfext.export._signatures import Signatures
 from tfext.layers import InputSpec
@@ -38,6 +39,7 @@ def export_saved_model(
     in training (dense, sparse or ragged, and in that dtype), so both predict what the model did.
     Outputs keep their keys, or are named "output_0" and so on. Where the model allows them, there
     are also "classification", "regression" and, for a server that pads, "serving_with_lengths".
+    `tfext.predict` takes the folder in the place of the model.
 
     >>> model = keras.Sequential([tfext.layers.DenseFeatures([fc.numeric_column("km")])])
     >>> _ = model({"km": tf.constant([[1.0]])})

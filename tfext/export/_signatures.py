@@ -3,7 +3,6 @@
 A model server passes a request's tensors on unchecked, so each call first checks their shapes.
 """
 
-import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
@@ -55,10 +54,18 @@ class Signatures:
             for length in interface.lengths:
                 tensors[length] = tf.TensorSpec([None], tf.int32, names[length])
             found["serving_with_lengths"] = _traced(self._from_tensors, tensors)
+        return found | (self._methods() if self._model.methods else {})
+
+    def _methods(self) -> dict[str, Signature]:
+        """Classify and Regress, which share one function from the request to the outputs."""
         inputs = tf.TensorSpec([None], tf.string, tf.saved_model.CLASSIFY_INPUTS)
-        for name, method in list(self._model.methods.items()):
-            found[name] = _traced(functools.partial(self._answer, method), {inputs.name: inputs})
-        return found
+        shared = _traced(lambda sent: self._whole_examples(sent["inputs"]), {"inputs": inputs})
+
+        def answering(method: Method) -> Signature:
+            answer = _concrete(lambda tensors: method.answer(shared.function(tensors)), [inputs])
+            return Signature(answer, shared.shapes)
+
+        return {name: answering(method) for name, method in self._model.methods.items()}
 
     def _from_tensors(self, request: Request) -> Outputs:
         interface = self._interface
@@ -105,10 +112,6 @@ class Signatures:
         """For these calls a server copies the context into each example, and nothing is kept."""
         return self._model(self._parsed(examples, self._model.features))
 
-    def _answer(self, method: Method, request: Request) -> Outputs:
-        [examples] = request.values()
-        return method.answer(self._whole_examples(examples))
-
 
 def _traced(
     serve: Callable[[Request], Outputs], specs: Mapping[str | Length, tf.TensorSpec]
@@ -121,10 +124,15 @@ def _traced(
         fit = fitted(dict(zip(shapes, tensors, strict=True)), shapes)
         return serve(dict(zip(specs, fit.values(), strict=True)))
 
+    return Signature(_concrete(signature, specs.values()), shapes)
+
+
+def _concrete(
+    signature: Callable[[list[tf.Tensor]], Outputs], specs: Iterable[tf.TensorSpec]
+) -> tf.types.experimental.ConcreteFunction:
     # With a shape here, TensorFlow would rely on it, though nothing checks it.
-    shapeless = [tf.TensorSpec(None, spec.dtype, spec.name) for spec in specs.values()]
-    function = tf.function(signature, autograph=False).get_concrete_function(shapeless)
-    return Signature(function, shapes)
+    shapeless = [tf.TensorSpec(None, spec.dtype, spec.name) for spec in specs]
+    return tf.function(signature, autograph=False).get_concrete_function(shapeless)
 
 
 def fitted(tensors: Mapping[str, tf.Tensor], shapes: Mapping[str, Shape]) -> dict[str, tf.Tensor]:
