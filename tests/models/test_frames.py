@@ -117,7 +117,7 @@ def test_several_targets_and_a_label_with_the_name_of_a_feature():
 def test_words_are_classes_in_sorted_order_and_are_saved(tmp_path):
     frame, model = make_frame(), models.linear(COLUMNS, task="multiclass", num_outputs=3)
     labels = frame.city.fillna("Bern").astype("category")
-    model.fit(frame, labels, epochs=4, batch_size=5, verbose=0)
+    model.fit(frame, labels, steps_per_epoch=40, batch_size=5, verbose=0)
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert loaded.classes == ("Bern", "Lima", "Oslo")
@@ -151,6 +151,7 @@ def test_a_vocabulary_as_the_label_gives_the_classes_their_order():
 
 def test_a_refused_fit_fixes_no_classes_and_class_weights_may_be_words():
     frame, model = pd.DataFrame({"km": [0, 0]}), models.linear(COLUMNS[3:])
+    model.compile(run_eagerly=True)
     with pytest.raises(ValueError, match="Did you mean 'noo'"):
         model.fit(frame, ["yes", "noo"], class_weight={"no": 1})
     assert model.classes is None

@@ -71,14 +71,14 @@ ROUTES = {
     ("route", "classes"),
     [
         ("frame", (1, 2)),
-        ("table", ("2", "10")),
+        pytest.param("table", ("2", "10"), marks=pytest.mark.slow),
         ("glob", (False, True)),
         ("parquet", ("No", "Yes")),
         ("read", (-1, 1)),
         pytest.param("dataset", ("No", "Yes"), marks=pytest.mark.versions),
         ("generator", (1, 2)),
         ("tensors", ("No", "Yes")),
-        ("records", (-1, 1)),
+        pytest.param("records", (-1, 1), marks=pytest.mark.slow),
     ],
 )
 def test_any_two_labels_train_as_their_ids_by_every_route(route, classes):
@@ -97,7 +97,7 @@ def test_numbers_as_classes_stay_through_saving_and_in_a_traced_step(tmp_path):
     assert logs["val_loss"] == [pytest.approx(expected, rel=1e-5)]
     model.save("model.keras")
     tf.train.Checkpoint(model=model).write("objects")
-    found = [keras.saving.load_model("model.keras"), linear(), linear()]
+    found = [keras.saving.load_model("model.keras"), *map(models.linear, [COLUMNS] * 2)]
     tf.train.Checkpoint(model=found[1]).read("objects").expect_partial()
     tfext.warm_start(found[2], model)
     assert [repr(each.classes) for each in found] == ["(1, 2)"] * 3
@@ -143,16 +143,19 @@ def test_classes_that_are_set_keep_their_order_and_weights_multiply():
 
 
 def test_weights_for_one_of_several_tasks_and_a_label_that_some_rows_lack():
-    ROWS.assign(churn=ROWS.churn.where(ROWS.w > 1)).to_csv("gaps.csv", na_rep="NA")
+    ROWS.assign(churn=ROWS.churn.where(ROWS.w > 1)).rename(columns={"price": "$"}).to_csv(
+        "gaps.csv", na_rep="NA"
+    )
     model, has_label = linear(task=TASKS), (ROWS.w > 1).to_numpy()
     options = {"class_weight": {"churn": "balanced"}, "sample_weight": {"price": "w"}}
-    logs = model.fit("gaps.csv", ["price", "churn"], verbose=0, **options).history
+    logs = model.fit("gaps.csv", ["$", "churn"], verbose=0, **options).history
     balanced = has_label.sum() / (2 * np.bincount(IDS[has_label]))
     assert_one_step(model, has_label * balanced[IDS])
     errors = (ROWS.price - np.average(ROWS.price, weights=ROWS.w)) ** 2
     assert logs["price_loss"] == [pytest.approx((errors * ROWS.w).mean(), rel=1e-5)]
 
 
+@pytest.mark.slow
 def test_a_split_of_files_is_that_of_read_and_steps_never_run_out():
     model = linear()
     options = {"validation_split": 0.4, "steps_per_epoch": 2, "epochs": 2, "verbose": 0}

@@ -42,7 +42,7 @@ def assert_moments(model, labels, weights=None):
 def priced():
     keras.utils.set_random_seed(0)
     model = models.dnn([X], hidden_units=[8], task="regression")
-    model.fit({"x": ROWS[0]}, PRICES, batch_size=16, epochs=16, verbose=0)
+    model.fit({"x": ROWS[0]}, PRICES, batch_size=16, steps_per_epoch=256, verbose=0)
     return model
 
 

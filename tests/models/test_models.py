@@ -101,7 +101,7 @@ def test_each_part_follows_its_own_optimizer():
     assert isinstance(model.optimizer.wide, tfext.optimizers.Ftrl)
     assert isinstance(model.optimizer.deep, tfext.optimizers.Adagrad)
     model.compile({"wide": keras.optimizers.SGD(0.5), "deep": keras.optimizers.SGD(1.0)})
-    model.optimizer.learning_rate = 0.01
+    model.optimizer.learning_rate, model.run_eagerly = 0.01, True
     randomize(model)
     features, labels, weights = first_batch(model, weight="w")
     with tf.GradientTape() as tape:
@@ -125,7 +125,7 @@ def test_compile_overrides_only_what_it_is_given():
     assert isinstance(model.optimizer.wide, tfext.optimizers.Ftrl)
     assert isinstance(model.optimizer.deep, keras.optimizers.Adam)
     assert model.loss == "huber"
-    model.compile("sgd", metrics=["mape"])
+    model.compile("sgd", metrics=["mape"], run_eagerly=True)
     assert isinstance(model.optimizer, keras.optimizers.SGD)
     assert model.loss == "mean_squared_error"
     assert model.test_on_batch(*first_batch(model), return_dict=True).keys() == {"loss", "mape"}

@@ -77,8 +77,8 @@ class LabelCounts:
             )
         count = len(self._classes())
         if count < 2 or self.has_more or (kind is None and self._are_too_many()):
-            need = "at least two" if count < 2 else "a number or one of a few classes"
-            raise ValueError(f"{self._description()}, but a label needs to be {need}.")
+            need = "needs at least two" if count < 2 else "is a number or one of a few classes"
+            raise ValueError(f"{self._description()}, but a label {need}.")
         kind = kind or ("binary" if count == 2 else "multiclass")
         size = 2 if kind == "binary" else count
         return Task(kind, 1 if kind == "binary" else size, self.classes_for(kind, size))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfext._columns import FeatureColumn, fields, is_column, numeric_column
-from tfext._core import ArrowColumn, columns_of, fold, in_memory, is_pandas, is_table, to_arrow
+from tfext._core import ArrowColumn, columns_of, fold, in_memory, is_table, to_arrow
 from tfext._reading import (
     Projection,
     TargetSource,
@@ -19,7 +19,7 @@ from tfext._reading import (
     table_of_columns,
 )
 from tfext._training import ByTask, label_among_features
-from tfext.models._rows import Rows, lists_fields, of_tasks
+from tfext.models._rows import Rows, lists_fields, name_of, of_tasks
 
 # From so many rows on, a label that varies and equals a feature does not do so by chance.
 _ROWS_OF_A_COPY = 32
@@ -98,7 +98,7 @@ class Frame:
                 raise label_among_features(min(leaked))
             labels = self._table[name]
             is_telling = len(labels) >= _ROWS_OF_A_COPY and not labels[1:].equals(labels[:-1])
-            suspects = keys if is_telling else keys & {_name_of(given)}
+            suspects = keys if is_telling else keys & {name_of(given)}
             for key in sorted(suspects & set(self._table.column_names)):
                 if _are_equal(self._table[key], labels):
                     raise label_among_features(key)
@@ -109,13 +109,6 @@ def _field(stored: pa.Table, key: str) -> pa.ChunkedArray:
     project = Projection(stored.schema, [key])
     parts = [batch[0] for each in stored.to_batches() for batch in project(each)]
     return pa.chunked_array(parts, project.schema.types[0])
-
-
-def _name_of(labels: Any) -> object:
-    """The name of a Series, or of a table's first column."""
-    if is_table(labels):
-        return columns_of(labels)[0][0]
-    return labels.name if is_pandas(labels) else None
 
 
 def _are_equal(feature: pa.ChunkedArray, labels: pa.ChunkedArray) -> bool:

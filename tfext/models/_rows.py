@@ -135,14 +135,11 @@ def of_tasks(
                 'or make the model with a dict, as in task={"sold": "binary", "age": "regression"}.'
             )
         return {None: given}
-    if isinstance(given, list | tuple) and len(given) == len(tasks):
-        # Tasks' own names may come in any order. All else goes by position, as in Keras.
-        if all(isinstance(each, str) and each in tasks for each in given):
-            given = {name: name for name in given}
-        elif all(names_fields(each) or np.ndim(each) for each in given):
-            return dict(zip(tasks, given, strict=True))
     if isinstance(given, np.ndarray) and given.shape[1:] == (len(tasks),):
-        return dict(zip(tasks, given.T, strict=True))
+        given = list(given.T)
+    is_list = isinstance(given, list | tuple) and len(given) == len(tasks)
+    if is_list and all(names_fields(each) or np.ndim(each) for each in given):
+        return _paired(tasks, given)
     names = [name for name, _ in columns_of(given)] if is_table(given) else []
     if not (set(names) <= set(tasks) if may_be_one else set(tasks) <= set(names)):
         raise ValueError(
@@ -150,6 +147,21 @@ def of_tasks(
             f"names. It has {names or 'none'}."
         )
     return {task: given[task] for task in tasks if task in names}
+
+
+def _paired(tasks: list[str | None], given: Sequence[Any]) -> dict[str | None, ByTask]:
+    """A field or a Series that has a task's name is that task's. The others go by position."""
+    names = list(map(name_of, given))
+    places = {task: names.index(task) for task in tasks if task in names}
+    others = (at for at in range(len(given)) if at not in places.values())
+    return {task: given[places[task] if task in places else next(others)] for task in tasks}
+
+
+def name_of(values: Any) -> Any:
+    """A field's name, or that of a Series or of a table's first column."""
+    if is_table(values):
+        return columns_of(values)[0][0]
+    return values if isinstance(values, str) else values.name if is_pandas(values) else None
 
 
 def as_table(x: Any, columns: Sequence[FeatureColumn]) -> object:
