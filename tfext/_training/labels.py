@@ -64,7 +64,7 @@ class LabelCounts:
         counts = collections.Counter[Class]()
         for value, count in self.counts.items():
             counts[self.numbers.get(value, value) if isinstance(value, str) else value] += count
-        numbers = {value: float(value) for value in counts if not isinstance(value, str)}
+        numbers: dict[Class, float] = {n: n for n in counts if not isinstance(n, str)}
         return dataclasses.replace(self, counts=counts, numbers=numbers)
 
     def task(self, kind: str | None = None) -> Task:
@@ -243,12 +243,13 @@ def _own_values(values: list[Any], notation: Notation) -> tuple[list[Any], dict[
     not_numbers: Problems = {}
     cells = pa.array([word.encode(errors="replace") for word in words])
     parsed = convert_cells(cells, Field("", tf.float64, ()), notation, not_numbers).to_pylist()
-    numbers = {w: _plain(n) for w, n in zip(words, parsed, strict=True) if n is not None}
+    pairs = zip(words, parsed, strict=True)
+    numbers: dict[Any, float] = {word: _plain(n) for word, n in pairs if n is not None}
     if not_numbers:
-        return [word or None for word in words], dict(numbers)
+        return [word or None for word in words], numbers
     spelled = {word.strip().lower() for word in numbers}
     if not notation.is_text or spelled <= {"t", "f"}:
-        return [word if word in numbers else None for word in words], dict(numbers)
+        return [word if word in numbers else None for word in words], numbers
     if spelled <= {"true", "false"}:
         numbers = {word: bool(number) for word, number in numbers.items()}
     return list(map(numbers.get, words)), {number: number for number in numbers.values()}

@@ -83,8 +83,8 @@ def recipe(function: _Recipe) -> _Recipe:
             raise TypeError(f"{function.__name__}() has no argument {name!r}. {hint}")
         return function(*args, **kwargs)
 
-    indents = {"initial_indent": " " * 4, "subsequent_indent": " " * 8}
-    entries = "".join(f"{textwrap.fill(f'{n}: {_OPTIONS[n][1]}', 96, **indents)}\n" for n in names)
+    wrapper = textwrap.TextWrapper(96, " " * 4, " " * 8)
+    entries = "".join(wrapper.fill(f"{name}: {_OPTIONS[name][1]}") + "\n" for name in names)
     doc = inspect.cleandoc(function.__doc__ or "")
     checked.__doc__ = re.sub(r"Args:\n(?: .*\n)+", lambda args: args[0] + entries, doc, count=1)
     checked.__dict__["__signature__"] = signature

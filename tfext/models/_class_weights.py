@@ -1,7 +1,7 @@
 """Keras's `class_weight` for any classes and any task, as the weights of the rows."""
 
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -16,7 +16,7 @@ class ClassWeights:
     """The weight of each class of some tasks.
 
     Args:
-        given: "balanced", a dict by class or a list by id; or a dict of those by task.
+        given: "balanced", a dict by class or a list by id; a dict of those by task; or None.
         head: The model's, which has its classes already.
         labels: Gives the batches of labels that "balanced" counts.
     """
@@ -36,7 +36,10 @@ class ClassWeights:
 
     def _of_tasks(self, given: Any) -> dict[str | None, Any]:
         tasks = self._head.tasks
-        if None in tasks:
+        found: dict[str | None, Any]
+        if given is None or (isinstance(given, Mapping) and not given):
+            found = {}
+        elif None in tasks:
             found = {None: given}
         elif isinstance(given, Mapping) and any(key in tasks for key in given):
             found = by_task("class_weight", given, dict.fromkeys(tasks))
@@ -75,7 +78,7 @@ class ClassWeights:
         return tf.cast(tf.where((ids >= 0) & (ids < head.n_classes), ids, head.n_classes), tf.int32)
 
     @tf.autograph.experimental.do_not_convert
-    def weigh(self, *batch: Batch) -> Batch:
+    def _weigh(self, *batch: Batch) -> Batch:
         """The batch, with each row's sample weight multiplied by that of its class."""
         features, labels, weights = keras.utils.unpack_x_y_sample_weight(batch)
         tasks = dict.fromkeys(self._head.tasks)
@@ -88,14 +91,20 @@ class ClassWeights:
         found = {task: each for task, each in found.items() if each is not None}
         return features, labels, found.get(None, found)
 
-    def for_keras(self) -> dict[int, float]:
-        """As Keras takes them, for data that only Keras reads."""
+    def arguments_for(self, data: object) -> dict[str, object]:
+        """`x` and `class_weight` for Keras, which is left to weigh only what it alone can read."""
+        if not self._tables:
+            return {"x": data, "class_weight": None}
+        if isinstance(data, tf.data.Dataset):
+            return {"x": data.map(self._weigh), "class_weight": None}
+        if isinstance(data, Iterator):
+            return {"x": (self._weigh(*batch) for batch in data), "class_weight": None}
         if None not in self._tables or self._heads[None].renumbers:
             raise ValueError(
                 "With several tasks, or classes such as 1 and 2, `class_weight` needs a frame, "
                 "files or a tf.data.Dataset.\nGive one of those, or give `sample_weight` instead."
             )
-        return dict(enumerate(self._tables[None].tolist()))
+        return {"x": data, "class_weight": dict(enumerate(self._tables[None].tolist()))}
 
 
 def _table(given: Any, head: ClassHead) -> np.ndarray:

@@ -49,7 +49,7 @@ class Frame:
     ) -> None:
         self._x, self._columns, self._keys = in_memory(x), columns, list(fields(columns))
         self._added: dict[str, ArrowColumn] = {}
-        self._labels: dict[str, object] = {}  # What each added label was given as.
+        self._labels: dict[str, Any] = {}  # What each added label was given as.
         with error_context(f"the {type(x).__name__}"):
             labels = of_tasks("y", y, tasks)
             weights = of_tasks("sample_weight", weights, tasks, may_be_one=True)

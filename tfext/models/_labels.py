@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfext._columns import fields
 from tfext._core import RefusedData, fold, show, some, to_arrow
-from tfext._reading import Notation, Reader, is_list, labels_of, reader_of
+from tfext._reading import Notation, is_list, labels_of, reader_of
 from tfext._training import (
     SAMPLE_ROWS,
     ByTask,
@@ -110,15 +110,12 @@ class Batches:
 
     def labels(self) -> Iterator[ByTask]:
         """Batches of all labels of a dataset from `read`, and otherwise of the first rows."""
-        reader = reader_of(self._given.get("x"))
-        return all_labels(reader) if reader else (labels for labels, _ in self._first())
-
-
-def all_labels(reader: Reader) -> Iterator[ByTask]:
-    """Batches of the labels that a reader gives."""
-    for chunk in reader.chunks():
-        found = {task: _array(chunk.batch[each.name]) for task, each in reader.spec.labels.items()}
-        yield found.get(None, found)
+        if (reader := reader_of(self._given.get("x"))) is None:
+            yield from (labels for labels, _ in self._first())
+            return
+        for chunk in reader.chunks():
+            found = {task: _array(chunk.batch[y.name]) for task, y in reader.spec.labels.items()}
+            yield found.get(None, found)
 
 
 def with_ids_for_words(model: HeadModel, y: ByTask) -> ByTask:

@@ -169,8 +169,8 @@ def as_table(x: Any, columns: Sequence[FeatureColumn]) -> object:
     if is_table(x):
         return x
     if isinstance(x, list | tuple) and x and all(isinstance(row, Mapping) for row in x):
-        keys = dict.fromkeys(key for row in x for key in row)
-        return {key: [row.get(key) for row in x] for key in keys}
+        names = dict.fromkeys(name for row in x for name in row)
+        return {name: [row.get(name) for row in x] for name in names}
     if isinstance(x, np.ndarray) and x.dtype.names:
         return {name: x[name] for name in x.dtype.names}
     if isinstance(x, types.FunctionType):

@@ -163,7 +163,7 @@ class MultiLabelHead(SingleHead):
             known: list[Any] = list(task.classes or () if isinstance(given, str) else range(count))
             one_of("classes_for_class_based_metrics", given, known)
             place = known.index(given)
-            self._watched[task.classes[place] if task.classes else f"class{place}"] = place
+            self._watched[str(task.classes[place]) if task.classes else f"class{place}"] = place
 
     def _measures(self) -> dict[str, Measure]:
         found = areas(self._area, labels_of, chances_of) | self._at_thresholds
