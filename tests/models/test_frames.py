@@ -164,7 +164,8 @@ def test_a_saved_model_with_tasks_and_classes_still_loads():
     model = keras.saving.load_model(write_classes.PATH)
     assert model.classes == {"tip": ("no", "yes")}
     scores = tfext.predict(model, {"km": [1.0]}).to_pydict()
-    assert scores == {"fare": [2.0], "tip": [pytest.approx(1 / (1 + np.exp(-3)))]}
+    chance = [pytest.approx(1 / (1 + np.exp(-3)))]
+    assert scores == {"fare": [2.0], "tip": chance, "tip_yes": chance}
 
 
 def test_tensors_and_a_subclass_s_own_numbers_go_to_keras_as_before():
