@@ -205,13 +205,14 @@ def test_a_source_beyond_the_cache_is_read_again_and_ctrl_c_keeps_the_best(tmp_p
         ({"label": "sold", "validation": shops(9), "split_by": "city"}, "Give one"),
         ({"label": "sold", "split_by": "one"}, "too few different values"),
         ({"label": "price", "columns": [fc.numeric_column("price")]}, "also the feature"),
+        ({"label": "time"}, "float32.*Subtract"),
         ({"label": "price", "weight": "size"}, "weights of at least 0"),
         ({"label": "price", "config": tfext.Config({"batch_size": 0})}, "fit/batch_size"),
     ],
 )
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
-        tfext.fit(shops(40).assign(one="a"), **options)
+        tfext.fit(shops(40).assign(one="a", time=1_700_000_000 + 7 * np.arange(40)), **options)
 
 
 @slow
@@ -219,6 +220,15 @@ def test_a_validation_source_that_spells_the_classes_otherwise_is_refused():
     held_out = shops(40, 1)
     with pytest.raises(ValueError, match="'No', 'Yes', but 'No.', 'Yes.' in `validation`"):
         fit(shops(40), label="sold", validation=held_out.assign(sold=held_out.sold + "."))
+
+
+@slow
+def test_held_out_rows_of_one_class_do_not_reward_certainty():
+    frame = shops(60)[["size", "city"]]
+    [first] = tfext.data.read(frame.reset_index(), [fc.numeric_column("index")], split=(0, 0.8))
+    model, report = fit(frame.assign(fraud=frame.index == int(first["index"][0, 0])), label="fraud")
+    assert "cannot tell when to stop" in report and "auc" not in report
+    assert model.history.history["steps"][-1] == 30
 
 
 @slow

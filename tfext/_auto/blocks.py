@@ -129,6 +129,12 @@ def gather(block: Block, rows: np.ndarray | tf.Tensor) -> Block:
     return tf.nest.map_structure(lambda values: tf.gather(values, rows), block)
 
 
+def labels_vary(blocks: Sequence[Block]) -> bool:
+    """Whether any task has two different labels among these rows."""
+    targets = np.concatenate([block.targets for block in blocks])
+    return any(len(np.unique(each[~np.isnan(each)])) > 1 for each in targets.T)
+
+
 class Encoding:
     """The two stages of a model's feature layer: the first runs here, and the second in each step.
 

@@ -90,16 +90,17 @@ def for_network(
     numbers = [each for each in columns if isinstance(each, NumericColumn) and each.shape == (1,)]
     count = min(settings.pieces, _MOST_PIECES // max(len(numbers), 1))
     cache, names = FeatureTransformationCache(sample), {column.name for column in columns}
-    for number in numbers:
+    cut: dict[Column, list[Column]] = {}
+    for number in numbers if count > 1 else ():
         values = cache.get(number, StateManager()).numpy()
         edges = np.unique(np.quantile(values, np.linspace(0, 1, count + 1), method="nearest"))
+        name = f"{number.name}_piecewise"
+        while name in names:
+            name += "_"
         if len(edges) > 2:
-            name = f"{number.name}_piecewise"
-            while name in names:
-                name += "_"
-            columns.append(PiecewiseLinearColumn(number, tuple(edges.tolist()), given_name=name))
-            columns[columns.index(number)] = _clipped(number)
-    return list(columns)
+            pieces = PiecewiseLinearColumn(number, tuple(edges.tolist()), given_name=name)
+            cut[number] = [_clipped(number), pieces]
+    return [each for column in columns for each in cut.get(column, [column])]
 
 
 def _is_coarse(column: Column, least: int) -> bool:

@@ -12,7 +12,7 @@ from tfext._auto.columns import for_network, given_columns, inferred_columns
 from tfext._auto.copies import refuse_copies
 from tfext._auto.labels import Kinds, Label, LabelNames, find_labels
 from tfext._auto.model import complete, new_model
-from tfext._auto.report import Report
+from tfext._auto.report import choices, scores
 from tfext._auto.settings import Settings
 from tfext._auto.sources import Source
 from tfext._auto.training import Trainer
@@ -86,10 +86,10 @@ def fit(
     groups, exclude = _as_names(split_by), _as_names(exclude)
     training, held_out = everything.divided(validation, settings.held_out, groups)
 
-    targets, report = [each.key for each in labels], Report(labels, settings)
+    targets, left_out = [each.key for each in labels], dict[str, str]()
     if is_inferred := columns is None:
         unwanted = [*targets, *_as_names(weight), *exclude]
-        columns, report.left_out = inferred_columns(training, unwanted, groups, config, progress)
+        columns, left_out = inferred_columns(training, unwanted, groups, config, progress)
     else:
         columns = given_columns(training, columns or (), targets, exclude, progress)
     reader = BlockReader(columns, sorted(labels, key=lambda each: each.name), weight, settings.seed)
@@ -101,17 +101,17 @@ def fit(
             columns = for_network(columns, sample.features, settings)
         model = new_model(columns, labels, sample, settings)
         encoding = Encoding(model, settings.cache_megabytes << 20)
-        raw, report.unknown = reader.held_out(held_out)
+        raw, unknown = reader.held_out(held_out)
         checked, blocks = [encoding.block(each) for each in raw], encoding.epochs(passes)
         first = next(blocks)
         trainer = Trainer(encoding.to_vectors, model.head, first, settings)
         is_finished = _train(trainer, itertools.chain([first], blocks), checked, progress)
-        report.add_training(model, trainer, checked)
+        table = None if progress is False else scores(reader.labels, trainer, checked, unknown)
         if settings.refit and is_finished and validation is None:
-            report.later_steps = trainer.train_on(encoding.epochs(reader.passes(everything)))
+            trainer.train_on(encoding.epochs(reader.passes(everything)))
     complete(model, trainer)
-    if progress is not False:
-        print(report)
+    if table:
+        print(choices(labels, model, left_out, settings, trainer), table, sep="\n\n")
     return model
 
 
@@ -138,6 +138,7 @@ def _train(
     trainer: Trainer, blocks: Iterator[Block], held_out: Sequence[Block], progress: bool | None
 ) -> bool:
     """Trains behind a progress bar, and takes the best weights. False if it was interrupted."""
+    is_finished = True
     try:
         with progress_bar("fit", progress) as bar:
             for check in trainer.train(blocks, held_out):
@@ -147,7 +148,6 @@ def _train(
         if trainer.best is None:
             raise
         warnings.warn("Training was interrupted. The model is the best so far.", stacklevel=3)
-        return False
-    finally:
-        trainer.restore()
-    return True
+        is_finished = False
+    trainer.restore()
+    return is_finished

@@ -31,6 +31,7 @@ from tfext.config import ScopedSettings
 LabelNames = str | Sequence[str] | Mapping[str, str]
 Kinds = str | Mapping[str, str] | None
 _FEW_TEXTS = 20  # So many may be bands, such as `<5` and `10+`.
+_FINEST_RANGE = 1e-5  # About a hundred of float32's steps.
 _KINDS = ["binary", "multiclass", "regression"]
 
 
@@ -92,8 +93,8 @@ def find_labels(
         written = _written_amount(key, counts)
         guess = given or ("regression" if written else counts.task().kind)
         kind = settings.get((key,), "task", guess, _kind, is_default=False)
-        if kind == "regression" and not (written or counts.numbers):
-            raise counts.misfit(kind, 1)
+        if kind == "regression" and not written:
+            _check_amounts(counts)
         labels.append(Label(key, name, counts.task(kind), counts, rows, written))
     return labels
 
@@ -125,6 +126,17 @@ def _written_amount(key: str, counts: LabelCounts) -> FeatureColumn | None:
         if choice.kind == "number":
             return numeric_column(choice.columns[0].key, default_value=math.nan)
     return None
+
+
+def _check_amounts(counts: LabelCounts) -> None:
+    if not counts.numbers:
+        raise counts.misfit("regression", 1)
+    low, high = min(counts.numbers.values()), max(counts.numbers.values())
+    if 0 < high - low < _FINEST_RANGE * abs(high):
+        raise ValueError(
+            f"{counts.name} lies between {low} and {high}, which a model's float32 outputs can "
+            "hardly tell apart. Subtract a constant from it."
+        )
 
 
 def _kind(name: str, kind: str) -> str:

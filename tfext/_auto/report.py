@@ -1,13 +1,13 @@
 """What `fit` says when it ends: its choices, and the held-out scores beside those of a constant."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._auto.blocks import Block
+from tfext._auto.blocks import Block, labels_vary
 from tfext._auto.labels import Label
 from tfext._auto.settings import Settings
 from tfext._auto.training import Trainer
@@ -19,67 +19,56 @@ from tfext.models import FeatureModel
 _SHOWN = "batch_size", "learning_rate", "seed"
 
 
-class Report:
-    """Collects what there is to say, and prints as text.
+def choices(
+    labels: Sequence[Label],
+    model: FeatureModel,
+    left_out: Mapping[str, str],
+    settings: Settings,
+    trainer: Trainer,
+) -> str:
+    """A line for each choice that matters most. `left_out` has the reason for each unused field."""
+    assert trainer.best
+    networks = "1 network" if settings.members == 1 else f"{settings.members} networks, each"
+    steps = f"{trainer.checks[-1].steps:,}, of which the first {trainer.best.steps:,} were kept"
+    later = f", then {trainer.later_steps:,} on all rows" if trainer.later_steps else ""
+    lines = [
+        *(("Label", _describe(label)) for label in labels),
+        ("Fields", some(map(repr, fields(model.feature_columns)), 6)),
+        ("Left out", some((f"{key!r} ({why})" for key, why in left_out.items()), 6)),
+        ("Model", f"{networks} with hidden_units={settings.hidden_units}"),
+        ("Training", ", ".join(f"{key}={vars(settings)[key]}" for key in _SHOWN)),
+        ("Steps", steps + later),
+    ]
+    return "\n".join(f"{name:10}{printable(text)}" for name, text in lines)
 
-    Attributes:
-        left_out: The reason for each field that no column reads.
-        unknown: The held-out labels that are none of the classes.
-        later_steps: Those on all rows, after the scores were taken.
-    """
 
-    def __init__(self, labels: Sequence[Label], settings: Settings) -> None:
-        self._labels, self._settings = sorted(labels, key=lambda each: each.name), settings
-        self.left_out: dict[str, str] = {}
-        self.unknown = self.later_steps = 0
-
-    def add_training(
-        self, model: FeatureModel, trainer: Trainer, held_out: Sequence[Block]
-    ) -> None:
-        """Scores the trainer's present weights."""
-        assert trainer.best
-        self._fields = list(fields(model.feature_columns))
-        self._steps = trainer.best.steps, trainer.checks[-1].steps
-        parts = [
-            (trainer.logits(block), trainer.constant_logits(block), block.targets, block.weights)
-            for block in held_out
-        ]
-        logits, constant, targets, weights = map(np.concatenate, zip(*parts, strict=True))
-        self._held_out, self._scores, objective = len(logits), [], trainer.objective
-        both = zip(objective.split(logits), objective.split(constant), strict=True)
-        tasks = zip(self._labels, objective.heads, both, targets.T, strict=True)
-        for label, head, own, values in tasks:
-            if (known := ~np.isnan(values)).any():
-                rest = values[known], weights[known]
-                ours, theirs = (_metrics(head, each.numpy()[known], *rest) for each in own)
-                self._scores += [(label.key, name, ours[name], theirs[name]) for name in ours]
-        self._is_better = trainer.best.held_out_loss < trainer.constant_loss
-
-    def __str__(self) -> str:
-        settings, (best, steps) = self._settings, self._steps
-        networks = "1 network" if settings.members == 1 else f"{settings.members} networks, each"
-        later = f", then {self.later_steps:,} on all rows" if self.later_steps else ""
-        lines = [
-            *(("Label", _describe(label)) for label in self._labels),
-            ("Fields", some(map(repr, self._fields), 6)),
-            ("Left out", some((f"{key!r} ({why})" for key, why in self.left_out.items()), 6)),
-            ("Model", f"{networks} with hidden_units={settings.hidden_units}"),
-            ("Training", ", ".join(f"{key}={vars(settings)[key]}" for key in _SHOWN)),
-            ("Steps", f"{steps:,}, of which the first {best:,} were kept{later}"),
-        ]
-        notes = [] if self._is_better else ["The model is no better than a constant."]
-        if self.unknown:
-            notes.append(
-                f"Held-out rows left out for a class that no training row has: {self.unknown:,}"
-            )
-        rows = [
-            (key, name, *(significant(x, both[0]) for x in both))
-            for key, name, *both in self._scores
-        ]
-        title = f"Scores on {self._held_out:,} held-out rows"
-        table = TextTable(title, ("Label", "Metric", "Model", "Constant"), rows, notes)
-        said = [f"{name:10}{printable(text)}" for name, text in lines if text]
-        return "\n".join([*said, "", repr(table)])
+def scores(
+    labels: Sequence[Label], trainer: Trainer, held_out: Sequence[Block], unknown: int
+) -> TextTable:
+    """Those of the trainer's present weights. `unknown` more rows had a label that is no class."""
+    assert trainer.best
+    parts = [
+        (trainer.logits(block), trainer.constant_logits(block), block.targets, block.weights)
+        for block in held_out
+    ]
+    logits, constant, targets, weights = map(np.concatenate, zip(*parts, strict=True))
+    objective, rows, notes = trainer.objective, [], []
+    both = zip(objective.split(logits), objective.split(constant), strict=True)
+    for label, head, own, values in zip(labels, objective.heads, both, targets.T, strict=True):
+        if (known := ~np.isnan(values)).any():
+            ours, theirs = (_metrics(head, x[known], values[known], weights[known]) for x in own)
+            rows += [
+                (label.key, name, significant(value), significant(theirs[name], value))
+                for name, value in ours.items()
+            ]
+    if not labels_vary(held_out):
+        notes += ["These rows all have one label, so they cannot tell when to stop or how it did."]
+    elif trainer.best.held_out_loss >= trainer.constant_loss:
+        notes += ["The model is no better than a constant."]
+    if unknown:
+        notes += [f"Held-out rows left out for a class that no training row has: {unknown:,}"]
+    title = f"Scores on {len(logits):,} held-out rows"
+    return TextTable(title, ("Label", "Metric", "Model", "Constant"), rows, notes)
 
 
 def _describe(label: Label) -> str:
@@ -99,10 +88,10 @@ def _describe(label: Label) -> str:
 
 
 def _metrics(
-    head: TaskHead, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray
+    head: TaskHead, logits: tf.Tensor, targets: np.ndarray, weights: np.ndarray
 ) -> dict[str, float]:
     """The model's own metrics and its loss, under the names that `tfext.evaluate` gives them."""
-    outputs, found = head.output(tf.constant(logits)), {}
+    outputs, found = head.output(logits), {}
     for name, metric in head.metrics().items():
         metric.update_state(targets[:, None], outputs, sample_weight=weights)
         found[name] = float(metric.result())

@@ -82,7 +82,7 @@ class Settings:
         choose("min_steps", max(epoch, 30), _count)
         choose("max_steps", max(50 * steps, 6 * epoch), whole_number)
         is_slow = steps >= 60  # A check then comes after so many rows that few will do.
-        choose("patience", 2 if is_slow else 4 if is_large else 6, whole_number)
+        choose("patience", 2 if is_slow else 4 if is_large else 10 if is_small else 6, whole_number)
         choose("min_gain", 0.025 if is_slow else 0.005, _fraction)
         choose("cache_megabytes", 512, _count)
         return cls(**chosen)

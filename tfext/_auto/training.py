@@ -1,5 +1,6 @@
 """Trains an ensemble and the columns' tables until the held-out rows stop gaining."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._auto.blocks import Batches, Block, gather
+from tfext._auto.blocks import Batches, Block, gather, labels_vary
 from tfext._auto.ensemble import Ensemble
 from tfext._auto.objective import Objective
 from tfext._auto.settings import Settings
@@ -39,6 +40,7 @@ class Trainer:
 
     Attributes:
         checks: All so far.
+        later_steps: Those of `train_on`.
         best: The one whose weights are kept.
         constant_loss: The held-out loss of `constant_logits`.
         correction: A factor and a shift for each of the ensemble's logits.
@@ -62,9 +64,9 @@ class Trainer:
         self._traced = tf.function(self._steps, autograph=False)
         self.checks: list[Check] = []
         self.best: Check | None = None
-        self.constant_loss = math.inf
+        self.constant_loss, self.later_steps = math.inf, 0
         self.correction = np.ones(1, np.float32), np.zeros(1, np.float32)
-        self._kept = self._weights()
+        self._kept: Weights = []
 
     @property
     def rows_per_step(self) -> int:
@@ -74,11 +76,11 @@ class Trainer:
         """Yields each check, until `patience` of them have brought no gain."""
         settings, mark, waited = self._settings, math.inf, 0
         self.constant_loss = self._loss_of(held_out, self.constant_logits)
-        for steps, loss, average in self._rounds(blocks, settings.max_steps):
-            current = self._weights()
-            self._assign(average)
-            check = Check(steps, loss, self._loss_of(held_out, self.logits))
-            self._assign(current)
+        # Where all held-out rows have one label, ever surer answers would seem to gain for ever.
+        most = settings.max_steps if labels_vary(held_out) else max(settings.min_steps, 1)
+        for steps, loss, average in self._rounds(blocks, min(most, settings.max_steps)):
+            with self._borrowing(average):
+                check = Check(steps, loss, self._loss_of(held_out, self.logits))
             if not math.isfinite(check.held_out_loss):
                 raise ValueError(
                     f"The loss is {check.held_out_loss} after {steps} steps. Lower the setting "
@@ -87,7 +89,7 @@ class Trainer:
             self.checks.append(check)
             is_early = self.best is None or self.best.steps < settings.min_steps
             if self.best is None or is_early or check.held_out_loss < self.best.held_out_loss:
-                self.best, self._kept = check, average
+                self.best, self._kept = check, list(average)
             # Beside the loss that is left or, where that is mostly noise, the gain so far.
             size = min(check.held_out_loss, abs(self.constant_loss - check.held_out_loss))
             has_gained = is_early or mark - check.held_out_loss > settings.min_gain * size
@@ -96,14 +98,12 @@ class Trainer:
             if waited >= settings.patience:
                 return
 
-    def train_on(self, blocks: Iterator[Block]) -> int:
-        """Takes a third as many steps again as led to the kept weights. Returns their number."""
+    def train_on(self, blocks: Iterator[Block]) -> None:
+        """Takes a third as many steps again as led to the kept weights, with no check."""
         assert self.best
-        steps = max(self.best.steps // 3, self._settings.steps_per_check)
-        for _, _, average in self._rounds(blocks, steps):
-            self._kept = average
+        self.later_steps = max(self.best.steps // 3, self._settings.steps_per_check)
+        *_, (_, _, self._kept) = self._rounds(blocks, self.later_steps)
         self.restore()
-        return steps
 
     def restore(self) -> None:
         """Gives the ensemble and the tables the kept weights, and corrects those for the loss."""
@@ -133,8 +133,8 @@ class Trainer:
             steps = min(settings.steps_per_check, most - start)
             total = sum(float(self._take_steps(*each)) for each in batches.take(steps))
             memory = min(settings.averaging, number / (number + 4))  # The start is soon forgotten.
-            pairs = zip(average, self._weights(), strict=True)
-            average = [new + np.float32(memory) * (old - new) for old, new in pairs]
+            for at, variable in enumerate(self._variables):  # One by one, as tables may be large.
+                average[at] = np.float32(memory) * average[at] + (1 - memory) * variable.numpy()
             yield start + steps, total / steps, average
 
     def _take_steps(self, *given: Block | np.ndarray) -> tf.Tensor:
@@ -167,6 +167,13 @@ class Trainer:
 
     def _vectors(self, block: Block, training: bool = False) -> tf.Tensor:
         return tf.cast(self._to_vectors(block.ids, training=training), tf.float32)
+
+    @contextlib.contextmanager
+    def _borrowing(self, weights: Weights) -> Iterator[None]:
+        own = self._weights()
+        self._assign(weights)
+        yield
+        self._assign(own)
 
     def _weights(self) -> Weights:
         return [np.array(variable.numpy()) for variable in self._variables]
