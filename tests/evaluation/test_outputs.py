@@ -80,7 +80,7 @@ def test_a_subclass_with_a_dict_of_outputs(expected):
 
         def call(self, features):
             logit = self.features(features)
-            return {"raw": logit[:, 0], "chance": tf.sigmoid(logit[:, 0]), "value": 2 * logit}
+            return {"raw": logit[:, 0], "chance": tf.sigmoid(logit)[:, 0], "value": 2 * logit}
 
     model = Both()
     model({"logit": tf.ones([1, 1])})
@@ -126,12 +126,19 @@ def test_labels_as_words_numbers_and_columns(chance, expected, tmp_path):
 
 def test_a_baseline_with_its_classes_in_another_order(chance, expected, tmp_path):
     model, flipped = ready(["no", "yes"]), ready(["Yes", "No"], -1.0)
-    path = flipped
+    flipped.save(path := tmp_path / "yesterday.keras")
     assert core(tfext.evaluate(model, ROWS, label="word", baseline=path).baseline) == expected
     with pytest.raises(ValueError, match="classes 'no', 'yes', but the baseline has 0, 1"):
         tfext.evaluate(model, ROWS, label="word", baseline=chance)
     report = tfext.evaluate(flipped, ROWS, label=listed("word", ["no", "yes"]), baseline=chance)
     assert core(report) == expected and core(report.baseline) == expected
+
+
+@slow
+def test_an_export_as_the_baseline(expected, tmp_path):
+    tfext.export_saved_model(ready(["yes", "no"], -1.0), path := tmp_path / "served")
+    report = tfext.evaluate(ready(["no", "yes"], 0.5), ROWS, label="word", baseline=path)
+    assert core(report.baseline) == expected
 
 
 @slow

@@ -82,15 +82,15 @@ class Interval:
     """A cell with a dot or a bar at `value` and a line around it, on its table's axis."""
 
     value: float
-    low: float | None
-    high: float | None
+    low: float  # NaN for none, as is `high`.
+    high: float
     left: float
     right: float
     is_bar: bool = False  # It starts at 0.
 
     def _places(self, width: int) -> list[int]:
         """Of 0, the value and the bounds."""
-        bounds = [self.value if each is None else each for each in (self.low, self.high)]
+        bounds = [self.value if math.isnan(each) else each for each in (self.low, self.high)]
         scale = width / (self.right - self.left or 1)
         return [round((each - self.left) * scale) for each in (0, self.value, *bounds)]
 

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
-import keras
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
@@ -23,9 +22,8 @@ from tfext._reading import (
     TargetSource,
     convert_cells,
 )
-from tfext._training import ScoredSource, scorer_of
+from tfext._training import ModelOrPath, ScoredSource, scorer_of
 
-ModelOrPath = keras.Model
 _WEIGHT = "\0weight"
 
 
@@ -58,7 +56,7 @@ class JudgedRows:
     def outputs_of(self, model: ModelOrPath, role: str) -> ModelOutputs:
         scorer = scorer_of(model, self.columns)
         return ModelOutputs(
-            model,
+            scorer,
             ScoredSource(scorer, self.source, format=self.format, selection=self.selection),
             role,
         )

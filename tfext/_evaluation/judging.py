@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tfext._columns import FeatureColumn
 from tfext._core import progress_bar, show, whole_number, words
-from tfext._evaluation.candidate import Candidate, JudgedRows, ModelOrPath
+from tfext._evaluation.candidate import Candidate, JudgedRows
 from tfext._evaluation.curves import TENTHS
 from tfext._evaluation.estimates import (
     Partition,
@@ -22,6 +22,7 @@ from tfext._evaluation.labels import JudgedLabel, Label
 from tfext._evaluation.metrics import METRICS, Graded, Predictions, Regression
 from tfext._evaluation.report import Evaluation, Figures, Judgement, report
 from tfext._reading import Format, TargetSource
+from tfext._training import ModelOrPath
 
 _CALIBRATION_POOLS = 4096  # Groups that are joined into so many give nearly the same intervals.
 
@@ -145,11 +146,8 @@ def _score(candidate: Candidate, progress: bool | None) -> _Collected:
             labels = candidate.labels(rows)
             weights = candidate.weights(rows, labels)
             if not (counts := weights > 0).all():
-                rows, weights, labels = (
-                    rows.filter(counts),
-                    weights[counts],
-                    [x[counts] for x in labels],
-                )
+                rows, weights = rows.filter(counts), weights[counts]
+                labels = [values[counts] for values in labels]
                 outputs = {name: values[counts] for name, values in outputs.items()}
                 cells = {key: values.filter(counts) for key, values in cells.items()}
             if len(rows):
@@ -236,18 +234,11 @@ def _calibration(predictions: Predictions) -> dict[str, np.ndarray]:
     totals = np.bincount(cells, weights)
     filled = np.flatnonzero(totals)
     partition = Partition(filled, filled % TENTHS, filled // TENTHS)
-    means = {
-        name: partition.ratio(
-            np.bincount(cells, weights * x)[partition.rows], totals[partition.rows]
-        )
-        for name, x in {"predicted": found.predicted, "observed": found.observed}.items()
-    }
+    predicted, observed = (
+        partition.ratio(np.bincount(cells, weights * x)[partition.rows], totals[partition.rows])
+        for x in (found.predicted, found.observed)
+    )
     interval = plain_interval if isinstance(predictions, Regression) else share_interval
-    low, high = interval(means["observed"])
-    values = {name: each.values for name, each in means.items()}
-    return {
-        "rows": np.bincount(found.tenths)[partition.part_ids],
-        **values,
-        "low": low,
-        "high": high,
-    }
+    (low, high), rows = interval(observed), np.bincount(found.tenths)[partition.part_ids]
+    means = {"predicted": predicted.values, "observed": observed.values}
+    return {"rows": rows, **means, "low": low, "high": high}

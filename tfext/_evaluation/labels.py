@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +16,7 @@ from tfext._training import Classes
 Label: TypeAlias = TargetSource | Mapping[str, TargetSource] | Sequence[str]
 
 
-def by_name(label: Label) -> dict[str, TargetSource]:
+def by_name(label: Any) -> dict[str, TargetSource]:
     """The argument `label` as a dict, in which one that has no name has its field's."""
     if isinstance(label, str):
         return {label: label}
@@ -65,7 +65,7 @@ class JudgedLabel:
     def classes(self) -> Classes:
         """What each id of the label stands for."""
         count, head = self.output.num_classes, self.output.head
-        if is_column(self.label):
+        if not isinstance(self.label, str):
             [column] = own(self.label)
             if len(words := id_source(column).statistics().words) == count:
                 return tuple(words)

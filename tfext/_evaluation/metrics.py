@@ -260,7 +260,7 @@ class Multiclass(Predictions):
         values, classes = np.zeros(len(parts)), np.zeros(len(parts))
         influence = np.zeros(parts.length)
         for number, scores in enumerate(self.scores.T):
-            auc = self._curves(np.float32(self.labels == number), scores).auc()
+            auc = self._curves((self.labels == number).astype(np.float32), scores).auc()
             values, classes = values + np.nan_to_num(auc.values), classes + ~np.isnan(auc.values)
             influence += np.nan_to_num(auc.influence, posinf=0, neginf=0)
         return Estimate(parts, values / classes, influence / parts.spread(classes), parts.sizes)

@@ -16,7 +16,7 @@ from tfext._evaluation.metrics import (
     Regression,
     Retrieval,
 )
-from tfext._training import HeadModel, Loss, ScoredSource, TaskHead
+from tfext._training import HeadModel, Loss, ScoredSource, Scorer, TaskHead
 
 _ITEMS = "id"  # The output of a top-k model.
 _LOSSES = {
@@ -133,8 +133,8 @@ class ModelOutputs:
         role: "model" or "baseline".
     """
 
-    def __init__(self, scorer: keras.Model, scoring: ScoredSource, role: str) -> None:
-        self.scorer, self._scoring, self.role, model = scorer, scoring, role, scorer
+    def __init__(self, scorer: Scorer, scoring: ScoredSource, role: str) -> None:
+        self.scorer, self._scoring, self.role, model = scorer, scoring, role, scorer.model
         self._empty = scoring.no_rows().outputs
         self._keys = {key: key for key in self._empty}
         self._losses = _losses_of(model, list(self._empty)) if model else {}

@@ -238,7 +238,7 @@ def _slice_table(key: str, slices: Slices, judged: Judgement) -> TextTable:
             line[judged.title(name)] = significant(found[name]["value"]) if name in found else ""
             if name == names[0]:
                 line["95% interval"] = _interval(main, "")
-                bounds = main.get("low"), main.get("high")
+                bounds = main.get("low", math.nan), main.get("high", math.nan)
                 line[""] = Interval(main["value"], *bounds, min(axis), max(axis)) if main else ""
                 line |= _comparison(name, main)
         lines.append(line)

@@ -18,10 +18,11 @@ from tfext._core import (
     whole_number,
     words,
 )
-from tfext._evaluation.candidate import Candidate, JudgedRows, ModelOrPath
+from tfext._evaluation.candidate import Candidate, JudgedRows
 from tfext._evaluation.estimates import Estimate, Partition, generator, plain_interval
 from tfext._evaluation.labels import Label
 from tfext._reading import Format, TargetSource, concatenate, is_list, lengths_of
+from tfext._training import ModelOrPath
 
 _MAX_BYTES = 1 << 28
 _SCORED_ROWS = 50_000  # A field is shuffled again until about so many rows have been scored.
@@ -113,11 +114,11 @@ def importance(
     data = JudgedRows.of("importance", source, weight, columns, format, options)
     candidate = Candidate.of(model, data, label)
     features = candidate.scoring.features
-    together = _checked(together, features)
+    joined = _checked(together, features)
     with progress_bar("importance", progress) as bar, np.errstate(all="ignore"):
         rows, count = _draw(candidate, max_rows, random)
         shuffler, found = _Shuffler(candidate, rows), {}
-        for keys in _field_sets(features, rows, together):
+        for keys in _field_sets(features, rows, joined):
             found[keys] = shuffler.growth(keys)
             bar.update(len(rows))
         figures = {keys: (x.values, *plain_interval(x)) for keys, x in found.items()}
@@ -148,7 +149,7 @@ def _draw(
 
     Each row draws a lot, and the lowest stay.
     """
-    held, lots, highest, count = [], np.zeros(0), 1.0, 0
+    held, lots, highest, count = list[pa.RecordBatch](), np.zeros(0), 1.0, 0
 
     def lowest() -> tuple[list[pa.RecordBatch], np.ndarray]:
         rows = concatenate(held)
@@ -240,11 +241,10 @@ def _report(
     notes: list[str],
 ) -> Importance:
     axis = [0, *(x for each in figures.values() for x in each if np.isfinite(x))]
-    lines, intervals = [], {}
+    lines, intervals = [], dict[str, tuple[float, float]]()
     for keys, (growth, low, high) in figures.items():
-        bounds = (low, high) if np.isfinite(low) else (None, None)
         texts = [significant(x, loss, "+") for x in (growth, low, high) if np.isfinite(x)]
-        bar = Interval(growth, *bounds, min(axis), max(axis), is_bar=True)
+        bar = Interval(growth, low, high, min(axis), max(axis), is_bar=True)
         lines.append([", ".join(keys), texts[0], " to ".join(texts[1:]), bar])
         intervals |= dict.fromkeys(keys if np.isfinite(low) else (), (low, high))
     return Importance(

@@ -59,7 +59,8 @@ class HashCounts:
     """Exact counts for all hashes or, past a million, for the lowest: a sample of the values."""
 
     def __init__(self) -> None:
-        self._hashes, self._counts = [np.zeros(0)], [np.zeros(0)]
+        self._hashes: list[np.ndarray] = [np.zeros(0)]
+        self._counts: list[np.ndarray] = [np.zeros(0)]
         self._pending, self._limit = 0, np.inf
 
     def add(self, hashes: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
@@ -89,7 +90,7 @@ class LengthCounts:
     """How many rows have each number of values."""
 
     def __init__(self) -> None:
-        self._counts = np.zeros(1)
+        self._counts: np.ndarray = np.zeros(1)
 
     def add(self, owners: np.ndarray, rows: int) -> None:
         """Counts so many `rows`, from the row of each value."""
@@ -169,7 +170,7 @@ def compare(today: pa.Table, baseline: pa.Table) -> Drift:
             if newest.distance and newest.unknown > newest.chance + _MANY_UNKNOWN:
                 notes.append(_unknown_note(newest, newest.unknown))
         distance = each[0].distance
-        bar = Interval(distance, None, None, 0, 1, is_bar=True)
+        bar = Interval(distance, np.nan, np.nan, 0, 1, is_bar=True)
         share = percent(unknown[key]) if key in unknown else ""
         lines.append([key, f"{distance:.3f}", bar, share, "; ".join(_changes(each))])
     if lacking := sorted({tally.field for tally in tallies} - shifts.keys()):
@@ -195,7 +196,7 @@ def _shift(today: Tally, before: Tally) -> Shift:
         chance = np.count_nonzero(theirs == 1) / theirs.sum() if theirs.any() else 0
         return Shift(today, before, _distance(today, before, ours, theirs), unknown, chance)
     if len(values):
-        shares = sum(_counts_from(values, x) / (x.counts.sum() or 1) for x in (today, before))
+        shares = np.add(*(_counts_from(values, x) / (x.counts.sum() or 1) for x in (today, before)))
         # Few bins for few rows. An even number has an edge between two sides that do not meet.
         bins = 2 * int(np.clip(min(today.rows, before.rows) ** 0.5 / 3, 1, _BINS / 2))
         values = values[np.append(0, Distribution(values, shares, 0, 0, 0).cuts(bins))]
