@@ -85,7 +85,7 @@ def test_weights_missing_labels_and_fields_together(weighted_sum):
 def test_the_sample_is_bounded_in_bytes(weighted_sum, monkeypatch):
     monkeypatch.setattr(shuffling, "_MAX_BYTES", 16 * 3000)
     report = tfext.importance(weighted_sum, sums(100_000), label="y")
-    assert 2500 < report.num_rows <= 3000
+    assert 1500 <= report.num_rows <= 3000  # A row has 16 bytes of values, and its position.
     assert report["b"] == pytest.approx(18, rel=0.1)
 
 
