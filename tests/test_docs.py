@@ -62,16 +62,21 @@ def run(page, folder):
     return list(zip(examples, output.getvalue().split("\f"), strict=True))
 
 
-def is_shown(shown, printed, trained=False):
+def words(text, trained):
+    if trained:  # A bar of a chart stands for a number, and is not compared.
+        text = re.sub(NUMBER, r" \1 ", re.sub("[─•█]", "", text))
     # The lines of a table are as long as its cells.
-    shown, printed = (" ".join(re.sub("--+", "--", text).split()) for text in (shown, printed))
+    return " ".join(re.sub("--+", "--", text).split())
+
+
+def is_shown(shown, printed, trained=False):
     numbers, pattern = [], []
     for piece in shown.split("..."):
-        parts = re.split(NUMBER, piece.strip()) if trained else [piece.strip()]
+        piece = words(piece, trained)
+        parts = re.split(NUMBER, piece) if trained else [piece]
         numbers += parts[1::2]
-        words = [re.escape(part).replace(r"\ ", " ?" if trained else " ") for part in parts[::2]]
-        pattern.append(rf" ?(?<![\d.]){NUMBER}(?!\d) ?".join(words))
-    match = re.fullmatch(".*?".join(pattern), printed)
+        pattern.append(rf"(?<!\S){NUMBER}(?!\S)".join(map(re.escape, parts[::2])))
+    match = re.fullmatch(".*?".join(pattern), words(printed, trained))
     return bool(match) and all(
         math.isclose(*(float(each.replace(",", "")) for each in pair), rel_tol=0.25, abs_tol=0.05)
         for pair in zip(numbers, match.groups(), strict=True)
@@ -102,6 +107,8 @@ def test_examples_print_what_the_page_shows(page, tmp_path):
         ("auc 0.81", "auc 0.51", False, False),
         ("auc 0.81", "loss 0.81", False, False),
         ("auc 0.81", "auc 0.81 loss 0.3", False, False),
+        ("0.25 " * 60, "0.25 " * 61, False, False),
+        ("age 0.4 ████", "age 0.41 █████", False, True),
     ],
 )
 def test_only_trained_numbers_may_differ(shown, printed, exactly, trained):
