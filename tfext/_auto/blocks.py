@@ -13,7 +13,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._auto.labels import Label, other_classes
-from tfext._auto.settings import MOST_HELD_OUT
 from tfext._auto.sources import Source
 from tfext._columns import FeatureColumn, Features, fields
 from tfext._reading import read
@@ -22,6 +21,7 @@ from tfext.models import FeatureModel
 _BLOCK_ROWS = 32_768
 _BLOCK_CELLS = 1 << 21
 _SHUFFLED_BLOCKS = 8
+_CHECKED_ROWS = 30_000  # Of more held-out rows, a random part will do.
 Ids = dict[str, tf.Tensor]
 
 
@@ -101,7 +101,7 @@ class BlockReader(NamedTuple):
         for block in next(self.passes(source)):
             blocks += [block] if block.teaches.any() else []
             rows, unknown = rows + block.teaches.sum(), unknown + block.unknown
-            if rows >= MOST_HELD_OUT:
+            if rows >= _CHECKED_ROWS:
                 break
         if unknown > 0.2 * (rows + unknown):
             raise other_classes(self.labels, source)

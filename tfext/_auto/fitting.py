@@ -58,7 +58,8 @@ def fit(
             task's name to the field.
         exclude: Fields to leave out, such as all that are unknown when the model is used.
         columns: Dense columns to use in place of inferred ones. They may be unadapted.
-        validation: Another source, to tell when to stop; or the share of the rows to hold out.
+        validation: Another source, to tell when to stop; or the share of the rows to hold out. Of
+            a large one, about 30,000 random rows are used.
         split_by: A field or several, such as `"user"`. Rows that agree in them are held out
             together, so that the scores are those of new users.
         seed: The same seed and data give the same model on the same machine.

@@ -13,7 +13,7 @@ from tfext.config import ScopedSettings
 _FEW_ROWS = 2000
 _MANY_ROWS = 15_000
 _RESTRAINED_ROWS = 30_000
-MOST_HELD_OUT = 20_000
+_HELD_OUT_ROWS = 10_000
 _count = functools.partial(whole_number, minimum=0)
 _fraction = functools.partial(amount, below=1)
 
@@ -58,7 +58,7 @@ class Settings:
 
         is_small, is_large = rows < _FEW_ROWS, rows >= _MANY_ROWS
         choose("seed", random.getrandbits(31) if seed is None else seed, _count, seed)
-        share = 0.2 if is_small else min(0.1, _rounded(MOST_HELD_OUT / rows))
+        share = 0.2 if is_small else min(0.1, _rounded(_HELD_OUT_ROWS / rows))
         choose("held_out", share, functools.partial(_fraction, above_zero=True), held_out)
         choose("refit", not is_large, _flag)
         choose("check_copies", True, _flag)
