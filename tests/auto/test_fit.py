@@ -19,6 +19,9 @@ from sklearn import metrics
 import tfext
 from tfext import feature_column as fc
 from tfext._auto import blocks, training
+from tfext._auto.labels import find_labels
+from tfext._auto.sources import Source
+from tfext.config import ScopedSettings
 
 slow = pytest.mark.slow
 
@@ -229,6 +232,22 @@ def test_held_out_rows_of_one_class_do_not_reward_certainty():
     model, report = fit(frame.assign(fraud=frame.index == int(first["index"][0, 0])), label="fraud")
     assert "cannot tell when to stop" in report and "auc" not in report
     assert model.history.history["steps"][-1] == 30
+
+
+@slow
+def test_a_file_sorted_by_its_label_that_cannot_be_read_in_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "_BLOCK_ROWS", 500)
+    shops(12_000).sort_values("sold").to_csv(tmp_path / "train.csv.gz", index=False)
+    settings = "fit/members=1", "fit/max_steps=50", "fit/refit=False"
+    _, report = fit(tmp_path / "train.csv.gz", *settings, label="sold", exclude="price")
+    assert shown(report, "auc")[0] > 0.9
+
+
+@pytest.mark.parametrize("pattern", ["class {}", "C{}", "Class_{}", "type-{}"])
+def test_numbered_classes_are_not_taken_for_written_amounts(pattern):
+    table = {"kind": [pattern.format(number % 30) for number in range(300)]}
+    [label] = find_labels(Source(table, None, None), "kind", None, ScopedSettings(None, "fit"))
+    assert label.task[:2] == ("multiclass", 30)
 
 
 @slow

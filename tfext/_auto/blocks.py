@@ -21,6 +21,7 @@ from tfext.models import FeatureModel
 _BLOCK_ROWS = 32_768
 _BLOCK_CELLS = 1 << 21
 _SHUFFLED_BLOCKS = 8
+_CELL_BYTES = 32  # With the copies that shuffling makes.
 _CHECKED_ROWS = 30_000  # Of more held-out rows, a random part will do.
 Ids = dict[str, tf.Tensor]
 
@@ -62,17 +63,22 @@ class Block(NamedTuple):
 
 
 class BlockReader(NamedTuple):
-    """What is read of each row."""
+    """What is read of each row. Rows that take up to `row_bytes` each may all be in memory."""
 
     columns: Sequence[FeatureColumn]
     labels: Sequence[Label]
     weight: str | None
     seed: int
+    row_bytes: float
 
     def passes(self, source: Source) -> Iterator[Iterator[RawBlock]]:
         """Any number of passes over the source, each in another order."""
         labels = {label.name: label.to_read() for label in self.labels}
-        size = min(_BLOCK_ROWS, _BLOCK_CELLS // len(fields(self.columns)) + 1)
+        width = len(fields(self.columns))
+        size = min(_BLOCK_ROWS, _BLOCK_CELLS // width + 1)
+        # Shuffled whole, even a sorted file that cannot be read in pieces gives even blocks.
+        rows = max(label.rows + label.counts.missing for label in self.labels)
+        buffer = 2 * rows if width * _CELL_BYTES <= self.row_bytes else _SHUFFLED_BLOCKS * size
         dataset = read(
             source.data,
             self.columns,
@@ -82,7 +88,7 @@ class BlockReader(NamedTuple):
             batch_size=size,
             shuffle=True,
             seed=self.seed,
-            shuffle_buffer=_SHUFFLED_BLOCKS * size,
+            shuffle_buffer=max(buffer, size),
             **source.options,
         )
         return (itertools.starmap(self._block, dataset) for _ in itertools.count())
@@ -139,10 +145,10 @@ class Encoding:
     """The two stages of a model's feature layer: the first runs here, and the second in each step.
 
     Args:
-        most_bytes: The size up to which an epoch's blocks are kept for the next.
+        row_bytes: The size of an encoded row up to which an epoch is kept for the next.
     """
 
-    def __init__(self, model: FeatureModel, most_bytes: int) -> None:
+    def __init__(self, model: FeatureModel, row_bytes: float) -> None:
         assert model.deep
         try:
             self._to_ids, self.to_vectors = model.deep.split()
@@ -152,7 +158,7 @@ class Encoding:
                 f"tfext.fit encodes each row once, ahead of training, but {cause}.\nTrain "
                 "tfext.models.dnn(columns) with its own fit instead."
             ) from None
-        self._most_bytes = most_bytes
+        self._row_bytes = row_bytes
 
     def block(self, raw: RawBlock, training: bool = False) -> Block:
         ids = self._to_ids(raw.features, training=training)
@@ -161,13 +167,13 @@ class Encoding:
 
     def epochs(self, passes: Iterable[Iterable[RawBlock]]) -> Iterator[Block]:
         """Blocks to train on without end. The first pass serves for all, if it is small enough."""
-        kept, size = list[Block](), 0
+        kept, fits = list[Block](), True
         for one_pass in passes:
             for raw in one_pass:
                 if raw.teaches.any():
                     block = self.block(raw, training=True)
-                    size += block.nbytes
-                    kept = [*kept, block] if size <= self._most_bytes else []
+                    fits &= block.nbytes <= block.rows * self._row_bytes
+                    kept = [*kept, block] if fits else []
                     yield block
             if kept:
                 yield from itertools.cycle(kept)

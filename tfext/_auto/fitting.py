@@ -82,7 +82,8 @@ def fit(
     labels = find_labels(everything, label, task, scoped)
     share = float(validation) if isinstance(validation, numbers.Real) else None
     validation = validation if share is None else None
-    settings = Settings.choose(scoped, _count_rows(labels), seed, share)
+    rows = _count_rows(labels)
+    settings = Settings.choose(scoped, rows, seed, share)
     scoped.report_slips(stacklevel=2)
     groups, exclude = _as_names(split_by), _as_names(exclude)
     training, held_out = everything.divided(validation, settings.held_out, groups)
@@ -93,21 +94,25 @@ def fit(
         columns, left_out = inferred_columns(training, unwanted, groups, config, progress)
     else:
         columns = given_columns(training, columns or (), targets, exclude, progress)
-    reader = BlockReader(columns, sorted(labels, key=lambda each: each.name), weight, settings.seed)
+    by_name, row_bytes = (
+        sorted(labels, key=lambda x: x.name),
+        (settings.cache_megabytes << 20) / rows,
+    )
+    reader = BlockReader(columns, by_name, weight, settings.seed, row_bytes)
     with plain_errors():
         sample, passes = reader.with_sample(training)
         if settings.check_copies:
-            refuse_copies(columns, sample, reader.labels)
+            refuse_copies(columns, sample, by_name)
         if is_inferred:
             columns = for_network(columns, sample.features, settings)
         model = new_model(columns, labels, sample, settings)
-        encoding = Encoding(model, settings.cache_megabytes << 20)
+        encoding = Encoding(model, row_bytes)
         raw, unknown = reader.held_out(held_out)
         checked, blocks = [encoding.block(each) for each in raw], encoding.epochs(passes)
         first = next(blocks)
         trainer = Trainer(encoding.to_vectors, model.head, first, settings)
         is_finished = _train(trainer, itertools.chain([first], blocks), checked, progress)
-        table = None if progress is False else scores(reader.labels, trainer, checked, unknown)
+        table = None if progress is False else scores(by_name, trainer, checked, unknown)
         if settings.refit and is_finished and validation is None:
             trainer.train_on(encoding.epochs(reader.passes(everything)))
     complete(model, trainer)
