@@ -25,6 +25,7 @@ plugins:
               returns_multiple_items: false
               returns_named_value: false
               warn_missing_types: false
+              warn_unknown_params: false  # A method may describe those that it passes on to Keras.
             docstring_section_style: list
             members: false
             merge_init_into_class: true

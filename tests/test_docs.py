@@ -46,6 +46,7 @@ def write_houses(folder):
     houses = pa.table({"id": range(1000), "city": names, "area": area, "price": price})
     pyarrow.csv.write_csv(houses, folder / "train.csv")
     pyarrow.csv.write_csv(houses.drop_columns("price")[:10], folder / "new.csv")
+    pyarrow.csv.write_csv(houses.append_column("sold", [price < 300_000]), folder / "offers.csv")
 
 
 def run(page, folder):
