@@ -1,5 +1,6 @@
 """A declared column gives a frame and the files that pandas writes of it one id, or an error."""
 
+import dataclasses
 import datetime
 from decimal import Decimal
 
@@ -154,3 +155,23 @@ def test_a_file_of_semicolons_shows_its_decimal_mark(tmp_path, rows, expected):
         assert "Csv(thousands=',') or Csv(decimal=',')" in fault(dataset)
     else:
         assert scalars(dataset)["k"] == pytest.approx(expected)
+
+
+def test_a_second_read_does_not_walk_the_vocabulary(tmp_path):
+    looks = []
+
+    class Word(str):
+        def __hash__(self):
+            looks.append(self)
+            return super().__hash__()
+
+    words = tuple(Word(f"w{number}") for number in range(500))
+    column = dataclasses.replace(listed(["x"]), vocabulary_list=words)
+    (path := tmp_path / "rows.csv").write_text("n,k\n1,w1\n1,w2 \n1,other\n")
+    first = scalars(read(path, [column]))
+    looks.clear()
+    assert scalars(read(path, [column])) == first
+    assert len(looks) < 20
+    # One that differs only in the middle is another vocabulary.
+    other = listed([*words[:2], "w2 ", *words[3:]])
+    assert scalars(read(path, [other]))["k"][1] != first["k"][1]

@@ -71,20 +71,31 @@ class _KnownWords:
     """A field's words in the forms that the check looks them up in, each made on first need."""
 
     def __init__(self, words: tuple[str, ...]) -> None:
-        self._words = words
+        self.words = words
+
+    # Neither walks the words of a column that was seen before.
+    def __hash__(self) -> int:
+        return hash((len(self.words), self.words[:1], self.words[-1:]))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _KnownWords) and (
+            self.words is other.words or self.words == other.words
+        )
 
     @functools.cached_property
     def known(self) -> frozenset[str]:
-        return frozenset(self._words)
-
-    @functools.cached_property
-    def array(self) -> pa.Array:
-        return pa.array([word.encode(errors=KEEP_BYTES) for word in self._words], pa.binary())
+        return frozenset(self.words)
 
     @functools.cached_property
     def oddly_spelled(self) -> dict[str, str]:
         """The words that are not in their plain spelling, by that spelling."""
-        return {plain: word for word in self._words if (plain := _plain(word)) != word}
+        return {plain: word for word in self.words if (plain := _plain(word)) != word}
+
+    def lists(self, cells: pa.Array, asked: pa.Array) -> pa.Array:
+        """Whether each cell is one of the words, at least where `asked` is true."""
+        distinct = cells.filter(asked).unique().drop_null().to_pylist()
+        listed = [cell for cell in distinct if cell.decode(errors=KEEP_BYTES) in self.known]
+        return pc.is_in(cells, pa.array(listed, pa.binary()))
 
     def other_spelling(self, value: str) -> str | None:
         """The word that an unknown `value` is another spelling of, if there is one."""
@@ -94,7 +105,10 @@ class _KnownWords:
         return plain if plain in self.known else self.oddly_spelled.get(plain)
 
 
-_vocabulary_of = functools.lru_cache(maxsize=64)(_KnownWords)  # A program reads many times.
+@functools.lru_cache(maxsize=64)
+def _earliest(words: _KnownWords) -> _KnownWords:
+    """Its equal from an earlier pass, if there is one, since a program reads many times."""
+    return words
 
 
 class SpellingCheck:
@@ -158,8 +172,8 @@ class SpellingCheck:
         is_open = pc.not_equal(stored, cells).fill_null(False)
         if not is_open.true_count:
             return cells
-        is_open = pc.and_not(is_open, pc.is_in(cells, self._vocabulary.array))
-        is_settled = pc.and_(is_open, pc.is_in(stored, self._vocabulary.array))
+        is_open = pc.and_not(is_open, self._vocabulary.lists(cells, is_open))
+        is_settled = pc.and_(is_open, self._vocabulary.lists(stored, is_open))
         if doubt and self._field.hashed and is_open.true_count > is_settled.true_count:
             value = _first(cells.filter(pc.and_not(is_open, is_settled)))
             keep = "read it through fc.cleaned or list it in a vocabulary"
@@ -189,7 +203,9 @@ class SpellingCheck:
 
     @functools.cached_property
     def _vocabulary(self) -> _KnownWords:
-        return _vocabulary_of(self._field.words)
+        known = _earliest(_KnownWords(self._field.words))
+        known.words = self._field.words  # So that a loaded copy is compared only once.
+        return known
 
 
 def _plain(text: str) -> str:
