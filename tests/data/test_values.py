@@ -274,3 +274,13 @@ def test_a_label_of_words_needs_its_classes_listed(tmp_path, extension):
     with pytest.raises(ValueError, match=r"vocabulary_list\('Churn', \['No', 'Yes'\]\)") as error:
         read(path, [fc.numeric_column("x")], label="Churn", skip_bad_rows=True)
     assert "missing" not in str(error.value)
+
+
+def test_fields_that_are_converted_together_keep_their_own_cells_and_errors(tmp_path):
+    cells = {f"x{at}": [at, None, -at / 4] for at in range(6)}
+    columns = [fc.numeric_column(key, default_value=at) for at, key in enumerate(cells)]
+    found = scalars(read(write(tmp_path, "csv", {"n": [1, 2, 3], **cells}), columns))
+    assert found == {f"x{at}": [at, at, -at / 4] for at in range(6)}
+
+    path = write(tmp_path, "csv", {"n": [1, 2, 3], **cells, "x4": ["1", "2", "many"]})
+    assert "row 3: 'x4' has the value 'many'" in fault(read(path, columns))

@@ -372,7 +372,7 @@ def _cut(file: pa.NativeFile, start: int, goal: int, dialect: Dialect) -> list[P
             edges.append((stop, lines))
         if re.search(rb'[^\s,;|"]', text):
             last_data.append(stop)
-        stop, lines = stop + len(text), lines + (text.count(b"\n") or text.count(b"\r"))
+        stop, lines = stop + len(text), lines + files.lines_in(text)
     # The last rows with data stay together, since they may be totals.
     edges = [edge for edge in edges if edge[0] <= last_data[0]] + [(file.size(), lines)]
     return [

@@ -9,6 +9,7 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
@@ -129,20 +130,21 @@ def fingerprint(path: str, is_text: bool) -> bytes:
         return start + (str(file.size()).encode() if compression_of(path) == "none" else b"")
 
 
+def lines_in(text: bytes | bytearray) -> int:
+    """How many line breaks it has. NumPy counts them many times faster than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n"))) or text.count(b"\r")
+
+
 def count_lines(path: str, compression: str) -> float:
     """About how many lines a file has."""
-
-    def lines(data: bytes) -> int:
-        return data.count(b"\n") or data.count(b"\r")
-
     with open_file(path) as file:
         if compression != "none" or file.size() <= _SAMPLE_BYTES:
-            return extrapolate(path, compression, lines)
+            return extrapolate(path, compression, lines_in)
         # From several places, since lines grow longer as their ids do.
         found = 0
         for eighth in 1, 3, 5, 7:
             file.seek(file.size() * eighth // 8)
-            found += lines(file.read(_SAMPLE_BYTES // 8))
+            found += lines_in(file.read(_SAMPLE_BYTES // 8))
         return found * file.size() / (_SAMPLE_BYTES // 2)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +36,8 @@ from tfext._reading.pipeline.spelling import SpellingCheck
 from tfext._reading.pipeline.values import convert_values, numpy_type, value_type
 
 _NUMBERS = [pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean]
+_CELLS_AT_ONCE = 1 << 14
+_MAX_JOINED_BYTES = 1 << 30
 
 
 class ConvertStage:
@@ -54,6 +56,7 @@ class ConvertStage:
             self._types = [column_type(f, stored.field(f.key).type) for f in fields.values()]
         self.schema = pa.schema(zip(fields, self._types, strict=True))
         self.dtypes = {field.key: field.dtype for field in fields.values()}
+        self._rules = _number_rules(fields, self._types)
         self._spellings = {
             name: SpellingCheck(field)
             for name, field in fields.items()
@@ -62,14 +65,43 @@ class ConvertStage:
 
     def __call__(self, chunk: Chunk) -> Chunk:
         self._check_types(chunk.batch.schema)
-        problems, columns = dict(chunk.problems), []
+        problems = dict(chunk.problems)
+        stored = dict(zip(chunk.batch.schema.names, chunk.batch.columns, strict=True))
+        converted = self._together(chunk, stored)
+        columns = []
         for (name, field), kind in zip(self._fields.items(), self._types, strict=True):
             notation = chunk.fragment.notation(field.key)
-            column = _convert_column(chunk.batch[field.key], field, kind, notation, problems)
+            if (column := converted.get(name)) is None:
+                column = _convert_column(stored[field.key], field, kind, notation, problems)
             check = self._spellings.get(name)
             columns.append(check(column, notation) if check else column)
         batch = pa.record_batch(columns, names=list(self._fields))
         return dataclasses.replace(chunk, batch=batch, problems=problems)
+
+    def _together(self, chunk: Chunk, stored: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+        """Converts short columns of one kind end to end, since a call costs as much as many cells.
+
+        A run of columns that has a bad cell is left out, to be converted one by one.
+        """
+        rows, notation, converted = len(chunk.batch), chunk.fragment.notation, {}
+        is_large = chunk.batch.get_total_buffer_size() > _MAX_JOINED_BYTES
+        if is_large or not 0 < rows <= _CELLS_AT_ONCE // 4:
+            return converted
+        alike: dict[tuple[int, int, int], list[str]] = {}
+        for name, rule in self._rules.items():
+            key = self._fields[name].key
+            if type(kind := stored[key].type) is pa.DataType:  # It has no parameters.
+                alike.setdefault((rule, kind.id, id(notation(key))), []).append(name)
+        count = _CELLS_AT_ONCE // rows
+        for run in (
+            own[at : at + count] for own in alike.values() for at in range(0, len(own), count)
+        ):
+            field, bad = self._fields[run[0]], Problems()
+            cells = pa.concat_arrays([stored[self._fields[name].key] for name in run])
+            values = convert_values(cells, field, notation(field.key), bad)
+            if not bad:
+                converted |= {name: values.slice(at * rows, rows) for at, name in enumerate(run)}
+        return converted
 
     def check_spelling(self, first: Fragment) -> None:
         """Raises now for a spelling in the first rows that would stop the reading later."""
@@ -97,6 +129,16 @@ class ConvertStage:
                 column_type(field, stored.field(field.key).type)
                 _check_unit(stored.field(field.key), self._stored.field(field.key))
             self._checked = stored
+
+
+def _number_rules(fields: Mapping[str, Field], types: Sequence[pa.DataType]) -> dict[str, int]:
+    """A number for each field of single values, the same for all that are converted alike."""
+    numbers: dict[Field, int] = {}
+    return {
+        name: numbers.setdefault(dataclasses.replace(f, key="", default_value=None), len(numbers))
+        for (name, f), kind in zip(fields.items(), types, strict=True)
+        if not is_list(kind)
+    }
 
 
 def convert_cells(
@@ -263,7 +305,7 @@ def fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.Ar
     size = math.prod(field.shape)
     values = column
     if is_list(column.type):
-        whole = pc.list_value_length(column).fill_null(0).to_numpy() == size
+        whole = lengths_of(column) == size
         values = column.flatten() if whole.all() else column.filter(whole).flatten()
         if not whole.all():
             places = np.cumsum(present := np.repeat(whole, size)) - 1
@@ -309,7 +351,7 @@ def check_weights(
 def _places(column: pa.Array, skips_absent_id: bool) -> np.ndarray:
     """The row and the position of each value, as the halves of one number."""
     lists = as_list(_end_to_end(column))
-    lengths, values = pc.list_value_length(lists).fill_null(0).to_numpy(), lists.flatten()
+    lengths, values = lengths_of(lists), lists.flatten()
     starts = (np.arange(len(lists), dtype=np.int64) << 32) - (np.cumsum(lengths) - lengths)
     present = values.is_valid()
     if skips_absent_id and pa.types.is_signed_integer(values.type):

@@ -234,7 +234,7 @@ def interleave_rows(
         if whole and block_length < _SMALL_BLOCK:
             pieces = [cursors[source].take(whole * block_length)[0] for source in slots.values()]
             order = np.arange(len(slots) * whole * block_length).reshape(len(slots), whole, -1)
-            yield concatenate(pieces).take(order.swapaxes(0, 1).ravel())
+            yield concatenate(pieces, order.swapaxes(0, 1).ravel())
         for source in slots.values():
             yield from (pieces := cursors[source].take(block_length))
             if sum(map(len, pieces)) < block_length:
@@ -246,6 +246,13 @@ def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator
 
     The length of all but the last is a multiple of `unit`, which `rows` must be too.
     """
+    return map(concatenate, window_pieces(batches, rows, unit))
+
+
+def window_pieces(
+    batches: Iterator[pa.RecordBatch], rows: int, unit: int
+) -> Iterator[list[pa.RecordBatch]]:
+    """The pieces that each of `windows` is made of."""
     cursor = _RowCursor(batches)
     while True:
         pieces: list[pa.RecordBatch] = []
@@ -262,8 +269,7 @@ def windows(batches: Iterator[pa.RecordBatch], rows: int, unit: int) -> Iterator
                 goal = -(-length // unit) * unit
         if not pieces:
             return
-        pieces = [concatenate(pieces)]
-        yield pieces.pop()
+        yield pieces
 
 
 def take_rows(batches: list[pa.RecordBatch], numbers: np.ndarray) -> pa.RecordBatch:
@@ -273,15 +279,22 @@ def take_rows(batches: list[pa.RecordBatch], numbers: np.ndarray) -> pa.RecordBa
     order, starts = np.argsort(numbers), np.cumsum([0, *map(len, batches)])
     groups = np.split(numbers[order], np.searchsorted(numbers[order], starts[1:-1]))
     taken = zip(batches, groups, starts, strict=False)
-    return concatenate([each.take(own - at) for each, own, at in taken]).take(np.argsort(order))
+    return concatenate([each.take(own - at) for each, own, at in taken], np.argsort(order))
 
 
-def concatenate(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+def concatenate(batches: list[pa.RecordBatch], order: np.ndarray | None = None) -> pa.RecordBatch:
+    """All rows, or those whose numbers `order` lists. Empties `batches`, to reuse their memory."""
     if len(batches) == 1:
-        return batches[0]
+        return batches.pop() if order is None else batches.pop().take(order)
     if any(batch.schema != batches[0].schema for batch in batches):
         types = zip(*(batch.schema.types for batch in batches), strict=True)
         lists = [any(map(is_list, kinds)) for kinds in types]
-        batches = [with_lists(batch, lists) for batch in batches]
-    arrays = pa.concat_arrays([batch.to_struct_array() for batch in batches])
-    return pa.RecordBatch.from_struct_array(arrays)
+        batches[:] = [with_lists(batch, lists) for batch in batches]
+    schema, columns = batches[0].schema, pa.Table.from_batches(batches).columns
+    batches.clear()
+    numbers = None if order is None else pa.array(order)
+    # A column at a time, so that it is still in the processor's cache when it is shuffled.
+    for at, column in enumerate(columns):
+        joined = column.combine_chunks()
+        columns[at] = joined if numbers is None else joined.take(numbers)
+    return pa.RecordBatch.from_arrays(columns, schema=schema)

@@ -69,30 +69,18 @@ class Reader:
 
     def finish(self, chunk: Chunk) -> Chunk:
         """From stored rows to finished ones, with the bad ones entered in its problems."""
-        return self._add_targets(self._fill(self._convert(chunk)))
-
-    def _fill(self, chunk: Chunk) -> Chunk:
-        """Puts in the defaults. A row is bad if it lacks what has none."""
+        chunk = self._convert(chunk)
         problems = dict(chunk.problems)
         columns = {
             name: fill(column, field, self.roles.get(name, ""), problems)
             for (name, field), column in zip(self.inputs.items(), chunk.batch.columns, strict=True)
         }
         check_weights(self._features, columns, problems)
-        batch = pa.record_batch(list(columns.values()), list(columns))
-        return dataclasses.replace(chunk, batch=batch, problems=problems)
-
-    def _add_targets(self, chunk: Chunk) -> Chunk:
-        """Puts the labels and the weight in the place of their inputs."""
-        problems = dict(chunk.problems)
-        columns = {name: chunk.batch[name] for name in self.roles}
         for target in self.spec.targets:
             columns[target.name] = target.compute(columns, problems)
         if sample := self.scan.selection.sample:
             columns[WEIGHT] = _divided(columns.get(WEIGHT), sample.shares(columns))
-        batch = chunk.batch.select(range(len(self._features)))
-        for name in list(self.fields)[len(self._features) :]:
-            batch = batch.append_column(name, columns[name])
+        batch = pa.record_batch([columns[name] for name in self.fields], list(self.fields))
         return dataclasses.replace(chunk, batch=batch, problems=problems)
 
 

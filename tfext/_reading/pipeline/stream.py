@@ -15,12 +15,14 @@ from tfext._reading.pipeline.interleaving import (
     MAX_OPEN,
     MAX_WINDOW_BYTES,
     FragmentGroup,
+    concatenate,
     cut,
     estimate_rows,
     interleave_by_weight,
     interleave_rows,
     make_groups,
     take_rows,
+    window_pieces,
     windows,
 )
 from tfext._reading.pipeline.reader import Reader
@@ -113,15 +115,15 @@ class Stream:
             batches = map(_batches, streams.values())
             rows = interleave_rows(batches, order.cycle_length or 1, order.block_length or 1)
             size = min(_WINDOW_ROWS, _WINDOW_CELLS // len(self.reader.fields) + 1)
-            return self._windows(rows, size)
+            return map(concatenate, self._pieces(rows, size))
         # The legacy generator, because NumPy promises never to change its numbers.
         random = np.random.RandomState(
             np.random.PCG64([order.seed, epoch, scan.selection.shard[0]])
         )
         if not scan.first.is_file:
             return one_ahead(self._permuted(_batches(itertools.chain(*streams.values())), random))
-        buffers = self._windows(self._interleaved(streams, random), order.shuffle_buffer)
-        return (window.take(random.permutation(len(window))) for window in buffers)
+        buffers = self._pieces(self._interleaved(streams, random), order.shuffle_buffer)
+        return (concatenate(each, random.permutation(sum(map(len, each)))) for each in buffers)
 
     def _interleaved(
         self, streams: dict[Fragment, Iterator[Chunk]], random: np.random.RandomState
@@ -153,8 +155,8 @@ class Stream:
         for start in range(0, len(permutation), size):
             yield take_rows(whole, permutation[start : start + size])
 
-    def _windows(self, rows: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
-        return one_ahead(windows(rows, self.order.whole_batches(size), self.order.batch_size))
+    def _pieces(self, rows: Iterator[pa.RecordBatch], size: int) -> Iterator[list[pa.RecordBatch]]:
+        return one_ahead(window_pieces(rows, self.order.whole_batches(size), self.order.batch_size))
 
 
 def _plan_mixing(reader: Reader, order: Order) -> tuple[list[Fragment], Order]:
