@@ -4,17 +4,21 @@ import argparse
 import concurrent.futures
 import functools
 import glob
+import itertools
 import multiprocessing
 import re
 import statistics
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet
 import tensorflow as tf
 
 import tfext
@@ -102,7 +106,7 @@ RATIOS: dict[str, list[tuple[Contestant, Contestant]]] = {
         (("tfrecord", read_in_order), ("tfrecord", parse_example_in_order)),
     ],
 }
-PARTS = [*RATIOS, "where", "wide", "memory"]
+PARTS = [*RATIOS, "arrow", "table", "where", "wide", "vocabulary", "memory"]
 
 
 def seconds(dataset: tf.data.Dataset, rows: int) -> float:
@@ -113,6 +117,13 @@ def seconds(dataset: tf.data.Dataset, rows: int) -> float:
         seen, end = seen + len(labels), time.perf_counter()
     assert seen == rows, f"{seen} of {rows} rows came"
     return end - start
+
+
+def cpu_seconds(run: Callable[..., object], *arguments: object) -> float:
+    """Of all threads together."""
+    start = time.process_time()
+    run(*arguments)
+    return time.process_time() - start
 
 
 def medians(runs: Mapping[Any, Callable[[], float]], rounds: int) -> dict[Any, float]:
@@ -130,6 +141,34 @@ def compare(shards: Shards, parts: list[str], rows: int, batch_size: int, rounds
         print(f"  {name:42}{rows / times[each]:10,.0f} rows/s")
     for ours, peer in pairs:
         print(f"  {names[ours]} is {times[peer] / times[ours]:.2f} times {names[peer]}")
+
+
+def over_arrow(pattern: str, rows: int, batch_size: int, rounds: int) -> None:
+    def arrow_alone() -> None:
+        for path in glob.glob(pattern):
+            table = pyarrow.parquet.read_table(path, use_threads=False)
+            table.take(np.random.default_rng(0).permutation(len(table)))
+
+    dataset = read(pattern, batch_size)
+    runs = {
+        "read": lambda: cpu_seconds(seconds, dataset, rows),
+        "Arrow": lambda: cpu_seconds(arrow_alone),
+    }
+    ours, arrow = (1e9 * each / (40 * rows) for each in medians(runs, 2 * rounds).values())
+    print(
+        f"shuffled Parquet, CPU time a cell: {ours:.0f} ns by `read`, {arrow:.0f} ns by Arrow "
+        f"alone ({ours / arrow:.2f} times)"
+    )
+
+
+def small_table(rounds: int) -> None:
+    """What a call and an epoch cost however few the rows are."""
+    table = click_table(100)
+    call = functools.partial(tfext.data.read, table, COLUMNS, label=LABEL, shuffle=True)
+    dataset = call()
+    runs = {"call": lambda: cpu_seconds(call), "epoch": lambda: cpu_seconds(list, dataset)}
+    opening, epoch = (1e3 * each for each in medians(runs, rounds).values())
+    print(f"a table of 100 rows, CPU time: {opening:.0f} ms to call, {epoch:.0f} ms an epoch")
 
 
 def one_partition(folder: Path, rows: int, batch_size: int, rounds: int) -> None:
@@ -154,30 +193,53 @@ def one_partition(folder: Path, rows: int, batch_size: int, rounds: int) -> None
     )
 
 
-def many_fields(folder: Path, cells: int, batch_size: int, rounds: int) -> None:
-    """The click rows' fields, and the same fields 50 times over, in as many cells."""
-    for extension, shuffle in ("parquet", False), ("parquet", True), ("csv", False):
-        runs = {}
-        for copies in 1, 50:
-            rows, path = cells // (40 * copies), folder / f"wide-{cells}-{copies}.{extension}"
-            table = click_table(rows)
-            columns = {
-                f"{key}_{n}": table[key] for n in range(copies) for key in table.column_names
-            }
+def many_fields(folder: Path, cells: int, batch_size: int) -> None:
+    """The click rows' fields, and the same fields 50 times over, in as many cells. One round."""
+    tables = {copies: click_table(cells // (40 * copies)) for copies in (1, 50)}
+    for extension, shuffle in itertools.product(["parquet", "csv"], [False, True]):
+        times = []
+        for copies, table in tables.items():
+            path = folder / f"wide-{cells}-{copies}.{extension}"
+            label, *keys = (f"{key}_{n}" for n in range(copies) for key in table.column_names)
             if not path.exists():
-                WRITERS[extension](pa.table(columns), path)
-            fc, (label, *keys) = tfext.feature_column, columns
+                WRITERS[extension](pa.table(table.columns * copies, [label, *keys]), path)
+            fc = tfext.feature_column
             hashed = functools.partial(fc.categorical_column_with_hash_bucket, hash_bucket_size=9)
             wanted = [hashed(key) if key[0] == "C" else fc.numeric_column(key) for key in keys]
             dataset = tfext.data.read(
                 path, wanted, label=label, batch_size=batch_size, shuffle=shuffle
             )
-            runs[copies] = functools.partial(seconds, dataset, rows)
-        narrow, wide = (1e9 * each / cells for each in medians(runs, rounds).values())
+            start = time.process_time()
+            times.append([seconds(dataset, len(table)), time.process_time() - start])
+        (narrow, narrow_cpu), (wide, wide_cpu) = 1e9 * np.array(times) / cells
         print(
             f"{extension}, shuffle={shuffle}, {cells:,} cells: {narrow:.0f} ns each with 40 "
-            f"fields, {wide:.0f} ns with 2,000 ({wide / narrow:.2f} times)"
+            f"fields, {wide:.0f} ns with 2,000 ({wide / narrow:.2f} times; in CPU time "
+            f"{wide_cpu / narrow_cpu:.2f})"
         )
+
+
+def large_vocabulary(size: int, rounds: int) -> None:
+    """From the call of `read` to its last batch, for a column that has been read before."""
+    table, runs, peaks = pa.table({"word": ["w1", "w2", "other", "007"]}), {}, []
+    for count in 20, size:
+        words = [f"w{number}" for number in range(count)]
+        column = tfext.feature_column.categorical_column_with_vocabulary_list("word", words)
+
+        def run(column: Any = column) -> None:
+            list(tfext.data.read(table, [column]))
+
+        run()
+        tracemalloc.start()
+        run()
+        peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
+        tracemalloc.stop()
+        runs[count] = functools.partial(cpu_seconds, run)
+    few, many = (1e3 * each for each in medians(runs, 2 * rounds).values())
+    print(
+        f"a later `read` with 20 to {size:,} words: {few:.0f} to {many:.0f} ms "
+        f"({many / few:.2f} times), {peaks[0]:.1f} to {peaks[1]:.1f} MB of Python's memory"
+    )
 
 
 def one_pass(pattern: str, rows: int, batch_size: int) -> tuple[float, float]:
@@ -207,7 +269,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--batch-size", type=int, default=4096)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--shards", type=int, default=8)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--scale", nargs="+", choices=WRITERS, help="only grow the rows ten times")
@@ -227,10 +289,16 @@ def main() -> None:
 
         if races := [part for part in parts if part in RATIOS]:
             compare(shards, races, options.rows, *sizes)
+        if "arrow" in parts:
+            over_arrow(shards("parquet", options.rows), options.rows, *sizes)
+        if "table" in parts:
+            small_table(options.rounds)
         if "where" in parts:
             one_partition(root / f"lake-{options.rows}", options.rows // 10, *sizes)
         if "wide" in parts:
-            many_fields(root, 200 * options.rows, *sizes)
+            many_fields(root, 200 * options.rows, options.batch_size)
+        if "vocabulary" in parts:
+            large_vocabulary(10 * options.rows, options.rounds)
         for extension in options.scale or ["parquet"] * ("memory" in parts):
             scale(shards, extension, options.rows, options.batch_size)
 
