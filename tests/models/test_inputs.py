@@ -201,6 +201,8 @@ def read(**options):
         (lambda m: m.fit(ROWS, IDS + 2**30), "float32.*\n.*as text"),
         (lambda m: m.fit(ROWS, ROWS.y.where(ROWS.w > 1)), "row .*'y' is missing"),
         (lambda m: m.fit(ROWS, ROWS[["y", "w"]]), "takes 1 number.* gets 2"),
+        (lambda m: m.fit(None), "`x` is None"),
+        (lambda m: m.fit(ROWS.to_dict("records")), "where the labels of `x` are"),
         (lambda m: m.fit("rows.csv"), "where the labels of `x` are"),
         (lambda m: m.fit("rows.csv", label="y"), "no argument 'label'. Did you mean 'y'"),
         (lambda m: m.fit("rows.csv", IDS), "name of one of their fields"),

@@ -62,7 +62,9 @@ def validation_of(given: Arguments) -> Arguments | None:
 def check_data(given: Arguments, argument: str, needs_labels: bool, needs_names: bool) -> None:
     """Raises for data on which Keras would fail within a graph. `argument` is what gave it."""
     x, y, weights = map(given.get, DATA)
-    if y is None and needs_labels and (is_table(x) or is_files(x)):
+    if x is None:
+        raise ValueError(f"`{argument}` is None. Give a frame, a path or a dataset.")
+    if y is None and needs_labels and (is_table(x) or is_files(x) or isinstance(x, list)):
         fix = "Give `y`" if argument == "x" else f"Give {argument}=(x, y), with `y` as"
         raise ValueError(
             f"Nothing says where the labels of `{argument}` are.\n{fix} the name of their field, "
