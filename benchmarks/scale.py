@@ -63,6 +63,7 @@ def export_alone(columns: int) -> tuple[float, float]:
     """Runs in a fresh process, and returns the time of the export and the peak memory in GB."""
     table = wide_table(2 * columns // 3 + 1, 200)
     model = tfext.models.dnn(fc.infer(table, progress=False)[:columns])
+    model(next(iter(tfext.data.read(table, model.feature_columns))))  # As training shows its forms.
     with tempfile.TemporaryDirectory() as folder:
         seconds = cpu_seconds(lambda: tfext.export_saved_model(model, Path(folder, "1")))
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

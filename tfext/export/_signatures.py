@@ -73,10 +73,7 @@ class Signatures:
         per_row = {key: request[key] for key in interface.per_row}
         per_row |= {interface.names[each]: request[each] for each in lengths}
         with tf.control_dependencies(same_rows(per_row)):
-            real: dict[str, tf.Tensor] = {}
-            for length in lengths:
-                key, axis = length
-                real[key] = within(key, request[key], axis, request[length]) & real.get(key, True)
+            real = within(request, lengths) if lengths else {}
             values = {
                 key: feature.from_padded(request[key], real.get(key))
                 for key, feature in interface.features.items()
@@ -174,15 +171,34 @@ def _advice(shape: Shape) -> str:
     )
 
 
-def within(key: str, tensor: tf.Tensor, axis: int, lengths: tf.Tensor) -> tf.Tensor:
-    """Which of a feature's entries lie within their row's length along that axis."""
-    shape = tf.shape(tensor)
-    wrong = (lengths < 0) | (lengths > shape[axis])
+def within(request: Request, lengths: list[Length]) -> dict[str, tf.Tensor]:
+    """Which entries of each feature lie within their row's lengths. All are checked at once."""
+    keys = [key for key, _ in lengths]
+    tensors = {key: request[key] for key in keys}
+    shapes = dict(zip(tensors, shapes_of(tensors), strict=True))
+    starts = np.cumsum([0, *(request[key].shape.rank for key in keys[:-1])])
+    sizes = tf.gather(tf.concat([shapes[k] for k in keys], 0), starts + [x.axis for x in lengths])
+    given = tf.stack([request[each] for each in lengths])
+    wrong = (given < 0) | (given > sizes[:, None])
 
     def message() -> list[str | tf.Tensor]:
-        found = [f"Feature {key!r} is given a length of ", lengths[wrong][0], ", but holds "]
-        return [*found, shape[axis], " entries. Count those of each row that are not padding."]
+        place = tf.where(wrong)[0]
+        key, size = tf.gather(keys, place[0]), tf.gather(sizes, place[0])
+        found = ["Feature '", key, "' is given a length of ", tf.gather_nd(given, place)]
+        return [
+            *found,
+            ", but holds ",
+            size,
+            " entries. Count those of each row that are not padding.",
+        ]
 
-    real = tf.sequence_mask(guard(lengths, tf.reduce_any(wrong), message), shape[axis])
-    spread = [shape[at] if at in (0, axis) else 1 for at in range(tensor.shape.rank)]
-    return tf.broadcast_to(tf.reshape(real, spread), shape)
+    ends = tf.unstack(guard(given, tf.reduce_any(wrong), message)[..., None], len(keys))
+    real: dict[str, tf.Tensor] = {}
+    zero, one = tf.constant(0), tf.constant(1)
+    for (key, axis), size, end in zip(lengths, tf.unstack(sizes), ends, strict=True):
+        mask = tf.raw_ops.Range(start=zero, limit=size, delta=one) < end
+        if (rank := request[key].shape.rank) > 2:
+            spread = [shapes[key][at] if at in (0, axis) else 1 for at in range(rank)]
+            mask = tf.broadcast_to(tf.reshape(mask, spread), shapes[key])
+        real[key] = mask & real[key] if key in real else mask
+    return real
