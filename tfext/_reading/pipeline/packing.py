@@ -1,8 +1,8 @@
 """Hands batches from Arrow to TensorFlow as a few byte strings each.
 
 Fields of one dtype and shape travel together, as the bytes of one array. Strings travel as their
-joined text and the offsets within it. So Python never touches a single value, and TensorFlow needs
-about ten ops however many fields of fixed shapes there are.
+lengths, and their starts within a joined text. So Python never touches a single value, and
+TensorFlow needs about ten ops however many fields of fixed shapes there are.
 """
 
 import dataclasses
@@ -78,7 +78,7 @@ class _Slot(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _Group:
-    """Slots that travel together: their numbers, then any text, and then the sizes of any lists.
+    """Slots that travel together: numbers, then strings' starts and text, then lists' sizes.
 
     Attributes:
         shape: Of one row. None for lists, which are padded to the longest of their batch.
@@ -90,7 +90,7 @@ class _Group:
 
     @property
     def width(self) -> int:
-        return 1 + (self.dtype == tf.string) + (self.shape is None)
+        return 1 + 2 * (self.dtype == tf.string) + (self.shape is None)
 
     def pack(self, rows: pa.RecordBatch, batch_size: int) -> Iterator[Packed]:
         columns = [_Values(rows.column(slot.name), slot, self) for slot in self.slots]
@@ -106,16 +106,17 @@ class _Group:
                 start, stop = start * size, stop * size
                 parts = [b"".join([each.numbers[start:stop] for each in columns])]
             if has_text:
-                offsets = offsets_of(np.frombuffer(parts[0], np.int32)).tobytes()
-                parts[:1] = offsets, b"".join([each.text(start, stop) for each in columns])
+                # Here, since TensorFlow takes as long to add them up as to make the strings.
+                starts = offsets_of(np.frombuffer(parts[0], np.int32))[:-1].tobytes()
+                parts[1:1] = starts, b"".join([each.text(start, stop) for each in columns])
             yield parts
 
     def unpack(self, parts: Iterator[tf.Tensor]) -> list[tf.Tensor]:
         """The tensor of each slot, from the next `width` of `parts`."""
         values = _decode(next(parts), tf.int32 if self.dtype == tf.string else self.dtype)
         if self.dtype == tf.string:
-            starts, _ = tf.split(values, [-1, 1])
-            values = tf.strings.substr(next(parts), starts, tf.slice(values, [1], [-1]) - starts)
+            starts = _decode(next(parts), tf.int32)
+            values = tf.strings.substr(next(parts), starts, values)
         # In just these two forms TensorFlow hands out views, and copies nothing.
         if self.shape is not None:
             return tf.unstack(tf.reshape(values, [len(self.slots), -1, *self.shape]))
