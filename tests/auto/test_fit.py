@@ -172,7 +172,7 @@ def test_thirty_rows_with_a_class_of_one_row_that_is_held_out():
 def test_a_source_beyond_the_cache_is_read_again_and_ctrl_c_keeps_the_best(tmp_path, monkeypatch):
     frame, reads, checks = shops(2000).drop(columns="sold"), [], []
     frame.sort_values("price").to_parquet(tmp_path / "train.parquet")
-    encode, loss_of = blocks.Encoding.block, training.Trainer._loss_of
+    encode, loss_of = blocks.Encoding.block, training.EnsembleTrainer._loss_of
 
     def counted(self, raw, training=False):
         reads.append(len(raw.targets) * training)
@@ -186,7 +186,7 @@ def test_a_source_beyond_the_cache_is_read_again_and_ctrl_c_keeps_the_best(tmp_p
 
     monkeypatch.setattr(blocks, "_BLOCK_ROWS", 700)
     monkeypatch.setattr(blocks.Encoding, "block", counted)
-    monkeypatch.setattr(training.Trainer, "_loss_of", interrupted)
+    monkeypatch.setattr(training.EnsembleTrainer, "_loss_of", interrupted)
     new, settings = shops(200, 1), ["fit/cache_megabytes=0", "fit/members=1", "fit/hidden_units=[]"]
     with pytest.warns(UserWarning, match="interrupted"):
         model, report = fit(tmp_path / "train.parquet", *settings, label="price", validation=new)

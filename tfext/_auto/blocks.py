@@ -46,7 +46,7 @@ class RawBlock(NamedTuple):
         return ~np.isnan(self.targets).all(1) & (self.weights > 0)
 
 
-class Block(NamedTuple):
+class EncodedBlock(NamedTuple):
     """The rows that have a label and a weight, with their features encoded."""
 
     ids: Ids
@@ -131,11 +131,11 @@ class BlockReader(NamedTuple):
         return RawBlock(features, targets, found, int(unknown))
 
 
-def gather(block: Block, rows: np.ndarray | tf.Tensor) -> Block:
+def gather(block: EncodedBlock, rows: np.ndarray | tf.Tensor) -> EncodedBlock:
     return tf.nest.map_structure(lambda values: tf.gather(values, rows), block)
 
 
-def labels_vary(blocks: Sequence[Block]) -> bool:
+def labels_vary(blocks: Sequence[EncodedBlock]) -> bool:
     """Whether any task has two different labels among these rows."""
     targets = np.concatenate([block.targets for block in blocks])
     return any(len(np.unique(each[~np.isnan(each)])) > 1 for each in targets.T)
@@ -160,14 +160,14 @@ class Encoding:
             ) from None
         self._row_bytes = row_bytes
 
-    def block(self, raw: RawBlock, training: bool = False) -> Block:
+    def block(self, raw: RawBlock, training: bool = False) -> EncodedBlock:
         ids = self._to_ids(raw.features, training=training)
-        block = Block(ids, tf.constant(raw.targets), tf.constant(raw.weights))
+        block = EncodedBlock(ids, tf.constant(raw.targets), tf.constant(raw.weights))
         return block if raw.teaches.all() else gather(block, np.flatnonzero(raw.teaches))
 
-    def epochs(self, passes: Iterable[Iterable[RawBlock]]) -> Iterator[Block]:
+    def epochs(self, passes: Iterable[Iterable[RawBlock]]) -> Iterator[EncodedBlock]:
         """Blocks to train on without end. The first pass serves for all, if it is small enough."""
-        kept, fits = list[Block](), True
+        kept, fits = list[EncodedBlock](), True
         for one_pass in passes:
             for raw in one_pass:
                 if raw.teaches.any():
@@ -179,16 +179,16 @@ class Encoding:
                 yield from itertools.cycle(kept)
 
 
-class Batches:
+class BatchDealer:
     """Deals the rows of endless blocks into batches of `size` rows, in a random order."""
 
-    def __init__(self, blocks: Iterator[Block], size: int, seed: int) -> None:
+    def __init__(self, blocks: Iterator[EncodedBlock], size: int, seed: int) -> None:
         self._blocks, self._size, self._random = blocks, size, np.random.default_rng(seed)
-        self._block: Block | None = None
-        self._last: Block | None = None
+        self._block: EncodedBlock | None = None
+        self._last: EncodedBlock | None = None
         self._waiting = np.zeros((0, size), np.int32)
 
-    def take(self, steps: int) -> Iterator[tuple[Block, np.ndarray]]:
+    def take(self, steps: int) -> Iterator[tuple[EncodedBlock, np.ndarray]]:
         """The next batches: some blocks, each with `[steps, size]` numbers of its rows."""
         while steps:
             if self._block is None or not len(self._waiting):
@@ -197,7 +197,7 @@ class Batches:
             steps -= len(rows)
             yield self._block, rows
 
-    def _deal(self, block: Block, steps: int) -> tuple[Block, np.ndarray]:
+    def _deal(self, block: EncodedBlock, steps: int) -> tuple[EncodedBlock, np.ndarray]:
         # A block that follows itself is the only one, and is dealt for many epochs at once.
         rows, is_alone, self._last = block.rows, block is self._last, block
         wanted = max(rows // self._size, steps if is_alone else 1) * self._size

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tfext._auto.settings import Settings
+from tfext._auto.settings import FitSettings
 from tfext._auto.sources import Source
 from tfext._columns import (
     Chain,
@@ -79,7 +79,7 @@ def _without(columns: Sequence[FeatureColumn], keys: Iterable[str]) -> list[Feat
 
 
 def for_network(
-    inferred: Sequence[FeatureColumn], sample: Features, settings: Settings
+    inferred: Sequence[FeatureColumn], sample: Features, settings: FitSettings
 ) -> list[FeatureColumn]:
     """Cuts each number's range into pieces at the quantiles of a sample of the training rows.
 

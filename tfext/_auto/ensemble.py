@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._auto.settings import Settings
+from tfext._auto.settings import FitSettings
 
 _GATE_SPEED = 4.0  # The gates learn this much faster than the other weights.
 Layers = list[tuple[tf.Tensor, tf.Tensor]]  # The members' kernels and biases, stacked.
@@ -27,7 +27,7 @@ class Ensemble:
         weights: All in one variable, since each variable costs an optimizer time to trace and run.
     """
 
-    def __init__(self, centre: np.ndarray, constant: np.ndarray, settings: Settings) -> None:
+    def __init__(self, centre: np.ndarray, constant: np.ndarray, settings: FitSettings) -> None:
         self._centre, self._settings = centre, settings
         random, count = np.random.default_rng(settings.seed), settings.members
         first = [np.zeros((count, len(centre), 1))]

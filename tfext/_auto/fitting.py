@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow.compute as pc
 
-from tfext._auto.blocks import Block, BlockReader, Encoding
+from tfext._auto.blocks import BlockReader, EncodedBlock, Encoding
 from tfext._auto.columns import for_network, given_columns, inferred_columns
 from tfext._auto.copies import refuse_copies
 from tfext._auto.labels import Kinds, Label, LabelNames, find_labels
 from tfext._auto.model import complete, new_model
 from tfext._auto.report import choices, scores
-from tfext._auto.settings import Settings
+from tfext._auto.settings import FitSettings
 from tfext._auto.sources import Source
-from tfext._auto.training import Trainer
+from tfext._auto.training import EnsembleTrainer
 from tfext._columns import FeatureColumn
 from tfext._core import in_memory, plain_errors, progress_bar
 from tfext._reading import Format
@@ -83,7 +83,7 @@ def fit(
     share = float(validation) if isinstance(validation, numbers.Real) else None
     validation = validation if share is None else None
     rows = _count_rows(labels)
-    settings = Settings.choose(scoped, rows, seed, share)
+    settings = FitSettings.choose(scoped, rows, seed, share)
     scoped.report_slips(stacklevel=2)
     groups, exclude = _as_names(split_by), _as_names(exclude)
     training, held_out = everything.divided(validation, settings.held_out, groups)
@@ -110,7 +110,7 @@ def fit(
         raw, unknown = reader.held_out(held_out)
         checked, blocks = [encoding.block(each) for each in raw], encoding.epochs(passes)
         first = next(blocks)
-        trainer = Trainer(encoding.to_vectors, model.head, first, settings)
+        trainer = EnsembleTrainer(encoding.to_vectors, model.head, first, settings)
         is_finished = _train(trainer, itertools.chain([first], blocks), checked, progress)
         table = None if progress is False else scores(by_name, trainer, checked, unknown)
         if settings.refit and is_finished and validation is None:
@@ -141,7 +141,10 @@ def _count_rows(labels: Sequence[Label]) -> int:
 
 
 def _train(
-    trainer: Trainer, blocks: Iterator[Block], held_out: Sequence[Block], progress: bool | None
+    trainer: EnsembleTrainer,
+    blocks: Iterator[EncodedBlock],
+    held_out: Sequence[EncodedBlock],
+    progress: bool | None,
 ) -> bool:
     """Trains behind a progress bar, and takes the best weights. False if it was interrupted."""
     is_finished = True

@@ -1,14 +1,15 @@
 """The model that `fit` returns: made before training, for its tables, and completed after it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
 
 from tfext._auto.blocks import RawBlock
 from tfext._auto.labels import Label
-from tfext._auto.settings import Settings
-from tfext._auto.training import Trainer
+from tfext._auto.settings import FitSettings
+from tfext._auto.training import EnsembleTrainer
 from tfext._columns import FeatureColumn
 from tfext._compat import seeded
 from tfext._training import NumericHead
@@ -20,11 +21,14 @@ _LATER_LEARNING_RATE = 1e-4
 
 
 def new_model(
-    columns: Sequence[FeatureColumn], labels: Sequence[Label], sample: RawBlock, settings: Settings
+    columns: Sequence[FeatureColumn],
+    labels: Sequence[Label],
+    sample: RawBlock,
+    settings: FitSettings,
 ) -> FeatureModel:
     """A `dnn` as wide as all members together, which knows its classes and its labels' scales."""
 
-    def by_task(member: str) -> object:
+    def by_task(member: str) -> Any:
         values = {label.name: label.task._asdict()[member] for label in labels}
         return values if len(labels) > 1 else values[labels[0].name]
 
@@ -44,7 +48,7 @@ def new_model(
     return model
 
 
-def complete(model: FeatureModel, trainer: Trainer) -> None:
+def complete(model: FeatureModel, trainer: EnsembleTrainer) -> None:
     """Gives the model the ensemble's weights, and the history of its training."""
     weights = trainer.ensemble.joined()
     if model.hidden:

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._auto.blocks import Block, labels_vary
+from tfext._auto.blocks import EncodedBlock, labels_vary
 from tfext._auto.labels import Label
-from tfext._auto.settings import Settings
-from tfext._auto.training import Trainer
+from tfext._auto.settings import FitSettings
+from tfext._auto.training import EnsembleTrainer
 from tfext._columns import fields
 from tfext._core import TextTable, printable, show, significant, some
 from tfext._training import TaskHead
@@ -23,8 +23,8 @@ def choices(
     labels: Sequence[Label],
     model: FeatureModel,
     left_out: Mapping[str, str],
-    settings: Settings,
-    trainer: Trainer,
+    settings: FitSettings,
+    trainer: EnsembleTrainer,
 ) -> str:
     """A line for each choice that matters most. `left_out` has the reason for each unused field."""
     assert trainer.best
@@ -43,7 +43,10 @@ def choices(
 
 
 def scores(
-    labels: Sequence[Label], trainer: Trainer, held_out: Sequence[Block], unknown: int
+    labels: Sequence[Label],
+    trainer: EnsembleTrainer,
+    held_out: Sequence[EncodedBlock],
+    unknown: int,
 ) -> TextTable:
     """Those of the trainer's present weights. `unknown` more rows had a label that is no class."""
     assert trainer.best

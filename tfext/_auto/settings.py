@@ -19,7 +19,7 @@ _fraction = functools.partial(amount, below=1)
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
+class FitSettings:
     """The settings in the scope `fit`. docs/fit.md describes each."""
 
     seed: int

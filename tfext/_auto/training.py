@@ -9,10 +9,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._auto.blocks import Batches, Block, gather, labels_vary
+from tfext._auto.blocks import BatchDealer, EncodedBlock, gather, labels_vary
 from tfext._auto.ensemble import Ensemble
 from tfext._auto.objective import Objective
-from tfext._auto.settings import Settings
+from tfext._auto.settings import FitSettings
 from tfext._training import Head
 from tfext.layers import DenseFeatures
 from tfext.optimizers import LazyAdam
@@ -30,7 +30,7 @@ class Check(NamedTuple):
     held_out_loss: float
 
 
-class Trainer:
+class EnsembleTrainer:
     """Takes steps, and keeps a moving average of the weights, which is what gets checked and kept.
 
     Args:
@@ -47,7 +47,7 @@ class Trainer:
     """
 
     def __init__(
-        self, to_vectors: DenseFeatures, head: Head, sample: Block, settings: Settings
+        self, to_vectors: DenseFeatures, head: Head, sample: EncodedBlock, settings: FitSettings
     ) -> None:
         self._to_vectors, self._sample, self._settings = to_vectors, sample, settings
         targets, weights = sample.targets.numpy(), sample.weights.numpy()
@@ -72,7 +72,9 @@ class Trainer:
     def rows_per_step(self) -> int:
         return self._settings.members * self._settings.batch_size
 
-    def train(self, blocks: Iterator[Block], held_out: Sequence[Block]) -> Iterator[Check]:
+    def train(
+        self, blocks: Iterator[EncodedBlock], held_out: Sequence[EncodedBlock]
+    ) -> Iterator[Check]:
         """Yields each check, until `patience` of them have brought no gain."""
         settings, mark, waited = self._settings, math.inf, 0
         self.constant_loss = self._loss_of(held_out, self.constant_logits)
@@ -98,7 +100,7 @@ class Trainer:
             if waited >= settings.patience:
                 return
 
-    def train_on(self, blocks: Iterator[Block]) -> None:
+    def train_on(self, blocks: Iterator[EncodedBlock]) -> None:
         """Takes a third as many steps again as led to the kept weights, with no check."""
         assert self.best
         self.later_steps = max(self.best.steps // 3, self._settings.steps_per_check)
@@ -113,22 +115,26 @@ class Trainer:
             logits = self.ensemble(self._vectors(sample))
             self.correction = self.objective.correction(logits, sample.targets, sample.weights)
 
-    def logits(self, block: Block) -> tf.Tensor:
+    def logits(self, block: EncodedBlock) -> tf.Tensor:
         slopes, shifts = self.correction
         return self.ensemble(self._vectors(block)) * slopes + shifts
 
-    def constant_logits(self, block: Block) -> tf.Tensor:
+    def constant_logits(self, block: EncodedBlock) -> tf.Tensor:
         """Those of a model that knows nothing of the features."""
         return tf.tile(self.objective.constant[None], [block.rows, 1])
 
-    def _loss_of(self, blocks: Sequence[Block], logits: Callable[[Block], tf.Tensor]) -> float:
+    def _loss_of(
+        self, blocks: Sequence[EncodedBlock], logits: Callable[[EncodedBlock], tf.Tensor]
+    ) -> float:
         losses = [self.objective(logits(each), each.targets, each.weights) for each in blocks]
         return float(np.average(losses, weights=[block.rows for block in blocks]))
 
-    def _rounds(self, blocks: Iterator[Block], most: int) -> Iterator[tuple[int, float, Weights]]:
+    def _rounds(
+        self, blocks: Iterator[EncodedBlock], most: int
+    ) -> Iterator[tuple[int, float, Weights]]:
         """After each `steps_per_check`: the steps so far, their loss, and the averaged weights."""
         settings, average = self._settings, self._weights()
-        batches = Batches(blocks, self.rows_per_step, settings.seed)
+        batches = BatchDealer(blocks, self.rows_per_step, settings.seed)
         for number, start in enumerate(range(0, most, settings.steps_per_check)):
             steps = min(settings.steps_per_check, most - start)
             total = sum(float(self._take_steps(*each)) for each in batches.take(steps))
@@ -137,13 +143,13 @@ class Trainer:
                 average[at] = np.float32(memory) * average[at] + (1 - memory) * variable.numpy()
             yield start + steps, total / steps, average
 
-    def _take_steps(self, *given: Block | np.ndarray) -> tf.Tensor:
+    def _take_steps(self, *given: EncodedBlock | np.ndarray) -> tf.Tensor:
         """One trace serves all blocks, unless their lists of ids differ in width."""
         given = tf.nest.map_structure(tf.convert_to_tensor, given)
         specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), given)
         return self._traced.get_concrete_function(*specs)(*given)
 
-    def _steps(self, block: Block, rows: tf.Tensor) -> tf.Tensor:
+    def _steps(self, block: EncodedBlock, rows: tf.Tensor) -> tf.Tensor:
         """A step for each batch of `rows`. Returns the sum of their losses.
 
         `Loop` would need a dataset, whose tracing and iterators take as long as a small run.
@@ -155,7 +161,7 @@ class Trainer:
             parallel_iterations=1,
         )[1]
 
-    def _step(self, batch: Block) -> tf.Tensor:
+    def _step(self, batch: EncodedBlock) -> tf.Tensor:
         with tf.GradientTape() as tape:
             logits, penalty = self.ensemble.in_training(self._vectors(batch, training=True))
             loss = self.objective(logits, batch.targets, batch.weights)
@@ -165,7 +171,7 @@ class Trainer:
             optimizer.apply(own, variables)
         return loss
 
-    def _vectors(self, block: Block, training: bool = False) -> tf.Tensor:
+    def _vectors(self, block: EncodedBlock, training: bool = False) -> tf.Tensor:
         return tf.cast(self._to_vectors(block.ids, training=training), tf.float32)
 
     @contextlib.contextmanager
