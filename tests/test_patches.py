@@ -13,6 +13,7 @@ from keras.src.saving import saving_lib
 import tfext
 from tfext import feature_column as fc
 from tfext._compat import Patch, install
+from tfext.layers._patches import files
 
 pytestmark = pytest.mark.versions
 
@@ -150,6 +151,17 @@ def test_file_objects_folders_and_remote_paths_still_work(tmp_path, monkeypatch)
     with pytest.raises(FileNotFoundError, match="missing/m.keras"):
         model.save("missing/m.keras")
     assert os.listdir() == ["folder"]
+
+
+def test_a_large_model_is_not_buffered_however_much_memory_is_free(tmp_path, monkeypatch):
+    monkeypatch.setattr(saving_lib, "_MEMORY_UPPER_BOUND", np.inf)
+    model = make_model(2.0)
+    assert saving_lib.is_memory_sufficient(model)
+    monkeypatch.setattr(files, "_MOST_BUFFERED", 1)
+    assert not saving_lib.is_memory_sufficient(model)
+    model.save(tmp_path / "m.keras")
+    assert keras.models.load_model(tmp_path / "m.keras")({"x": tf.ones([1, 1])}) == 2
+    assert contents(tmp_path).keys() == {"m.keras"}
 
 
 def test_other_models_are_saved_by_keras_alone(tmp_path):

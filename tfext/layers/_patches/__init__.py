@@ -43,6 +43,7 @@ FEATURE_LAYER = [
     Patch(keras.Model, "export", files.export_for_any_server),
     Patch(_FILES, "save_model", files.save_whole),
     Patch(_FILES, "save_weights_only", files.save_whole),
+    Patch(_FILES, "is_memory_sufficient", files.may_buffer),
     Patch(_FILES, "_save_state", files.save_kinds),
     Patch(_FILES, "load_weights_only", files.load_whole),
     Patch(_FILES, "_load_state", files.load_optimizers_last),

@@ -5,6 +5,7 @@ and gives an optimizer any saved state that has the right number of variables.
 """
 
 import contextlib
+import math
 import os
 import posixpath
 import re
@@ -48,6 +49,7 @@ _LEGACY_NOTES = "tfext_notes"  # A group beside those of the layers.
 _KINDS = "optimizer_kinds"
 # Among the objects to skip, it tells `load_weights` from `load_model`, which read in the same way.
 _INTO_A_GIVEN_MODEL = object()
+_MOST_BUFFERED = 2**27  # Numbers: as float32, the 512 MiB that Keras allows without psutil.
 
 
 def export_for_any_server(
@@ -75,6 +77,12 @@ def save_whole(
         return
     with atomic_write(filepath, last=".json") as draft:  # That lists sharded weights.
         save(model, draft, *args, **kwargs)
+
+
+def may_buffer(has_room: Original, model: keras.Model) -> bool:
+    """Where psutil is installed, Keras would hold a whole file of large tables in memory."""
+    is_large = sum(math.prod(each.shape) for each in model.variables) > _MOST_BUFFERED
+    return has_room(model) and not (is_large and has_feature_layer(model))
 
 
 def _is_replaceable(filepath: object, is_folder: bool) -> bool:
