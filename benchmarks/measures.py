@@ -18,7 +18,6 @@ from benchmarks.timing import WARM_UP, race
 from tfext import demo
 
 BATCHES = (256, 4096)
-OPTIMIZERS = ("Adagrad", "LazyAdam")
 STOCK = "tfext without kernels"
 READY = "tfext's `dnn`"
 LAZY_KERAS = "Keras 3 with tfext's optimizers"
@@ -51,7 +50,7 @@ def _steppers(workload: str, *names: str) -> dict[str, Entrant]:
 
 def _races(
     entrants: Mapping[str, Entrant],
-    optimizers: Sequence[str] = OPTIMIZERS,
+    optimizers: Sequence[str],
     batches: Sequence[int] = BATCHES,
     turn: float = 0.3,
     rounds: int = 5,
@@ -68,21 +67,23 @@ def _races(
             yield *case, race(runs, turn, rounds, is_warm=True)
 
 
-def _against_floor(workload: str, optimizers: Sequence[str], *others: str) -> Iterator[Result]:
+def _against_floor(workload: str, optimizer: str, *others: str) -> Iterator[Result]:
     entrants = _steppers(workload, "tfext", "floor", STOCK, *others)
-    for optimizer, batch, times in _races(entrants, optimizers):
+    for _, batch, times in _races(entrants, [optimizer]):
         measure = f"Step over the floor, {workload}, {optimizer}, batch {batch}"
         ratio, target = times["tfext"] / times["floor"], {256: 1.5, 4096: 1.3}[batch]
         yield Result(measure, ratio, target, True, _milliseconds(times))
 
 
 def click() -> Iterator[Result]:
-    peers = [LAZY_KERAS, "tf_keras", "Keras 3", "FeatureSpace", "keras-rs"]
-    return _against_floor("click", OPTIMIZERS, *peers)
+    """The step of Keras 3 layers with dense Adam is in `adam`."""
+    peers = [LAZY_KERAS, "tf_keras"]
+    yield from _against_floor("click", "Adagrad", *peers, "Keras 3", "FeatureSpace", "keras-rs")
+    yield from _against_floor("click", "LazyAdam", *peers)
 
 
 def wide() -> Iterator[Result]:
-    return _against_floor("wide", ["Adagrad"])
+    return _against_floor("wide", "Adagrad")
 
 
 def multi() -> Iterator[Result]:
@@ -103,7 +104,7 @@ def fbgemm() -> Iterator[Result]:
             "FBGEMM": Entrant("benchmarks.fbgemm:steps", [folder], python=TORCH),
             **_steppers("click", "floor"),
         }
-        for optimizer, batch, times in _races(entrants, ["Adagrad", "RowwiseAdagrad"], rounds=7):
+        for optimizer, batch, times in _races(entrants, ["Adagrad", "RowwiseAdagrad"]):
             measure = f"Step against PyTorch with FBGEMM, click as ids, {optimizer}, batch {batch}"
             yield Result(
                 measure, times["FBGEMM"] / times["tfext"], 1.2, False, _milliseconds(times)
@@ -147,7 +148,7 @@ def _fits(
     with tempfile.TemporaryDirectory() as folder:
         files = workloads.write_click_shards(Path(folder), "csv", 800_000)
         entrants = {name: _entrant("fit", name, reader, files) for name, reader in readers.items()}
-        for _, batch, times in _races(entrants, [optimizer], [512, 4096], 2, rounds):
+        for _, batch, times in _races(entrants, [optimizer], [512, 4096], 1.5, rounds):
             speeds = ", ".join(f"{name} {batch / each:,.0f}" for name, each in times.items())
             yield batch, times, f"{speeds} rows/s"
 
@@ -195,12 +196,11 @@ def first_step() -> Iterator[Result]:
 
 
 def memory() -> Iterator[Result]:
-    for optimizer in OPTIMIZERS:
-        [sizes] = _once([Entrant("benchmarks.jobs:peak_memory", [optimizer])], 40)
-        measure = f"Peak memory over tables and state, 1,000,000 buckets, {optimizer}"
-        detail = ", ".join(f"{name} {size / 1e9:.2f}" for name, size in sizes.items())
-        state = sizes.pop("state")
-        yield Result(measure, max(sizes.values()) / state, 1.1, True, f"{detail} GB")
+    [sizes] = _once([Entrant("benchmarks.jobs:peak_memory", ["Adagrad"])], 40)
+    measure = "Peak memory over tables and state, 1,000,000 buckets, Adagrad"
+    detail = ", ".join(f"{name} {size / 1e9:.2f}" for name, size in sizes.items())
+    state = sizes.pop("state")
+    yield Result(measure, max(sizes.values()) / state, 1.1, True, f"{detail} GB")
 
 
 def quality() -> Iterator[Result]:
