@@ -82,7 +82,9 @@ def _plain(value: Any) -> object:
 def _field(saved: dict[str, Any]) -> Field:
     shape = None if saved["shape"] is None else tuple(saved["shape"])
     typed = {"dtype": tf.as_dtype(saved["dtype"]), "shape": shape, "words": tuple(saved["words"])}
-    return Field(**saved | typed | {key: frozenset(saved[key]) for key in ("listed", "weighs")})
+    saved = saved | typed
+    saved |= {key: frozenset(saved[key]) for key in ("listed", "weighs")}
+    return Field(**saved)
 
 
 def export_scorer(folder: str, name: str) -> Scorer:

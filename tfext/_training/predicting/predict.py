@@ -73,8 +73,8 @@ def predict(
         hold, such as of numbers and words, is all NaN.
 
     Raises:
-        ValueError: A row cannot be read, the export is of a release before 0.5, or
-            `to` is one of the files of `source`.
+        ValueError: A row cannot be read, the export is of a release before 0.5, or `to` is one of
+            the files of `source`.
     """
     source, selection = in_memory(source), Selection.of("predict", options)
     destination = None if to is None else Destination(to, source, formulas)
