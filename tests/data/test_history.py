@@ -29,7 +29,7 @@ def random_events(seed, count=120):
 def by_loop(events, by, fields, length):
     rows, found = events.to_pylist(), {f"{field}_history": [] for field in fields}
     placed = [row for row in rows if None not in [row[key] for key in [*by, "at"]]]
-    placed.sort(key=lambda row: [(row[k] is None, row[k] or 0) for k in ["at", *fields]])
+    placed.sort(key=lambda row: [(row[k] is None, row[k]) for k in ["at", *row]])
     for row in rows:
         same = [each for each in placed if all(each[key] == row[key] for key in by)]
         earlier = [each for each in same if row["at"] is not None and each["at"] < row["at"]]
@@ -53,6 +53,7 @@ def test_lists_hold_strictly_earlier_events_in_any_order_of_the_input(by, length
     events, options = random_events(length), {"by": by, "time": "at", "length": length}
     found = history(events, fields=["item", "stars"], **options)
     assert found.to_pydict() == by_loop(events, by, ["item", "stars"], length)
+    assert history(events, fields="stars", **options)["stars_history"] == found["stars_history"]
     order = np.random.default_rng(0).permutation(len(events))
     assert history(events.take(order), fields=["item", "stars"], **options) == found.take(order)
 
@@ -115,7 +116,9 @@ def test_text_that_only_looks_like_numbers_stays_text(tmp_path):
     [
         ["100", "9", "NA", "10"],
         [2**60 + 2, 2**60, None, 2**60 + 1],
-        [0.5, -1.0, float("nan"), 0.25],
+        [0.5, -2.0, float("nan"), -1.0],
+        [7, 0, -1, 5],
+        pa.array([2**64 - 1, 0, None, 2**63], pa.uint64()),
         [datetime.date(2024, 3, 1), datetime.date(1960, 1, 1), None, datetime.date(2024, 2, 1)],
         pd.to_datetime([3, 1, None, 2], utc=True),
         ["2024-01-01T09:00:00Z", "2024-01-01T12:00:00+05:00", "", "2024-01-01T08:00:00Z"],
@@ -191,7 +194,7 @@ def test_missing_values_keep_the_lists_aligned_through_read_and_the_layer():
     columns = [fc.indicator_column(item), stars, fc.indicator_column(tags)]
     layer = tfext.layers.SequenceFeatures(columns, allow_missing=True)
     layer = layer.from_config(layer.get_config())
-    steps = [[0, 0, 4, 1, 1], [0, 1, -9, 0, 1], [1, 0, -9, 0, 0]]
+    steps = [[0, 1, -9, 0, 1], [0, 0, 4, 1, 1], [1, 0, -9, 0, 0]]
     for size in 1, 4:
         batches = [layer(batch) for batch in tfext.data.read(rows, columns, batch_size=size)]
         found = [row[:n].numpy().tolist() for each in batches for row, n in zip(*each, strict=True)]

@@ -43,14 +43,14 @@ def with_each_item(rows):
 
 
 def padded(row):
-    """One row's features as a request has them, with two steps of padding too many."""
+    """One row's features as a request has them, with a step of padding at each end."""
     stars = [np.nan if each is None else each for each in row["stars_history"]]
     return {
         "user": tf.constant([[row["user"]]], tf.int64),
         "item": tf.constant([[row["item"]]]),
         "price": tf.constant([[row["price"]]]),
-        "item_history": tf.constant([[*row["item_history"], "", ""]]),
-        "stars_history": tf.constant([[*stars, np.nan, np.nan]], tf.float32),
+        "item_history": tf.constant([["", *row["item_history"], ""]]),
+        "stars_history": tf.constant([[0, *stars, np.nan]], tf.float32),
     }
 
 
@@ -158,12 +158,15 @@ def test_mixed_precision(name):
     assert losses[-1] < losses[0] and scores(model, events()).dtype == np.float32
 
 
+@pytest.mark.filterwarnings("ignore:The override .*query")
 def test_a_config_reaches_their_own_settings():
     overrides = ["*/cross_layers=3", "*/cross_rank=2", "*/attention_units=5", "*/counters=99"]
     overrides += ["*/query/hidden_units=[7]", "*/query/user/dimension=2", "*/temperature=None"]
     config = tfext.Config({"learning_rate": 0.5}, overrides=overrides)
     dcn, din, towers = (make(name, config=config) for name in NAMES)
-    assert dcn.hidden.layers[0].kernels.shape == (3, 13, 2) and din.body.attention.units == 5
+    assert (
+        dcn.hidden.get_layer("cross").kernels.shape == (3, 13, 2) and din.body.attention.units == 5
+    )
     assert towers.query_tower.stack.layers[0].kernel.shape == (6, 7)
     assert (len(towers.item_tower.stack.layers), towers.item_tower.length) == (1, None)
     assert towers.negatives.counters == 99

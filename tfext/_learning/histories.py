@@ -40,8 +40,9 @@ def history(
     and, for each of `fields`, a list `<field>_history` with the oldest event first.
 
     Only strictly earlier events count, so events at one time never see each other. Later events
-    see those in the order of their values. A row without a key or a time has an empty history, and
-    is in no other's. A missing value keeps its place as null, so the lists of a row are aligned.
+    see those in the order of their rows' values. A row without a key or a time (null, NaN, "" or
+    -1) has an empty history, and is in no other's. A missing value keeps its place as null, so the
+    lists of a row are aligned.
 
     >>> events = {"user": ["a", "b", "a", "a"], "day": [3, 1, 1, 2], "item": [30, 7, 10, 20]}
     >>> rows = tfext.data.history(events, by="user", time="day", fields=["item"], length=5)
@@ -79,7 +80,9 @@ def history(
     groups = [_group_codes(key, table[key_of[key]]) for key in by]
     times = sortable_times(time, table[key_of[time]], day_first)
     values = table.select([key_of[field] for field in fields]).combine_chunks()
-    order, starts, counts = _earlier_events(groups, times, values.columns, length)
+    # By the whole row, so that lists from several calls are aligned too.
+    ties = [each for each in table.columns if not pa.types.is_nested(each.type)] + values.columns
+    order, starts, counts = _earlier_events(groups, times, ties, length)
     for field, lists in zip(fields, _lists(values.take(order), starts, counts), strict=True):
         table = table.append_column(f"{field}_history", lists)
     return table
@@ -110,11 +113,11 @@ def _group_codes(key: str, values: pa.ChunkedArray) -> pa.Array:
 
 
 def _earlier_events(
-    groups: list[pa.Array], times: pa.Array, values: list[pa.ChunkedArray], length: int
+    groups: list[pa.Array], times: pa.Array, ties: list[pa.ChunkedArray], length: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows that have a key and a time in order, and each row's run among them: start, size."""
     keys = [*groups, times]
-    columns = [*keys, *filter(None, map(_tie_breaker, values))]
+    columns = [*keys, *filter(None, map(_tie_breaker, ties))]
     names = list(map(str, range(len(columns))))
     order = pc.sort_indices(pa.table(columns, names), [(name, "ascending") for name in names])
     is_placed = np.all([key.is_valid().to_numpy(zero_copy_only=False) for key in keys], axis=0)

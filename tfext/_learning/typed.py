@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfext._columns import Instants
-from tfext._core import MISSING_WORDS, if_else, show
+from tfext._core import ABSENT_ID, MISSING_WORDS, if_else, show
 from tfext._learning.rows import constant
 from tfext._reading import Notation, Scan, TFRecord, is_list, is_text, lengths_of, lists_like
 
@@ -114,14 +114,14 @@ def sortable_times(key: str, values: pa.ChunkedArray, day_first: bool | None) ->
         text = _without(pc.utf8_trim_whitespace(times.cast(pa.string())), ["", *MISSING_WORDS])
         [times] = _numbers([(text, Notation())]) or [_from_text(key, text, day_first)]
     elif pa.types.is_temporal(kind):
-        times = times.view(pa.int32() if kind.bit_width == 32 else pa.int64())
-    elif pa.types.is_floating(kind):
-        times = if_else(times.is_null(nan_is_null=True), None, times.cast(pa.float64()))
-    elif pa.types.is_decimal(kind) or kind == pa.null():
+        return times.view(pa.int32() if kind.bit_width == 32 else pa.int64())
+    elif pa.types.is_floating(kind) or pa.types.is_decimal(kind) or kind == pa.null():
         times = times.cast(pa.float64())
+        times = if_else(pc.is_nan(times), None, times)
     elif not pa.types.is_integer(kind):
         raise ValueError(f"`time` names {key!r}, which holds {kind}. Name one with a time a row.")
-    return times
+    lowest = pc.min(times)  # -1 is no time, unless there are earlier ones.
+    return if_else(pc.equal(times, lowest), None, times) if lowest.as_py() == ABSENT_ID else times
 
 
 def _from_text(key: str, text: pa.Array, day_first: bool | None) -> pa.Array:

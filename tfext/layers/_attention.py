@@ -16,7 +16,8 @@ class CandidateAttention(keras.Layer):
 
     A small network gives each weight, from the step, the candidate and their product. As in the
     Deep Interest Network (Zhou and others, 2018) the weights need not sum to 1, so the result also
-    tells how strong the interest is. Padding has no effect, and an empty history gives zeros.
+    tells how strong the interest is. Padding does not count, nor does a step whose item has a
+    vector of zeros, as a missing or unknown one has. An empty history gives zeros.
 
     >>> candidate, steps = tf.ones([2, 4]), tf.ones([2, 7, 5])
     >>> tfext.layers.CandidateAttention()(candidate, steps, tf.constant([7, 0])).shape
@@ -51,16 +52,16 @@ class CandidateAttention(keras.Layer):
                 the candidate, and any others describe the step.
             lengths: Each row's number of steps, as `SequenceFeatures` gives it.
         """
-        is_step = tf.sequence_mask(lengths, tf.shape(steps)[1])[..., None]
-        steps = tf.where(is_step, steps, tf.zeros([], steps.dtype))
-        seen = steps[..., : candidate.shape[-1]]
+        width, zero = candidate.shape[-1], tf.zeros([], steps.dtype)
+        has_item = tf.reduce_any(tf.not_equal(steps[..., :width], zero), 2)
+        is_step = (has_item & tf.sequence_mask(lengths, tf.shape(steps)[1]))[..., None]
+        steps = tf.where(is_step, steps, zero)
+        seen = steps[..., :width]
         candidate = tf.broadcast_to(candidate[:, None], tf.shape(seen))
         # Around 1, so that training starts from the plain mean.
         weights = 1 + self.weigh(self.hidden(tf.concat([steps, candidate, seen * candidate], -1)))
-        return (
-            tf.reduce_sum(weights * steps, 1)
-            / tf.cast(tf.maximum(lengths, 1), steps.dtype)[:, None]
-        )
+        counts = tf.reduce_sum(tf.cast(is_step, steps.dtype), 1)
+        return tf.reduce_sum(weights * steps, 1) / tf.maximum(counts, 1)
 
     def compute_mask(self, inputs: object, previous_mask: object) -> None:
         """None, since the steps are gone."""

@@ -26,7 +26,7 @@ def dcn(
     dropout: float = 0.0,
     **options: Unpack[Options],
 ) -> FeatureModel:
-    """DCN-v2: learned products of the columns, and a `dnn` on those (Wang and others, 2021).
+    """DCN-v2: learned products of the columns, beside a `dnn` (Wang and others, 2021).
 
     It trains with LazyAdam. An embedding without an `initializer` starts near zero.
 
@@ -41,17 +41,17 @@ def dcn(
     >>> ids = [fc.categorical_column_with_hash_bucket(key, 1000) for key in ("user", "item")]
     >>> model = tfext.models.dcn([fc.embedding_column(column, 8) for column in ids])
     """
-    parts = Assembly("dcn", options, optimizer="LazyAdam", learning_rate=0.003)
+    parts = Assembly("dcn", options, optimizer="LazyAdam", learning_rate=0.006)
     cross = CrossNetwork(
         parts.setting("cross_layers", cross_layers, _CROSS_LAYERS, whole_number),
         rank=parts.setting("cross_rank", cross_rank, None, _rank),
         name="cross",
     )
+    deep = parts.dense("deep", starting_small(parts.resized(columns)))
     hidden = parts.hidden(hidden_units, activation, dropout)
-    return parts.model(
-        deep=parts.dense("deep", starting_small(parts.resized(columns))),
-        hidden=keras.Sequential([cross, *(hidden.layers if hidden else [])], name="hidden"),
-    )
+    vector = keras.Input(deep.compute_output_shape(None)[1:], dtype=deep.compute_dtype)
+    both = keras.layers.concatenate([part(vector) for part in (cross, hidden) if part])
+    return parts.model(deep=deep, hidden=keras.Model(vector, both, name="cross_and_hidden"))
 
 
 def _rank(name: str, value: object) -> int | None:

@@ -31,8 +31,8 @@ def din(
 ) -> FeatureModel:
     """A `dnn` that weighs a user's history by the candidate (Zhou and others, 2018).
 
-    The sequences of `history` describe the same events, step by step. A history may be empty. It
-    ends at its last step with an id, and a sequence that ends before that is missing there.
+    The sequences of `history` describe the same events, step by step. A history may be empty. A
+    step counts if it has a known item, and a sequence that ends before it is missing there.
 
     It trains with LazyAdam. An embedding without an `initializer` starts near zero.
 

@@ -112,7 +112,9 @@ class Index(keras.Model):
             [tf.zeros([0, self.k]), tf.zeros([0, self.k], tf.int32)],
             [tf.TensorShape([None, self.k])] * 2,
         )
-        ids = tf.where(scores > -math.inf, tf.gather(self._ids, places), absent(self._ids.dtype))
+        ids = tf.where(
+            tf.equal(scores, -math.inf), absent(self._ids.dtype), tf.gather(self._ids, places)
+        )
         return {"id": ids, "score": scores}
 
     def _excluded_cells(self, features: Batch) -> tf.Tensor:
