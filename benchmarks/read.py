@@ -194,7 +194,7 @@ def one_partition(folder: Path, rows: int, batch_size: int, rounds: int) -> None
 
 
 def many_fields(folder: Path, cells: int, batch_size: int) -> None:
-    """The click rows' fields, and the same fields 50 times over, in as many cells. One round."""
+    """The click rows' fields, and the same fields 50 times over, in a second pass each."""
     tables = {copies: click_table(cells // (40 * copies)) for copies in (1, 50)}
     for extension, shuffle in itertools.product(["parquet", "csv"], [False, True]):
         times = []
@@ -209,6 +209,7 @@ def many_fields(folder: Path, cells: int, batch_size: int) -> None:
             dataset = tfext.data.read(
                 path, wanted, label=label, batch_size=batch_size, shuffle=shuffle
             )
+            seconds(dataset, len(table))
             start = time.process_time()
             times.append([seconds(dataset, len(table)), time.process_time() - start])
         (narrow, narrow_cpu), (wide, wide_cpu) = 1e9 * np.array(times) / cells
