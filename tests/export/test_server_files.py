@@ -1,6 +1,8 @@
 """What a model server finds in an export: methods, warm-up requests, assets and ops."""
 
+import os
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -238,3 +240,24 @@ def test_many_small_vocabularies_are_one_table_with_the_same_ids(tmp_path):
     for rows in singles, lists:
         found = served.signatures["serving_examples"](examples=examples(rows))["output_0"]
         np.testing.assert_array_equal(found, model(batch(rows, "dense")))
+
+
+@pytest.mark.versions
+def test_an_estimator_s_large_vocabulary_is_an_asset_too(tmp_path):
+    words = fc.categorical_column_with_vocabulary_list("w", [f"word\n{n}" for n in range(2000)])
+    ranks = fc.embedding_column(
+        words, 1, initializer=lambda shape, dtype: np.arange(2000.0)[:, None]
+    )
+
+    def model_fn(features, mode):
+        return tfext.estimator.EstimatorSpec(mode, {"rank": fc.input_layer(features, [ranks])})
+
+    receiver = tfext.estimator.export.build_raw_serving_input_receiver_fn({"w": tf.constant(["a"])})
+    start = tf.train.Checkpoint().write(tmp_path / "start")
+    settings = tfext.estimator.WarmStartSettings(start, "nothing")
+    model = tfext.estimator.Estimator(model_fn, tmp_path / "run", warm_start_from=settings)
+    folder = Path(os.fsdecode(model.export_saved_model(tmp_path / "served", receiver)))
+    assert b"word\n1999" not in (folder / "saved_model.pb").read_bytes()
+    served = tf.saved_model.load(folder.rename(tmp_path / "moved"))
+    found = served.signatures["serving_default"](w=tf.constant(["word\n1999"]))
+    assert found["rank"].numpy().tolist() == [[1999]]

@@ -64,7 +64,7 @@ class _TensorFile(tf.Module):
     """
 
     def __init__(self, serialized: bytes, dtype: tf.DType, path: str) -> None:
-        super().__init__()
+        super().__init__(name="tensor_file")
         with open(path, "wb") as file:
             file.write(serialized)
         self.asset, self._dtype = tf.saved_model.Asset(path), dtype
