@@ -83,19 +83,18 @@ class ConvertStage:
 
         A run of columns that has a bad cell is left out, to be converted one by one.
         """
-        rows, notation, converted = len(chunk.batch), chunk.fragment.notation, {}
+        rows, notation = len(chunk.batch), chunk.fragment.notation
         is_large = chunk.batch.get_total_buffer_size() > _MAX_JOINED_BYTES
         if is_large or not 0 < rows <= _CELLS_AT_ONCE // 4:
-            return converted
+            return {}
         alike: dict[tuple[int, int, int], list[str]] = {}
         for name, rule in self._rules.items():
             key = self._fields[name].key
             if type(kind := stored[key].type) is pa.DataType:  # It has no parameters.
                 alike.setdefault((rule, kind.id, id(notation(key))), []).append(name)
-        count = _CELLS_AT_ONCE // rows
-        for run in (
-            own[at : at + count] for own in alike.values() for at in range(0, len(own), count)
-        ):
+        count, converted = _CELLS_AT_ONCE // rows, dict[str, pa.Array]()
+        runs = (own[at : at + count] for own in alike.values() for at in range(0, len(own), count))
+        for run in runs:
             field, bad = self._fields[run[0]], Problems()
             cells = pa.concat_arrays([stored[self._fields[name].key] for name in run])
             values = convert_values(cells, field, notation(field.key), bad)

@@ -101,7 +101,8 @@ class _Group:
                 padded = [each.padded(start, stop) for each in columns]
                 sizes = [stop - start, *(each.size for each in padded)]
                 sizes += [each.shape[2] for each in padded if each.ndim == 3]
-                parts = [b"".join(map(memoryview, padded)), np.array(sizes, np.int32).tobytes()]
+                numbers = b"".join([each.data for each in padded])
+                parts = [numbers, np.array(sizes, np.int32).tobytes()]
             else:
                 start, stop = start * size, stop * size
                 parts = [b"".join([each.numbers[start:stop] for each in columns])]
