@@ -43,13 +43,13 @@ _EARLIER = {
 
 def name_public_modules() -> None:
     """Makes each pickled class name its public module, and be found under its earlier ones."""
-    classes = [
-        value
+    classes = {
+        value.__name__: value
         for path, module in sorted(sys.modules.items())
         if path.startswith("tfext.")
         for value in vars(module).values()
         if isinstance(value, type) and value.__module__ == path
-    ]
+    }
     for public, names in _PICKLED.items():
         earlier = [
             f"tfext.{package}.{name}".replace("..", ".")
@@ -57,8 +57,7 @@ def name_public_modules() -> None:
             for name in modules.split()
         ]
         for name in names.split():
-            named = [cls for cls in classes if cls.__name__ == name]
-            cls = max(named, key=lambda cls: cls.__module__ in earlier)
+            cls = classes[name]
             cls.__module__ = public
             for path in [public, *earlier]:
                 module = sys.modules.setdefault(path, types.ModuleType(path))

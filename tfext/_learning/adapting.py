@@ -40,7 +40,14 @@ from tfext._columns import (
 )
 from tfext._core import Field
 from tfext._learning import statistics
-from tfext._learning.rows import Cells, categories, field_of, filled_numbers, in_windows, rows_of
+from tfext._learning.rows import (
+    CellsByKey,
+    categories,
+    field_of,
+    filled_numbers,
+    in_windows,
+    rows_of,
+)
 from tfext._learning.statistics import Counts, Distribution, Numbers
 from tfext._reading import Format, Selection
 
@@ -170,7 +177,7 @@ def _run(learners: list[Learner], batches: Iterable[pa.RecordBatch]) -> list[Any
         by_fields[tuple(learner.keys)].append(learner)
 
     def add(rows: pa.RecordBatch, alike: list[Learner]) -> None:
-        cells = Cells(rows)
+        cells = CellsByKey(rows)
         for learner in alike:
             learner.add(cells)
 
@@ -258,7 +265,7 @@ class VocabularyLearner:
             )
         self._counts = Counts(max(statistics.MAX_COUNTED_VALUES, 4 * (self._wanted.top_k or 0)))
 
-    def add(self, cells: Cells) -> None:
+    def add(self, cells: CellsByKey) -> None:
         for key in self._sources:
             self._counts.add(categories(cells[key])[0])
         self._check_size()
@@ -319,7 +326,7 @@ class NumberLearner:
         ranked = bucketized or waiting not in ([Standardize], [MinMax])
         self._numbers = [Numbers(ranked) for _ in range(self._width)]
 
-    def add(self, cells: Cells) -> None:
+    def add(self, cells: CellsByKey) -> None:
         values = filled_numbers(
             cells[self._column.key], self._column.name, self._width, self._field
         )

@@ -157,7 +157,7 @@ def _cells(feature: Feature, field: Field) -> pa.Array:
     return cells
 
 
-class Cells:
+class CellsByKey:
     """The cells of some rows, by key. A derived feature's are as the model's own ops compute them.
 
     Features that derive from one field share that work, such as the parsing of a time.

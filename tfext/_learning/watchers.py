@@ -31,7 +31,7 @@ from tfext._columns import (
 )
 from tfext._core import ABSENT_ID, Feature, Field, fold, show
 from tfext._learning.drift import HASHES, HashCounts, LengthCounts, Tally
-from tfext._learning.rows import Cells, categories, constant, field_of, filled_numbers, numbers
+from tfext._learning.rows import CellsByKey, categories, constant, field_of, filled_numbers, numbers
 from tfext._learning.statistics import Counts, Distinct, Numbers, percent
 
 _BARS = 16
@@ -82,7 +82,7 @@ class Batch:
     """Arrow rows, which become tensors only for the columns that derive from others."""
 
     def __init__(self, rows: pa.RecordBatch, fields: Mapping[str, Field]) -> None:
-        self.rows, self.fields, self.cells = rows, fields, Cells(rows)
+        self.rows, self.fields, self.cells = rows, fields, CellsByKey(rows)
 
     def cache(self, column: Column) -> FeatureTransformationCache:
         keys = column.parse_example_spec

@@ -45,7 +45,7 @@ from tfext._training.model import (
     reset_head,
     take_classes,
 )
-from tfext._training.predicting.exported import DESCRIPTION_FILE, Description
+from tfext._training.predicting.exported import DESCRIPTION_FILE, ExportedFields
 from tfext._training.predicting.model_scorer import tasks_of
 from tfext._training.predicting.opening import ModelOrPath, scorer_of
 from tfext._training.predicting.predict import predict

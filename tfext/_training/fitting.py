@@ -93,7 +93,7 @@ def fit(
     checkpoints = None if checkpoint_dir is None else RunCheckpoints(checkpoint_dir, model, data)
     first_epoch, step = checkpoints.restore() if checkpoints else (0, 0)
     _learn_labels(model, data)
-    validate = None if validation_input_fn is None else _Evaluation(model, validation_input_fn)
+    validate = None if validation_input_fn is None else _Validation(model, validation_input_fn)
 
     verbose = verbose if is_chief(model) else 0
     hooks = keras.callbacks.CallbackList(
@@ -171,7 +171,7 @@ def evaluate(model: keras.Model, input_fn: InputFn) -> Results:
     ['accuracy', 'auc', 'loss']
     """
     check_workers_agree(model, "evaluate")
-    return _Evaluation(model, input_fn)()
+    return _Validation(model, input_fn)()
 
 
 class _EpochRunner:
@@ -198,7 +198,7 @@ class _EpochRunner:
         return taken
 
 
-class _Evaluation:
+class _Validation:
     """Evaluates a model on the same data, again and again."""
 
     def __init__(self, model: keras.Model, input_fn: InputFn) -> None:

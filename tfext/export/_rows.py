@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfext._columns import fields
 from tfext._core import Batch, Feature, Field, mark_for_serving
-from tfext._training import Description, tasks_of
+from tfext._training import ExportedFields, tasks_of
 from tfext.export._examples import as_fed
 from tfext.export._interface import ServedFeature
 from tfext.export._model import TracedModel
@@ -16,7 +16,7 @@ from tfext.layers import feature_layers
 
 def rows_function(
     model: keras.Model, traced: TracedModel
-) -> tuple[tf.types.experimental.ConcreteFunction | None, Description]:
+) -> tuple[tf.types.experimental.ConcreteFunction | None, ExportedFields]:
     """It gives the model a batch just as `predict` would, and so has the model's own numbers.
 
     It shares the signatures' trace, unless the model was fed in types that `read` does not give.
@@ -25,7 +25,7 @@ def rows_function(
     features = traced.features
     own = {key: read.get(key) or _plain_field(each) for key, each in features.items()}
     rows = {key: _row(own[key], each) for key, each in features.items()}
-    described = Description(own, rows, tasks_of(model))
+    described = ExportedFields(own, rows, tasks_of(model))
     specs = described.specs
 
     def score_rows(tensors: list[tf.Tensor]) -> list[tf.Tensor]:

@@ -24,7 +24,7 @@ from tfext.models._class_weights import ClassWeights
 from tfext.models._frame import Frame
 from tfext.models._labels import Batches, labelled, with_ids_for_words
 from tfext.models._rows import (
-    Rows,
+    LabelledRows,
     as_table,
     file_rows,
     is_files,
@@ -132,13 +132,15 @@ class FitsFrames(HeadModel):
             "validation_data": self._for_validation(split or held_out, given),
         }
 
-    def _for_validation(self, held_out: Rows | Arguments | None, given: Arguments) -> object:
+    def _for_validation(
+        self, held_out: LabelledRows | Arguments | None, given: Arguments
+    ) -> object:
         """Keras's `validation_data`."""
         if held_out is None:
             return None
         size = given.get("validation_batch_size") or given.get("batch_size")
         options = {"batch_size": size, "steps": given.get("validation_steps")}
-        if isinstance(held_out, Rows):
+        if isinstance(held_out, LabelledRows):
             return held_out.dataset(batch_size=_scoring_batch_size(options))
         self._check(held_out, "validation_data")
         found = self._for_scoring(held_out | options)
@@ -152,7 +154,7 @@ class FitsFrames(HeadModel):
         note_labels(self, labels_of(given.get("x")), training=False)
         return given | {"y": with_ids_for_words(self, given["y"])} if "y" in given else given
 
-    def _rows(self, given: Arguments, training: bool) -> Rows | None:
+    def _rows(self, given: Arguments, training: bool) -> LabelledRows | None:
         """The data among Keras's arguments, if it is for `read`."""
         x, y, weights = map(given.get, DATA)
         columns, tasks = self.feature_columns, list(self.head.tasks)

@@ -19,7 +19,7 @@ from tfext._reading import (
     table_of_columns,
 )
 from tfext._training import ByTask, label_among_features
-from tfext.models._rows import Rows, lists_fields, name_of, of_tasks
+from tfext.models._rows import LabelledRows, lists_fields, name_of, of_tasks
 
 # From so many rows on, a label that varies and equals a feature does not do so by chance.
 _ROWS_OF_A_COPY = 32
@@ -66,7 +66,7 @@ class Frame:
             self._table = self._table[: len(self._table) - count_totals(self._x)]
         if not len(self._table):
             raise ValueError(f"The {type(x).__name__} has no rows.")
-        self.rows = Rows(self._table, columns, labels, weights)
+        self.rows = LabelledRows(self._table, columns, labels, weights)
 
     def _add_label(self, name: str, given: Any) -> TargetSource:
         key = self._add(name, given)

@@ -32,10 +32,12 @@ from tfext._training import (
     note_labels,
     take_classes,
 )
-from tfext.models._rows import Rows
+from tfext.models._rows import LabelledRows
 
 
-def labelled(model: HeadModel, rows: Rows, *, training: bool, is_new: bool = False) -> Rows:
+def labelled(
+    model: HeadModel, rows: LabelledRows, *, training: bool, is_new: bool = False
+) -> LabelledRows:
     """`rows`, whose labels `read` turns into what the model takes. A new one finds its classes."""
     labels = dict(rows.labels)
     if training and (leaked := fields(rows.columns).keys() & set(labels.values())):

@@ -21,7 +21,7 @@ Sources = Mapping[str | None, TargetSource]  # By task. A lone task, or all task
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
+class LabelledRows:
     """A table or files, and the fields or the columns that give each task's labels and weights."""
 
     source: object
@@ -94,7 +94,7 @@ def is_files(x: object) -> bool:
 
 def file_rows(
     x: object, y: ByTask, weights: ByTask, columns: Sequence[FeatureColumn], tasks: list[str | None]
-) -> Rows:
+) -> LabelledRows:
     """The rows of files, whose labels and weights can only be fields of theirs."""
     found = of_tasks("y", y, tasks), of_tasks("sample_weight", weights, tasks, may_be_one=True)
     for argument, sources in zip(["y", "sample_weight"], found, strict=True):
@@ -103,7 +103,7 @@ def file_rows(
                 f"With files as `x`, `{argument}` is the name of one of their fields.\n"
                 "To give its values, load the files into a frame."
             )
-    return Rows(x, columns, *found)
+    return LabelledRows(x, columns, *found)
 
 
 def names_fields(given: ByTask) -> bool:

@@ -41,7 +41,7 @@ from tfext._core import whole_number
 from tfext._learning.inference.kinds import LEFT_OUT, MAX_BUCKETS, has_leading_zeros, list_separator
 from tfext._learning.inference.parsers import Trial
 from tfext._learning.inference.survey import Survey
-from tfext._learning.rows import Cells
+from tfext._learning.rows import CellsByKey
 from tfext._learning.statistics import Distribution, Numbers
 from tfext.config import ScopedSettings
 
@@ -184,8 +184,8 @@ class Recipe:
         # Small first values, so that an id that is rare or new says little.
         return embedding_column(ids, dimension, initializer=keras.initializers.RandomUniform)
 
-    def _cells(self, values: pa.Array) -> Cells:
-        return Cells(pa.record_batch({self._key: values}))
+    def _cells(self, values: pa.Array) -> CellsByKey:
+        return CellsByKey(pa.record_batch({self._key: values}))
 
     def _size(self, key: str, default: int, minimum: int = 1) -> int:
         check = functools.partial(whole_number, minimum=minimum)
@@ -196,7 +196,7 @@ class Recipe:
             raise ValueError(f"Field {self._key!r} does not hold {what}. Give it another `kind`.")
 
 
-def _count_distinct(feature: DerivedFeature, cells: Cells) -> int:
+def _count_distinct(feature: DerivedFeature, cells: CellsByKey) -> int:
     return len(cells[feature].flatten().unique())
 
 

@@ -30,7 +30,7 @@ class Packer:
 
     def __init__(self, fields: Mapping[str, Field], schema: pa.Schema) -> None:
         self._fields = fields
-        alike: dict[tuple[tf.DType, tuple[int, ...] | None], list[_Slot]] = {}
+        alike: dict[tuple[tf.DType, tuple[int, ...] | None], list[_BatchSlot]] = {}
         for name, field in fields.items():
             shape, has_steps = field.shape, False
             if shape is None:
@@ -38,8 +38,8 @@ class Packer:
                 shape, has_steps = None if is_list(kind) else (1,), is_nested(kind)
             for is_mask in (False, True) if field.sparse else (False,):
                 dtype = tf.bool if is_mask else _travelling_dtype(field)
-                alike.setdefault((dtype, shape), []).append(_Slot(name, is_mask, has_steps))
-        self._groups = [_Group(dtype, shape, slots) for (dtype, shape), slots in alike.items()]
+                alike.setdefault((dtype, shape), []).append(_BatchSlot(name, is_mask, has_steps))
+        self._groups = [_SlotGroup(dtype, shape, slots) for (dtype, shape), slots in alike.items()]
         self.width = sum(group.width for group in self._groups)
 
     def pack(self, rows: pa.RecordBatch, batch_size: int) -> Iterator[Packed]:
@@ -68,7 +68,7 @@ def _travelling_dtype(field: Field) -> tf.DType:
     return tf.string if field.dtype == tf.string else tf.as_dtype(numpy_type(value_type(field)))
 
 
-class _Slot(NamedTuple):
+class _BatchSlot(NamedTuple):
     """One dense tensor of a batch: a field's values or, for a sparse field, also its mask."""
 
     name: str
@@ -77,7 +77,7 @@ class _Slot(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class _Group:
+class _SlotGroup:
     """Slots that travel together: numbers, then strings' starts and text, then lists' sizes.
 
     Attributes:
@@ -86,14 +86,14 @@ class _Group:
 
     dtype: tf.DType
     shape: tuple[int, ...] | None
-    slots: Sequence[_Slot]
+    slots: Sequence[_BatchSlot]
 
     @property
     def width(self) -> int:
         return 1 + 2 * (self.dtype == tf.string) + (self.shape is None)
 
     def pack(self, rows: pa.RecordBatch, batch_size: int) -> Iterator[Packed]:
-        columns = [_Values(rows.column(slot.name), slot, self) for slot in self.slots]
+        columns = [_PackedValues(rows.column(slot.name), slot, self) for slot in self.slots]
         size, has_text = math.prod(self.shape or ()), self.dtype == tf.string
         for start in range(0, len(rows), batch_size):
             stop = min(start + batch_size, len(rows))
@@ -137,14 +137,14 @@ def _decode(part: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     return values if decodable == dtype else tf.bitcast(values, dtype)
 
 
-class _Values:
+class _PackedValues:
     """A slot's values for many batches.
 
     Attributes:
         numbers: Of all rows end to end. Those of strings are their lengths.
     """
 
-    def __init__(self, column: pa.Array, slot: _Slot, group: _Group) -> None:
+    def __init__(self, column: pa.Array, slot: _BatchSlot, group: _SlotGroup) -> None:
         self._starts: list[np.ndarray] = []  # Of each row's list, and then of each step's.
         while is_list(column.type):
             lengths = lengths_of(column)

@@ -31,7 +31,7 @@ _HEADS: dict[str, Callable[[int, str | None], TaskHead]] = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Description:
+class ExportedFields:
     """What the function `score_rows` of an export takes and gives.
 
     Attributes:
@@ -95,7 +95,7 @@ def export_scorer(folder: str, name: str) -> Scorer:
             "vocabularies, so its scores could differ from the model's.\nExport the model again "
             "with tfext.export_saved_model, of release 0.5 or later, or give its .keras file."
         )
-    described = Description.read(folder)
+    described = ExportedFields.read(folder)
     if described.refusal:
         raise ValueError(
             f"The model of {name!r} does not take features as tfext.data.read gives them, so only "

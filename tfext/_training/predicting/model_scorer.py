@@ -12,28 +12,28 @@ from tfext._core import Feature, Field
 from tfext._training.heads.base import TaskHead
 from tfext._training.model import HeadModel
 from tfext._training.predicting.scorer import RowScorer, Scorer
-from tfext._training.predicting.snapshot import Snapshot
+from tfext._training.predicting.traced_state import TracedState
 from tfext._training.scoring import input_names, score, second_stages, table_outputs
 from tfext.layers import feature_layers
 
-_SLOT = "_tfext_scorer"
+_ATTRIBUTE = "_tfext_scorer"
 
 
 def model_scorer(model: keras.Model, more: list[FeatureColumn]) -> Scorer:
     """The scorer of a model that also reads these columns."""
     if not model.built:
         raise ValueError(f"Model {model.name!r} is not built. Train, load or call it first.")
-    slot = vars(model).setdefault(_SLOT, _Slot())
-    if slot.scorer is None or not slot.scorer.serves(model, more):
-        slot.scorer = _ModelScorer(model, more)
-    return slot.scorer
+    holder = vars(model).setdefault(_ATTRIBUTE, _ScorerHolder())
+    if holder.scorer is None or not holder.scorer.serves(model, more):
+        holder.scorer = _ModelScorer(model, more)
+    return holder.scorer
 
 
 def tasks_of(model: keras.Model) -> Mapping[str | None, TaskHead]:
     return model.head.tasks if isinstance(model, HeadModel) else {}
 
 
-class _Slot:
+class _ScorerHolder:
     """Holds a model's scorer, where neither Keras nor TensorFlow looks for something to save.
 
     A trace may refer to its model, which a table of all models' traces would so keep alive.
@@ -42,7 +42,7 @@ class _Slot:
     scorer: "_ModelScorer | None" = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _Slot, ()
+        return _ScorerHolder, ()
 
 
 class _ModelScorer(Scorer):
@@ -50,14 +50,14 @@ class _ModelScorer(Scorer):
         columns, inputs = _needs_of(model, more)
         outputs = functools.partial(_outputs, model)
         super().__init__(fields(columns), inputs, outputs, tasks_of(model), model=model)
-        self._more, self._snapshot = more, Snapshot(model)
+        self._more, self._state = more, TracedState(model)
 
     def serves(self, model: keras.Model, more: list[FeatureColumn]) -> bool:
-        return model is self.model and more == self._more and self._snapshot.matches(model)
+        return model is self.model and more == self._more and self._state.matches(model)
 
     def _new(self, features: Mapping[str, Field], schema: pa.Schema) -> RowScorer:
         made = super()._new(features, schema)
-        self._snapshot = Snapshot(self.model)  # A model's first call leaves its marks.
+        self._state = TracedState(self.model)  # A model's first call leaves its marks.
         return made
 
 

@@ -13,7 +13,7 @@ from tfext._core import one_of
 from tfext._training import NamedCheckpoint
 from tfext.estimator._base import Predictions
 from tfext.estimator._canned.model import MakeNetwork, MakeOptimizer, OptimizerChoice
-from tfext.estimator._canned.scorer import Scorer
+from tfext.estimator._canned.scorer import CheckpointScorer
 from tfext.estimator._canned.session import model_fn_for
 from tfext.estimator._canned.state import ModelState, first_values
 from tfext.estimator._canned.training import Progress, Trainer, is_stop, read_stops
@@ -71,7 +71,7 @@ class CannedEstimator(Estimator):
         super().__init__(self._own_model_fn, model_dir, config, None, warm_start_from)
         self._make, self._head = make, head
         self._trainer: Trainer | None = None
-        self._scorer: Scorer | None = None
+        self._scorer: CheckpointScorer | None = None
 
     def _class_head(
         self, count: int, weights: WeightColumn, names: Sequence[str] | None, reduction: str
@@ -162,11 +162,11 @@ class CannedEstimator(Estimator):
         if progress.step == step:
             warnings.warn("input_fn gave no batches, so nothing was trained.", stacklevel=4)
 
-    def _scorer_at(self, path: str | None) -> tuple[Scorer, NamedCheckpoint | None]:
+    def _scorer_at(self, path: str | None) -> tuple[CheckpointScorer, NamedCheckpoint | None]:
         """A scorer with the checkpoint's weights. Without one it is new, and is not kept."""
         assert isinstance(self._head, BuiltInHead)  # Any other needs a Session.
         scorer = self._scorer if path else None
-        scorer = scorer or Scorer(self._make, self._head, self.config.tf_random_seed)
+        scorer = scorer or CheckpointScorer(self._make, self._head, self.config.tf_random_seed)
         if path is None:
             self._start(scorer.state, None)
             return scorer, None

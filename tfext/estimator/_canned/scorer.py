@@ -19,7 +19,7 @@ from tfext.estimator._input import Features, Labels
 _LOGITS_AT_ONCE = 256  # For each row of a batch: so many batches of one logit are measured at once.
 
 
-class Scorer:
+class CheckpointScorer:
     """A model that is only read. Its traced graphs serve every call."""
 
     @v2_behavior()

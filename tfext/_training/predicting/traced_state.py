@@ -16,7 +16,7 @@ _BOOKKEEPING = re.compile(
 _LONGEST_SETTING = 100  # A longer list or dict is data, such as a vocabulary.
 
 
-class Snapshot:
+class TracedState:
     """The attributes of a model's layers at one time, and the forms that features are converted to.
 
     So it sees a new `compile`, layer, variable, method or setting, in a subclass of the user's too.
