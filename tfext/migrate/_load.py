@@ -247,9 +247,10 @@ def _in_new_order(
         return values
     moves = {id(move.new.value): move for move in moves_after_columns(model, model, maps)}
     values = dict(values)
-    for weight, value in values.items():
+    for weight in values:
         if (move := moves.get(id(weight.variable))) and move.sources is not None:
-            values[weight] = np.take(value, move.sources, move.axis)
+            for axis in move.axes:
+                values[weight] = np.take(values[weight], move.sources, axis)
     return values
 
 

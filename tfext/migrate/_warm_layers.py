@@ -178,7 +178,7 @@ def _input_axes(layer: keras.Layer) -> list[tuple[int, ...]]:
     """For each of its first weights, the axes along which its inputs lie."""
     if isinstance(layer, CrossNetwork):
         return layer.input_axes
-    return [(axis,) for kind, axis in _INPUT_AXES.items() if isinstance(layer, kind)][:1]
+    return [(axis,) for kind, axis in _INPUT_AXES.items() if isinstance(layer, kind)]
 
 
 # The probe.

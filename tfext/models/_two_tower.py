@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfext._columns import (
     FeatureColumn,
     FeatureTransformationCache,
+    as_list,
     categorical_column_with_hash_bucket,
     fields,
     is_column,
@@ -221,7 +222,7 @@ def two_tower(
 
     query = tower("query", query_columns, temperature and 1 / temperature)
     item = tower("item", item_columns, temperature and 1.0)
-    keys = list(fields([item_id])) if is_column(item_id) else [item_id]
+    keys = list(fields(as_list(item_id))) if is_column(item_id) else [item_id]
     if len(keys) != 1 or not isinstance(keys[0], str):
         raise ValueError(f"`item_id` is the name of one field. Received: item_id={item_id!r}")
     if keys[0] in fields(query.features.feature_columns):
