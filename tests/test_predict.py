@@ -14,7 +14,7 @@ import tensorflow as tf
 
 import tfext
 from tfext import feature_column as fc
-from tfext._training import ScoredSource
+from tfext._training import ScoredSource, scorer_of
 
 X = fc.numeric_column("x")
 TAGS = fc.embedding_column(fc.categorical_column_with_hash_bucket("tags", 20), 2)
@@ -293,12 +293,11 @@ def test_refuses(double, tmp_path):
 
 
 def test_a_scored_source_gives_labels_and_scores_given_rows_again(double):
-    table = make_table().append_column("w", [np.arange(11.0)])
-    scoring = ScoredSource(double, table, label={"a": "z"}, weight="w", keep="tags", batch_size=4)
+    table = make_table()
+    scoring = ScoredSource(scorer_of(double), table, label={"a": "z"}, keep="tags", batch_size=4)
     for [each] in scoring, scoring:
         np.testing.assert_array_equal(each.outputs["score"], np.arange(11)[:, None])
-        np.testing.assert_array_equal(each.labels["a"], table["z"])
-        np.testing.assert_array_equal(each.weight, table["w"])
+        np.testing.assert_array_equal(scoring.reader.labels_of(each.rows)["a"], table["z"])
         assert each.kept["tags"].to_pylist() == table["tags"].to_pylist()
     assert scoring.score(each.rows.take([7, 2]))["score"].tolist() == [[7], [2]]
     assert scoring.activations == {"score": None}

@@ -274,3 +274,32 @@ def test_the_summary_shows_the_classes_the_columns_and_the_layers_as_text(capsys
     assert "&lt;b&gt;$[red]" in page and "<i>" not in page and "Dense(4, relu)" in page
     model.summary(line_length=80)
     assert "Total params" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("classes", [("1", "2", "3+"), ("A", "T", "F"), (" no", " yes", " ?!")])
+def test_rows_that_lack_a_class_are_not_taken_for_ids(classes):
+    model = models.linear(COLUMNS, task="multiclass", num_outputs=3)
+    model.compile(run_eagerly=True)
+    model.wide.set_table("a", [[1, 2, 3]])
+    model.classes = classes
+    rows = ROWS.assign(y=[classes[1], classes[1].strip().lower()] * 10)
+    expected = -np.log(model(TENSORS)[:, 1]).mean()
+    for source in rows, saved(rows, "rows.csv"):
+        assert model.evaluate(source, "y", verbose=0)[0] == pytest.approx(expected, rel=1e-5)
+    if classes[1] == "2":
+        with pytest.raises(ValueError, match="classes are the texts"):
+            model.evaluate(tfext.data.read(rows, COLUMNS, label="y"))
+
+
+def test_a_task_goes_by_the_field_that_it_is_named_after():
+    rows = ROWS.assign(**{"Is Late": IDS, "Is Paid": 1})
+    model = models.linear(COLUMNS, task={"Is_Late": "binary", "Is_Paid": "binary"})
+    model.compile(run_eagerly=True)
+    names = ["Is Paid", "Is Late"]
+    for y in names, rows[names]:
+        logs = model.evaluate(rows, y, verbose=0, return_dict=True)
+        assert (logs["Is_Late_accuracy"], logs["Is_Paid_accuracy"]) == pytest.approx(
+            (1 - IDS.mean(), 0)
+        )
+    report = tfext.evaluate(model, rows, label=names)
+    assert report["Is Late_accuracy"] == pytest.approx(1 - IDS.mean())

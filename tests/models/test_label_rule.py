@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import tfext
 from tfext._reading import scan
 from tfext._training import Task, count_labels
 
@@ -77,3 +78,14 @@ def test_counting_many_values_stops_and_a_stray_word_makes_no_classes():
 def test_refuses_what_is_no_label(values, message):
     with pytest.raises(ValueError, match=message):
         counted({"y": values}).task()
+
+
+@pytest.mark.parametrize("values", [["None", "Mild", "mild"], [" no", " yes", "yes", "Yes"]])
+def test_every_spelling_is_read_as_one_of_the_classes(values):
+    rows = {"y": [*values, values[1]] * 5, "x": [0.0] * 5 * (len(values) + 1)}
+    kind, size, classes = counted(rows).task()
+    model = tfext.models.linear(
+        [tfext.feature_column.numeric_column("x")], task=kind, num_outputs=size
+    )
+    model.classes = classes
+    assert tfext.evaluate(model, rows, label="y").num_rows == len(rows["y"])

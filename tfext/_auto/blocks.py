@@ -77,7 +77,7 @@ class BlockReader(NamedTuple):
         width = len(fields(self.columns))
         size = min(_BLOCK_ROWS, _BLOCK_CELLS // width + 1)
         # Shuffled whole, even a sorted file that cannot be read in pieces gives even blocks.
-        rows = max(label.rows + label.counts.missing for label in self.labels)
+        rows = max(label.counts.rows + label.counts.missing for label in self.labels)
         buffer = 2 * rows if width * _CELL_BYTES <= self.row_bytes else _SHUFFLED_BLOCKS * size
         dataset = read(
             source.data,

@@ -94,10 +94,8 @@ def fit(
         columns, left_out = inferred_columns(training, unwanted, groups, config, progress)
     else:
         columns = given_columns(training, columns or (), targets, exclude, progress)
-    by_name, row_bytes = (
-        sorted(labels, key=lambda x: x.name),
-        (settings.cache_megabytes << 20) / rows,
-    )
+    by_name = sorted(labels, key=lambda x: x.name)
+    row_bytes = (settings.cache_megabytes << 20) / rows
     reader = BlockReader(columns, by_name, weight, settings.seed, row_bytes)
     with plain_errors():
         sample, passes = reader.with_sample(training)
@@ -132,12 +130,12 @@ def _as_names(given: object) -> list[str]:
 def _count_rows(labels: Sequence[Label]) -> int:
     """The rows of the label that has the most."""
     for label in labels:
-        if label.rows < _FEWEST_ROWS:
+        if (rows := label.counts.rows) < _FEWEST_ROWS:
             raise ValueError(
-                f"The label {label.key!r} has a value in {label.rows} rows, and fit needs at least "
+                f"The label {label.key!r} has a value in {rows} rows, and fit needs at least "
                 f"{_FEWEST_ROWS} to learn from some and to check on others."
             )
-    return max(label.rows for label in labels)
+    return max(label.counts.rows for label in labels)
 
 
 def _train(

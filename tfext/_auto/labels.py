@@ -4,19 +4,17 @@ import contextlib
 import dataclasses
 import math
 import numbers
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import tensorflow as tf
 
 from tfext._auto.sources import Source
 from tfext._columns import FeatureColumn, numeric_column
 from tfext._core import escape, one_of, show, some
 from tfext._learning import infer
-from tfext._reading import TargetSource, error_context
+from tfext._reading import TargetSource
 from tfext._training import (
     BinaryHead,
     CategoricalHead,
@@ -24,7 +22,8 @@ from tfext._training import (
     LabelCounts,
     Task,
     by_task,
-    count_cells,
+    count_labels,
+    task_name,
 )
 from tfext.config import ScopedSettings
 
@@ -41,7 +40,6 @@ class Label(NamedTuple):
     Attributes:
         key: The field's name.
         name: Its task's name in the model.
-        rows: How many rows have a value.
         written: The column that reads it, if it is an amount that is written like `$1,200`.
     """
 
@@ -49,7 +47,6 @@ class Label(NamedTuple):
     name: str
     task: Task
     counts: LabelCounts
-    rows: int
     written: FeatureColumn | None = None
 
     def to_read(self) -> TargetSource:
@@ -88,14 +85,14 @@ def find_labels(
         task = {keys.get(name, name): kind for name, kind in task.items()}
     kinds, labels = by_task("task", task, dict.fromkeys(keys.values())), []
     for name, key in keys.items():
-        counts, rows = _count(source, key)
+        counts = _count(source, key)
         given = kinds[key] and _kind("task", kinds[key])
         written = _written_amount(key, counts)
         guess = given or ("regression" if written else counts.task().kind)
         kind = settings.get((key,), "task", guess, _kind, is_default=False)
         if kind == "regression" and not written:
             _check_amounts(counts)
-        labels.append(Label(key, name, counts.task(kind), counts, rows, written))
+        labels.append(Label(key, name, counts.task(kind), counts, written))
     return labels
 
 
@@ -112,8 +109,7 @@ def _keys_by_name(label: LabelNames) -> dict[str, str]:
     keys = list(map(str, keys))
     if isinstance(label, Mapping):
         return dict(zip(label, keys, strict=True))
-    # Keras names a loss after its task, and takes only some characters.
-    plain = {escape(re.sub(r"[^\w.-]+", "_", key).strip("_")): key for key in keys}
+    plain = {task_name(key): key for key in keys}
     return plain if len(plain) == len(keys) else {escape(key): key for key in keys}
 
 
@@ -144,28 +140,15 @@ def _kind(name: str, kind: str) -> str:
     return kind
 
 
-def _count(source: Source, key: str) -> tuple[LabelCounts, int]:
-    """A label's values, and the number of rows that have one."""
-    rows, total = source.scan([key]), 0
-
-    def cells() -> Iterator[pa.Array]:
-        nonlocal total
-        for batch in rows.stored_values([key]):
-            total += len(batch)
-            yield batch[key]
-
-    with error_context(rows.first.name):
-        counts = count_cells(f"The label {key!r}", cells(), rows.first.notation(key))
-    return counts, total - counts.missing
+def _count(source: Source, key: str) -> LabelCounts:
+    return count_labels(source.scan([key]), key)
 
 
 def other_classes(labels: Sequence[Label], validation: Source) -> ValueError:
     """The error for held-out rows of which many have a label that no training row has."""
     found = []
     for label in labels:
-        others = [
-            x for x in _count(validation, label.key)[0].counts if x not in label.counts.counts
-        ]
+        others = [x for x in _count(validation, label.key).counts if x not in label.counts.counts]
         if others and label.task.kind != "regression":
             ours, theirs = (some(map(show, each), 4) for each in (label.counts.counts, others))
             found.append(

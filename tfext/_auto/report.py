@@ -84,7 +84,7 @@ def _describe(label: Label) -> str:
         text = f"{show(classes[0])} or {show(classes[1])} (scores are for {show(classes[1])})"
     else:
         text = f"one of {len(classes):,} classes ({some(map(show, classes), 5)})"
-    text = f"{label.key!r} is {text} in {label.rows:,} rows"
+    text = f"{label.key!r} is {text} in {counts.rows:,} rows"
     text += f", and missing in {counts.missing:,}" if counts.missing else ""
     may_be_amount = task.kind == "multiclass" and not counts.has_words
     return text + '. If it is an amount, give task="regression"' * may_be_amount

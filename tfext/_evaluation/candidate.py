@@ -121,7 +121,7 @@ class Candidate:
 
     def labels(self, rows: pa.RecordBatch) -> list[np.ndarray]:
         """Each task's `[rows, num_labels]`, with NaN for no label."""
-        read = self.scoring.labels_of(rows)
+        read = self.scoring.reader.labels_of(rows)
         return [
             task.ids(read[task.name]) if task.name in read else _has_item(task, rows)
             for task in self.tasks
@@ -132,7 +132,7 @@ class Candidate:
         has_label = ~np.isnan(np.concatenate(labels, 1)).all(1)
         if self._weight is None:
             return has_label.astype(np.float32)
-        weights = self.scoring.labels_of(rows)[_WEIGHT]
+        weights = self.scoring.reader.labels_of(rows)[_WEIGHT]
         subject = f"The weight {self._weight if isinstance(self._weight, str) else 'column'!r}"
         if weights.size != len(rows):
             raise ValueError(f"{subject} must be one number for a row.")

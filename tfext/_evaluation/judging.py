@@ -140,7 +140,7 @@ class _Collected(NamedTuple):
 def _score(candidate: Candidate, progress: bool | None) -> _Collected:
     count, arrays, kept = 0, [], []
     with progress_bar("evaluate", progress) as bar:
-        for rows, outputs, cells, *_ in candidate.scoring:
+        for rows, outputs, cells in candidate.scoring:
             count += len(rows)
             bar.update(len(rows))
             labels = candidate.labels(rows)

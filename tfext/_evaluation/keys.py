@@ -10,7 +10,15 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._core import Field, if_else
-from tfext._reading import Notation, Problems, convert_cells, is_list, is_text, lengths_of
+from tfext._reading import (
+    Notation,
+    Problems,
+    convert_cells,
+    is_list,
+    is_text,
+    lengths_of,
+    only_values,
+)
 
 _MAX_LISTED_FRACTIONS = 20
 _RANGES = 10
@@ -44,10 +52,9 @@ def single_values(argument: str, key: str, cells: pa.ChunkedArray) -> pa.Chunked
     """The one value of each row, which a file such as a TFRecord may hold in a list."""
     if not is_list(cells.type):
         return cells
-    lengths = lengths_of(cells.combine_chunks())
-    if lengths.max(initial=0) > 1:
+    if lengths_of(lists := cells.combine_chunks()).max(initial=0) > 1:
         raise ValueError(f"`{argument}` needs one value for a row, but {key!r} holds several.")
-    return pc.list_flatten(cells).take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
+    return pa.chunked_array([only_values(lists)])
 
 
 def slices_of(key: str, cells: pa.ChunkedArray, notation: Notation) -> Slices:

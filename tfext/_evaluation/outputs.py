@@ -16,7 +16,7 @@ from tfext._evaluation.metrics import (
     Regression,
     Retrieval,
 )
-from tfext._training import HeadModel, Loss, ScoredSource, Scorer, TaskHead
+from tfext._training import HeadModel, Loss, ScoredSource, Scorer, TaskHead, task_for
 
 _ITEMS = "id"  # The output of a top-k model.
 _LOSSES = {
@@ -152,6 +152,7 @@ class ModelOutputs:
         """The first output that is named or, for a label that `is_alone`, the only one."""
         if is_alone and self._empty.keys() == {_ITEMS, "score"} and not self._losses:
             return Output(_ITEMS, "retrieval", self._empty[_ITEMS].shape[1])
+        names = [task_for(name, self._scoring.tasks) for name in names]
         keys = [self._keys[name] for name in names if isinstance(name, str) and name in self._keys]
         trained = list(self._losses or self._empty)
         if not keys and not (is_alone and len(trained) == 1):

@@ -11,7 +11,16 @@ import pyarrow.compute as pc
 from tfext._columns import Instants
 from tfext._core import ABSENT_ID, MISSING_WORDS, if_else, show
 from tfext._learning.rows import constant
-from tfext._reading import Notation, Scan, TFRecord, is_list, is_text, lengths_of, lists_like
+from tfext._reading import (
+    Notation,
+    Scan,
+    TFRecord,
+    is_list,
+    is_text,
+    lengths_of,
+    lists_like,
+    only_values,
+)
 
 # A longer number would lose digits as a float, and one such as 007 or 1e5 may be a code.
 _NUMBER = r"^-?(?:(?:0|[1-9]\d{0,14})(?:\.\d*)?|\.\d+|\d(?:\.\d+)?[eE][-+]\d\d)$"
@@ -46,16 +55,11 @@ def _of_records(chunks: list[pa.Array]) -> list[pa.Array]:
     """A `tf.Example` holds single values as lists, and text as bytes."""
     lists = [each for each in chunks if is_list(each.type)]
     if all(lengths_of(each).max(initial=0) <= 1 for each in lists):
-        chunks = [_only_value(each) if is_list(each.type) else each for each in chunks]
+        chunks = [only_values(each) if is_list(each.type) else each for each in chunks]
     as_text = {pa.binary(): pa.string(), pa.list_(pa.binary()): pa.list_(pa.string())}
     with contextlib.suppress(pa.ArrowInvalid):
         return [each.cast(as_text.get(each.type, each.type)) for each in chunks]
     return chunks
-
-
-def _only_value(lists: pa.Array) -> pa.Array:
-    lengths = lengths_of(lists)
-    return lists.flatten().take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
 
 
 def _typed(cells: CellsByKey) -> list[pa.Array]:

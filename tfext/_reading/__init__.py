@@ -32,6 +32,7 @@ from tfext._reading.formats.arrays import (
     lengths_of,
     lists_like,
     offsets_of,
+    only_values,
 )
 from tfext._reading.formats.discover import list_files
 from tfext._reading.formats.files import compression_of

@@ -27,7 +27,7 @@ from tfext._training.heads.base import (
     checked,
 )
 from tfext._training.heads.classes import BinaryHead, CategoricalHead, ClassHead, name_of_loss
-from tfext._training.heads.multi import MultiHead, by_task
+from tfext._training.heads.multi import MultiHead, by_task, task_for, task_name
 from tfext._training.heads.regression import LabelScale, NumericHead
 from tfext._training.heads.retrieval import RetrievalHead
 from tfext._training.labels import LabelCounts, Task, count_cells, count_labels

@@ -148,9 +148,11 @@ class LabelCounts:
         """The values, with only the commonest of those that differ in spaces or letter case."""
         spellings = collections.defaultdict[object, list[Class]](list)
         for value in self.counts:
-            spellings[value.strip().encode().lower() if isinstance(value, str) else value] += [
-                value
-            ]
+            key = value.strip().encode().lower() if isinstance(value, str) else value
+            spellings[key].append(value)
+        words = [value.strip() for value in self.counts if isinstance(value, str)]
+        if {*words, *map(str.lower, words)} & {*MISSING_WORDS, str(ABSENT_ID)}:
+            return tuple(self.counts)  # With a class such as "None", labels are read uncleaned.
         if len(spellings) != 2 and any(len(str(value)) < 3 for value in self.counts):
             return tuple(self.counts)  # Such as "a" and "A", or "Bb" and "BB".
         found = [max(each, key=self.counts.__getitem__) for each in spellings.values()]

@@ -86,9 +86,7 @@ class TracedModel:
         self._model, self._offered = model, offered
         self._copies = QuantizedCopies(tables) if tables in QUANTIZED else None
         self._layers = [(x, JointVocabulary.of(x.plan.lineage)) for x in feature_layers(model)]
-        self.lookup_tables = [
-            joint.table for _, joint in self._layers if joint
-        ]  # The export's own.
+        self.lookup_tables = [joint.table for _, joint in self._layers if joint]  # Its own.
         # Once the model has been called:
         self.methods: dict[str, Method] = {}  # By signature.
         self.output_names: list[str] = []

@@ -39,9 +39,10 @@ from tfext._reading import (
     is_text,
     read,
 )
-from tfext._training import Batch, ScoredSource
+from tfext._training import Batch, ScoredSource, scorer_of
 from tfext.layers import DenseFeatures
 from tfext.models._ready import columns_in
+from tfext.models._rows import is_files
 from tfext.models._tower import Tower
 
 _SCORES_AT_ONCE = 1 << 24
@@ -127,8 +128,9 @@ class Index(keras.Model):
             return tf.stack([ids.indices[:, 0], ids.values], 1)[ids.values >= 0]
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
-        """Keras's `predict`, whose `x` may be a DataFrame, an Arrow table or a dict of arrays."""
-        if is_table(x) and not (isinstance(x, Mapping) and any(map(tf.is_tensor, x.values()))):
+        """Keras's `predict`, whose `x` may be any source of `tfext.data.read`."""
+        has_tensors = isinstance(x, Mapping) and any(map(tf.is_tensor, x.values()))
+        if is_files(x) or (is_table(x) and not has_tensors):
             x = read(x, self.feature_columns)
         return super().predict(x, *args, **kwargs)
 
@@ -168,7 +170,8 @@ def index_of(
     words("id", [key])
     words("exclude", [] if exclude is None else [exclude])
     selection = Selection.of("index", options)
-    windows = list(ScoredSource(item_tower, items, keep=[key], format=format, selection=selection))
+    scorer = scorer_of(item_tower)
+    windows = list(ScoredSource(scorer, items, keep=[key], format=format, selection=selection))
     if not windows:
         raise ValueError("`items` has no rows, so there is nothing to index.")
     vectors = np.concatenate([each.outputs["score"] for each in windows])

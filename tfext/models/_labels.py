@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfext._columns import fields
 from tfext._core import RefusedData, fold, show, some, to_arrow
-from tfext._reading import Notation, is_list, labels_of, reader_of
+from tfext._reading import Notation, labels_of, reader_of
 from tfext._training import (
     SAMPLE_ROWS,
     ByTask,
@@ -116,7 +116,7 @@ class Batches:
             yield from (labels for labels, _ in self._first())
             return
         for chunk in reader.chunks():
-            found = {task: _array(chunk.batch[y.name]) for task, y in reader.spec.labels.items()}
+            found = reader.labels_of(chunk.batch)
             yield found.get(None, found)
 
 
@@ -157,7 +157,8 @@ def _find_classes(model: HeadModel, task: str | None, found: LabelCounts, is_new
 
 def _are_ids(found: LabelCounts, head: ClassHead) -> bool:
     """Whether the labels are ids. Numbers are, unless the classes are numbers or spell them."""
-    return not (head.classes and (found.has_words or head.renumbers or head.has_numerals))
+    is_text = any(isinstance(value, str) for value in found.counts)
+    return not (head.classes and (is_text or head.renumbers or head.has_numerals))
 
 
 def _refuse_unknown(found: LabelCounts, head: ClassHead) -> None:
@@ -179,9 +180,3 @@ def _refuse_classes(found: LabelCounts) -> None:
     """Raises for words as a regression's label. `read` explains text such as "12 kg" itself."""
     if found.has_words and not any(map(str.isdigit, "".join(map(str, found.counts)))):
         raise found.misfit("regression", 1)
-
-
-def _array(values: pa.Array) -> np.ndarray:
-    if is_list(values.type):
-        return values.flatten().to_numpy().reshape(len(values), -1)
-    return values.to_numpy()

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tfext._columns import FeatureColumn, fields, is_column
 from tfext._core import columns_of, in_memory, is_pandas, is_table, some
 from tfext._reading import TargetSource, read, scan
-from tfext._training import Batch, ByTask, LabelCounts, count_labels
+from tfext._training import Batch, ByTask, LabelCounts, count_labels, task_for
 
 Sources = Mapping[str | None, TargetSource]  # By task. A lone task, or all tasks, go by None.
 
@@ -141,17 +141,19 @@ def of_tasks(
     if is_list and all(names_fields(each) or np.ndim(each) for each in given):
         return _paired(tasks, given)
     names = [name for name, _ in columns_of(given)] if is_table(given) else []
-    if not (set(names) <= set(tasks) if may_be_one else set(tasks) <= set(names)):
+    keys = {task_for(name, tasks): name for name in names}
+    keys |= {name: name for name in names if name in tasks}
+    if not (keys.keys() <= set(tasks) if may_be_one else set(tasks) <= keys.keys()):
         raise ValueError(
             f"The model has the tasks {tasks}, so `{argument}` is a dict or a frame with those "
             f"names. It has {names or 'none'}."
         )
-    return {task: given[task] for task in tasks if task in names}
+    return {task: given[keys[task]] for task in tasks if task in keys}
 
 
 def _paired(tasks: list[str | None], given: Sequence[Any]) -> dict[str | None, ByTask]:
     """A field or a Series that has a task's name is that task's. The others go by position."""
-    names = list(map(name_of, given))
+    names = [task_for(name_of(each), tasks) for each in given]
     places = {task: names.index(task) for task in tasks if task in names}
     others = (at for at in range(len(given)) if at not in places.values())
     return {task: given[places[task] if task in places else next(others)] for task in tasks}

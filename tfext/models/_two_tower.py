@@ -1,7 +1,5 @@
 """Retrieval with two towers."""
 
-import math
-import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, Unpack
 
@@ -16,7 +14,16 @@ from tfext._columns import (
     fields,
     is_column,
 )
-from tfext._core import as_sparse, as_tensor, guard, is_present, upgraded, versioned, whole_number
+from tfext._core import (
+    amount,
+    as_sparse,
+    as_tensor,
+    guard,
+    is_present,
+    upgraded,
+    versioned,
+    whole_number,
+)
 from tfext._reading import Format
 from tfext._training import Batch, ByTask, RetrievalHead, count_rows
 from tfext.layers import COUNTERS, InBatchNegatives
@@ -235,9 +242,7 @@ def two_tower(
 
 
 def _temperature(name: str, value: object) -> float | None:
-    if value is not None and not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
-        raise ValueError(f"`{name}` must be a number above 0, or None. Received: {name}={value!r}")
-    return None if value is None else float(value)
+    return None if value is None else amount(name, value, above_zero=True)
 
 
 def _one_id_a_row(features: Batch, key: str) -> tf.Tensor:

@@ -29,6 +29,12 @@ def lengths_of(lists: pa.Array) -> np.ndarray:
     return pc.list_value_length(lists).fill_null(0).to_numpy()
 
 
+def only_values(lists: pa.Array) -> pa.Array:
+    """The value of each list that has one, and null for an empty one."""
+    lengths = lengths_of(lists)
+    return lists.flatten().take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
+
+
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     offsets = np.zeros(len(lengths) + 1, np.int32)
     np.cumsum(lengths, out=offsets[1:])

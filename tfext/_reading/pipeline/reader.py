@@ -63,6 +63,14 @@ class Reader:
 
         return self.scan.chunks(finish_and_carry, self._convert.dtypes)
 
+    def labels_of(self, rows: pa.RecordBatch) -> dict[str | None, np.ndarray]:
+        """Those of finished rows, by task. A lone one goes by None."""
+        found = {task: rows[label.name] for task, label in self.spec.labels.items()}
+        return {
+            task: x.flatten().to_numpy().reshape(len(x), -1) if is_list(x.type) else x.to_numpy()
+            for task, x in found.items()
+        }
+
     def streams(self, fragments: Sequence[Fragment]) -> list[Iterator[Chunk]]:
         """One pass, as a stream of finished rows for each fragment or piece."""
         return self.scan.streams(fragments, self.finish, self._convert.dtypes)

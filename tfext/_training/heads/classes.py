@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import re
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._columns import FeatureColumn, categorical_column_with_vocabulary_list, cleaned
-from tfext._core import ABSENT_ID, show, some, whole_number
+from tfext._core import ABSENT_ID, fold, show, some, whole_number
 from tfext._training.heads.base import (
     Class,
     Classes,
@@ -22,6 +23,8 @@ from tfext._training.heads.base import (
     refuse_others,
 )
 
+_NUMERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)", re.ASCII)
+_TRUTHS = {"f": "0", "false": "0", "t": "1", "true": "1"}
 # These take every label but 0 for a 1, or every label but 0 and 1 for a mistake.
 _FOR_WHOLE_LABELS = (
     keras.metrics.AUC,
@@ -94,12 +97,12 @@ class ClassHead(TaskHead):
 
     @property
     def has_numerals(self) -> bool:
-        """Whether its classes are text that `read` would take for other numbers than their ids."""
-        words = [str(each).strip().lower() for each in self.classes or ()]
-        with contextlib.suppress(ValueError):
-            numbers = [float({"false": 0, "true": 1}.get(word, word)) for word in words]
-            return self.has_words and numbers != list(range(self.n_classes))
-        return False
+        """Whether a class is text that `read` would take for another number than its id."""
+        words = [fold(str(each)) for each in self.classes or ()]
+        if set(words) <= _TRUTHS.keys():
+            words = [_TRUTHS[word] for word in words]
+        numerals = {at: word for at, word in enumerate(words) if _NUMERAL.fullmatch(word)}
+        return self.has_words and any(float(word) != at for at, word in numerals.items())
 
     def label_for(self, key: str) -> str | FeatureColumn:
         """For words, a vocabulary that ignores spaces and letter case, if the classes allow."""
@@ -107,8 +110,8 @@ class ClassHead(TaskHead):
             return key
         words = [str(each) for each in self.classes or ()]
         with contextlib.suppress(ValueError):
-            cleaned(key).check_vocabulary(words)
-            lower = [word.encode().lower().decode() for word in words]
+            cleaned(key).check_vocabulary([word.strip() for word in words])
+            lower = [word.strip().encode().lower().decode() for word in words]
             return categorical_column_with_vocabulary_list(cleaned(key, lower=True), lower)
         return categorical_column_with_vocabulary_list(key, words)
 

@@ -1,12 +1,13 @@
 """Several tasks on shared features, behind the same methods as one."""
 
 import copy
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, Self
 
 import tensorflow as tf
 
-from tfext._core import suggest
+from tfext._core import escape, suggest
 from tfext._training.heads.base import ByTask, CompileOptions, Head, Loss, TaskHead, Words
 
 Tensors = dict[str, tf.Tensor]
@@ -108,6 +109,17 @@ class MultiHead(Head):
                 yield name, head, values, tf.ones(tf.shape(values)[:1])
             else:
                 yield name, head, values, tf.reshape(tf.cast(weights[name], tf.float32), [-1])
+
+
+def task_name(key: str) -> str:
+    """For a task that is named after its label. Keras takes only some characters in a name."""
+    return escape(re.sub(r"[^\w.-]+", "_", key).strip("_"))
+
+
+def task_for(key: Any, tasks: Container[str | None]) -> Any:
+    """The one of these tasks that is named after this field, or else `key` itself."""
+    names = [key, escape(key), task_name(key)] if isinstance(key, str) else []
+    return next((name for name in names if name in tasks), key)
 
 
 def by_task(argument: str, given: Any, defaults: Mapping[Any, Any]) -> dict[Any, Any]:

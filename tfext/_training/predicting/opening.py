@@ -20,10 +20,8 @@ ModelOrPath: TypeAlias = keras.Model | str | os.PathLike[str]
 _GRAPH_FILE = "saved_model.pb"
 
 
-def scorer_of(model: ModelOrPath | Scorer, columns: Iterable[FeatureColumn] = ()) -> Scorer:
+def scorer_of(model: ModelOrPath, columns: Iterable[FeatureColumn] = ()) -> Scorer:
     """The scorer of a model that also reads these columns, of a `.keras` file, or of an export."""
-    if isinstance(model, Scorer):
-        return model
     if isinstance(model, str | os.PathLike):
         name = os.fsdecode(model)
         path = real_path(name).rstrip("/")

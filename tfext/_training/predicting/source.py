@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfext._columns import FeatureColumn
 from tfext._core import in_memory, whole_number
 from tfext._reading import (
     BatchSpec,
@@ -16,14 +15,11 @@ from tfext._reading import (
     Labels,
     Reader,
     Selection,
-    TargetSource,
-    is_list,
     one_ahead,
     scan,
     windows,
 )
 from tfext._training.predicting.kept import Keep, KeptFields, kept_types
-from tfext._training.predicting.opening import ModelOrPath, scorer_of
 from tfext._training.predicting.scorer import Arrays, Packed, Scorer
 
 _POSITION = "\0position"
@@ -39,15 +35,11 @@ class ScoredRows(NamedTuple):
         outputs: `[rows, width]` by name. A lone output is "score", those of a dict go by their
             keys, and those of a list are "output_0" and so on.
         kept: The kept fields.
-        labels: As `read` gives them, by task. A lone one goes by None.
-        weight: The rows' weights, if the source was given some.
     """
 
     rows: pa.RecordBatch
     outputs: Arrays
     kept: dict[str, pa.Array]
-    labels: dict[str | None, np.ndarray]
-    weight: np.ndarray | None
 
 
 class ScoredSource:
@@ -65,22 +57,20 @@ class ScoredSource:
 
     def __init__(
         self,
-        model: ModelOrPath | Scorer,
+        scorer: Scorer,
         source: object,
         *,
         label: Labels = None,
-        weight: TargetSource | None = None,
         optional_labels: Iterable[str] = (),
         keep: Keep = (),
-        columns: Iterable[FeatureColumn] = (),
         format: Format | None = None,
         selection: Selection | None = None,
         batch_size: int = 4096,
     ) -> None:
         self._batch_size = whole_number("batch_size", batch_size)
-        scorer, types = scorer_of(model, columns), kept_types(keep)
+        types = kept_types(keep)
         keys = dict.fromkeys(scorer.fields) | scorer.inputs
-        spec = BatchSpec.of([], label, weight, keys, optional_labels)
+        spec = BatchSpec.of([], label, None, keys, optional_labels)
         spec = dataclasses.replace(spec, features=scorer.fields, kept=scorer.inputs)
         otherwise = EmptyRows.DROP if spec.labels else EmptyRows.KEEP_INNER
         opened = scan(
@@ -99,8 +89,7 @@ class ScoredSource:
 
     def __iter__(self) -> Iterator[ScoredRows]:
         for rows, packed in one_ahead((each, self._pack(each)) for each in self.rows()):
-            outputs, kept = self._scorer.outputs(packed), self._kept.columns(rows)
-            yield ScoredRows(rows, outputs, kept, self.labels_of(rows), self.weight_of(rows))
+            yield ScoredRows(rows, self._scorer.outputs(packed), self._kept.columns(rows))
 
     def rows(self) -> Iterator[pa.RecordBatch]:
         """The finished rows of each window, not yet scored."""
@@ -116,13 +105,6 @@ class ScoredSource:
         """The number of each row in its table, or in its piece of a file."""
         return rows[_POSITION].to_numpy()
 
-    def labels_of(self, rows: pa.RecordBatch) -> dict[str | None, np.ndarray]:
-        return {task: _as_array(rows[each.name]) for task, each in self.reader.spec.labels.items()}
-
-    def weight_of(self, rows: pa.RecordBatch) -> np.ndarray | None:
-        weight = self.reader.spec.weight
-        return None if weight is None else _as_array(rows[weight.name])
-
     def score(self, rows: pa.RecordBatch) -> Arrays:
         """The outputs for any rows with the columns of `features`, in the types that they had."""
         return self._scorer.outputs(self._pack(rows))
@@ -130,7 +112,7 @@ class ScoredSource:
     def no_rows(self) -> ScoredRows:
         """The outputs and the kept fields of no rows, which tell their names and types."""
         rows = pa.record_batch({_POSITION: pa.array([], pa.int64())})
-        return ScoredRows(rows, self._scorer.empty(), self._kept.empty(), {}, None)
+        return ScoredRows(rows, self._scorer.empty(), self._kept.empty())
 
     @property
     def activations(self) -> dict[str, str | None]:
@@ -139,9 +121,3 @@ class ScoredSource:
 
     def _pack(self, rows: pa.RecordBatch) -> Packed:
         return self._scorer.pack(rows, self._batch_size)
-
-
-def _as_array(target: pa.Array) -> np.ndarray:
-    if is_list(target.type):
-        return target.flatten().to_numpy().reshape(len(target), -1)
-    return target.to_numpy()
