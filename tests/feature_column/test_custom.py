@@ -9,6 +9,7 @@ import tensorflow as tf
 import tf_keras
 from numpy.testing import assert_allclose, assert_array_equal
 
+import tfext
 from tfext import feature_column as fc
 from tfext.layers import DenseFeatures, LinearFeatures
 
@@ -92,6 +93,41 @@ def test_custom_columns_train_save_and_load_beside_fused_ones(tmp_path):
 
     model.save(tmp_path / "m.keras")
     assert_array_equal(keras.models.load_model(tmp_path / "m.keras")(FEATURES), model(FEATURES))
+
+
+@dataclasses.dataclass(frozen=True)
+class Sum(fc.DenseColumn):
+    name, variable_shape = "sum", tf.TensorShape([1])
+
+    @property
+    def parse_example_spec(self):
+        return {
+            "x": tf.io.FixedLenFeature([1], tf.float32, 20.0),
+            "w": tf.io.FixedLenFeature([1], tf.string, "none"),
+        }
+
+    def transform_feature(self, transformation_cache, state_manager):
+        x, w = (transformation_cache.get(key, state_manager) for key in "xw")
+        return tf.cast(x, tf.float32) + tf.cast(tf.strings.length(w), tf.float32)
+
+
+def test_the_defaults_of_a_custom_column_hold_on_every_route(tmp_path):
+    rows, expected = {"x": [1.0, np.nan], "w": ["ab", ""]}, [[3], [24]]
+    model = keras.Sequential([DenseFeatures([Sum()])])
+    [batch] = tfext.data.read(rows, [Sum()])
+    assert_array_equal(model(batch), expected)
+    assert_array_equal(model({key: tf.constant(each) for key, each in rows.items()}), expected)
+    tfext.export_saved_model(model, tmp_path / "1")
+    served = tf.saved_model.load(tmp_path / "1")
+    assert_array_equal(served.signatures["serving_default"](**rows)["output_0"], expected)
+    # Its default never takes the place of another column's own.
+    layer = DenseFeatures([Sum(), fc.numeric_column("x", default_value=7)])
+    assert_array_equal(layer(rows)[:, 1], [1, 7])
+
+
+def test_a_column_that_holds_a_list_is_told_to_hold_a_tuple():
+    with pytest.raises(TypeError, match="'w_length' has no hash .* tuples"):
+        DenseFeatures([fc.indicator_column(Length("w", [tf.string]))])
 
 
 def test_training_reaches_a_column_that_asks_for_it():

@@ -167,6 +167,15 @@ class CustomColumn(Column, DenseColumn, CategoricalColumn, SequenceDenseColumn):
 
     column: Any
 
+    def __post_init__(self) -> None:
+        try:
+            hash(self.column)
+        except TypeError as error:
+            raise TypeError(
+                f"Column {self.name!r} has no hash ({error}). Declare its class with "
+                "@dataclasses.dataclass(frozen=True), and give it tuples in place of lists."
+            ) from None
+
     @property
     def name(self) -> str:
         return self.column.name

@@ -35,7 +35,14 @@ from tfext._core.guards import (
 )
 from tfext._core.ids import Ids, declare_distinct, is_distinct, multi_hot, sum_rows
 from tfext._core.memory import keep_freed_memory
-from tfext._core.missing_values import densify, fill_empty, fill_nan, refuse_nan, weights_of
+from tfext._core.missing_values import (
+    densify,
+    fill_absent,
+    fill_empty,
+    fill_nan,
+    refuse_nan,
+    weights_of,
+)
 from tfext._core.report import (
     Histogram,
     Interval,

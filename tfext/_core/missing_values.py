@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.fields import Feature, Field
+from tfext._core.fields import Feature, Field, is_present
 from tfext._core.guards import Message, guard
 
 
@@ -43,6 +43,14 @@ def fill_nan(fields: Sequence[Field], given: Sequence[tf.Tensor]) -> list[tf.Ten
         parts = tf.unstack(tf.ensure_shape(whole, stacked.shape), len(group))
         filled.update(zip(group, parts, strict=True))
     return list(filled.values())
+
+
+def fill_absent(field: Field, values: tf.Tensor) -> tf.Tensor:
+    """A field's values, with its default in place of NaN or of empty text."""
+    if field.dtype != tf.string:
+        return fill_nan([field], [values])[0]
+    default = np.resize(field.default_value, field.shape or ()).tolist()
+    return tf.where(is_present(values), values, default) if values.dtype == tf.string else values
 
 
 def _default(field: Field) -> Any:

@@ -6,6 +6,7 @@ dense one is none. Trained tables depend on all that, so the first training step
 feature's form, and a feature that later comes in another is converted.
 """
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ from tfext._core import (
     as_sparse,
     as_tensor,
     columns_of,
+    fill_absent,
     form_of,
     guard,
     is_present,
@@ -54,11 +56,22 @@ class RawFeatures:
         self._lineage = lineage
         self._keys = {key for column in self._lineage for key in raw_keys(column)}
         # Unlike a reader, a layer can serve columns that disagree about a feature.
-        read = (field for column in self._lineage if raw_keys(column) for field in column.fields())
+        read = [field for column in self._lineage if raw_keys(column) for field in column.fields()]
         self.fields = merge(read, strict=False)
         # Someone else's column may read features that it does not declare, or rows of its own.
         self._is_closed = all(is_built_in(column) for column in self._lineage)
         self.by_row = sorted({key for c in self._lineage if is_built_in(c) for key in raw_keys(c)})
+        self._to_fill: list[Field] = []
+        for key in sorted({k for c in self._lineage if not is_built_in(c) for k in raw_keys(c)}):
+            with contextlib.suppress(ValueError):  # Its columns disagree, so no reader serves it.
+                agreed = merge(field for field in read if field.key == key).values()
+                self._to_fill += [field for field in agreed if field.default_value is not None]
+
+    def fill_defaults(self, features: Features, cache: LayerCache) -> None:
+        """Gives someone else's columns their defaults for missing values, as a reader does."""
+        for field in self._to_fill:
+            if field.key in features and isinstance(given := cache.get(field.key, None), tf.Tensor):
+                cache.put(field.key, fill_absent(field, given))
 
     def select(self, features: Features) -> Features:
         """The features that the columns read, as tensors."""

@@ -202,6 +202,7 @@ class Plan:
     def batch(self, features: Features, training: bool | None) -> Iterator[LayerBatch]:
         """A scope whose ops wait for the checks of the features, which `raw.select` gave."""
         batch = LayerBatch(self.raw.unwrap(features), self.state, training)
+        self.raw.fill_defaults(features, batch.cache)
         with (
             batch.checked(self.raw.by_row),
             tf.control_dependencies(self.inputs.align(features, batch.cache)),
