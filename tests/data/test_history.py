@@ -29,7 +29,7 @@ def random_events(seed, count=120):
 def by_loop(events, by, fields, length):
     rows, found = events.to_pylist(), {f"{field}_history": [] for field in fields}
     placed = [row for row in rows if None not in [row[key] for key in [*by, "at"]]]
-    placed.sort(key=lambda row: [(row[k] is None, row[k]) for k in ["at", *row]])
+    placed.sort(key=lambda row: [(row[k] is None, row[k]) for k in ["at", *sorted(row)]])
     for row in rows:
         same = [each for each in placed if all(each[key] == row[key] for key in by)]
         earlier = [each for each in same if row["at"] is not None and each["at"] < row["at"]]
@@ -56,6 +56,14 @@ def test_lists_hold_strictly_earlier_events_in_any_order_of_the_input(by, length
     assert history(events, fields="stars", **options)["stars_history"] == found["stars_history"]
     order = np.random.default_rng(0).permutation(len(events))
     assert history(events.take(order), fields=["item", "stars"], **options) == found.take(order)
+    backwards = history(events.select(events.column_names[::-1]), fields="item", **options)
+    assert backwards["item_history"] == found["item_history"]
+
+
+def test_spaces_around_a_key_make_no_other_user():
+    events = {"user": ["ann", "ann ", " ann", " "], "at": [1, 2, 3, 4], "item": [5, 6, 7, 8]}
+    rows = history(events, by="user", time="at", fields="item", length=3)
+    assert rows["item_history"].to_pylist() == [[], [5], [5, 6], []]
 
 
 @pytest.mark.versions

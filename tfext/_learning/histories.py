@@ -40,9 +40,9 @@ def history(
     and, for each of `fields`, a list `<field>_history` with the oldest event first.
 
     Only strictly earlier events count, so events at one time never see each other. Later events
-    see those in the order of their rows' values. A row without a key or a time (null, NaN, "" or
-    -1) has an empty history, and is in no other's. A missing value keeps its place as null, so the
-    lists of a row are aligned.
+    see those in the order of their values, with the fields taken alphabetically. A row without a
+    key or a time (null, NaN, "" or -1) has an empty history, and is in no other's. Spaces around a
+    key do not count. A missing value keeps its place as null, so the lists of a row are aligned.
 
     >>> events = {"user": ["a", "b", "a", "a"], "day": [3, 1, 1, 2], "item": [30, 7, 10, 20]}
     >>> rows = tfext.data.history(events, by="user", time="day", fields=["item"], length=5)
@@ -50,8 +50,9 @@ def history(
     [[10, 20], [], [], [10]]
 
     Args:
-        events: Any source of `read`. It has to fit in memory. The numbers of a CSV file become
-            numbers, and its other fields stay text.
+        events: Any source of `read`. It has to fit in memory. A field of a CSV file becomes
+            numbers if all its cells are, and else stays text. So name a word such as `?` in
+            `Csv(missing=...)`.
         by: The field, or the fields, whose values an event shares with those in its history.
         time: A field of numbers, timestamps, or dates in any spelling that `fc.time_part` reads.
         fields: The fields to make lists of.
@@ -81,7 +82,8 @@ def history(
     times = sortable_times(time, table[key_of[time]], day_first)
     values = table.select([key_of[field] for field in fields]).combine_chunks()
     # By the whole row, so that lists from several calls are aligned too.
-    ties = [each for each in table.columns if not pa.types.is_nested(each.type)] + values.columns
+    by_name = table.select(sorted(keys, key=fold)).columns
+    ties = [each for each in by_name if not pa.types.is_nested(each.type)] + values.columns
     order, starts, counts = _earlier_events(groups, times, ties, length)
     for field, lists in zip(fields, _lists(values.take(order), starts, counts), strict=True):
         table = table.append_column(f"{field}_history", lists)
@@ -102,6 +104,7 @@ def _group_codes(key: str, values: pa.ChunkedArray) -> pa.Array:
     if pa.types.is_nested(kind):
         raise ValueError(f"`by` names {key!r}, which holds {kind}. Name fields of one value a row.")
     if is_text(kind):
+        flat = pc.ascii_trim_whitespace(flat.cast(pa.large_binary()).view(pa.large_string()))
         flat = if_else(pc.equal(pc.binary_length(flat), 0), None, flat)
     elif pa.types.is_signed_integer(kind) or pa.types.is_floating(kind):
         flat = if_else(
