@@ -284,3 +284,12 @@ def test_fields_that_are_converted_together_keep_their_own_cells_and_errors(tmp_
 
     path = write(tmp_path, "csv", {"n": [1, 2, 3], **cells, "x4": ["1", "2", "many"]})
     assert "row 3: 'x4' has the value 'many'" in fault(read(path, columns))
+
+
+def test_an_unknown_label_is_shown_beside_the_known_ones():
+    label = fc.categorical_column_with_vocabulary_list("y", ["no", "yes"])
+    rows = {"x": [1.0], "y": ["yes."]}
+    with pytest.raises(
+        tf.errors.InvalidArgumentError, match=r"'yes\.'.* \('no', 'yes'\)\. Correct"
+    ):
+        list(read(rows, [fc.numeric_column("x")], label=label))

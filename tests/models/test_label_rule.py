@@ -71,6 +71,7 @@ def test_counting_many_values_stops_and_a_stray_word_makes_no_classes():
         (["a", "a"], "only the value 'a'"),
         (["0", "1", "?"] * 9, r"If '\?' means no label"),
         ([f"${n},000" for n in range(30)] * 9, r"amount such as '\$0,000'"),
+        (["No", "Yes", "Yes."] * 9, r"If 'Yes\.' means 'Yes'"),
         ([None, None], "no values"),
         ([f"text {n}" for n in range(30)], "30 values .* a number or one of a few classes"),
     ],

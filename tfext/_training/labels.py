@@ -133,6 +133,9 @@ class LabelCounts:
                 f"If {marks[0]!r} means no label, empty those cells or read the file with "
                 f"format=Csv(missing={marks})"
             )
+        for word in words:
+            if word.endswith(".") and word[:-1] in self.counts:
+                return f"If {show(word)} means {show(word[:-1])}, spell them alike"
         amounts = [word for word in words if word not in self.numbers and _AMOUNT.fullmatch(word)]
         if len(amounts) > _FEW_CLASSES and len(amounts) + len(self.numbers) > 0.9 * len(words):
             return f"To predict an amount such as {show(amounts[0])}, store it as a plain number"

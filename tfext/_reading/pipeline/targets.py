@@ -174,7 +174,13 @@ class ColumnTarget(Target):
         if not values:
             return f"{subject} is missing. {needs_one(self.role)}"
         if len(values) == 1:
-            return f"{subject} has the value {shown}, which is not in its column's vocabulary."
+            words = id_source(self._column).statistics().words
+            known = f" ({some(map(show, words), 6)})" if words else ""
+            return (
+                f"{subject} has the value {shown}, which is not in its column's vocabulary{known}. "
+                f"Correct it, or pass as `{self.role}` a vocabulary column that lists the same "
+                "classes, in the same order, as these rows spell them."
+            )
         return (
             f"{subject} has the values {shown}. Each must be in its column's vocabulary, and "
             "several in one row need an indicator_column."
