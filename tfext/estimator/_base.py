@@ -229,6 +229,7 @@ class BaseEstimator(abc.ABC):
                 path = os.path.join(draft, "assets.extra", os.fsdecode(name))
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 pathlib.Path(path).write_bytes(read_bytes(os.fsdecode(source)))
+        tf.get_logger().info("SavedModel moved to: %s", folder)  # TensorFlow has named the draft.
         return os.fsencode(folder)
 
     def experimental_export_all_saved_models(

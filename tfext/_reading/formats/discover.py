@@ -114,7 +114,8 @@ def list_files(source: object) -> list[tuple[str, int]]:
     if not given or not all(isinstance(each, str | bytes | os.PathLike) for each in given):
         raise ValueError(
             "`source` must be a path, glob or folder, a non-empty list of those, a DataFrame, "
-            f"an Arrow table or a dict of arrays. Received: {source!r:.200}"
+            "an Arrow table or a dict of arrays. Make a table of records with "
+            f"pyarrow.Table.from_pylist([{{...}}]). Received: {source!r:.200}"
         )
     forget_connections()
     folders = Folders()
