@@ -28,12 +28,12 @@ _INTEGER = r"^(?:0|-?[1-9]\d*)$"
 _PROBED = 64  # So many first values spare most fields of text a look at all of them.
 _MICROSECONDS = 1_000_000
 
-CellsByKey = list[tuple[pa.Array, Notation]]  # A field's chunks as they are stored.
+StoredChunks = list[tuple[pa.Array, Notation]]  # A field's chunks as they are stored.
 
 
 def typed_table(rows: Scan, keys: Sequence[str]) -> pa.Table:
     """All rows. A table has no notation, so text that stands for numbers becomes those."""
-    stored: dict[str, CellsByKey] = {key: [] for key in keys}
+    stored: dict[str, StoredChunks] = {key: [] for key in keys}
     for chunk in rows:
         for key, cells in stored.items():
             cells.append((_plain(chunk.batch[key]), chunk.fragment.notation(key)))
@@ -62,7 +62,7 @@ def _of_records(chunks: list[pa.Array]) -> list[pa.Array]:
     return chunks
 
 
-def _typed(cells: CellsByKey) -> list[pa.Array]:
+def _typed(cells: StoredChunks) -> list[pa.Array]:
     """The chunks, with numbers in the place of untyped text if all of it is such."""
     untyped = {
         at: (values.flatten() if is_list(values.type) else values, notation)
@@ -81,7 +81,7 @@ def _without(text: pa.Array, words: Sequence[str]) -> pa.Array:
     return if_else(pc.is_in(text, pa.array(words, text.type)), None, text)
 
 
-def _numbers(texts: CellsByKey) -> list[pa.Array] | None:
+def _numbers(texts: StoredChunks) -> list[pa.Array] | None:
     """The chunks as int64, or else as float64. None unless all are numbers that this keeps."""
 
     def spelled(text: pa.Array, notation: Notation) -> pa.Array:

@@ -50,7 +50,7 @@ class TFRecord(BuiltInFormat):
     excludes `where`, `split`, `sample`, `skip_bad_rows`, `block_length`, `cycle_length` without
     shuffling, optional or folder fields, numbers as text, steps that are vectors, and weights of a
     sequence or a cross's key. If a file after the 64th stores a feature in another type, pass
-    `block_length=1`.
+    `block_length=1`. Only the release of tfext that saved an iterator can restore it.
 
     Args:
         sequence_example: Whether the records are `SequenceExample`s. Each field is then found in
