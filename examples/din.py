@@ -21,6 +21,7 @@ from tfext import feature_column as fc
 def load(folder):
     """The ratings with their user's earlier ones, as training, validation and test rows."""
     movies = pd.read_csv(folder / "movies.csv", converters={"genres": lambda text: text.split("|")})
+    movies["year"] = movies.title.str.extract(r"\((\d{4})\)\s*$")[0].astype(float)
     rows = pd.read_csv(folder / "ratings.csv").merge(movies).sort_values(["userId", "timestamp"])
     rows = rows.assign(liked=rows.rating >= 4, stars=rows.rating - 3.5)
     by_user = rows.groupby("userId").stars
@@ -35,8 +36,12 @@ def load(folder):
 
 def make_model(name, train):
     user = fc.categorical_column_with_hash_bucket("userId", 20_000, "int64")
-    genres = fc.categorical_column_with_hash_bucket("genres", 1000)
-    columns = [fc.embedding_column(user, 16), fc.embedding_column(genres, 8)]
+    genres = fc.categorical_column_with_vocabulary_list("genres", fc.Vocabulary())
+    year = fc.bucketized_column(
+        fc.numeric_column("year", default_value=2000), [*range(1940, 2020, 5)]
+    )
+    columns = [fc.embedding_column(user, 16), fc.indicator_column(genres), year]
+    columns = fc.adapt(columns, train, progress=False)
     movie = fc.categorical_column_with_hash_bucket("movieId", 200_000, "int64")
     if name == "dcn":
         logged = fc.Chain([fc.Log1p(), fc.Standardize()])

@@ -28,7 +28,7 @@ def test_two_towers_beat_popularity(real_data):
 def test_no_feature_of_a_rating_knows_one_that_is_not_earlier(tmp_path):
     movies = pd.DataFrame({"movieId": range(5), "genres": ["a|b", "b", "a", "c", "c"]})
     ratings = {"movieId": range(5), "rating": [5, 1, 2.5, 4.5, 5.5], "timestamp": [9, 8, 7, 7, 1]}
-    movies.to_csv(tmp_path / "movies.csv", index=False)
+    movies.assign(title="Up (2009)").to_csv(tmp_path / "movies.csv", index=False)
     pd.DataFrame(ratings | {"userId": 1}).to_csv(tmp_path / "ratings.csv")
     train, _, test = example("din")["load"](tmp_path)
     assert train["movieId_history"].to_pylist() == [[], [4], [4], [4, 2, 3]]
