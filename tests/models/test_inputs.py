@@ -303,3 +303,13 @@ def test_a_task_goes_by_the_field_that_it_is_named_after():
         )
     report = tfext.evaluate(model, rows, label=names)
     assert report["Is Late_accuracy"] == pytest.approx(1 - IDS.mean())
+
+
+def test_a_frame_is_evaluated_in_batches_of_the_size_that_keras_takes():
+    """Keras gives a last batch of one row as much weight in a task's loss as any other."""
+    rows, model = pd.concat([ROWS] * 2), models.linear(COLUMNS, task=TASKS)
+    model.classes = {"churn": ["No", "Yes"]}
+    found, expected = (
+        model.evaluate(rows, list(TASKS), verbose=0, **size) for size in ({}, {"batch_size": 32})
+    )
+    assert found == expected

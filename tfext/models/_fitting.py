@@ -32,8 +32,8 @@ from tfext.models._rows import (
 )
 from tfext.optimizers import steps_taken
 
-_BATCH_SIZE = 32  # As Keras has it.
-_SCORING_BATCH_SIZE = 512  # The scores are the same at any size, and small batches are slow.
+_BATCH_SIZE = 32  # As Keras has it. The losses that it reports for several tasks depend on this.
+_PREDICTING_BATCH_SIZE = 512  # The scores are the same at any size, and small batches are slow.
 
 
 class FitsFrames(HeadModel):
@@ -83,8 +83,9 @@ class FitsFrames(HeadModel):
     def predict(self, *args: Any, **kwargs: Any) -> Any:
         """Keras's `predict`, which takes `x` as `fit` does."""
         given = by_name(super().predict, args, kwargs)
+        size = _BATCH_SIZE if given.get("steps") else _PREDICTING_BATCH_SIZE
         with plain_errors():
-            return super().predict(**self._for_scoring(given))
+            return super().predict(**self._for_scoring(given, size))
 
     @contextlib.contextmanager
     def _undone_if_refused(self) -> Iterator[None]:
@@ -138,19 +139,18 @@ class FitsFrames(HeadModel):
         """Keras's `validation_data`."""
         if held_out is None:
             return None
-        size = given.get("validation_batch_size") or given.get("batch_size")
-        options = {"batch_size": size, "steps": given.get("validation_steps")}
+        size = given.get("validation_batch_size") or given.get("batch_size") or _BATCH_SIZE
         if isinstance(held_out, LabelledRows):
-            return held_out.dataset(batch_size=_scoring_batch_size(options))
+            return held_out.dataset(batch_size=size)
         self._check(held_out, "validation_data")
-        found = self._for_scoring(held_out | options)
+        found = self._for_scoring(held_out, size)
         return found["x"] if found.get("y") is None else tuple(map(found.get, DATA))
 
-    def _for_scoring(self, given: Arguments) -> Arguments:
-        """The arguments for Keras's own `evaluate` or `predict`."""
+    def _for_scoring(self, given: Arguments, size: int = _BATCH_SIZE) -> Arguments:
+        """The arguments for Keras's own `evaluate` or `predict`, with a default batch size."""
         if (rows := self._rows(given, training=False)) is not None:
             rows = labelled(self, rows, training=False)
-            return _with_dataset(given, rows.dataset(batch_size=_scoring_batch_size(given)))
+            return _with_dataset(given, rows.dataset(batch_size=given.get("batch_size") or size))
         note_labels(self, labels_of(given.get("x")), training=False)
         return given | {"y": with_ids_for_words(self, given["y"])} if "y" in given else given
 
@@ -200,10 +200,6 @@ class FitsFrames(HeadModel):
 
 def _with_dataset(given: Arguments, dataset: tf.data.Dataset) -> Arguments:
     return {name: value for name, value in given.items() if name not in DATA} | {"x": dataset}
-
-
-def _scoring_batch_size(given: Arguments) -> int:
-    return given.get("batch_size") or (_BATCH_SIZE if given.get("steps") else _SCORING_BATCH_SIZE)
 
 
 def _is_column(values: object) -> bool:
