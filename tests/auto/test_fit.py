@@ -324,3 +324,12 @@ def test_adult_is_level_with_boosted_trees(real_data):
     train, test = adult(real_data)
     model, _ = fit(train, label="label")
     assert tfext.evaluate(model, test, label="label").metrics["auc"] > 0.924
+
+
+def test_a_seed_repeats_a_columns_dropout():
+    city = fc.categorical_column_with_vocabulary_list(
+        "city", ["Oslo", "Lima"], num_oov_buckets=1, dropout=0.5
+    )
+    options = {"label": "sold", "columns": [fc.indicator_column(city)], "progress": False}
+    first, second = (fit(shops(60), "fit/max_steps=1", **options)[0] for _ in range(2))
+    assert first.history.history == second.history.history

@@ -17,6 +17,7 @@ from tfext._auto.settings import FitSettings
 from tfext._auto.sources import Source
 from tfext._auto.training import EnsembleTrainer
 from tfext._columns import FeatureColumn
+from tfext._compat import seeded
 from tfext._core import in_memory, plain_errors, progress_bar
 from tfext._reading import Format
 from tfext.config import Config, ScopedSettings
@@ -97,7 +98,7 @@ def fit(
     by_name = sorted(labels, key=lambda x: x.name)
     row_bytes = (settings.cache_megabytes << 20) / rows
     reader = BlockReader(columns, by_name, weight, settings.seed, row_bytes)
-    with plain_errors():
+    with plain_errors(), seeded(settings.seed):
         sample, passes = reader.with_sample(training)
         if settings.check_copies:
             refuse_copies(columns, sample, by_name)

@@ -11,7 +11,6 @@ from tfext._auto.labels import Label
 from tfext._auto.settings import FitSettings
 from tfext._auto.training import EnsembleTrainer
 from tfext._columns import FeatureColumn
-from tfext._compat import seeded
 from tfext._training import NumericHead
 from tfext.config import Config
 from tfext.models import FeatureModel, dnn
@@ -32,15 +31,14 @@ def new_model(
         values = {label.name: label.task._asdict()[member] for label in labels}
         return values if len(labels) > 1 else values[labels[0].name]
 
-    with seeded(settings.seed):
-        model = dnn(
-            columns,
-            hidden_units=[settings.members * units for units in settings.hidden_units],
-            task=by_task("kind"),
-            num_outputs=by_task("num_outputs"),
-            learning_rate=_LATER_LEARNING_RATE,
-            config=Config({"optimizer": "LazyAdam"}),
-        )
+    model = dnn(
+        columns,
+        hidden_units=[settings.members * units for units in settings.hidden_units],
+        task=by_task("kind"),
+        num_outputs=by_task("num_outputs"),
+        learning_rate=_LATER_LEARNING_RATE,
+        config=Config({"optimizer": "LazyAdam"}),
+    )
     model.classes = by_task("classes")
     for (_, head), targets in zip(sorted(model.head.tasks.items()), sample.targets.T, strict=True):
         if isinstance(head, NumericHead) and head.label_scale:

@@ -146,7 +146,7 @@ def needs_gradient(op: tf.Operation, position: int) -> bool:
 
 @contextlib.contextmanager
 def seeded(seed: int | None) -> Iterator[None]:
-    """Seeds what initializers draw from, and leaves the process's own seeds as they were."""
+    """Seeds initializers and random ops, and leaves the process's own seeds as they were."""
     with contextlib.ExitStack() as stack:
         if seed is not None:
             stack.callback(random.setstate, random.getstate())
