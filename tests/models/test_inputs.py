@@ -313,3 +313,27 @@ def test_a_frame_is_evaluated_in_batches_of_the_size_that_keras_takes():
         model.evaluate(rows, list(TASKS), verbose=0, **size) for size in ({}, {"batch_size": 32})
     )
     assert found == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*kipped")
+def test_skipped_rows_and_an_ignored_class_are_no_classes():
+    rows, model = ROWS.assign(y=IDS + 1), linear()
+    bad = pd.DataFrame({"a": ["oops", 1], "b": [1, 1], "y": [7, "oops"]})
+    path = saved(pd.concat([rows, bad]), "bad.csv")
+    model.fit(tfext.data.read(path, COLUMNS, label="y", skip_bad_rows=2), verbose=0)
+    assert model.classes == (1, 2)
+    assert_one_step(model)
+
+    model = models.linear(COLUMNS, task="multiclass", num_outputs=3)
+    loss = keras.losses.SparseCategoricalCrossentropy(ignore_class=-1)
+    model.compile(loss=loss, run_eagerly=True)
+    model.fit(ROWS, [-1, 0, 1, 1] * 5, verbose=0)
+    assert model.classes is None
+
+
+def test_a_vocabulary_in_another_letter_case_must_keep_the_order():
+    model = linear()
+    model.classes = ["No", "Yes"]
+    label = fc.categorical_column_with_vocabulary_list("churn", ["yes", "no"])
+    with pytest.raises(ValueError, match="in that order"):
+        model.evaluate(ROWS.assign(churn=ROWS.churn.str.lower()), label)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfext._columns import FeatureColumn, fields, id_source, is_dense, own
 from tfext._compat import NoteInCheckpoints, all_layers
-from tfext._core import show, some
+from tfext._core import fold, show, some
 from tfext._training.heads.base import ByTask, Classes, Head, Loss, Targets, Words
 from tfext._training.heads.classes import ClassHead
 from tfext._training.heads.multi import by_task
@@ -142,7 +142,8 @@ def note_labels(
             continue
         # New words are another spelling, as "yes." is of "yes". A known one must keep its id.
         ids = {word: number for number, word in enumerate(known.setdefault(task, words))}
-        if any(ids.get(word, number) != number for number, word in enumerate(words)):
+        folded = {fold(str(word)): number for word, number in ids.items()}
+        if any(ids.get(word, folded.get(fold(word), n)) != n for n, word in enumerate(words)):
             raise ValueError(
                 f"The label {min(keys)!r} has the classes {some(map(show, words), 6)}, but the "
                 f"model was trained on {some(map(show, known[task]), 6)}. Give the label's column "

@@ -2,9 +2,10 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import keras
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
@@ -89,21 +90,17 @@ class Batches:
             if not isinstance(head, ClassHead) or head.classes:
                 continue
             if reader is None:
-                found = self._count_first(task, 1)  # Mostly one batch shows all classes.
+                # Mostly one batch shows all classes.
+                found = _counted((y for y, _ in self._first(1)), task)
                 if len(found.counts) < head.n_classes or found.has_words:
-                    found = self._count_first(task, SAMPLE_ROWS)
-            elif isinstance(key := sources.get(task), str):
-                found = count_labels(reader.scan, key, head.n_classes).as_numbers()
-            else:
+                    found = _counted((y for y, _ in self._first()), task)
+            elif not isinstance(key := sources.get(task), str):
                 continue
+            elif reader.scan.selection.skip_bad_rows:  # A row that is skipped has no say.
+                found = _counted(self.labels(), task, head.n_classes)
+            else:
+                found = count_labels(reader.scan, key, head.n_classes).as_numbers()
             _find_classes(model, task, found, is_new=True)
-
-    def _count_first(self, task: str | None, rows: int) -> LabelCounts:
-        """Labels of another form, such as one-hot ones, are for the loss to judge."""
-        labels = [y.get(task) if isinstance(y, Mapping) else y for y, _ in self._first(rows)]
-        arrays = [np.asarray(each) for each in labels if each is not None]
-        cells = [to_arrow("y", each.ravel()) for each in arrays if each.shape[1:] in ((), (1,))]
-        return count_cells(f"The label {task or 'y'!r}", cells, Notation())
 
     def learn_scale(self, model: HeadModel) -> None:
         """Gives the model the scale of each regression task's label, if it lacks them."""
@@ -136,13 +133,24 @@ def with_ids_for_words(model: HeadModel, y: ByTask) -> ByTask:
     return y if y is None else ids(None, y)
 
 
+def _counted(batches: Iterable[ByTask], task: str | None, enough: int | None = None) -> LabelCounts:
+    """Labels of another form, such as one-hot ones, are for the loss to judge."""
+    labels = (y.get(task) if isinstance(y, Mapping) else y for y in batches)
+    arrays = (np.asarray(each) for each in labels if each is not None)
+    cells = (to_arrow("y", each.ravel()) for each in arrays if each.shape[1:] in ((), (1,)))
+    return count_cells(f"The label {task or 'y'!r}", cells, Notation(), enough)
+
+
 def _find_classes(model: HeadModel, task: str | None, found: LabelCounts, is_new: bool) -> None:
     """Gives a task the classes that these labels call for, or raises if it cannot take them."""
     head = model.head.tasks[task]
     assert isinstance(head, ClassHead)
     loss = model.loss if task is None else by_task("loss", model.loss, model.head.tasks)[task]
     # Another loss may take other numbers, as the hinge loss takes -1 and 1.
-    if head.classes or not (found.has_words or "crossentropy" in name_of_loss(loss)):
+    takes_ids = "crossentropy" in name_of_loss(loss)
+    if isinstance(loss, keras.losses.SparseCategoricalCrossentropy):
+        takes_ids = loss.get_config().get("ignore_class") is None
+    if head.classes or not (found.has_words or takes_ids):
         return
     classes = found.classes_for(head.kind, head.n_classes, among_tasks=task is not None)
     if classes and is_new:
