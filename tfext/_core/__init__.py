@@ -53,7 +53,6 @@ from tfext._core.report import (
     significant,
 )
 from tfext._core.spelling import (
-    OUTER_SPACES,
     SPACES,
     amount,
     escape,

@@ -11,9 +11,6 @@ import keras
 
 SPACES = " \t\xa0"
 """What CSV removes around a cell."""
-_SPACE = "|".join("".join(rf"\x{byte:02x}" for byte in space.encode()) for space in SPACES)
-OUTER_SPACES = f"^(?:{_SPACE})+|(?:{_SPACE})+$"
-"""Finds them in Arrow's binary values, which are matched byte by byte."""
 
 
 def show(value: object) -> str:
