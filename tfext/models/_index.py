@@ -43,7 +43,7 @@ from tfext._training import Batch, ScoredSource, scorer_of
 from tfext.layers import DenseFeatures
 from tfext.models._ready import columns_in
 from tfext.models._rows import is_files
-from tfext.models._tower import Tower
+from tfext.models._tower import FeatureTower
 
 _SCORES_AT_ONCE = 1 << 24
 
@@ -70,7 +70,7 @@ class Index(keras.Model):
 
     def __init__(
         self,
-        query_tower: Tower,
+        query_tower: FeatureTower,
         ids: Sequence[str] | Sequence[int],
         k: int,
         exclude: str | None = None,
@@ -146,7 +146,9 @@ class Index(keras.Model):
         return cls(tower, **config)
 
 
-def _excluded_items(key: str, ids: Sequence[str] | Sequence[int], query: Tower) -> DenseFeatures:
+def _excluded_items(
+    key: str, ids: Sequence[str] | Sequence[int], query: FeatureTower
+) -> DenseFeatures:
     known = fields(query.features.feature_columns).get(key)
     listed = list(map(str, ids)) if known and known.dtype == tf.string else ids
     column = categorical_column_with_vocabulary_list(key, listed)
@@ -156,8 +158,8 @@ def _excluded_items(key: str, ids: Sequence[str] | Sequence[int], query: Tower) 
 
 
 def index_of(
-    query_tower: Tower,
-    item_tower: Tower,
+    query_tower: FeatureTower,
+    item_tower: FeatureTower,
     items: object,
     key: str,
     k: int,

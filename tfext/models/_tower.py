@@ -10,7 +10,7 @@ from tfext.layers import DenseFeatures
 
 
 @keras.saving.register_keras_serializable("tfext")
-class Tower(keras.Model):
+class FeatureTower(keras.Model):
     """From a dict of features to a float32 vector for each row, of the given `length` or any."""
 
     def __init__(

@@ -31,7 +31,7 @@ from tfext.models._assembly import Activation, Assembly, TrainingOptions, recipe
 from tfext.models._index import Index, index_of
 from tfext.models._ready import ReadyModel, columns_in
 from tfext.models._small_start import starting_small
-from tfext.models._tower import Tower
+from tfext.models._tower import FeatureTower
 
 _DIMENSION, _TEMPERATURE = 64, 0.1
 
@@ -58,8 +58,8 @@ class TwoTower(ReadyModel):
 
     def __init__(
         self,
-        query_tower: Tower,
-        item_tower: Tower,
+        query_tower: FeatureTower,
+        item_tower: FeatureTower,
         negatives: InBatchNegatives,
         item_id: str,
         **kwargs: Any,
@@ -221,11 +221,11 @@ def two_tower(
     temperature = parts.setting("temperature", temperature, _TEMPERATURE, _temperature)
     counters = parts.setting("counters", COUNTERS, COUNTERS, whole_number)
 
-    def tower(name: str, columns: Iterable[FeatureColumn], length: float | None) -> Tower:
+    def tower(name: str, columns: Iterable[FeatureColumn], length: float | None) -> FeatureTower:
         hidden = parts.hidden(hidden_units, activation, dropout, default=(), scope=name)
         stack = [*(hidden.layers if hidden else []), keras.layers.Dense(dimension)]
         features = parts.dense(name, starting_small(parts.resized(columns, scope=name)))
-        return Tower(features, keras.Sequential(stack), length, name=f"{name}_tower")
+        return FeatureTower(features, keras.Sequential(stack), length, name=f"{name}_tower")
 
     query = tower("query", query_columns, temperature and 1 / temperature)
     item = tower("item", item_columns, temperature and 1.0)
