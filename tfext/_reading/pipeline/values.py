@@ -22,6 +22,8 @@ _WORDS |= dict.fromkeys(word.lower() for word in MISSING_WORDS)
 # The largest integer of each float type that no other integer rounds to.
 _LARGEST_EXACT = {"bfloat16": 2**8 - 1, "float16": 2**11 - 1, "float32": 2**24 - 1}
 _LARGEST_EXACT["float64"] = 2**53 - 1
+# Now, since NumPy warns if it first looks at a type on a thread of TensorFlow's.
+_LARGEST = {each: float(each.max) for each in (tf.float16, tf.bfloat16, tf.float32, tf.float64)}
 _SPREADSHEET_DIGITS = 11  # A longer integer is saved as 1.23457E+11.
 
 
@@ -34,11 +36,6 @@ def _number_type(dtype: tf.DType) -> pa.DataType:
     """Floats narrower than 32 bits travel as float32."""
     is_narrow = dtype.is_floating and dtype.size < 4
     return pa.float32() if is_narrow else pa.from_numpy_dtype(dtype.as_numpy_dtype)
-
-
-@functools.cache
-def _largest(dtype: tf.DType) -> float:
-    return float(dtype.max)
 
 
 def value_type(field: Field) -> pa.DataType:
@@ -175,7 +172,7 @@ def _cast(values: pa.Array, field: Field) -> pa.Array:
         elif stored == pa.string() and _has_letters(values):
             raise pa.ArrowInvalid("Arrow reads 0xFF as hexadecimal, and lets it wrap")
         return values.cast(kind)
-    largest = _largest(dtype)
+    largest = _LARGEST[dtype]
     if isinstance(field, KeptField) and stored != kind:
         largest = _LARGEST_EXACT[dtype.name]
     if stored == pa.string():
@@ -218,7 +215,7 @@ def _number(cell: bytes | float | None, field: Field, stored: pa.DataType) -> fl
         return None
     dtype = field.dtype
     if dtype.is_floating:
-        if _largest(dtype) < abs(value) and abs(value) != math.inf:
+        if _LARGEST[dtype] < abs(value) and abs(value) != math.inf:
             with np.errstate(over="ignore"):
                 if np.isinf(dtype.as_numpy_dtype(float(value))):
                     raise ValueError(f"is too large for {dtype.name}")
