@@ -1,9 +1,10 @@
-"""Pickles and inferred models that earlier releases wrote open whole."""
+"""Pickles, inferred models and recommenders that earlier releases wrote open whole."""
 
 import functools
 import io
 import json
 import pickle
+import shutil
 
 import keras
 import numpy as np
@@ -12,7 +13,7 @@ import tensorflow as tf
 
 import tfext
 from tests.conftest import ROOT
-from tests.fixtures import write_objects_2, write_pickle_1
+from tests.fixtures import write_objects_2, write_pickle_1, write_recommenders
 from tfext.layers import DenseFeatures
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -53,6 +54,17 @@ def test_an_inferred_model_scores_as_it_did():
     assert {c.name for c in loaded["inferred"]} < {c.name for c in model.feature_columns}
     assert "zip" in str(loaded["inferred"]) and "fc." in loaded["inferred"].code()
     assert "units" in str(loaded["record"])
+
+
+def test_recommenders_and_a_fitted_model_score_as_they_did(tmp_path):
+    shutil.unpack_archive(write_recommenders.ARCHIVE, tmp_path)
+    rows = write_recommenders.ROWS
+    for name, expected in json.loads((tmp_path / "scores.json").read_text()).items():
+        found = tfext.predict(tmp_path / name, rows).to_pydict()
+        assert found == {key: pytest.approx(each, abs=1e-5) for key, each in expected.items()}, name
+    dearer, price = {"price": rows["price"] + 100}, tfext.feature_column.numeric_column("price")
+    profile = tfext.data.profile(dearer, [price], baseline=tmp_path / "profile.parquet")
+    assert profile.drift["price"] > 0.5
 
 
 def test_a_new_pickle_names_only_public_modules(tmp_path):
