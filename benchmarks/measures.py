@@ -18,7 +18,7 @@ from benchmarks.timing import WARM_UP, race
 from tfext import demo
 
 BATCHES = (256, 4096)
-STOCK = "tfext without kernels"
+NO_KERNELS = "tfext without kernels"
 READY = "tfext's `dnn`"
 LAZY_KERAS = "Keras 3 with tfext's optimizers"
 TORCH = os.environ.get("PYTHON_TORCH", ".venv-torch/bin/python")
@@ -39,7 +39,7 @@ def _milliseconds(times: dict[str, float]) -> str:
 
 
 def _entrant(job: str, name: str, *arguments: object) -> Entrant:
-    if name == STOCK:
+    if name == NO_KERNELS:
         return _entrant(job, "tfext", *arguments)._replace(environment={"TFEXT_KERNELS": "off"})
     return Entrant(f"benchmarks.jobs:{job}", (name, *arguments))
 
@@ -68,7 +68,7 @@ def _races(
 
 
 def _against_floor(workload: str, optimizer: str, *others: str) -> Iterator[Result]:
-    entrants = _steppers(workload, "tfext", "floor", STOCK, *others)
+    entrants = _steppers(workload, "tfext", "floor", NO_KERNELS, *others)
     for _, batch, times in _races(entrants, [optimizer]):
         measure = f"Step over the floor, {workload}, {optimizer}, batch {batch}"
         ratio, target = times["tfext"] / times["floor"], {256: 1.5, 4096: 1.3}[batch]
@@ -88,7 +88,7 @@ def wide() -> Iterator[Result]:
 
 def multi() -> Iterator[Result]:
     peers = [LAZY_KERAS, "tf_keras", "Keras 3", "keras-rs"]
-    entrants = _steppers("multi", "tfext", STOCK, *peers)
+    entrants = _steppers("multi", "tfext", NO_KERNELS, *peers)
     for optimizer, batch, times in _races(entrants, ["Adagrad"]):
         measure = f"Step against the fastest peer, multi, {optimizer}, batch {batch}"
         ratio = min(times[peer] for peer in peers) / times["tfext"]
@@ -187,9 +187,9 @@ def _once(entrants: Sequence[Entrant], steps: int) -> list[Any]:
 
 
 def first_step() -> Iterator[Result]:
-    names = [*["tfext"] * 3, STOCK, "tf_keras"]
-    *ours, stock, theirs = _once([_entrant("first_step", name) for name in names], 1)
-    times = {"tfext": statistics.median(ours), STOCK: stock, "tf_keras": theirs}
+    names = [*["tfext"] * 3, NO_KERNELS, "tf_keras"]
+    *ours, without, theirs = _once([_entrant("first_step", name) for name in names], 1)
+    times = {"tfext": statistics.median(ours), NO_KERNELS: without, "tf_keras": theirs}
     detail = ", ".join(f"{name} {each:.1f}" for name, each in times.items())
     measure = "Time to the first step against tf_keras, wide, Adagrad"
     yield Result(measure, times["tf_keras"] / times["tfext"], 10, False, f"{detail} s")

@@ -18,7 +18,7 @@ def methods():
     kinds = [tf.name_scope, v1.name_scope, v1.variable_scope]
     return [method for kind in kinds for method in (kind.__enter__, kind.__exit__)]
 
-stock = methods()
+original = methods()
 import keras, pytest, tfext
 from tfext import Config
 warnings.simplefilter("error", UserWarning)
@@ -35,9 +35,9 @@ def case(function):
 
 @case
 def import_wraps_nothing_and_configs_wrap_once():
-    assert methods() == stock
+    assert methods() == original
     Config(), Config()
-    assert [method.__wrapped__ for method in methods()] == stock
+    assert [method.__wrapped__ for method in methods()] == original
 
 @case
 def unpickled():
