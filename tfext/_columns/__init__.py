@@ -3,13 +3,12 @@
 from tfext._columns.bases import (
     CategoricalColumn,
     Config,
-    CrossInput,
     DenseColumn,
     FeatureColumn,
     Features,
     FeatureTransformationCache,
-    LayerCache,
     SequenceDenseColumn,
+    StateManager,
     call_with_training,
     is_column,
 )
@@ -33,7 +32,7 @@ from tfext._columns.embedding import (
     shared_embeddings,
     with_new_tables,
 )
-from tfext._columns.encoding import Input, Joined, as_text
+from tfext._columns.encoding import Input
 from tfext._columns.joint_vocabulary import JointVocabulary
 from tfext._columns.keys import DerivedFeature, Key, ReadsKey, name_of, raw_key
 from tfext._columns.normalizers import (
@@ -89,6 +88,7 @@ from tfext._columns.protocol import (
     shared_table_of,
     width_of,
 )
+from tfext._columns.running import CrossInput, Joined, LayerCache, LayerState, as_text
 from tfext._columns.schema import (
     as_list,
     fields,
@@ -108,7 +108,6 @@ from tfext._columns.sequence import (
 )
 from tfext._columns.serialization import decode, encode_column
 from tfext._columns.settings import Settings, changed_settings, samples_of, settings_of
-from tfext._columns.state import LayerState, SharedRows, StateManager
 from tfext._columns.tables import SharedTable, with_graph_seed
 from tfext._columns.texts import (
     Cleaned,

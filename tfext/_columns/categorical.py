@@ -8,10 +8,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.bases import Cache, CategoricalColumn, Spec, State, training_of
-from tfext._columns.encoding import Encoder, Input, Joined
+from tfext._columns.bases import Cache, CategoricalColumn, Spec, State
+from tfext._columns.encoding import Encoder, Input
 from tfext._columns.keys import Key, ReadsKey
 from tfext._columns.protocol import Statistics, built_in, is_built_in
+from tfext._columns.running import Joined, training_of
 from tfext._columns.serialization import OPTIONAL
 from tfext._core import ABSENT_ID, Feature, Field, as_sparse
 

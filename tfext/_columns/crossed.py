@@ -11,9 +11,7 @@ from tfext._columns import checks
 from tfext._columns.bases import (
     Cache,
     CategoricalColumn,
-    CrossInput,
     FeatureColumn,
-    LayerCache,
     Spec,
     State,
 )
@@ -29,6 +27,7 @@ from tfext._columns.protocol import (
     lenient,
     raw_keys,
 )
+from tfext._columns.running import CrossInput, LayerCache
 from tfext._columns.serialization import OPTIONAL
 from tfext._columns.vocabulary import VocabularyListCategoricalColumn
 from tfext._core import Feature, Field, as_sparse

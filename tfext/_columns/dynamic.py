@@ -10,10 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.bases import Cache, State, training_of
+from tfext._columns.bases import Cache, State
 from tfext._columns.categorical import KeyedColumn
 from tfext._columns.crossed import CrossedColumn
-from tfext._columns.encoding import Encoder, Joined
+from tfext._columns.encoding import Encoder
 from tfext._columns.keys import Key
 from tfext._columns.protocol import (
     Column,
@@ -24,7 +24,7 @@ from tfext._columns.protocol import (
     id_source,
     parent_columns,
 )
-from tfext._columns.state import LayerState
+from tfext._columns.running import Joined, LayerState, shared_table_in, training_of
 from tfext._columns.tables import SharedTable
 from tfext._core import ABSENT_ID, Feature, as_sparse, is_present, one_of
 from tfext._tables import COUNT_BITS, DynamicTable, DynamicVocabulary, Rows
@@ -83,7 +83,7 @@ class DynamicCategoricalColumn(KeyedColumn):
             for number, id_map in enumerate(made.maps):
                 state_manager.add_resource(self, f"index_{number}", id_map.index)
         elif self.shared is not None:
-            self.shared.view_in(state_manager)
+            shared_table_in(state_manager, self.shared)
             state_manager.add_resource(self, "table", self.shared)
 
     def _vocabulary(self, state: State) -> DynamicVocabulary:

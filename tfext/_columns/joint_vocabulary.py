@@ -10,8 +10,8 @@ from typing import Self
 import tensorflow as tf
 
 from tfext._columns.bases import CategoricalColumn
-from tfext._columns.encoding import Joined, as_text
 from tfext._columns.protocol import Column
+from tfext._columns.running import Joined, as_text
 from tfext._columns.vocabulary import KEEP_BYTES, VocabularyListCategoricalColumn
 from tfext._core import ABSENT_ID
 

@@ -21,7 +21,7 @@ from tfext._columns.bases import (
     Spec,
     State,
 )
-from tfext._columns.encoding import Encoder, Joined
+from tfext._columns.encoding import Encoder
 from tfext._columns.keys import Key, Named, ReadsKey, name_of
 from tfext._columns.normalizers import (
     Numbers,
@@ -42,7 +42,8 @@ from tfext._columns.protocol import (
     convert,
     lenient,
 )
-from tfext._core import Feature, Field, as_sparse, densify, fill_nan, refuse_nan
+from tfext._columns.running import Joined
+from tfext._core import Feature, Field, as_sparse, densify, fill_defaults, refuse_nan
 
 
 @built_in
@@ -124,7 +125,9 @@ def _transform(columns: Sequence[NumericColumn], cache: Cache, state: State) -> 
         if not (is_users and values.dtype == tf.string):  # Which their function may parse.
             values = checks.as_numbers(column.name, column.dtype, values)
         given.append(densify(fields[-1], values) if isinstance(values, tf.SparseTensor) else values)
-    results = normalize_all([column.normalizer_fn for column in columns], fill_nan(fields, given))
+    results = normalize_all(
+        [column.normalizer_fn for column in columns], fill_defaults(fields, given)
+    )
     return refuse_nan(fields, given, [tf.cast(values, tf.float32) for values in results])
 
 

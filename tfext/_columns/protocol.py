@@ -27,8 +27,8 @@ from tfext._columns.bases import (
     is_column,
 )
 from tfext._columns.encoding import Encoder
+from tfext._columns.running import LayerState, shared_table_in
 from tfext._columns.serialization import fields_in_use
-from tfext._columns.state import LayerState
 from tfext._columns.tables import Initializer, SharedTable
 from tfext._compat import columns as tf_columns
 from tfext._core import Field
@@ -61,7 +61,7 @@ class Lookup:
     def table(self, state: State) -> Table:
         """The table that the column reads when it runs alone."""
         if self.shared is not None:
-            return self.shared.view_in(state)
+            return shared_table_in(state, self.shared)
         if isinstance(state, LayerState):
             return state.table(self.column, WEIGHTS, [self.spec])
         return make_table(state, self.column, WEIGHTS, [self.spec])

@@ -14,8 +14,7 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import serialization
-from tfext._columns.bases import CategoricalColumn, Config, State
-from tfext._columns.state import LayerState, StateManager
+from tfext._columns.bases import CategoricalColumn, Config, StateManager
 from tfext._compat import (
     Store,
     creating_variables,
@@ -183,10 +182,6 @@ class SharedTable(keras.layers.Layer):
             with creating_variables():
                 self.build()
         return self._factory(self, None, self.name, [self.spec])
-
-    def view_in(self, state: State) -> Table:
-        """The table as the columns of any state manager read it."""
-        return state.shared_table(self) if isinstance(state, LayerState) else self.view()
 
     @property
     def spec(self) -> TableSpec:

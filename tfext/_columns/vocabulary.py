@@ -16,9 +16,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.bases import Cache, CategoricalColumn, State
+from tfext._columns.bases import Cache, CategoricalColumn, State, StateManager
 from tfext._columns.categorical import KeyedColumn
-from tfext._columns.encoding import Encoder, Joined, as_text
+from tfext._columns.encoding import Encoder
 from tfext._columns.keys import Key, raw_key
 from tfext._columns.placeholders import Vocabulary
 from tfext._columns.protocol import (
@@ -30,8 +30,8 @@ from tfext._columns.protocol import (
     check_adapted,
     check_alike,
 )
+from tfext._columns.running import Joined, LayerState, as_text
 from tfext._columns.serialization import OPTIONAL
-from tfext._columns.state import LayerState, StateManager
 from tfext._columns.texts import Cleaned
 from tfext._compat import eager_mode
 from tfext._core import ABSENT_ID, Feature, Field, file_system, read_bytes, show

@@ -37,9 +37,8 @@ from tfext._core.ids import Ids, declare_distinct, is_distinct, multi_hot, sum_r
 from tfext._core.memory import keep_freed_memory
 from tfext._core.missing_values import (
     densify,
-    fill_absent,
+    fill_defaults,
     fill_empty,
-    fill_nan,
     refuse_nan,
     weights_of,
 )

@@ -38,6 +38,11 @@ class Field:
     words: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)  # Listed.
 
     @property
+    def default_numbers(self) -> np.ndarray:
+        """The default of a field of numbers, as a flat array. It holds NaN if there is none."""
+        return np.ravel(np.array(self.default_value, float))
+
+    @property
     def skips_absent_id(self) -> bool:
         return self.categorical and not self.keeps_padding and ABSENT_ID not in self.listed
 
@@ -96,7 +101,7 @@ def _as_time(known: Field, strict: bool) -> Field:
     dtype = tf.string if known.dtype == tf.string else tf.int64
     # A numeric column's default stands in for the time too. Without one, a missing time stays NaN.
     has_default = dtype.is_integer and known.default_value is not None
-    is_filled = has_default and (np.array(known.default_value, float) % 1 == 0).all()
+    is_filled = has_default and (known.default_numbers % 1 == 0).all()
     if strict and has_default and not is_filled:
         raise ValueError(
             f"Feature {known.key!r} is read as a time, in whole seconds, which cannot hold its "

@@ -28,12 +28,16 @@ def densify(field: Field, values: tf.SparseTensor) -> tf.Tensor:
     return tf.tensor_scatter_nd_update(filled, indices, values.values)
 
 
-def fill_nan(fields: Sequence[Field], given: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """Each field's values, with its default, if it has one, in place of NaN."""
-    defaults, filled = {}, dict(enumerate(given))
-    for at, field in enumerate(fields):
-        default = np.ravel(np.array(field.default_value, float))  # None becomes NaN.
-        if given[at].dtype.is_floating and not np.isnan(default).all():
+def fill_defaults(fields: Sequence[Field], given: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """Each field's dense values, with its default, if it has one, in place of NaN or of ""."""
+    filled = dict(enumerate(given))
+    defaults: dict[int, np.ndarray] = {}
+    for at, (field, values) in enumerate(zip(fields, given, strict=True)):
+        if field.dtype == tf.string:
+            if values.dtype == tf.string and field.default_value is not None:
+                text = np.resize(field.default_value, field.shape or ()).tolist()
+                filled[at] = tf.where(is_present(values), values, text)
+        elif values.dtype.is_floating and not np.isnan(default := field.default_numbers).all():
             defaults[at] = default[:1] if (default == default[0]).all() else default
     for group in _groups({at: (_layout(given[at]), len(each)) for at, each in defaults.items()}):
         stacked = tf.stack([given[at] for at in group])
@@ -45,17 +49,9 @@ def fill_nan(fields: Sequence[Field], given: Sequence[tf.Tensor]) -> list[tf.Ten
     return list(filled.values())
 
 
-def fill_absent(field: Field, values: tf.Tensor) -> tf.Tensor:
-    """A field's values, with its default in place of NaN or of empty text."""
-    if field.dtype != tf.string:
-        return fill_nan([field], [values])[0]
-    default = np.resize(field.default_value, field.shape or ()).tolist()
-    return tf.where(is_present(values), values, default) if values.dtype == tf.string else values
-
-
 def _default(field: Field) -> Any:
     """Integers cannot hold the NaN that a `FillMissing` step on the same key asks for."""
-    is_nan = field.dtype.is_integer and np.isnan(np.array(field.default_value, float)).any()
+    is_nan = field.dtype.is_integer and np.isnan(field.default_numbers).any()
     return None if is_nan else field.default_value
 
 

@@ -146,7 +146,7 @@ def _missing_integer(field: Field | None) -> int:
     """An integer that is also read as a number takes that column's default, as in a file."""
     if field is None or field.shape is None:
         return ABSENT_ID
-    default = np.ravel(np.array(field.default_value, float))[0]
+    default = field.default_numbers[0]
     if math.isnan(default):
         raise TypeError("it has a gap, but is read both as ids and as numbers without a default")
     return int(default)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from tfext._core import Feature, Field, absent, fill_empty, fill_nan, guard, is_present
+from tfext._core import Feature, Field, absent, fill_defaults, fill_empty, guard, is_present
 
 Dtypes: TypeAlias = Mapping[str, tf.DType]
 
@@ -111,7 +111,7 @@ def _converted(field: Field, values: tf.Tensor) -> tf.Tensor:
     dtype = stored_dtype(field.dtype)
     if values.dtype.is_floating and not dtype.is_floating:
         if dtype.is_integer:  # NaN counts as left out.
-            [values] = fill_nan([field], [values])
+            [values] = fill_defaults([field], [values])
         inexact = tf.not_equal(values, tf.floor(values)) | (tf.abs(values) >= 2.0**24)
         message = f"Feature {field.key!r} is stored as a float, and is not an exact integer: "
         floats = values

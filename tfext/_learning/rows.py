@@ -251,5 +251,4 @@ def numbers(cells: pa.Array, name: str, width: int, field: Field) -> np.ndarray:
 def filled_numbers(cells: pa.Array, name: str, width: int, field: Field) -> np.ndarray:
     """As `numbers`, with the field's default for what is missing, as the model will see it."""
     values = numbers(cells, name, width, field)
-    default = np.ravel(np.array(field.default_value, float))  # None becomes NaN.
-    return np.where(np.isnan(values), default, values)
+    return np.where(np.isnan(values), field.default_numbers, values)

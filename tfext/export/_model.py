@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import JointVocabulary
-from tfext._core import Batch, Repeats, fill_nan, mark_for_serving
+from tfext._core import Batch, Repeats, fill_defaults, mark_for_serving
 from tfext._tables import QUANTIZED, QuantizedCopies
 from tfext._training import activation_of, class_names, named_outputs, score, table_outputs
 from tfext.export._interface import ServedFeature
@@ -134,7 +134,7 @@ class TracedModel:
         shared = [
             field for field in dense if field.shape and (field.crossed or field.keeps_padding)
         ]
-        filled = fill_nan(shared, [values[field.key] for field in shared])
+        filled = fill_defaults(shared, [values[field.key] for field in shared])
         return values | {field.key: value for field, value in zip(shared, filled, strict=True)}
 
     def _predict(self, values: dict[str, Batch], repeats: Repeats | None = None) -> Outputs:

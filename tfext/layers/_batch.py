@@ -117,7 +117,8 @@ class LayerBatch:
 
     def _ids(self, inputs: dict[IdSource, Input], dtype: tf.DType, is_single: bool) -> Ids:
         listed, names = list(inputs.values()), [source.name for source in inputs]
-        joined, encoder = Joined(listed), listed[0].encoder
+        joined = Joined([each.column for each in listed], [each.feature for each in listed])
+        encoder = listed[0].encoder
         values = encoder.encode(joined, self.state)
         tests = [] if encoder.never_negative else [values >= 0]
         tests += [] if joined.is_sparse else [joined.is_present()]

@@ -14,7 +14,7 @@ from tfext._columns import (
     FeatureColumn,
     Features,
     LayerState,
-    SharedRows,
+    SharedTable,
     as_given,
     count,
     is_categorical,
@@ -44,7 +44,7 @@ class _ScopedState(LayerState):
 
     def create_variable(  # type: ignore[override]
         self,
-        owner: FeatureColumn | SharedRows | None,
+        owner: FeatureColumn | SharedTable | None,
         name: str,
         shape: Sequence[int],
         dtype: Any = None,
@@ -67,7 +67,7 @@ class _ScopedState(LayerState):
         self.made += [variable] if isinstance(variable, tf.Variable) else list(variable)
         return variable
 
-    def shared_table(self, shared: SharedRows) -> Table:
+    def shared_table(self, shared: SharedTable) -> Table:
         """A graph has one variable for it, in the collection of its name."""
         if tf.executing_eagerly():
             return shared.view()

@@ -34,7 +34,7 @@ from tfext._core import (
     as_sparse,
     as_tensor,
     columns_of,
-    fill_absent,
+    fill_defaults,
     form_of,
     guard,
     is_present,
@@ -71,7 +71,7 @@ class RawFeatures:
         """Gives someone else's columns their defaults for missing values, as a reader does."""
         for field in self._to_fill:
             if field.key in features and isinstance(given := cache.get(field.key, None), tf.Tensor):
-                cache.put(field.key, fill_absent(field, given))
+                cache.put(field.key, *fill_defaults([field], [given]))
 
     def select(self, features: Features) -> Features:
         """The features that the columns read, as tensors."""
