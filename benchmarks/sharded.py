@@ -29,7 +29,7 @@ from benchmarks.workloads import CATEGORICAL, DIMENSION, LABEL, click_columns, c
 from tfext import feature_column as fc
 from tfext._compat import build_for
 from tfext._training import Loop, WorkerInput
-from tfext._training.loop import train_step_of
+from tfext._training.workers.steps import train_step_of
 
 BATCHES = 12
 # How many times its share a worker may map above the idle process. The whole is 4, and oneDNN's

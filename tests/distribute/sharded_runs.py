@@ -18,7 +18,7 @@ from tfext import feature_column as fc
 from tfext._tables import workers
 from tfext._training import WorkerInput, sum_over_replicas
 from tfext._training.checkpoints import shard_files
-from tfext._training.resuming import RunCheckpoints
+from tfext._training.workers.resuming import RunCheckpoints
 
 OLD_WORDS, NEW_WORDS = range(5000), [*range(6000, 2, -1), models.ITEMS - 1]
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import tfext
 from tfext import feature_column as fc
-from tfext._training import many_steps
+from tfext._training import loop
 
 pytestmark = pytest.mark.versions
 ROWS = np.random.default_rng(0).random((46, 1), np.float32)
@@ -72,14 +72,14 @@ def batches(is_counted=True):
 @pytest.fixture
 def calls(monkeypatch):
     """The limit of each call that may take many steps."""
-    limits, take = [], many_steps._StepFunction.take
+    limits, take = [], loop.Loop.run
 
     def noting(function, batches, limit):
         limits.append(limit)
         return take(function, batches, limit)
 
-    monkeypatch.setattr(many_steps, "_SECONDS_A_CALL", 1000)
-    monkeypatch.setattr(many_steps._StepFunction, "take", noting)
+    monkeypatch.setattr(loop, "_SECONDS_A_CALL", 1000)
+    monkeypatch.setattr(loop.Loop, "run", noting)
     return limits
 
 
@@ -154,6 +154,18 @@ def test_a_batch_that_cannot_be_read_leaves_the_steps_before_it_whole(traced, ca
     with pytest.raises(tf.errors.InvalidArgumentError, match="Spoiled"):
         restarted(traced).fit(batches().enumerate().map(spoil), shuffle=False, verbose=0)
     np.testing.assert_equal(model.get_weights(), expected)
+
+
+def test_functions_may_run_eagerly(traced):
+    model, data = restarted(traced), batches(False).take(1)  # Its second call takes no step.
+    expected = model.evaluate(data, verbose=0)
+    tf.config.run_functions_eagerly(True)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            found = model.evaluate(data, verbose=0)
+    finally:
+        tf.config.run_functions_eagerly(False)
+    np.testing.assert_allclose(found, expected, 1e-6)
 
 
 def test_the_step_is_traced_once_for_all_ways_to_call_it_and_the_model_can_be_freed():

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tfext._training import ClassHead, Head, NumericHead, TaskHead
+from tfext._training import ClassHead, ModelHead, NumericHead, TaskHead
 
 _WILD = 0.001
 
@@ -24,7 +24,9 @@ class Objective:
         constant: The logits of a model that knows nothing of the features.
     """
 
-    def __init__(self, head: Head, targets: np.ndarray, weights: np.ndarray, delta: float) -> None:
+    def __init__(
+        self, head: ModelHead, targets: np.ndarray, weights: np.ndarray, delta: float
+    ) -> None:
         self.heads = [each for _, each in sorted(head.tasks.items())]
         self._delta, self._mean_weight = delta, weights.mean()
         weights = weights / self._mean_weight

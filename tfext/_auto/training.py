@@ -13,7 +13,7 @@ from tfext._auto.blocks import BatchDealer, EncodedBlock, gather, labels_vary
 from tfext._auto.ensemble import Ensemble
 from tfext._auto.objective import Objective
 from tfext._auto.settings import FitSettings
-from tfext._training import Head
+from tfext._training import ModelHead
 from tfext.layers import DenseFeatures
 from tfext.optimizers import LazyAdam
 
@@ -47,7 +47,11 @@ class EnsembleTrainer:
     """
 
     def __init__(
-        self, to_vectors: DenseFeatures, head: Head, sample: EncodedBlock, settings: FitSettings
+        self,
+        to_vectors: DenseFeatures,
+        head: ModelHead,
+        sample: EncodedBlock,
+        settings: FitSettings,
     ) -> None:
         self._to_vectors, self._sample, self._settings = to_vectors, sample, settings
         targets, weights = sample.targets.numpy(), sample.weights.numpy()

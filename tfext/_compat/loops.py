@@ -30,11 +30,15 @@ class IteratorFunction:
         self._function = tf.function(tf.autograph.experimental.do_not_convert(function))
         self._bound = weakref.WeakKeyDictionary[Batches, tuple[Any, list[tf.Tensor]]]()
 
+    def traced(self, batches: Batches, *scalars: tf.Tensor) -> Any:
+        """The concrete function for such arguments."""
+        return self._function.get_concrete_function(batches, *scalars)
+
     def __call__(self, batches: Batches, *scalars: tf.Tensor) -> Any:
         if tf.config.functions_run_eagerly() or tf.inside_function():
             return self._function(batches, *scalars)
         if batches not in self._bound:
-            traced = self._function.get_concrete_function(batches, *scalars)
+            traced = self.traced(batches, *scalars)
             signature = traced.function_type
             inputs = private(signature, "unpack_inputs")(signature.bind(batches, *scalars))
             self._bound[batches] = traced, inputs[: len(inputs) - len(scalars)]

@@ -12,13 +12,12 @@ from tfext._training.checkpoints.by_name import (
 )
 from tfext._training.checkpoints.folder import CheckpointFolder
 from tfext._training.first_batches import SAMPLE_ROWS, first_targets, further_targets
-from tfext._training.fitting import evaluate, fit
 from tfext._training.heads.base import (
     ByTask,
     Class,
     Classes,
-    Head,
     Loss,
+    ModelHead,
     Targets,
     TaskHead,
     Terms,
@@ -27,11 +26,10 @@ from tfext._training.heads.base import (
     checked,
 )
 from tfext._training.heads.classes import BinaryHead, CategoricalHead, ClassHead, name_of_loss
-from tfext._training.heads.multi import MultiHead, by_task, task_for, task_name
+from tfext._training.heads.multi import TaskHeads, by_task, task_for, task_name
 from tfext._training.heads.regression import LabelScale, NumericHead
 from tfext._training.heads.retrieval import RetrievalHead
 from tfext._training.labels import LabelCounts, Task, count_cells, count_labels
-from tfext._training.loading import load
 from tfext._training.loop import Batch, Loop, count_rows, opened
 from tfext._training.model import (
     HeadModel,
@@ -59,10 +57,12 @@ from tfext._training.scoring import (
     second_stages,
     table_outputs,
 )
-from tfext._training.scoring import predict as predict_on_workers
-from tfext._training.workers import (
+from tfext._training.workers.cluster import (
     WorkerInput,
     check_workers_agree,
     is_chief,
     sum_over_replicas,
 )
+from tfext._training.workers.fitting import evaluate, fit
+from tfext._training.workers.loading import load
+from tfext._training.workers.predicting import predict as predict_on_workers

@@ -1,123 +1,232 @@
-"""The training loop: many steps in one call of TensorFlow, on one device or on all replicas."""
+"""The one training loop. It takes many steps in a call, since a call costs as much as a small step.
+
+Ready models, `tfext.fit`, workers and the canned Estimators each give it their own step.
+"""
 
 import contextlib
 import functools
 import threading
+import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-import keras
-import numpy as np
 import tensorflow as tf
 
-from tfext._compat import Batches, eager_mode
+from tfext._compat import Batches, IteratorFunction, eager_mode
 from tfext._core import Feature
 from tfext._tables import collective_scope
 
 Batch: TypeAlias = Any  # What a dataset yields: features, perhaps with labels and weights.
 Outputs: TypeAlias = Any  # What a model returns: a tensor, or a dict or list of them.
-Logs: TypeAlias = Mapping[str, tf.Tensor]
+Logs: TypeAlias = Any  # What a step returns: any nest of tensors, mostly a dict of metrics.
 Step: TypeAlias = Callable[[Batch], Logs]
+
+_SECONDS_A_CALL = 0.1  # For so long a progress bar stands still, and Ctrl-C waits.
+_GROWTH = 8  # A call has at most this many times the steps of the call before.
 
 
 class Trainable(Protocol):
     """What the loop and `score` step through data. A Keras model is one."""
 
     def train_step(self, data: Batch) -> Logs: ...
-
     def test_step(self, data: Batch) -> Logs: ...
-
     def predict_step(self, data: Batch) -> Outputs: ...
 
 
+class Steps(NamedTuple):
+    """How many steps a `Loop` took, and their logs. Without a step those are None."""
+
+    taken: int
+    logs: Logs
+
+
 class Loop:
-    """Runs `step` on batch after batch, since a call of TensorFlow costs as much as a small batch.
+    """Runs a step on batch after batch.
 
     Args:
-        step: Takes a batch, and returns tensors by name.
-        strategy: With one, `step` runs on each replica, and each value is the replicas' mean.
+        step: Takes a batch, and returns its logs.
+        strategy: With one, `step` runs on each replica and must return a dict. Each of its values
+            is then the mean over the replicas.
+        keeps_all_logs: Whether to return the logs of all steps, as float32 and joined along their
+            first axis, so that a scalar gives a value for each. Otherwise it is the last step's.
     """
 
-    def __init__(self, step: Step, strategy: tf.distribute.Strategy | None = None) -> None:
-        self._step, self._strategy = step, strategy
-        self._names: list[str] = []  # Known once it has been traced.
-        self._ended: weakref.WeakSet[Batches] = weakref.WeakSet()
-        self._run = tf.function(self._repeat, autograph=False)
+    def __init__(
+        self,
+        step: Step,
+        strategy: tf.distribute.Strategy | None = None,
+        *,
+        keeps_all_logs: bool = False,
+    ) -> None:
+        self._step = step if strategy is None else functools.partial(_on_replicas, strategy, step)
+        self._has_replicas = strategy is not None and strategy.num_replicas_in_sync > 1
+        self._record = _AllLogs if keeps_all_logs else _LastLogs
+        self._function = IteratorFunction(functools.partial(_repeat, self._step, self._record))
+        self._paces = weakref.WeakKeyDictionary[Batches, int]()
+        self._ended = weakref.WeakSet[Batches]()
 
-    def run(self, batches: Batches, limit: int) -> dict[str, np.ndarray]:
-        """Takes `limit` steps, or as many as are left.
-
-        Returns:
-            The float32 values of all steps, joined end to end: so a scalar gives one for each step.
-        """
-        if self._strategy is None or self._strategy.num_replicas_in_sync == 1:
-            calls = [self._run(batches, tf.constant(limit))]
-        else:
+    def run(self, batches: Batches, limit: int) -> Steps:
+        """Takes `limit` steps, or as many as are left."""
+        started = time.perf_counter()
+        if self._has_replicas:
             calls = self._one_by_one(batches, limit)
-        values = np.concatenate([np.zeros(0, np.float32), *(found for found, _ in calls)])
-        sizes = np.concatenate([np.zeros(0, int), *(found for _, found in calls)])
-        owners = np.repeat(np.arange(len(sizes)) % max(len(self._names), 1), sizes)
-        return {name: values[owners == number] for number, name in enumerate(self._names)}
+        else:
+            calls = [self._function(batches, tf.constant(limit))]
+        taken = sum(int(count) for count, _ in calls)
+        fitting = taken * _SECONDS_A_CALL / max(time.perf_counter() - started, 1e-6)
+        self._paces[batches] = max(1, min(int(fitting), _GROWTH * self.pace(batches)))
+        if not taken:
+            return Steps(0, None)
+        return Steps(taken, self._record.join([logs for count, logs in calls if int(count)]))
 
-    def traced(self, batches: Batches) -> tf.types.experimental.ConcreteFunction:
+    def pace(self, batches: Batches) -> int:
+        """How many steps to ask for, so that a call ends soon enough for whoever watches it."""
+        return self._paces.get(batches, 1)
+
+    def graph(self, batches: Batches) -> tf.Graph:
         """The graph that `run` uses. One serves all datasets of one structure."""
-        return self._run.get_concrete_function(batches, tf.TensorSpec([], tf.int32))
+        return self._function.traced(batches, tf.constant(1)).graph
 
-    def _one_by_one(self, batches: Batches, limit: int) -> list[list[tf.Tensor]]:
+    def _one_by_one(self, batches: Batches, limit: int) -> list[tuple[tf.Tensor, Logs]]:
         """Replicas take one step a call, and ask for the end only once, whatever their limits.
 
         TensorFlow numbers its collectives by the call, and ties each number to one shape.
         """
-        calls: list[list[tf.Tensor]] = []
+        calls: list[tuple[tf.Tensor, Logs]] = []
         while len(calls) < limit and batches not in self._ended:
-            calls.append(self._run(batches, tf.constant(1)))
-            if not len(calls[-1][1]):
+            count, logs = self._function(batches, tf.constant(1))
+            calls.append((count, logs))
+            if not int(count):
                 self._ended.add(batches)
         return calls
 
-    def _repeat(self, batches: Batches, limit: tf.Tensor) -> list[tf.Tensor]:
-        def advance(
-            count: tf.Tensor, batch: tf.experimental.Optional, arrays: list[tf.TensorArray]
-        ) -> list[object]:
-            found = self._on_all_replicas(batch.get_value())
-            arrays = [array.write(count, each) for array, each in zip(arrays, found, strict=True)]
-            nothing = functools.partial(tf.experimental.Optional.empty, batch.element_spec)
-            return [count + 1, tf.cond(count + 1 < limit, take, nothing), arrays]
 
-        take = batches.get_next_as_optional
-        arrays = [
+def _repeat(
+    step: Step, kind: "type[_LastLogs | _AllLogs]", batches: Batches, limit: tf.Tensor
+) -> tuple[tf.Tensor, Logs]:
+    """The loop as a graph: the number of steps that it took, and what it recorded of them."""
+    record = kind()
+
+    def advance(count: tf.Tensor, batch: tf.experimental.Optional, held: Logs) -> list[object]:
+        logs = step(batch.get_value())
+        held = record.add(held, count, logs)
+        # A batch that cannot be read must not cut off the step before it.
+        with tf.control_dependencies(list(filter(tf.is_tensor, tf.nest.flatten(logs)))):
+            count += 1
+        nothing = functools.partial(tf.experimental.Optional.empty, batch.element_spec)
+        return [count, tf.cond(count < limit, batches.get_next_as_optional, nothing), held]
+
+    count, _, held = tf.while_loop(
+        lambda count, batch, held: batch.has_value(),
+        advance,
+        [0, batches.get_next_as_optional(), record.start()],
+        parallel_iterations=1,
+    )
+    return count, record.end(held)
+
+
+class _LastLogs:
+    """Carries the latest logs through the loop, as the one opaque tensor of an `Optional`.
+
+    A loop must know the types of what it carries before its step is traced, and so before anyone
+    knows the structure of the logs.
+    """
+
+    _like: tf.experimental.Optional | None = None
+
+    def start(self) -> tf.Tensor:
+        return tf.raw_ops.OptionalNone()
+
+    def add(self, held: tf.Tensor, count: tf.Tensor, logs: Logs) -> tf.Tensor:
+        self._like = tf.experimental.Optional.from_value((count, logs))  # It cannot be empty.
+        [opaque] = tf.nest.flatten(self._like, expand_composites=True)
+        return opaque
+
+    def end(self, held: tf.Tensor) -> tf.experimental.Optional | None:
+        if self._like is None:  # An eager run may never have seen a step.
+            return None
+        return tf.nest.pack_sequence_as(self._like, [held], expand_composites=True)
+
+    @staticmethod
+    def join(calls: Sequence[tf.experimental.Optional]) -> Logs:
+        return calls[-1].get_value()[1]
+
+
+class _AllLogs:
+    """Carries all logs through the loop: each step's values as one vector, and their sizes."""
+
+    _like: Logs = ()
+
+    def start(self) -> list[tf.TensorArray]:
+        return [
             tf.TensorArray(dtype, 0, dynamic_size=True, infer_shape=False, element_shape=[None])
             for dtype in (tf.float32, tf.int32)
         ]
-        *_, arrays = tf.while_loop(
-            lambda count, batch, arrays: batch.has_value(),
-            advance,
-            [0, take(), arrays],
-            parallel_iterations=1,
-        )
-        return [array.concat() for array in arrays]
 
-    def _on_all_replicas(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
-        """The values of one step in one vector, and how many of them each name has."""
-        if self._strategy is None:
-            values = [tf.reshape(each, [-1]) for each in self._values(batch)]
-            return tf.concat(values, 0), tf.stack([tf.size(each) for each in values])
+    def add(self, held: list[tf.TensorArray], count: tf.Tensor, logs: Logs) -> list[tf.TensorArray]:
+        self._like = logs
+        vectors = [tf.reshape(tf.cast(each, tf.float32), [-1]) for each in tf.nest.flatten(logs)]
+        values, sizes = held
+        return [
+            values.write(count, tf.concat(vectors, 0)),
+            sizes.write(count, tf.stack([tf.size(vector) for vector in vectors])),
+        ]
 
-        @tf.autograph.experimental.do_not_convert
-        def on_replica(own: Batch) -> tf.Tensor:
-            with collective_scope():
-                return tf.stack([tf.reduce_mean(each) for each in self._values(widened(own))])
+    def end(self, held: list[tf.TensorArray]) -> Logs:
+        if not (likes := tf.nest.flatten(self._like)):  # An eager run may never have seen a step.
+            return None
+        values, sizes = (array.concat() for array in held)
+        owners = tf.repeat(tf.range(tf.size(sizes)) % len(likes), sizes)
+        vectors = tf.dynamic_partition(values, owners, len(likes))
+        pairs = zip(vectors, likes, strict=True)
+        joined = [tf.reshape(vector, [-1, *like.shape[1:]]) for vector, like in pairs]
+        return tf.nest.pack_sequence_as(self._like, joined)
 
-        # The mean of the replicas' own metrics takes one exchange, where exact ones take many.
-        means = self._strategy.reduce("mean", self._strategy.run(on_replica, (batch,)), axis=None)
-        return means, tf.ones(len(self._names), tf.int32)
+    @staticmethod
+    def join(calls: Sequence[Logs]) -> Logs:
+        return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *calls)
 
-    def _values(self, batch: Batch) -> list[tf.Tensor]:
-        logs = {name: value for name, value in self._step(batch).items() if tf.is_tensor(value)}
-        logs = logs or {"": tf.zeros([])}  # So that the steps can still be counted.
-        self._names = list(logs)
-        return [tf.cast(value, tf.float32) for value in logs.values()]
+
+def _on_replicas(strategy: tf.distribute.Strategy, step: Step, batch: Batch) -> Logs:
+    """The means of the replicas' own logs, which take one exchange where exact ones take many."""
+    names: list[str] = []
+
+    @tf.autograph.experimental.do_not_convert
+    def on_replica(own: Batch) -> tf.Tensor:
+        with collective_scope():
+            logs = {name: each for name, each in step(widened(own)).items() if tf.is_tensor(each)}
+        names[:] = logs
+        means = [tf.reduce_mean(tf.cast(value, tf.float32)) for value in logs.values()]
+        return tf.stack(means or [0.0])
+
+    means = strategy.reduce("mean", strategy.run(on_replica, (batch,)), axis=None)
+    return {name: means[number] for number, name in enumerate(names)}
+
+
+def widened(batch: Batch) -> Batch:
+    """Gives a batch of no rows one step where it has none, which recurrent layers refuse."""
+
+    def widen(value: Feature) -> Feature:
+        is_padded = isinstance(value, tf.Tensor | tf.SparseTensor)
+        if not is_padded or value.shape[1:].is_fully_defined():
+            return value
+        shape = tf.shape(value, tf.int64)
+        shape = tf.where(shape[0] == 0, tf.concat([shape[:1], tf.maximum(shape[1:], 1)], 0), shape)
+        if isinstance(value, tf.Tensor):
+            return tf.ensure_shape(tf.reshape(value, shape), value.shape)
+        wide = tf.SparseTensor(value.indices, value.values, shape)
+        wide.set_shape(value.shape)
+        return wide
+
+    return tf.nest.map_structure(widen, batch)
+
+
+def count_rows(batch: Batch) -> tf.Tensor:
+    """The number of rows in a batch, as float32."""
+    first = next(each for each in tf.nest.flatten(batch) if each is not None)
+    count = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
+    return tf.cast(count, tf.float32)
 
 
 @contextlib.contextmanager
@@ -139,76 +248,3 @@ def opened(dataset: tf.data.Dataset) -> Iterator[tf.data.Iterator]:
     batches = iter(dataset)
     yield batches
     threading.Thread(target=close).start()
-
-
-def widened(batch: Batch) -> Batch:
-    """Gives a batch of no rows one step where it has none, which recurrent layers refuse."""
-
-    def widen(value: Feature) -> Feature:
-        is_padded = isinstance(value, tf.Tensor | tf.SparseTensor)
-        if not is_padded or value.shape[1:].is_fully_defined():
-            return value
-        shape = tf.shape(value, tf.int64)
-        shape = tf.where(shape[0] == 0, tf.concat([shape[:1], tf.maximum(shape[1:], 1)], 0), shape)
-        if isinstance(value, tf.Tensor):
-            return tf.ensure_shape(tf.reshape(value, shape), value.shape)
-        wide = tf.SparseTensor(value.indices, value.values, shape)
-        wide.set_shape(value.shape)
-        return wide
-
-    return tf.nest.map_structure(widen, batch)
-
-
-def train_step_of(model: keras.Model) -> Step:
-    """The model's own `train_step`, or else one that is exact however the rows are divided."""
-    if type(model).train_step is not keras.Model.train_step:
-        return model.train_step
-
-    def train_step(batch: Batch) -> Logs:
-        with tf.GradientTape() as tape:
-            loss, logs = _forward(model, batch, training=True)
-            if _averages(model):
-                loss *= _relative_size(batch)
-            loss = model.optimizer.scale_loss(loss)
-        weights = model.trainable_weights
-        model.optimizer.apply(tape.gradient(loss, weights), weights)
-        return logs
-
-    return train_step
-
-
-def test_step_of(model: keras.Model) -> Step:
-    """The model's own `test_step`, or else one that is exact however the rows are divided."""
-    if type(model).test_step is not keras.Model.test_step:
-        return model.test_step
-    return lambda batch: _forward(model, batch, training=False)[1]
-
-
-def _forward(model: keras.Model, batch: Batch, training: bool) -> tuple[tf.Tensor, Logs]:
-    features, labels, weights = keras.utils.unpack_x_y_sample_weight(batch)
-    outputs = model(features, training=training)
-    loss = model.compute_loss(features, labels, outputs, weights, training=training)
-    # Keras has divided the loss among the replicas.
-    whole = loss * tf.distribute.get_strategy().num_replicas_in_sync
-    tracker = next(metric for metric in model.metrics if metric.name == "loss")
-    tracker.update_state(whole, sample_weight=count_rows(batch))
-    return loss, model.compute_metrics(features, labels, outputs, weights)
-
-
-def _averages(model: keras.Model) -> bool:
-    """Whether the model's loss is a mean over the batch, and not a sum."""
-    losses = keras.tree.flatten(model.loss)
-    return not all(isinstance(each, keras.Loss) and each.reduction == "sum" for each in losses)
-
-
-def _relative_size(batch: Batch) -> tf.Tensor:
-    """This replica's rows over the average replica's. Keras takes it to be 1."""
-    rows = count_rows(batch)
-    return tf.math.divide_no_nan(rows, tf.distribute.get_replica_context().all_reduce("mean", rows))
-
-
-def count_rows(batch: Batch) -> tf.Tensor:
-    """The number of rows in a batch, as float32."""
-    first = next(each for each in tf.nest.flatten(batch) if each is not None)
-    count = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
-    return tf.cast(count, tf.float32)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfext._columns import FeatureColumn, fields, id_source, is_dense, own
 from tfext._compat import NoteInCheckpoints, all_layers
 from tfext._core import fold, show, some
-from tfext._training.heads.base import ByTask, Classes, Head, Loss, Targets, Words
+from tfext._training.heads.base import ByTask, Classes, Loss, ModelHead, Targets, Words
 from tfext._training.heads.classes import ClassHead
 from tfext._training.heads.multi import by_task
 from tfext._training.heads.regression import LabelScale, NumericHead
@@ -24,9 +24,9 @@ class HeadModel(ManyStepsModel):
     A subclass makes its layers and then calls `_end_in`.
     """
 
-    head: Head
+    head: ModelHead
 
-    def _end_in(self, head: Head) -> None:
+    def _end_in(self, head: ModelHead) -> None:
         """Takes the head, whose weights so come last, and compiles the model."""
         self.head = head
         for number, scale in enumerate(label_scales_of(head).values()):
@@ -115,7 +115,7 @@ def take_classes(model: HeadModel, words: Words) -> None:
         model.train_function = model.test_function = None
 
 
-def label_scales_of(head: Head) -> dict[str | None, LabelScale]:
+def label_scales_of(head: ModelHead) -> dict[str | None, LabelScale]:
     """Those of its regression tasks, in the order of their names."""
     return {
         name: task.label_scale

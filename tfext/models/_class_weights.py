@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._core import fold, is_pandas, show, some, suggest
-from tfext._training import Batch, ByTask, ClassHead, Head, by_task
+from tfext._training import Batch, ByTask, ClassHead, ModelHead, by_task
 
 
 class ClassWeights:
@@ -21,7 +21,7 @@ class ClassWeights:
         labels: Gives the batches of labels that "balanced" counts.
     """
 
-    def __init__(self, given: Any, head: Head, labels: Callable[[], Iterable[ByTask]]) -> None:
+    def __init__(self, given: Any, head: ModelHead, labels: Callable[[], Iterable[ByTask]]) -> None:
         self._head = head
         self._heads = {t: each for t, each in head.tasks.items() if isinstance(each, ClassHead)}
         self._tables: dict[str | None, np.ndarray] = {}

@@ -15,11 +15,11 @@ from tfext._training import (
     Batch,
     BinaryHead,
     CategoricalHead,
-    Head,
     LabelScale,
-    MultiHead,
+    ModelHead,
     NumericHead,
     TaskHead,
+    TaskHeads,
     by_task,
 )
 from tfext.models._ready import ReadyModel, columns_in
@@ -201,10 +201,10 @@ def sizes_of(task: Tasks, num_outputs: Sizes) -> Sizes:
     return {name: _size_of(kind, sizes[name], name) for name, kind in task.items()}
 
 
-def _head_for(task: Tasks, sizes: Sizes) -> Head:
+def _head_for(task: Tasks, sizes: Sizes) -> ModelHead:
     """A new head, for what `sizes_of` returned."""
     if isinstance(task, Mapping) and isinstance(sizes, Mapping):
-        return MultiHead({name: _head(kind, sizes[name], name) for name, kind in task.items()})
+        return TaskHeads({name: _head(kind, sizes[name], name) for name, kind in task.items()})
     assert isinstance(task, str) and isinstance(sizes, int)
     return _head(task, sizes, None)
 

@@ -41,7 +41,7 @@ class Terms(NamedTuple):
     weights: tf.Tensor
 
 
-class Head(abc.ABC):
+class ModelHead(abc.ABC):
     """The end of a model, for one task or several: from logits to outputs, losses and metrics.
 
     A Keras model leaves its loss and its metrics to `compile`, which the last three methods serve.
@@ -88,7 +88,7 @@ class Head(abc.ABC):
         """The labels, outputs and weights to give the compiled metrics."""
 
 
-class TaskHead(Head):
+class TaskHead(ModelHead):
     """The head of one task. An Estimator calls its `predictions`, `compare` and `reduce`.
 
     Args:

@@ -8,12 +8,12 @@ from typing import Any, Self
 import tensorflow as tf
 
 from tfext._core import escape, suggest
-from tfext._training.heads.base import ByTask, CompileOptions, Head, Loss, TaskHead, Words
+from tfext._training.heads.base import ByTask, CompileOptions, Loss, ModelHead, TaskHead, Words
 
 Tensors = dict[str, tf.Tensor]
 
 
-class MultiHead(Head):
+class TaskHeads(ModelHead):
     """Heads whose logits lie side by side. Labels, weights and outputs are dicts by their names.
 
     Args:

@@ -152,8 +152,9 @@ class CannedEstimator(Estimator):
             progress.begin(is_saved=checkpoint is not None)
             with trainer.batches(open_dataset) as batches:
                 progress.show_graph(trainer.graph(batches))
+                pace = trainer.loop.pace
                 # All workers take as many steps as the chief wants.
-                while limit := extremes(strategy, progress.steps_to_take())[1]:
+                while limit := extremes(strategy, progress.steps_to_take(pace(batches)))[1]:
                     if not len(losses := trainer.run(batches, limit)):
                         break
                     progress.advance(losses)

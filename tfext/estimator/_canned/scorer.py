@@ -29,7 +29,7 @@ class CheckpointScorer:
         self._head = head
         self._model: keras.Model = self.state.network
         self._loaded: NamedCheckpoint | None = None
-        self._loop, self._layout = Loop(self._test_step), None
+        self._loop = Loop(self._test_step, keeps_all_logs=True)
         self._predict = tf.function(self._predict_step, autograph=False)
 
     @v2_behavior()
@@ -46,11 +46,12 @@ class CheckpointScorer:
         at_once = max(1, _LOGITS_AT_ONCE // self._head.logits_dimension)
         with opened(dataset) as batches:
             while wanted := int(min(at_once, (steps or math.inf) - count)):
-                losses, *compared = self._loop.run(batches, wanted).values()
-                if len(losses):
-                    self._head._measure(metrics, self._in_layout(compared))
-                count, total = count + len(losses), total + losses.sum(dtype=np.float64)
-                if len(losses) < wanted:
+                taken, logs = self._loop.run(batches, wanted)
+                if taken:
+                    losses, compared = logs
+                    self._head._measure(metrics, compared)
+                    count, total = count + taken, total + losses.numpy().sum(dtype=np.float64)
+                if taken < wanted:
                     break
         if not count:
             raise ValueError("input_fn gave no batches to evaluate on.")
@@ -77,18 +78,10 @@ class CheckpointScorer:
 
         return (batch for batch in iter(advance, None))
 
-    def _test_step(self, batch: tuple[Features, Labels]) -> dict[str, tf.Tensor]:
+    def _test_step(self, batch: tuple[Features, Labels]) -> tuple[tf.Tensor, object]:
         features, labels = batch
         compared = self._head._compare(features, labels, score(self._model, features))
-        self._layout = tf.nest.map_structure(tf.TensorSpec.from_tensor, compared)
-        values = [self._head._reduce(compared), *tf.nest.flatten(compared)]
-        return {str(number): value for number, value in enumerate(values)}
-
-    def _in_layout(self, vectors: Sequence[np.ndarray]) -> Any:
-        """What the head has said of several batches, which the loop gives as flat vectors."""
-        pairs = zip(vectors, tf.nest.flatten(self._layout), strict=True)
-        tensors = [tf.reshape(vector, [-1, *spec.shape[1:]]) for vector, spec in pairs]
-        return tf.nest.pack_sequence_as(self._layout, tensors)
+        return self._head._reduce(compared), compared
 
     def _predict_step(self, batch: tf.experimental.Optional) -> dict[str, tf.Tensor]:
         return self._head.predictions(score(self._model, batch.get_value()))

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -37,7 +36,7 @@ class Trainer:
         with v2_behavior(), (strategy or tf.distribute.get_strategy()).scope():
             step = tf.Variable(0, dtype=tf.int64, trainable=False)
             self.state = ModelState(make, head.logits_dimension, seed, step, trains=True)
-        self._loop = Loop(self._train_step, strategy)
+        self.loop = Loop(self._train_step, strategy, keeps_all_logs=True)
 
     @contextlib.contextmanager
     def batches(self, open_dataset: OpenDataset) -> Iterator[Any]:
@@ -51,12 +50,13 @@ class Trainer:
 
     @v2_behavior()
     def graph(self, batches: tf.data.Iterator) -> tf.Graph:
-        return self._loop.traced(batches).graph
+        return self.loop.graph(batches)
 
     @v2_behavior()
     def run(self, batches: tf.data.Iterator, limit: int) -> np.ndarray:
         """Takes `limit` steps, or as many as are left, and returns their losses."""
-        return self._loop.run(batches, limit)["loss"]
+        taken, logs = self.loop.run(batches, limit)
+        return logs["loss"].numpy() if taken else np.zeros(0)
 
     @v2_behavior()
     def save(self, prefix: str) -> None:
@@ -75,9 +75,6 @@ class Trainer:
 
 
 Stop: TypeAlias = tuple[Timer, Callable[[], bool]]  # When to ask, and what.
-
-# The longest that the steps run without a look at the clock, or at an interrupt.
-_SECONDS_UNWATCHED = 0.25
 
 
 def is_stop(hook: Hook) -> bool:
@@ -127,7 +124,6 @@ class Progress:
         self._summaries = Timer(config.save_summary_steps)
         self._logs = Timer(config.log_step_count_steps)
         self._events, self._loss = events, math.nan
-        self._pace, self._asked_at = 1, 0.0
 
     def begin(self, is_saved: bool) -> None:
         """`is_saved` says whether the first step's weights are in model_dir already."""
@@ -148,21 +144,18 @@ class Progress:
         if self._config.is_chief and self._config.checkpoint_save_graph_def:
             self._events.write(self.step, graph_def=graph.as_graph_def().SerializeToString())
 
-    def steps_to_take(self) -> int:
+    def steps_to_take(self, pace: int) -> int:
         """How many steps may pass before something is due. It is 0 at the end, and on a worker."""
         if not self._config.is_chief:
             return 0
         timers = [self._saves, self._summaries, self._logs, *(timer for timer, _ in self._stops)]
         waits = [timer.steps_left(self.step) for timer in timers]
-        self._asked_at = time.monotonic()
-        return int(min(self._pace, self._last_step - self.step, *waits))
+        return int(min(pace, self._last_step - self.step, *waits))
 
     def advance(self, losses: np.ndarray) -> None:
         """Takes the losses of the steps since the last call."""
         if np.isnan(losses).any():
             raise tf.compat.v1.train.NanLossDuringTrainingError
-        each = (time.monotonic() - self._asked_at) / len(losses)
-        self._pace = max(1, min(10 * self._pace, int(_SECONDS_UNWATCHED / max(each, 1e-6))))
         self.step, self._loss = self.step + len(losses), losses[-1]
         if self._config.is_chief and self._attend():
             self._last_step = self.step

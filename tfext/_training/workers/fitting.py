@@ -3,7 +3,6 @@
 import functools
 import math
 import os
-import time
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -11,14 +10,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import Batches, all_layers, build_for, refuse_files, without_copy
+from tfext._compat import all_layers, build_for, refuse_files, without_copy
 from tfext._core import whole_number
 from tfext._reading import labels_of
 from tfext._tables import has_shards
-from tfext._training.loop import Loop, test_step_of, train_step_of
+from tfext._training.loop import Loop
+from tfext._training.many_steps import TRAIN_HOOKS, hears_batches
 from tfext._training.model import HeadModel, lacks_label_scale, learn_label_scale, note_labels
-from tfext._training.resuming import RunCheckpoints
-from tfext._training.workers import (
+from tfext._training.workers.cluster import (
     InputFn,
     WorkerInput,
     check_workers_agree,
@@ -26,14 +25,13 @@ from tfext._training.workers import (
     is_chief,
     sum_over_replicas,
 )
+from tfext._training.workers.resuming import RunCheckpoints
+from tfext._training.workers.steps import test_step_of, train_step_of
 from tfext.optimizers import parts_of
 
 Results: TypeAlias = dict[str, float | np.ndarray]  # The loss and the metrics, by name.
 
-# The longest that steps run without a look at the progress bar, or at an interrupt.
-_SECONDS_UNWATCHED = 0.25
 _STEPS_TO_EVALUATE = 64
-_BATCH_HOOKS = "on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end"
 
 
 def fit(
@@ -105,7 +103,8 @@ def fit(
         epochs=epochs,
         steps=steps_per_epoch,
     )
-    trainer = _EpochRunner(model, hooks, any(map(_needs_each_batch, callbacks)))
+    loop = Loop(train_step_of(model), model.distribute_strategy)
+    is_heard = hears_batches(list(callbacks), TRAIN_HOOKS)
     if steps_per_epoch:
         batches = data.batches(first_epoch * steps_per_epoch + step)
     else:
@@ -121,10 +120,14 @@ def fit(
         first_step = step
         while step != steps_per_epoch and not model.stop_training:
             until_saved = checkpoint_steps - step % checkpoint_steps
-            limit = min(until_saved, (steps_per_epoch or math.inf) - step)
-            if not (taken := trainer.advance(batches, step, int(limit))):
+            until_end = (steps_per_epoch or math.inf) - step
+            limit = 1 if is_heard else int(min(loop.pace(batches), until_saved, until_end))
+            hooks.on_train_batch_begin(step)
+            taken, last = loop.run(batches, limit)
+            if not taken:
                 break
             step += taken
+            hooks.on_train_batch_end(step - 1, {name: float(each) for name, each in last.items()})
             if checkpoints and step % checkpoint_steps == 0:
                 checkpoints.save(epoch, step)
         if step == 0 and epoch == 0 and not model.stop_training:
@@ -174,30 +177,6 @@ def evaluate(model: keras.Model, input_fn: InputFn) -> Results:
     return _Validation(model, input_fn)()
 
 
-class _EpochRunner:
-    """Takes as many steps in a call as the callbacks allow, and tells them."""
-
-    def __init__(
-        self, model: keras.Model, hooks: keras.callbacks.CallbackList, one_at_a_time: bool
-    ) -> None:
-        self._loop = Loop(train_step_of(model), model.distribute_strategy)
-        self._hooks, self._one_at_a_time, self._pace = hooks, one_at_a_time, 1
-
-    def advance(self, batches: Batches, step: int, limit: int) -> int:
-        """Takes up to `limit` steps from `step` on. Returns how many: none at the data's end."""
-        self._hooks.on_train_batch_begin(step)
-        started = time.monotonic()
-        logs = self._loop.run(batches, min(limit, self._pace))
-        if not (taken := len(next(iter(logs.values())))):
-            return 0
-        if not self._one_at_a_time:
-            fitting = _SECONDS_UNWATCHED * taken / max(time.monotonic() - started, 1e-6)
-            self._pace = max(1, min(10 * self._pace, int(fitting)))
-        last = {name: values[-1].item() for name, values in logs.items() if name}
-        self._hooks.on_train_batch_end(step + taken - 1, last)
-        return taken
-
-
 class _Validation:
     """Evaluates a model on the same data, again and again."""
 
@@ -211,7 +190,7 @@ class _Validation:
         self._model.reset_metrics()
         batches, steps, taken = self._data.batches(), 0, _STEPS_TO_EVALUATE
         while taken == _STEPS_TO_EVALUATE:
-            taken = len(next(iter(self._loop.run(batches, _STEPS_TO_EVALUATE).values())))
+            taken = self._loop.run(batches, _STEPS_TO_EVALUATE).taken
             steps += taken
         if not steps:
             raise ValueError("The input_fn to evaluate on gave no batches on any worker.")
@@ -249,14 +228,6 @@ def _learn_labels(model: keras.Model, data: WorkerInput) -> None:
     if not count_replicas(strategy, not lacks_label_scale(model)):
         total = functools.partial(sum_over_replicas, strategy)
         learn_label_scale(model, data.first_targets(), data.further_targets, total)
-
-
-def _needs_each_batch(callback: keras.callbacks.Callback) -> bool:
-    if isinstance(callback, keras.callbacks.ProgbarLogger):
-        return False
-    kind, base = type(callback), keras.callbacks.Callback
-    is_overridden = any(getattr(kind, hook) is not getattr(base, hook) for hook in _BATCH_HOOKS)
-    return is_overridden or not vars(callback).keys().isdisjoint(_BATCH_HOOKS)
 
 
 def _take_moving_averages(model: keras.Model) -> None:

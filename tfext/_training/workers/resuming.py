@@ -12,15 +12,15 @@ from tfext._tables import shard_of, whole_shape
 from tfext._training.checkpoints import shard_files
 from tfext._training.checkpoints.folder import CheckpointFolder, number_of
 from tfext._training.checkpoints.saved_run import SavedRun, nested
-from tfext._training.loading import check_rows, model_variables, restore_model, tables_of
 from tfext._training.model import head_models, head_variables
-from tfext._training.workers import (
+from tfext._training.workers.cluster import (
     WorkerInput,
     asks_for_shards,
     count_replicas,
     is_chief,
     sum_over_replicas,
 )
+from tfext._training.workers.loading import check_rows, model_variables, restore_model, tables_of
 from tfext.layers import all_or_nothing, feature_layers, fingerprints
 from tfext.optimizers import parts_of, state_of
 
