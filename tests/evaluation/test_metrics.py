@@ -7,7 +7,7 @@ import pytest
 
 import tfext
 from tests.evaluation.conftest import clicks, copying, table
-from tfext._evaluation import runs
+from tfext._evaluation import estimates
 
 oracle = pytest.importorskip("sklearn.metrics")
 
@@ -49,7 +49,7 @@ def assert_has(found, expected):
 @pytest.mark.versions
 @pytest.mark.parametrize(("weight", "k"), [(None, 3), ("w", 10)])
 def test_binary_metrics_for_all_rows_and_slices(chance, other_chance, weight, k, monkeypatch):
-    monkeypatch.setattr(runs, "_BLOCK_PLACES", 50)
+    monkeypatch.setattr(estimates, "_BLOCK_PLACES", 50)
     data = clicks()
     options = {"label": "y", "weight": weight, "group": "user", "k": k}
     report = tfext.evaluate(chance, table(data), slices=["city"], baseline=other_chance, **options)

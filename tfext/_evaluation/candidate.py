@@ -1,18 +1,17 @@
 """A model on a source: its labels, weights and scores for a window of rows."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns import FeatureColumn, as_list
+from tfext._columns import FeatureColumn, as_list, fields, is_column
 from tfext._core import ABSENT_ID, Field, in_memory
 from tfext._evaluation.keys import single_values
-from tfext._evaluation.labels import JudgedLabel, Label, by_name
-from tfext._evaluation.outputs import ModelOutputs, Output
+from tfext._evaluation.tasks import JudgedLabel, Output, find_output
 from tfext._reading import (
     CARRIED,
     Format,
@@ -24,6 +23,7 @@ from tfext._reading import (
 )
 from tfext._training import ModelOrPath, ScoredSource, scorer_of
 
+Label: TypeAlias = TargetSource | Mapping[str, TargetSource] | Sequence[str]
 _WEIGHT = "\0weight"
 
 
@@ -32,6 +32,7 @@ class JudgedRows:
     """A source, and how every model is to read it."""
 
     source: object
+    labels: dict[str, TargetSource]
     weight: TargetSource | None
     columns: list[FeatureColumn]
     format: Format | None
@@ -42,102 +43,129 @@ class JudgedRows:
         cls,
         function: str,
         source: object,
+        label: Label,
         weight: TargetSource | None,
         columns: Iterable[FeatureColumn],
         format: Format | None,
-        options: Mapping[str, Any],
+        options: Mapping[str, object],
     ) -> Self:
         """From the arguments of the public `function`."""
         if "sample" in options:
             raise TypeError(f"{function}() has no argument 'sample'. Take fewer rows with `split`.")
         selection = Selection.of(function, options)
-        return cls(in_memory(source), weight, as_list(columns), format, selection)
+        return cls(in_memory(source), _by_name(label), weight, as_list(columns), format, selection)
 
-    def outputs_of(self, model: ModelOrPath, role: str) -> ModelOutputs:
-        scorer = scorer_of(model, self.columns)
-        return ModelOutputs(
-            scorer,
-            ScoredSource(scorer, self.source, format=self.format, selection=self.selection),
-            role,
+
+def _by_name(label: Any) -> dict[str, TargetSource]:
+    """The argument `label` as a dict, in which one that has no name has its field's."""
+    if isinstance(label, str):
+        return {label: label}
+    if is_column(label):
+        return {min(fields([label])): label}
+    if isinstance(label, list | tuple) and all(isinstance(name, str) for name in label):
+        label = {name: name for name in label}
+    labels = dict(label) if isinstance(label, Mapping) else {}
+    if not labels or not all(isinstance(x, str) or is_column(x) for x in labels.values()):
+        raise ValueError(
+            f"`label` is a field's name, a column, or a dict of those by task, and not this "
+            f"{type(label).__name__}. Add an array of labels to the table, and name it."
         )
+    return labels
+
+
+class JudgedTask(NamedTuple):
+    """One number of a label, and the output that is to predict it."""
+
+    name: str
+    label: JudgedLabel
+    output: Output
 
 
 class Candidate:
     """A model that is judged.
 
+    Args:
+        model: Or its path.
+        data: The rows to judge it on.
+        keep: Fields to pass through.
+        baseline_of: The candidate that this one is compared with, which decides how the labels
+            are read. The classes of this one are put in that order.
+
     Attributes:
-        tasks: One for each label.
-        outputs: The model's output for each.
+        labels: One for each that the user has given.
+        tasks: One for each number of those. Lists of labels and of scores follow these.
         scoring: The model on the source, with the labels, the weight and the kept fields.
     """
 
     def __init__(
         self,
+        model: ModelOrPath,
         data: JudgedRows,
-        model: ModelOutputs,
-        tasks: list[JudgedLabel],
-        outputs: list[Output],
         keep: Sequence[str] = (),
+        baseline_of: "Candidate | None" = None,
     ) -> None:
-        self._data, self._weight, self._role = data, data.weight, model.role
-        self.tasks, self.outputs = tasks, outputs
-        self._orders = [t.order_in(x, model.role) for t, x in zip(tasks, outputs, strict=True)]
-        labels = {task.name: task.source for task in tasks if task.output.kind != "retrieval"}
-        items = [key for task in tasks if task.name not in labels for key in task.keys]
+        self._role = "baseline" if baseline_of else "model"
+        self._weight = data.weight
+        scorer = scorer_of(model, data.columns)
+        # Which outputs the model has decides how the labels are read, so it is opened twice.
+        unlabelled = ScoredSource(scorer, data.source, format=data.format, selection=data.selection)
+
+        def output_for(*names: str) -> Output:
+            return find_output(scorer.model, unlabelled, self._role, names, len(data.labels) == 1)
+
+        self.labels: list[JudgedLabel]
+        if baseline_of:
+            self.labels = baseline_of.labels
+            self._outputs = [output_for(label.name, label.output.key) for label in self.labels]
+        else:
+            given = data.labels.items()
+            self.labels = [JudgedLabel(name, label, output_for(name)) for name, label in given]
+            self._outputs = [label.output for label in self.labels]
+
+        self.tasks: list[JudgedTask] = []
+        self._orders = []
+        targets, kept = {}, list(keep)
+        for label, output in zip(self.labels, self._outputs, strict=True):
+            self._orders.append(label.order_in(output, self._role))
+            self.tasks += [JudgedTask(name, label, output) for name in label.task_names]
+            if output.kind == "retrieval":
+                kept += label.keys
+            else:
+                targets[label.name] = label.source
         if data.weight is not None:  # As a label, it may be absent where the label is.
-            labels[_WEIGHT] = data.weight
+            targets[_WEIGHT] = data.weight
         self.scoring = ScoredSource(
-            model.scorer,
+            scorer,
             data.source,
-            label=labels or None,
-            optional_labels=labels,
-            keep=[*keep, *items],
+            label=targets or None,
+            optional_labels=targets,
+            keep=kept,
             format=data.format,
             selection=data.selection,
         )
 
-    @classmethod
-    def of(
-        cls, model: ModelOrPath, data: JudgedRows, label: Label, keep: Sequence[str] = ()
-    ) -> Self:
-        """The model that decides how the labels are read."""
-        labels, found = by_name(label), data.outputs_of(model, "model")
-        tasks = [
-            JudgedLabel(name, x, found.find([name], len(labels) == 1)) for name, x in labels.items()
-        ]
-        return cls(data, found, tasks, [task.output for task in tasks], keep)
-
-    def rival(self, baseline: ModelOrPath) -> "Candidate":
-        """Another model for the same rows and labels, with its classes put in the same order."""
-        tasks, found = self.tasks, self._data.outputs_of(baseline, "baseline")
-        outputs = [found.find([task.name, task.output.key], len(tasks) == 1) for task in tasks]
-        for task, output in zip(tasks, outputs, strict=True):
-            if task.output.task != output.task:
-                raise ValueError(
-                    f"For the label {task.name!r}, the model's task is {task.output.task}, and the "
-                    f"baseline's {output.task}. Compare models of the same task."
-                )
-        return Candidate(self._data, found, tasks, outputs)
-
-    def labels(self, rows: pa.RecordBatch) -> list[np.ndarray]:
-        """Each task's `[rows, num_labels]`, with NaN for no label."""
+    def labels_and_weights(self, rows: pa.RecordBatch) -> tuple[list[np.ndarray], np.ndarray]:
+        """Each task's labels, with NaN for none, and the weights, with 0 for a row without any."""
         read = self.scoring.reader.labels_of(rows)
-        return [
-            task.ids(read[task.name]) if task.name in read else _has_item(task, rows)
-            for task in self.tasks
-        ]
-
-    def weights(self, rows: pa.RecordBatch, labels: list[np.ndarray]) -> np.ndarray:
-        """Each row's weight, which is 0 if it has no label at all."""
-        has_label = ~np.isnan(np.concatenate(labels, 1)).all(1)
+        labels: list[np.ndarray] = []
+        for label in self.labels:
+            if label.output.kind == "retrieval":
+                has_item = _items(label, rows, tf.string).is_valid().to_numpy(zero_copy_only=False)
+                labels.append(np.where(has_item, 1, np.nan).astype(np.float32))
+            else:
+                labels.extend(label.ids(read[label.name]).T)
+        has_label = np.logical_or.reduce(~np.isnan(labels))
         if self._weight is None:
-            return has_label.astype(np.float32)
-        weights = self.scoring.reader.labels_of(rows)[_WEIGHT]
+            return labels, has_label.astype(np.float32)
+        return labels, self._checked_weights(read[_WEIGHT], has_label)
+
+    def _checked_weights(self, weights: np.ndarray, has_label: np.ndarray) -> np.ndarray:
         subject = f"The weight {self._weight if isinstance(self._weight, str) else 'column'!r}"
-        if weights.size != len(rows):
+        if weights.size != len(has_label):
             raise ValueError(f"{subject} must be one number for a row.")
         weights = np.where(has_label, weights.ravel(), 0).astype(np.float32)
-        if len(wrong := weights[~(weights >= 0) | np.isinf(weights)]):
+        wrong = weights[~np.isfinite(weights) | (weights < 0)]
+        if len(wrong):
             raise ValueError(
                 f"{subject} is {'missing' if np.isnan(wrong[0]) else wrong[0]} in a row that has a "
                 "label. Give each a finite weight of at least 0, or leave some out with `where`."
@@ -146,42 +174,39 @@ class Candidate:
 
     def scores(self, rows: pa.RecordBatch, outputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """Each task's scores, as its output's `predictions` take them."""
-        return [
-            _places(task, rows, outputs[output.key])
-            if output.kind == "retrieval"
-            else output.scores(outputs[output.key], order)
-            for task, output, order in zip(self.tasks, self.outputs, self._orders, strict=True)
-        ]
+        scores = []
+        for label, output, order in zip(self.labels, self._outputs, self._orders, strict=True):
+            if output.kind == "retrieval":
+                scores.append(_places(label, rows, outputs[output.key]))
+            else:
+                scores += output.scores(outputs[output.key], order)
+        return scores
 
-    def notes(self) -> Iterable[str]:
+    def notes(self) -> Iterator[str]:
         """What was concluded about the model, where it did not say so itself."""
-        for task, output in zip(self.tasks, self.outputs, strict=True):
+        for label, output in zip(self.labels, self._outputs, strict=True):
             if output.head is None and output.kind != "retrieval":
                 meaning = "logits" if output.are_logits else "probabilities"
                 meaning = "predicted values" if output.kind == "regression" else meaning
                 yield f"The {self._role}'s output {output.key!r} is taken as {meaning}."
-            if leaked := self.scoring.features.keys() & task.keys:
+            if leaked := self.scoring.features.keys() & label.keys:
                 yield f"The {self._role} reads the label's field {min(leaked)!r} as a feature."
 
 
-def _items(task: JudgedLabel, rows: pa.RecordBatch, dtype: tf.DType) -> pa.Array:
+def _items(label: JudgedLabel, rows: pa.RecordBatch, dtype: tf.DType) -> pa.Array:
     """Each row's item, or null."""
-    [key], problems = task.keys, Problems()
+    [key] = label.keys
     cells = single_values("label", key, pa.chunked_array([rows[CARRIED + key]])).combine_chunks()
+    problems: Problems = {}
     items = convert_cells(cells, Field(key, dtype, ()), Notation(), problems)
-    for problem in problems.values():
-        raise ValueError(f"The label {problem} It must be an item's id.")
+    if problems:
+        raise ValueError(f"The label {problems[min(problems)]} It must be an item's id.")
     return items
 
 
-def _has_item(task: JudgedLabel, rows: pa.RecordBatch) -> np.ndarray:
-    is_there = _items(task, rows, tf.string).is_valid().to_numpy(zero_copy_only=False)
-    return np.where(is_there, 1, np.nan).astype(np.float32)[:, None]
-
-
-def _places(task: JudgedLabel, rows: pa.RecordBatch, ids: np.ndarray) -> np.ndarray:
+def _places(label: JudgedLabel, rows: pa.RecordBatch, ids: np.ndarray) -> np.ndarray:
     """Where each row's item is among the retrieved `ids`: from 1, or else infinity."""
     dtype, none = (tf.string, b"") if ids.dtype.kind == "O" else (tf.int64, ABSENT_ID)
-    items = _items(task, rows, dtype).fill_null(none).to_numpy(zero_copy_only=False)[:, None]
+    items = _items(label, rows, dtype).fill_null(none).to_numpy(zero_copy_only=False)[:, None]
     hits = (ids == items) & (items != none)
-    return np.where(hits.any(1), hits.argmax(1) + 1, np.inf).astype(np.float32)[:, None]
+    return np.where(hits.any(1), hits.argmax(1) + 1, np.inf).astype(np.float32)

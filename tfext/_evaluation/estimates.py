@@ -7,19 +7,82 @@ random numbers, and the influences of two models subtract to give those of their
 """
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Self, TypeAlias
 
 import numpy as np
 
-from tfext._evaluation.runs import Runs, stable_order
-
 Bounds: TypeAlias = tuple[np.ndarray, np.ndarray]
 Columns: TypeAlias = Mapping[str, np.ndarray]
 
+_BLOCK_PLACES = 1 << 15  # So that the steps of a formula stay in the processor's cache.
 _POOLS = 1 << 16  # Rows that are joined at random into so many give the same variance.
 # The 97.5% points of Student's t, by degrees of freedom.
 _T = {np.inf: 1.96, 30: 2.042, 10: 2.228, 5: 2.571, 4: 2.776, 3: 3.182, 2: 4.303, 1: 12.706}
+
+
+class Runs:
+    """Cuts `length` places into consecutive runs, none empty, which begin at `starts`.
+
+    Its methods work on all runs at once, with no loop in Python.
+    """
+
+    def __init__(self, starts: np.ndarray, length: int) -> None:
+        self.starts, self.length = starts, length
+
+    @classmethod
+    def of(cls, *keys: np.ndarray) -> Self:
+        """A run ends wherever one of the keys changes."""
+        is_start = np.zeros(len(keys[0]), bool)
+        is_start[0] = True
+        for key in keys:
+            is_start[1:] |= key[1:] != key[:-1]
+        return cls(np.flatnonzero(is_start), len(is_start))
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @functools.cached_property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.starts, append=self.length)
+
+    @functools.cached_property
+    def _owners(self) -> np.ndarray | None:
+        """Each place's run, if the runs are so short that going by places is faster."""
+        if len(self) * 4 < self.length:
+            return None
+        return np.cumsum(np.bincount(self.starts[1:], minlength=self.length))
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """The float64 sum of each run."""
+        if self._owners is not None:
+            return np.bincount(self._owners, values)
+        return np.add.reduceat(values, self.starts, dtype=np.float64)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """For each place, the value of its run."""
+        if len(self) == 1:
+            return np.broadcast_to(values, self.length)
+        return np.repeat(values, self.sizes) if self._owners is None else values[self._owners]
+
+    def numbers(self) -> np.ndarray:
+        """For each place, which run it is in."""
+        return self.spread(np.arange(len(self), dtype=np.uint32))
+
+    def running(self, values: np.ndarray, before: np.ndarray | float = 0) -> np.ndarray:
+        """For each place, what its run has `before`, plus the run's values up to its own."""
+        sums = np.cumsum(values, dtype=np.float64)
+        sums += self.spread(before + values[self.starts] - sums[self.starts])
+        return sums
+
+    def blocks(self) -> Iterator[tuple[slice, "Runs"]]:
+        """Stretches of whole runs, each with those runs counted from its own start."""
+        cuts = np.searchsorted(self.starts, [*range(0, self.length, _BLOCK_PLACES), self.length])
+        for first, last in itertools.pairwise(np.unique(cuts)):
+            start, stop = self.starts[first], self.starts[last] if last < len(self) else self.length
+            yield slice(start, stop), Runs(self.starts[first:last] - start, stop - start)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,13 +131,15 @@ class Estimate:
 
 def plain_interval(estimate: Estimate) -> Bounds:
     """For a figure that can be any number."""
-    (error, span), (raised, lowered) = estimate.error(), estimate.bias
+    error, span = estimate.error()
+    raised, lowered = estimate.bias
     return estimate.values - (span + raised) * error, estimate.values + (span + lowered) * error
 
 
 def share_difference_interval(estimate: Estimate) -> Bounds:
     """That a few units all differ by the same amount does not show that all others would."""
-    (error, span), values = estimate.error(), estimate.values
+    error, span = estimate.error()
+    values = estimate.values
     is_uniform = (error < 1e-12) & (values != 0)
     half = np.where(is_uniform, 2 * span**2 / (estimate.counts + span**2), span * error)
     return np.maximum(values - half, -1), np.minimum(values + half, 1)
@@ -101,7 +166,8 @@ def explained_interval(estimate: Estimate) -> Bounds:
 
 def share_interval(estimate: Estimate) -> Bounds:
     """For a figure from 0 to 1: Wilson's interval, which has a width at 0 and at 1 too."""
-    (error, span), share = estimate.error(), estimate.values
+    error, span = estimate.error()
+    share = estimate.values
     variance = share * (1 - share)
     pull = span**2 * np.where(variance > 1e-12, error**2 / variance, 1 / estimate.counts)
     centre, half = share + pull / 2, np.sqrt(pull * variance + pull**2 / 4)
@@ -140,25 +206,6 @@ class Partition:
         blocks = [function(units, *(x[at] for x in arrays)) for at, units in self.units.blocks()]
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
-    def sums(
-        self, terms: Callable[..., Columns], weights: np.ndarray, *arrays: np.ndarray
-    ) -> Columns:
-        """Each unit's weighted sums of `terms(*arrays)`, which has values for each row."""
-
-        def add_up(units: Runs, weights: np.ndarray, *arrays: np.ndarray) -> Columns:
-            found = terms(*(each.astype(np.float64) for each in arrays))
-            return {name: units.sum(weights * values) for name, values in found.items()}
-
-        return self.by_unit(add_up, weights, *arrays)
-
-    def means(
-        self, terms: Callable[..., Columns], weights: np.ndarray, *arrays: np.ndarray
-    ) -> Iterator[tuple[str, Estimate]]:
-        """Each part's weighted means of the same."""
-        totals = self.units.sum(weights)
-        for name, sums in self.sums(terms, weights, *arrays).items():
-            yield name, self.ratio(sums, totals)
-
     def mean_of_units(self, values: np.ndarray, weights: np.ndarray | float = 1) -> Estimate:
         """The mean of a value for each unit, over those where it is not NaN."""
         is_defined = ~np.isnan(values)
@@ -173,6 +220,28 @@ class Partition:
         scale = np.sqrt(parts.spread(totals) * (parts.spread(totals) - bottoms))
         influence = (tops - parts.spread(values) * bottoms) / scale
         return Estimate(parts, values, influence, parts.sum(bottoms > 0))
+
+
+def stable_order(major: np.ndarray, minor: np.ndarray) -> np.ndarray:
+    """Sorts places by two keys of up to 32 bits, several times as fast as NumPy's `lexsort`.
+
+    It puts the keys and the place into one number, or takes two turns where those do not fit.
+    """
+    place_bits, major_bits, minor_bits = (
+        int(largest).bit_length() for largest in (len(minor) - 1, major.max(), minor.max())
+    )
+    if place_bits + major_bits + minor_bits > 64:
+        none = np.broadcast_to(np.uint8(0), len(minor))
+        order = stable_order(none, minor)
+        return order[stable_order(none, major[order])]
+    packed = minor.astype(np.uint64)
+    if major_bits:
+        packed |= major.astype(np.uint64) << np.uint64(minor_bits)
+    packed <<= np.uint64(place_bits)
+    packed |= np.arange(len(minor), dtype=np.uint32)
+    packed.sort()
+    packed &= np.uint64(2**place_bits - 1)
+    return packed.view(np.int64)
 
 
 def independent(rows: int) -> np.ndarray:

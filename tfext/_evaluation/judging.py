@@ -1,7 +1,7 @@
 """`tfext.evaluate`: one pass for the scores, and then the metrics of all rows and of each slice."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,22 +9,13 @@ import pyarrow as pa
 
 from tfext._columns import FeatureColumn
 from tfext._core import progress_bar, show, whole_number, words
-from tfext._evaluation.candidate import Candidate, JudgedRows
-from tfext._evaluation.curves import TENTHS
-from tfext._evaluation.estimates import (
-    Partition,
-    independent,
-    plain_interval,
-    share_interval,
-)
+from tfext._evaluation.candidate import Candidate, JudgedRows, JudgedTask, Label
+from tfext._evaluation.estimates import Partition, independent, plain_interval, share_interval
 from tfext._evaluation.keys import Slices, groups_of, slices_of
-from tfext._evaluation.labels import JudgedLabel, Label
 from tfext._evaluation.metrics import METRICS, Graded, Predictions, Regression
 from tfext._evaluation.report import Evaluation, Figures, Judgement, report
 from tfext._reading import Format, TargetSource
 from tfext._training import ModelOrPath
-
-_CALIBRATION_POOLS = 4096  # Groups that are joined into so many give nearly the same intervals.
 
 
 def evaluate(
@@ -91,154 +82,153 @@ def evaluate(
         ValueError: The meaning of an output is unclear, a label or a weight does not fit the
             task, a row cannot be read, or no row has a label.
     """
-    k, slices = whole_number("k", k), [slices] if isinstance(slices, str) else slices
+    k = whole_number("k", k)
+    slices = [slices] if isinstance(slices, str) else slices
     words("slices", slices)
     if not isinstance(group, str | None):
         raise ValueError(f"`group` is the name of one field. Received: group={group!r:.100}")
-    data = JudgedRows.of("evaluate", source, weight, columns, format, options)
-    candidates = [Candidate.of(model, data, label, keep=[*slices, *filter(None, [group])])]
-    if baseline is not None:
-        candidates.append(candidates[0].rival(baseline))
-    passes = [_score(each, progress) for each in candidates]
-    rows = passes[0]
-    if not all(map(rows.has_labels_of, passes[1:])):
+    data = JudgedRows.of("evaluate", source, label, weight, columns, format, options)
+    candidate = Candidate(model, data, keep=[*slices, group] if group else slices)
+    rivals = [] if baseline is None else [Candidate(baseline, data, baseline_of=candidate)]
+    rows = _score(candidate, progress)
+    rival_rows = [_score(each, progress) for each in rivals]
+    if not all(map(rows.has_labels_of, rival_rows)):
         raise ValueError(
             "The model and the baseline were given different rows. Keep the source as it is "
             "meanwhile, and choose rows with `where` in place of `skip_bad_rows`."
         )
-    notes = [note for each in candidates for note in each.notes()]
-    if (counted := len(rows.weights)) < rows.total:
+
+    notes = [note for each in [candidate, *rivals] for note in each.notes()]
+    counted = len(rows.weights)
+    if counted < rows.total:
         notes.append(f"Rows without a label or of weight 0, left out: {rows.total - counted:,}.")
     groups, alone = groups_of(group, rows.kept[group]) if group else (independent(counted), 0)
     if alone:
         notes.append(f"Rows without a {group!r}, which are each a group of their own: {alone:,}.")
     with np.errstate(all="ignore"):  # What is undefined comes out as NaN.
-        notation = candidates[0].scoring.reader.scan.first.notation
+        notation = candidate.scoring.reader.scan.first.notation
         sliced = {key: slices_of(key, rows.kept[key], notation(key)) for key in slices}
         rows.kept.clear()
-        judged = [
-            question.judge(groups, sliced, bool(group))
-            for question in _questions(candidates, passes, bool(group), k)
-        ]
+        judge = _Judge(rows.weights, groups, bool(group), sliced, k, len(rows.tasks) > 1)
+        by_task = zip(rows.tasks, *(each.tasks for each in rival_rows), strict=True)
+        judged = list(map(judge.judgement, by_task))
     return report(judged, sliced, counted, group, notes)
 
 
+class _ScoredTask(NamedTuple):
+    task: JudgedTask
+    labels: np.ndarray
+    scores: np.ndarray
+
+
 class _Collected(NamedTuple):
-    """All that is kept of the rows that count, out of `total`. Lists go by task."""
+    """All that is kept of the rows that count, out of `total`."""
 
     total: int
     weights: np.ndarray
-    labels: list[np.ndarray]
-    scores: list[np.ndarray]
+    tasks: list[_ScoredTask]
     kept: dict[str, pa.ChunkedArray]
 
     def has_labels_of(self, other: "_Collected") -> bool:
-        pairs = zip(self.labels, other.labels, strict=True)
-        return all(np.array_equal(ours, theirs, equal_nan=True) for ours, theirs in pairs)
+        pairs = zip(self.tasks, other.tasks, strict=True)
+        return all(np.array_equal(a.labels, b.labels, equal_nan=True) for a, b in pairs)
 
 
 def _score(candidate: Candidate, progress: bool | None) -> _Collected:
-    count, arrays, kept = 0, [], []
+    total = 0
+    weights, labels, scores, kept = [], [], [], []  # Each gets an entry for a window of rows.
     with progress_bar("evaluate", progress) as bar:
         for rows, outputs, cells in candidate.scoring:
-            count += len(rows)
+            total += len(rows)
             bar.update(len(rows))
-            labels = candidate.labels(rows)
-            weights = candidate.weights(rows, labels)
-            if not (counts := weights > 0).all():
-                rows, weights = rows.filter(counts), weights[counts]
-                labels = [values[counts] for values in labels]
+            own_labels, own_weights = candidate.labels_and_weights(rows)
+            counts = own_weights > 0
+            if not counts.any():
+                continue
+            if not counts.all():
+                rows, own_weights = rows.filter(counts), own_weights[counts]
+                own_labels = [values[counts] for values in own_labels]
                 outputs = {name: values[counts] for name, values in outputs.items()}
                 cells = {key: values.filter(counts) for key, values in cells.items()}
-            if len(rows):
-                arrays.append([weights, *labels, *candidate.scores(rows, outputs)])
-                kept.append(cells)
-    if not arrays:
+            weights.append(own_weights)
+            labels.append(own_labels)
+            scores.append(candidate.scores(rows, outputs))
+            kept.append(cells)
+    if not weights:
         raise ValueError(
-            f"There is nothing to evaluate: of {count:,} rows, none has a label and a weight."
+            f"There is nothing to evaluate: of {total:,} rows, none has a label and a weight."
         )
-    weights, *joined = map(np.concatenate, zip(*arrays, strict=True))
+
+    def joined(windows: list[list[np.ndarray]]) -> list[np.ndarray]:
+        return [np.concatenate(of_task) for of_task in zip(*windows, strict=True)]
+
+    tasks = list(map(_ScoredTask, candidate.tasks, joined(labels), joined(scores)))
     fields = {key: pa.chunked_array([each[key] for each in kept]) for key in kept[0]}
-    return _Collected(count, weights, joined[: len(labels)], joined[len(labels) :], fields)
+    return _Collected(total, np.concatenate(weights), tasks, fields)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Question:
-    """One number of a label, with the model's scores for it and then the baseline's."""
+class _Judge:
+    """What is the same for all tasks. Its arrays have an entry for each row."""
 
-    name: str
-    task: JudgedLabel
-    labels: np.ndarray
     weights: np.ndarray
-    scores: list[tuple[type[Predictions], np.ndarray]]
+    groups: np.ndarray
+    by_group: bool  # Whether the groups are the user's.
+    slices: dict[str, Slices]
     k: int
+    has_several_tasks: bool
 
-    def judge(self, groups: np.ndarray, slices: dict[str, Slices], by_group: bool) -> Judgement:
-        has_label, (kind, _) = ~np.isnan(self.labels), self.scores[0]
-        positive = show(self.task.classes[1]) if self.task.output.num_classes == 2 else None
-        found = Judgement(self.name, kind, self.k, positive)
+    def judgement(self, models: Sequence[_ScoredTask]) -> Judgement:
+        """The figures of one task, from the model's scores and then, if any, the baseline's."""
+        task, labels, _ = models[0]
+        outputs = [each.task.output for each in models]
+        k = min([self.k, *(output.width for output in outputs if output.kind == "retrieval")])
+        are_grades = task.label.has_grades(labels, may_have=self.by_group)
+        kinds = [Graded if are_grades else output.predictions for output in outputs]
+        found = Judgement(
+            name=task.name,
+            prefix=f"{task.name}_" if self.has_several_tasks else "",
+            kind=kinds[0],
+            k=k,
+            positive=show(task.label.classes[1]) if task.output.num_classes == 2 else None,
+        )
+        has_label = ~np.isnan(labels)
         if not has_label.any():
             return found
+
+        def predictions(rows: np.ndarray, parts: np.ndarray) -> list[Predictions]:
+            partition = Partition(rows, parts, self.groups[rows])
+            return [
+                kind(partition, labels, self.weights, each.scores, k)
+                for kind, each in zip(kinds, models, strict=True)
+            ]
+
         rows = np.flatnonzero(has_label).astype(np.uint32)
-        partition = Partition(rows, np.zeros(len(rows), np.uint8), groups[rows])
-        found.overall, predictions = self._figures(partition, by_group)
-        found.calibration = _calibration(predictions)
-        del partition, predictions
-        for key, each in slices.items():
+        overall = predictions(rows, np.zeros(len(rows), np.uint8))
+        found.overall = self._figures(overall)
+        if calibration := overall[0].calibration():
+            is_share = found.kind is not Regression
+            found.calibration = calibration.by_tenth(share_interval if is_share else plain_interval)
+        del overall, calibration, rows  # As large as the data.
+        for key, each in self.slices.items():
             counts = has_label[each.rows]
-            rows = each.rows[counts]
-            partition = Partition(rows, each.codes[counts], groups[rows])
-            found.slices[key] = self._figures(partition, by_group)[0]
+            found.slices[key] = self._figures(predictions(each.rows[counts], each.codes[counts]))
         return found
 
-    def _figures(self, partition: Partition, by_group: bool) -> tuple[Figures, Predictions]:
-        models = [kind(partition, self.labels, self.weights, x, self.k) for kind, x in self.scores]
+    def _figures(self, models: list[Predictions]) -> Figures:
+        partition = models[0].partition
         figures = Figures(partition.part_ids, partition.part_rows.sizes, len(partition.units))
-        for (name, ours), *others in zip(*(each.metrics(by_group) for each in models), strict=True):
+        side_by_side = zip(*(each.metrics(self.by_group) for each in models), strict=True)
+        for (name, ours), *of_baseline in side_by_side:
             if isinstance(ours, str):
                 figures.undefined[name] = ours
                 continue
             low, high = METRICS[name].interval(ours)
-            columns = figures.metrics[name] = {"value": ours.values, "low": low, "high": high}
-            figures.counts[name] = ours.counts
-            for _, theirs in others:
+            columns = {"value": ours.values, "low": low, "high": high}
+            for _, theirs in of_baseline:
                 difference = ours - theirs
                 low, high = METRICS[name].difference_interval(difference)
                 columns |= {"baseline": theirs.values, "difference": difference.values}
                 columns |= {"difference_low": low, "difference_high": high}
-        return figures, models[0]
-
-
-def _questions(
-    candidates: list[Candidate], passes: list[_Collected], by_group: bool, k: int
-) -> Iterator[_Question]:
-    for number, task in enumerate(candidates[0].tasks):
-        outputs = [each.outputs[number] for each in candidates]
-        depth = min([k, *(each.width for each in outputs if each.kind == "retrieval")])
-        for place, labels in enumerate(passes[0].labels[number].T):
-            kinds = [each.predictions for each in outputs]
-            if task.has_grades(labels, may_have=by_group):
-                kinds = [Graded] * len(kinds)
-            scores = [each.scores[number][:, place] for each in passes]
-            name = task.name if task.output.num_labels == 1 else f"{task.name}_{place}"
-            pairs = list(zip(kinds, scores, strict=True))
-            yield _Question(name, task, labels, passes[0].weights, pairs, depth)
-
-
-def _calibration(predictions: Predictions) -> dict[str, np.ndarray]:
-    """For each tenth of the rows, the mean prediction and the mean of what was observed."""
-    if (found := predictions.calibration()) is None:
-        return {}
-    units, weights = predictions.partition.units, predictions.weights
-    cells = (units.numbers() % _CALIBRATION_POOLS).astype(np.intp) * TENTHS + found.tenths
-    totals = np.bincount(cells, weights)
-    filled = np.flatnonzero(totals)
-    partition = Partition(filled, filled % TENTHS, filled // TENTHS)
-    predicted, observed = (
-        partition.ratio(np.bincount(cells, weights * x)[partition.rows], totals[partition.rows])
-        for x in (found.predicted, found.observed)
-    )
-    interval = plain_interval if isinstance(predictions, Regression) else share_interval
-    (low, high), rows = interval(observed), np.bincount(found.tenths)[partition.part_ids]
-    means = {"predicted": predicted.values, "observed": observed.values}
-    return {"rows": rows, **means, "low": low, "high": high}
+            figures.metrics[name], figures.counts[name] = columns, ours.counts
+        return figures

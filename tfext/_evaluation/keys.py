@@ -65,8 +65,10 @@ def slices_of(key: str, cells: pa.ChunkedArray, notation: Notation) -> Slices:
         rows, cells = np.repeat(rows, lengths_of(cells.combine_chunks())), pc.list_flatten(cells)
     codes, values = _coded(key, cells)
     numbers = _as_numbers(key, values, notation)
-    order = np.argsort(numbers) if numbers is not None else pc.sort_indices(values).to_numpy()
-    order = order if numbers is None else order[: np.count_nonzero(~np.isnan(numbers))]
+    if numbers is None:
+        order = pc.sort_indices(values).to_numpy()
+    else:
+        order = np.argsort(numbers)[: np.count_nonzero(~np.isnan(numbers))]
     if numbers is not None and len(order) > _MAX_LISTED_FRACTIONS and (numbers % 1 > 0).any():
         places, texts = _ranges(numbers[order], np.bincount(codes)[order])
     else:
@@ -109,7 +111,7 @@ def _coded(key: str, cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     coded = cells.dictionary_encode().combine_chunks()
     values = coded.dictionary
     codes = coded.indices.fill_null(len(values)).to_numpy().astype(np.uint32)
-    if is_text(values.type) and (empty := values.index(b"").as_py()) >= 0:
+    if is_text(values.type) and (empty := values.index(b"").as_py()) >= 0:  # It is no value.
         codes[codes == empty] = len(values)
     return codes, values
 

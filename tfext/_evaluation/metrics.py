@@ -9,12 +9,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tfext._evaluation.curves import TENTHS, Curves
 from tfext._evaluation.estimates import (
     Bounds,
     Columns,
     Estimate,
     Partition,
+    Runs,
     clipped_interval,
     explained_interval,
     plain_interval,
@@ -22,14 +22,15 @@ from tfext._evaluation.estimates import (
     share_difference_interval,
     share_interval,
 )
-from tfext._evaluation.runs import Ranking, Runs
+from tfext._evaluation.ranking import TENTHS, Curves, rank_groups
 
 # Each metric's name, with its estimate or with the reason why the task has none.
 Found: TypeAlias = Iterator[tuple[str, Estimate | str]]
 
 _MAX_RANKED_CLASSES = 100
+_CALIBRATION_POOLS = 4096  # Groups that are joined into so many give nearly the same intervals.
 _LEAST_PROBABILITY = float(np.finfo(np.float32).eps)
-OF_GROUPS = "group_auc", "mean_group_auc", "ndcg", "recall"
+_OF_GROUPS = "group_auc", "mean_group_auc", "ndcg", "recall"
 
 
 class Metric(NamedTuple):
@@ -65,12 +66,42 @@ METRICS = {
 AT_K = "ndcg", "recall", "group_recall", "mrr"
 
 
-class Calibration(NamedTuple):
-    """For each row: what was predicted, what was observed, and its tenth by the former."""
+@dataclasses.dataclass(frozen=True)
+class Calibration:
+    """For each row of a partition: what was predicted and observed, and its tenth by the former."""
 
+    partition: Partition
+    weights: np.ndarray
     predicted: np.ndarray
     observed: np.ndarray
     tenths: np.ndarray
+
+    def error(self) -> Estimate:
+        """The mean gap between predicted and observed over the tenths."""
+        cells = self.partition.part_rows.numbers() * np.int64(TENTHS) + self.tenths
+        gaps = self.weights * (self.observed - self.predicted)
+        gaps *= np.sign(np.bincount(cells, gaps)).astype(np.int8)[cells]
+        units = self.partition.units
+        error = self.partition.ratio(units.sum(gaps), units.sum(self.weights))
+        # Noise alone leaves a gap in each tenth, of 0.8 of its standard error on average.
+        return dataclasses.replace(error, bias=(0.8 * TENTHS**0.5, 0))
+
+    def by_tenth(self, interval: Callable[[Estimate], Bounds]) -> Columns:
+        """For each tenth, the mean prediction, and the mean observation with its `interval`."""
+        pools = (self.partition.units.numbers() % _CALIBRATION_POOLS).astype(np.intp)
+        cells = pools * TENTHS + self.tenths
+        totals = np.bincount(cells, self.weights)
+        filled = np.flatnonzero(totals)
+        parts = Partition(filled, filled % TENTHS, filled // TENTHS)
+
+        def mean(values: np.ndarray) -> Estimate:
+            sums = np.bincount(cells, self.weights * values)
+            return parts.ratio(sums[parts.rows], totals[parts.rows])
+
+        observed = mean(self.observed)
+        low, high = interval(observed)
+        means = {"predicted": mean(self.predicted).values, "observed": observed.values}
+        return {"rows": np.bincount(self.tenths)[parts.part_ids], **means, "low": low, "high": high}
 
 
 class Predictions(abc.ABC):
@@ -96,6 +127,7 @@ class Predictions(abc.ABC):
         self.partition, self.k = partition, k
         self.labels, self.weights = labels[partition.rows], weights[partition.rows]
         self.scores = scores[partition.rows]
+        self._unit_weights = partition.units.sum(self.weights)
 
     @classmethod
     def losses(cls, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -104,10 +136,13 @@ class Predictions(abc.ABC):
 
     def metrics(self, by_group: bool) -> Found:
         """One at a time, since an estimate may be as large as the data."""
+
+        def of_groups() -> list[tuple[str, Estimate | str]]:
+            with np.errstate(all="ignore"):  # Each thread has its own.
+                return list(self.of_groups()) if by_group else []
+
         with ThreadPoolExecutor(1) as beside:  # NumPy lets another thread run.
-            ranked = beside.submit(
-                np.errstate(all="ignore")(list), self.of_groups() if by_group else []
-            )
+            ranked = beside.submit(of_groups)
             yield from self.of_rows()
             yield from ranked.result()
 
@@ -118,38 +153,18 @@ class Predictions(abc.ABC):
     def of_groups(self) -> Found:
         """The metrics of how each group's rows are ranked. `group_auc` alone weighs the groups."""
         if (self.labels < 0).any():
-            yield from dict.fromkeys(OF_GROUPS, "needs labels of at least 0").items()
+            yield from dict.fromkeys(_OF_GROUPS, "needs labels of at least 0").items()
             return
-        found = self.partition.by_unit(self._rank_groups, self.labels, self.weights, self.scores)
+        rank = functools.partial(rank_groups, self.k)
+        found = self.partition.by_unit(rank, self.labels, self.weights, self.scores)
         is_graded = (self.labels > 1).any()
-        for name in OF_GROUPS:
+        for name in _OF_GROUPS:
             if is_graded and name != "ndcg":
                 yield name, "needs labels from 0 to 1"
             elif name == "group_auc":
                 yield name, self.partition.mean_of_units(found["mean_group_auc"], found["weight"])
             else:
                 yield name, self.partition.mean_of_units(found[name])
-
-    def _rank_groups(
-        self, groups: Runs, labels: np.ndarray, weights: np.ndarray, scores: np.ndarray
-    ) -> Columns:
-        ranking = Ranking(groups, scores)
-        positives, negatives = (ranking.in_ties(weights * x) for x in (labels, 1 - labels))
-        lists, discounts = (
-            ranking.lists,
-            1 / np.log2(np.arange(min(self.k, groups.sizes.max())) + 2),
-        )
-        in_order = lists.sum(negatives * (lists.running(positives) - positives / 2))
-        pairs = lists.sum(positives) * lists.sum(negatives)
-        gain, hits = ranking.gains(labels, discounts, np.ones_like(discounts))
-        [ideal] = Ranking(groups, labels).gains(labels, discounts)
-        has_order = np.where(groups.sizes > 1, 1, np.nan)
-        return {
-            "weight": groups.sum(weights),
-            "mean_group_auc": np.where(pairs > 0, in_order / pairs, np.nan),
-            "ndcg": has_order * gain / ideal,
-            "recall": has_order * hits / groups.sum(labels),
-        }
 
     def calibration(self) -> Calibration | None:
         """What the task predicts and observes, if those can be compared."""
@@ -158,15 +173,17 @@ class Predictions(abc.ABC):
     def _curves(self, labels: np.ndarray, scores: np.ndarray) -> Curves:
         return Curves(self.partition, labels, self.weights, scores)
 
-    def _calibration_error(self, found: Calibration) -> Estimate:
-        """The mean gap between predicted and observed over the tenths."""
-        cells = self.partition.part_rows.numbers() * np.int64(TENTHS) + found.tenths
-        gaps = self.weights * (found.observed - found.predicted)
-        gaps *= np.sign(np.bincount(cells, gaps)).astype(np.int8)[cells]
-        units = self.partition.units
-        error = self.partition.ratio(units.sum(gaps), units.sum(self.weights))
-        # Noise alone leaves a gap in each tenth, of 0.8 of its standard error on average.
-        return dataclasses.replace(error, bias=(0.8 * TENTHS**0.5, 0))
+    def _sums(self, terms: Callable[..., Columns], *more: np.ndarray) -> Columns:
+        """Each unit's weighted sums of what `terms(labels, scores, *more)` gives for each row."""
+
+        def add_up(units: Runs, weights: np.ndarray, *arrays: np.ndarray) -> Columns:
+            found = terms(*(each.astype(np.float64) for each in arrays))
+            return {name: units.sum(weights * values) for name, values in found.items()}
+
+        return self.partition.by_unit(add_up, self.weights, self.labels, self.scores, *more)
+
+    def _mean(self, sums: np.ndarray) -> Estimate:
+        return self.partition.ratio(sums, self._unit_weights)
 
 
 class Binary(Predictions):
@@ -185,14 +202,13 @@ class Binary(Predictions):
         return -labels * np.log(chances) - (1 - labels) * np.log1p(-chances)
 
     def of_rows(self) -> Found:
-        partition = self.partition
         yield "auc", self._sweep.auc()
         yield "average_precision", self._sweep.average_precision()
-        sums = partition.sums(self._terms, self.weights, self.labels, self.scores)
-        for name in "log_loss", "accuracy":
-            yield name, partition.ratio(sums[name], sums["rows"])
-        yield "calibration", partition.ratio(sums["predicted"], sums["observed"])
-        yield "calibration_error", self._calibration_error(self.calibration())
+        sums = self._sums(self._terms)
+        yield "log_loss", self._mean(sums["log_loss"])
+        yield "accuracy", self._mean(sums["accuracy"])
+        yield "calibration", self.partition.ratio(sums["predicted"], sums["observed"])
+        yield "calibration_error", self.calibration().error()
 
     @functools.cached_property
     def _sweep(self) -> Curves:
@@ -201,7 +217,6 @@ class Binary(Predictions):
     def _terms(self, labels: np.ndarray, scores: np.ndarray) -> Columns:
         chances = self.probabilities(scores)
         return {
-            "rows": np.ones(1),
             "log_loss": self.losses(labels, scores),
             "accuracy": np.abs((chances <= 0.5) - labels),
             "predicted": chances,
@@ -209,7 +224,8 @@ class Binary(Predictions):
         }
 
     def calibration(self) -> Calibration:
-        return Calibration(self.probabilities(self.scores), self.labels, self._sweep.tenths)
+        chances = self.probabilities(self.scores)
+        return Calibration(self.partition, self.weights, chances, self.labels, self._sweep.tenths)
 
 
 class BinaryLogits(Binary):
@@ -241,15 +257,16 @@ class Multiclass(Predictions):
         return -np.log(chances.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
 
     def of_rows(self) -> Found:
-        yield from self.partition.means(self._terms, self.weights, self.labels, self.scores)
+        for name, sums in self._sums(self._terms).items():
+            yield name, self._mean(sums)
         if self.scores.shape[1] > _MAX_RANKED_CLASSES:
             yield "auc", f"is given for up to {_MAX_RANKED_CLASSES} classes"
         else:
             yield "auc", self._mean_auc()
-        yield "calibration_error", self._calibration_error(self._calibration)
+        yield "calibration_error", self._calibration.error()
 
     def of_groups(self) -> Found:
-        yield from dict.fromkeys(OF_GROUPS, "needs a model with one score for a row").items()
+        yield from dict.fromkeys(_OF_GROUPS, "needs a model with one score for a row").items()
 
     def _terms(self, labels: np.ndarray, scores: np.ndarray) -> Columns:
         return {"accuracy": scores.argmax(1) == labels, "log_loss": self.losses(labels, scores)}
@@ -261,7 +278,8 @@ class Multiclass(Predictions):
         influence = np.zeros(parts.length)
         for number, scores in enumerate(self.scores.T):
             auc = self._curves((self.labels == number).astype(np.float32), scores).auc()
-            values, classes = values + np.nan_to_num(auc.values), classes + ~np.isnan(auc.values)
+            values += np.nan_to_num(auc.values)
+            classes += ~np.isnan(auc.values)
             influence += np.nan_to_num(auc.influence, posinf=0, neginf=0)
         return Estimate(parts, values / classes, influence / parts.spread(classes), parts.sizes)
 
@@ -270,7 +288,8 @@ class Multiclass(Predictions):
         """Of the likeliest class."""
         chances, is_right = self.scores.max(1), self.scores.argmax(1) == self.labels
         observed = is_right.astype(np.float32)
-        return Calibration(chances, observed, self._curves(observed, chances).tenths)
+        tenths = self._curves(observed, chances).tenths
+        return Calibration(self.partition, self.weights, chances, observed, tenths)
 
     def calibration(self) -> Calibration:
         return self._calibration
@@ -290,18 +309,17 @@ class Regression(Predictions):
         # From a label of the part's own, so that labels that are all equal have no spread at all.
         shifted = self.labels - rows.spread(self.labels[rows.starts].astype(np.float64))
         shifted -= rows.spread(rows.sum(self.weights * shifted) / rows.sum(self.weights))
-        sums = partition.sums(self._terms, self.weights, self.labels, self.scores, shifted)
-        squared = partition.ratio(sums["squared"], sums["rows"])
+        sums = self._sums(self._terms, shifted)
+        squared = self._mean(sums["squared"])
         yield "rmse", squared.mapped(np.sqrt(squared.values), 0.5 / np.sqrt(squared.values))
-        yield "mae", partition.ratio(sums["absolute"], sums["rows"])
+        yield "mae", self._mean(sums["absolute"])
         unexplained = partition.ratio(sums["squared"], sums["spread"])
         yield "r2", unexplained.mapped(1 - unexplained.values, -1)
-        yield "bias", partition.ratio(sums["error"], sums["rows"])
+        yield "bias", self._mean(sums["error"])
 
     def _terms(self, labels: np.ndarray, scores: np.ndarray, centred: np.ndarray) -> Columns:
         errors = scores - labels
         return {
-            "rows": np.ones(1),
             "error": errors,
             "absolute": np.abs(errors),
             "squared": np.square(errors),
@@ -309,7 +327,8 @@ class Regression(Predictions):
         }
 
     def calibration(self) -> Calibration:
-        return Calibration(self.scores, self.labels, self._curves(self.labels, self.scores).tenths)
+        tenths = self._curves(self.labels, self.scores).tenths
+        return Calibration(self.partition, self.weights, self.scores, self.labels, tenths)
 
 
 class Retrieval(Predictions):
@@ -322,13 +341,13 @@ class Retrieval(Predictions):
         return np.isinf(scores).astype(np.float64)
 
     def of_rows(self) -> Found:
-        yield from self.partition.means(self._terms, self.weights, self.scores)
+        for name, sums in self._sums(self._terms).items():
+            yield name, self._mean(sums)
 
     def of_groups(self) -> Found:
-        units = self.partition.units
-        hits = units.sum(self.weights * (self.scores <= self.k))
-        yield "group_recall", self.partition.mean_of_units(hits / units.sum(self.weights))
+        hits = self.partition.units.sum(self.weights * (self.scores <= self.k))
+        yield "group_recall", self.partition.mean_of_units(hits / self._unit_weights)
 
-    def _terms(self, places: np.ndarray) -> Columns:
+    def _terms(self, labels: np.ndarray, places: np.ndarray) -> Columns:
         hits = places <= self.k
         return {"recall": hits, "ndcg": hits / np.log2(places + 1), "mrr": hits / places}

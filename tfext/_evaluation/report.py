@@ -3,22 +3,19 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tfext._core import Interval, Plot, TextTable, significant
+from tfext._evaluation.estimates import Columns
 from tfext._evaluation.keys import Slices
 from tfext._evaluation.metrics import AT_K, METRICS, Predictions, Retrieval
-
-# "value", "low" and "high"; with a baseline, also "baseline", "difference" and the latter's bounds.
-Columns: TypeAlias = dict[str, np.ndarray]
 
 _SHOWN_SLICES = 12
 _SHOWN_ORDERED = 24
 _POINT = "predicted", "observed", "low", "high"
-_VERDICTS = {1: "better", -1: "worse", 0: "unclear"}
 
 
 @dataclasses.dataclass
@@ -29,7 +26,8 @@ class Figures:
         ids: The number of each part that has rows.
         rows: How many it has.
         units: How many groups all parts have.
-        metrics: Each metric's columns, with NaN for what is undefined.
+        metrics: Each metric's "value", "low" and "high", with NaN for what is undefined. With a
+            baseline, also "baseline", "difference", "difference_low" and "difference_high".
         counts: For each metric and part, how many groups it rests on.
         undefined: The reason for each metric that the task does not have.
     """
@@ -52,16 +50,16 @@ class Figures:
 
 @dataclasses.dataclass
 class Judgement:
-    """All that was found for one label. It has no figures if no row has that label."""
+    """All that was found for one task. It has no figures if no row has its label."""
 
     name: str
+    prefix: str  # Of its metrics' names.
     kind: type[Predictions]
     k: int
     positive: str | None  # The second of two classes.
     overall: Figures | None = None
     slices: dict[str, Figures] = dataclasses.field(default_factory=dict)
     calibration: Columns = dataclasses.field(default_factory=dict)
-    prefix: str = ""  # Of its metrics' names.
 
     def title(self, metric: str) -> str:
         return f"{self.prefix}{metric}@{self.k}" if metric in AT_K else self.prefix + metric
@@ -151,21 +149,24 @@ def report(
     group: str | None,
     notes: Sequence[str],
 ) -> Evaluation:
-    """Puts together what was found for each label."""
-    for each in judged if len(judged) > 1 else ():
-        each.prefix = f"{each.name}_"
-    figures = {each.prefix + name: x for each in judged for name, x in each.figures().items()}
-    lines = [_line(each.title(m), m, x) for each in judged for m, x in each.figures().items()]
+    """Puts together what was found for each task."""
+    figures, lines = {}, []
+    undefined: dict[str, str] = {}
+    for each in judged:
+        for metric, found in each.figures().items():
+            figures[each.prefix + metric] = found
+            lines.append(_line(each.title(metric), metric, found))
+        undefined |= {each.prefix + metric: why for metric, why in each.undefined().items()}
     sections: list[TextTable | Plot] = [_plot(each) for each in judged if each.calibration]
     for key, values in slices.items():
         sections += [_slice_table(key, values, each) for each in judged if each.figures()]
     return Evaluation(
-        f"Evaluation of {num_rows:,} row{'s' * (num_rows != 1)}",
+        "Evaluation of 1 row" if num_rows == 1 else f"Evaluation of {num_rows:,} rows",
         *_headers_and_rows(lines),
         [*(note for each in judged for note in _notes(each, group)), *notes],
         sections=sections,
         num_rows=num_rows,
-        undefined={each.prefix + m: x for each in judged for m, x in each.undefined().items()},
+        undefined=undefined,
         slices=_slices(judged, slices),
         calibration=_calibration(judged),
         _figures=figures,
@@ -197,13 +198,21 @@ def _line(title: str, metric: str, figures: Mapping[str, float]) -> dict[str, ob
 def _comparison(metric: str, figures: Mapping[str, float]) -> dict[str, object]:
     if "difference" not in figures:
         return {}
-    low, high = figures.get("difference_low", -math.inf), figures.get("difference_high", math.inf)
-    better = METRICS[metric].better
     return {
         "Difference": significant(figures["difference"], figures["value"], "+"),
         "Its interval": _interval(figures, "difference_"),
-        "The model is": _VERDICTS[better * ((low > 0) - (high < 0))] if better else "",
+        "The model is": _verdict(METRICS[metric].better, figures),
     }
+
+
+def _verdict(better: int, figures: Mapping[str, float]) -> str:
+    if not better:
+        return ""
+    is_higher = figures.get("difference_low", 0) > 0
+    is_lower = figures.get("difference_high", 0) < 0
+    if is_higher == is_lower:
+        return "unclear"
+    return "better" if is_higher == (better > 0) else "worse"
 
 
 def _interval(figures: Mapping[str, float], prefix: str) -> str:
@@ -226,21 +235,25 @@ def _slice_table(key: str, slices: Slices, judged: Judgement) -> TextTable:
     places = np.sort(places) if slices.is_ordered else places
     wanted = dict.fromkeys([*judged.kind.headline, "group_auc"])
     names = [name for name in wanted if name in judged.figures()] or [*judged.figures()]
+    main = names[0]
     shown = [figures.at(place) for place in places]
-    ends = [x.get(names[0], {}).get(end) for x in shown for end in ("value", "low", "high")]
-    axis = [end for end in ends if end is not None]
+    of_main = [found.get(main, {}) for found in shown]
+    axis = [each[end] for each in of_main for end in ("value", "low", "high") if end in each]
+
     lines = []
-    for place, found in zip(places, shown, strict=True):
-        value, main = slices.values[figures.ids[place]].as_py(), found.get(names[0], {})
-        line: dict[str, object] = {"Value": "(missing)" if value is None else _short(value)}
-        line["Rows"] = f"{figures.rows[place]:,}"
-        for name in names:
+    for place, found, own in zip(places, shown, of_main, strict=True):
+        value = slices.values[figures.ids[place]].as_py()
+        bounds = own.get("low", math.nan), own.get("high", math.nan)
+        line: dict[str, object] = {
+            "Value": "(missing)" if value is None else _short(value),
+            "Rows": f"{figures.rows[place]:,}",
+            judged.title(main): significant(own["value"]) if own else "",
+            "95% interval": _interval(own, ""),
+            "": Interval(own["value"], *bounds, min(axis), max(axis)) if own else "",
+            **_comparison(main, own),
+        }
+        for name in names[1:]:
             line[judged.title(name)] = significant(found[name]["value"]) if name in found else ""
-            if name == names[0]:
-                line["95% interval"] = _interval(main, "")
-                bounds = main.get("low", math.nan), main.get("high", math.nan)
-                line[""] = Interval(main["value"], *bounds, min(axis), max(axis)) if main else ""
-                line |= _comparison(name, main)
         lines.append(line)
     notes = [
         f"{judged.title(name)} is absent for {absent:,} of them: it needs {METRICS[name].needs}."
@@ -280,8 +293,8 @@ def _slices(judged: list[Judgement], slices: Mapping[str, Slices]) -> pa.Table:
     tables = []
     for key, each in slices.items():
         size = len(each.values)
-        columns = {"field": pa.repeat(key, size), "value": each.values}
-        columns["rows"] = rows = np.bincount(each.codes, minlength=size)
+        rows = np.bincount(each.codes, minlength=size)
+        columns = {"field": pa.repeat(key, size), "value": each.values, "rows": rows}
         for task in judged:
             if (figures := task.slices.get(key)) is None:
                 continue

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +18,8 @@ from tfext._core import (
     whole_number,
     words,
 )
-from tfext._evaluation.candidate import Candidate, JudgedRows
-from tfext._evaluation.estimates import Estimate, Partition, generator, plain_interval
-from tfext._evaluation.labels import Label
+from tfext._evaluation.candidate import Candidate, JudgedRows, Label
+from tfext._evaluation.estimates import Partition, generator, plain_interval
 from tfext._reading import Format, TargetSource, concatenate, is_list, lengths_of
 from tfext._training import ModelOrPath
 
@@ -111,33 +110,42 @@ def importance(
     """
     max_rows = whole_number("max_rows", max_rows, minimum=2)
     random = generator(whole_number("seed", seed, minimum=0))
-    data = JudgedRows.of("importance", source, weight, columns, format, options)
-    candidate = Candidate.of(model, data, label)
+    data = JudgedRows.of("importance", source, label, weight, columns, format, options)
+    candidate = Candidate(model, data)
     features = candidate.scoring.features
     joined = _checked(together, features)
+    growths = []
     with progress_bar("importance", progress) as bar, np.errstate(all="ignore"):
         rows, count = _draw(candidate, max_rows, random)
-        shuffler, found = _Shuffler(candidate, rows), {}
+        shuffler = _Shuffler(candidate, rows)
         for keys in _field_sets(features, rows, joined):
-            found[keys] = shuffler.growth(keys)
+            growths.append(shuffler.growth(keys))
             bar.update(len(rows))
-        figures = {keys: (x.values, *plain_interval(x)) for keys, x in found.items()}
-    ranked = sorted(figures.items(), key=lambda item: -item[1][0][0])
+    growths.sort(key=lambda growth: -growth.value)
     notes = list(candidate.notes())
     if count > len(rows):
         notes.append(f"The rows are drawn at random from {count:,}.")
-    name = " plus ".join(dict.fromkeys(each.predictions.loss for each in candidate.outputs))
-    by_keys = {keys: [float(x[0]) for x in each] for keys, each in ranked}
-    return _report(by_keys, name, shuffler.loss, len(rows), notes)
+    name = " plus ".join(dict.fromkeys(task.output.predictions.loss for task in candidate.tasks))
+    return _report(growths, name, shuffler.loss, len(rows), notes)
+
+
+class _Growth(NamedTuple):
+    """That of the mean loss when some fields are shuffled. Its bounds may be NaN."""
+
+    keys: tuple[str, ...]
+    value: float
+    low: float
+    high: float
 
 
 def _checked(together: Iterable[Sequence[str]], features: Mapping[str, Field]) -> list[set[str]]:
     sets = []
     for keys in together:
         words("together[...]", keys)
-        for key in set(keys) - features.keys():
-            hint = suggest(key, features, "fields")
-            raise ValueError(f"`together` names {key!r}, which the model does not read. {hint}")
+        for key in keys:
+            if key not in features:
+                hint = suggest(key, features, "fields")
+                raise ValueError(f"`together` names {key!r}, which the model does not read. {hint}")
         sets.append(set(keys))
     return sets
 
@@ -149,25 +157,29 @@ def _draw(
 
     Each row draws a lot, and the lowest stay.
     """
-    held, lots, highest, count = list[pa.RecordBatch](), np.zeros(0), 1.0, 0
-
-    def lowest() -> tuple[list[pa.RecordBatch], np.ndarray]:
-        rows = concatenate(held)
-        room = min(limit, max(2, len(rows) * _MAX_BYTES // max(rows.nbytes, 1)))
-        order = np.argsort(lots)[:room]
-        return [rows.take(order)], lots[order]
-
+    held: list[pa.RecordBatch] = []
+    lots = np.zeros(0)
+    highest, count = 1.0, 0
     for rows in candidate.scoring.rows():
-        counts = candidate.weights(rows, candidate.labels(rows)) > 0
-        drawn = np.where(counts, random.random(len(rows)), 1)
+        _, weights = candidate.labels_and_weights(rows)
+        count += int(np.count_nonzero(weights))
+        drawn = np.where(weights > 0, random.random(len(rows)), 1)
         held.append(rows.filter(drawn < highest))
-        lots, count = np.append(lots, drawn[drawn < highest]), count + int(counts.sum())
+        lots = np.append(lots, drawn[drawn < highest])
         if len(lots) > 1.5 * limit or sum(each.nbytes for each in held) > 1.5 * _MAX_BYTES:
-            held, lots = lowest()
-            highest = lots[-1]
+            sample, lots = _lowest(concatenate(held), lots, limit)
+            held, highest = [sample], lots[-1]
     if count < 2:
         raise ValueError(f"Shuffling needs two rows with a label, but the source has {count}.")
-    return lowest()[0][0], count
+    return _lowest(concatenate(held), lots, limit)[0], count
+
+
+def _lowest(
+    rows: pa.RecordBatch, lots: np.ndarray, limit: int
+) -> tuple[pa.RecordBatch, np.ndarray]:
+    room = min(limit, max(2, len(rows) * _MAX_BYTES // max(rows.nbytes, 1)))
+    order = np.argsort(lots)[:room]
+    return rows.take(order), lots[order]
 
 
 def _field_sets(
@@ -196,9 +208,12 @@ class _Shuffler:
     """
 
     def __init__(self, candidate: Candidate, rows: pa.RecordBatch) -> None:
-        self._candidate, self._rows, count = candidate, rows, len(rows)
-        self._labels = candidate.labels(rows)
-        self._weights = candidate.weights(rows, self._labels).astype(np.float64)
+        self._candidate, self._rows = candidate, rows
+        self._labels, weights = candidate.labels_and_weights(rows)
+        self._weights = weights.astype(np.float64)
+        for task, labels in zip(candidate.tasks, self._labels, strict=True):
+            task.label.has_grades(labels, may_have=False)
+        count = len(rows)
         self._shuffles = int(np.clip(min(_SCORED_ROWS // count, count // 20), 1, _MAX_SHUFFLES))
         numbers = np.arange(count)
         circles = numbers * (count // (self._shuffles + 1)) // count
@@ -206,8 +221,8 @@ class _Shuffler:
         self._losses = self._losses_of(rows)
         self.loss = float(np.average(self._losses, weights=self._weights))
 
-    def growth(self, keys: Sequence[str]) -> Estimate:
-        """Of the mean loss, when these fields come from other rows."""
+    def growth(self, keys: tuple[str, ...]) -> _Growth:
+        """That of the mean loss, when these fields come from other rows."""
         circles, growth = self._partition.units, np.zeros(len(self._rows))
         first, sizes = circles.spread(circles.starts), circles.spread(circles.sizes)
         for shift in range(1, self._shuffles + 1):
@@ -215,38 +230,36 @@ class _Shuffler:
             columns = dict(zip(self._rows.schema.names, self._rows.columns, strict=True))
             columns |= {key: columns[key].take(donors) for key in keys}
             growth += (self._losses_of(pa.record_batch(columns)) - self._losses) / self._shuffles
-        return self._partition.ratio(
-            circles.sum(self._weights * growth), circles.sum(self._weights)
-        )
+        weights = self._weights
+        mean = self._partition.ratio(circles.sum(weights * growth), circles.sum(weights))
+        [low], [high] = plain_interval(mean)
+        return _Growth(keys, float(mean.values[0]), float(low), float(high))
 
     def _losses_of(self, rows: pa.RecordBatch) -> np.ndarray:
         """Each row's share of the sum of the labels' mean losses, before its weight."""
         candidate, total = self._candidate, np.zeros(len(rows))
         scores = candidate.scores(rows, candidate.scoring.score(rows))
         for task, labels, own in zip(candidate.tasks, self._labels, scores, strict=True):
+            has = ~np.isnan(labels)
             kind = task.output.predictions
-            for place, values in enumerate(labels.T):
-                task.has_grades(values, may_have=False)
-                has = ~np.isnan(values)
-                losses = kind.losses(values[has].astype(float), own[has, place].astype(float))
-                total[has] += losses * self._weights.sum() / self._weights[has].sum()
+            losses = kind.losses(labels[has].astype(float), own[has].astype(float))
+            total[has] += losses * self._weights.sum() / self._weights[has].sum()
         return total
 
 
 def _report(
-    figures: Mapping[tuple[str, ...], list[float]],
-    name: str,
-    loss: float,
-    rows: int,
-    notes: list[str],
+    growths: list[_Growth], name: str, loss: float, rows: int, notes: list[str]
 ) -> Importance:
-    axis = [0, *(x for each in figures.values() for x in each if np.isfinite(x))]
-    lines, intervals = [], dict[str, tuple[float, float]]()
-    for keys, (growth, low, high) in figures.items():
-        texts = [significant(x, loss, "+") for x in (growth, low, high) if np.isfinite(x)]
-        bar = Interval(growth, low, high, min(axis), max(axis), is_bar=True)
+    ends = np.array([(each.value, each.low, each.high) for each in growths])
+    axis = [0, *ends[np.isfinite(ends)].tolist()]
+    lines = []
+    intervals: dict[str, tuple[float, float]] = {}
+    for keys, value, low, high in growths:
+        texts = [significant(x, loss, "+") for x in (value, low, high) if np.isfinite(x)]
+        bar = Interval(value, low, high, min(axis), max(axis), is_bar=True)
         lines.append([", ".join(keys), texts[0], " to ".join(texts[1:]), bar])
-        intervals |= dict.fromkeys(keys if np.isfinite(low) else (), (low, high))
+        if np.isfinite(low):
+            intervals |= dict.fromkeys(keys, (low, high))
     return Importance(
         f"Growth of the {name}, from {significant(loss)}, with a field of {rows:,} rows shuffled",
         ["Field", "Growth", "95% interval", ""],
@@ -255,5 +268,5 @@ def _report(
         num_rows=rows,
         loss=loss,
         intervals=intervals,
-        _growth={key: each[0] for keys, each in figures.items() for key in keys},
+        _growth={key: each.value for each in growths for key in each.keys},
     )
