@@ -48,7 +48,7 @@ from tfext._reading.pipeline.read import labels_of, make_input_fn, read, reader_
 from tfext._reading.pipeline.reader import CARRIED, Reader
 from tfext._reading.pipeline.scan import Scan, scan
 from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.spec import BatchSpec, Labels
+from tfext._reading.pipeline.spec import BatchSpec, Labels, as_names
 from tfext._reading.pipeline.splits import fraction, scramble
 from tfext._reading.pipeline.targets import TargetSource
 from tfext._reading.threads import one_ahead

@@ -47,8 +47,8 @@ class BatchSpec:
             raise ValueError("`weight` needs a `label`, since it weighs each row's loss.")
         spec = cls(
             features=fields(as_list(columns)),
-            kept=keep if isinstance(keep, Mapping) else dict.fromkeys(_as_names(keep)),
-            labels=_labels(label, _as_names(optional_labels)),
+            kept=keep if isinstance(keep, Mapping) else dict.fromkeys(as_names(keep)),
+            labels=_labels(label, as_names(optional_labels)),
             weight=None if weight is None else make_target("weight", weight),
         )
         if not spec.keys:
@@ -94,7 +94,8 @@ class BatchSpec:
         return features, labels.get(None, labels)
 
 
-def _as_names(names: Iterable[str]) -> list[str]:
+def as_names(names: Iterable[str]) -> list[str]:
+    """The names in an argument that takes one or several."""
     return [names] if isinstance(names, str) else list(names)
 
 
