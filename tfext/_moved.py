@@ -3,19 +3,16 @@
 import sys
 import types
 
+from tfext._columns import BUILT_IN
+
 # By public module: the classes that a pickle may hold.
 _PICKLED = {
     "tfext.config": "Config Override Read Record Snapshot _Node _Setting",
     "tfext.data": "Avro Csv Findings Histogram Parquet Profile TFRecord",
     "tfext.estimator": "BestExporter EvalSpec FinalExporter LatestExporter RunConfig TrainSpec "
     "WarmStartSettings",
-    "tfext.feature_column": "BucketizedColumn Chain Choice Clip CrossedColumn "
-    "Cleaned Items ParsedNumber PiecewiseLinearColumn "
-    "DynamicCategoricalColumn EmbeddingColumn FillMissing HashedCategoricalColumn "
-    "IdentityCategoricalColumn IndicatorColumn Inferred Log1p MinMax MissingIndicatorColumn "
-    "NumericColumn Quantiles SequenceCategoricalColumn SequenceNumericColumn "
-    "SharedEmbeddingColumn SharedTable Standardize TimePart Tokens Vocabulary "
-    "VocabularyFileCategoricalColumn VocabularyListCategoricalColumn WeightedCategoricalColumn",
+    "tfext.feature_column": "Chain Choice Clip FillMissing Inferred Log1p MinMax Quantiles "
+    "SharedTable Standardize Vocabulary " + " ".join(BUILT_IN),
     "tfext.migrate": "Report",
 }
 # By public module: the private modules that pickles of format versions 1 and 2 name in its place.

@@ -1,4 +1,17 @@
-"""What a feature means: the column protocol, and one file for each family of columns."""
+"""What a feature means: the column protocol, and one file for each family of columns.
+
+Read `protocol` first: it has all that the other rooms ask of a column. Beneath it lie `bases`, on
+which users write columns, `running`, which is what a layer hands them, `tables` and
+`serialization`. The columns are made of `built_in` and `checks`:
+
+- Ids: `categorical`, `vocabulary`, `dynamic`, `crossed`.
+- Floats: `numeric` with its `normalizers`, and `pooled`, which has the embeddings.
+- Steps: `sequence`.
+- Derived features, which stand where a key does: `texts`, `times`.
+
+`schema` and `settings` describe a list of columns: the data that it reads, and what its numbers
+depend on.
+"""
 
 from tfext._columns.bases import (
     CategoricalColumn,
@@ -12,11 +25,13 @@ from tfext._columns.bases import (
     call_with_training,
     is_column,
 )
+from tfext._columns.built_in import DerivedFeature, Key, ReadsKey, name_of, raw_key
 from tfext._columns.categorical import (
     HashedCategoricalColumn,
     KeyedColumn,
     categorical_column_with_hash_bucket,
     categorical_column_with_identity,
+    weighted_categorical_column,
 )
 from tfext._columns.checks import as_numbers, as_rows, category_input, count
 from tfext._columns.crossed import CrossedColumn, crossed_column
@@ -25,16 +40,6 @@ from tfext._columns.dynamic import (
     connect_vocabularies,
     update_vocabularies,
 )
-from tfext._columns.embedding import (
-    EmbeddingColumn,
-    embedding_column,
-    shared_embedding_columns,
-    shared_embeddings,
-    with_new_tables,
-)
-from tfext._columns.encoding import Input
-from tfext._columns.joint_vocabulary import JointVocabulary
-from tfext._columns.keys import DerivedFeature, Key, ReadsKey, name_of, raw_key
 from tfext._columns.normalizers import (
     Chain,
     Clip,
@@ -52,20 +57,26 @@ from tfext._columns.numeric import (
     BucketizedColumn,
     MissingIndicatorColumn,
     NumericColumn,
+    PiecewiseLinearColumn,
+    Quantiles,
     bucketized_column,
     missing_indicator_column,
     numeric_column,
 )
-from tfext._columns.piecewise import PiecewiseLinearColumn
-from tfext._columns.placeholders import Quantiles, Vocabulary
 from tfext._columns.pooled import (
+    EmbeddingColumn,
     IndicatorColumn,
+    Input,
+    embedding_column,
     indicator_column,
     own_ids,
     pool_lists,
-    weighted_categorical_column,
+    shared_embedding_columns,
+    shared_embeddings,
+    with_new_tables,
 )
 from tfext._columns.protocol import (
+    BUILT_IN,
     Column,
     Fingerprint,
     Lookup,
@@ -122,8 +133,11 @@ from tfext._columns.texts import (
 from tfext._columns.times import Instants, TimePart, time_part
 from tfext._columns.vocabulary import (
     KEEP_BYTES,
+    JointVocabulary,
+    Vocabulary,
     VocabularyListCategoricalColumn,
     as_words,
     categorical_column_with_vocabulary_file,
     categorical_column_with_vocabulary_list,
+    word_map,
 )

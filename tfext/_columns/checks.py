@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfext._columns.bases import CategoricalColumn
-from tfext._columns.keys import DerivedFeature, Key, name_of
+from tfext._columns.built_in import DerivedFeature, Key, name_of
 from tfext._columns.protocol import convert
 from tfext._compat import columns as tf_columns
 from tfext._core import Feature, guard, whole_number
@@ -14,16 +14,17 @@ from tfext._core import Feature, guard, whole_number
 
 def key(value: object) -> str:
     """The name of a raw or derived feature."""
-    return value.name if isinstance(value, DerivedFeature) else raw_key(value)
+    return value.name if isinstance(value, DerivedFeature) else text(value)
 
 
 def number_key(value: object) -> str:
+    """The name of a raw feature, or of a derived one that gives numbers."""
     if isinstance(value, DerivedFeature) and value.output_dtype == tf.string:
         raise ValueError(f"{value!r} gives strings, not numbers. Hash it, or use a vocabulary.")
     return key(value)
 
 
-def raw_key(value: object, argument: str = "key") -> str:
+def text(value: object, argument: str = "key") -> str:
     if not isinstance(value, str):
         raise ValueError(f"{argument} must be a feature's name, a string, but got {value!r}.")
     return value
@@ -75,6 +76,7 @@ def categorical(function: str, column: object) -> CategoricalColumn:
 
 
 def category_input(column: str, dtype: tf.DType, feature: Feature) -> Feature:
+    """A feature that holds integers if `dtype` is an integer type, and else strings."""
     if feature.dtype.is_integer if dtype.is_integer else feature.dtype == tf.string:
         return feature
     raise ValueError(

@@ -2,28 +2,21 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
-from tfext._columns.bases import (
-    Cache,
-    CategoricalColumn,
-    FeatureColumn,
-    Spec,
-    State,
-)
+from tfext._columns.bases import Cache, CategoricalColumn, FeatureColumn, Spec, State
+from tfext._columns.built_in import DerivedFeature, Key, Named, built_in, name_of
 from tfext._columns.categorical import HashedCategoricalColumn
-from tfext._columns.keys import DerivedFeature, Key, Named, name_of
 from tfext._columns.protocol import (
     Column,
     Statistics,
     Unmovable,
     adopt,
     as_given,
-    built_in,
     lenient,
     raw_keys,
 )
@@ -32,20 +25,70 @@ from tfext._columns.serialization import OPTIONAL
 from tfext._columns.vocabulary import VocabularyListCategoricalColumn
 from tfext._core import Feature, Field, as_sparse
 
+CrossKey: TypeAlias = CategoricalColumn | Key
+
+
+class _Leaf(NamedTuple):
+    """A key that a cross hashes, and how it has grown if it is a vocabulary.
+
+    The ids for unknown values follow a vocabulary's words, so they move when `adapt` adds words.
+    A cross goes on hashing the ids that they had at first, so that its rows keep their meaning.
+    """
+
+    key: CrossKey
+    size: int = 0  # How many words it lists.
+    first_size: int = 0  # Where its ids for unknown values started at first.
+    buckets: int = 0  # How many of those it has.
+
+    @property
+    def has_grown(self) -> bool:
+        return self.first_size != self.size
+
+    def lasting_ids(self, ids: tf.Tensor) -> tf.Tensor:
+        """The ids to hash: unknown values keep those they had, and added words come after them."""
+        if not self.has_grown:
+            return ids
+        known = tf.where(ids < self.first_size, ids, ids + self.buckets)
+        return tf.where(ids < self.size, known, ids - self.size + self.first_size)
+
+
+def _leaf(key: CrossKey, extended_after: int | None) -> _Leaf:
+    if not isinstance(key, VocabularyListCategoricalColumn):
+        return _Leaf(key)
+    size = len(key.statistics().words)
+    if size and key.num_oov_buckets:
+        return _Leaf(key, size, extended_after or size, key.num_oov_buckets)
+    return _Leaf(key, size, size)
+
+
+def _leaves(cross: "CrossedColumn") -> list[_Leaf]:
+    keys = _flat(cross.keys)
+    sizes = cross.extended_after or [None] * len(keys)
+    return [_leaf(key, size) for key, size in zip(keys, sizes, strict=True)]
+
+
+def _flat(keys: Iterable[CrossKey]) -> list[CrossKey]:
+    """The keys of a cross, with an inner cross replaced by its own."""
+    flat = []
+    for key in keys:
+        flat += _flat(key.keys) if isinstance(key, CrossedColumn) else [key]
+    return flat
+
 
 @built_in
 class CrossedColumn(Named, CategoricalColumn):
-    keys: tuple[CategoricalColumn | Key, ...]
+    keys: tuple[CrossKey, ...]
     hash_bucket_size: int
     hash_key: int | None = None
-    # For each key, how many values it listed before `adapt` first extended it, if it did.
+    # The `first_size` of each leaf that has grown. The cross has its own record, since equal
+    # vocabularies may have grown from different sizes, and their crosses then differ.
     extended_after: tuple[int | None, ...] | None = dataclasses.field(
         default=None, kw_only=True, metadata=OPTIONAL
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        grown = [None if size == _listed(key) else size for key, size in _keys_and_sizes(self)]
+        grown = [leaf.first_size if leaf.has_grown else None for leaf in _leaves(self)]
         object.__setattr__(self, "extended_after", tuple(grown) if any(grown) else None)
 
     @property
@@ -58,7 +101,7 @@ class CrossedColumn(Named, CategoricalColumn):
 
     @property
     def _default_name(self) -> str:
-        return "_X_".join(sorted(map(name_of, _leaves(self))))
+        return "_X_".join(sorted(map(name_of, _flat(self.keys))))
 
     @property
     def parse_example_spec(self) -> Spec:
@@ -84,16 +127,16 @@ class CrossedColumn(Named, CategoricalColumn):
         rule = ["cross", self.hash_key and int(self.hash_key)]
         return [*rule, self.extended_after] if self.extended_after else rule
 
-    def before_extending(self) -> dict[str, Any]:
+    def before_extending(self) -> dict[str, object]:
         """The fields with which the cross keeps its ids when its keys' vocabularies grow."""
-        return {"extended_after": tuple(size for _, size in _keys_and_sizes(self))}
+        return {"extended_after": tuple(leaf.first_size for leaf in _leaves(self))}
 
     def unknown_ids(self) -> dict[str, str]:
         """The ids under which the unknown values of each vocabulary are hashed, in words."""
         return {
-            f"range of ids for unknown values of {name_of(key)}": f"{size}:{size + _buckets(key)}"
-            for key, size in _keys_and_sizes(self)
-            if size
+            f"range of ids for unknown values of {name_of(key)}": f"{start}:{start + buckets}"
+            for key, _, start, buckets in _leaves(self)
+            if buckets
         }
 
     def row_map(self, old: Column, state: State, old_state: State) -> np.ndarray:
@@ -101,28 +144,24 @@ class CrossedColumn(Named, CategoricalColumn):
             return super().row_map(old, state, old_state)
         ours, theirs = (dataclasses.replace(each, extended_after=None) for each in (self, old))
         rows = Column.row_map(ours, theirs, state, old_state)
-        for now, before in zip(_keys_and_sizes(self), _keys_and_sizes(old), strict=True):
-            both = tf.range(min(len(_words(now[0])), len(_words(before[0]))), dtype=tf.int64)
-            if not np.array_equal(_as_at_first(both, *now), _as_at_first(both, *before)):
-                raise Unmovable(f"the ids of {name_of(now[0])!r} have moved")
+        for now, before in zip(_leaves(self), _leaves(old), strict=True):
+            in_both = tf.range(min(now.size, before.size), dtype=tf.int64)
+            if not np.array_equal(now.lasting_ids(in_both), before.lasting_ids(in_both)):
+                raise Unmovable(f"the ids of {name_of(now.key)!r} have moved")
         return rows
 
     def transform_feature(
         self, transformation_cache: Cache, state_manager: State
     ) -> tf.SparseTensor:
-        inputs = [
-            self._input(key, size, transformation_cache, state_manager)
-            for key, size in _keys_and_sizes(self)
-        ]
+        inputs = [self._input(leaf, transformation_cache, state_manager) for leaf in _leaves(self)]
         # TensorFlow hashes its dense inputs after its sparse ones.
         features = [feature for feature, _ in sorted(inputs, key=lambda each: each.as_dense)]
         if any(as_dense and isinstance(feature, tf.SparseTensor) for feature, as_dense in inputs):
             features = [_with_padding(feature) for feature in features]
         return tf.sparse.cross_hashed(features, self.hash_bucket_size, self.hash_key)
 
-    def _input(
-        self, key: CategoricalColumn | Key, size: int | None, cache: Cache, state: State
-    ) -> CrossInput:
+    def _input(self, leaf: _Leaf, cache: Cache, state: State) -> CrossInput:
+        key = leaf.key
         if isinstance(key, str):
             if isinstance(cache, LayerCache) and key in cache.for_crosses:
                 return cache.for_crosses[key]
@@ -138,7 +177,7 @@ class CrossedColumn(Named, CategoricalColumn):
             )
         if vocabulary := adopt(key).encoder().vocabulary:
             ids = ids.with_values(vocabulary(state).lasting_ids(ids.values))
-        return CrossInput(ids.with_values(_as_at_first(ids.values, key, size)), False)
+        return CrossInput(ids.with_values(leaf.lasting_ids(ids.values)), False)
 
     @classmethod
     def from_tensorflow(cls, **fields: Any) -> "CrossedColumn":
@@ -150,47 +189,6 @@ def _with_padding(feature: Feature) -> tf.SparseTensor:
     if isinstance(feature, tf.SparseTensor):
         return feature
     return as_sparse(feature, tf.ones_like(feature, tf.bool))
-
-
-def _leaves(cross: CrossedColumn) -> list[CategoricalColumn | Key]:
-    """The keys of a cross, with an inner cross replaced by its own."""
-    return [
-        leaf
-        for key in cross.keys
-        for leaf in (_leaves(key) if isinstance(key, CrossedColumn) else [key])
-    ]
-
-
-def _words(key: CategoricalColumn | Key) -> tuple[str | int, ...]:
-    return key.statistics().words if isinstance(key, VocabularyListCategoricalColumn) else ()
-
-
-def _buckets(key: CategoricalColumn | Key) -> int:
-    """How many ids a key has for unknown values."""
-    return key.num_oov_buckets if isinstance(key, VocabularyListCategoricalColumn) else 0
-
-
-def _listed(key: CategoricalColumn | Key) -> int | None:
-    """How many values a key lists, if buckets for unknown values follow them."""
-    return len(words) if (words := _words(key)) and _buckets(key) else None
-
-
-def _keys_and_sizes(cross: CrossedColumn) -> list[tuple[CategoricalColumn | Key, int | None]]:
-    """Each leaf, with the id at which its buckets for unknown values started at first."""
-    leaves = _leaves(cross)
-    sizes = cross.extended_after or [None] * len(leaves)
-    return [
-        (key, _listed(key) and (size or _listed(key)))
-        for key, size in zip(leaves, sizes, strict=True)
-    ]
-
-
-def _as_at_first(ids: tf.Tensor, key: CategoricalColumn | Key, size: int | None) -> tf.Tensor:
-    """The ids to hash: unknown values keep those they had, and added values come after them."""
-    if size is None or size == (listed := len(_words(key))):
-        return ids
-    known = tf.where(ids < size, ids, ids + _buckets(key))
-    return tf.where(ids < listed, known, ids - listed + size)
 
 
 def crossed_column(
@@ -223,10 +221,9 @@ def crossed_column(
                 f"Crossing the hashed column {key.name!r} would only add collisions. Give its "
                 f"feature's name, {key.key!r}, instead."
             )
-    draft = CrossedColumn(tuple(listed), 1)
-    size = checks.count(draft.name, "hash_bucket_size", hash_bucket_size)
+    size = checks.count(CrossedColumn(tuple(listed), 1).name, "hash_bucket_size", hash_bucket_size)
     first_sizes = tuple(
         key.extended_after if isinstance(key, VocabularyListCategoricalColumn) else None
-        for key in _leaves(draft)
+        for key in _flat(listed)
     )
     return CrossedColumn(tuple(listed), size, hash_key, extended_after=first_sizes, given_name=name)

@@ -4,27 +4,26 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.bases import Cache, State
+from tfext._columns.built_in import Key, built_in
 from tfext._columns.categorical import KeyedColumn
 from tfext._columns.crossed import CrossedColumn
-from tfext._columns.encoding import Encoder
-from tfext._columns.keys import Key
 from tfext._columns.protocol import (
     Column,
+    Encoder,
     Statistics,
     Unmovable,
-    built_in,
     check_alike,
     id_source,
     parent_columns,
 )
-from tfext._columns.running import Joined, LayerState, shared_table_in, training_of
+from tfext._columns.running import LayerState, shared_table_in, training_of, trusted_ids
 from tfext._columns.tables import SharedTable
 from tfext._core import ABSENT_ID, Feature, as_sparse, is_present, one_of
 from tfext._tables import COUNT_BITS, DynamicTable, DynamicVocabulary, Rows
@@ -34,10 +33,6 @@ def _keys(values: tf.Tensor) -> tf.Tensor:
     if values.dtype == tf.string:
         return tf.strings.to_hash_bucket_fast(values, tf.int64.max)
     return tf.cast(values, tf.int64)
-
-
-def _as_they_are(joined: Joined, state: State) -> tf.Tensor:
-    return joined.values
 
 
 @built_in
@@ -56,12 +51,11 @@ class DynamicCategoricalColumn(KeyedColumn):
     def encoder(self) -> Encoder:
         size = f"{self.capacity} {self.dtype.name}, {self.min_count} times, {self.evict}"
         return self._encoder(
-            _as_they_are,
+            trusted_ids,
             never_negative=True,
             table_kind=DynamicTable,
-            vocabulary=self._vocabulary,
+            vocabulary=self.vocabulary_in,
             shared_size=size,
-            sharing=self._sharing,
         )
 
     def statistics(self) -> Statistics:
@@ -71,22 +65,24 @@ class DynamicCategoricalColumn(KeyedColumn):
         return "dynamic"
 
     def create_state(self, state_manager: State) -> None:
+        if self.shared is not None:
+            shared_table_in(state_manager, self.shared)  # Builds it, with its vocabulary.
+            state_manager.add_resource(self, "table", self.shared)
+            return
+        if state_manager.has_resource(self, "vocabulary"):
+            return
+
         def add(name: str, values: np.ndarray) -> tf.Variable:
-            options: Any = {"trainable": False, "initializer": lambda shape, dtype: values}
+            options = {"trainable": False, "initializer": lambda shape, dtype: values}
             return state_manager.create_variable(self, name, values.shape, tf.int64, **options)
 
-        if self.shared is None and not state_manager.has_resource(self, "vocabulary"):
-            made = DynamicVocabulary(
-                self.capacity, self.min_count, self.evict == "least_often", add
-            )
-            state_manager.add_resource(self, "vocabulary", made)
-            for number, id_map in enumerate(made.maps):
-                state_manager.add_resource(self, f"index_{number}", id_map.index)
-        elif self.shared is not None:
-            shared_table_in(state_manager, self.shared)
-            state_manager.add_resource(self, "table", self.shared)
+        made = DynamicVocabulary(self.capacity, self.min_count, self.evict == "least_often", add)
+        state_manager.add_resource(self, "vocabulary", made)
+        for number, id_map in enumerate(made.maps):
+            state_manager.add_resource(self, f"index_{number}", id_map.index)
 
-    def _vocabulary(self, state: State) -> DynamicVocabulary:
+    def vocabulary_in(self, state: State) -> DynamicVocabulary:
+        """What holds the column's values and their ids."""
         if self.shared and self.shared.ids:
             return self.shared.state.get_resource(self.shared.ids, "vocabulary")
         return state.get_resource(self, "vocabulary")
@@ -94,21 +90,22 @@ class DynamicCategoricalColumn(KeyedColumn):
     def _unknown_ids(self, values: tf.Tensor, state: State) -> tf.Tensor:
         return tf.constant(self.capacity, tf.int64)
 
-    def _values(self, cache: Cache, state: State) -> Feature:
-        return super()._feature(cache, state)
+    def keys_in(self, cache: Cache, state: State) -> tf.Tensor:
+        """The `[N]` values of a batch, as the vocabulary knows them."""
+        return _keys(as_sparse(super()._feature(cache, state)).values)
 
     def _feature(self, cache: Cache, state: State) -> Feature:
         """The ids in place of the values, since the encoder is not told whether a batch trains."""
-        values, vocabulary = self._values(cache, state), self._vocabulary(state)
+        values, vocabulary = super()._feature(cache, state), self.vocabulary_in(state)
         stand_ins = training_of(cache) is True and not self.dropout
         if isinstance(values, tf.SparseTensor):
-            return values.with_values(
-                vocabulary.ids(_keys(values.values), with_stand_ins=stand_ins)
-            )
+            ids = vocabulary.ids(_keys(values.values), with_stand_ins=stand_ins)
+            return values.with_values(ids)
         ids = vocabulary.ids(_keys(values), with_stand_ins=stand_ins)
         return tf.where(is_present(values), ids, np.int64(ABSENT_ID))
 
-    def _sharing(self, table: SharedTable) -> Self:
+    def sharing(self, table: SharedTable) -> Self:
+        """The column as a reader of that table, which takes the vocabulary of its first one."""
         table.ids = table.ids or dataclasses.replace(self, shared=None)
         return dataclasses.replace(self, shared=table)
 
@@ -116,13 +113,13 @@ class DynamicCategoricalColumn(KeyedColumn):
         check_alike(self, old, state, old_state)
         if old.dtype.is_integer != self.dtype.is_integer:
             raise Unmovable(f"its values were {old.dtype.name}")
-        return self._vocabulary(state).rows_from(old._vocabulary(old_state))
+        return self.vocabulary_in(state).rows_from(old.vocabulary_in(old_state))
 
 
 def connect_vocabularies(column: Column, tables: Sequence[Rows], state: LayerState) -> None:
     """Tells the dynamic vocabularies behind a layer's column what is learned for their rows."""
     for reached in _read_by_row(column):
-        vocabulary, size = reached._vocabulary(state), reached.num_buckets
+        vocabulary, size = reached.vocabulary_in(state), reached.num_buckets
         own = [r for r in tables if isinstance(r.table, DynamicTable) and r.size == size]
         if own and reached == id_source(column):
             for rows in own:
@@ -147,10 +144,10 @@ def update_vocabularies(
     readers = collections.defaultdict(list)
     for column in columns:
         if isinstance(column, DynamicCategoricalColumn):
-            readers[column._vocabulary(state)].append(column)
+            readers[column.vocabulary_in(state)].append(column)
 
     def keys_of(group: list[DynamicCategoricalColumn]) -> tf.Tensor:
-        return tf.concat([_keys(as_sparse(c._values(cache, state)).values) for c in group], 0)
+        return tf.concat([column.keys_in(cache, state) for column in group], 0)
 
     for vocabulary, group in readers.items():
         shared = group[0].shared  # Which another layer may have frozen.
@@ -205,10 +202,8 @@ def categorical_column_with_dynamic_vocabulary(
         name: The column's name; by default the key's.
     """
     column = checks.key(key)
-    capacity, min_count = (
-        checks.count(column, "capacity", capacity),
-        checks.count(column, "min_count", min_count),
-    )
+    capacity = checks.count(column, "capacity", capacity)
+    min_count = checks.count(column, "min_count", min_count)
     one_of("evict", evict, ["least_recent", "least_often"])
     if min_count >= 2**COUNT_BITS:
         raise ValueError(

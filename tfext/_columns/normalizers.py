@@ -10,8 +10,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._columns.placeholders import Value
-from tfext._columns.protocol import Column, Unmovable, not_adapted
+from tfext._columns.protocol import not_adapted
+from tfext._columns.serialization import Value
 from tfext._core import Feature
 
 # One number, or one for each position of a column's shape, in row-major order.
@@ -34,15 +34,19 @@ _Seen = TypeVar("_Seen", bound=Observed)
 
 
 class Normalizer(Value):
-    """Maps each number on its own, keeping their order. NaN stays NaN until it is filled."""
+    """Maps each number on its own, keeping their order. NaN stays NaN until it is filled.
+
+    Its methods are for this file's functions, and are private to stay out of the public API.
+    """
 
     def __call__(self, values: Feature | np.ndarray | Sequence[float]) -> Feature:
         """Normalizes a dense or sparse batch. The result has a float type."""
-        if self._is_unlearned:
+        if if_unlearned(self):
             raise not_adapted("This normalizer", self)
         sparse = values if isinstance(values, tf.SparseTensor) else None
-        x = given = _as_floats(tf.convert_to_tensor(values) if sparse is None else sparse.values)
-        for step in self._steps:
+        given = _as_floats(tf.convert_to_tensor(values) if sparse is None else sparse.values)
+        x = given
+        for step in steps_of(self):
             constants = step._constants(x.dtype.as_numpy_dtype)
             x = step._apply(x, *(_lined_up(each, given, sparse) for each in constants))
         return tf.ensure_shape(x, given.shape) if sparse is None else sparse.with_values(x)
@@ -58,10 +62,6 @@ class Normalizer(Value):
     @property
     def _is_unlearned(self) -> bool:
         return False
-
-    @property
-    def _steps(self) -> tuple["Normalizer", ...]:
-        return (self,)
 
     def _learn(self, seen: Sequence[Observed]) -> Self:
         """A copy with nothing left to learn, given what arrives at each position."""
@@ -308,20 +308,14 @@ class Chain(Normalizer):
                 "Chain takes a list of tfext's normalizers, such as [Log1p(), Standardize()], "
                 f"but got {steps!r}."
             )
-        self._set("steps", tuple(inner for step in steps for inner in step._steps))
-
-    @property
-    def _is_unlearned(self) -> bool:
-        return any(step._is_unlearned for step in self.steps)
-
-    @property
-    def _steps(self) -> tuple[Normalizer, ...]:
-        return tuple(self.steps)
+        self._set("steps", tuple(inner for step in steps for inner in steps_of(step)))
 
 
 def steps_of(normalizer_fn: object) -> tuple[Normalizer, ...]:
     """The steps of one of our normalizers; none for anything else."""
-    return normalizer_fn._steps if isinstance(normalizer_fn, Normalizer) else ()
+    if isinstance(normalizer_fn, Chain):
+        return tuple(normalizer_fn.steps)
+    return (normalizer_fn,) if isinstance(normalizer_fn, Normalizer) else ()
 
 
 def normalize_all(
@@ -349,6 +343,7 @@ def _has_positions(steps: Sequence[Normalizer]) -> bool:
 
 
 def if_unlearned(normalizer_fn: object) -> object:
+    """The normalizer if `adapt` has yet to complete one of its steps, and else None."""
     return normalizer_fn if any(step._is_unlearned for step in steps_of(normalizer_fn)) else None
 
 
@@ -364,6 +359,7 @@ def learn_steps(
 
 
 def fills(normalizer_fn: object) -> bool:
+    """Whether it has a `FillMissing` step."""
     return any(isinstance(step, FillMissing) for step in steps_of(normalizer_fn))
 
 
@@ -384,20 +380,3 @@ def check_normalizer(key: str, normalizer_fn: object, shape: tuple[int, ...]) ->
                     f"Column {key!r} has shape {shape}, but its {type(step).__name__} has "
                     f"{len(setting)} numbers for {name}. Give one, or one for each position."
                 )
-
-
-def sample_results(column: Column, form: Callable[[tf.Tensor], Feature]) -> np.ndarray:
-    """What a column's normalizer makes of some fixed numbers, which it takes in that form."""
-    samples = np.multiply.outer([-700.0, -3, -0.5, 0.25, 1, 9, 4000, 1e6], np.ones(column.shape))
-    found = (column.normalizer_fn or tf.identity)(form(tf.cast(samples, column.dtype)))
-    return np.asarray(found.values if isinstance(found, tf.SparseTensor) else found, np.float32)
-
-
-def check_same_normalizer(new: Column, old: Column, form: Callable[[tf.Tensor], Feature]) -> None:
-    """Ours are compared by their settings. Functions are not equal once loaded, so they are run."""
-    if new.normalizer_fn != old.normalizer_fn and (
-        steps_of(new.normalizer_fn)
-        or steps_of(old.normalizer_fn)
-        or not np.array_equal(sample_results(new, form), sample_results(old, form), equal_nan=True)
-    ):
-        raise Unmovable(f"its normalizer was {old.normalizer_fn!r:.80}")

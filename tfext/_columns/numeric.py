@@ -21,50 +21,78 @@ from tfext._columns.bases import (
     Spec,
     State,
 )
-from tfext._columns.encoding import Encoder
-from tfext._columns.keys import Key, Named, ReadsKey, name_of
+from tfext._columns.built_in import Key, ReadsColumn, ReadsKey, built_in, name_of
 from tfext._columns.normalizers import (
     Numbers,
     check_normalizer,
-    check_same_normalizer,
     fills,
     if_unlearned,
     normalize_all,
     steps_of,
 )
-from tfext._columns.placeholders import Quantiles
 from tfext._columns.protocol import (
     Column,
+    Encoder,
     Lookup,
     Statistics,
-    built_in,
+    Unmovable,
     check_adapted,
     convert,
+    has_steps,
     lenient,
 )
-from tfext._columns.running import Joined
+from tfext._columns.running import trusted_ids
+from tfext._columns.serialization import Value
 from tfext._core import Feature, Field, as_sparse, densify, fill_defaults, refuse_nan
+
+_SAMPLES = [-700.0, -3, -0.5, 0.25, 1, 9, 4000, 1e6]  # Saved files hold results for these.
+
+
+class NormalizedColumn(ReadsKey):
+    """Numbers of some `shape` for each row or each step, which pass through a `normalizer_fn`."""
+
+    shape: tuple[int, ...]
+    normalizer_fn: Callable[[Feature], Feature] | None
+
+    @property
+    def variable_shape(self) -> tf.TensorShape:
+        return tf.TensorShape(self.shape)
+
+    def row_map(self, old: Column, state: State, old_state: State) -> np.ndarray:
+        rows = super().row_map(old, state, old_state)
+        if self.normalizer_fn == old.normalizer_fn:
+            return rows
+        # Ours differ if their settings do. Functions are not equal once loaded, so they are run.
+        is_ours = steps_of(self.normalizer_fn) or steps_of(old.normalizer_fn)
+        if is_ours or not np.array_equal(sample_results(self), sample_results(old), equal_nan=True):
+            raise Unmovable(f"its normalizer was {old.normalizer_fn!r:.80}")
+        return rows
+
+
+def sample_results(column: Column) -> np.ndarray:
+    """What a column's normalizer makes of some fixed numbers."""
+    values = tf.cast(np.multiply.outer(_SAMPLES, np.ones(column.shape)), column.dtype)
+    if has_steps(column):
+        values = tf.sparse.from_dense(values)
+    if column.normalizer_fn is not None:
+        values = column.normalizer_fn(values)
+    return np.asarray(values.values if isinstance(values, tf.SparseTensor) else values, np.float32)
 
 
 @built_in
-class NumericColumn(ReadsKey, DenseColumn):
+class NumericColumn(NormalizedColumn, DenseColumn):
     key: Key
     shape: tuple[int, ...] = (1,)
     default_value: Numbers = None
     dtype: tf.DType = tf.float32
     normalizer_fn: Callable[[tf.Tensor], tf.Tensor] | None = None
 
-    @property
-    def variable_shape(self) -> tf.TensorShape:
-        return tf.TensorShape(self.shape)
-
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "default_value", _nested(self.default_value))
 
-    @property
-    def parse_example_spec(self) -> Spec:
-        return self._spec(tf.io.FixedLenFeature(self.shape, self.dtype, _field(self).default_value))
+    def _raw_spec(self) -> tf.io.FixedLenFeature:
+        return tf.io.FixedLenFeature(self.shape, self.dtype, _field(self).default_value)
 
     def encoder(self) -> Encoder:
         return Encoder(transform_all=_transform)
@@ -78,11 +106,6 @@ class NumericColumn(ReadsKey, DenseColumn):
         if self.default_value is not None or not self.dtype.is_floating:
             return self
         return dataclasses.replace(self, default_value=np.full(self.shape, math.nan).tolist())
-
-    def row_map(self, old: Column, state: State, old_state: State) -> np.ndarray:
-        rows = super().row_map(old, state, old_state)
-        check_same_normalizer(self, old, lambda values: values)
-        return rows
 
     def create_state(self, state_manager: State) -> None:
         check_adapted(self)
@@ -107,27 +130,26 @@ def _field(column: NumericColumn) -> Field:
     return Field(column.name, column.dtype, column.shape, default)
 
 
-def _feature(column: NumericColumn, cache: Cache, state: State) -> Feature:
-    feature = cache.get(column.key, state)
-    if isinstance(column.key, str):
-        return feature
-    missing = Field(column.name, column.dtype, column.shape, math.nan)  # And never zero.
-    return densify(missing, tf.cast(as_sparse(feature), column.dtype))
+def _given(column: NumericColumn, field: Field, feature: Feature) -> tf.Tensor:
+    """The column's feature as a dense tensor, before NaN is replaced."""
+    if not isinstance(column.key, str):
+        with_nan = dataclasses.replace(field, default_value=math.nan)  # And never zero.
+        feature = densify(with_nan, tf.cast(as_sparse(feature), column.dtype))
+    is_users = column.normalizer_fn is not None and not steps_of(column.normalizer_fn)
+    if not (is_users and feature.dtype == tf.string):  # Which their function may parse.
+        feature = checks.as_numbers(column.name, column.dtype, feature)
+    return densify(field, feature) if isinstance(feature, tf.SparseTensor) else feature
 
 
 def _transform(columns: Sequence[NumericColumn], cache: Cache, state: State) -> list[tf.Tensor]:
+    """The columns' outputs, in ops that those of one shape share."""
     fields, given = [], []
     for column in columns:
         check_adapted(column)
         fields.append(_field(column))
-        values = _feature(column, cache, state)
-        is_users = column.normalizer_fn is not None and not steps_of(column.normalizer_fn)
-        if not (is_users and values.dtype == tf.string):  # Which their function may parse.
-            values = checks.as_numbers(column.name, column.dtype, values)
-        given.append(densify(fields[-1], values) if isinstance(values, tf.SparseTensor) else values)
-    results = normalize_all(
-        [column.normalizer_fn for column in columns], fill_defaults(fields, given)
-    )
+        given.append(_given(column, fields[-1], cache.get(column.key, state)))
+    filled = fill_defaults(fields, given)
+    results = normalize_all([column.normalizer_fn for column in columns], filled)
     return refuse_nan(fields, given, [tf.cast(values, tf.float32) for values in results])
 
 
@@ -247,26 +269,46 @@ def missing_indicator_column(
     return MissingIndicatorColumn(source.key, source.shape, source.dtype, given_name=name)
 
 
-def _as_they_are(joined: Joined, state: State) -> tf.Tensor:
-    return joined.integers
+@keras.saving.register_keras_serializable("tfext")
+@dataclasses.dataclass(frozen=True)
+class Quantiles(Value):
+    """`boundaries` for `adapt` to learn, which make buckets that are equally full.
+
+    A value too common for one bucket takes just one, so that the other values share the rest.
+
+    >>> band = fc.bucketized_column(fc.numeric_column("age"), fc.Quantiles(2))
+    >>> fc.adapt(band, {"age": [20, 30, 40, 50]}).boundaries
+    (40.0,)
+
+    Args:
+        num_buckets: How many. There are fewer only if the data has too few distinct values.
+    """
+
+    num_buckets: int
+
+    def __post_init__(self) -> None:
+        self._check_count("num_buckets", 2)
+
+
+class BoundariesColumn(ReadsColumn):
+    """Cuts the range of a numeric column at some `boundaries`."""
+
+    source_column: NumericColumn
+
+    @property
+    def _source(self) -> FeatureColumn:
+        return self.source_column
+
+    def _id_rule(self) -> object:
+        return np.array(self.boundaries, np.float32).tolist()
 
 
 @built_in
-class BucketizedColumn(Named, DenseColumn, CategoricalColumn):
+class BucketizedColumn(BoundariesColumn, DenseColumn, CategoricalColumn):
     source_column: NumericColumn
     boundaries: Any  # A tuple, or Quantiles until it is adapted.
 
-    @property
-    def _default_name(self) -> str:
-        return f"{self.source_column.name}_bucketized"
-
-    @property
-    def parse_example_spec(self) -> Spec:
-        return self.source_column.parse_example_spec
-
-    @property
-    def parents(self) -> list[FeatureColumn | str]:
-        return [self.source_column]
+    _suffix = "_bucketized"
 
     @property
     def num_buckets(self) -> int:
@@ -283,7 +325,7 @@ class BucketizedColumn(Named, DenseColumn, CategoricalColumn):
 
     def encoder(self) -> Encoder:
         size = f"{self.boundaries} x {self.source_column.shape[0]}" if self._unlearned else None
-        return Encoder(_as_they_are, self._dense_ids, never_negative=True, shared_size=size)
+        return Encoder(trusted_ids, self._dense_ids, never_negative=True, shared_size=size)
 
     def lookup(self) -> Lookup:
         return Lookup(self, self)
@@ -293,9 +335,6 @@ class BucketizedColumn(Named, DenseColumn, CategoricalColumn):
 
     def _lenient(self) -> Self:
         return dataclasses.replace(self, source_column=lenient(self.source_column))
-
-    def _id_rule(self) -> object:
-        return np.float32(self.boundaries).tolist()
 
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
         check_adapted(self)
@@ -342,11 +381,34 @@ def bucketized_column(
     if isinstance(boundaries, Quantiles):
         return BucketizedColumn(source, boundaries, given_name=name)
     listed = np.asarray(boundaries).tolist()
-    if not (isinstance(listed, list) and listed) or not all(
-        low < high for low, high in itertools.pairwise(listed)
-    ):
+    is_list = isinstance(listed, list) and len(listed) > 0
+    if not (is_list and all(low < high for low, high in itertools.pairwise(listed))):
         raise ValueError(
             f"Column {source.name!r}: boundaries must be a sorted list without repeats, "
             f"but got {boundaries!r}."
         )
     return BucketizedColumn(source, tuple(listed), given_name=name)
+
+
+@built_in
+class PiecewiseLinearColumn(BoundariesColumn, DenseColumn):
+    """Each output rises from 0 at one boundary to 1 at the next, and is level elsewhere.
+
+    A sum of them can follow any curve, and unlike buckets they keep the order of the numbers.
+    `tfext.fit` gives numbers this form.
+    """
+
+    source_column: NumericColumn  # Of one number a row.
+    boundaries: tuple[float, ...]  # Rising, in the units of the source's normalizer.
+
+    _suffix = "_piecewise"
+
+    @property
+    def variable_shape(self) -> tf.TensorShape:
+        return tf.TensorShape([len(self.boundaries) - 1])
+
+    def transform_feature(self, transformation_cache: Cache, state_manager: State) -> tf.Tensor:
+        values = transformation_cache.get(self.source_column, state_manager)
+        edges = np.array(self.boundaries, np.float32)
+        rise = (checks.as_rows(self.name, values, 1) - edges[:-1]) / np.diff(edges)
+        return tf.clip_by_value(rise, 0, 1)

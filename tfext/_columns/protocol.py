@@ -1,16 +1,25 @@
 """What layers, readers, `adapt` and the export ask of a column, so that none tests its type.
 
-A `Column` has TensorFlow's members and six more. The built-in columns are such. A user's column is
-wrapped in a `CustomColumn`, so that its own attributes may have any names.
+A `Column` has TensorFlow's members, which `bases.py` describes, and six more:
+
+| Member | Answers | Asked by |
+|---|---|---|
+| `fields` | Which raw features does it read? | Readers, `make_inputs`, the export |
+| `encoder` | How do its values become ids, together with other columns'? | Layers |
+| `lookup` | How do those ids become its output? | Layers |
+| `statistics` | What is there to learn or to count in its data? | `adapt`, `profile` |
+| `fingerprint` | What do its ids stand for? | Saving and loading |
+| `row_map` | Which ids of an earlier column meant the same? | `warm_start` |
+
+Each has a default, with which the column runs alone. The built-in columns are `Column`s. `convert`
+turns one of TensorFlow's into its built-in equal, and `adopt` wraps a user's own.
 """
 
 import dataclasses
 import inspect
-import reprlib
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, dataclass_transform
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -26,35 +35,123 @@ from tfext._columns.bases import (
     StepsAndLengths,
     is_column,
 )
-from tfext._columns.encoding import Encoder
-from tfext._columns.running import LayerState, shared_table_in
-from tfext._columns.serialization import fields_in_use
+from tfext._columns.running import Joined, LayerState, checked_ids, shared_table_in
 from tfext._columns.tables import Initializer, SharedTable
 from tfext._compat import columns as tf_columns
-from tfext._core import Field
-from tfext._tables import WEIGHTS, Pooling, Table, TableSpec, make_table
+from tfext._core import Feature, Field
+from tfext._tables import WEIGHTS, DynamicVocabulary, Pooling, Table, TableSpec, make_table
 
 BUILT_IN: dict[str, type["Column"]] = {}  # By class name.
 _MEMBERS = {"fields", "encoder", "lookup", "statistics", "fingerprint", "row_map"}
 
 
-class Unmovable(Exception):
-    """Says why a column cannot take over the weights of an earlier one."""
+class Column(FeatureColumn):
+    """A column that answers all of tfext's questions."""
+
+    def __init_subclass__(cls) -> None:
+        if hidden := _MEMBERS & inspect.get_annotations(cls).keys():
+            raise TypeError(
+                f"{cls.__name__} has a field {min(hidden)!r}, which hides a method of the built-in "
+                "column that it derives from. Rename the field."
+            )
+
+    @classmethod
+    def from_tensorflow(cls, **fields: Any) -> "Column":
+        """The equal of a column of `tf.feature_column` that has these fields."""
+        return cls(**fields)
+
+    def create_state(self, state_manager: State) -> None:
+        check_adapted(self)
+
+    def fields(self) -> list[Field]:
+        """The raw features that the column reads itself; by default as they are parsed."""
+        keys, is_leaf = raw_keys(self), not self.parents
+        specs = self.parse_example_spec if keys or is_leaf else {}
+        return [_field(key, spec) for key, spec in specs.items() if is_leaf or key in keys]
+
+    def encoder(self) -> "Encoder":
+        """How a layer may compute the column's ids or numbers together with those of others."""
+        inner = inner_column(self)
+        if inner is None:
+            return Encoder()
+        of_ids = inner.encoder()
+        return Encoder(is_sequence=of_ids.is_sequence, table_kind=of_ids.table_kind)
+
+    def lookup(self) -> "Lookup | None":
+        """How the column's output follows from ids, if it does."""
+        return None
+
+    def statistics(self) -> "Statistics":
+        """What describes the column's data."""
+        return Statistics()
+
+    def fingerprint(self) -> "Fingerprint":
+        """What the column's ids or outputs stand for."""
+        ids = self.num_buckets if is_categorical(self) else False
+        outputs = width_of(self) if is_dense(self) or has_steps(self) else False
+        parents = [
+            parent if isinstance(parent, str) else adopt(convert(parent)).fingerprint()
+            for parent in self.parents or ()
+        ]
+        return Fingerprint([ids, outputs], self._id_rule(), parents)
+
+    def _id_rule(self) -> object:
+        """The `rule` of the column's fingerprint."""
+        return None
+
+    def row_map(self, old: "Column", state: State, old_state: State) -> np.ndarray:
+        """For each id, or else output, the one of an earlier column that meant the same, or -1.
+
+        Raises:
+            Unmovable: None of them does.
+        """
+        check_alike(self, old, state, old_state)
+        if _size(self) != _size(old):
+            unit = "buckets" if is_categorical(old) else "outputs"
+            raise Unmovable(f"it had {_size(old):,} {unit}")
+        if self.fingerprint().rule != old.fingerprint().rule:
+            raise Unmovable("it had other boundaries or another hash_key")
+        return np.arange(_size(self))
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoder:
+    """How a layer may turn a column's batch into ids or numbers, together with other columns'."""
+
+    # Turns values into int64 ids. Columns that have the same function are encoded together.
+    encode: Callable[[Joined, State], tf.Tensor] = checked_ids
+    # The batch's values for `encode`. Without them, the column makes its ids alone.
+    read: Callable[[Cache, State], Feature | None] | None = None
+    never_negative: bool = False  # Every value has an id.
+    is_hash: bool = False  # The id is the value's fingerprint modulo `num_buckets`.
+    drops: bool = False  # It gives other ids in training.
+    is_sequence: bool = False
+
+    table_kind: type[Table] = Table  # The class of every table that has a row for each id.
+    # What must agree for columns to share such a table, if `num_buckets` does not say it.
+    shared_size: str | None = None
+    # If ids are admitted in training: what holds them.
+    vocabulary: Callable[[State], DynamicVocabulary] | None = None
+
+    # For numbers: transforms many such columns in a few ops.
+    transform_all: Callable[[Sequence[Any], Cache, State], list[tf.Tensor]] | None = None
+    padding: float = 0.0  # What fills a short sequence of them.
 
 
 @dataclasses.dataclass(frozen=True)
 class Lookup:
     """A column's output as a function of some ids: their pooled rows, or else their multi-hot."""
 
-    column: "Column"
-    ids: "Column"
+    column: Column
+    ids: Column
     pooling: Pooling | None = None  # None: the ids are counted, and there is no table.
     shared: SharedTable | None = None  # Holds the rows, unless the column has its own.
 
     @property
     def spec(self) -> TableSpec:
         """The rows of an embedding column that shares none."""
-        column, size, kind = self.column, int(self.ids.num_buckets), self.ids.encoder().table_kind
+        column = self.column
+        size, kind = int(self.ids.num_buckets), self.ids.encoder().table_kind
         values = Initializer(column.name, column)
         return TableSpec(column.name, size, column.dimension, kind, values, column.trainable)
 
@@ -80,7 +177,7 @@ class Statistics:
     # Which values have an id of their own, if not all do.
     knows: Callable[[tf.Tensor, State], tf.Tensor] | None = None
     # Makes a column that gives the same values, and takes even the data that this one refuses.
-    lenient: Callable[[], "Column"] | None = None
+    lenient: Callable[[], Column] | None = None
 
 
 class Fingerprint(NamedTuple):
@@ -91,79 +188,16 @@ class Fingerprint(NamedTuple):
     parents: list["str | Fingerprint"]
 
 
-class Column(FeatureColumn):
-    """A column that answers all of tfext's questions. With these defaults it runs alone."""
+class Unmovable(Exception):
+    """Says why a column cannot take over the weights of an earlier one."""
 
-    def __init_subclass__(cls) -> None:
-        for name in sorted(_MEMBERS & inspect.get_annotations(cls).keys()):
-            raise TypeError(
-                f"{cls.__name__} has a field {name!r}, which hides a method of the built-in column "
-                "that it derives from. Rename the field."
-            )
 
-    @classmethod
-    def from_tensorflow(cls, **fields: Any) -> "Column":
-        """The equal of a column of `tf.feature_column` that has these fields."""
-        return cls(**fields)
-
-    def create_state(self, state_manager: State) -> None:
-        check_adapted(self)
-
-    def fields(self) -> list[Field]:
-        """The raw features that the column reads itself; by default as they are parsed."""
-        keys, is_leaf = raw_keys(self), not self.parents
-        specs = self.parse_example_spec if keys or is_leaf else {}
-        return [_field(key, spec) for key, spec in specs.items() if is_leaf or key in keys]
-
-    def encoder(self) -> Encoder:
-        """How a layer may compute the column's ids or numbers together with those of others."""
-        inner = inner_column(self)
-        return Encoder() if inner is None else inner.encoder().wrapped()
-
-    def lookup(self) -> Lookup | None:
-        """How the column's output follows from ids, if it does."""
-        return None
-
-    def statistics(self) -> Statistics:
-        """What describes the column's data."""
-        return Statistics()
-
-    def fingerprint(self) -> Fingerprint:
-        """What the column's ids or outputs stand for."""
-        has_outputs = is_dense(self) or has_steps(self)
-        sizes = [is_categorical(self) and self.num_buckets, has_outputs and width_of(self)]
-        parents = [
-            parent if isinstance(parent, str) else adopt(convert(parent)).fingerprint()
-            for parent in self.parents or ()
-        ]
-        return Fingerprint(sizes, self._id_rule(), parents)
-
-    def _id_rule(self) -> object:
-        """The `rule` of the column's fingerprint."""
-        return None
-
-    def row_map(self, old: "Column", state: State, old_state: State) -> np.ndarray:
-        """For each id, or else output, the one of an earlier column that meant the same, or -1.
-
-        Raises:
-            Unmovable: None of them does.
-        """
-        inner, old_inner = inner_column(self), inner_column(old)
-        only_wraps = is_built_in(self) or pools_rows(self)
-        if inner and old_inner and only_wraps and type(self).__name__ == type(old).__name__:
-            return inner.row_map(old_inner, state, old_state)
-        check_alike(self, old, state, old_state)
-        if _size(self) != _size(old):
-            unit = "buckets" if is_categorical(old) else "outputs"
-            raise Unmovable(f"it had {_size(old):,} {unit}")
-        if self.fingerprint().rule != old.fingerprint().rule:
-            raise Unmovable("it had other boundaries or another hash_key")
-        return np.arange(_size(self))
+# Columns that are not ours.
 
 
 @dataclasses.dataclass(frozen=True)
 class CustomColumn(Column, DenseColumn, CategoricalColumn, SequenceDenseColumn):
-    """A user's column, of which only TensorFlow's members are ever read."""
+    """A user's column, of which only TensorFlow's members are read. Its others are its own."""
 
     column: Any
 
@@ -219,33 +253,8 @@ class CustomColumn(Column, DenseColumn, CategoricalColumn, SequenceDenseColumn):
         return repr(self.column)
 
 
-_Column = TypeVar("_Column", bound=Column)
-
-
-@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
-def built_in(cls: type[_Column]) -> type[_Column]:
-    """Declares one of our columns, which has the name and fields of TensorFlow's."""
-    made: Any = dataclasses.dataclass(frozen=True, repr=False)(cls)
-    # The generated ones would walk a whole vocabulary.
-    made.__hash__, made.__repr__ = lambda self: hash(self.name), _short_repr
-    BUILT_IN[cls.__name__] = keras.saving.register_keras_serializable("tfext")(made)
-    return made
-
-
-def _short_repr(column: Column) -> str:
-    def show(value: object) -> str:
-        is_long = isinstance(value, tuple) and len(value) > 6
-        return reprlib.repr(value) if is_long else repr(value)
-
-    shown = [
-        f"{field.name}={show(getattr(column, field.name))}"
-        for field in fields_in_use(column)
-        if field.repr and getattr(column, field.name) is not field.default
-    ]
-    return f"{type(column).__name__}({', '.join(shown)})"
-
-
 def adopt(column: FeatureColumn) -> Column:
+    """The column as one that has the six members."""
     return column if isinstance(column, Column) else CustomColumn(column)
 
 
@@ -311,7 +320,10 @@ def raw_keys(column: Column) -> list[str]:
 
 
 def inner_column(column: Column) -> Column | None:
-    """The column that this one pools, weights or puts in order, under TensorFlow's name for it."""
+    """The column that this one pools, weights or puts in order.
+
+    A user's column has no way to say so but TensorFlow's name for it, which ours use too.
+    """
     inner = getattr(as_given(column), "categorical_column", None)
     return adopt(inner) if isinstance(inner, tf_columns.FeatureColumn) else None
 
@@ -363,8 +375,9 @@ def check_alike(
     if _parent_names(column) != _parent_names(old) or raw_keys(column) != raw_keys(old):
         raise Unmovable(f"it read {_parent_names(old)}")
     for ours, theirs in zip(parent_columns(column), parent_columns(old), strict=True):
-        rows = ours.row_map(theirs, state, old_state)
-        rows = rows[: len(theirs.statistics().words) or _size(theirs) - 1]
+        # The ids for unknown values come last, and may move.
+        known = len(theirs.statistics().words) or _size(theirs) - 1
+        rows = ours.row_map(theirs, state, old_state)[:known]
         if ((rows != np.arange(len(rows))) & (rows >= 0)).any():
             raise Unmovable(f"the ids of {ours.name!r} have moved")
 

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import keras
 import tensorflow as tf
@@ -49,13 +49,13 @@ def training_of(cache: Cache) -> bool | tf.Tensor:
 
 
 class Joined:
-    """Inputs of one layout end to end: `[B, total width]` values if they are dense, else `[N]`."""
+    """Columns' features of one layout, end to end: `[B, total width]` if dense, else `[N]`."""
 
     def __init__(self, columns: Sequence[CategoricalColumn], features: Sequence[Feature]) -> None:
         self.columns = columns
         self.is_sparse = isinstance(features[0], tf.SparseTensor)
         self.parts = [each.values if self.is_sparse else each for each in features]
-        self.is_grid = all(part.shape[1:] == [1] for part in self.parts)
+        self.is_grid = all(part.shape[1:] == [1] for part in self.parts)  # One value a row each.
         self._has_few_values = self.is_grid and is_serving()
 
     @functools.cached_property
@@ -71,7 +71,7 @@ class Joined:
         return self.spread([column.num_buckets for column in self.columns])
 
     def join(self, parts: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Tensors that are shaped like the inputs, end to end."""
+        """Tensors that are shaped like the features, end to end."""
         # Side by side they are copied value by value, which is faster only for a small batch.
         if self.is_grid and len(parts) > 1 and not self._has_few_values:
             return tf.transpose(tf.squeeze(tf.stack(parts), 2))
@@ -79,14 +79,14 @@ class Joined:
 
     @functools.cached_property
     def owners(self) -> tf.Tensor:
-        """The input behind each place along the last axis."""
+        """The column behind each place along the last axis."""
         numbers = tf.range(len(self.parts))
         if self.is_grid:
             return numbers
         return tf.repeat(numbers, tf.stack(tf.shape_n(self.parts))[:, -1])
 
     def spread(self, settings: Sequence[int], dtype: tf.DType = tf.int64) -> tf.Tensor:
-        """One setting per input, shaped to broadcast against the values."""
+        """One setting per column, shaped to broadcast against the values."""
         if len(set(settings)) == 1:
             return tf.constant(settings[0], dtype)
         constant = tf.constant(settings, dtype)
@@ -101,7 +101,7 @@ class Joined:
     def hash(self, sizes: Sequence[int]) -> tf.Tensor:
         if self._has_few_values and len(set(sizes)) == 1:
             return tf.strings.to_hash_bucket_fast(as_text(self.values), sizes[0])
-        # Input by input, since joining strings costs more than hashing them.
+        # Column by column, since joining strings costs more than hashing them.
         pairs = zip(map(as_text, self.parts), sizes, strict=True)
         return self.join([tf.strings.to_hash_bucket_fast(*pair) for pair in pairs])
 
@@ -112,7 +112,7 @@ class Joined:
         outside = ids >= limits if least is None else (ids >= limits) | (ids < least)
 
         def message() -> list[str | tf.Tensor]:
-            def first(values: Any) -> tf.Tensor:
+            def first(values: tf.Tensor | int) -> tf.Tensor:
                 return tf.gather_nd(tf.broadcast_to(values, tf.shape(ids)), tf.where(outside)[0])
 
             name = tf.gather([column.name for column in self.columns], first(owners))
@@ -120,6 +120,16 @@ class Joined:
             return ["Column '", name, "': id ", first(ids), " is outside [0, ", first(limits), fix]
 
         return guard(ids, tf.reduce_any(outside), message)
+
+
+def checked_ids(joined: Joined, state: State) -> tf.Tensor:
+    """Encodes ids that columns made alone. One that is too large would reach a neighbour's rows."""
+    return joined.in_range(None)
+
+
+def trusted_ids(joined: Joined, state: State) -> tf.Tensor:
+    """Encodes ids that are known to be in range."""
+    return joined.integers
 
 
 def as_text(values: tf.Tensor) -> tf.Tensor:

@@ -6,52 +6,37 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.bases import (
     Cache,
     CategoricalColumn,
-    FeatureColumn,
     IdsAndWeights,
     SequenceDenseColumn,
-    Spec,
     State,
     StepsAndLengths,
 )
+from tfext._columns.built_in import Key, ReadsIds, built_in
 from tfext._columns.categorical import (
     categorical_column_with_hash_bucket,
     categorical_column_with_identity,
 )
 from tfext._columns.dynamic import categorical_column_with_dynamic_vocabulary
-from tfext._columns.encoding import Encoder
-from tfext._columns.keys import Key, ReadsKey
-from tfext._columns.normalizers import check_normalizer, check_same_normalizer, if_unlearned
-from tfext._columns.placeholders import Vocabulary
-from tfext._columns.protocol import Column, Statistics, built_in, check_adapted
+from tfext._columns.normalizers import check_normalizer, if_unlearned
+from tfext._columns.numeric import NormalizedColumn
+from tfext._columns.protocol import Encoder, Statistics, check_adapted
 from tfext._columns.vocabulary import (
+    Vocabulary,
     categorical_column_with_vocabulary_file,
     categorical_column_with_vocabulary_list,
 )
-from tfext._core import ABSENT_ID, Feature, Field, as_sparse
+from tfext._core import ABSENT_ID, Feature, Field, as_sparse, as_steps
 
 
 @built_in
-class SequenceCategoricalColumn(Column, CategoricalColumn):
+class SequenceCategoricalColumn(ReadsIds, CategoricalColumn):
     categorical_column: CategoricalColumn
-
-    @property
-    def name(self) -> str:
-        return self.categorical_column.name
-
-    @property
-    def parse_example_spec(self) -> Spec:
-        return self.categorical_column.parse_example_spec
-
-    @property
-    def parents(self) -> list[FeatureColumn | str]:
-        return [self.categorical_column]
 
     @property
     def num_buckets(self) -> int:
@@ -70,20 +55,12 @@ class SequenceCategoricalColumn(Column, CategoricalColumn):
 
 
 @built_in
-class SequenceNumericColumn(ReadsKey, SequenceDenseColumn):
+class SequenceNumericColumn(NormalizedColumn, SequenceDenseColumn):
     key: Key
     shape: tuple[int, ...] = (1,)
     default_value: float = 0.0
     dtype: tf.DType = tf.float32
     normalizer_fn: Callable[[tf.SparseTensor], tf.SparseTensor] | None = None
-
-    @property
-    def parse_example_spec(self) -> Spec:
-        return self._spec(tf.io.VarLenFeature(self.dtype))
-
-    @property
-    def variable_shape(self) -> tf.TensorShape:
-        return tf.TensorShape(self.shape)
 
     @property
     def _field(self) -> Field:
@@ -102,18 +79,11 @@ class SequenceNumericColumn(ReadsKey, SequenceDenseColumn):
             dataclasses.replace(f, keeps_padding=True, step_size=size) for f in super().fields()
         ]
 
-    def row_map(self, old: Column, state: State, old_state: State) -> np.ndarray:
-        rows = super().row_map(old, state, old_state)
-        check_same_normalizer(self, old, tf.sparse.from_dense)
-        return rows
-
-    def _feature(self, cache: Cache, state: State) -> Feature:
-        feature = cache.get(self.key, state)
-        return feature if isinstance(self.key, str) else as_sparse(feature)
-
     def transform_feature(self, transformation_cache: Cache, state_manager: State) -> Feature:
         check_adapted(self)
-        feature = self._feature(transformation_cache, state_manager)
+        feature = transformation_cache.get(self.key, state_manager)
+        if not isinstance(self.key, str):
+            feature = as_sparse(feature)
         values = checks.as_numbers(self.name, self.dtype, feature)
         if isinstance(values, tf.SparseTensor):
             values = self._field.without_absent(values)
@@ -130,16 +100,7 @@ class SequenceNumericColumn(ReadsKey, SequenceDenseColumn):
         steps = tf.reshape(dense, [shape[0], tf.reduce_prod(shape[1:]) // width, *self.shape])
         # Rank 2 input holds each row's steps end to end. Otherwise its second axis counts them.
         per_step = width if values.shape.rank == 2 else 1
-        return self.TensorSequenceLengthPair(steps, -(-lengths_of(values) // per_step))
-
-
-def as_steps(values: tf.SparseTensor) -> tf.SparseTensor:
-    """`values` as `[B, T, values per step]`."""
-    shape = values.dense_shape
-    steps = tf.stack([shape[0], shape[1], tf.reduce_prod(shape[2:])])
-    if values.shape.rank == 2:  # sparse.reshape refuses a batch without steps.
-        return tf.SparseTensor(tf.pad(values.indices, [[0, 0], [0, 1]]), values.values, steps)
-    return values if values.shape.rank == 3 else tf.sparse.reshape(values, steps)
+        return self.TensorSequenceLengthPair(steps, (lengths_of(values) + per_step - 1) // per_step)
 
 
 def lengths_of(values: tf.SparseTensor) -> tf.Tensor:

@@ -1,11 +1,12 @@
 """Columns to JSON values and back."""
 
 import dataclasses
+import inspect
 import uuid
 import warnings
 import weakref
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import keras
 import numpy as np
@@ -13,6 +14,7 @@ import tensorflow as tf
 
 from tfext._compat import columns as tf_columns
 from tfext._compat import restored_objects
+from tfext._core import whole_number
 
 Config: TypeAlias = dict[str, Any]
 
@@ -20,6 +22,26 @@ _PLAIN = (str, int, float, bool, type(None))
 # Marks a setting that is saved only if it is used, so that other configs stay as they were.
 OPTIONAL = {"optional": True}
 _INSTANCES: weakref.WeakKeyDictionary[object, str] = weakref.WeakKeyDictionary()
+
+
+class Value:
+    """An argument of a column, such as a normalizer: a frozen dataclass, saved by its fields."""
+
+    def get_config(self) -> Config:
+        """The arguments that rebuild it."""
+        return dict(vars(self))
+
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        """The value that `get_config` described."""
+        return cls(**keras.saving.deserialize_keras_object(config))
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+    def _check_count(self, name: str, minimum: int = 1) -> None:
+        owner = type(self).__name__
+        self._set(name, whole_number(name, getattr(self, name), minimum=minimum, owner=owner))
 
 
 class Transient(Config):
@@ -57,9 +79,8 @@ def encode(value: object, column: str, field: str) -> Any:
         return value.item()
     if isinstance(value, tf.DType):
         return _entry("tf.DType", {"name": value.name})
-    name = getattr(value, "__name__", "")
-    if getattr(tf.math, name, None) is value:
-        return _entry("tf.math", {"name": name})
+    if inspect.isfunction(value) and vars(tf.math).get(value.__name__) is value:
+        return _entry("tf.math", {"name": value.__name__})
     if isinstance(value, tf_columns.FeatureColumn):
         return encode_column(value)
     try:
@@ -74,6 +95,7 @@ def encode(value: object, column: str, field: str) -> Any:
 
 
 def fields_in_use(column: tf_columns.FeatureColumn) -> list[dataclasses.Field[Any]]:
+    """A dataclass's fields as its function orders them, without the optional ones left unset."""
     return [
         field
         for field in sorted(dataclasses.fields(column), key=lambda field: bool(field.kw_only))
@@ -149,9 +171,8 @@ def _column_class(entry: Config) -> Any:
         ]
         named.sort(key=lambda cls: cls.__module__ == entry["module"])
         found = named[-1] if named else None
-    return (
-        found if isinstance(found, type) and issubclass(found, tf_columns.FeatureColumn) else None
-    )
+    is_column_class = isinstance(found, type) and issubclass(found, tf_columns.FeatureColumn)
+    return found if is_column_class else None
 
 
 def _subclasses(cls: type[object]) -> Iterator[type]:

@@ -13,12 +13,12 @@ from typing import Any, TypeAlias
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from tfext._columns.bases import is_column
 from tfext._columns.crossed import CrossedColumn
-from tfext._columns.normalizers import Normalizer, sample_results
-from tfext._columns.protocol import Column, adopt, as_given, convert, has_steps
+from tfext._columns.normalizers import Normalizer
+from tfext._columns.numeric import NormalizedColumn, sample_results
+from tfext._columns.protocol import Column, as_given, convert
 from tfext._columns.schema import lineage
 
 Settings: TypeAlias = dict[str, Any]  # JSON values, by the path of fields that leads to them.
@@ -82,15 +82,14 @@ def samples_of(column: Column) -> Settings:
     """What the functions among a column's normalizers make of some fixed numbers."""
     found = {}
     for position, each in enumerate(lineage([column])):
-        function = _fields(as_given(each)).get("normalizer_fn")
+        function = each.normalizer_fn if isinstance(each, NormalizedColumn) else None
         if not callable(function) or isinstance(function, Normalizer):
             continue
         if isinstance(function, keras.Layer) and not function.built:
             continue
-        form = tf.sparse.from_dense if has_steps(each) else tf.identity
         # A function may refuse these numbers, and one that adds noise has no fixed results.
         with contextlib.suppress(Exception):
-            first, second = (sample_results(adopt(each), form).ravel() for _ in range(2))
+            first, second = (sample_results(each).ravel() for _ in range(2))
             if np.array_equal(first, second, equal_nan=True):
                 found[str(position)] = first[:: len(first) // 256 + 1].tolist()
     return found

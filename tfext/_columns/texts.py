@@ -15,8 +15,7 @@ import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.bases import Cache, State
-from tfext._columns.keys import DerivedFeature
-from tfext._columns.protocol import built_in
+from tfext._columns.built_in import DerivedFeature, built_in
 from tfext._columns.serialization import OPTIONAL
 from tfext._core import MISSING_WORDS, Feature, Field, as_sparse, guard, is_present, one_of, words
 
@@ -103,10 +102,6 @@ class Cleaned(ValueByValue):
 
     dtype = output_dtype = tf.string
 
-    @property
-    def name(self) -> str:
-        return self.key
-
     def fields(self) -> list[Field]:
         return [Field(self.key, tf.string, None, categorical=True, parsed=True, hashed=True)]
 
@@ -145,7 +140,7 @@ def cleaned(key: str, *, lower: bool = False) -> Cleaned:
         key: The name of a feature of text, numbers or booleans.
         lower: Whether to put ASCII letters in lower case, so that `TRUE` and `True` are one.
     """
-    return Cleaned(checks.raw_key(key), bool(lower))
+    return Cleaned(checks.text(key), bool(lower))
 
 
 @built_in
@@ -157,10 +152,6 @@ class ParsedNumber(ValueByValue):
 
     dtype = tf.string
     output_dtype = tf.float64
-
-    @property
-    def name(self) -> str:
-        return self.key
 
     def fields(self) -> list[Field]:
         return [Field(self.key, tf.string, None, parsed=True)]
@@ -225,9 +216,9 @@ def parsed_number(
         missing: Words that mean no value, beside the usual ones such as `NA`.
     """
     one_of("decimal", decimal, [".", ","])
-    if re.search(r"[-−(\d]", checks.raw_key(unit, "unit")):
+    if re.search(r"[-−(\d]", checks.text(unit, "unit")):
         raise ValueError(f"`unit` can have no digit, dash or bracket. Received: unit={unit!r}")
-    return ParsedNumber(checks.raw_key(key), decimal, unit, checked_missing(missing))
+    return ParsedNumber(checks.text(key), decimal, unit, checked_missing(missing))
 
 
 _BETWEEN_WORDS = r"[^\p{L}\p{M}\p{N}]+"
@@ -245,9 +236,6 @@ class Tokens(DerivedFeature):
     @property
     def name(self) -> str:
         return f"{self.key}_tokens"
-
-    def fields(self) -> list[Field]:
-        return [Field(self.key, tf.string, None, categorical=True, parsed=True)]
 
     def _id_rule(self) -> object:
         return "cleaned tokens" if self.clean else "tokens"
@@ -274,13 +262,6 @@ class Items(DerivedFeature):
     separator: str
 
     dtype = output_dtype = tf.string
-
-    @property
-    def name(self) -> str:
-        return self.key
-
-    def fields(self) -> list[Field]:
-        return [Field(self.key, tf.string, None, categorical=True, parsed=True)]
 
     def _id_rule(self) -> object:
         return ["items", self.separator]
@@ -337,7 +318,7 @@ def tokens(key: str, *, clean: bool = False) -> Tokens:
         key: The name of a feature of UTF-8 text.
         clean: Whether the text is `cleaned` first, so that one such as `N/A` has no words.
     """
-    return Tokens(checks.raw_key(key), bool(clean))
+    return Tokens(checks.text(key), bool(clean))
 
 
 def items(key: str, separator: str = ",") -> Items:
@@ -357,4 +338,4 @@ def items(key: str, separator: str = ",") -> Items:
     """
     if not (isinstance(separator, str) and separator):
         raise ValueError(f"`separator` must be some text. Received: separator={separator!r}")
-    return Items(checks.raw_key(key), separator)
+    return Items(checks.text(key), separator)

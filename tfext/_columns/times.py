@@ -13,8 +13,7 @@ import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.bases import Cache, FeatureColumn, State
-from tfext._columns.keys import DerivedFeature
-from tfext._columns.protocol import built_in
+from tfext._columns.built_in import DerivedFeature, built_in
 from tfext._columns.serialization import OPTIONAL
 from tfext._columns.texts import SPACE, ValueByValue, checked_missing, is_missing, refuse
 from tfext._core import ABSENT_ID, Feature, Field, one_of
@@ -299,6 +298,7 @@ def time_part(
     if unit == "clock" and part != "hour":
         raise ValueError(f"time_part of {key!r}: a time of day has no {part}.")
     one_of("day_first", day_first, [None, True, False])
-    if (dtype := tf.as_dtype(dtype)) not in (tf.string, tf.int64):
+    dtype = tf.as_dtype(dtype)
+    if dtype not in (tf.string, tf.int64):
         raise ValueError(f"time_part of {key!r}: dtype must be tf.string or tf.int64, not {dtype}.")
-    return TimePart(checks.raw_key(key), part, dtype, unit, day_first, checked_missing(missing))
+    return TimePart(checks.text(key), part, dtype, unit, day_first, checked_missing(missing))

@@ -9,32 +9,63 @@ import pathlib
 import re
 import tempfile
 import warnings
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tfext._columns import checks
 from tfext._columns.bases import Cache, CategoricalColumn, State, StateManager
+from tfext._columns.built_in import Key, built_in, raw_key
 from tfext._columns.categorical import KeyedColumn
-from tfext._columns.encoding import Encoder
-from tfext._columns.keys import Key, raw_key
-from tfext._columns.placeholders import Vocabulary
 from tfext._columns.protocol import (
     Column,
+    Encoder,
     Fingerprint,
     Statistics,
     Unmovable,
-    built_in,
     check_adapted,
     check_alike,
 )
 from tfext._columns.running import Joined, LayerState, as_text
-from tfext._columns.serialization import OPTIONAL
+from tfext._columns.serialization import OPTIONAL, Value
 from tfext._columns.texts import Cleaned
 from tfext._compat import eager_mode
-from tfext._core import ABSENT_ID, Feature, Field, file_system, read_bytes, show
+from tfext._core import ABSENT_ID, Feature, Field, file_system, one_of, read_bytes, show
+
+# Words are kept as text, which JSON can hold, and bytes that are not UTF-8 survive the trip.
+KEEP_BYTES = "surrogateescape"
+
+
+@keras.saving.register_keras_serializable("tfext")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Vocabulary(Value):
+    """A `vocabulary_list` for `adapt` to learn.
+
+    The values are strings unless the column has an integer `dtype`. "" and -1 are never listed.
+
+    >>> paid = fc.categorical_column_with_vocabulary_list("paid", fc.Vocabulary(order="sorted"))
+    >>> fc.adapt(paid, {"paid": ["yes", "no", "yes"]}).vocabulary_list
+    ('no', 'yes')
+
+    Args:
+        top_k: How many of the commonest values to keep at most.
+        min_count: How often a value must occur to be kept.
+        order: "count" lists the commonest first, and ties in sorted order. Use "sorted" for a
+            label, so that its classes do not swap when their counts do.
+    """
+
+    top_k: int | None = None
+    min_count: int = 1
+    order: str = "count"
+
+    def __post_init__(self) -> None:
+        if self.top_k is not None:
+            self._check_count("top_k")
+        self._check_count("min_count")
+        one_of("order", self.order, ["count", "sorted"])
 
 
 def _positions(column: CategoricalColumn, values: tf.Tensor, state: State | None) -> tf.Tensor:
@@ -69,7 +100,7 @@ class VocabularyListCategoricalColumn(KeyedColumn):
     learned_by: Vocabulary | None = dataclasses.field(
         default=None, kw_only=True, compare=False, repr=False, metadata=OPTIONAL
     )
-    # How many values it listed before `adapt` first extended it, for the crosses made from it.
+    # How many values it listed before `adapt` first extended it. A new cross starts from this.
     extended_after: int | None = dataclasses.field(
         default=None, kw_only=True, compare=False, repr=False, metadata=OPTIONAL
     )
@@ -107,13 +138,13 @@ class VocabularyListCategoricalColumn(KeyedColumn):
         return frozenset(word for word in integers if not isinstance(word, str) and word < 0)
 
     def fields(self) -> list[Field]:
-        listed = self._negative_words
-        changes: dict[str, Any] = {"listed": listed}
-        if ABSENT_ID in listed:
-            changes["sparse"] = True
+        fields = [dataclasses.replace(f, listed=self._negative_words) for f in super().fields()]
+        if ABSENT_ID in self._negative_words:
+            return [dataclasses.replace(field, sparse=True) for field in fields]
         if self.dtype == tf.string and self._words:
-            changes |= {"words": self._words, "hashed": self.num_oov_buckets > 1}
-        return [dataclasses.replace(field, **changes) for field in super().fields()]
+            words, hashed = self.vocabulary_list, self.num_oov_buckets > 1
+            return [dataclasses.replace(field, words=words, hashed=hashed) for field in fields]
+        return fields
 
     def encoder(self) -> Encoder:
         awaited = self._unlearned
@@ -151,12 +182,9 @@ class VocabularyListCategoricalColumn(KeyedColumn):
         check_alike(_on_raw_key(self), _on_raw_key(old), state, old_state, same_class=not old_words)
         if old.dtype.is_integer != self.dtype.is_integer:
             raise Unmovable(f"its values were {old.dtype.name}")
-        places = {word: at for at, word in enumerate(old_words)}
-        buckets = np.arange(self.num_oov_buckets) + len(places)
-        is_same = old.num_oov_buckets == self.num_oov_buckets
-        return np.append(
-            [places.get(word, -1) for word in self._words], np.where(is_same, buckets, -1)
-        )
+        buckets = np.arange(self.num_oov_buckets) + len(old_words)
+        has_same_buckets = old.num_oov_buckets == self.num_oov_buckets
+        return np.append(word_map(self._words, old_words), np.where(has_same_buckets, buckets, -1))
 
     def _unknown_ids(self, values: tf.Tensor, state: State) -> tf.Tensor:
         if not self.num_oov_buckets:
@@ -192,11 +220,14 @@ def _on_raw_key(column: Column) -> Column:
     return dataclasses.replace(column, key=raw_key(column.key)) if is_cleaned else column
 
 
-# Words are kept as text, which JSON can hold, and bytes that are not UTF-8 survive the trip.
-KEEP_BYTES = "surrogateescape"
+def word_map(words: Iterable[object], old_words: Sequence[object]) -> np.ndarray:
+    """The place of each word among the old ones, or -1."""
+    places = {word: at for at, word in enumerate(old_words)}
+    return np.array([places.get(word, -1) for word in words], np.int64)
 
 
 def as_words(values: Iterable[Any]) -> tuple[Any, ...]:
+    """The values as a vocabulary lists them: bytes become text."""
     return tuple(v.decode(errors=KEEP_BYTES) if isinstance(v, bytes) else v for v in values)
 
 
@@ -296,6 +327,11 @@ class VocabularyFileCategoricalColumn(VocabularyListCategoricalColumn):
         return categorical_column_with_vocabulary_file(**fields)
 
 
+def _path_of(file: str | os.PathLike[str] | tf.Tensor | tf.saved_model.Asset) -> str:
+    given: Any = file.asset_path if isinstance(file, tf.saved_model.Asset) else file
+    return os.fsdecode((given.numpy() if tf.is_tensor(given) else given) or "")
+
+
 def _read_words(key: str, path: str, file_format: str | None, dtype: tf.DType) -> list[Any]:
     if file_format not in (None, "text", "tfrecord_gzip"):
         raise ValueError(
@@ -324,7 +360,8 @@ def _read_words(key: str, path: str, file_format: str | None, dtype: tf.DType) -
 def _records(content: bytes) -> list[bytes]:
     """TensorFlow reads a local copy, since it knows fewer file systems than tfext does."""
     with tempfile.TemporaryDirectory() as folder, eager_mode():
-        (copy := pathlib.Path(folder, "words")).write_bytes(content)
+        copy = pathlib.Path(folder, "words")
+        copy.write_bytes(content)
         batches = tf.data.TFRecordDataset(str(copy), "GZIP").batch(1 << 16)
         return [word for batch in batches.as_numpy_iterator() for word in batch]
 
@@ -390,9 +427,7 @@ def categorical_column_with_vocabulary_file(
     """
     column, dtype = checks.key(key), checks.category_dtype(key, dtype)
     buckets = _oov_buckets(column, num_oov_buckets, default_value is not None)
-    is_asset = isinstance(vocabulary_file, tf.saved_model.Asset)
-    given: Any = vocabulary_file.asset_path if is_asset else vocabulary_file  # type: ignore[union-attr]
-    path = os.fsdecode((given.numpy() if tf.is_tensor(given) else given) or "")
+    path = _path_of(vocabulary_file)
     if file_format is None and path.endswith("tfrecord.gz"):
         file_format = "tfrecord_gzip"
     listed = _read_words(column, path, file_format, dtype)
@@ -409,3 +444,41 @@ def categorical_column_with_vocabulary_file(
     return VocabularyFileCategoricalColumn(
         key, words, dtype, default, buckets, path, dropout=dropout, given_name=name
     )
+
+
+class JointVocabulary:
+    """The small vocabularies of a wide layer as one lookup table, for an export.
+
+    TensorFlow traces three functions to save each table, and passes it through every signature. A
+    request also takes an op for each. The joint table holds each word behind the number of its
+    column, as in "3:red".
+    """
+
+    _MIN_COLUMNS = 32  # With fewer, joining each value to its prefix costs more than it saves.
+    _MAX_WORDS = 10_000
+
+    def __init__(self, columns: list[VocabularyListCategoricalColumn]) -> None:
+        self._prefixes: dict[CategoricalColumn, str] = {c: f"{n}:" for n, c in enumerate(columns)}
+        words = [f"{self._prefixes[c]}{word}" for c in columns for word in c.vocabulary_list]
+        positions = [at for column in columns for at in range(len(column.vocabulary_list))]
+        initializer = tf.lookup.KeyValueTensorInitializer(
+            [word.encode(errors=KEEP_BYTES) for word in words], positions, tf.string, tf.int64
+        )
+        self.table = tf.lookup.StaticHashTable(initializer, ABSENT_ID)
+
+    @classmethod
+    def of(cls, columns: Iterable[Column]) -> Self | None:
+        """That of the small vocabularies among these columns, if they are many."""
+        listing = [c for c in columns if isinstance(c, VocabularyListCategoricalColumn)]
+        small = [column for column in listing if len(column.vocabulary_list) <= cls._MAX_WORDS]
+        return cls(small) if len(small) >= cls._MIN_COLUMNS else None
+
+    def positions(self, joined: Joined) -> tf.Tensor | None:
+        """Each value's place in its column's vocabulary, or its default. None for other columns."""
+        prefixes = [self._prefixes.get(column) for column in joined.columns]
+        if None in prefixes:
+            return None
+        values = joined.values if joined.values.dtype == tf.string else joined.integers
+        found = self.table.lookup(tf.add(tf.gather(prefixes, joined.owners), as_text(values)))
+        defaults = joined.spread([column.default_value for column in joined.columns])
+        return tf.where(found < 0, defaults, found)

@@ -8,6 +8,7 @@ from tfext._core.fields import (
     Field,
     absent,
     as_sparse,
+    as_steps,
     is_present,
     merge,
 )
@@ -20,7 +21,18 @@ from tfext._core.file_systems import (
     names_in,
     real_path,
 )
-from tfext._core.frames import ArrowColumn, columns_of, in_memory, is_pandas, is_table, to_arrow
+from tfext._core.frames import (
+    ArrowColumn,
+    as_tensor,
+    columns_of,
+    features_in,
+    form_of,
+    in_memory,
+    is_pandas,
+    is_table,
+    missing_feature,
+    to_arrow,
+)
 from tfext._core.guards import (
     RefusedData,
     Repeats,
@@ -67,7 +79,6 @@ from tfext._core.spelling import (
     whole_number,
     words,
 )
-from tfext._core.tensors import as_tensor, features_in, form_of, missing_feature
 from tfext._core.texts import (
     MISSING_WORDS,
     boolean_text,

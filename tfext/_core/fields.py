@@ -18,7 +18,10 @@ ABSENT_ID = -1
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """One raw feature, as the layers, the readers and the export all take it."""
+    """One raw feature, as the layers, the readers and the export all take it.
+
+    Exports save it by the names of these attributes.
+    """
 
     key: str
     dtype: tf.DType
@@ -35,7 +38,8 @@ class Field:
     is_time: bool = False  # It is read as times, which text and integers can hold alike.
     parsed: bool = False  # Only derived features read it, which take any type and spelling.
     hashed: bool = False  # A text that no vocabulary lists has an effect of its own.
-    words: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)  # Listed.
+    # The texts that its vocabularies list.
+    words: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
     @property
     def default_numbers(self) -> np.ndarray:
@@ -74,15 +78,22 @@ def as_sparse(feature: Feature, present: tf.Tensor | None = None) -> tf.SparseTe
     return tf.SparseTensor(indices, tf.gather_nd(feature, indices), tf.shape(feature, tf.int64))
 
 
+def as_steps(values: tf.SparseTensor) -> tf.SparseTensor:
+    """`values` as `[B, T, values per step]`."""
+    shape = values.dense_shape
+    steps = tf.stack([shape[0], shape[1], tf.reduce_prod(shape[2:])])
+    if values.shape.rank == 2:  # sparse.reshape refuses a batch without steps.
+        return tf.SparseTensor(tf.pad(values.indices, [[0, 0], [0, 1]]), values.values, steps)
+    return values if values.shape.rank == 3 else tf.sparse.reshape(values, steps)
+
+
 def merge(fields: Iterable[Field], *, strict: bool = True) -> dict[str, Field]:
     """One field per key that suits all who read it. If `strict`, they must agree."""
     found: dict[str, Field] = {}
     for field in sorted(fields, key=_precedence):
         known = found.setdefault(field.key, field)
         if field.crossed:  # Other columns decide its type.
-            changes = {"sparse": known.shape is None, "categorical": True, "crossed": True}
-            changes |= {"parsed": False, "hashed": True}
-            found[field.key] = dataclasses.replace(known, **changes)  # type: ignore[arg-type]
+            found[field.key] = _as_crossed(known)
         elif field.is_time:
             found[field.key] = _as_time(known, strict)
         elif known is not field:
@@ -93,7 +104,15 @@ def merge(fields: Iterable[Field], *, strict: bool = True) -> dict[str, Field]:
 
 
 def _precedence(field: Field) -> tuple[str, bool, bool, bool]:
+    """Times and crosses take any type, so they come after the fields that decide it."""
     return field.key, field.crossed, field.is_time, field.is_time and field.dtype == tf.string
+
+
+def _as_crossed(known: Field) -> Field:
+    """A cross hashes each value as it is spelled, and would take padding for values."""
+    return dataclasses.replace(
+        known, sparse=known.shape is None, categorical=True, crossed=True, parsed=False, hashed=True
+    )
 
 
 def _as_time(known: Field, strict: bool) -> Field:

@@ -1,18 +1,24 @@
-"""From the frames, Series, arrays and lists that users pass to Arrow, for readers and layers alike.
+"""From the frames, Series, arrays and lists that users pass to Arrow, and from there to tensors.
 
 A table is a pandas DataFrame, a dict of columns, or anything with `__arrow_c_stream__`, such as an
 Arrow table, a polars DataFrame or a DuckDB relation. Only Arrow has to be installed.
 """
 
 import datetime
+import math
 import sys
 import uuid
-from collections.abc import Mapping, Set, Sized
+from collections.abc import Iterable, Mapping, Set, Sized
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import tensorflow as tf
+
+from tfext._core import texts
+from tfext._core.fields import ABSENT_ID, Batch, Field, is_present
+from tfext._core.spelling import suggest
 
 ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
 _REFUSALS = (pa.ArrowException, OverflowError, TypeError)
@@ -26,6 +32,13 @@ class _ArrowStream(Protocol):
 @runtime_checkable
 class _SparkVector(Protocol):
     def toArray(self) -> np.ndarray: ...  # noqa: N802
+
+
+@runtime_checkable
+class _Batches(Protocol):
+    """A dataset or its iterator, which may be distributed."""
+
+    element_spec: object
 
 
 def is_pandas(value: object) -> bool:
@@ -127,7 +140,173 @@ def _exact_times(cells: list[object], guess: ArrowColumn) -> ArrowColumn:
         raise TypeError("times and integers")
     if not any(issubclass(kind, datetime.datetime) for kind in kinds):
         return guess
-    # Only pandas' timestamps have nanoseconds.
-    unit = "ns" if any(getattr(cell, "nanosecond", 0) > 0 for cell in singles) else "us"
+    unit = "ns" if any(map(_has_nanoseconds, singles)) else "us"
     kind = pa.list_(pa.timestamp(unit)) if is_list else pa.timestamp(unit)
     return pa.array(list(map(_plain, cells)), kind, from_pandas=True)
+
+
+def _has_nanoseconds(cell: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(cell, pandas.Timestamp) and cell.nanosecond > 0
+
+
+# From there to tensors.
+
+
+def as_tensor(key: object, value: Any, field: Field | None = None) -> Any:
+    """A tensor of some kind. None and NaN become "" or -1 for categories, and NaN for numbers."""
+    if tf.is_tensor(value):
+        return value
+    if isinstance(value, tf.compat.v1.SparseTensorValue):
+        return tf.SparseTensor.from_value(value)
+    if isinstance(value, tf.compat.v1.ragged.RaggedTensorValue):
+        return tf.RaggedTensor.from_nested_row_splits(value.flat_values, value.nested_row_splits)
+    if isinstance(value, list | tuple) and any(map(tf.is_tensor, tf.nest.flatten(value[:1]))):
+        return tf.convert_to_tensor(value)
+    if np.isscalar(value) or _is_plain_array(value, field):
+        return tf.convert_to_tensor(value)
+    if isinstance(value, np.ndarray) and value.ndim > 1:
+        return tf.reshape(as_tensor(key, value.ravel(), field), value.shape)
+    try:
+        array = to_arrow(key, value)
+        # In a list or an array, as in a tensor, the caller has chosen the type. A frame guessed it.
+        if not isinstance(value, list | tuple | np.ndarray) and field and _takes_only_text(field):
+            array = _as_numerals(array)
+        found = _from_arrow(array, field)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise ValueError(
+            f"Feature {key!r} cannot become a tensor: {str(error).rstrip('.')}. Give one value or "
+            "one list per row, all of one type."
+        ) from None
+    # A row must mean the same whether or not the others are as long, and so make a dense tensor.
+    if field and field.categorical and isinstance(found, tf.RaggedTensor):
+        sparse = found.to_sparse()
+        return tf.sparse.retain(sparse, is_present(sparse.values))
+    return found
+
+
+def _is_plain_array(value: object, field: Field | None) -> bool:
+    """Whether `value` is a NumPy array with no missing values to mark and no values to spell."""
+    if not isinstance(value, np.ndarray):
+        return False
+    if value.ndim and field and field.categorical:
+        return value.dtype.kind in "iuSU"
+    return value.dtype.kind not in "OTMm" or not value.ndim
+
+
+def _takes_only_text(field: Field) -> bool:
+    return field.dtype == tf.string and field.categorical and not (field.crossed or field.parsed)
+
+
+def _as_numerals(array: ArrowColumn) -> ArrowColumn:
+    """Whole numbers, or lists of them, as their digits. All else stays."""
+    is_list = pa.types.is_list(array.type) or pa.types.is_large_list(array.type)
+    kind = array.type.value_type if is_list else array.type
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    steps = [kind, pa.string()] if pa.types.is_integer(kind) else []
+    if pa.types.is_floating(kind):  # Arrow refuses a fraction, and an id that has lost digits.
+        steps = [pa.int64(), kind, pa.int64(), pa.string()]
+    for step in steps:
+        array = array.cast(pa.list_(step) if is_list else step)
+    return array
+
+
+def _from_arrow(array: ArrowColumn, field: Field | None) -> Batch:
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    if pa.types.is_dictionary(array.type):
+        words = array.dictionary
+        is_view = words.type == pa.string_view()  # As polars has them. Arrow cannot take from one.
+        array = (pa.array(words.to_pylist(), pa.string()) if is_view else words).take(array.indices)
+    if isinstance(array, pa.ExtensionArray):
+        is_uuid = array.type.extension_name == "arrow.uuid"
+        array = texts.uuid_text(array.storage) if is_uuid else array.storage
+    if pa.types.is_struct(array.type):
+        raise TypeError("it holds dicts or structs")
+    if pa.types.is_nested(array.type):
+        return _from_lists(array, field)
+    return _from_values(array, field)
+
+
+def _from_lists(lists: pa.Array, field: Field | None) -> Batch:
+    """A dense tensor if the lists are equally long, and else a ragged one."""
+    values = _from_arrow(lists.flatten(), field)
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
+    shape = field.shape if field and values.shape.rank == 1 else None
+    if shape and not lengths.all():
+        missing = [None] * math.prod(shape)  # An empty row is missing, as in a file.
+        return _from_arrow(pa.array([row or missing for row in lists.to_pylist()]), field)
+    is_even = len(set(lengths)) == 1 and lengths[0] >= (shape[-1] if shape else 0)
+    if isinstance(values, tf.Tensor) and is_even:
+        return tf.reshape(values, [len(lengths), lengths[0], *values.shape[1:]])
+    return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
+
+
+def _from_values(array: pa.Array, field: Field | None) -> tf.Tensor:
+    array = _in_tensor_type(array, field)
+    are_ids = field is None or field.categorical
+    if field and are_ids and field.dtype.is_integer and pa.types.is_floating(array.type):
+        # pandas turns integers with missing values into floats.
+        array = texts.if_else(pc.is_nan(array), None, array).cast(pa.int64())
+    if pa.types.is_integer(array.type) and are_ids and array.null_count:
+        array = array.cast(pa.int64(), safe=False).fill_null(_missing_integer(field))
+    if pa.types.is_primitive(array.type):
+        return tf.convert_to_tensor(array.to_numpy(zero_copy_only=False))
+    cells = array.to_numpy(zero_copy_only=False)
+    cells[array.is_null().to_numpy(zero_copy_only=False)] = ""
+    return tf.constant(cells, tf.string)
+
+
+def _in_tensor_type(array: pa.Array, field: Field | None) -> pa.Array:
+    """Numbers or text for the values that no tensor can hold, as a reader gives them."""
+    kind, is_text = array.type, field is not None and field.dtype == tf.string
+    if array.null_count == len(array) and (field or pa.types.is_null(kind)):
+        return pa.nulls(len(array), pa.string() if is_text else pa.float32())
+    if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
+        return texts.time_text(array)
+    if pa.types.is_decimal(kind):
+        digits = texts.decimal_text(array)
+        return digits if is_text else digits.cast(pa.float64())
+    if pa.types.is_boolean(kind) and is_text and not (field and field.crossed):
+        return texts.boolean_text(array)
+    if pa.types.is_boolean(kind) and (array.null_count or (field and field.categorical)):
+        return array.cast(pa.int64() if field and field.categorical else pa.float32())
+    return array
+
+
+def _missing_integer(field: Field | None) -> int:
+    """An integer that is also read as a number takes that column's default, as in a file."""
+    if field is None or field.shape is None:
+        return ABSENT_ID
+    default = field.default_numbers[0]
+    if math.isnan(default):
+        raise TypeError("it has a gap, but is read both as ids and as numbers without a default")
+    return int(default)
+
+
+def features_in(like: object) -> dict[str, Any]:
+    """The tensors, or their specs, of a batch or a dataset. Labels and weights are left out."""
+    features = like.element_spec if isinstance(like, _Batches) else like
+    features = features[0] if isinstance(features, tuple) else features
+    if not isinstance(features, Mapping):
+        raise ValueError(
+            "`like` must be a batched dataset of features, or a dict of tensors or of their "
+            f"specs, but got {like!r:.200}."
+        )
+    return {k: x if isinstance(x, tf.TypeSpec) else as_tensor(k, x) for k, x in features.items()}
+
+
+def form_of(feature: Batch | tf.TypeSpec) -> list[Any]:
+    """The layout, the dtype and the shape of one row of a tensor or its spec, as JSON values."""
+    layout = "dense"
+    if isinstance(feature, tf.SparseTensor | tf.SparseTensorSpec):
+        layout = "sparse"
+    elif isinstance(feature, tf.RaggedTensor | tf.RaggedTensorSpec):
+        layout = "ragged"
+    row = [None] if feature.shape.rank is None else feature.shape.as_list()[1:]
+    return [layout, feature.dtype.name, row]
+
+
+def missing_feature(key: str, given: Iterable[object]) -> ValueError:
+    hint = suggest(key, given, "features")
+    return ValueError(f"Feature {key!r} is not in the features dictionary. {hint}")

@@ -47,7 +47,8 @@ def same_rows(features: Mapping[str, Feature]) -> list[tf.Tensor]:
     known = {key: each.shape[0] for key, each in features.items() if each.shape[0] is not None}
     if len(set(known.values())) > 1:
         [(usual, _)] = collections.Counter(known.values()).most_common(1)
-        odd, other = (min(k for k in known if (known[k] == usual) == same) for same in (0, 1))
+        odd = min(key for key, count in known.items() if count != usual)
+        other = min(key for key, count in known.items() if count == usual)
         raise ValueError("".join(map(str, _uneven(odd, known[odd], other, usual))))
     if len(known) == len(features) or len(features) < 2:
         return []
@@ -69,7 +70,8 @@ def same_rows(features: Mapping[str, Feature]) -> list[tf.Tensor]:
         alike = tf.cast(tf.equal(tf.expand_dims(rows, 1), rows), tf.int32)
         commonest = tf.argmax(tf.reduce_sum(alike, 1))
         pair = tf.stack([tf.argmin(tf.gather(alike, commonest)), commonest])
-        (odd, other), (count, usual) = (tf.unstack(tf.gather(x, pair)) for x in (names, rows))
+        odd, other = tf.unstack(tf.gather(names, pair))
+        count, usual = tf.unstack(tf.gather(rows, pair))
         return _uneven(odd, count, other, usual)
 
     return [guard(rows, tf.reduce_min(rows) < tf.reduce_max(rows), message)]
@@ -143,9 +145,8 @@ class Repeats:
     """Makes repeated batches, and knows them again. What is computed from one is ordinary."""
 
     def __init__(self) -> None:
-        self._made: dict[
-            int, tuple[Batch, Repeat]
-        ] = {}  # With the batch, so that its id is its own.
+        # By a batch's id. The batch is kept, so that no other object gets that id.
+        self._made: dict[int, tuple[Batch, Repeat]] = {}
 
     def repeat(self, row: Batch, times: tf.Tensor) -> Batch:
         """`repeated(row, times)`. A graph never computes it if only feature layers read it."""

@@ -157,7 +157,8 @@ def significant(value: float, like: float | None = None, sign: str = "") -> str:
     size = abs(like or value) or 0.1
     if not 1e-6 <= size < 1e12:
         return f"{value:{sign}.3e}"
-    decimals = 3 - math.floor(math.log10(size)) - (size < 0.1)
+    digits = 3 if size < 0.1 else 4
+    decimals = digits - 1 - math.floor(math.log10(size))
     return f"{value:{sign},.{max(decimals, 0)}f}"
 
 
