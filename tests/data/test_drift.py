@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from tfext import feature_column as fc
-from tfext._learning import drift
+from tfext._learning import statistics
 from tfext.data import profile
 
 hashed = fc.categorical_column_with_hash_bucket
@@ -79,7 +79,7 @@ def test_numbers_have_their_total_variation(mean, spread, distance):
 
 
 def test_a_field_of_too_many_values_is_sampled(monkeypatch):
-    monkeypatch.setattr(drift, "MAX_COUNTED_VALUES", 1000)
+    monkeypatch.setattr(statistics, "MAX_COUNTED_VALUES", 1000)
     column, random = hashed("user", 10, dtype=tf.int64), np.random.default_rng(0)
     before = profile({"user": random.integers(0, 5000, 50_000)}, column)
     today = profile({"user": random.integers(2000, 7000, 50_000)}, column, baseline=before)

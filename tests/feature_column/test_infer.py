@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import tfext
 from tfext import feature_column as fc
-from tfext._learning.inference.survey import Values
+from tfext._learning.statistics import Values
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 ROWS = 3000

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._core import Field, if_else
+from tfext._learning import numbers_or_none
 from tfext._reading import (
     Notation,
     Problems,
@@ -122,12 +123,10 @@ def _as_numbers(key: str, values: pa.Array, notation: Notation) -> np.ndarray | 
         return values.to_numpy()
     if pa.types.is_temporal(values.type):
         return None
-    for tried in values[:100], values:  # Finding every value to be no number would take long.
-        problems = Problems()
-        numbers = convert_cells(tried, Field(key, tf.float64, ()), notation, problems)
-        if problems:
-            return None
-    return numbers.to_numpy(zero_copy_only=False) if numbers.null_count < len(numbers) else None
+    numbers = numbers_or_none(values, notation)
+    if numbers is None or numbers.null_count == len(numbers):
+        return None
+    return numbers.to_numpy(zero_copy_only=False)
 
 
 def _ranges(numbers: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, pa.Array]:

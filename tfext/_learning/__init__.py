@@ -4,3 +4,4 @@ from tfext._learning.adapting import adapt
 from tfext._learning.histories import history
 from tfext._learning.inference.infer import infer
 from tfext._learning.profiling import profile
+from tfext._learning.rows import numbers_or_none

@@ -5,9 +5,8 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from operator import methodcaller
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -46,6 +45,7 @@ from tfext._learning.rows import (
     field_of,
     filled_numbers,
     in_windows,
+    one_pass,
     rows_of,
 )
 from tfext._learning.statistics import Counts, Distribution, Numbers
@@ -55,7 +55,7 @@ Columns: TypeAlias = Any  # A column, or lists, tuples and dicts of them.
 Learner: TypeAlias = "VocabularyLearner | NumberLearner"
 Changes = dict[Column, dict[str, object]]  # Each column's learned fields.
 Group = tuple[Any, ...]  # Columns of one kind that learn together.
-Read = Callable[[Mapping[str, Field]], Iterable[pa.RecordBatch]]  # One pass over some fields.
+Read = Callable[[Mapping[str, Field]], Iterator[pa.RecordBatch]]  # One pass over some fields.
 
 
 def adapt(
@@ -102,17 +102,17 @@ def adapt(
         ValueError: The data cannot be read, or a column has no values to learn from.
     """
     selection = Selection.of("adapt", options)
-
-    def read(wanted: Mapping[str, Field]) -> Iterable[pa.RecordBatch]:
-        return in_windows(rows_of(data, wanted, format, selection), "adapt", progress)
-
-    return adapt_from(columns, read, extend)
+    read = functools.partial(rows_of, data, format=format, selection=selection)
+    return adapt_from(columns, read, progress, extend)
 
 
-def adapt_from(columns: Columns, read: Read, extend: bool = False) -> Columns:
+def adapt_from(
+    columns: Columns, read: Read, progress: bool | None, extend: bool = False
+) -> Columns:
     """`adapt`, over the rows that `read` gives for the fields that there is to learn from."""
     columns = map_columns(lambda column: column, columns)  # Iterators can be walked only once.
-    return map_columns(_Rebuilder(_learn(flatten(columns), read, extend)), columns)
+    changes = _learn(flatten(columns), read, progress, extend)
+    return map_columns(_Rebuilder(changes), columns)
 
 
 def flatten(columns: Columns) -> list[Column]:
@@ -136,7 +136,7 @@ def map_columns(function: Callable[[Any], Any], columns: Columns) -> Columns:
     return function(*as_list(columns))
 
 
-def _learn(columns: list[Column], read: Read, extend: bool) -> Changes:
+def _learn(columns: list[Column], read: Read, progress: bool | None, extend: bool) -> Changes:
     everything = lineage(columns)
     waiting = [
         column
@@ -145,49 +145,43 @@ def _learn(columns: list[Column], read: Read, extend: bool) -> Changes:
     ]
     if not waiting:
         return {}
-    schema, groups = fields(columns), _groups(everything, waiting)
-    words = {g: VocabularyLearner(g) for g in groups if g[0].statistics().kind == "categories"}
-    buckets = [group for group in groups if group[0].statistics().kind == "buckets"]
-    sources = dict.fromkeys(column.source_column for group in buckets for column in group)
-    numeric = [*sources, *(column for column in waiting if column.statistics().kind == "numbers")]
-    numbers = {c: NumberLearner(c, schema, c in sources) for c in dict.fromkeys(numeric)}
+    schema = fields(columns)
+    groups = collections.defaultdict(list)
+    for group in _groups(everything, waiting):
+        groups[group[0].statistics().kind].append(group)
+    bucketized = dict.fromkeys(c.source_column for group in groups["buckets"] for c in group)
+    numeric = bucketized | dict.fromkeys(c for group in groups["numbers"] for c in group)
+    numbers = {column: NumberLearner(column, schema, column in bucketized) for column in numeric}
+    learners: list[Learner] = [*map(VocabularyLearner, groups["categories"]), *numbers.values()]
 
-    learners: dict[Group | Column, Learner] = dict([*words.items(), *numbers.items()])
-    batches = read({key: schema[key] for learner in learners.values() for key in learner.keys})
-    learned = dict(zip(learners, _run(list(learners.values()), batches), strict=True))
-
-    changes: Changes = {column: {"normalizer_fn": learned[column][0]} for column in numbers}
-    for group in words:
-        changes |= dict.fromkeys(group, learned[group])
-    if extend:
-        crosses = [column for column in everything if column.statistics().kind == "combinations"]
-        changes |= {cross: cross.before_extending() for cross in crosses if cross.unknown_ids()}
-    for group in buckets:
-        seen = [each for column in group for each in learned[column.source_column][1]]
+    changes = _run(learners, read, schema, progress)
+    for group in groups["buckets"]:
+        seen = [each for column in group for each in numbers[column.source_column].outputs]
         normalized = any(column.source_column.normalizer_fn is not None for column in group)
         found = _boundaries(seen, group[0].boundaries.num_buckets, normalized)
         changes |= dict.fromkeys(group, {"boundaries": found})
+    if extend:
+        crosses = [column for column in everything if column.statistics().kind == "combinations"]
+        changes |= {cross: cross.before_extending() for cross in crosses if cross.unknown_ids()}
     return changes
 
 
-def _run(learners: list[Learner], batches: Iterable[pa.RecordBatch]) -> list[Any]:
-    """What each learner learns. They take a batch side by side, while the next one is read."""
-    by_fields = collections.defaultdict(list)
+def _run(
+    learners: Sequence[Learner],
+    read: Read,
+    schema: Mapping[str, Field],
+    progress: bool | None,
+) -> Changes:
+    teams = collections.defaultdict(list)  # The learners of one field share its parsing.
     for learner in learners:
-        by_fields[tuple(learner.keys)].append(learner)
-
-    def add(rows: pa.RecordBatch, alike: list[Learner]) -> None:
-        cells = CellsByKey(rows)
-        for learner in alike:
-            learner.add(cells)
-
+        teams[tuple(learner.keys)].append(learner.add)
+    batches = read({key: schema[key] for learner in learners for key in learner.keys})
+    one_pass(in_windows(batches), list(teams.values()), "adapt", progress)
+    changes: Changes = {}
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        running: Iterable[None] = ()
-        for rows in batches:
-            list(running)
-            running = pool.map(functools.partial(add, rows), by_fields.values())
-        list(running)
-        return list(pool.map(methodcaller("learn"), learners))
+        for learned in pool.map(lambda learner: learner.learn(), learners):
+            changes |= learned
+    return changes
 
 
 def _groups(everything: list[Column], waiting: list[Column]) -> list[Group]:
@@ -195,7 +189,8 @@ def _groups(everything: list[Column], waiting: list[Column]) -> list[Group]:
     places = {column: place for place, column in enumerate(waiting)}
     readers: dict[SharedTable, list[Column]] = {}
     for column in everything:
-        if (table := shared_table_of(column)) and id_source(column) in places:
+        table = shared_table_of(column)
+        if table and id_source(column) in places:
             readers.setdefault(table, []).append(column)
     groups = {column: {column} for column in waiting}
     for table, shared in readers.items():
@@ -247,18 +242,17 @@ class VocabularyLearner:
     """Learns one vocabulary for all of `columns`."""
 
     def __init__(self, columns: Sequence[VocabularyListCategoricalColumn]) -> None:
+        self._columns = columns
         self._sources = list(dict.fromkeys(column.key for column in columns))
         self.keys = [raw_key(key) for key in self._sources]
         first = columns[0]
         self._name, self._known = first.name, first.statistics().words
         self._first_size = first.extended_after or len(self._known)
-        awaited = first.vocabulary_list
-        self._wanted = (
-            awaited if isinstance(awaited, Vocabulary) else first.learned_by or Vocabulary()
-        )
-        if others := [
-            column.name for column in columns if column.statistics().words != self._known
-        ]:
+        self._wanted = first.learned_by or Vocabulary()
+        if isinstance(first.vocabulary_list, Vocabulary):
+            self._wanted = first.vocabulary_list
+        others = [column.name for column in columns if column.statistics().words != self._known]
+        if others:
             raise ValueError(
                 f"Columns {first.name!r} and {others[0]!r} share a table, but list other values, "
                 "so they cannot be extended together. Give them one vocabulary."
@@ -277,12 +271,10 @@ class VocabularyLearner:
                 "Give its Vocabulary a top_k, or use categorical_column_with_hash_bucket."
             )
 
-    def learn(self) -> dict[str, object]:
-        """The columns' new fields."""
+    def learn(self) -> Changes:
         counts, wanted = self._counts, self._wanted
-        values = as_words(
-            counts.commonest(wanted.top_k, wanted.min_count)["value"].to_numpy().tolist()
-        )
+        commonest = counts.commonest(wanted.top_k, wanted.min_count)
+        values = as_words(commonest["value"].to_numpy().tolist())
         self._check_size()
         if not (counts.total or self._known):
             raise _no_values(self._name)
@@ -298,16 +290,20 @@ class VocabularyLearner:
                 stacklevel=1,  # It runs in a worker thread, far from the caller.
             )
         words = values if wanted.order == "count" else tuple(sorted(values))
+        learned: dict[str, object] = {"vocabulary_list": words, "learned_by": wanted}
         if known := set(self._known):
             longer = (*self._known, *(word for word in words if word not in known))
-            return {"vocabulary_list": longer, "extended_after": self._first_size}
-        return {"vocabulary_list": words, "learned_by": wanted}
+            learned = {"vocabulary_list": longer, "extended_after": self._first_size}
+        return dict.fromkeys(self._columns, learned)
 
 
 class NumberLearner:
     """Learns a numeric column's normalizer and, if `bucketized`, the distribution of its output.
 
     It watches the numbers that reach the first step to learn. Later ones see that, mapped.
+
+    Attributes:
+        outputs: Once it has learned, the distribution of the column's output at each position.
     """
 
     def __init__(
@@ -319,41 +315,39 @@ class NumberLearner:
         steps = steps_of(column.normalizer_fn)
         first = next((at for at, step in enumerate(steps) if if_unlearned(step)), len(steps))
         self._fixed, self._later = steps[:first], steps[first:]
-        self._before = (
-            (Chain(self._fixed) if self._fixed else None) if steps else column.normalizer_fn
-        )
+        self._is_ours = bool(steps)  # The user's own function has no steps.
+        self._before = column.normalizer_fn
+        if self._is_ours:
+            self._before = Chain(self._fixed) if self._fixed else None
         waiting = [type(step) for step in self._later if if_unlearned(step)]
         ranked = bucketized or waiting not in ([Standardize], [MinMax])
         self._numbers = [Numbers(ranked) for _ in range(self._width)]
+        self.outputs: list[Distribution] = []
 
     def add(self, cells: CellsByKey) -> None:
-        values = filled_numbers(
-            cells[self._column.key], self._column.name, self._width, self._field
-        )
+        column = self._column
+        values = filled_numbers(cells[column.key], column.name, self._width, self._field)
         if self._before is not None and len(values):
-            if not steps_of(self._column.normalizer_fn):  # A function may not expect NaN.
+            dtype = column.dtype
+            if not self._is_ours:  # A function may not expect NaN.
                 values = values[~np.isnan(values).any(1)]
-            batch = self._as_given(values.reshape(-1, *self._column.shape))
+            elif dtype.is_integer:  # Our normalizers take integers as float64, which can hold NaN.
+                dtype = tf.float64
+            batch = tf.cast(values.reshape(-1, *column.shape), dtype)
             values = np.asarray(self._before(batch)).reshape(-1, self._width)
         for summary, position in zip(self._numbers, values.T, strict=True):
             summary.add(position)
 
-    def _as_given(self, values: np.ndarray) -> tf.Tensor:
-        """Our normalizers take integers as float64, which can hold NaN too."""
-        is_ours, dtype = steps_of(self._column.normalizer_fn), self._column.dtype
-        return tf.cast(values, tf.float64 if is_ours and dtype.is_integer else dtype)
-
-    def learn(self) -> tuple[object, list[Distribution]]:
-        """The complete normalizer, and the distribution of its output at each position."""
+    def learn(self) -> Changes:
         if not all(summary.count for summary in self._numbers):
             raise _no_values(self._column.name)
         seen = [summary.distribution() for summary in self._numbers]
-        learned, seen = learn_steps(self._later, seen)
-        steps = [*self._fixed, *learned]
-        given = self._column.normalizer_fn
-        if not self._later:
-            return given, seen
-        return (Chain(steps) if isinstance(given, Chain) else steps[0]), seen
+        learned, self.outputs = learn_steps(self._later, seen)
+        normalizer = self._column.normalizer_fn
+        if learned:
+            is_chain = isinstance(normalizer, Chain)
+            normalizer = Chain([*self._fixed, *learned]) if is_chain else learned[0]
+        return {self._column: {"normalizer_fn": normalizer}}
 
 
 def _boundaries(seen: Sequence[Distribution], buckets: int, normalized: bool) -> tuple[float, ...]:

@@ -9,7 +9,7 @@ makes the distance of two samples of one distribution 0 on average.
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,10 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from tfext._core import Interval, TextTable, atomic_write, exists, file_system, significant
-from tfext._learning.statistics import MAX_COUNTED_VALUES, Distribution, percent
+from tfext._learning.statistics import Distribution, percent
 
 HASHES = 2**53  # So many that none collide, and so few that float64 holds each.
 _BINS = 40
-_MIN_PENDING = 131_072
 _STANDARD_ERRORS = 4  # A distance within so many of 0 is taken for noise.
 _MANY_UNKNOWN = 0.05
 _SCHEMA = pa.schema(
@@ -54,54 +53,10 @@ class Tally(NamedTuple):
     missing: float
     limit: float = np.inf
 
-
-class HashCounts:
-    """Exact counts for all hashes or, past a million, for the lowest: a sample of the values."""
-
-    def __init__(self) -> None:
-        self._hashes: list[np.ndarray] = [np.zeros(0)]
-        self._counts: list[np.ndarray] = [np.zeros(0)]
-        self._pending, self._limit = 0, np.inf
-
-    def add(self, hashes: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
-        """Counts occurrences, each given as its place in `hashes` and its row, in order of rows."""
-        if (rows[1:] == rows[:-1]).any():
-            pairs = np.sort(rows * len(hashes) + places)
-            places = pairs[np.append(True, pairs[1:] != pairs[:-1])] % len(hashes)
-        kept = hashes < self._limit
-        self._hashes.append(hashes[kept])
-        self._counts.append(np.bincount(places, minlength=len(hashes))[kept])
-        self._pending += len(self._hashes[-1])
-        if self._pending > max(len(self._hashes[0]), _MIN_PENDING):
-            self.merged()
-
-    def merged(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """The hashes, their counts, and the limit below which none is left out."""
-        hashes, places = np.unique(np.concatenate(self._hashes), return_inverse=True)
-        counts = np.bincount(places, np.concatenate(self._counts))
-        if len(hashes) > MAX_COUNTED_VALUES:
-            self._limit = hashes[MAX_COUNTED_VALUES]
-        kept = hashes < self._limit
-        self._hashes, self._counts, self._pending = [hashes[kept]], [counts[kept]], 0
-        return self._hashes[0], self._counts[0], self._limit
-
-
-class LengthCounts:
-    """How many rows have each number of values."""
-
-    def __init__(self) -> None:
-        self._counts: np.ndarray = np.zeros(1)
-
-    def add(self, owners: np.ndarray, rows: int) -> None:
-        """Counts so many `rows`, from the row of each value."""
-        counts = np.bincount(np.bincount(owners, minlength=rows), minlength=len(self._counts))
-        self._counts = counts + np.pad(self._counts, (0, len(counts) - len(self._counts)))
-
-    def tally(self, like: Tally) -> Tally:
-        """Of the rows that have any."""
-        lengths = np.flatnonzero(self._counts[1:]) + 1
-        counts = self._counts[lengths]
-        return like._replace(kind="lengths", values=lengths.astype(float), counts=counts)
+    @property
+    def subject(self) -> tuple[str, str, str]:
+        """What it counts. Tallies of one subject can be compared."""
+        return self.field, self.view, self.kind
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,7 +86,7 @@ class Drift(NamedTuple):
 
 def as_table(tallies: Iterable[Tally]) -> pa.Table:
     """The form in which a profile keeps its tallies, each once, and writes them."""
-    distinct = {tally[:3]: tally._asdict() for tally in tallies}
+    distinct = {tally.subject: tally._asdict() for tally in tallies}
     return pa.Table.from_pylist(list(distinct.values()), _SCHEMA)
 
 
@@ -155,29 +110,31 @@ def load(path: str | os.PathLike[str], otherwise: str) -> pa.Table:
 
 def compare(today: pa.Table, baseline: pa.Table) -> Drift:
     """A field's distance is the largest of its tallies'."""
-    earlier, tallies = {tally[:3]: tally for tally in _tallies(baseline)}, list(_tallies(today))
+    earlier = {tally.subject: tally for tally in _tallies(baseline)}
     shifts: dict[str, list[Shift]] = {}
-    for tally in tallies:
-        if tally[:3] in earlier:
-            shifts.setdefault(tally.field, []).append(_shift(tally, earlier[tally[:3]]))
-    shifts = {key: sorted(each, key=lambda x: -x.distance) for key, each in shifts.items()}
-    shifts = dict(sorted(shifts.items(), key=lambda item: -item[1][0].distance))
-    unknown, lines, notes = {}, [], []
-    for key, each in shifts.items():
-        newest = max(each, key=lambda shift: -1 if shift.unknown is None else shift.unknown)
+    for tally in _tallies(today):
+        if tally.subject in earlier:
+            shifts.setdefault(tally.field, []).append(_shift(tally, earlier[tally.subject]))
+    for each in shifts.values():
+        each.sort(key=lambda shift: -shift.distance)
+
+    distances, unknown, lines, notes = {}, {}, [], []
+    for key in sorted(shifts, key=lambda key: -shifts[key][0].distance):
+        largest = shifts[key][0]
+        distances[key] = largest.distance
+        newest = max(shifts[key], key=lambda shift: -1 if shift.unknown is None else shift.unknown)
         if newest.unknown is not None:
             unknown[key] = newest.unknown
             if newest.distance and newest.unknown > newest.chance + _MANY_UNKNOWN:
                 notes.append(_unknown_note(newest, newest.unknown))
-        distance = each[0].distance
-        bar = Interval(distance, np.nan, np.nan, 0, 1, is_bar=True)
+        bar = Interval(largest.distance, np.nan, np.nan, 0, 1, is_bar=True)
         share = percent(unknown[key]) if key in unknown else ""
-        lines.append([key, f"{distance:.3f}", bar, share, "; ".join(_changes(each))])
-    if lacking := sorted({tally.field for tally in tallies} - shifts.keys()):
+        lines.append([key, f"{largest.distance:.3f}", bar, share, "; ".join(_changes(largest))])
+    if lacking := sorted(set(today["field"].to_pylist()) - shifts.keys()):
         notes.append(f"Not compared, as the baseline did not read them so: {', '.join(lacking)}.")
     title = f"Drift from a baseline of {baseline['rows'][0].as_py():,.0f} rows"
     table = TextTable(title, ["Field", "Drift", "", "Unknown", "Change"], lines, notes)
-    return Drift({key: each[0].distance for key, each in shifts.items()}, unknown, table)
+    return Drift(distances, unknown, table)
 
 
 def _tallies(table: pa.Table) -> Iterator[Tally]:
@@ -214,8 +171,8 @@ def _distance(today: Tally, before: Tally, ours: np.ndarray, theirs: np.ndarray)
     """The share of the values that one side has too many of, as far as the counts can show it."""
     a, b = _with_missing(today, ours), _with_missing(before, theirs)
     # The values of one row are not independent, so the noise goes by the rows.
-    rows = min(today.rows, a.sum()), min(before.rows, b.sum())
-    return max(_excess(a, b, *rows), _excess(b, a, *rows[::-1]))
+    a_rows, b_rows = min(today.rows, a.sum()), min(before.rows, b.sum())
+    return max(_excess(a, b, a_rows, b_rows), _excess(b, a, b_rows, a_rows))
 
 
 def _with_missing(tally: Tally, counts: np.ndarray) -> np.ndarray:
@@ -241,9 +198,9 @@ def _excess(a: np.ndarray, b: np.ndarray, a_rows: float, b_rows: float) -> float
     return excess if excess > _STANDARD_ERRORS * abs(variance) ** 0.5 else 0.0
 
 
-def _changes(shifts: Sequence[Shift]) -> Iterator[str]:
+def _changes(shift: Shift) -> Iterator[str]:
     """What can be said in words of a field that has drifted."""
-    today, before, distance = shifts[0].today, shifts[0].before, shifts[0].distance
+    today, before, distance = shift.today, shift.before, shift.distance
     if not distance:
         return
     if today.view != today.field:
@@ -252,7 +209,8 @@ def _changes(shifts: Sequence[Shift]) -> Iterator[str]:
         yield f"missing {percent(before.missing)} → {percent(today.missing)}"
     if today.kind != "categories" and len(today.values) and len(before.values):
         old, new = (significant(np.average(x.values, weights=x.counts)) for x in (before, today))
-        yield f"mean {'length ' * (today.kind == 'lengths')}{old} → {new}"
+        subject = "mean length" if today.kind == "lengths" else "mean"
+        yield f"{subject} {old} → {new}"
 
 
 def _unknown_note(shift: Shift, unknown: float) -> str:

@@ -73,7 +73,8 @@ def history(
     spelled = {fold(name): name for name in names} | {name: name for name in names}
     key_of = {key: spelled.get(key) or spelled.get(fold(key), key) for key in [*by, time, *fields]}
     for field in fields:
-        if fold(name := f"{field}_history") in spelled:
+        name = f"{field}_history"
+        if fold(name) in spelled:
             raise ValueError(f"The events have a field {name!r} already. Drop or rename it.")
     keys = list(dict.fromkeys([*names, *key_of.values()]))
     table = typed_table(scan(events, keys, format, selection, keeps_totals=True), keys)
@@ -107,12 +108,11 @@ def _group_codes(key: str, values: pa.ChunkedArray) -> pa.Array:
         flat = pc.ascii_trim_whitespace(flat.cast(pa.large_binary()).view(pa.large_string()))
         flat = if_else(pc.equal(pc.binary_length(flat), 0), None, flat)
     elif pa.types.is_signed_integer(kind) or pa.types.is_floating(kind):
-        flat = if_else(
-            pc.or_(flat.is_null(nan_is_null=True), pc.equal(flat, ABSENT_ID)), None, flat
-        )
-    return (
-        pa.nulls(len(flat), pa.int32()) if kind == pa.null() else flat.dictionary_encode().indices
-    )
+        is_absent = pc.or_(flat.is_null(nan_is_null=True), pc.equal(flat, ABSENT_ID))
+        flat = if_else(is_absent, None, flat)
+    elif kind == pa.null():
+        return pa.nulls(len(flat), pa.int32())
+    return flat.dictionary_encode().indices
 
 
 def _earlier_events(
@@ -133,7 +133,7 @@ def _earlier_events(
         for key in keys:
             ordered = key.take(order).to_numpy()
             is_first[1:] |= ordered[1:] != ordered[:-1]
-        return np.maximum.accumulate(np.arange(len(order)) * is_first)
+        return np.maximum.accumulate(np.where(is_first, np.arange(len(order)), 0))
 
     of_group = first_of_run(groups)
     stops = np.maximum(of_group, first_of_run([times]))
@@ -146,11 +146,8 @@ def _earlier_events(
 def _tie_breaker(values: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """The values in a form that Arrow sorts, if there is one. Else ties keep the input's order."""
     kind = values.type
-    if (
-        is_list(kind)
-        and not pa.types.is_nested(kind.value_type)
-        and element_type(kind) != pa.null()
-    ):
+    is_flat_list = is_list(kind) and not pa.types.is_nested(kind.value_type)
+    if is_flat_list and element_type(kind) != pa.null():
         text = values if is_text(kind.value_type) else values.cast(pa.list_(pa.string()))
         return pc.binary_join(text.cast(pa.list_(pa.binary())), b"\0")
     if kind == pa.float16():

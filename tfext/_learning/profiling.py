@@ -25,10 +25,9 @@ from tfext._columns import (
 from tfext._core import Field, Histogram, TextTable
 from tfext._learning import drift
 from tfext._learning.adapting import Columns, flatten, is_adapted
-from tfext._learning.rows import field_of, in_windows, rows_of
+from tfext._learning.rows import field_of, in_windows, one_pass, rows_of
 from tfext._learning.statistics import percent
 from tfext._learning.watchers import (
-    Batch,
     BucketWatcher,
     CategoryWatcher,
     CrossWatcher,
@@ -119,25 +118,24 @@ def profile(
         ValueError: The data cannot be read, or has no rows.
     """
     selection = Selection.of("profile", options)
-    listed, earlier = flatten(columns), None if baseline is None else _tallies_of(baseline)
+    listed = flatten(columns)
+    earlier = None if baseline is None else _tallies_of(baseline)
     if not listed:
         raise ValueError("There is nothing to profile: `columns` is empty.")
-    schema, everything, state = fields(listed), lineage(listed), LayerState()
-    watchers = _watchers(everything, schema, state)
-    count = 0
+    schema, everything = fields(listed), lineage(listed)
+    watchers = _watchers(everything, schema)
     # A spelling that `read` would refuse is one of the things to show.
     as_spelled = {key: dataclasses.replace(f, words=(), hashed=False) for key, f in schema.items()}
-    for rows in in_windows(rows_of(source, as_spelled, format, selection), "profile", progress):
-        batch = Batch(rows, schema)
-        count += len(rows)
-        for watcher in watchers.values():
-            watcher.add(batch)
+    batches = in_windows(rows_of(source, as_spelled, format, selection))
+    # As one team, since they share their columns' state.
+    count = one_pass(batches, [[each.add for each in watchers.values()]], "profile", progress)
     if not count:
         raise ValueError("There is nothing to profile: the data has no rows.")
 
     found = {column: watcher.findings() for column, watcher in watchers.items()}
     notes = [f"{each.name}: {note}" for each in found.values() for note in each.notes]
-    if waiting := [c.name for c in everything if c.statistics().kind in _OF_IDS and c not in found]:
+    waiting = [c.name for c in everything if c.statistics().kind in _OF_IDS and c not in found]
+    if waiting:
         notes.append(f"Shown once adapted: {', '.join(waiting)}.")
     lines = [_cells(findings) for findings in found.values()]
     headers = [header for header in lines[0] if any(str(line[header]) for line in lines)]
@@ -169,11 +167,10 @@ def _tallies_of(baseline: object) -> pa.Table:
     return baseline.tallies
 
 
-def _watchers(
-    columns: list[Column], fields: Mapping[str, Field], state: LayerState
-) -> dict[Column | str, Watcher]:
+def _watchers(columns: list[Column], fields: Mapping[str, Field]) -> dict[Column | str, Watcher]:
     """A watcher for each column that has figures of its own, and for each other raw key."""
     watchers: dict[Column | str, Watcher] = {}
+    state = LayerState()
     for column in columns:
         kind = column.statistics().kind
         if kind == "numbers":
@@ -181,9 +178,9 @@ def _watchers(
         elif kind == "categories":
             watchers[column] = CategoryWatcher(field_of(column, fields), column, state)
         elif kind == "buckets" and is_adapted(column):
-            watchers[column] = BucketWatcher(lenient(column), state)
+            watchers[column] = BucketWatcher(lenient(column), fields, state)
         elif kind == "combinations" and is_adapted(column):
-            watchers[column] = CrossWatcher(lenient(column), state)
+            watchers[column] = CrossWatcher(lenient(column), fields, state)
     watched = {raw_key(key) for key in map(_key_of, watchers) if key is not None}
     for key, field in fields.items():
         if key not in watched and field.dtype.is_floating:
@@ -213,7 +210,7 @@ def _cells(found: Findings) -> dict[str, object]:
     values = []
     if found.distinct:
         values.append(f"{'about ' if found.approximate else ''}{found.distinct:,} distinct")
-    if found.minimum is not None:
+    if found.minimum is not None and found.maximum is not None:
         values.append(f"{_number(found.minimum)} to {_number(found.maximum)}")
     unknown = "" if found.oov_rate is None else percent(found.oov_rate)
     if found.unknown:
@@ -237,5 +234,5 @@ def _short(value: str | int) -> str:
     return repr(f"{value[:21]}..." if isinstance(value, str) and len(value) > 24 else value)
 
 
-def _number(value: Any) -> str:
+def _number(value: float) -> str:
     return f"{value:,.0f}" if 1_000 <= abs(value) < 1e15 else f"{value:.4g}"

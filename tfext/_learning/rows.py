@@ -5,8 +5,9 @@ A field's cells are an Arrow array with one value or one list for each row, and 
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,18 +18,24 @@ from tfext._columns import (
     DerivedFeature,
     FeatureTransformationCache,
     Key,
+    KeyedColumn,
+    NumericColumn,
     as_numbers,
     as_rows,
     category_input,
+    raw_key,
 )
 from tfext._core import ABSENT_ID, Feature, Field, as_tensor, densify, is_present, progress_bar
 from tfext._reading import (
+    Chunk,
     Format,
     Notation,
     Problems,
     Selection,
     binary_array,
     convert_cells,
+    element_type,
+    is_text,
     lengths_of,
     offsets_of,
     scan,
@@ -36,7 +43,38 @@ from tfext._reading import (
 )
 
 Features: TypeAlias = tf.data.Dataset | Mapping[str, object]
+_Batch = TypeVar("_Batch", Chunk, "CellsByKey")
 _ROWS = 16_384
+_PROBES = 1, 16  # Words show among the first few values, and trying all as numbers is slow.
+
+
+def one_pass(
+    batches: Iterable[_Batch],
+    teams: Sequence[Sequence[Callable[[_Batch], None]]],
+    title: str,
+    progress: bool | None,
+) -> int:
+    """Gives each batch to every function, while the next one is read. Returns the number of rows.
+
+    The teams run side by side, and the functions of one team in turn.
+    """
+
+    def give(batch: _Batch, team: Sequence[Callable[[_Batch], None]]) -> None:
+        for add in team:
+            add(batch)
+
+    count = 0
+    running: list[Future[None]] = []
+    with ThreadPoolExecutor(pa.cpu_count()) as pool, progress_bar(title, progress) as bar:
+        for batch in batches:
+            for each in running:
+                each.result()
+            running = [pool.submit(give, batch, team) for team in teams]
+            count += len(batch.batch)
+            bar.update(len(batch.batch))
+        for each in running:
+            each.result()
+    return count
 
 
 def rows_of(
@@ -53,14 +91,54 @@ def rows_of(
     return _from_features(source, fields)
 
 
-def in_windows(
-    batches: Iterator[pa.RecordBatch], title: str, progress: bool | None
-) -> Iterator[pa.RecordBatch]:
-    """Batches of one size, so that no result depends on how the source is cut, behind a bar."""
-    with progress_bar(title, progress) as bar:
-        for rows in windows(batches, _ROWS, _ROWS):
-            yield rows
-            bar.update(len(rows))
+def in_windows(batches: Iterator[pa.RecordBatch]) -> Iterator["CellsByKey"]:
+    """Batches of one size, so that no result depends on how the source is cut."""
+    return map(CellsByKey, windows(batches, _ROWS, _ROWS))
+
+
+class CellsByKey:
+    """The cells of some rows, by key. A derived feature's are as the model's own ops compute them.
+
+    Features that derive from one field share that work, such as the parsing of a time.
+    """
+
+    def __init__(self, batch: pa.RecordBatch) -> None:
+        self.batch = batch
+        self._coded: dict[str, tuple[pa.DictionaryArray, np.ndarray]] = {}
+        self._caches: dict[str, FeatureTransformationCache] = {}
+
+    def __getitem__(self, key: Key) -> pa.Array:
+        if isinstance(key, str):
+            return self.batch[key]
+        raw = self.batch[key.key]
+        if key.key not in self._caches:  # So that each distinct value is parsed once.
+            values, owners = categories(raw)
+            coded = pc.dictionary_encode(values)
+            distinct = tf.expand_dims(constant(coded.dictionary), 1)
+            self._coded[key.key] = coded, owners
+            self._caches[key.key] = FeatureTransformationCache({key.key: distinct})
+        coded, owners = self._coded[key.key]
+        lists = _derived(key, self._caches[key.key], len(coded.dictionary)).take(coded.indices)
+        if len(coded) == len(raw) and not pa.types.is_list(raw.type):
+            return lists
+        lengths = np.bincount(owners, lengths_of(lists), len(raw)).astype(np.int32)
+        return pa.ListArray.from_arrays(offsets_of(lengths), lists.flatten())
+
+
+def _derived(feature: DerivedFeature, cache: FeatureTransformationCache, count: int) -> pa.Array:
+    """The list of derived values for each of the `count` raw ones in the cache."""
+    try:
+        derived = cache.get(feature, None)
+    except tf.errors.InvalidArgumentError as error:
+        raise ValueError(error.message.rpartition("]\n")[2]) from None
+    if isinstance(derived, tf.SparseTensor):
+        lengths = np.bincount(derived.indices.numpy()[:, 0], minlength=count)
+        found = derived.values.numpy()
+    else:
+        present = is_present(derived).numpy()[:, 0]
+        lengths, found = present.astype(np.int32), derived.numpy()[present, 0]
+    kind = pa.binary() if derived.dtype == tf.string else None
+    return pa.ListArray.from_arrays(offsets_of(lengths), pa.array(found, kind))
 
 
 def _from_features(source: Features, fields: Mapping[str, Field]) -> Iterator[pa.RecordBatch]:
@@ -152,61 +230,14 @@ def _cells(feature: Feature, field: Field) -> pa.Array:
     problems: Problems = {}
     lists = pa.ListArray.from_arrays(offsets_of(lengths), _flat(values))
     cells = convert_cells(lists, field, Notation(), problems)
-    for problem in problems.values():
-        raise ValueError(f"Feature {problem}")
+    if problems:
+        raise ValueError(f"Feature {problems[min(problems)]}")
     return cells
 
 
-class CellsByKey:
-    """The cells of some rows, by key. A derived feature's are as the model's own ops compute them.
-
-    Features that derive from one field share that work, such as the parsing of a time.
-    """
-
-    def __init__(self, rows: pa.RecordBatch) -> None:
-        self._rows = rows
-        self._distinct: dict[
-            str, tuple[pa.DictionaryArray, np.ndarray, FeatureTransformationCache]
-        ] = {}
-
-    def __getitem__(self, key: Key) -> pa.Array:
-        if isinstance(key, str):
-            return self._rows[key]
-        raw = self._rows[key.key]
-        if key.key not in self._distinct:  # So that each distinct value is parsed once.
-            values, owners = categories(raw)
-            coded = pc.dictionary_encode(values)
-            cache = FeatureTransformationCache(
-                {key.key: tf.expand_dims(constant(coded.dictionary), 1)}
-            )
-            self._distinct[key.key] = coded, owners, cache
-        coded, owners, cache = self._distinct[key.key]
-        lists = _derived(key, cache, len(coded.dictionary)).take(coded.indices)
-        if len(coded) == len(raw) and not pa.types.is_list(raw.type):
-            return lists
-        lengths = np.bincount(owners, lengths_of(lists), len(raw)).astype(np.int32)
-        return pa.ListArray.from_arrays(offsets_of(lengths), lists.flatten())
-
-
-def _derived(feature: DerivedFeature, cache: FeatureTransformationCache, count: int) -> pa.Array:
-    """The list of derived values for each of the `count` raw ones in the cache."""
-    try:
-        derived = cache.get(feature, None)
-    except tf.errors.InvalidArgumentError as error:
-        raise ValueError(error.message.rpartition("]\n")[2]) from None
-    if isinstance(derived, tf.SparseTensor):
-        lengths = np.bincount(derived.indices.numpy()[:, 0], minlength=count)
-        found = derived.values.numpy()
-    else:
-        present = is_present(derived).numpy()[:, 0]
-        lengths, found = present.astype(np.int32), derived.numpy()[present, 0]
-    kind = pa.binary() if derived.dtype == tf.string else None
-    return pa.ListArray.from_arrays(offsets_of(lengths), pa.array(found, kind))
-
-
-def field_of(column: Any, fields: Mapping[str, Field]) -> Field:
+def field_of(column: KeyedColumn | NumericColumn, fields: Mapping[str, Field]) -> Field:
     """What describes the cells of a column's key."""
-    return column.statistics().derived or fields[column.key]
+    return column.statistics().derived or fields[raw_key(column.key)]
 
 
 def constant(values: pa.Array) -> tf.Tensor:
@@ -225,6 +256,20 @@ def categories(cells: pa.Array, keep_absent_id: bool = False) -> tuple[pa.Array,
     if present.false_count:
         return values.filter(present), rows[present.to_numpy(zero_copy_only=False)]
     return values, rows
+
+
+def numbers_or_none(cells: pa.Array, notation: Notation) -> pa.Array | None:
+    """Single values as a float64 column reads them, unless one of them is no number."""
+    tries = [cells]
+    if is_text(element_type(cells.type)):
+        present = cells.drop_null()
+        tries = [*(present[:count] for count in _PROBES), cells]
+    for values in tries:
+        problems: Problems = {}
+        found = convert_cells(values, Field("", tf.float64, None), notation, problems)
+        if problems:
+            return None
+    return found
 
 
 def numbers(cells: pa.Array, name: str, width: int, field: Field) -> np.ndarray:

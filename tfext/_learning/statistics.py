@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
+import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import datasketches
 import numpy as np
@@ -11,8 +12,11 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfext._reading import fraction, scramble
+
 MAX_COUNTED_VALUES = 1_000_000
 MAX_EXACT_NUMBERS = 65_536
+_SAMPLED_VALUES = 4096
 _DIGEST_SIZE = 5_000
 _DIGEST_POINTS = 8_192
 _HLL_BITS = 16  # A standard error of 0.4%.
@@ -81,7 +85,7 @@ class Distinct:
 
     def __init__(self) -> None:
         self._arrays, self._pending = [np.zeros(0, np.int64)], 0
-        self._sketch: Any = None
+        self._sketch: datasketches.hll_sketch | None = None
 
     def add(self, values: np.ndarray) -> None:
         self._arrays.append(pc.unique(pa.array(values)).to_numpy())
@@ -102,8 +106,143 @@ class Distinct:
         return values if self._sketch is None else None
 
     def count(self) -> int:
-        values = self.exact()
-        return round(self._sketch.get_estimate()) if values is None else len(values)
+        self.exact()
+        return len(self._arrays[0]) if self._sketch is None else round(self._sketch.get_estimate())
+
+
+class _Sampled(NamedTuple):
+    values: pa.Array
+    counts: np.ndarray
+    points: np.ndarray  # Each value's hash, from 0 to 1.
+
+
+class Values:
+    """An even sample of a stream's distinct values, each with its exact count.
+
+    It holds all while they fit `capacity`, and then those with the least hashes. So it does not
+    depend on the order of the rows. By default, `distinct` has a standard error of 1.6%.
+
+    Attributes:
+        total: How many values there were.
+    """
+
+    def __init__(self, capacity: int = _SAMPLED_VALUES) -> None:
+        self._capacity = capacity
+        self._parts: list[_Sampled] = []  # The sample so far, then the values not yet in it.
+        self._share = 1.0
+        self.total = self._pending = 0
+
+    def add(self, values: pa.Array) -> None:
+        """Takes text or numbers of one type, none of them null."""
+        distinct, counts = pc.value_counts(values).flatten()
+        self.add_counted(distinct, counts.to_numpy())
+
+    def add_counted(
+        self, values: pa.Array, counts: np.ndarray, points: np.ndarray | None = None
+    ) -> None:
+        """Takes values with their counts. The `points` are their hashes from 0 to 1, if known."""
+        if points is None:
+            points = fraction(scramble(_bits(values), 0))
+        self.total += int(counts.sum())
+        self._parts.append(self._within_share(_Sampled(values, counts, points)))
+        self._pending += len(self._parts[-1].values)
+        if self._pending > max(len(self._parts[0].values), min(self._capacity, _MIN_PENDING)):
+            self._merged()
+
+    @property
+    def sample(self) -> pa.Array:
+        """The distinct values that are held."""
+        return self._merged().values
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How often each of those occurred."""
+        return self._merged().counts
+
+    @property
+    def share(self) -> float:
+        """Of the range of hashes, the part that is held."""
+        self._merged()
+        return self._share
+
+    @property
+    def distinct(self) -> int:
+        if self.never_repeats:
+            return self.total
+        return min(round(len(self.sample) / self.share), self.total)
+
+    @property
+    def never_repeats(self) -> bool:
+        """No sampled value occurs twice, and too few rows are left for another to be common."""
+        return self.counts.max(initial=0) == 1 and len(self.sample) / self.share > 0.9 * self.total
+
+    def share_matching(self, pattern: str) -> float:
+        """Of the distinct texts."""
+        return pc.match_substring_regex(self.sample, pattern).true_count / max(len(self.sample), 1)
+
+    def _merged(self) -> _Sampled:
+        if not self._parts:
+            return _Sampled(pa.array([], pa.binary()), np.zeros(0), np.zeros(0))
+        if self._pending:
+            coded = pa.concat_arrays([part.values for part in self._parts]).dictionary_encode()
+            places = coded.indices.to_numpy()
+            counts = np.bincount(places, np.concatenate([part.counts for part in self._parts]))
+            points = np.zeros(len(counts))
+            points[places] = np.concatenate([part.points for part in self._parts])
+            if len(points) > self._capacity:
+                self._share = np.partition(points, self._capacity)[self._capacity]
+            self._parts = [self._within_share(_Sampled(coded.dictionary, counts, points))]
+            self._pending = 0
+        return self._parts[0]
+
+    def _within_share(self, part: _Sampled) -> _Sampled:
+        held = part.points < self._share
+        return _Sampled(part.values.filter(held), part.counts[held], part.points[held])
+
+
+def _bits(values: pa.Array) -> np.ndarray:
+    array = values.to_numpy(zero_copy_only=False)
+    if array.dtype == object:
+        return np.fromiter(map(zlib.crc32, array), np.uint64, len(array))
+    return array.view(np.uint64)
+
+
+class Lengths:
+    """How many of some `rows` have each number of values."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self._counts: np.ndarray = np.zeros(1, np.int64)
+
+    def add(self, rows: int, lengths: np.ndarray) -> None:
+        """Counts so many rows. Those that have no values need not be among the `lengths`."""
+        self.rows += rows
+        counts = np.bincount(lengths, minlength=len(self._counts))
+        counts[: len(self._counts)] += self._counts
+        self._counts = counts
+
+    def counted(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lengths above 0 that occur, in rising order, and the rows of each."""
+        lengths = np.flatnonzero(self._counts[1:]) + 1
+        return lengths, self._counts[lengths]
+
+    @property
+    def filled(self) -> int:
+        """How many rows have a value."""
+        return int(self._counts[1:].sum())
+
+    @property
+    def missing_rate(self) -> float:
+        return (self.rows - self.filled) / self.rows
+
+    @property
+    def longest(self) -> int:
+        return len(self._counts) - 1
+
+    @property
+    def are_even(self) -> bool:
+        """Whether there are values, and all rows with any have as many."""
+        return np.count_nonzero(self._counts[1:]) == 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,8 +266,8 @@ class Distribution:
 
     @classmethod
     def pooled(cls, parts: Sequence["Distribution"]) -> Self:
-        values, weights = zip(*((part.values, part.weights) for part in parts), strict=True)
-        return cls.of(np.concatenate(values), np.concatenate(weights))
+        values = np.concatenate([part.values for part in parts])
+        return cls.of(values, np.concatenate([part.weights for part in parts]))
 
     def after(self, function: Callable[[np.ndarray], npt.ArrayLike]) -> Self:
         """The distribution of `function`'s results."""
@@ -167,8 +306,8 @@ class Numbers:
         self.count = self.missing = self.infinite = 0
         self._mean = self._squares = 0.0
         self.low, self.high = math.inf, -math.inf
-        self._digest: Any = None
-        self._exact: Any = (np.zeros(0), np.zeros(0)) if ranked else None
+        self._digest: datasketches.tdigest_double | None = None
+        self._exact = (np.zeros(0), np.zeros(0)) if ranked else None  # Values, and their counts.
 
     def add(self, values: np.ndarray) -> None:
         finite = values.astype(float, copy=False)
@@ -187,15 +326,16 @@ class Numbers:
         if self._digest is not None:
             self._digest.update(np.array(finite))
         elif self._exact is not None:
-            self._count_exactly(finite)
+            self._count_exactly(finite, *self._exact)
 
-    def _count_exactly(self, finite: np.ndarray) -> None:
-        pairs = zip(self._exact, np.unique(finite, return_counts=True), strict=True)
-        values, counts = map(np.concatenate, pairs)
+    def _count_exactly(self, finite: np.ndarray, values: np.ndarray, counts: np.ndarray) -> None:
+        new_values, new_counts = np.unique(finite, return_counts=True)
+        values, counts = np.append(values, new_values), np.append(counts, new_counts)
         order = np.argsort(values, kind="stable")  # Merges the two sorted runs in linear time.
         values = values[order]
         starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
-        values, counts = self._exact = values[starts], np.add.reduceat(counts[order], starts)
+        values, counts = values[starts], np.add.reduceat(counts[order], starts)
+        self._exact = values, counts
         if len(values) > MAX_EXACT_NUMBERS:
             self._exact, self._digest = None, datasketches.tdigest_double(_DIGEST_SIZE)
             ends = np.cumsum(counts)
@@ -228,4 +368,6 @@ def percent(share: float) -> str:
     """Shows 0% and 100% only when they are exact."""
     if share in (0, 1):
         return f"{share:.0%}"
-    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
+    if share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if share > 0.999 else f"{share:.1%}"

@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfext._columns import Instants
 from tfext._core import ABSENT_ID, MISSING_WORDS, if_else, show
-from tfext._learning.rows import constant
+from tfext._learning.inference.parsers import read_dates
 from tfext._reading import (
     Notation,
     Scan,
@@ -142,23 +141,15 @@ def _from_text(key: str, text: pa.Array, day_first: bool | None) -> pa.Array:
 
 def _seconds(key: str, distinct: pa.Array, day_first: bool | None) -> np.ndarray:
     """Each text's time as `time_part` reads it, or -1 for none."""
-    is_open = pc.match_substring_regex(distinct, r"^\d\d?[-/.]\d\d?[-/.]\d").true_count
-    has_dots = pc.match_substring_regex(distinct, r"^\d\d?\.\d").true_count  # The day is first.
-    orders = [day_first]
-    if day_first is None and is_open:
-        orders = [True] if has_dots else [True, False]
-    given = constant(distinct.cast(pa.binary()))
-    readings = [Instants(key, unit=None, day_first=order).parse(given) for order in orders]
-    whole = [seconds.numpy() for seconds, is_misfit in readings if not is_misfit.numpy().any()]
-    if not whole:
-        is_misfit = min((each.numpy() for _, each in readings), key=np.sum)
+    dates = read_dates(key, distinct.cast(pa.binary()), lambda: day_first)
+    if len(dates.misfits):
         raise ValueError(
-            f"{key!r} has the value {show(distinct.filter(is_misfit)[0].as_py())}, which is no "
-            "time. Write it as in 2024-01-31 09:30:00, or leave it empty."
+            f"{key!r} has the value {show(dates.misfits[0].as_py())}, which is no time. Write it "
+            "as in 2024-01-31 09:30:00, or leave it empty."
         )
-    if (differs := whole[0] != whole[-1]).any():
+    if len(dates.ambiguous):
         raise ValueError(
-            f"{key!r} has dates such as {show(distinct.filter(differs)[0].as_py())}, and none "
-            "shows whether the day or the month comes first. Pass day_first=True or False."
+            f"{key!r} has dates such as {show(dates.ambiguous[0].as_py())}, and none shows whether "
+            "the day or the month comes first. Pass day_first=True or False."
         )
-    return whole[0]
+    return dates.seconds

@@ -30,9 +30,10 @@ from tfext._columns import (
     raw_key,
 )
 from tfext._core import ABSENT_ID, Feature, Field, fold, show
-from tfext._learning.drift import HASHES, HashCounts, LengthCounts, Tally
+from tfext._learning import statistics
+from tfext._learning.drift import HASHES, Tally
 from tfext._learning.rows import CellsByKey, categories, constant, field_of, filled_numbers, numbers
-from tfext._learning.statistics import Counts, Distinct, Numbers, percent
+from tfext._learning.statistics import Counts, Distinct, Lengths, Numbers, Values, percent
 
 _BARS = 16
 _COUNTED_VALUES = 10_000
@@ -78,33 +79,10 @@ class Findings:
     notes: tuple[str, ...] = ()
 
 
-class Batch:
-    """Arrow rows, which become tensors only for the columns that derive from others."""
-
-    def __init__(self, rows: pa.RecordBatch, fields: Mapping[str, Field]) -> None:
-        self.rows, self.fields, self.cells = rows, fields, CellsByKey(rows)
-
-    def cache(self, column: Column) -> FeatureTransformationCache:
-        keys = column.parse_example_spec
-        return FeatureTransformationCache({key: self._tensor(self.fields[key]) for key in keys})
-
-    def numbers(self, key: Key, field: Field) -> np.ndarray:
-        return numbers(self.cells[key], field.key, math.prod(field.shape or ()), field)
-
-    def _tensor(self, field: Field) -> Feature:
-        if field.shape is not None and field.dtype != tf.string:
-            values = filled_numbers(self.rows[field.key], field.key, math.prod(field.shape), field)
-            if field.is_time:
-                values = np.nan_to_num(values, nan=ABSENT_ID)
-            return tf.cast(values, field.dtype)
-        values, rows = categories(self.rows[field.key], keep_absent_id=not field.skips_absent_id)
-        return tf.RaggedTensor.from_value_rowids(constant(values), rows, len(self.rows))
-
-
 class Watcher(Protocol):
     """Gathers the figures of one column, a batch at a time."""
 
-    def add(self, batch: Batch) -> None: ...
+    def add(self, cells: CellsByKey) -> None: ...
     def findings(self) -> Findings: ...
 
     def tallies(self) -> Sequence[Tally]:
@@ -119,34 +97,34 @@ class NumberWatcher(Watcher):
         self._field, self._column = field, column
         self._key = column.key if column else field.key
         self._name = column.name if column else field.key
-        self._numbers, self._cells, self._missing = Numbers(ranked=True), 0, 0
-        self._rows, self._lengths = 0, LengthCounts()
+        self._numbers, self._lengths = Numbers(ranked=True), Lengths()
+        self._cells = self._missing = 0  # Numbers for a fixed shape, and else rows.
 
-    def add(self, batch: Batch) -> None:
-        values = batch.numbers(self._key, self._field).ravel()
+    def add(self, cells: CellsByKey) -> None:
+        own = cells[self._key]
+        values = _numbers(own, self._field).ravel()
         self._numbers.add(values)
-        self._rows += len(batch.rows)
-        if self._field.shape is not None:
-            self._cells, self._missing = self._cells + len(values), self._numbers.missing
-            return
-        _, rows = categories(batch.cells[self._key], keep_absent_id=True)
-        self._cells += len(batch.rows)
-        self._missing += len(batch.rows) - len(np.unique(rows))
-        self._lengths.add(rows, len(batch.rows))
+        if self._field.shape is None:
+            self._lengths.add(len(own), np.bincount(categories(own, keep_absent_id=True)[1]))
+            self._cells = self._lengths.rows
+            self._missing = self._lengths.rows - self._lengths.filled
+        else:
+            self._lengths.add(len(own), np.zeros(0, int))
+            self._cells += len(values)
+            self._missing = self._numbers.missing
 
     def tallies(self) -> Sequence[Tally]:
         values = counts = np.zeros(0)
         if self._numbers.count:
             seen = self._numbers.distribution()
             values, counts = seen.values, seen.weights
-        names, missing = (raw_key(self._key), name_of(self._key)), self._missing / self._cells
-        tally = Tally(*names, "numbers", values, counts, self._rows, missing)
-        return tally, self._lengths.tally(tally)
+        missing = self._missing / self._cells
+        return _tallies(self._key, "numbers", values, counts, self._lengths, missing)
 
     def findings(self) -> Findings:
         has_steps = self._field.sequence or (self._column and is_sequence(self._column))
         kind = "sequence of numbers" if has_steps else "numeric"
-        found = Findings(self._name, kind, self._missing / self._cells, notes=(*self._notes(),))
+        found = Findings(self._name, kind, self._missing / self._cells, notes=tuple(self._notes()))
         if not self._numbers.count:
             return found
         seen = self._numbers.distribution()
@@ -175,15 +153,19 @@ class NumberWatcher(Watcher):
 class BucketWatcher(Watcher):
     """How full each bucket of a bucketized column is."""
 
-    def __init__(self, column: BucketizedColumn, state: LayerState) -> None:
-        self._column, self._state = column, state
+    def __init__(
+        self, column: BucketizedColumn, fields: Mapping[str, Field], state: LayerState
+    ) -> None:
+        self._column, self._fields, self._state = column, fields, state
         self._sizes = np.zeros(len(column.boundaries) + 1, np.int64)
         self._cells = self._missing = 0
 
-    def add(self, batch: Batch) -> None:
-        source, cache = self._column.source_column, batch.cache(self._column)
-        missing = np.isnan(batch.numbers(source.key, field_of(source, batch.fields)))
-        self._cells, self._missing = self._cells + missing.size, self._missing + int(missing.sum())
+    def add(self, cells: CellsByKey) -> None:
+        source = self._column.source_column
+        missing = np.isnan(_numbers(cells[source.key], field_of(source, self._fields)))
+        self._cells += missing.size
+        self._missing += int(missing.sum())
+        cache = _cache_for(self._column, cells, self._fields)
         has_number = ~np.isnan(cache.get(source, self._state).numpy())
         ids = cache.get(self._column, self._state).numpy()[has_number]
         self._sizes += np.bincount(ids, minlength=len(self._sizes))
@@ -202,33 +184,32 @@ class BucketWatcher(Watcher):
         )
 
 
-def _commonest(counts: Counts, limit: int) -> dict[str | int, int]:
-    """Where counts are approximate these are lower bounds, and a value seen has at least 1."""
-    values, times = counts.commonest(limit).to_pydict().values()
-    return {value: max(count, 1) for value, count in zip(as_words(values), times, strict=True)}
-
-
 class _IdCounts:
-    """Counts distinct values by a wide hash, whose remainder is their bucket if they have one."""
+    """Counts distinct values by a wide hash, whose remainder is their bucket if they have one.
+
+    Attributes:
+        num_hashes: The hashes are to lie below this.
+        lengths: How many values the rows have.
+    """
 
     def __init__(self, buckets: int | None) -> None:
         self._buckets = buckets
-        self._wide = 2**62 - 2**62 % (buckets or 1)
+        self.num_hashes = 2**62 - 2**62 % (buckets or 1)
         self._distinct, self._counts = Distinct(), Counts(_COUNTED_VALUES)
-        self._rows = self._missing = 0
+        self.lengths = Lengths()
 
-    def _count(self, batch: Batch, rows: np.ndarray, hashes: np.ndarray) -> None:
-        self._rows += len(batch.rows)
-        self._missing += len(batch.rows) - len(np.unique(rows))
+    def add(self, num_rows: int, rows: np.ndarray, hashes: np.ndarray) -> None:
+        """Takes the row and the hash of each value."""
+        self.lengths.add(num_rows, np.bincount(rows))
         self._distinct.add(hashes)
         self._counts.add(pa.array(hashes))
 
-    def _findings(self, name: str, kind: str) -> Findings:
+    def findings(self, name: str, kind: str) -> Findings:
         hashes, distinct = self._distinct.exact(), self._distinct.count()
         found = Findings(
             name,
             kind,
-            self._missing / self._rows,
+            self.lengths.missing_rate,
             distinct=distinct,
             approximate=hashes is None,
             histogram=tuple(_commonest(self._counts, _BARS).values()),
@@ -243,7 +224,7 @@ class _IdCounts:
             rate = float(sizes[sizes > 1].sum() / distinct)
         needed = max(math.ceil((distinct - 1) / -math.log1p(-_ACCEPTED_COLLISIONS)), 1)
         step = 10 ** max(len(str(needed)) - 2, 0)
-        suggested = -(-needed // step) * step
+        suggested = math.ceil(needed / step) * step
         note = (
             f"{percent(rate)} of its {distinct:,} distinct values share a bucket. With "
             f"{suggested:,} buckets in place of {self._buckets:,}, about a tenth would."
@@ -254,22 +235,24 @@ class _IdCounts:
         )
 
 
-class CategoryWatcher(_IdCounts, Watcher):
+class CategoryWatcher(Watcher):
     """The distinct and the unknown values of a categorical column, or of a raw field."""
 
     def __init__(self, field: Field, column: KeyedColumn | None, state: LayerState) -> None:
-        super().__init__(column.num_buckets if column and column.encoder().is_hash else None)
+        self._ids = _IdCounts(column.num_buckets if column and column.encoder().is_hash else None)
         self._field, self._column, self._state = field, column, state
         self._key = column.key if column else field.key
         self._name = column.name if column else field.key
         self._unknown, self._extremes = Counts(_COUNTED_VALUES), np.zeros(0, np.int64)
         self._words = column.statistics().words if column else ()
         self._marks: set[str] = set()
-        self._has_unknown = False
-        self._hashes, self._lengths = HashCounts(), LengthCounts()
+        self._knows = column.statistics().knows if column else None
+        self._hashes = Values(statistics.MAX_COUNTED_VALUES)  # For drift.
+        self._total = 0
 
-    def add(self, batch: Batch) -> None:
-        values, rows = categories(batch.cells[self._key], ABSENT_ID in self._field.listed)
+    def add(self, cells: CellsByKey) -> None:
+        values, rows = categories(cells[self._key], ABSENT_ID in self._field.listed)
+        self._total += len(values)
         if pa.types.is_integer(values.type):
             values = values.cast(pa.int64(), safe=False)
             seen = np.append(self._extremes, values.to_numpy())
@@ -277,32 +260,34 @@ class CategoryWatcher(_IdCounts, Watcher):
         encoded = pc.dictionary_encode(values)
         unique, places = constant(encoded.dictionary), encoded.indices.to_numpy()
         text = as_text(unique)
-        self._count(batch, rows, tf.strings.to_hash_bucket_fast(text, self._wide).numpy()[places])
-        self._hashes.add(tf.strings.to_hash_bucket_fast(text, HASHES).numpy(), places, rows)
-        self._lengths.add(rows, len(batch.rows))
+        wide = tf.strings.to_hash_bucket_fast(text, self._ids.num_hashes).numpy()
+        self._ids.add(len(cells.batch), rows, wide[places])
+        hashes = tf.strings.to_hash_bucket_fast(text, HASHES).numpy()
+        self._hashes.add_counted(pa.array(hashes), _rows_with(places, rows), hashes / HASHES)
         if values.type == pa.binary():
             marks = encoded.dictionary.filter(pc.is_in(encoded.dictionary, _MISSING_MARKS))
             self._marks.update(as_words(marks.to_pylist()))
-        if self._column and (knows := self._column.statistics().knows):
-            known = knows(unique, self._state)
-            self._has_unknown = True
-            self._unknown.add(values.filter(~known.numpy()[places]))
+        if self._knows:
+            known = self._knows(unique, self._state).numpy()
+            self._unknown.add(values.filter(~known[places]))
 
     def tallies(self) -> Sequence[Tally]:
-        hashes, counts, limit = self._hashes.merged()
-        names, missing = (raw_key(self._key), name_of(self._key)), self._missing / self._rows
-        tally = Tally(*names, "categories", hashes, counts, self._rows, missing, limit)
-        return tally, self._lengths.tally(tally)
+        sampled, lengths = self._hashes, self._ids.lengths
+        hashes = sampled.sample.to_numpy().astype(float)
+        order = np.argsort(hashes)
+        limit = sampled.share * HASHES if sampled.share < 1 else np.inf
+        counts, missing = sampled.counts[order], lengths.missing_rate
+        return _tallies(self._key, "categories", hashes[order], counts, lengths, missing, limit)
 
     def findings(self) -> Findings:
         kind = self._column.statistics().summary if self._column else "categorical"
-        found = self._findings(self._name, kind)
+        found = self._ids.findings(self._name, kind)
         low, high = self._extremes.tolist() or (None, None)
         marks = [f"{mark!r} is read as a value, not as missing." for mark in sorted(self._marks)]
         found = dataclasses.replace(found, minimum=low, maximum=high, notes=(*found.notes, *marks))
-        if not (self._has_unknown and found.distinct):
+        if not (self._knows and found.distinct):
             return found
-        rate, unknown = self._unknown.total / self._counts.total, _commonest(self._unknown, 10)
+        rate, unknown = self._unknown.total / self._total, _commonest(self._unknown, 10)
         return dataclasses.replace(
             found,
             oov_rate=rate,
@@ -331,20 +316,73 @@ class CategoryWatcher(_IdCounts, Watcher):
                 return
 
 
-class CrossWatcher(_IdCounts, Watcher):
+class CrossWatcher(Watcher):
     """The distinct combinations of a cross, and how many of them collide."""
 
-    def __init__(self, column: CrossedColumn, state: LayerState) -> None:
-        super().__init__(column.num_buckets)
-        self._name, self._state = column.name, state
-        self._column = dataclasses.replace(column, hash_bucket_size=self._wide)
-        for each in lineage([self._column]):
+    def __init__(
+        self, column: CrossedColumn, fields: Mapping[str, Field], state: LayerState
+    ) -> None:
+        self._column, self._fields, self._state = column, fields, state
+        self._ids = _IdCounts(column.num_buckets)
+        self._wide = dataclasses.replace(column, hash_bucket_size=self._ids.num_hashes)
+        for each in lineage([self._wide]):
             if not state.variables[as_given(each)]:
                 each.create_state(state)
 
-    def add(self, batch: Batch) -> None:
-        ids = batch.cache(self._column).get(self._column, self._state)
-        self._count(batch, ids.indices.numpy()[:, 0], ids.values.numpy())
+    def add(self, cells: CellsByKey) -> None:
+        ids = _cache_for(self._wide, cells, self._fields).get(self._wide, self._state)
+        self._ids.add(len(cells.batch), ids.indices.numpy()[:, 0], ids.values.numpy())
 
     def findings(self) -> Findings:
-        return self._findings(self._name, f"cross of {self._buckets:,}")
+        return self._ids.findings(self._column.name, f"cross of {self._column.num_buckets:,}")
+
+
+def _numbers(cells: pa.Array, field: Field) -> np.ndarray:
+    return numbers(cells, field.key, math.prod(field.shape or ()), field)
+
+
+def _cache_for(
+    column: Column, cells: CellsByKey, fields: Mapping[str, Field]
+) -> FeatureTransformationCache:
+    """The raw features of a column that derives from others, as tensors."""
+    keys = column.parse_example_spec
+    return FeatureTransformationCache({key: _tensor(cells[key], fields[key]) for key in keys})
+
+
+def _tensor(cells: pa.Array, field: Field) -> Feature:
+    if field.shape is not None and field.dtype != tf.string:
+        values = filled_numbers(cells, field.key, math.prod(field.shape), field)
+        if field.is_time:
+            values = np.nan_to_num(values, nan=ABSENT_ID)
+        return tf.cast(values, field.dtype)
+    values, rows = categories(cells, keep_absent_id=not field.skips_absent_id)
+    return tf.RaggedTensor.from_value_rowids(constant(values), rows, len(cells))
+
+
+def _commonest(counts: Counts, limit: int) -> dict[str | int, int]:
+    """Where counts are approximate these are lower bounds, and a value seen has at least 1."""
+    values, times = counts.commonest(limit).to_pydict().values()
+    return {value: max(count, 1) for value, count in zip(as_words(values), times, strict=True)}
+
+
+def _rows_with(places: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """How many rows have each distinct value, from each value's place among those and its row."""
+    if (rows[1:] == rows[:-1]).any():
+        pairs = np.sort(rows << 32 | places)
+        places = pairs[np.append(True, pairs[1:] != pairs[:-1])] % 2**32
+    return np.bincount(places)
+
+
+def _tallies(
+    key: Key,
+    kind: str,
+    values: np.ndarray,
+    counts: np.ndarray,
+    lengths: Lengths,
+    missing: float,
+    limit: float = np.inf,
+) -> list[Tally]:
+    """That of a key's values, and that of the lengths of its lists."""
+    tally = Tally(raw_key(key), name_of(key), kind, values, counts, lengths.rows, missing, limit)
+    sizes, rows = (each.astype(float) for each in lengths.counted())
+    return [tally, tally._replace(kind="lengths", values=sizes, counts=rows)]

@@ -4,14 +4,12 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfext._columns import Column, NumericColumn, raw_key
-from tfext._core import fold, in_memory, one_of, progress_bar, show, some, suggest, words
+from tfext._core import fold, in_memory, one_of, show, some, suggest, words
 from tfext._learning.adapting import adapt_from
 from tfext._learning.inference.kinds import LEFT_OUT, judge
 from tfext._learning.inference.parsers import (
@@ -23,7 +21,7 @@ from tfext._learning.inference.parsers import (
 from tfext._learning.inference.recipes import KINDS, Recipe
 from tfext._learning.inference.result import Choice, Inferred
 from tfext._learning.inference.survey import Survey
-from tfext._learning.rows import in_windows
+from tfext._learning.rows import one_pass
 from tfext._reading import (
     Chunk,
     Format,
@@ -32,7 +30,6 @@ from tfext._reading import (
     error_context,
     field_names,
     names_of,
-    one_ahead,
     scan,
 )
 from tfext.config import Config, ScopedSettings
@@ -97,12 +94,14 @@ def infer(
         raise ValueError(f"No field is left to make a column of. The source has {names}.")
 
     rows = scan(source, list(surveys), format, selection)
-    if not (count := _show_all_rows(rows, list(surveys.values()), progress)):
+    count = _show_all_rows(rows, list(surveys.values()), progress)
+    if not count:
         raise ValueError(f"{rows.first.name} has no rows to infer columns from.")
     _check_header(list(surveys.values()), rows.first.name)
     trials = _trials(list(surveys.values()), settings)
     if trials:
         _show_all_rows(rows, list(trials.values()), progress)
+    trials = {key: trial for key, trial in trials.items() if not trial.has_failed}
     choices = [
         Choice(name, LEFT_OUT, passed[name])
         if name in passed
@@ -112,9 +111,7 @@ def infer(
     settings.report_slips(stacklevel=2)
 
     declared = _named_apart([choice.declared for choice in choices], names)
-    adapted = adapt_from(
-        declared, lambda fields: in_windows(rows.values(fields), "adapt", progress)
-    )
+    adapted = adapt_from(declared, rows.values, progress)
     choices = [
         choice._replace(declared=before, columns=after)
         for choice, before, after in zip(choices, declared, adapted, strict=True)
@@ -142,17 +139,11 @@ def _named_by(unwanted: str, names: list[str], source: object, format: Format | 
 def _show_all_rows(rows: Scan, watchers: Sequence[Survey | Trial], progress: bool | None) -> int:
     """Gives each watcher the cells of its field as they are stored. Returns the number of rows."""
 
-    def add(chunk: Chunk, watcher: Survey | Trial) -> None:
+    def add(watcher: Survey | Trial, chunk: Chunk) -> None:
         with error_context(chunk.fragment.name):
             watcher.add(chunk.batch[watcher.key], chunk.fragment.notation(watcher.key))
 
-    count = 0
-    with ThreadPoolExecutor(pa.cpu_count()) as pool, progress_bar("infer", progress) as bar:
-        for chunk in one_ahead(iter(rows)):
-            list(pool.map(functools.partial(add, chunk), watchers))
-            bar.update(len(chunk.batch))
-            count += len(chunk.batch)
-    return count
+    return one_pass(rows, [[functools.partial(add, each)] for each in watchers], "infer", progress)
 
 
 def _check_header(surveys: list[Survey], path: str) -> None:
@@ -175,10 +166,7 @@ def _check_header(surveys: list[Survey], path: str) -> None:
 def _trials(surveys: list[Survey], settings: ScopedSettings) -> dict[str, Trial]:
     """A trial for each field whose cells look like numbers or times that need parsing."""
 
-    def check(name: str, value: bool | None) -> bool | None:
-        one_of(name, value, [None, True, False])
-        return value
-
+    check = functools.partial(_one_of, [None, True, False])
     decimal, trials = usual_decimal_mark(surveys), {}
     for survey in surveys:
         day_first = functools.partial(settings.get, (survey.key,), "day_first", None, check)
@@ -188,21 +176,23 @@ def _trials(surveys: list[Survey], settings: ScopedSettings) -> dict[str, Trial]
 
 
 def _choose(survey: Survey, trial: Trial | None, settings: ScopedSettings) -> Choice:
-    def check(name: str, kind: str) -> str:
-        one_of(name, kind, KINDS)
-        return kind
-
     judged, reason = judge(survey, trial)
+    check = functools.partial(_one_of, KINDS)
     kind = settings.get((survey.key,), "kind", judged, check, is_default=False)
     if kind != judged:
         reason = f"by an override, in place of {judged}"
-    elif trial is None or trial.parser is None:
+    elif trial is None:
         refuse_unread(survey, kind == LEFT_OUT)
     recipe = Recipe(survey, trial, settings)
     columns = recipe.columns(kind)
     if not columns and kind != LEFT_OUT:
         return Choice(survey.key, LEFT_OUT, f"{reason}, with no part that varies")
     return Choice(survey.key, kind, "; ".join([reason, *recipe.notes]), columns)
+
+
+def _one_of(choices: Sequence[object], name: str, value: object) -> object:
+    one_of(name, value, choices)
+    return value
 
 
 def _named_apart(groups: list[Sequence[Column]], names: list[str]) -> list[list[Column]]:

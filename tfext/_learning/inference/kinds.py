@@ -6,9 +6,8 @@ import numpy as np
 
 from tfext._columns import Instants
 from tfext._core import ABSENT_ID, show, some
-from tfext._learning.inference.names import is_named_amount, is_named_code
 from tfext._learning.inference.parsers import Trial
-from tfext._learning.inference.survey import Survey
+from tfext._learning.inference.survey import Survey, is_named_amount, is_named_code
 from tfext._learning.statistics import percent
 
 Verdict = tuple[str, str]  # A kind, and why.
@@ -26,9 +25,9 @@ _UNITS = {
 
 def judge(survey: Survey, trial: Trial | None) -> Verdict:
     """The kind of a field, given what the parser made of it if it has one."""
-    parser = trial.parser if trial else None
-    if trial is None or parser is None:
+    if trial is None:
         return _first_verdict(survey, _RULES)
+    parser = trial.parser
     words = f"; {some(map(show, parser.missing), 3)} read as missing" if parser.missing else ""
     if isinstance(parser, Instants):
         since = f"{parser.unit} since 1970, by its name and range" if parser.unit else "dates"
@@ -41,7 +40,7 @@ def judge(survey: Survey, trial: Trial | None) -> Verdict:
 
 def list_separator(survey: Survey) -> str | None:
     """What stands between the values, if each text holds a list."""
-    if survey.longest != 1 or survey.are_numbers:
+    if survey.lengths.longest != 1 or survey.are_numbers:
         return None
     if survey.texts.share_matching(r"^\s*(?:\[.*\]|\{[^:]*\})\s*$") >= 0.5:
         return ","
@@ -54,7 +53,7 @@ def _first_verdict(survey: Survey, rules: list[Rule]) -> Verdict:
 
 
 def _with_missing_share(reason: str, survey: Survey) -> str:
-    share = 1 - survey.filled / survey.rows
+    share = 1 - survey.lengths.filled / survey.lengths.rows
     return f"{reason}; {percent(share)} missing" if share else reason
 
 
@@ -63,7 +62,7 @@ def _unusable(s: Survey) -> Verdict | None:
         return LEFT_OUT, s.unusable or "has no values"
     if s.are_numbers and not s.numbers.count:
         return LEFT_OUT, "has no finite number"
-    if s.values.distinct == 1 and s.filled == s.rows and s.shortest == s.longest:
+    if s.values.distinct == 1 and not s.lengths.missing_rate and s.lengths.are_even:
         return LEFT_OUT, "constant"
     if s.are_whole and s.range == (ABSENT_ID, ABSENT_ID):
         return LEFT_OUT, "has only -1, which among categories is no value"
@@ -71,14 +70,14 @@ def _unusable(s: Survey) -> Verdict | None:
 
 
 def _lists(s: Survey) -> Verdict | None:
-    if s.longest <= 1:
+    longest, is_even = s.lengths.longest, s.lengths.are_even
+    if longest <= 1:
         return ("category", "lists written as text") if list_separator(s) else None
-    is_even = s.shortest == s.longest
     are_ids = s.are_whole and (s.are_words or is_named_code(s.key))
     if not s.are_numbers or are_ids or (s.are_whole and not (is_even and s.range[1] < 256)):
-        return "category", f"lists of up to {s.longest:,}, with {_count(s)}"
+        return "category", f"lists of up to {longest:,}, with {_count(s)}"
     if is_even:
-        return "number", f"{s.longest:,} numbers in each row"
+        return "number", f"{longest:,} numbers in each row"
     return LEFT_OUT, "lists of numbers that differ in length, which need sequence_numeric_column"
 
 
@@ -141,7 +140,10 @@ def _is_utf8(text: bytes) -> bool:
 
 
 def _count(s: Survey) -> str:
-    return f"{s.values.describe()} distinct {'values' if s.values.distinct > 1 else 'value'}"
+    distinct = s.values.distinct
+    is_exact = s.values.share == 1 or s.values.never_repeats
+    count = f"{distinct:,}" if is_exact else f"about {float(f'{distinct:.2g}'):,.0f}"
+    return f"{count} distinct {'values' if distinct > 1 else 'value'}"
 
 
 def _sign_of_codes(s: Survey) -> str | None:

@@ -7,7 +7,7 @@ import collections
 import dataclasses
 import re
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +16,7 @@ import tensorflow as tf
 
 from tfext._columns import Instants, ParsedNumber
 from tfext._core import Field, show
-from tfext._learning.inference.names import is_named_code, is_named_date, is_named_time
-from tfext._learning.inference.survey import Survey
+from tfext._learning.inference.survey import Survey, is_named_code, is_named_date, is_named_time
 from tfext._learning.rows import constant
 from tfext._reading import Notation, convert_cells, is_list, lists_like, shows_decimal_mark
 
@@ -61,7 +60,7 @@ class Trial:
         self.parsed, self.misfits = Survey(parser.key), set[bytes]()
 
     def add(self, cells: pa.Array, notation: Notation) -> None:
-        if self.parser is None:
+        if self.has_failed:
             return
         values = cells.flatten() if is_list(cells.type) else cells
         texts = pc.dictionary_encode(convert_cells(values, self._field, notation, {}))
@@ -69,15 +68,16 @@ class Trial:
         self.misfits.update(texts.dictionary.filter(is_misfit).to_pylist())
         if isinstance(self._parser, ParsedNumber):
             parsed = pa.array(numbers, from_pandas=True).take(texts.indices)
-            self.parsed.add(
-                lists_like(cells, parsed) if is_list(cells.type) else parsed, Notation()
-            )
+            parsed = lists_like(cells, parsed) if is_list(cells.type) else parsed
+            self.parsed.add(parsed, Notation())
 
     @property
-    def parser(self) -> Parser | None:
-        """The parser with the field's words for missing values, unless it has too many."""
-        if len(self.misfits) > _MAX_MISSING_WORDS:
-            return None
+    def has_failed(self) -> bool:
+        return len(self.misfits) > _MAX_MISSING_WORDS
+
+    @property
+    def parser(self) -> Parser:
+        """The parser, with the field's words for missing values."""
         words = {word.decode(errors="replace").strip() for word in self.misfits}
         return dataclasses.replace(self._parser, missing=tuple(sorted(words)))
 
@@ -94,7 +94,7 @@ def suggest_parser(
     survey: Survey, decimal: str, day_first: Callable[[], bool | None]
 ) -> Parser | None:
     """`decimal` is the source's usual mark, and `day_first` gives the user's setting."""
-    if survey.unusable or survey.longest != 1 or survey.are_times:
+    if survey.unusable or survey.lengths.longest != 1 or survey.are_times:
         return None
     if survey.are_numbers:
         return _time_from_numbers(survey) or _number_from_plain_text(survey, decimal)
@@ -103,7 +103,7 @@ def suggest_parser(
 
 def refuse_unread(survey: Survey, is_left_out: bool) -> None:
     """Raises for a field that would lose what it tells, since no parser reads all its values."""
-    if not _is_text(survey) or survey.longest != 1:
+    if not _is_text(survey) or survey.lengths.longest != 1:
         return
     texts, share = _sample(survey), survey.texts.share_matching
     if share(_DATE) >= _MOST:
@@ -134,10 +134,8 @@ def _time_from_numbers(survey: Survey) -> Instants | None:
         if not _parse(parser, survey.amounts.sample)[1].any():
             return parser
     for unit, size in _EPOCH_UNITS.items():
-        if (
-            is_named_time(key, unit)
-            and _EPOCH_RANGE[0] <= low / size <= high / size <= _EPOCH_RANGE[1]
-        ):
+        is_in_range = _EPOCH_RANGE[0] <= low / size <= high / size <= _EPOCH_RANGE[1]
+        if is_in_range and is_named_time(key, unit):
             are_integers = survey.are_whole and not survey.are_text
             return Instants(key, tf.int64 if are_integers else tf.string, unit)
     if is_named_date(key) and low >= 10_000 and high <= 73_050:  # The years 1927 to 2099.
@@ -151,30 +149,57 @@ def _time_from_text(survey: Survey, day_first: Callable[[], bool | None]) -> Ins
         parser = Instants(survey.key, unit="clock")
         hours, is_misfit = _parse(parser, sample)
         fills_a_day = len(np.unique(hours // 3600)) > 6
-        return (
-            parser if fills_a_day and _mean_missing(sample.filter(is_misfit), len(sample)) else None
-        )
+        fits = _mean_missing(sample.filter(is_misfit), len(sample))
+        return parser if fills_a_day and fits else None
     if 2 * survey.texts.share_matching(_MAY_BE_DATE) < 1:
         return None
-    # Whether the day or the month comes first matters only where a date starts with either.
-    is_open = survey.texts.share_matching(r"^\s*\d\d?[-/.]\d\d?[-/.]\d") > 0
-    given = day_first() if is_open else None
-    orders = [True, False] if is_open and given is None else [given]
-    parsers = [Instants(survey.key, unit=None, day_first=order) for order in orders]
-    times, misfits = zip(*(_parse(parser, sample) for parser in parsers), strict=True)
-    best = int(np.argmin([each.sum() for each in misfits]))
-    if not _mean_missing(sample.filter(misfits[best]), len(sample), dates=True):
+    dates = read_dates(survey.key, sample, day_first)
+    if not _mean_missing(dates.misfits, len(sample), dates=True):
         return None
-    is_tied = len(parsers) > 1 and misfits[0].sum() == misfits[1].sum()
-    # Dots put the day first.
-    ambiguous = sample.filter((times[0] != times[-1]) & is_tied).to_pylist()
-    if ambiguous and b"." not in min(ambiguous)[:3]:
+    if len(dates.ambiguous):
         raise ValueError(
-            f"Field {survey.key!r} has dates such as {show(min(ambiguous))}, and none shows "
-            "whether the day or the month comes first. Say which, as in "
+            f"Field {survey.key!r} has dates such as {show(min(dates.ambiguous.to_pylist()))}, and "
+            "none shows whether the day or the month comes first. Say which, as in "
             "config=tfext.Config({'day_first': True}), or store the field as dates."
         )
-    return parsers[best]
+    return dates.parser
+
+
+class Dates(NamedTuple):
+    """The likeliest reading of some texts as dates.
+
+    Attributes:
+        parser: Reads them so.
+        seconds: The time of each, or -1 for none.
+        misfits: The texts that it cannot read.
+        ambiguous: Those that mean other days by a reading that is as likely.
+    """
+
+    parser: Instants
+    seconds: np.ndarray
+    misfits: pa.Array
+    ambiguous: pa.Array
+
+
+def read_dates(key: str, texts: pa.Array, day_first: Callable[[], bool | None]) -> Dates:
+    """Reads distinct texts. The user's `day_first` is asked for only where it matters."""
+
+    def read(order: bool | None) -> Dates:
+        parser = Instants(key, unit=None, day_first=order)
+        seconds, is_misfit = _parse(parser, texts)
+        return Dates(parser, seconds, texts.filter(is_misfit), texts[:0])
+
+    if not pc.match_substring_regex(texts, r"^\s*\d\d?[-/.]\d\d?[-/.]\d").true_count:
+        return read(None)
+    if (given := day_first()) is not None:
+        return read(given)
+    by_day, by_month = read(True), read(False)
+    if len(by_month.misfits) < len(by_day.misfits):
+        return by_month
+    has_dots = pc.match_substring_regex(texts, r"^\s*\d\d?\.\d\d?\.").true_count
+    if has_dots or len(by_day.misfits) < len(by_month.misfits):  # Dots put the day first.
+        return by_day
+    return by_day._replace(ambiguous=texts.filter(by_day.seconds != by_month.seconds))
 
 
 def _number_from_plain_text(survey: Survey, decimal: str) -> ParsedNumber | None:

@@ -2,41 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
 
 import keras
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._columns import (
-    Chain,
-    Clip,
-    Column,
-    DerivedFeature,
-    FillMissing,
-    Instants,
-    Key,
-    Log1p,
-    Normalizer,
-    NumericColumn,
-    ParsedNumber,
-    Quantiles,
-    Standardize,
-    Vocabulary,
-    bucketized_column,
-    categorical_column_with_hash_bucket,
-    categorical_column_with_vocabulary_list,
-    cleaned,
-    embedding_column,
-    indicator_column,
-    items,
-    missing_indicator_column,
-    numeric_column,
-    time_part,
-    tokens,
-)
+from tfext import _columns as fc
+from tfext._columns import Column, Key
 from tfext._core import whole_number
 from tfext._learning.inference.kinds import LEFT_OUT, MAX_BUCKETS, has_leading_zeros, list_separator
 from tfext._learning.inference.parsers import Trial
@@ -69,7 +42,7 @@ class Recipe:
         self._parser = trial.parser if trial else None
         self._number_key: Key = survey.key
         self._amounts = survey  # The survey of its numbers.
-        if trial and isinstance(self._parser, ParsedNumber):
+        if trial and isinstance(self._parser, fc.ParsedNumber):
             self._number_key, self._amounts = self._parser, trial.parsed
         self.notes: list[str] = []
 
@@ -86,24 +59,25 @@ class Recipe:
 
     def _boolean(self) -> list[Column]:
         self._require(self._amounts.are_numbers, "true and false")
-        return self._flagged(numeric_column(self._number_key, normalizer_fn=FillMissing("mean")))
+        filled = fc.numeric_column(self._number_key, normalizer_fn=fc.FillMissing("mean"))
+        return self._flagged(filled)
 
     def _number(self) -> list[Column]:
         """The scaled number follows a trend, and its bucket anything else."""
         survey, key = self._amounts, self._number_key
-        is_even = survey.shortest == survey.longest
+        is_even, width = survey.lengths.are_even, survey.lengths.longest
         self._require(survey.are_numbers and survey.numbers.count > 0 and is_even, "only numbers")
         steps = _against_outliers(survey.numbers)
         self.notes += steps
-        scale = Chain([FillMissing("median"), *steps.values(), Standardize()])
-        columns = self._flagged(numeric_column(key, survey.longest, normalizer_fn=scale))
-        if survey.longest > 1:
+        scale = fc.Chain([fc.FillMissing("median"), *steps.values(), fc.Standardize()])
+        columns = self._flagged(fc.numeric_column(key, width, normalizer_fn=scale))
+        if width > 1:
             return columns
-        return columns + self._buckets(key, survey.amounts.distinct, survey.filled)
+        return columns + self._buckets(key, survey.amounts.distinct, survey.lengths.filled)
 
-    def _flagged(self, column: NumericColumn) -> list[Column]:
-        has_missing = self._amounts.filled < self._amounts.rows
-        return [column, missing_indicator_column(column)] if has_missing else [column]
+    def _flagged(self, column: fc.NumericColumn) -> list[Column]:
+        has_missing = self._amounts.lengths.missing_rate > 0
+        return [column, fc.missing_indicator_column(column)] if has_missing else [column]
 
     def _buckets(self, key: Key, distinct: int, rows: int) -> list[Column]:
         # Values that recur, such as prices or places, may each have a meaning of their own.
@@ -111,27 +85,27 @@ class Recipe:
         default = max(fine, _BUCKETS) if 10 * distinct <= rows else _BUCKETS
         if distinct <= 2 or (count := self._size("num_buckets", default, 0)) < 2:
             return []
-        filled = numeric_column(key, normalizer_fn=FillMissing("median"))
-        buckets = bucketized_column(filled, Quantiles(count))
-        return [self._dense(buckets, min(count, distinct), lambda column: column)]
+        filled = fc.numeric_column(key, normalizer_fn=fc.FillMissing("median"))
+        buckets = fc.bucketized_column(filled, fc.Quantiles(count))
+        return [self._embedded(buckets, min(count, distinct)) or buckets]
 
     def _category(self) -> list[Column]:
         survey = self._survey
         self._require(survey.are_whole or survey.texts.total > 0, "text or whole numbers")
         if separator := list_separator(survey):
-            return self._pieces(items(self._key, separator))
+            return self._pieces(fc.items(self._key, separator))
         if survey.are_whole and not (survey.are_text or has_leading_zeros(survey)):
             return [self._categories(self._key, survey.values.distinct, tf.int64)]
         # pandas makes booleans of these in any case, which come back as True and False.
         has_booleans = survey.texts.share_matching(r"^\s*(?i:true|false)\s*$") > 0
-        key = cleaned(self._key, lower=has_booleans)
+        key = fc.cleaned(self._key, lower=has_booleans)
         return [self._categories(key, survey.values.distinct, tf.string)]
 
     def _text(self) -> list[Column]:
         self._require(self._survey.texts.total > 0, "text")
-        return self._pieces(tokens(self._key, clean=True))
+        return self._pieces(fc.tokens(self._key, clean=True))
 
-    def _pieces(self, key: DerivedFeature) -> list[Column]:
+    def _pieces(self, key: fc.DerivedFeature) -> list[Column]:
         """The ids of the words or items of each text."""
         texts = self._survey.texts
         seen = _count_distinct(key, self._cells(texts.sample))
@@ -141,48 +115,58 @@ class Recipe:
 
     def _time(self) -> list[Column]:
         """The parts that vary. A month that the data lacks will count as no month."""
-        survey, options = self._survey, dict[str, Any]()
-        if isinstance(parser := self._parser, Instants):
-            options = {"dtype": parser.dtype, "unit": parser.unit}
-            options |= {"day_first": parser.day_first, "missing": parser.missing}
-        elif not survey.are_times:
+        survey = self._survey
+        if isinstance(self._parser, fc.Instants):
+            times = self._parser
+        elif survey.are_times:
+            times = fc.Instants(self._key, unit=None)
+        else:
             self._require(survey.are_whole, "times")
-            options = {"dtype": tf.string if survey.are_text else tf.int64, "unit": "seconds"}
+            times = fc.Instants(self._key, tf.string if survey.are_text else tf.int64, "seconds")
         columns, cells = [], self._cells(survey.values.sample)
-        for name in ["hour"] if options.get("unit") == "clock" else _PARTS:
-            part = time_part(self._key, name, **options)
-            if (distinct := _count_distinct(part, cells)) > 1:
-                columns += (
-                    self._years(part, distinct) if name == "year" else self._cycle(part, distinct)
-                )
+        for name in ["hour"] if times.unit == "clock" else _PARTS:
+            part = fc.time_part(
+                self._key,
+                name,
+                dtype=times.dtype,
+                unit=times.unit,
+                day_first=times.day_first,
+                missing=times.missing,
+            )
+            distinct = _count_distinct(part, cells)
+            if distinct > 1 and name == "year":
+                columns += self._years(part, distinct)
+            elif distinct > 1:
+                words = fc.Vocabulary(order="sorted")
+                ids = fc.categorical_column_with_vocabulary_list(part, words)
+                columns.append(self._dense(ids, distinct))
         return columns
 
-    def _cycle(self, part: DerivedFeature, distinct: int) -> list[Column]:
-        ids = categorical_column_with_vocabulary_list(part, Vocabulary(order="sorted"))
-        return [self._dense(ids, distinct)]
-
-    def _years(self, year: DerivedFeature, distinct: int) -> list[Column]:
+    def _years(self, year: fc.DerivedFeature, distinct: int) -> list[Column]:
         """A later year counts as the last one, so that a trend is not carried on for ever."""
-        scale = Chain([FillMissing("median"), Clip(quantiles=(0, 1)), Standardize()])
-        trend = numeric_column(year, normalizer_fn=scale)
-        return [trend, *self._buckets(year, distinct, self._survey.filled)]
+        scale = fc.Chain([fc.FillMissing("median"), fc.Clip(quantiles=(0, 1)), fc.Standardize()])
+        trend = fc.numeric_column(year, normalizer_fn=scale)
+        return [trend, *self._buckets(year, distinct, self._survey.lengths.filled)]
 
     def _categories(self, key: Key, distinct: int, dtype: tf.DType) -> Column:
         if distinct <= self._size("max_vocabulary", _MAX_VOCABULARY, 0):
-            words = Vocabulary(min_count=self._size("min_count", 1))
-            return self._dense(categorical_column_with_vocabulary_list(key, words, dtype), distinct)
+            words = fc.Vocabulary(min_count=self._size("min_count", 1))
+            ids = fc.categorical_column_with_vocabulary_list(key, words, dtype)
+            return self._dense(ids, distinct)
         buckets = min(1 << math.ceil(math.log2(4 * distinct)), _MAX_HASH_BUCKETS)
         buckets = self._size("hash_bucket_size", buckets, 2)
-        return self._dense(categorical_column_with_hash_bucket(key, buckets, dtype), distinct)
+        return self._dense(fc.categorical_column_with_hash_bucket(key, buckets, dtype), distinct)
 
-    def _dense(
-        self, ids: Column, distinct: int, one_hot: Callable[..., Column] = indicator_column
-    ) -> Column:
+    def _dense(self, ids: Column, distinct: int) -> Column:
+        return self._embedded(ids, distinct) or fc.indicator_column(ids)
+
+    def _embedded(self, ids: Column, distinct: int) -> Column | None:
+        """None for ids that are to be one-hot."""
         default = 0 if distinct <= _ONE_HOT else min(4 * math.ceil(distinct**0.25 / 2), 32)
         if not (dimension := self._size("dimension", default, 0)):
-            return one_hot(ids)
+            return None
         # Small first values, so that an id that is rare or new says little.
-        return embedding_column(ids, dimension, initializer=keras.initializers.RandomUniform)
+        return fc.embedding_column(ids, dimension, initializer=keras.initializers.RandomUniform)
 
     def _cells(self, values: pa.Array) -> CellsByKey:
         return CellsByKey(pa.record_batch({self._key: values}))
@@ -196,18 +180,21 @@ class Recipe:
             raise ValueError(f"Field {self._key!r} does not hold {what}. Give it another `kind`.")
 
 
-def _count_distinct(feature: DerivedFeature, cells: CellsByKey) -> int:
+def _count_distinct(feature: fc.DerivedFeature, cells: CellsByKey) -> int:
     return len(cells[feature].flatten().unique())
 
 
-def _against_outliers(numbers: Numbers) -> dict[str, Normalizer]:
+def _against_outliers(numbers: Numbers) -> dict[str, fc.Normalizer]:
     """The steps that keep a few large numbers from drowning all others, each under its reason."""
-    seen, steps = numbers.distribution(), dict[str, Normalizer]()
-    if (skew := _skew(seen)) > _SKEW and skew > 1.1 * _skew(logs := seen.after(Log1p())):
-        seen, steps["skewed"] = logs, Log1p()
+    steps: dict[str, fc.Normalizer] = {}
+    seen = numbers.distribution()
+    if (skew := _skew(seen)) > _SKEW:
+        logs = seen.after(fc.Log1p())
+        if skew > 1.1 * _skew(logs):
+            seen, steps["skewed"] = logs, fc.Log1p()
     low, high = _fences(seen)
     if (low, high) != (seen.values[0], seen.values[-1]) or numbers.infinite:
-        steps["outliers"] = Clip(float(f"{low:.7g}"), float(f"{high:.7g}"))
+        steps["outliers"] = fc.Clip(float(f"{low:.7g}"), float(f"{high:.7g}"))
     return steps
 
 

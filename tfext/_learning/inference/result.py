@@ -3,59 +3,30 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
-from tfext._columns import (
-    BucketizedColumn,
-    Cleaned,
-    Column,
-    EmbeddingColumn,
-    FeatureColumn,
-    FillMissing,
-    HashedCategoricalColumn,
-    IndicatorColumn,
-    Items,
-    KeyedColumn,
-    MissingIndicatorColumn,
-    NumericColumn,
-    ParsedNumber,
-    TimePart,
-    Tokens,
-    VocabularyListCategoricalColumn,
-    bucketized_column,
-    categorical_column_with_hash_bucket,
-    categorical_column_with_vocabulary_list,
-    cleaned,
-    embedding_column,
-    id_source,
-    indicator_column,
-    items,
-    missing_indicator_column,
-    numeric_column,
-    parsed_number,
-    steps_of,
-    time_part,
-    tokens,
-)
+from tfext import _columns as fc
+from tfext._columns import Column, FeatureColumn
 from tfext._core import TextTable, printable
 
 _WIDTH = 100
+_IMPORTS = "import keras", "import tensorflow as tf", "from tfext import feature_column as fc"
 _FUNCTIONS: dict[type, Callable[..., object]] = {
-    BucketizedColumn: bucketized_column,
-    HashedCategoricalColumn: categorical_column_with_hash_bucket,
-    EmbeddingColumn: embedding_column,
-    MissingIndicatorColumn: missing_indicator_column,
-    NumericColumn: numeric_column,
-    IndicatorColumn: indicator_column,
-    Cleaned: cleaned,
-    Items: items,
-    ParsedNumber: parsed_number,
-    TimePart: time_part,
-    Tokens: tokens,
-    VocabularyListCategoricalColumn: categorical_column_with_vocabulary_list,
+    fc.BucketizedColumn: fc.bucketized_column,
+    fc.HashedCategoricalColumn: fc.categorical_column_with_hash_bucket,
+    fc.EmbeddingColumn: fc.embedding_column,
+    fc.MissingIndicatorColumn: fc.missing_indicator_column,
+    fc.NumericColumn: fc.numeric_column,
+    fc.IndicatorColumn: fc.indicator_column,
+    fc.Cleaned: fc.cleaned,
+    fc.Items: fc.items,
+    fc.ParsedNumber: fc.parsed_number,
+    fc.TimePart: fc.time_part,
+    fc.Tokens: fc.tokens,
+    fc.VocabularyListCategoricalColumn: fc.categorical_column_with_vocabulary_list,
 }
 
 
@@ -89,22 +60,18 @@ class Inferred(list[FeatureColumn]):
             learned: Whether to write out what was learned, so that the code needs no data.
                 Otherwise it has placeholders for `adapt`, and is shorter.
         """
-        groups = [
-            (f"{each.field}: {each.reason}", each.columns if learned else each.declared)
-            for each in self.choices.values()
-        ]
-        return declarations(groups)
+        lines = []
+        for each in self.choices.values():
+            lines.append(f"    # {printable(f'{each.field}: {each.reason}')}")
+            for column in each.columns if learned else each.declared:
+                lines += _code(column).lines("    ")
+        return "\n".join([*_IMPORTS, "", "columns = [", *lines, "]", ""])
 
     def _report(self) -> TextTable:
-        rows = [
-            (
-                each.field,
-                each.kind,
-                ", ".join(map(_summary, each.columns)) or "left out",
-                each.reason,
-            )
-            for each in self.choices.values()
-        ]
+        rows = []
+        for each in self.choices.values():
+            columns = ", ".join(map(_summary, each.columns)) or "left out"
+            rows.append((each.field, each.kind, columns, each.reason))
         title = f"{len(self)} columns from {self._rows:,} rows; .code() gives them as Python"
         return TextTable(title, ("Field", "Kind", "Columns", "Why"), rows)
 
@@ -119,21 +86,21 @@ class Inferred(list[FeatureColumn]):
 
 
 def _summary(column: Column) -> str:
-    if isinstance(column, MissingIndicatorColumn):
+    if isinstance(column, fc.MissingIndicatorColumn):
         return "missing flag"
-    if isinstance(column, NumericColumn):
-        if isinstance(column.key, TimePart):
+    if isinstance(column, fc.NumericColumn):
+        if isinstance(column.key, fc.TimePart):
             return f"{column.key.part} scaled"
         names = {"Log1p": "log", "Clip": "clipped", "Standardize": "scaled"}
-        steps = (names.get(type(step).__name__) for step in steps_of(column.normalizer_fn))
+        steps = (names.get(type(step).__name__) for step in fc.steps_of(column.normalizer_fn))
         return " ".join(filter(None, steps)) or "0 or 1"
-    ids = id_source(column)
-    if isinstance(ids, KeyedColumn) and isinstance(ids.key, TimePart):
+    ids = fc.id_source(column)
+    if isinstance(ids, fc.KeyedColumn) and isinstance(ids.key, fc.TimePart):
         counted = ids.key.part
     else:
         unit = "values" if ids.statistics().words else "buckets"
         counted = f"{ids.num_buckets:,} {'hashes' if ids.encoder().is_hash else unit}"
-    is_embedded = isinstance(column, EmbeddingColumn)
+    is_embedded = isinstance(column, fc.EmbeddingColumn)
     return f"{counted} x {column.dimension}" if is_embedded else f"{counted} one-hot"
 
 
@@ -149,7 +116,8 @@ class _Code(NamedTuple):
 
     def lines(self, indent: str) -> list[str]:
         """One line if it fits, and otherwise an item on each, or as many atoms as fit."""
-        if len(line := f"{indent}{self.flat()},") <= _WIDTH or not self.items:
+        line = f"{indent}{self.flat()},"
+        if len(line) <= _WIDTH or not self.items:
             return [line]
         inner: list[str] = []
         is_list = self.end == "]" and not any(item.items for item in self.items)
@@ -161,17 +129,7 @@ class _Code(NamedTuple):
         return [indent + self.start, *inner, f"{indent}{self.end},"]
 
 
-def declarations(groups: Iterable[tuple[str, Sequence[Column]]]) -> str:
-    """A program that defines `columns`, with a comment above each group."""
-    lines = []
-    for comment, columns in groups:
-        lines.append(f"    # {printable(comment)}")
-        lines += [line for column in columns for line in _code(column).lines("    ")]
-    imports = ["import keras", "import tensorflow as tf", "from tfext import feature_column as fc"]
-    return "\n".join([*imports, "", "columns = [", *lines, "]", ""])
-
-
-def _code(value: Any) -> _Code:
+def _code(value: object) -> _Code:
     if isinstance(value, tuple):
         return _Code("[", list(map(_code, value)), "]")
     if isinstance(value, tf.DType):
@@ -183,8 +141,8 @@ def _code(value: Any) -> _Code:
     function = _FUNCTIONS.get(type(value), type(value))
     given = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     given["name"] = given.get("given_name")
-    if isinstance(value, MissingIndicatorColumn):
-        source = numeric_column(value.key, value.shape, normalizer_fn=FillMissing())
+    if isinstance(value, fc.MissingIndicatorColumn):
+        source = fc.numeric_column(value.key, value.shape, normalizer_fn=fc.FillMissing())
         given["source_column"] = source
     arguments, by_position = [], True
     for name, parameter in inspect.signature(function).parameters.items():
@@ -193,10 +151,10 @@ def _code(value: Any) -> _Code:
             continue
         by_position &= parameter.kind != parameter.KEYWORD_ONLY
         code = _code(given[name])
-        is_named = not by_position or (
-            type(value) in _FUNCTIONS and parameter.default is not parameter.empty
-        )
-        arguments.append(code._replace(start=f"{name}={code.start}") if is_named else code)
+        is_option = type(value) in _FUNCTIONS and parameter.default is not parameter.empty
+        if is_option or not by_position:
+            code = code._replace(start=f"{name}={code.start}")
+        arguments.append(code)
     return _Code(f"fc.{function.__name__}(", arguments, ")")
 
 

@@ -1,8 +1,7 @@
-"""What one pass shows of a field, whatever type it is stored in."""
+"""What is known of a field: what one pass shows of its values, and what its name suggests."""
 
 import dataclasses
-import math
-import zlib
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -10,91 +9,34 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._core import MISSING_WORDS, Field
-from tfext._learning.statistics import Numbers
+from tfext._learning.rows import numbers_or_none
+from tfext._learning.statistics import Lengths, Numbers, Values
 from tfext._reading import (
     Notation,
     Problems,
     convert_cells,
     element_type,
-    fraction,
     is_list,
     is_text,
     lengths_of,
-    scramble,
 )
 
 _ISO_TIME = r"^\d{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01])(?:[T ][\d:.]+(?:Z|[-+][\d:]+)?)?$"
-_PROBES = 1, 16  # Words show among the first few values, and trying all as numbers is slow.
 _EXACT = 2**53  # Longer ids run together as floats.
-_CAPACITY = 4096
 _MISSING_WORDS = pa.array(MISSING_WORDS, pa.binary())
 
-
-class Values:
-    """An even sample of a stream's distinct values, each with its exact count.
-
-    It holds all while they fit, and then those with the least hashes. So it does not depend on the
-    order of the rows, and the number of distinct values has a standard error of 1.6%.
-
-    Attributes:
-        total: How many values there were.
-        sample: The distinct ones that are held.
-        counts: How often each of those occurred.
-    """
-
-    def __init__(self) -> None:
-        self.total, self.sample = 0, pa.array([], pa.binary())
-        self.counts: np.ndarray = np.zeros(0)
-        self._points, self._share = np.zeros(0), 1.0
-
-    def add(self, values: pa.Array) -> None:
-        """Takes text or numbers of one type, none of them null."""
-        self.add_counted(pc.value_counts(values))
-
-    def add_counted(self, counted: pa.StructArray) -> None:
-        """Takes what Arrow's `value_counts` gives."""
-        distinct, times = counted.flatten()
-        self.sample = self.sample if self.total else distinct[:0]
-        self.total += int(times.to_numpy().sum())
-        points = fraction(scramble(_bits(distinct), 0))
-        held = points < self._share
-        joined = pa.concat_arrays([self.sample, distinct.filter(held)])
-        coded = joined.dictionary_encode()
-        places, size = coded.indices.to_numpy(), len(coded.dictionary)
-        counts = np.bincount(places, np.append(self.counts, times.to_numpy()[held]), size)
-        merged = np.zeros(size)
-        merged[places] = np.append(self._points, points[held])
-        if size > _CAPACITY:
-            self._share = np.partition(merged, _CAPACITY)[_CAPACITY]
-        held = merged < self._share
-        self.sample, self.counts = coded.dictionary.filter(held), counts[held]
-        self._points = merged[held]
-
-    @property
-    def distinct(self) -> int:
-        if self.never_repeats:
-            return self.total
-        return min(round(len(self.sample) / self._share), self.total)
-
-    @property
-    def never_repeats(self) -> bool:
-        """No sampled value occurs twice, and too few rows are left for another to be common."""
-        return self.counts.max(initial=0) == 1 and len(self.sample) / self._share > 0.9 * self.total
-
-    def describe(self) -> str:
-        is_exact = self._share == 1 or self.never_repeats
-        return f"{self.distinct:,}" if is_exact else f"about {float(f'{self.distinct:.2g}'):,.0f}"
-
-    def share_matching(self, pattern: str) -> float:
-        """Of the distinct texts."""
-        return pc.match_substring_regex(self.sample, pattern).true_count / max(len(self.sample), 1)
-
-
-def _bits(values: pa.Array) -> np.ndarray:
-    array = values.to_numpy(zero_copy_only=False)
-    if array.dtype == object:
-        return np.fromiter(map(zlib.crc32, array), np.uint64, len(array))
-    return array.view(np.uint64)
+_CODE_WORDS = {"id", "ids", "key", "code", "zip", "zipcode", "postcode", "sku", "uid", "uuid"}
+_CODE_WORDS |= {"type", "category", "cat", "tract", "region", "district"}
+_THING = "user|customer|client|account|member|item|product|movie|store|shop|brand|city|country|ad"
+_AMOUNT_WORDS = {"time", "date", "year", "price", "cost", "amount", "count", "total", "distance"}
+_AMOUNT_WORDS |= {"income", "population", "length", "age"}
+_TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "at", "epoch", "created", "updated"}
+_UNIT_WORDS = {
+    "seconds": {"s", "sec", "secs", "seconds"},
+    "milliseconds": {"ms", "millis", "milliseconds"},
+    "microseconds": {"us", "micros", "microseconds"},
+    "nanoseconds": {"ns", "nanos", "nanoseconds"},
+}
 
 
 class Survey:
@@ -102,10 +44,7 @@ class Survey:
 
     Attributes:
         notation: How the last file wrote it.
-        rows: How many rows there were.
-        filled: How many of them had a value.
-        shortest: The fewest values in one of those.
-        longest: The most.
+        lengths: How many values the rows have.
         texts: The values as text, unless they are stored as numbers that float64 holds.
         amounts: The values as numbers, while all are numbers.
         numbers: The statistics of those.
@@ -119,8 +58,7 @@ class Survey:
     """
 
     def __init__(self, key: str) -> None:
-        self.key, self.notation, self.rows, self.filled = key, Notation(), 0, 0
-        self.shortest, self.longest = math.inf, 0
+        self.key, self.notation, self.lengths = key, Notation(), Lengths()
         self.texts, self.amounts, self.numbers = Values(), Values(), Numbers(ranked=True)
         self.are_numbers = self.are_whole = self.are_times = True
         self.are_text = self.are_words = self.has_missing_words = False
@@ -131,7 +69,7 @@ class Survey:
         """Numbers where those tell the values apart, so that 8 and 8.0 are one."""
         if not self.are_numbers:
             return self.texts
-        is_long = self.texts.total and _largest(self.amounts.sample) >= _EXACT
+        is_long = self.texts.total and _largest(self.amounts.sample.to_numpy()) >= _EXACT
         return self.texts if is_long else self.amounts
 
     @property
@@ -140,71 +78,97 @@ class Survey:
         return self.numbers.low, self.numbers.high
 
     def add(self, cells: pa.Array, notation: Notation) -> None:
-        self.rows += len(cells)
         self.notation, stored = notation, element_type(cells.type)
         if is_list(cells.type) and is_list(cells.type.value_type):
             self.unusable = "holds lists of lists"
         elif pa.types.is_duration(stored) or pa.types.is_interval(stored):
             self.unusable = "holds durations, which need converting to numbers"
         if self.unusable or cells.null_count == len(cells):
+            self.lengths.add(len(cells), np.zeros(0, int))
             return
         self.are_text |= is_text(stored) and not notation.is_text
         self.are_words |= self.are_text or pa.types.is_dictionary(cells.type)
-        present = self._take(cells.flatten() if is_list(cells.type) else cells, stored)
-        lengths = lengths_of(cells) if is_list(cells.type) else np.ones(present, int)
-        if len(lengths := lengths[lengths > 0]):
-            self.filled += len(lengths)
-            self.shortest = min(self.shortest, int(lengths.min()))
-            self.longest = max(self.longest, int(lengths.max()))
-
-    def _take(self, cells: pa.Array, stored: pa.DataType) -> int:
-        """Tests the claims, and returns how many values are present."""
-        is_time = pa.types.is_timestamp(stored) or pa.types.is_date(stored)
-        numbers = self._as_numbers(cells) if not pa.types.is_temporal(stored) else None
-        if numbers is None:
-            self.are_numbers = self.are_whole = False
-        else:
-            array = numbers.to_numpy() + 0.0  # So that -0.0 is 0.0.
-            self.amounts.add(pa.array(array))
-            self.numbers.add(array)
-            self.are_whole = self.are_whole and self._are_whole(cells, array)
-            self.are_times = self.are_times and not len(array)
-        is_long = numbers is not None and _largest(numbers) >= _EXACT
-        if pa.types.is_floating(stored) or (pa.types.is_integer(stored) and not is_long):
-            return len(numbers or ())
-        counted, earlier = pc.value_counts(self._as(cells, tf.string)[0]), self.texts.total
-        if (is_missing := pc.is_in(counted.field("values"), _MISSING_WORDS)).true_count:
-            self.has_missing_words, counted = True, counted.filter(pc.invert(is_missing))
-        self.texts.add_counted(counted)
-        if self.are_times and not is_time and numbers is None:
-            are_iso = pc.match_substring_regex(counted.field("values"), _ISO_TIME)
-            self.are_times = not are_iso.false_count
-        return self.texts.total - earlier if numbers is None else len(numbers)
-
-    def _as_numbers(self, cells: pa.Array) -> pa.Array | None:
-        if not self.are_numbers:
-            return None
-        if is_text(element_type(cells.type)):
-            present = cells.drop_null()
-            if any(self._as(present[:count], tf.float64)[1] for count in _PROBES):
-                return None
-        numbers, problems = self._as(cells, tf.float64)
-        return None if problems else numbers
-
-    def _are_whole(self, cells: pa.Array, numbers: np.ndarray) -> bool:
-        """A float may be too coarse for its whole number, and a long one too large for int64."""
-        if not (np.isfinite(numbers) & (numbers == np.round(numbers))).all():
-            return False
-        return np.abs(numbers).max(initial=0) < 2**11 or not self._as(cells, tf.int64)[1]
-
-    def _as(self, cells: pa.Array, dtype: tf.DType) -> tuple[pa.Array, Problems]:
-        """The values that a column of this type would get, and what is wrong with the others."""
-        field, problems, notation = Field(self.key, dtype, None), Problems(), self.notation
         # pandas leaves such numbers as text, so the model must parse them.
         if notation.marks_are_guessed:
             notation = dataclasses.replace(notation, decimal=".", thousands=None)
-        return convert_cells(cells, field, notation, problems).drop_null(), problems
+        if is_list(cells.type):
+            self._add_values(cells.flatten(), notation)
+            self.lengths.add(len(cells), lengths_of(cells))
+        else:
+            present = self._add_values(cells, notation)
+            self.lengths.add(len(cells), np.ones(present, int))
+
+    def _add_values(self, cells: pa.Array, notation: Notation) -> int:
+        """Tests the claims, and returns how many values are present."""
+        stored = element_type(cells.type)
+        may_be_numbers = self.are_numbers and not pa.types.is_temporal(stored)
+        found = numbers_or_none(cells, notation) if may_be_numbers else None
+        if found is None:
+            self.are_numbers = self.are_whole = False
+            texts, count = self._add_texts(cells, notation)
+            if self.are_times and not (pa.types.is_timestamp(stored) or pa.types.is_date(stored)):
+                self.are_times = not pc.match_substring_regex(texts, _ISO_TIME).false_count
+            return count
+
+        numbers = found.drop_null().to_numpy() + 0.0  # So that -0.0 is 0.0.
+        self.amounts.add(pa.array(numbers))
+        self.numbers.add(numbers)
+        self.are_whole = self.are_whole and self._are_whole(cells, notation, numbers)
+        self.are_times = self.are_times and not len(numbers)
+        is_short = pa.types.is_integer(stored) and _largest(numbers) < _EXACT
+        if not (is_short or pa.types.is_floating(stored)):
+            self._add_texts(cells, notation)
+        return len(numbers)
+
+    def _add_texts(self, cells: pa.Array, notation: Notation) -> tuple[pa.Array, int]:
+        """Returns the distinct texts, and how many cells have one."""
+        text = convert_cells(cells, Field(self.key, tf.string, None), notation, {})
+        counted = pc.value_counts(text.drop_null())
+        is_missing = pc.is_in(counted.field("values"), _MISSING_WORDS)
+        self.has_missing_words |= is_missing.true_count > 0
+        texts, counts = counted.filter(pc.invert(is_missing)).flatten()
+        self.texts.add_counted(texts, counts.to_numpy())
+        return texts, int(counts.to_numpy().sum())
+
+    def _are_whole(self, cells: pa.Array, notation: Notation, numbers: np.ndarray) -> bool:
+        """A float may be too coarse for its whole number, and a long one too large for int64."""
+        if not (np.isfinite(numbers) & (numbers == np.round(numbers))).all():
+            return False
+        problems: Problems = {}
+        if _largest(numbers) >= 2**11:
+            convert_cells(cells, Field(self.key, tf.int64, None), notation, problems)
+        return not problems
 
 
-def _largest(numbers: pa.Array) -> float:
-    return np.abs(numbers.to_numpy()).max() if len(numbers) else 0
+def _largest(numbers: np.ndarray) -> float:
+    return np.abs(numbers).max(initial=0)
+
+
+def is_named_code(key: str) -> bool:
+    words = _words_in(key) or [""]
+    is_thing = re.fullmatch(f"({_THING})(id)?", "".join(words)) is not None
+    # As in `order_no` and `Flight Nr.`, but not in `NO` and `NO2`, which are gases.
+    is_number = len(words) > 1 and words[-1] in ("no", "nr") and not key[-1].isdigit()
+    starts_so = words[0] in ("id", "zip") and not is_named_amount(key)
+    return is_thing or is_number or starts_so or words[-1] in _CODE_WORDS
+
+
+def is_named_amount(key: str) -> bool:
+    return not _AMOUNT_WORDS.isdisjoint(_words_in(key))
+
+
+def is_named_time(key: str, unit: str = "seconds") -> bool:
+    """As `created_at` is, or `timestamp_ms` for that unit."""
+    words = [word for word in _words_in(key) if word not in {"utc", "unix", *_UNIT_WORDS[unit]}]
+    return bool(words) and words[-1] in _TIME_WORDS
+
+
+def is_named_date(key: str) -> bool:
+    words = _words_in(key)
+    is_date = not {"date", "datetime", "dob", "birthdate", "timestamp"}.isdisjoint(words)
+    return (is_date and words[-2:] != ["to", "date"]) or words in (["day"], ["time"])
+
+
+def _words_in(key: str) -> list[str]:
+    """Those of `movie_id`, `movieId`, `MovieID` and `movie id 2`."""
+    return [word.lower() for word in re.findall(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+", key)]
