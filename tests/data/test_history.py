@@ -118,6 +118,37 @@ def test_text_that_only_looks_like_numbers_stays_text(tmp_path):
     }
 
 
+def with_stars(path, stars, name="stars", fields=None, separator=",", **options):
+    rows = [("user", "at", name), *((1, at, cell) for at, cell in enumerate(stars))]
+    path.write_text("\n".join(separator.join(map(str, row)) for row in rows))
+    format = tfext.data.Csv(**options)
+    found = history(path, by="user", time="at", fields=fields or name, length=1, format=format)
+    return found[name].to_pylist()
+
+
+@pytest.mark.parametrize("word", ["?", "oops", "4O"])
+def test_a_stray_word_among_numbers_is_named_as_read_names_it(word, tmp_path):
+    path, stars = tmp_path / "e.csv", ["4", word, "2.5"]
+    with pytest.raises(ValueError, match="verbatim") as ours:
+        with_stars(path, stars)
+    with pytest.raises((ValueError, tf.errors.OpError)) as theirs:
+        list(tfext.data.read(path, [fc.numeric_column("stars")]))
+    assert str(ours.value).partition(" To keep")[0] in str(theirs.value)
+    assert with_stars(path, stars, missing=[word]) == [4, None, 2.5]
+    assert with_stars(path, stars, verbatim=["stars"]) == stars
+    assert with_stars(path, stars, name="item_id") == with_stars(path, stars, fields="at") == stars
+    with pytest.raises(ValueError, match="'stars' has the value"):  # As text, it would lose a mark.
+        with_stars(path, ["1.234", word, "2,5"], "stars", "at", ";", decimal=",", thousands=".")
+
+
+def test_words_and_numbers_mean_what_they_mean_to_read(tmp_path):
+    path = tmp_path / "e.csv"
+    assert with_stars(path, ["4", "na", "Null", "-inf"]) == [4, None, None, -np.inf]
+    assert with_stars(path, ["7.0", "8.0"], verbatim=["stars"]) == ["7.0", "8.0"]
+    for categories in ["S", "M", "40"], ["007", "1", "2", "x"]:
+        assert with_stars(path, categories) == categories
+
+
 @pytest.mark.versions
 @pytest.mark.parametrize(
     "times",

@@ -51,8 +51,8 @@ def history(
 
     Args:
         events: Any source of `read`. It has to fit in memory. A field of a CSV file becomes
-            numbers if all its cells are, and else stays text. So name a word such as `?` in
-            `Csv(missing=...)`.
+            numbers if all its cells are, or are words for none such as `NA`. Else it stays text,
+            as one in `Csv(verbatim=...)` does. Name a word such as `?` in `Csv(missing=...)`.
         by: The field, or the fields, whose values an event shares with those in its history.
         time: A field of numbers, timestamps, or dates in any spelling that `fc.time_part` reads.
         fields: The fields to make lists of.
@@ -62,7 +62,8 @@ def history(
         **options: Those of `read` that choose rows, such as `where`. Other rows are in no history.
 
     Raises:
-        ValueError: A field is missing, or a time cannot be read or could mean several.
+        ValueError: A field is missing, one of `fields` has a stray word among its numbers, or a
+            time cannot be read or could mean several.
     """
     by, fields = _names("by", by), _names("fields", fields)
     words("time", [time])
@@ -77,7 +78,8 @@ def history(
         if fold(name) in spelled:
             raise ValueError(f"The events have a field {name!r} already. Drop or rename it.")
     keys = list(dict.fromkeys([*names, *key_of.values()]))
-    table = typed_table(scan(events, keys, format, selection, keeps_totals=True), keys)
+    rows = scan(events, keys, format, selection, keeps_totals=True)
+    table = typed_table(rows, keys, strict=[key_of[field] for field in fields])
 
     groups = [_group_codes(key, table[key_of[key]]) for key in by]
     times = sortable_times(time, table[key_of[time]], day_first)

@@ -1,19 +1,22 @@
 """A whole source as one Arrow table that means what its files did, and a field of it as times."""
 
 import contextlib
-import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import tensorflow as tf
 
-from tfext._core import ABSENT_ID, MISSING_WORDS, if_else, show
+from tfext._core import ABSENT_ID, MISSING_WORDS, Field, fold, if_else, show
 from tfext._learning.inference.parsers import read_dates
+from tfext._learning.inference.survey import is_named_code
 from tfext._reading import (
     Notation,
+    Problems,
     Scan,
     TFRecord,
+    convert_cells,
     is_list,
     is_text,
     lengths_of,
@@ -22,16 +25,22 @@ from tfext._reading import (
 )
 
 # A longer number would lose digits as a float, and one such as 007 or 1e5 may be a code.
-_NUMBER = r"^-?(?:(?:0|[1-9]\d{0,14})(?:\.\d*)?|\.\d+|\d(?:\.\d+)?[eE][-+]\d\d)$"
+_NUMBER = r"^-?(?:(?:0|[1-9]\d{0,14})(?:\.\d*)?|\.\d+|\d(?:\.\d+)?[eE][-+]\d\d|inf)$"
 _INTEGER = r"^(?:0|-?[1-9]\d*)$"
+_ANY_NUMBER = f"{_INTEGER}|{_NUMBER}"
+_NO_NUMBER = ["", *(word.lower() for word in MISSING_WORDS)]  # `read` takes them in any case.
+_MAX_STRAY_WORDS = 20
 _PROBED = 64  # So many first values spare most fields of text a look at all of them.
 _MICROSECONDS = 1_000_000
 
 StoredChunks = list[tuple[pa.Array, Notation]]  # A field's chunks as they are stored.
 
 
-def typed_table(rows: Scan, keys: Sequence[str]) -> pa.Table:
-    """All rows. A table has no notation, so text that stands for numbers becomes those."""
+def typed_table(rows: Scan, keys: Sequence[str], strict: Collection[str]) -> pa.Table:
+    """All rows. A table has no notation, so text that stands for numbers becomes those.
+
+    In the `strict` fields, a stray word among numbers is an error.
+    """
     stored: dict[str, StoredChunks] = {key: [] for key in keys}
     for chunk in rows:
         for key, cells in stored.items():
@@ -42,7 +51,7 @@ def typed_table(rows: Scan, keys: Sequence[str]) -> pa.Table:
         cells = stored.pop(key) or [empty]
         if isinstance(rows.first.format, TFRecord):
             cells = [(values, Notation()) for values in _of_records([each for each, _ in cells])]
-        columns[key] = _joined(key, _typed(cells))
+        columns[key] = _joined(key, _typed(key, cells, key in strict))
     return pa.table(columns)
 
 
@@ -61,17 +70,21 @@ def _of_records(chunks: list[pa.Array]) -> list[pa.Array]:
     return chunks
 
 
-def _typed(cells: StoredChunks) -> list[pa.Array]:
+def _typed(key: str, cells: StoredChunks, is_strict: bool) -> list[pa.Array]:
     """The chunks, with numbers in the place of untyped text if all of it is such."""
-    untyped = {
-        at: (values.flatten() if is_list(values.type) else values, notation)
-        for at, (values, notation) in enumerate(cells)
-        if notation.is_text and values.type in (pa.string(), pa.list_(pa.string()))
-    }
-    texts = [(_without(n.without_missing(text), [""]), n) for text, n in untyped.values()]
-    typed = _numbers(texts) or [text for text, _ in texts]
     chunks = [values for values, _ in cells]
-    for at, values in zip(untyped, typed, strict=True):
+    untyped: dict[int, tuple[pa.Array, Notation]] = {}
+    for at, (values, notation) in enumerate(cells):
+        if notation.is_text and values.type in (pa.string(), pa.list_(pa.string())):
+            text = values.flatten() if is_list(values.type) else values
+            untyped[at] = _without(notation.without_missing(text), [""]), notation
+    texts = list(untyped.values())
+    numbers = None
+    if not any(fold(key) in notation.verbatim for _, notation in texts):
+        numbers = _numbers(texts)
+        if numbers is None:
+            _refuse_stray_word(key, texts, is_strict)
+    for at, values in zip(untyped, numbers or [text for text, _ in texts], strict=True):
         chunks[at] = lists_like(chunks[at], values) if is_list(chunks[at].type) else values
     return chunks
 
@@ -80,18 +93,22 @@ def _without(text: pa.Array, words: Sequence[str]) -> pa.Array:
     return if_else(pc.is_in(text, pa.array(words, text.type)), None, text)
 
 
+def _numerals(text: pa.Array, notation: Notation) -> pa.Array:
+    """The text with its numbers as Python writes them, and null where `read` sees none."""
+    return notation.as_numbers(_without(pc.ascii_lower(pc.utf8_trim_whitespace(text)), _NO_NUMBER))
+
+
 def _numbers(texts: StoredChunks) -> list[pa.Array] | None:
     """The chunks as int64, or else as float64. None unless all are numbers that this keeps."""
-
-    def spelled(text: pa.Array, notation: Notation) -> pa.Array:
-        return notation.as_numbers(_without(pc.utf8_trim_whitespace(text), ["", *MISSING_WORDS]))
 
     def all_match(chunks: list[pa.Array], pattern: str) -> bool:
         return not any(pc.match_substring_regex(each, pattern).false_count for each in chunks)
 
-    if not all_match([spelled(text[:_PROBED], n) for text, n in texts], f"{_INTEGER}|{_NUMBER}"):
+    if not all_match(
+        [_numerals(text[:_PROBED], notation) for text, notation in texts], _ANY_NUMBER
+    ):
         return None
-    chunks = list(itertools.starmap(spelled, texts))
+    chunks = [_numerals(text, notation) for text, notation in texts]
     if all(each.null_count == len(each) for each in chunks):
         return None
     for pattern, kind in (_INTEGER, pa.int64()), (_NUMBER, pa.float64()):
@@ -99,6 +116,36 @@ def _numbers(texts: StoredChunks) -> list[pa.Array] | None:
             if all_match(chunks, pattern):
                 return [each.cast(kind) for each in chunks]
     return None
+
+
+def _refuse_stray_word(key: str, texts: StoredChunks, is_strict: bool) -> None:
+    """Raises as `read` does for a field of numbers with a few words. Ids and codes may have any.
+
+    Other fields than strict ones stay text, unless 1.234 would then be read as another number.
+    """
+    if is_named_code(key):
+        return
+    numbers: set[str] = set()
+    problems: dict[str, str] = {}
+    for text, notation in texts:
+        distinct = text.unique()
+        numerals = _numerals(distinct, notation)
+        is_number = pc.match_substring_regex(numerals, _ANY_NUMBER)
+        others = distinct.filter(pc.invert(is_number))
+        if len(others) > _MAX_STRAY_WORDS or notation.in_folder:
+            return
+        bad: Problems = {}
+        convert_cells(others, Field(key, tf.float64, None), notation, bad)
+        if len(bad) < len(others):  # A number that only text keeps, such as 007, is a code.
+            return
+        problems |= {others[at].as_py(): problem for at, problem in bad.items()}
+        numbers.update(numerals.filter(is_number)[: _MAX_STRAY_WORDS + 1].to_pylist())
+        is_strict |= not numerals.equals(_numerals(distinct, Notation()))
+    if is_strict and 0 < len(problems) <= min(len(numbers), _MAX_STRAY_WORDS):
+        raise ValueError(
+            f"{next(iter(problems.values()))} To keep the field as text, pass "
+            f"format=Csv(verbatim=[{key!r}])."
+        )
 
 
 def _joined(key: str, chunks: list[pa.Array]) -> pa.ChunkedArray:
