@@ -175,7 +175,7 @@ def test_a_score_that_is_no_number_is_refused():
 
 
 @pytest.mark.parametrize("as_ids", [lambda x: x, tf.as_string])
-def test_an_index_is_judged_by_the_place_of_each_item(as_ids):
+def test_an_index_is_judged_by_the_place_of_each_item(as_ids, tmp_path):
     class Next(keras.Model):
         def __init__(self):
             super().__init__()
@@ -194,3 +194,6 @@ def test_an_index_is_judged_by_the_place_of_each_item(as_ids):
         {"recall": 2 / 4, "ndcg": 1.5 / 4, "mrr": 1 / 3, "group_recall": 2 / 3}
     )
     assert "recall@4  0.7500" in str(tfext.evaluate(index, rows, label="item"))
+    (path := tmp_path / "rows.csv").write_text(f"last,item\n0,{2**60}\n0,?\n")
+    format = tfext.data.Csv(missing=["?"])
+    assert tfext.evaluate(index, path, label="item", format=format)["recall"] == 1

@@ -101,3 +101,14 @@ def test_the_forms_of_the_report(chance, other_chance):
 def test_wrong_arguments(chance, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         tfext.evaluate(chance, table(clicks()), **{"label": "y"} | options)
+
+
+@pytest.mark.versions
+def test_the_missing_words_of_a_file_are_no_group_and_no_slice(chance, tmp_path):
+    lines = ["p,y,user,size", "0.1,0,?,?", "0.9,1,?,10", "0.8,0,a,", "0.2,1,a,9"]
+    (path := tmp_path / "rows.csv").write_text("\n".join(lines))
+    options = {"group": "user", "slices": ["user", "size"], "format": tfext.data.Csv(missing=["?"])}
+    report = tfext.evaluate(chance, path, label="y", **options)
+    assert report["group_auc"] == 0
+    found = [(each["value"], each["rows"]) for each in report.slices.to_pylist()]
+    assert found == [("a", 2), (None, 2), ("9", 1), ("10", 1), (None, 2)]

@@ -150,7 +150,8 @@ class Candidate:
         labels: list[np.ndarray] = []
         for label in self.labels:
             if label.output.kind == "retrieval":
-                has_item = _items(label, rows, tf.string).is_valid().to_numpy(zero_copy_only=False)
+                items = self._items(label, rows, label.output.item_dtype)
+                has_item = items.is_valid().to_numpy(zero_copy_only=False)
                 labels.append(np.where(has_item, 1, np.nan).astype(np.float32))
             else:
                 labels.extend(label.ids(read[label.name]).T)
@@ -177,7 +178,8 @@ class Candidate:
         scores = []
         for label, output, order in zip(self.labels, self._outputs, self._orders, strict=True):
             if output.kind == "retrieval":
-                scores.append(_places(label, rows, outputs[output.key]))
+                items = self._items(label, rows, output.item_dtype)
+                scores.append(_places(items, outputs[output.key]))
             else:
                 scores += output.scores(outputs[output.key], order)
         return scores
@@ -192,21 +194,25 @@ class Candidate:
             if leaked := self.scoring.features.keys() & label.keys:
                 yield f"The {self._role} reads the label's field {min(leaked)!r} as a feature."
 
+    def notation(self, key: str) -> Notation:
+        """How the source writes a kept field."""
+        return self.scoring.reader.scan.first.notation(key)
 
-def _items(label: JudgedLabel, rows: pa.RecordBatch, dtype: tf.DType) -> pa.Array:
-    """Each row's item, or null."""
-    [key] = label.keys
-    cells = single_values("label", key, pa.chunked_array([rows[CARRIED + key]])).combine_chunks()
-    problems: Problems = {}
-    items = convert_cells(cells, Field(key, dtype, ()), Notation(), problems)
-    if problems:
-        raise ValueError(f"The label {problems[min(problems)]} It must be an item's id.")
-    return items
+    def _items(self, label: JudgedLabel, rows: pa.RecordBatch, dtype: tf.DType) -> pa.Array:
+        """Each row's item, or null."""
+        [key] = label.keys
+        cells = single_values("label", key, pa.chunked_array([rows[CARRIED + key]]))
+        problems: Problems = {}
+        field = Field(key, dtype, ())
+        items = convert_cells(cells.combine_chunks(), field, self.notation(key), problems)
+        if problems:
+            raise ValueError(f"The label {problems[min(problems)]} It must be an item's id.")
+        return items
 
 
-def _places(label: JudgedLabel, rows: pa.RecordBatch, ids: np.ndarray) -> np.ndarray:
+def _places(items: pa.Array, ids: np.ndarray) -> np.ndarray:
     """Where each row's item is among the retrieved `ids`: from 1, or else infinity."""
-    dtype, none = (tf.string, b"") if ids.dtype.kind == "O" else (tf.int64, ABSENT_ID)
-    items = _items(label, rows, dtype).fill_null(none).to_numpy(zero_copy_only=False)[:, None]
-    hits = (ids == items) & (items != none)
+    none = b"" if ids.dtype == object else ABSENT_ID
+    wanted = items.fill_null(none).to_numpy(zero_copy_only=False)[:, None]
+    hits = (ids == wanted) & (wanted != none)
     return np.where(hits.any(1), hits.argmax(1) + 1, np.inf).astype(np.float32)

@@ -102,12 +102,14 @@ def evaluate(
     counted = len(rows.weights)
     if counted < rows.total:
         notes.append(f"Rows without a label or of weight 0, left out: {rows.total - counted:,}.")
-    groups, alone = groups_of(group, rows.kept[group]) if group else (independent(counted), 0)
+    if group:
+        groups, alone = groups_of(group, rows.kept[group], candidate.notation(group))
+    else:
+        groups, alone = independent(counted), 0
     if alone:
         notes.append(f"Rows without a {group!r}, which are each a group of their own: {alone:,}.")
     with np.errstate(all="ignore"):  # What is undefined comes out as NaN.
-        notation = candidate.scoring.reader.scan.first.notation
-        sliced = {key: slices_of(key, rows.kept[key], notation(key)) for key in slices}
+        sliced = {key: slices_of(key, rows.kept[key], candidate.notation(key)) for key in slices}
         rows.kept.clear()
         judge = _Judge(rows.weights, groups, bool(group), sliced, k, len(rows.tasks) > 1)
         by_task = zip(rows.tasks, *(each.tasks for each in rival_rows), strict=True)

@@ -1,6 +1,7 @@
 """The fields that `group` and `slices` name, as a number for each row."""
 
 import contextlib
+import dataclasses
 import itertools
 from typing import NamedTuple
 
@@ -41,9 +42,9 @@ class Slices(NamedTuple):
     codes: np.ndarray
 
 
-def groups_of(key: str, cells: pa.ChunkedArray) -> tuple[np.ndarray, int]:
+def groups_of(key: str, cells: pa.ChunkedArray, notation: Notation) -> tuple[np.ndarray, int]:
     """Each row's group, and how many rows have none. Each of those gets a group of its own."""
-    codes, values = _coded(key, single_values("group", key, cells))
+    codes, values = _coded(key, single_values("group", key, cells), notation)
     alone = np.flatnonzero(codes == len(values))
     codes[alone] += np.arange(len(alone), dtype=codes.dtype)
     return codes, len(alone)
@@ -53,7 +54,8 @@ def single_values(argument: str, key: str, cells: pa.ChunkedArray) -> pa.Chunked
     """The one value of each row, which a file such as a TFRecord may hold in a list."""
     if not is_list(cells.type):
         return cells
-    if lengths_of(lists := cells.combine_chunks()).max(initial=0) > 1:
+    lists = cells.combine_chunks()
+    if lengths_of(lists).max(initial=0) > 1:
         raise ValueError(f"`{argument}` needs one value for a row, but {key!r} holds several.")
     return pa.chunked_array([only_values(lists)])
 
@@ -64,7 +66,7 @@ def slices_of(key: str, cells: pa.ChunkedArray, notation: Notation) -> Slices:
     rows = np.arange(count, dtype=np.uint32)
     while is_list(cells.type):
         rows, cells = np.repeat(rows, lengths_of(cells.combine_chunks())), pc.list_flatten(cells)
-    codes, values = _coded(key, cells)
+    codes, values = _coded(key, cells, notation)
     numbers = _as_numbers(key, values, notation)
     if numbers is None:
         order = pc.sort_indices(values).to_numpy()
@@ -95,7 +97,7 @@ def _as_text(key: str, values: pa.Array) -> pa.Array:
     return pa.array([each.decode(errors="backslashreplace") for each in values.to_pylist()])
 
 
-def _coded(key: str, cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+def _coded(key: str, cells: pa.ChunkedArray, notation: Notation) -> tuple[np.ndarray, pa.Array]:
     """Each cell's place among the distinct values, and those. No value has the place after them."""
     if isinstance(cells.type, pa.BaseExtensionType):
         cells = pa.chunked_array([chunk.storage for chunk in cells.chunks])
@@ -104,6 +106,8 @@ def _coded(key: str, cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
         cells = pc.binary_join_element_wise(*ends, " to ")
     if cells.type.num_fields:
         raise ValueError(f"{key!r} is a struct or a map. Name one of its fields, as in '{key}.id'.")
+    if cells.type == pa.string():
+        cells = notation.without_missing(cells)
     if pa.types.is_floating(cells.type):
         cells = pc.add(cells.cast(pa.float32()) if cells.type == pa.float16() else cells, 0)
         cells = if_else(pc.is_nan(cells), None, cells)  # Adding 0 has made -0.0 into 0.0.
@@ -123,7 +127,8 @@ def _as_numbers(key: str, values: pa.Array, notation: Notation) -> np.ndarray | 
         return values.to_numpy()
     if pa.types.is_temporal(values.type):
         return None
-    numbers = numbers_or_none(values, notation)
+    # The file's own words for no value are gone, and bytes could not be searched for them.
+    numbers = numbers_or_none(values, dataclasses.replace(notation, missing=()))
     if numbers is None or numbers.null_count == len(numbers):
         return None
     return numbers.to_numpy(zero_copy_only=False)

@@ -56,6 +56,7 @@ class Output:
         width: How many values it has for a row.
         head: That of a ready model.
         are_logits: Whether it still needs a sigmoid or a softmax.
+        item_dtype: That of the ids that an index gives.
     """
 
     key: str
@@ -63,6 +64,7 @@ class Output:
     width: int
     head: TaskHead | None = None
     are_logits: bool = False
+    item_dtype: tf.DType = tf.int64
 
     @property
     def num_classes(self) -> int:
@@ -154,10 +156,12 @@ def find_output(
             "Evaluate its index, as in evaluate(model.index(items, id='item', k=100), data, "
             "label='item', k=100)."
         )
-    widths = {key: values.shape[1] for key, values in scoring.no_rows().outputs.items()}
+    empty = scoring.no_rows().outputs
+    widths = {key: values.shape[1] for key, values in empty.items()}
     compiled = _losses_of(model, list(widths)) if model else {}
     if is_alone and widths.keys() == {_ITEMS, "score"} and not compiled:
-        return Output(_ITEMS, "retrieval", widths[_ITEMS])
+        dtype = tf.string if empty[_ITEMS].dtype == object else tf.int64
+        return Output(_ITEMS, "retrieval", widths[_ITEMS], item_dtype=dtype)
 
     key_of = {key: key for key in widths}
     if isinstance(model, keras.Function) and isinstance(model.output, list | tuple):

@@ -27,6 +27,7 @@ from tfext._reading import (
     Format,
     Scan,
     Selection,
+    as_names,
     error_context,
     field_names,
     names_of,
@@ -81,7 +82,7 @@ def infer(
         ValueError: The data cannot be read, lacks an excluded field, has no usable one, or has
             numbers or dates that could mean several things.
     """
-    exclude = [exclude] if isinstance(exclude, str) else list(exclude)
+    exclude = as_names(exclude)
     words("exclude", exclude)
     settings, selection = ScopedSettings(config, "infer"), Selection.of("infer", options)
     source = in_memory(source)
