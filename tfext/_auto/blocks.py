@@ -184,24 +184,25 @@ class BatchDealer:
 
     def __init__(self, blocks: Iterator[EncodedBlock], size: int, seed: int) -> None:
         self._blocks, self._size, self._random = blocks, size, np.random.default_rng(seed)
-        self._block: EncodedBlock | None = None
         self._last: EncodedBlock | None = None
-        self._waiting = np.zeros((0, size), np.int32)
 
-    def take(self, steps: int) -> Iterator[tuple[EncodedBlock, np.ndarray]]:
-        """The next batches: some blocks, each with `[steps, size]` numbers of its rows."""
-        while steps:
-            if self._block is None or not len(self._waiting):
-                self._block, self._waiting = self._deal(next(self._blocks), steps)
-            rows, self._waiting = self._waiting[:steps], self._waiting[steps:]
-            steps -= len(rows)
-            yield self._block, rows
+    def deal(self, steps: int) -> tf.data.Iterator:
+        """The batches of the next block. One that follows itself gives at least `steps`."""
+        block = next(self._blocks)
+        is_alone = block is self._last
+        self._last = block
+        wanted = max(block.rows // self._size, steps if is_alone else 1) * self._size
+        if block.rows < self._size and not is_alone:  # Its rows recur, but must not count more.
+            block = block._replace(weights=block.weights * (block.rows / self._size))
+        epochs = math.ceil(wanted / block.rows)
+        order = np.concatenate([self._random.permutation(block.rows) for _ in range(epochs)])
+        batches = gather(block, order[:wanted].reshape(-1, self._size))
+        return iter(tf.data.Dataset.from_tensor_slices(batches).with_options(_plain_options()))
 
-    def _deal(self, block: EncodedBlock, steps: int) -> tuple[EncodedBlock, np.ndarray]:
-        # A block that follows itself is the only one, and is dealt for many epochs at once.
-        rows, is_alone, self._last = block.rows, block is self._last, block
-        wanted = max(rows // self._size, steps if is_alone else 1) * self._size
-        if rows < self._size and not is_alone:  # Its rows are repeated, but must not count more.
-            block = block._replace(weights=block.weights * (rows / self._size))
-        orders = [self._random.permutation(rows) for _ in range(math.ceil(wanted / rows))]
-        return block, np.concatenate(orders)[:wanted].reshape(-1, self._size).astype(np.int32)
+
+def _plain_options() -> tf.data.Options:
+    """Slices of tensors gain nothing from tf.data's tuning, which is slow to start and to stop."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    return options

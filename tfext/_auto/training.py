@@ -13,7 +13,7 @@ from tfext._auto.blocks import BatchDealer, EncodedBlock, gather, labels_vary
 from tfext._auto.ensemble import Ensemble
 from tfext._auto.objective import Objective
 from tfext._auto.settings import FitSettings
-from tfext._training import ModelHead
+from tfext._training import Loop, ModelHead
 from tfext.layers import DenseFeatures
 from tfext.optimizers import LazyAdam
 
@@ -65,7 +65,7 @@ class EnsembleTrainer:
         ]
         self._parts = [(each[0], _optimizer(*each)) for each in parts if each[0]]
         self._variables = [*dense, *tables]
-        self._traced = tf.function(self._steps, autograph=False)
+        self._loop = Loop(self._step, keeps_all_logs=True)
         self.checks: list[Check] = []
         self.best: Check | None = None
         self.constant_loss, self.later_steps = math.inf, 0
@@ -138,32 +138,21 @@ class EnsembleTrainer:
     ) -> Iterator[tuple[int, float, Weights]]:
         """After each `steps_per_check`: the steps so far, their loss, and the averaged weights."""
         settings, average = self._settings, self._weights()
-        batches = BatchDealer(blocks, self.rows_per_step, settings.seed)
+        dealer = BatchDealer(blocks, self.rows_per_step, settings.seed)
+        batches = dealer.deal(1)
         for number, start in enumerate(range(0, most, settings.steps_per_check)):
             steps = min(settings.steps_per_check, most - start)
-            total = sum(float(self._take_steps(*each)) for each in batches.take(steps))
+            losses: list[float] = []
+            while True:
+                taken, logs = self._loop.run(batches, steps - len(losses))
+                losses += list(logs.numpy()) if taken else []
+                if len(losses) == steps:
+                    break
+                batches = dealer.deal(steps - len(losses))
             memory = min(settings.averaging, number / (number + 4))  # The start is soon forgotten.
             for at, variable in enumerate(self._variables):  # One by one, as tables may be large.
                 average[at] = np.float32(memory) * average[at] + (1 - memory) * variable.numpy()
-            yield start + steps, total / steps, average
-
-    def _take_steps(self, *given: EncodedBlock | np.ndarray) -> tf.Tensor:
-        """One trace serves all blocks, unless their lists of ids differ in width."""
-        given = tf.nest.map_structure(tf.convert_to_tensor, given)
-        specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), given)
-        return self._traced.get_concrete_function(*specs)(*given)
-
-    def _steps(self, block: EncodedBlock, rows: tf.Tensor) -> tf.Tensor:
-        """A step for each batch of `rows`. Returns the sum of their losses.
-
-        `Loop` would need a dataset, whose tracing and iterators take as long as a small run.
-        """
-        return tf.while_loop(
-            lambda at, total: at < tf.shape(rows)[0],
-            lambda at, total: (at + 1, total + self._step(gather(block, tf.gather(rows, at)))),
-            (0, 0.0),
-            parallel_iterations=1,
-        )[1]
+            yield start + steps, float(np.mean(losses)), average
 
     def _step(self, batch: EncodedBlock) -> tf.Tensor:
         with tf.GradientTape() as tape:
