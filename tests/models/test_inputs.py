@@ -112,7 +112,7 @@ def test_numbers_as_classes_stay_through_saving_and_in_a_traced_step(tmp_path):
 
 
 def test_a_word_may_be_typed_in_any_case_and_a_sorted_file_shows_its_classes_late(monkeypatch):
-    monkeypatch.setattr("tfext._training.labels._FIRST_ROWS", 1)
+    monkeypatch.setattr("tfext._training.labels.counts._FIRST_ROWS", 1)
     rows = ROWS.assign(churn=ROWS.churn.where(ROWS.w > 1, ROWS.churn.str.upper() + " "))
     paths = [saved(rows[at == IDS], f"{at}.csv") for at in (0, 1)]
     model = linear()

@@ -86,7 +86,7 @@ def test_every_unit_trains_alike_whatever_the_loss_and_beside_other_tasks():
     ],
 )
 def test_looking_at_the_labels_costs_no_row_and_no_order(route, monkeypatch):
-    monkeypatch.setattr("tfext._training.first_batches._MOST_BATCHES", 5)
+    monkeypatch.setattr("tfext._training.labels.first_batches._MOST_BATCHES", 5)
     seen, weights = [], abs(ROWS[1])
 
     def note(labels, outputs):
@@ -148,7 +148,7 @@ def test_batches_of_one_row_give_a_scale_as_soon_as_two_labels_differ():
 
 @pytest.mark.parametrize("on_workers", [False, True])
 def test_a_sorted_file_that_starts_with_zeros(on_workers, tmp_path, monkeypatch):
-    monkeypatch.setattr("tfext._training.first_batches._MOST_BATCHES", 2)
+    monkeypatch.setattr("tfext._training.labels.first_batches._MOST_BATCHES", 2)
     spent = np.sort(np.where(ROWS[0] > 0, PRICES, 0))
     pd.DataFrame({"x": ROWS[0], "spent": spent}).to_csv(path := tmp_path / "sorted.csv")
     model = regression()

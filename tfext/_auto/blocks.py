@@ -105,7 +105,8 @@ class BlockReader(NamedTuple):
         """The blocks to check on, and how many of their labels are none of the classes."""
         blocks, rows, unknown = [], 0, 0
         for block in next(self.passes(source)):
-            blocks += [block] if block.teaches.any() else []
+            if block.teaches.any():
+                blocks.append(block)
             rows, unknown = rows + block.teaches.sum(), unknown + block.unknown
             if rows >= _CHECKED_ROWS:
                 break

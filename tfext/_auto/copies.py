@@ -91,7 +91,8 @@ def _may_be_copy(values: np.ndarray, targets: np.ndarray) -> bool:
 def _is_recoded(values: np.ndarray, targets: np.ndarray, is_amount: bool) -> bool:
     """A copy may have gaps, or have one in the place of a class, as a tick box does."""
     present = ~np.isnan(values)
-    for rows in [present] * int(present.mean() >= 0.5) + [np.ones_like(present)]:
+    everything = np.ones_like(present)
+    for rows in [present, everything] if present.mean() >= 0.5 else [everything]:
         counts = np.unique(targets[rows], return_counts=True)[1]
         # Ids go one to one with amounts that all differ, also where each row is there twice.
         recur = len(counts) <= _FEW_VALUES and counts.mean() >= 5 if is_amount else True

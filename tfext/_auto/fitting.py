@@ -1,17 +1,19 @@
-"""`fit`, which takes a source through the room's steps in order."""
+"""`fit`, which takes a source through the room's steps in order, and the model that it returns."""
 
 import itertools
 import numbers
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
+import keras
+import numpy as np
 import pyarrow.compute as pc
 
-from tfext._auto.blocks import BlockReader, EncodedBlock, Encoding
+from tfext._auto.blocks import BlockReader, EncodedBlock, Encoding, RawBlock
 from tfext._auto.columns import for_network, given_columns, inferred_columns
 from tfext._auto.copies import refuse_copies
 from tfext._auto.labels import Kinds, Label, LabelNames, find_labels
-from tfext._auto.model import complete, new_model
 from tfext._auto.report import choices, scores
 from tfext._auto.settings import FitSettings
 from tfext._auto.sources import Source
@@ -20,10 +22,13 @@ from tfext._columns import FeatureColumn
 from tfext._compat import seeded
 from tfext._core import in_memory, plain_errors, progress_bar
 from tfext._reading import Format
+from tfext._training import NumericHead
 from tfext.config import Config, ScopedSettings
-from tfext.models import FeatureModel
+from tfext.models import FeatureModel, dnn
 
 _FEWEST_ROWS = 10
+# For the model's own `fit`, whose batches are small by default, and whose weights are good already.
+_LATER_LEARNING_RATE = 1e-4
 
 
 def fit(
@@ -104,7 +109,7 @@ def fit(
             refuse_copies(columns, sample, by_name)
         if is_inferred:
             columns = for_network(columns, sample.features, settings)
-        model = new_model(columns, labels, sample, settings)
+        model = _new_model(columns, labels, sample, settings)
         encoding = Encoding(model, row_bytes)
         raw, unknown = reader.held_out(held_out)
         checked, blocks = [encoding.block(each) for each in raw], encoding.epochs(passes)
@@ -114,7 +119,7 @@ def fit(
         table = None if progress is False else scores(by_name, trainer, checked, unknown)
         if settings.refit and is_finished and validation is None:
             trainer.train_on(encoding.epochs(reader.passes(everything)))
-    complete(model, trainer)
+    _complete(model, trainer)
     if table:
         print(choices(labels, model, left_out, settings, trainer), table, sep="\n\n")
     return model
@@ -159,3 +164,43 @@ def _train(
         is_finished = False
     trainer.restore()
     return is_finished
+
+
+def _new_model(
+    columns: Sequence[FeatureColumn],
+    labels: Sequence[Label],
+    sample: RawBlock,
+    settings: FitSettings,
+) -> FeatureModel:
+    """A `dnn` as wide as all members together, which knows its classes and its labels' scales."""
+
+    def by_task(member: str) -> Any:
+        values = {label.name: label.task._asdict()[member] for label in labels}
+        return values if len(labels) > 1 else values[labels[0].name]
+
+    model = dnn(
+        columns,
+        hidden_units=[settings.members * units for units in settings.hidden_units],
+        task=by_task("kind"),
+        num_outputs=by_task("num_outputs"),
+        learning_rate=_LATER_LEARNING_RATE,
+        config=Config({"optimizer": "LazyAdam"}),
+    )
+    model.classes = by_task("classes")
+    for (_, head), targets in zip(sorted(model.head.tasks.items()), sample.targets.T, strict=True):
+        if isinstance(head, NumericHead) and head.label_scale:
+            head.label_scale.learn([(targets, sample.weights)], np.asarray)
+    return model
+
+
+def _complete(model: FeatureModel, trainer: EnsembleTrainer) -> None:
+    """Gives the model the ensemble's weights, and the history of its training."""
+    weights = trainer.ensemble.joined()
+    if model.hidden:
+        model.hidden.set_weights(weights[:-2])
+    (kernel, bias), (slopes, shifts) = weights[-2:], trainer.correction
+    model.deep_logits.set_weights([kernel * slopes, bias * slopes + shifts])
+    model.history = history = keras.callbacks.History()
+    steps, losses, held_out = map(list, zip(*trainer.checks, strict=True))
+    history.epoch = list(range(len(steps)))
+    history.history = {"steps": steps, "loss": losses, "val_loss": held_out}

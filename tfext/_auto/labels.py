@@ -16,8 +16,7 @@ from tfext._core import escape, one_of, show, some
 from tfext._learning import infer
 from tfext._reading import TargetSource
 from tfext._training import (
-    BinaryHead,
-    CategoricalHead,
+    TASK_KINDS,
     ClassHead,
     LabelCounts,
     Task,
@@ -31,7 +30,6 @@ LabelNames = str | Sequence[str] | Mapping[str, str]
 Kinds = str | Mapping[str, str] | None
 _FEW_TEXTS = 20  # So many may be bands, such as `<5` and `10+`.
 _FINEST_RANGE = 1e-5  # About a hundred of float32's steps.
-_KINDS = ["binary", "multiclass", "regression"]
 
 
 class Label(NamedTuple):
@@ -69,11 +67,11 @@ class Label(NamedTuple):
         return np.asarray(head.targets(values), np.float32)
 
     def _class_head(self) -> ClassHead | None:
-        kind, size, classes = self.task
-        if kind == "regression":
+        if self.task.kind == "regression":
             return None
-        head = BinaryHead() if kind == "binary" else CategoricalHead(size)
-        return head.with_classes({None: classes} if classes else {})
+        head = self.task.head()
+        assert isinstance(head, ClassHead)
+        return head
 
 
 def find_labels(
@@ -136,7 +134,7 @@ def _check_amounts(counts: LabelCounts) -> None:
 
 
 def _kind(name: str, kind: str) -> str:
-    one_of(name, kind, _KINDS)
+    one_of(name, kind, TASK_KINDS)
     return kind
 
 

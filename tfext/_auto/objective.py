@@ -11,9 +11,8 @@ _WILD = 0.001
 class Objective:
     """The losses of a model's tasks, whose logits lie side by side in the order of their names.
 
-    An amount's error counts in standard deviations. Beyond `huber_delta` of those it is no longer
-    squared, so that a few wild labels do not drown the others. The heads' own losses have no such
-    limit, and check the labels in every step, which here has been done once.
+    A task with classes has its head's loss. An amount's error counts in standard deviations, and
+    beyond `delta` of those it is no longer squared, so that a few wild labels cannot rule it.
 
     Args:
         head: The model's, which has learned its labels' scales.
@@ -49,14 +48,9 @@ class Objective:
         return tf.reduce_mean(by_row * weights) / self._mean_weight
 
     def _losses(self, head: TaskHead, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-        if head.kind == "multiclass":
-            return tf.nn.sparse_softmax_cross_entropy_with_logits(
-                tf.cast(targets, tf.int32), logits
-            )
-        logits = tf.reshape(logits, [-1])
-        if head.kind == "binary":
-            return tf.nn.softplus(logits) - logits * targets
-        errors = logits - _standardized(head, targets)
+        if isinstance(head, ClassHead):
+            return tf.reshape(head.losses(tf.expand_dims(targets, 1), logits), [-1])
+        errors = tf.reshape(logits, [-1]) - _standardized(head, targets)
         slopes = tf.stop_gradient(tf.clip_by_value(errors, -self._delta, self._delta))
         return slopes * (errors - slopes / 2)
 

@@ -85,9 +85,11 @@ def _describe(label: Label) -> str:
     else:
         text = f"one of {len(classes):,} classes ({some(map(show, classes), 5)})"
     text = f"{label.key!r} is {text} in {counts.rows:,} rows"
-    text += f", and missing in {counts.missing:,}" if counts.missing else ""
-    may_be_amount = task.kind == "multiclass" and not counts.has_words
-    return text + '. If it is an amount, give task="regression"' * may_be_amount
+    if counts.missing:
+        text += f", and missing in {counts.missing:,}"
+    if task.kind == "multiclass" and not counts.has_words:
+        text += '. If it is an amount, give task="regression"'
+    return text
 
 
 def _metrics(

@@ -145,7 +145,8 @@ class EnsembleTrainer:
             losses: list[float] = []
             while True:
                 taken, logs = self._loop.run(batches, steps - len(losses))
-                losses += list(logs.numpy()) if taken else []
+                if taken:
+                    losses.extend(logs.numpy())
                 if len(losses) == steps:
                     break
                 batches = dealer.deal(steps - len(losses))

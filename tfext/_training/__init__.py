@@ -11,7 +11,6 @@ from tfext._training.checkpoints.by_name import (
     save_named,
 )
 from tfext._training.checkpoints.folder import CheckpointFolder
-from tfext._training.first_batches import SAMPLE_ROWS, first_targets, further_targets
 from tfext._training.heads.base import (
     ByTask,
     Class,
@@ -29,17 +28,21 @@ from tfext._training.heads.classes import BinaryHead, CategoricalHead, ClassHead
 from tfext._training.heads.multi import TaskHeads, by_task, task_for, task_name
 from tfext._training.heads.regression import LabelScale, NumericHead
 from tfext._training.heads.retrieval import RetrievalHead
-from tfext._training.labels import LabelCounts, Task, count_cells, count_labels
+from tfext._training.labels.counts import TASK_KINDS, LabelCounts, Task, count_labels
+from tfext._training.labels.learning import (
+    LabelSample,
+    LabelSources,
+    label_among_features,
+    labels_to_read,
+    note_labels,
+    with_ids_for_words,
+)
 from tfext._training.loop import Batch, Loop, count_rows, opened
 from tfext._training.model import (
     HeadModel,
     class_names,
     copy_head,
     head_variables,
-    label_among_features,
-    lacks_label_scale,
-    learn_label_scale,
-    note_labels,
     reset_head,
     take_classes,
 )

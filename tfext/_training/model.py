@@ -1,16 +1,13 @@
-"""A Keras model that ends in a head, and what it learns about its labels: classes and scales."""
+"""A Keras model that ends in a head, and the state of that head: its classes and its scales."""
 
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from tfext._columns import FeatureColumn, fields, id_source, is_dense, own
+from tfext._columns import FeatureColumn
 from tfext._compat import NoteInCheckpoints, all_layers
-from tfext._core import fold, show, some
-from tfext._training.heads.base import ByTask, Classes, Loss, ModelHead, Targets, Words
+from tfext._training.heads.base import ByTask, Classes, Loss, ModelHead, Words
 from tfext._training.heads.classes import ClassHead
 from tfext._training.heads.multi import by_task
 from tfext._training.heads.regression import LabelScale, NumericHead
@@ -124,80 +121,6 @@ def label_scales_of(head: ModelHead) -> dict[str | None, LabelScale]:
     }
 
 
-def note_labels(
-    model: HeadModel, labels: Mapping[str | None, str | FeatureColumn], training: bool
-) -> None:
-    """Checks each task's label as `read` was given it and, in training, takes its classes."""
-    known = model.head.words
-    for task, head in model.head.tasks.items():
-        if (label := labels.get(task)) is None:
-            continue
-        keys = [label] if isinstance(label, str) else fields([label])
-        if training and (leaked := fields(model.feature_columns).keys() & keys):
-            raise label_among_features(min(leaked))
-        if isinstance(head, ClassHead):
-            _check_form(label, min(keys), head)
-        words = _words_of(label)
-        if not (isinstance(head, ClassHead) and len(words) == head.n_classes):
-            continue
-        # New words are another spelling, as "yes." is of "yes". A known one must keep its id.
-        ids = {word: number for number, word in enumerate(known.setdefault(task, words))}
-        folded = {fold(str(word)): number for word, number in ids.items()}
-        if any(ids.get(word, folded.get(fold(word), n)) != n for n, word in enumerate(words)):
-            raise ValueError(
-                f"The label {min(keys)!r} has the classes {some(map(show, words), 6)}, but the "
-                f"model was trained on {some(map(show, known[task]), 6)}. Give the label's column "
-                "that vocabulary, in that order."
-            )
-    if training:
-        take_classes(model, known)
-
-
-def lacks_label_scale(model: HeadModel) -> bool:
-    """Whether it is yet to be learned. Weights that mean something keep the scale they have."""
-    scales = label_scales_of(model.head).values()
-    if any(each.is_learned for each in scales):
-        return any(each.is_constant for each in scales)
-    return bool(scales) and model.is_untrained
-
-
-def learn_label_scale(
-    model: HeadModel,
-    targets: Sequence[Targets],
-    further: Callable[[], Sequence[Targets]] = list,
-    total: Callable[[np.ndarray], np.ndarray] = np.asarray,
-) -> None:
-    """Learns the scale of each regression task that lacks one.
-
-    Args:
-        model: A model that `lacks_label_scale`.
-        targets: Those of the first batches.
-        further: Gives more, for a label that is constant in those, as zeros in a sorted file are.
-        total: Sums an array over all workers.
-    """
-    scales, tasks = label_scales_of(model.head), dict.fromkeys(model.head.tasks)
-
-    def of_task(task: str | None, argument: str, values: ByTask) -> ByTask:
-        return by_task(argument, values, tasks)[task] if task else values
-
-    def learn(batches: Sequence[Targets]) -> None:
-        for task, scale in scales.items():
-            pairs = [(of_task(task, "y", y), of_task(task, "sample_weight", w)) for y, w in batches]
-            scale.learn(pairs, total)
-
-    learn(targets)
-    if any(each.is_constant for each in scales.values()):
-        learn(further())
-
-
-def label_among_features(key: str) -> ValueError:
-    """The error for a model that would learn to copy its label."""
-    return ValueError(
-        f"The label is also the feature {key!r}, so the model would only learn to copy it. Leave "
-        f"out the columns that read it, as in fc.infer(data, exclude=[{key!r}])."
-    )
-
-
 def class_names(model: Trainable) -> dict[str, Classes]:
     """The classes of a model's tasks, by the names that `named_outputs` gives its outputs."""
     words = model.head.words if isinstance(model, HeadModel) else {}
@@ -236,28 +159,3 @@ def copy_head(model: keras.Model, source: keras.Model) -> None:
 def head_models(model: keras.Model) -> list[HeadModel]:
     """The models with a head within this one, itself included."""
     return [layer for layer in all_layers(model) if isinstance(layer, HeadModel)]
-
-
-def _check_form(label: str | FeatureColumn, key: str, head: ClassHead) -> None:
-    """Raises where the model would take ids for its classes, or its classes for ids."""
-    classes = some(map(show, head.classes or ()), 6)
-    if head.renumbers and not (isinstance(label, str) or is_dense(label)):
-        raise ValueError(
-            f"The model takes the labels {classes} as they are, and a categorical column would "
-            f"give it their ids.\nGive the name {key!r} instead."
-        )
-    if head.has_numerals and isinstance(label, str):
-        raise ValueError(
-            f"The model's classes are the texts {classes}, and `read` makes numbers of a label "
-            f"that is given by name.\nGive fc.categorical_column_with_vocabulary_list({key!r}, "
-            "model.classes) instead."
-        )
-
-
-def _words_of(label: str | FeatureColumn) -> tuple[str, ...]:
-    """The text that each id of a label stands for, if it has a vocabulary of text."""
-    if isinstance(label, str):
-        return ()
-    [column] = own(label)
-    words = id_source(column).statistics().words
-    return tuple(word for word in words if isinstance(word, str))

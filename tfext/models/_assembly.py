@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar
 import keras
 import tensorflow as tf
 
-from tfext._columns import EmbeddingColumn, FeatureColumn, as_list, convert
+from tfext._columns import EmbeddingColumn, FeatureColumn, as_list, convert, own, shared_table_of
 from tfext._core import amount, fold, layer_widths, one_of, suggest, whole_number
 from tfext.config import Config, ScopedSettings
 from tfext.layers import DenseFeatures, LinearFeatures
@@ -78,7 +78,8 @@ def recipe(function: _Recipe) -> _Recipe:
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> ReadyModel:
-        for name in kwargs.keys() - signature.parameters.keys():
+        if unknown := kwargs.keys() - signature.parameters.keys():
+            name = min(unknown)
             hint = suggest(name, signature.parameters, "arguments")
             raise TypeError(f"{function.__name__}() has no argument {name!r}. {hint}")
         return function(*args, **kwargs)
@@ -202,3 +203,21 @@ def _optimizer_kind(name: str, value: object) -> str:
     kind = {fold(kind): kind for kind in SETTINGS}.get(fold(str(value)), str(value))
     one_of(name, kind, list(SETTINGS))
     return kind
+
+
+def starting_small(columns: Iterable[FeatureColumn]) -> list[FeatureColumn]:
+    """The columns, with first values near zero for each new table that has no initializer.
+
+    TensorFlow's default gives vectors of length 1. Most ids are rare, and would stay that noise.
+    """
+
+    def small(given: FeatureColumn) -> FeatureColumn:
+        column, initializer = convert(given), keras.initializers.RandomUniform(-0.05, 0.05)
+        if type(column) is EmbeddingColumn and column.trainable and column.initializer is None:
+            return dataclasses.replace(column, initializer=initializer)
+        table = shared_table_of(*own(given))
+        if table and table.learns and table.initializer is None and not table.built:
+            table.initializer = initializer  # In place, since other layers may share it later.
+        return given
+
+    return list(map(small, as_list(columns)))

@@ -51,9 +51,9 @@ class ClassWeights:
                 f"class_weight={ {next(iter(self._heads)): given} }."
             )
         found = {task: weights for task, weights in found.items() if weights is not None}
-        for task in found.keys() - self._heads.keys():
+        if others := [tasks[task] for task in found if task not in self._heads]:
             raise ValueError(
-                f"A {tasks[task].subject} has no classes for `class_weight` to weigh.\n"
+                f"A {others[0].subject} has no classes for `class_weight` to weigh.\n"
                 "Give `sample_weight` instead."
             )
         return found

@@ -8,9 +8,15 @@ import keras
 from tfext._columns import FeatureColumn
 from tfext._core import whole_number
 from tfext.layers import CrossNetwork
-from tfext.models._assembly import HIDDEN_UNITS, Activation, Assembly, Options, recipe
+from tfext.models._assembly import (
+    HIDDEN_UNITS,
+    Activation,
+    Assembly,
+    Options,
+    recipe,
+    starting_small,
+)
 from tfext.models._model import FeatureModel
-from tfext.models._small_start import starting_small
 
 _CROSS_LAYERS = 2
 

@@ -10,9 +10,15 @@ from tfext._columns import FeatureColumn, as_list
 from tfext._core import whole_number
 from tfext._training import Batch
 from tfext.layers import CandidateAttention, DenseFeatures, SequenceFeatures
-from tfext.models._assembly import HIDDEN_UNITS, Activation, Assembly, Options, recipe
+from tfext.models._assembly import (
+    HIDDEN_UNITS,
+    Activation,
+    Assembly,
+    Options,
+    recipe,
+    starting_small,
+)
 from tfext.models._model import FeatureModel
-from tfext.models._small_start import starting_small
 
 _ATTENTION_UNITS = 32
 

@@ -196,7 +196,8 @@ def _as_ids(key: str, stored: pa.Array, are_numbers: bool) -> pa.Array:
     problems: Problems = {}
     ids = convert_cells(stored, Field(key, dtype, ()), Notation(), problems)
     is_absent = ids.is_null() if dtype == tf.string else pc.equal(ids, ABSENT_ID).fill_null(True)
-    for row in pc.indices_nonzero(is_absent)[:1].to_pylist():
+    if is_absent.true_count:
+        row = pc.index(is_absent, True).as_py()
         problems.setdefault(row, f'{key!r} is null, "" or -1, which is no id. Give each item one.')
     if problems:
         raise ValueError(f"Row {min(problems) + 1} of `items`: {problems[min(problems)]}")
@@ -205,7 +206,8 @@ def _as_ids(key: str, stored: pa.Array, are_numbers: bool) -> pa.Array:
 
 def _refuse_different_copies(vectors: np.ndarray, of_firsts: np.ndarray, ids: pa.Array) -> None:
     differs = np.abs(vectors - of_firsts).max(1) > 1e-3 * np.abs(of_firsts).max(1)
-    for row in np.flatnonzero(differs)[:1].tolist():
+    if differs.any():
+        row = int(differs.argmax())
         raise ValueError(
             f"The item {show(ids[row].as_py())} comes again in row {row + 1} of `items`, with "
             "other features. Give each item once, as it is now."

@@ -12,13 +12,10 @@ from tfext._columns import FeatureColumn, make_inputs
 from tfext._compat import without_copy
 from tfext._core import escape, one_of, upgraded, versioned, whole_number
 from tfext._training import (
+    TASK_KINDS,
     Batch,
-    BinaryHead,
-    CategoricalHead,
-    LabelScale,
     ModelHead,
-    NumericHead,
-    TaskHead,
+    Task,
     TaskHeads,
     by_task,
 )
@@ -204,23 +201,14 @@ def sizes_of(task: Tasks, num_outputs: Sizes) -> Sizes:
 def _head_for(task: Tasks, sizes: Sizes) -> ModelHead:
     """A new head, for what `sizes_of` returned."""
     if isinstance(task, Mapping) and isinstance(sizes, Mapping):
-        return TaskHeads({name: _head(kind, sizes[name], name) for name, kind in task.items()})
+        return TaskHeads({name: Task(kind, sizes[name]).head(name) for name, kind in task.items()})
     assert isinstance(task, str) and isinstance(sizes, int)
-    return _head(task, sizes, None)
-
-
-def _head(kind: str, size: int, name: str | None) -> TaskHead:
-    if kind == "binary":
-        return BinaryHead(name=name)
-    if kind == "multiclass":
-        return CategoricalHead(size, name=name)
-    scale = LabelScale(size, name=f"{name}_scale" if name else "label_scale")
-    return NumericHead(size, name=name, label_scale=scale)
+    return Task(task, sizes).head()
 
 
 def _size_of(kind: str, size: object, name: str | None) -> int:
     argument = "task" if name is None else f"task[{name!r}]"
-    one_of(argument, kind, ["binary", "multiclass", "regression"])
+    one_of(argument, kind, TASK_KINDS)
     subject = f"{kind} task" if name is None else f"{kind} task {name!r}"
     if kind == "binary" and size != 1:
         raise ValueError(

@@ -1,27 +1,39 @@
 """What all ready models share, whatever their layers and their head."""
 
+import contextlib
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from tfext import layers
 from tfext._columns import FeatureColumn
-from tfext._compat import Store, save_text
-from tfext._training import Loss, take_classes
-from tfext.models._fitting import FitsFrames
+from tfext._compat import Store, build_for, overriding, save_text
+from tfext._core import plain_errors
+from tfext._training import (
+    Batch,
+    ByTask,
+    HeadModel,
+    LabelSample,
+    Loss,
+    head_variables,
+    take_classes,
+    with_ids_for_words,
+)
+from tfext.models._arguments import by_name, for_evaluate, for_fit, for_predict
 from tfext.models._optimizer import DefaultOptimizers, WideAndDeepOptimizer
 from tfext.models._summary import column_tables, layer_table, overview
-from tfext.optimizers import parts_of
+from tfext.optimizers import parts_of, steps_taken
 
 _CLASSES = "classes"  # A key among the model's own variables.
 
 
-class ReadyModel(FitsFrames):
-    """Has default optimizers, and saves all that training needs to continue exactly.
+class ReadyModel(HeadModel):
+    """Takes frames and files, has default optimizers, and saves all that training needs to go on.
 
     A subclass makes its layers, calls `_end_in`, and has `logits` and `get_config`.
     """
@@ -40,6 +52,75 @@ class ReadyModel(FitsFrames):
     def feature_columns(self) -> list[FeatureColumn]:
         """The columns of all its feature layers, each once, to pass to `tfext.data.read`."""
         return columns_in(self)
+
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        """Keras's `fit`, which also takes frames, files and labels as they are.
+
+        The first call finds each task's `classes`, or the centre and the scale of its label.
+
+        Args:
+            *args: Keras's arguments, by position.
+            **kwargs: Keras's arguments, of which the ones below take more.
+            x: Any source of `tfext.data.read`, a list of records, or what Keras takes. An array
+                will do if the model reads one field, or fields named by their positions.
+            y: A field's name, a column, or a label for each row of a table. With several tasks,
+                a dict, a frame or a list of those.
+            sample_weight: The same for the rows' weights, for all tasks or as a dict for some.
+            class_weight: "balanced", a dict by class, or a list in the order of the classes; with
+                several tasks, a dict of those. It multiplies `sample_weight`. Of a dataset that
+                is not from `read`, "balanced" counts the first 32,768 rows or 1,024 batches.
+            validation_data: As `x` if `y` names fields, or a tuple `(x, y[, sample_weight])`.
+            validation_split: Holds out the last rows of a table, or `read`'s `split` of files.
+        """
+        given = by_name(super().fit, args, kwargs)
+        with self._undone_if_refused(), plain_errors():
+            given = for_fit(self, given)
+            with self._built_without_a_pass(given["x"]):
+                return super().fit(**given)
+
+    def train_on_batch(
+        self, x: Batch, y: ByTask = None, sample_weight: ByTask = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Keras's `train_on_batch`. In the place of `fit`, the first batch gives the scales."""
+        with plain_errors():
+            LabelSample({}, y, sample_weight).teach_scale(self)
+            y = with_ids_for_words(self, y)
+            return super().train_on_batch(x, y, sample_weight, *args, **kwargs)
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        """Keras's `evaluate`, which takes `x`, `y` and `sample_weight` as `fit` does."""
+        given = by_name(super().evaluate, args, kwargs)
+        with plain_errors():
+            return super().evaluate(**for_evaluate(self, given))
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        """Keras's `predict`, which takes `x` as `fit` does."""
+        given = by_name(super().predict, args, kwargs)
+        with plain_errors():
+            return super().predict(**for_predict(self, given))
+
+    @contextlib.contextmanager
+    def _undone_if_refused(self) -> Iterator[None]:
+        """Labels that were refused before the first step teach nothing."""
+        words, steps = self.head.words, steps_taken(self.optimizer)
+        moments = [each.numpy() for each in head_variables(self)]
+        try:
+            yield
+        except Exception:
+            if steps_taken(self.optimizer) == steps:
+                take_classes(self, words)
+                for variable, value in zip(head_variables(self), moments, strict=True):
+                    variable.assign(value)
+            raise
+
+    def _built_without_a_pass(self, data: object) -> contextlib.AbstractContextManager[None]:
+        """Under a strategy Keras builds from a pass of its own, which would drop the first rows."""
+        with self.distribute_strategy.scope():
+            is_distributed = tf.distribute.has_strategy()
+        if not (is_distributed and isinstance(data, tf.data.Dataset)):
+            return contextlib.nullcontext()
+        build_for(self, data.element_spec)
+        return overriding(self, "_maybe_symbolic_build", lambda **_: None)
 
     def compile(self, optimizer: Any = None, loss: Loss = None, **options: Any) -> None:
         """Keras's `compile`, in which whatever is left out suits the task.

@@ -27,10 +27,9 @@ from tfext._core import (
 from tfext._reading import Format
 from tfext._training import Batch, ByTask, RetrievalHead, count_rows
 from tfext.layers import COUNTERS, InBatchNegatives
-from tfext.models._assembly import Activation, Assembly, TrainingOptions, recipe
+from tfext.models._assembly import Activation, Assembly, TrainingOptions, recipe, starting_small
 from tfext.models._index import Index, index_of
 from tfext.models._ready import ReadyModel, columns_in
-from tfext.models._small_start import starting_small
 from tfext.models._tower import FeatureTower
 
 _DIMENSION, _TEMPERATURE = 64, 0.1

@@ -125,8 +125,8 @@ class TaskHead(ModelHead):
         """The labels as checked float32 rows."""
 
     @abc.abstractmethod
-    def _losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        """The unweighted losses: one for each row, or one for each logit."""
+    def losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        """The unweighted losses of checked labels: one for each row, or one for each logit."""
 
     def _accepts(self, labels: tf.Tensor) -> tuple[tf.Tensor, str]:
         """Which of the float32 labels the head's own loss can take, and that rule in words."""
@@ -153,7 +153,7 @@ class TaskHead(ModelHead):
     ) -> Terms:
         """Each label's loss and weight. There is a weight for each row, or for each loss."""
         labels = self._labels(labels, logits)
-        losses = self._losses(labels, logits)
+        losses = self.losses(labels, logits)
         if weights is None:
             return Terms(losses, labels, logits, tf.ones_like(losses))
         is_for_each_loss = weights.shape.rank == 2 and weights.shape[1] == losses.shape[1]

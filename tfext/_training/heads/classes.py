@@ -211,7 +211,7 @@ class BinaryHead(ClassHead):
     def _accepts(self, labels: tf.Tensor) -> tuple[tf.Tensor, str]:
         return (labels >= 0) & (labels <= 1), "labels from 0 to 1"
 
-    def _losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    def losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         return tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)
 
 
@@ -253,7 +253,7 @@ class CategoricalHead(ClassHead):
         is_id = (labels >= 0) & (labels < self.n_classes) & tf.equal(labels, tf.floor(labels))
         return is_id, f"whole labels from 0 to {self.n_classes - 1}"
 
-    def _losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    def losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         ids = tf.cast(labels[:, 0], tf.int64)
         return tf.nn.sparse_softmax_cross_entropy_with_logits(ids, logits)[:, None]
 

@@ -128,7 +128,7 @@ def by_task(argument: str, given: Any, defaults: Mapping[Any, Any]) -> dict[Any,
         return dict(zip(defaults, given, strict=True))
     if not isinstance(given, Mapping):
         return dict(defaults) if given is None else dict.fromkeys(defaults, given)
-    for name in given.keys() - defaults.keys():
-        hint = suggest(name, defaults, "tasks")
-        raise ValueError(f"`{argument}` names {name!r}, which is no task. {hint}")
+    if unknown := [name for name in given if name not in defaults]:
+        hint = suggest(unknown[0], defaults, "tasks")
+        raise ValueError(f"`{argument}` names {unknown[0]!r}, which is no task. {hint}")
     return {**defaults, **given}

@@ -165,5 +165,5 @@ class NumericHead(TaskHead):
         rows = as_rows("The labels", labels, logits, self.logits_dimension)
         return as_floats("The labels", rows)
 
-    def _losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    def losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         return tf.math.squared_difference(self.output(logits), labels)

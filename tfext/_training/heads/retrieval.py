@@ -44,6 +44,6 @@ class RetrievalHead(TaskHead):
         rule = "A retrieval model's label is a reward of at least 0 that weighs its row. Got: "
         return guard(rewards, tf.reduce_any(is_wrong), lambda: [rule, rewards[is_wrong][0]])
 
-    def _losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    def losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         first = tf.zeros(tf.shape(logits)[:1], tf.int32)
         return labels * tf.nn.sparse_softmax_cross_entropy_with_logits(first, logits)[:, None]

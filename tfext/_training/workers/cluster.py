@@ -11,8 +11,8 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from tfext._tables import workers_of
-from tfext._training.first_batches import SAMPLE_ROWS, first_targets, further_targets
 from tfext._training.heads.base import Targets
+from tfext._training.labels.first_batches import SAMPLE_ROWS, first_targets, further_targets
 from tfext.layers import feature_layers, fingerprints
 
 InputFn: TypeAlias = Callable[[tf.distribute.InputContext], tf.data.Dataset]

@@ -14,9 +14,10 @@ from tfext._compat import all_layers, build_for, refuse_files, without_copy
 from tfext._core import whole_number
 from tfext._reading import labels_of
 from tfext._tables import has_shards
+from tfext._training.labels.learning import lacks_label_scale, learn_label_scale, note_labels
 from tfext._training.loop import Loop
 from tfext._training.many_steps import TRAIN_HOOKS, hears_batches
-from tfext._training.model import HeadModel, lacks_label_scale, learn_label_scale, note_labels
+from tfext._training.model import HeadModel
 from tfext._training.workers.cluster import (
     InputFn,
     WorkerInput,

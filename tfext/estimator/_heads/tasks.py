@@ -221,7 +221,7 @@ class _MultiLabelTask(_training.ClassHead):
         shape = tf.cast([rows, self.n_classes], tf.int64)
         return tf.minimum(tf.scatter_nd(places, tf.ones_like(ids[:, 0]), shape), 1)
 
-    def _losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    def losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         losses = tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)
         return tf.reduce_mean(losses, 1, keepdims=True)
 

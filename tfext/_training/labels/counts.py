@@ -14,7 +14,10 @@ import tensorflow as tf
 from tfext._columns import as_words
 from tfext._core import ABSENT_ID, MISSING_WORDS, Field, fold, show, some
 from tfext._reading import Notation, Problems, Scan, convert_cells, error_context, is_list
-from tfext._training.heads.base import Class, Classes
+from tfext._training.heads.base import Class, Classes, TaskHead
+from tfext._training.heads.classes import BinaryHead, CategoricalHead
+from tfext._training.heads.regression import LabelScale, NumericHead
+from tfext._training.heads.retrieval import RetrievalHead
 
 _MOST_VALUES = 10_000
 _FIRST_ROWS = 32_768
@@ -26,6 +29,8 @@ _NO_WORD = frozenset(MISSING_WORDS) - {"None"}
 _MARK = re.compile(r"[-?.]+")  # As tables write no value.
 _AMOUNT = re.compile(r"[-+(]?[^\w\s]? ?[-+]?\d[\d,.' ]*[^\d]{0,4}")  # Such as $1,200 or 12 kg.
 
+TASK_KINDS = ["binary", "multiclass", "regression"]
+
 
 class Task(NamedTuple):
     """The `task`, the `num_outputs` and the `classes` of a ready model."""
@@ -33,6 +38,17 @@ class Task(NamedTuple):
     kind: str
     num_outputs: int = 1
     classes: Classes | None = None
+
+    def head(self, name: str | None = None) -> TaskHead:
+        """A new head for it. That of a regression has yet to learn its label's scale."""
+        if self.kind == "retrieval":
+            return RetrievalHead()
+        if self.kind == "regression":
+            scale = LabelScale(self.num_outputs, name=f"{name}_scale" if name else "label_scale")
+            return NumericHead(self.num_outputs, name=name, label_scale=scale)
+        is_binary = self.kind == "binary"
+        head = BinaryHead(name=name) if is_binary else CategoricalHead(self.num_outputs, name=name)
+        return head.with_classes({None: self.classes} if self.classes else {})
 
 
 @dataclasses.dataclass(frozen=True)
