@@ -97,6 +97,13 @@ def test_a_folder_that_tfext_did_not_write_is_resumed_and_never_changed(tmp_path
     kept = {path.name.split(".")[1] for path in (tmp_path / "tfext").glob("model.*")}
     assert kept == {"ckpt-4", "ckpt-5"}
 
+    # The folder stands for its newest checkpoint in a Keras model too.
+    layer = keras.layers.Layer()
+    slope = layer.add_weight((), "zeros", name="slope")
+    layer.build(None)
+    tfext.migrate.load_weights(layer, tmp_path, names={"slope": "slope"})
+    assert slope.numpy() == pytest.approx(slope_after(5))
+
 
 def test_a_save_that_breaks_off_loses_nothing(tmp_path):
     class Failing(v1.train.Saver):

@@ -29,7 +29,7 @@ dataset. A `CheckpointSaverHook`, if you pass one, does the saving.
 """
 
 from tfext.estimator import experimental, export, inputs, v1
-from tfext.estimator._canned import (
+from tfext.estimator._canned.classes import (
     BaselineClassifier,
     BaselineEstimator,
     BaselineRegressor,
@@ -44,25 +44,11 @@ from tfext.estimator._canned import (
     LinearRegressor,
 )
 from tfext.estimator._config import RunConfig
-from tfext.estimator._graph import Estimator, add_metrics
-from tfext.estimator._heads import (
-    BinaryClassHead,
-    Head,
-    LogisticRegressionHead,
-    MultiClassHead,
-    MultiHead,
-    MultiLabelHead,
-    PoissonRegressionHead,
-    RegressionHead,
-)
-from tfext.estimator._input import (
-    ModeKeys,
-    classifier_parse_example_spec,
-    regressor_parse_example_spec,
-)
-from tfext.estimator._missing import look_up as _look_up
-from tfext.estimator._model_dir import WarmStartSettings
-from tfext.estimator._model_dir import latest_in as latest_in
+from tfext.estimator._conventions import ModeKeys
+from tfext.estimator._conventions import look_up as _look_up
+from tfext.estimator._estimator import Estimator, add_metrics
+from tfext.estimator._heads import Head, MultiHead
+from tfext.estimator._input import classifier_parse_example_spec, regressor_parse_example_spec
 from tfext.estimator._schedule import (
     BestExporter,
     EvalSpec,
@@ -73,6 +59,15 @@ from tfext.estimator._schedule import (
     train_and_evaluate,
 )
 from tfext.estimator._spec import EstimatorSpec
+from tfext.estimator._task_heads import (
+    BinaryClassHead,
+    LogisticRegressionHead,
+    MultiClassHead,
+    MultiLabelHead,
+    PoissonRegressionHead,
+    RegressionHead,
+)
+from tfext.estimator._warm_start import WarmStartSettings
 
 __all__ = [
     "BaselineClassifier",

@@ -3,17 +3,14 @@
 import dataclasses
 import functools
 import json
-import math
 import os
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
-import numpy as np
 import tensorflow as tf
 
 from tfext._core import one_of, whole_number
-
-Path: TypeAlias = str | bytes | os.PathLike[str]
+from tfext.estimator._conventions import Path, step_count
 
 
 class _Default:
@@ -105,26 +102,26 @@ class RunConfig:
             raise ValueError("Give the strategy as train_distribute, not experimental_distribute.")
         if not isinstance(self.session_config, tf.compat.v1.ConfigProto | None):
             raise TypeError(f"session_config must be a ConfigProto, not {self.session_config!r}.")
-        periods = {name: getattr(self, name) for name in _PERIODS}
-        if all(value is _DEFAULT for value in periods.values()):
-            periods["save_checkpoints_secs"] = 600
-        values = {name: None if value is _DEFAULT else value for name, value in periods.items()}
-        if None not in values.values():
+        values = vars(self)  # The class is frozen, but this is not.
+        if all(values[name] is _DEFAULT for name in _PERIODS):
+            values["save_checkpoints_secs"] = 600
+        for name in _PERIODS:
+            if values[name] is _DEFAULT:
+                values[name] = None
+        if all(values[name] is not None for name in _PERIODS):
             raise ValueError("Give save_checkpoints_steps or save_checkpoints_secs, not both.")
         for name in _COUNTS:
-            if (count := values.get(name, getattr(self, name))) is not None:
-                values[name] = step_count(name, count, minimum=0)
+            if values[name] is not None:
+                values[name] = step_count(name, values[name], minimum=0)
         for name in ["save_checkpoints_secs", "keep_checkpoint_every_n_hours"]:
-            if (period := values.get(name, getattr(self, name))) is not None and period < 0:
-                raise ValueError(f"`{name}` must not be negative. Received: {name}={period!r}")
+            if (values[name] or 0) < 0:
+                raise ValueError(f"`{name}` must not be negative. Received: {name}={values[name]}")
         if self.tf_random_seed is not None:
             values["tf_random_seed"] = whole_number(
                 "tf_random_seed", self.tf_random_seed, minimum=0
             )
         task = _this_task()
-        values |= task | {"model_dir": one_folder(self.model_dir, task["model_dir"])}
-        for name, value in values.items():
-            object.__setattr__(self, name, value)
+        values.update(task, model_dir=one_folder(self.model_dir, task["model_dir"]))
         strategy_of(self)  # Workers must meet before TensorFlow does anything else.
 
     def replace(self, **kwargs: Any) -> Self:
@@ -138,12 +135,6 @@ class RunConfig:
         return dataclasses.replace(self, **kwargs)
 
 
-def step_count(name: str, count: float, minimum: int = 1) -> int:
-    """Programs divide rows by a batch's size, so a fraction counts as the next whole step."""
-    is_fraction = isinstance(count, float | np.floating) and math.isfinite(count)
-    return whole_number(name, math.ceil(count) if is_fraction else count, minimum=minimum)
-
-
 def one_folder(*given: Path | None) -> str | None:
     """The model_dir that was given in one place or several."""
     folders = {os.fsdecode(folder) for folder in given if folder is not None}
@@ -153,25 +144,6 @@ def one_folder(*given: Path | None) -> str | None:
             f"{sorted(folders)}"
         )
     return folders.pop() if folders else None
-
-
-def needs_session(run_config: RunConfig) -> bool:
-    """Whether the options ask for something that only a Session can do in this process."""
-    if run_config.device_fn:
-        return True
-    if (config := run_config.session_config) is None:
-        return False
-    has_no_gpu, threading = not tf.config.get_visible_devices("GPU"), tf.config.threading
-    holds = {
-        "allow_soft_placement": tf.config.get_soft_device_placement(),
-        "gpu_options": has_no_gpu,
-        "device_count": has_no_gpu and config.device_count.get("CPU", 1) == 1,
-        "inter_op_parallelism_threads": config.inter_op_parallelism_threads
-        == threading.get_inter_op_parallelism_threads(),
-        "intra_op_parallelism_threads": config.intra_op_parallelism_threads
-        == threading.get_intra_op_parallelism_threads(),
-    }
-    return not all(holds.get(field.name) for field, _ in config.ListFields())
 
 
 def _this_task() -> dict[str, Any]:
@@ -187,7 +159,7 @@ def _this_task() -> dict[str, Any]:
             "workers then train in step, each with a copy of the model."
         )
     kind, number = task.get("type", "worker"), int(task.get("index", 0))
-    for job in [kind, *filter(cluster.get, cluster)]:
+    for job in [kind, *(job for job, addresses in cluster.items() if addresses)]:
         one_of("TF_CONFIG's task type", job, [*_TRAINERS, "evaluator"])
     trainers = [(job, index) for job in _TRAINERS for index in range(len(cluster.get(job, [])))]
     is_evaluator = (kind, number) == ("evaluator", 0)
@@ -244,14 +216,3 @@ def _join(cluster: str, kind: str, number: int) -> tf.distribute.Strategy:
             "TF_CONFIG names several workers, which must meet before TensorFlow makes any tensor "
             "or optimizer. Create the RunConfig at the start of the program."
         ) from error
-
-
-def extremes(strategy: tf.distribute.Strategy | None, number: int) -> tuple[int, int]:
-    """The least and the greatest `number` of all workers. None returns before all have called."""
-    if strategy is None:
-        return number, number
-    own = strategy.experimental_distribute_values_from_function(
-        lambda _: tf.constant([number], tf.int64)
-    )
-    numbers = strategy.gather(own, axis=0).numpy()
-    return int(numbers.min()), int(numbers.max())

@@ -3,12 +3,12 @@
 import math
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import tensorflow as tf
+from tensorflow.compat import v1
 
-Hook: TypeAlias = tf.compat.v1.train.SessionRunHook
-Listener: TypeAlias = tf.compat.v1.train.CheckpointSaverListener
+Hook: TypeAlias = v1.train.SessionRunHook
+Listener: TypeAlias = v1.train.CheckpointSaverListener
 
 
 class Timer:
@@ -38,29 +38,38 @@ class Timer:
 
 
 class StopHook(Hook):
-    """Ends training when `should_stop` says so."""
+    """Ends training when `should_stop` says so. The first two methods serve without a Session."""
 
     def __init__(
         self, should_stop: Callable[[], bool], every_steps: int | None, every_secs: float | None
     ) -> None:
-        self.should_stop, self.every_steps, self.every_secs = should_stop, every_steps, every_secs
+        self._should_stop, self._periods = should_stop, (every_steps, every_secs)
+
+    def restart(self) -> None:
+        """Prepares for a call of `train`."""
+        self.timer = Timer(*self._periods)
+
+    def wants_to_stop(self, step: int) -> bool:
+        return self.timer.is_due(step) and self._should_stop()
 
     def begin(self) -> None:
-        self._timer = Timer(self.every_steps, self.every_secs)
-        self._step = tf.compat.v1.train.get_global_step()
+        self.restart()
+        self._step = v1.train.get_global_step()
 
-    def before_run(self, run_context: tf.compat.v1.train.SessionRunContext) -> Any:
-        return tf.compat.v1.train.SessionRunArgs(self._step)
+    def before_run(self, run_context: v1.train.SessionRunContext) -> v1.train.SessionRunArgs:
+        return v1.train.SessionRunArgs(self._step)
 
-    def after_run(self, run_context: tf.compat.v1.train.SessionRunContext, run_values: Any) -> None:
-        if self._timer.is_due(run_values.results) and self.should_stop():
+    def after_run(
+        self, run_context: v1.train.SessionRunContext, run_values: v1.train.SessionRunValues
+    ) -> None:
+        if self.wants_to_stop(run_values.results):
             run_context.request_stop()
 
 
 def checked_hooks(hooks: Iterable[Hook] | None) -> list[Hook]:
     hooks = list(hooks or ())
     for hook in hooks:
-        if not isinstance(hook, tf.compat.v1.train.SessionRunHook):
+        if not isinstance(hook, v1.train.SessionRunHook):
             raise TypeError(f"hooks takes SessionRunHooks, not {hook!r}.")
     return hooks
 
@@ -68,6 +77,6 @@ def checked_hooks(hooks: Iterable[Hook] | None) -> list[Hook]:
 def checked_listeners(listeners: Iterable[Listener] | None) -> list[Listener]:
     listeners = list(listeners or ())
     for listener in listeners:
-        if not isinstance(listener, tf.compat.v1.train.CheckpointSaverListener):
+        if not isinstance(listener, v1.train.CheckpointSaverListener):
             raise TypeError(f"saving_listeners takes CheckpointSaverListeners, not {listener!r}.")
     return listeners

@@ -1,58 +1,63 @@
 """An `input_fn`: how it is called, how its result becomes a dataset, and what it parses."""
 
 import contextlib
-import functools
-import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+import copy
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from tfext._columns import FeatureColumn, NumericColumn
 from tfext._compat import eager_mode, private
+from tfext._training import NamedCheckpoint
+from tfext.estimator._config import RunConfig
+from tfext.estimator._conventions import InputFn, ModeKeys, Params, call_with_accepted
+from tfext.estimator._hooks import Hook
 from tfext.feature_column import make_parse_example_spec, numeric_column
-
-Features: TypeAlias = Mapping[Any, Any]  # Tensors of any kind, by key or by column.
-Labels: TypeAlias = tf.Tensor | tf.SparseTensor | Mapping[str, tf.Tensor]
-InputFn: TypeAlias = Callable[..., Any]
 
 _RULE = "input_fn must give a dict of features, or a pair of that and the labels"
 
 
-class ModeKeys:
-    """The values of an `input_fn`'s `mode` argument.
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """What a call of `train`, `evaluate` or `predict` works on.
 
-    >>> tfext.estimator.ModeKeys.TRAIN, tfext.estimator.ModeKeys.PREDICT
-    ('train', 'infer')
+    Without a `checkpoint`, the model has the warm start's weights or else its first ones.
     """
 
-    TRAIN = "train"
-    EVAL = "eval"
-    PREDICT = "infer"
+    mode: str
+    input_fn: InputFn
+    hooks: Sequence[Hook]
+    checkpoint: NamedCheckpoint | None
+    config: RunConfig
+    params: Params
 
+    def read(self, context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
+        """What `input_fn` returns in the current graph: a dataset, or the tensors of a batch."""
+        return call_with_accepted(
+            self.input_fn,
+            mode=self.mode,
+            params=copy.deepcopy(self.params),
+            config=self.config,
+            input_context=context or tf.distribute.InputContext(),
+        )
 
-def call_with_accepted(function: Callable[..., Any], **offered: Any) -> Any:
-    """Calls a user's function with those of `offered` that it names and has not bound."""
-    accepted = set(inspect.signature(function).parameters)
-    if isinstance(function, functools.partial):
-        accepted -= function.keywords.keys()
-    return function(**{name: value for name, value in offered.items() if name in accepted})
-
-
-def dataset_of(call_input_fn: InputFn, mode: str, seed: int | None) -> tf.data.Dataset:
-    """Batches of features, with labels unless `mode` is to predict."""
-    dataset = _call(call_input_fn, seed)
-    spec = dataset.element_spec
-    is_pair = isinstance(spec, tuple) and len(spec) == 2
-    check_features(spec[0] if is_pair else spec)
-    if mode == ModeKeys.PREDICT:
-        options = tf.data.Options()  # A generator may make each row only after the last answer.
-        options.experimental_optimization.inject_prefetch = False
-        return (dataset.map(lambda x, _: x) if is_pair else dataset).with_options(options)
-    if not is_pair:
-        raise ValueError(f"In mode {mode!r}, input_fn must give pairs of features and labels.")
-    return dataset
+    def dataset(self, context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
+        """For use without a Session: batches of features, with labels unless it is to predict."""
+        dataset = _as_dataset(lambda: self.read(context), self.config.tf_random_seed)
+        spec = dataset.element_spec
+        is_pair = isinstance(spec, tuple) and len(spec) == 2
+        check_features(spec[0] if is_pair else spec)
+        if self.mode == ModeKeys.PREDICT:
+            options = tf.data.Options()  # A generator may make a row only after the last answer.
+            options.experimental_optimization.inject_prefetch = False
+            return (dataset.map(lambda x, _: x) if is_pair else dataset).with_options(options)
+        if not is_pair:
+            raise ValueError(
+                f"In mode {self.mode!r}, input_fn must give pairs of features and labels."
+            )
+        return dataset
 
 
 @contextlib.contextmanager
@@ -80,7 +85,7 @@ def check_features(features: object) -> None:
         )
 
 
-def _call(function: InputFn, seed: int | None) -> tf.data.Dataset:
+def _as_dataset(function: InputFn, seed: int | None) -> tf.data.Dataset:
     """Tries the ways in which an input_fn may be written. Only the last reads any data."""
     with contextlib.suppress(Exception):
         if (dataset := _traced(function, seed)) is not None:
@@ -141,7 +146,7 @@ def _in_session(function: InputFn, graph: tf.Graph) -> tf.data.Dataset:
             while not session.should_stop():
                 yield session.run(flat)
 
-    def take(_: tf.Tensor) -> Any:
+    def take(_: tf.Tensor) -> object:
         values = tf.numpy_function(stream.__next__, [], [each.dtype for each in flat])
         shaped = [tf.ensure_shape(v, each.shape) for v, each in zip(values, flat, strict=True)]
         return tf.nest.pack_sequence_as(specs, shaped, expand_composites=True)
@@ -152,10 +157,11 @@ def _in_session(function: InputFn, graph: tf.Graph) -> tf.data.Dataset:
     return tf.data.Dataset.from_tensors(next(iter(dataset))).repeat() if is_constant else dataset
 
 
-def _tensors(result: Any) -> Any:
+def _tensors(result: object) -> object:
+    """What an input_fn has returned, as tensors and without labels that are None."""
     if isinstance(result, tuple | list) and result and isinstance(result[0], Mapping):
         given = [_tensors(each) for each in result if each is not None]
-        return tuple(given) if given[1:] else given[0]
+        return tuple(given) if len(given) > 1 else given[0]
     if isinstance(result, Mapping):
         return {key: _tensors(value) for key, value in result.items()}
     if result is None or isinstance(result, tuple | tf.data.Dataset):
@@ -167,9 +173,9 @@ def classifier_parse_example_spec(
     feature_columns: Iterable[FeatureColumn],
     label_key: str,
     label_dtype: tf.DType = tf.int64,
-    label_default: Any = None,
+    label_default: object = None,
     weight_column: str | NumericColumn | None = None,
-) -> dict[str, Any]:
+) -> dict[str, tf.io.FixedLenFeature | tf.io.VarLenFeature]:
     """What `tf.io.parse_example` needs to read a classifier's training data.
 
     Args:
@@ -191,10 +197,10 @@ def regressor_parse_example_spec(
     feature_columns: Iterable[FeatureColumn],
     label_key: str,
     label_dtype: tf.DType = tf.float32,
-    label_default: Any = None,
+    label_default: object = None,
     label_dimension: int = 1,
     weight_column: str | NumericColumn | None = None,
-) -> dict[str, Any]:
+) -> dict[str, tf.io.FixedLenFeature | tf.io.VarLenFeature]:
     """What `tf.io.parse_example` needs to read a regressor's training data.
 
     Args:

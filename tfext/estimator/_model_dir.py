@@ -1,52 +1,53 @@
-"""An Estimator's checkpoints: where they are, where new ones go, and which give first weights."""
+"""What an Estimator writes into its `model_dir`: checkpoints, and event files for TensorBoard."""
 
-import dataclasses
+import fnmatch
+import glob
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import pathlib
+import re
+import shutil
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from typing import Self
 
-from tfext._core import names_in
-from tfext._training import ByName, CheckpointFolder, NamedCheckpoint
-from tfext.estimator._tuples import LikeNamedTuple
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.compat import v1
 
-# Holds tfext's checkpoints if the model_dir has TensorFlow's own, which never change.
-_APART = "tfext"
+from tfext._core import file_system, files_in, names_in, read_bytes
+from tfext._training import MARK, ByName, CheckpointFolder, NamedCheckpoint
+from tfext.estimator._config import RunConfig
+from tfext.migrate import RESUMED
 
 
 class ModelDir:
-    """Adds checkpoints to a `model_dir`, and deletes the old ones that tfext wrote."""
+    """Adds checkpoints to a `model_dir`, and deletes the old ones that tfext wrote.
 
-    def __init__(
-        self, model_dir: str, keep_max: int | None, keep_every_hours: float | None
-    ) -> None:
-        names = [name for name in names_in(model_dir) if name.endswith(".index")]
-        held = [os.path.join(model_dir, name.removesuffix(".index")) for name in names]
-        listed = CheckpointFolder(model_dir).latest()
-        is_foreign = not all(map(is_ours, filter(None, {*held, listed})))
-        apart = os.path.join(model_dir, _APART)
-        self.folder = apart if is_foreign or CheckpointFolder(apart).latest() else model_dir
+    Attributes:
+        folder: Where they go: into a subfolder, if the `model_dir` has TensorFlow's own.
+    """
+
+    def __init__(self, config: RunConfig) -> None:
+        top = config.model_dir
+        names = [name for name in names_in(top) if name.endswith(".index")]
+        held = {os.path.join(top, name.removesuffix(".index")) for name in names}
+        if latest := CheckpointFolder(top).latest():
+            held.add(latest)
+        resumed = os.path.join(top, RESUMED)
+        is_foreign = not all(is_ours(prefix) for prefix in held)
+        self.folder = resumed if is_foreign or CheckpointFolder(resumed).latest() else top
         self._checkpoints = CheckpointFolder(
-            self.folder, keep=keep_max, keep_every_hours=keep_every_hours
+            self.folder,
+            keep=config.keep_checkpoint_max,
+            keep_every_hours=config.keep_checkpoint_every_n_hours,
         )
 
     def save(self, step: int, write: Callable[[str], object]) -> str:
         """Returns the prefix of a new checkpoint, which `write` has written at a local prefix."""
         return self._checkpoints.save(ByName(write), step)
-
-
-def latest_in(model_dir: str) -> str | None:
-    """The prefix of the checkpoint to go on from, whoever wrote it."""
-    folders = os.path.join(model_dir, _APART), model_dir
-    found = [path for folder in folders if (path := CheckpointFolder(folder).latest())]
-    if len(found) > 1:
-        return max(found, key=lambda path: NamedCheckpoint(path).read("global_step"))
-    return found[0] if found else None
-
-
-def open_checkpoint(path: str | bytes | os.PathLike[str]) -> NamedCheckpoint:
-    """The checkpoint with this prefix, that of an export, or the latest of a `model_dir`."""
-    path = os.fsdecode(path)
-    return NamedCheckpoint(latest_in(path) or path)
 
 
 def is_ours(path: str) -> bool:
@@ -57,27 +58,111 @@ def is_ours(path: str) -> bool:
         return False
 
 
-@dataclasses.dataclass(frozen=True)
-class WarmStartSettings(LikeNamedTuple):
-    """Which weights a new Estimator takes from an old one. Steps and optimizers start afresh.
+def mark_as_ours(prefix: str) -> None:
+    """Adds to a local checkpoint the tensor which says that tfext may delete it."""
+    if is_ours(prefix):
+        return
+    folder, name = os.path.split(prefix)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, tf.Graph().as_default():
+        for path in [f"{prefix}.index", *glob.glob(f"{glob.escape(prefix)}.data-*")]:
+            shutil.move(path, scratch)
+        parts = [os.path.join(scratch, name), os.path.join(scratch, MARK)]
+        mark = tf.raw_ops.SaveV2(
+            prefix=parts[1], tensor_names=[MARK], shape_and_slices=[""], tensors=["{}"]
+        )
+        with tf.control_dependencies([mark]), v1.Session() as session:
+            session.run(
+                tf.raw_ops.MergeV2Checkpoints(
+                    checkpoint_prefixes=parts, destination_prefix=prefix, delete_old_dirs=False
+                )
+            )
 
-    Args:
-        ckpt_to_initialize_from: A `model_dir`, a checkpoint's prefix or an export.
-        vars_to_warm_start: A regular expression for how the names of trainable variables start,
-            or a list of them, which also reaches batch normalization's statistics.
-        var_name_to_vocab_info: A `VocabInfo` by a table's name, to move its rows to a new
-            vocabulary.
-        var_name_to_prev_var_name: A variable's name in the checkpoint, by its name here.
 
-    >>> settings = tfext.estimator.WarmStartSettings("old", vars_to_warm_start=".*embedding.*")
-    >>> model = tfext.estimator.LinearRegressor([fc.numeric_column("x")], warm_start_from=settings)
-    """
+class LogFolder:
+    """Gives TensorFlow's writers a `path`: the folder or, if they cannot open it, a local one."""
 
-    ckpt_to_initialize_from: str | bytes | os.PathLike[str]
-    vars_to_warm_start: str | Sequence[str] | None = ".*"
-    var_name_to_vocab_info: Mapping[str, Any] | None = None
-    var_name_to_prev_var_name: Mapping[str, str] | None = None
+    def __init__(self, folder: str) -> None:
+        self._folder, self._system = folder, file_system(folder)
+        is_direct = self._system.is_known_to_tensorflow
+        self._local = None if is_direct else tempfile.TemporaryDirectory()
+        self.path = self._local.name if self._local else folder
 
-    def __post_init__(self) -> None:
-        if not isinstance(source := self.ckpt_to_initialize_from, str | bytes | os.PathLike):
-            raise TypeError(f"A warm start needs the path of a checkpoint, not {source!r}.")
+    def upload(self) -> None:
+        """Copies what has been written so far to the folder."""
+        if self._local is None:
+            return
+        for name in files_in(self.path):
+            self._system.upload(os.path.join(self.path, name), os.path.join(self._folder, name))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._local:
+            with self._local:
+                self.upload()
+
+
+class Events(LogFolder):
+    """A new event file in `folder`, made with the first event. TensorBoard need not be there."""
+
+    _file: tf.io.TFRecordWriter | None = None
+
+    def write(self, step: int, **content: object) -> None:
+        if self._file is None:
+            tf.io.gfile.makedirs(self.path)
+            # TensorBoard reads a folder's files in the order of their names.
+            name = f"events.out.tfevents.{time.time():.6f}.{uuid.uuid4().hex[:8]}"
+            self._file = tf.io.TFRecordWriter(os.path.join(self.path, name))
+            self.write(0, file_version="brain.Event:2")
+        self._file.write(v1.Event(wall_time=time.time(), step=step, **content).SerializeToString())
+        self._file.flush()
+
+    def summarize(self, step: int, values: Mapping[str, np.ndarray | float | bytes]) -> None:
+        """Writes numbers, arrays and serialized summaries, each under its key."""
+        summary = v1.Summary()
+        for tag, value in values.items():
+            if isinstance(value, bytes):
+                for number, each in enumerate(_parsed(value)):
+                    each.tag = f"{tag}/{number}"
+                    summary.value.append(each)
+            elif np.ndim(value) == 0:
+                summary.value.add(tag=tag, simple_value=float(value))
+            else:
+                summary.value.add(tag=tag, tensor=tf.make_tensor_proto(value))
+        self.write(step, summary=summary)
+
+    def __exit__(self, *error: object) -> None:
+        if self._file is not None:
+            self._file.close()
+        super().__exit__(*error)
+
+
+def _parsed(serialized: bytes) -> list[v1.Summary.Value]:
+    try:
+        return list(v1.Summary.FromString(serialized).value)
+    except DecodeError:  # The metric is plain text.
+        return []
+
+
+def read_scalars(folder: str, pattern: str) -> dict[int, dict[str, float]]:
+    """The values in the event files whose paths within `folder` match, by step and in order."""
+    found: dict[int, dict[str, float]] = {}
+    fixed = os.path.dirname(re.split(r"[*?[]", pattern)[0])  # No other folder need be listed.
+    folder, pattern = os.path.join(folder, fixed).rstrip("/"), pattern[len(fixed) :].lstrip("/")
+    for name in sorted(fnmatch.filter(files_in(folder), pattern)):
+        for event in _events(os.path.join(folder, name)):
+            for value in event.summary.value:
+                if value.HasField("simple_value"):
+                    found.setdefault(event.step, {})[value.tag] = value.simple_value
+    return dict(sorted(found.items()))
+
+
+def _events(path: str) -> Iterator[v1.Event]:
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = pathlib.Path(scratch, "events")
+        copy.write_bytes(read_bytes(path))
+        try:
+            yield from v1.train.summary_iterator(str(copy))
+        except tf.errors.DataLossError:  # Its writer was killed, or is still at work.
+            return

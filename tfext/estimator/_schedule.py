@@ -10,15 +10,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfext._core import file_system, whole_number
-from tfext.estimator import _hooks
-from tfext.estimator._base import BaseEstimator, ReceiverFn, export_versions
-from tfext.estimator._config import step_count
-from tfext.estimator._events import read_scalars
-from tfext.estimator._input import InputFn
-from tfext.estimator._model_dir import is_ours
-from tfext.estimator._tuples import LikeNamedTuple
-
-Results = Mapping[str, Any]
+from tfext.estimator._conventions import InputFn, LikeNamedTuple, Results, step_count
+from tfext.estimator._estimator import Estimator, export_versions
+from tfext.estimator._hooks import Hook, Listener, checked_hooks, checked_listeners
+from tfext.estimator._model_dir import is_ours, read_scalars
+from tfext.estimator.export import ReceiverFn
 
 
 class Exporter:
@@ -34,7 +30,7 @@ class Exporter:
 
     def export(
         self,
-        estimator: BaseEstimator,
+        estimator: Estimator,
         export_path: str,
         checkpoint_path: str,
         eval_result: Results,
@@ -53,6 +49,8 @@ class Exporter:
 
 
 class _Saver(Exporter):
+    """Writes a SavedModel whenever `_is_due` says so, and deletes the oldest."""
+
     serving_input_receiver_fn: Any
     assets_extra: Mapping[str, str] | None
     as_text: bool
@@ -66,14 +64,12 @@ class _Saver(Exporter):
         if self.exports_to_keep is not None:
             self.exports_to_keep = whole_number("exports_to_keep", self.exports_to_keep)
 
-    def _is_due(
-        self, estimator: BaseEstimator, folder: str, results: Results, is_final: bool
-    ) -> bool:
+    def _is_due(self, estimator: Estimator, folder: str, results: Results, is_final: bool) -> bool:
         return True
 
     def export(
         self,
-        estimator: BaseEstimator,
+        estimator: Estimator,
         export_path: str,
         checkpoint_path: str,
         eval_result: Results,
@@ -85,11 +81,11 @@ class _Saver(Exporter):
         folder = estimator.export_saved_model(
             base, self.serving_input_receiver_fn, self.assets_extra, self.as_text, checkpoint_path
         )
-        for version in (
-            export_versions(base)[: -self.exports_to_keep] if self.exports_to_keep else []
-        ):
-            if is_ours(old := os.path.join(base, str(version))):
-                file_system(old).remove_folder(old)
+        if self.exports_to_keep:
+            for version in export_versions(base)[: -self.exports_to_keep]:
+                old = os.path.join(base, str(version))
+                if is_ours(old):
+                    file_system(old).remove_folder(old)
         return folder
 
     export.__doc__ = Exporter.export.__doc__
@@ -137,9 +133,7 @@ class FinalExporter(_Saver):
     as_text: bool = False
     exports_to_keep = None
 
-    def _is_due(
-        self, estimator: BaseEstimator, folder: str, results: Results, is_final: bool
-    ) -> bool:
+    def _is_due(self, estimator: Estimator, folder: str, results: Results, is_final: bool) -> bool:
         return is_final
 
 
@@ -174,9 +168,7 @@ class BestExporter(_Saver):
     exports_to_keep: int | None = 5
     _best: dict[str, Results] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
-    def _is_due(
-        self, estimator: BaseEstimator, folder: str, results: Results, is_final: bool
-    ) -> bool:
+    def _is_due(self, estimator: Estimator, folder: str, results: Results, is_final: bool) -> bool:
         if folder not in self._best and self.event_file_pattern and export_versions(folder):
             for step, earlier in read_scalars(estimator.model_dir, self.event_file_pattern).items():
                 if step != results["global_step"]:
@@ -207,14 +199,14 @@ class TrainSpec(LikeNamedTuple):
 
     input_fn: InputFn
     max_steps: int | None = None
-    hooks: Any = None
-    saving_listeners: Any = None
+    hooks: Iterable[Hook] | None = None
+    saving_listeners: Iterable[Listener] | None = None
 
     def __post_init__(self) -> None:
         if self.max_steps is not None:
             self.max_steps = step_count("max_steps", self.max_steps)
-        self.hooks = tuple(_hooks.checked_hooks(self.hooks))
-        self.saving_listeners = tuple(_hooks.checked_listeners(self.saving_listeners))
+        self.hooks = tuple(checked_hooks(self.hooks))
+        self.saving_listeners = tuple(checked_listeners(self.saving_listeners))
 
 
 @dataclasses.dataclass
@@ -237,7 +229,7 @@ class EvalSpec(LikeNamedTuple):
     input_fn: InputFn
     steps: int | None = 100
     name: str | None = None
-    hooks: Any = None
+    hooks: Iterable[Hook] | None = None
     exporters: Any = None
     start_delay_secs: float = 120
     throttle_secs: float = 600
@@ -248,7 +240,7 @@ class EvalSpec(LikeNamedTuple):
             raise TypeError(f"input_fn must be a function, not {self.input_fn!r}.")
         if self.steps is not None:
             self.steps = step_count("steps", self.steps)
-        self.hooks = tuple(_hooks.checked_hooks(self.hooks))
+        self.hooks = tuple(checked_hooks(self.hooks))
         if min(self.start_delay_secs, self.throttle_secs) < 0:
             raise ValueError("start_delay_secs and throttle_secs must not be negative.")
         given = self.exporters or ()
@@ -259,8 +251,8 @@ class EvalSpec(LikeNamedTuple):
 
 
 def train_and_evaluate(
-    estimator: BaseEstimator, train_spec: TrainSpec, eval_spec: EvalSpec
-) -> tuple[dict[str, Any] | None, list[bytes | None] | None]:
+    estimator: Estimator, train_spec: TrainSpec, eval_spec: EvalSpec
+) -> tuple[Results | None, list[bytes | None] | None]:
     """Trains, and evaluates and exports after checkpoints. Every task of a cluster calls it.
 
     The chief evaluates, unless the cluster lists an evaluator task.
@@ -282,7 +274,7 @@ def train_and_evaluate(
     >>> int(metrics["global_step"])
     5
     """
-    if not isinstance(estimator, BaseEstimator):
+    if not isinstance(estimator, Estimator):
         raise TypeError(f"Expected a tfext.estimator.Estimator, but got {estimator!r}.")
     for value, kind in [(train_spec, TrainSpec), (eval_spec, EvalSpec)]:
         if not isinstance(value, kind):
@@ -296,15 +288,17 @@ def train_and_evaluate(
             train_spec.input_fn,
             train_spec.hooks,
             max_steps=train_spec.max_steps,
-            saving_listeners=[*train_spec.saving_listeners, *own],
+            saving_listeners=[*checked_listeners(train_spec.saving_listeners), *own],
         )
     return evaluator.metrics, evaluator.exports
 
 
-class _Evaluator(tf.compat.v1.train.CheckpointSaverListener):
-    def __init__(self, estimator: BaseEstimator, spec: EvalSpec, last_step: float) -> None:
+class _Evaluator(Listener):
+    """Evaluates and exports: after the saves of this process, or by watching another's."""
+
+    def __init__(self, estimator: Estimator, spec: EvalSpec, last_step: float) -> None:
         self._estimator, self._spec, self._last_step = estimator, spec, last_step
-        self.metrics: dict[str, Any] | None = None
+        self.metrics: Results | None = None
         self.exports: list[bytes | None] | None = None
         self._path: str | None = None
         self._has_trained, self._next_time = False, -math.inf
@@ -315,7 +309,8 @@ class _Evaluator(tf.compat.v1.train.CheckpointSaverListener):
         self._has_trained = True  # The first call comes before the first step.
 
     def end(self, session: tf.compat.v1.Session, step: int) -> None:
-        was_final, self._last_step = step >= self._last_step, step
+        was_final = step >= self._last_step
+        self._last_step = step
         if not self._evaluate() and not was_final:
             # The data or a hook ended training, at a checkpoint that was not known to be the last.
             pairs = zip(self.exports or [], self._spec.exporters, strict=True)

@@ -5,20 +5,20 @@ In a graph, a write to a variable runs only if it is fetched.
 
 import collections
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 import keras
 import tensorflow as tf
 
+from tfext._compat import v2_behavior
 from tfext._core import one_of
+from tfext.estimator._conventions import DEFAULT_SIGNATURE, ModeKeys, Tensors
 from tfext.estimator._hooks import Hook, checked_hooks
-from tfext.estimator._input import ModeKeys
 from tfext.estimator.export import ExportOutput, PredictOutput
 
-Tensors: TypeAlias = tf.Tensor | Mapping[Any, tf.Tensor]
+MetricOps: TypeAlias = tuple[tf.Tensor, tf.Operation]  # A metric's value, and its update.
 
-_DEFAULT = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 _KEYS = tf.compat.v1.GraphKeys
 _LAYER_STATE = re.compile(r".*/(seed_generator_state|moving_mean|moving_variance)(_\d+)?")
 _NEEDED = {
@@ -65,7 +65,7 @@ class EstimatorSpec(_Fields):
         predictions: Tensors | None = None,
         loss: tf.Tensor | None = None,
         train_op: tf.Operation | tf.Tensor | None = None,
-        eval_metric_ops: Mapping[str, Any] | None = None,
+        eval_metric_ops: Mapping[str, MetricOps | keras.Metric] | None = None,
         export_outputs: Mapping[str, ExportOutput] | None = None,
         training_chief_hooks: Iterable[Hook] | None = None,
         training_hooks: Iterable[Hook] | None = None,
@@ -103,13 +103,27 @@ class EstimatorSpec(_Fields):
         return cls(*values)
 
 
+ModelFn: TypeAlias = Callable[..., EstimatorSpec]
+
+
+def chosen_predictions(predictions: Tensors, keys: Sequence[object]) -> Tensors:
+    """The predictions that `predict_keys` asks for; all of them if it is empty."""
+    if not keys:
+        return predictions
+    if not isinstance(predictions, Mapping):
+        raise ValueError("predict_keys needs predictions that are a dict. Leave it out.")
+    for key in keys:
+        one_of("predict_keys", key, list(predictions))
+    return {key: value for key, value in predictions.items() if key in keys}
+
+
 def _scalar(loss: tf.Tensor) -> tf.Tensor:
     if not tf.is_tensor(loss) or loss.shape.num_elements() not in (None, 1):
         raise ValueError(f"loss must be a tensor of one number, but is {loss!r}. Take its mean.")
     return loss if loss.shape.rank == 0 else tf.reshape(loss, [])
 
 
-def _pair(name: str, metric: Any) -> tuple[tf.Tensor, tf.Operation]:
+def _pair(name: str, metric: MetricOps | keras.Metric) -> MetricOps:
     if isinstance(metric, tuple) and len(metric) == 2:
         return metric
     if isinstance(metric, tuple | list) or tf.is_tensor(metric):
@@ -124,7 +138,7 @@ def _with_default(
     outputs: Mapping[str, ExportOutput] | None, predictions: Tensors | None
 ) -> dict[str, ExportOutput]:
     if outputs is None:
-        return {_DEFAULT: PredictOutput(predictions)}
+        return {DEFAULT_SIGNATURE: PredictOutput(predictions)}
     outputs = dict(outputs)
     for name, output in outputs.items():
         if not isinstance(output, ExportOutput):
@@ -133,13 +147,13 @@ def _with_default(
                 f"tfext.estimator.export.PredictOutput, but is {output!r}."
             )
     if len(outputs) == 1:
-        outputs[_DEFAULT] = next(iter(outputs.values()))
-    if outputs and _DEFAULT not in outputs:
-        raise ValueError(f"Name one of the export_outputs {list(outputs)} {_DEFAULT!r}.")
+        outputs[DEFAULT_SIGNATURE] = next(iter(outputs.values()))
+    if outputs and DEFAULT_SIGNATURE not in outputs:
+        raise ValueError(f"Name one of the export_outputs {list(outputs)} {DEFAULT_SIGNATURE!r}.")
     return outputs
 
 
-def _metric_ops(name: str, metric: Any) -> tuple[tf.Tensor, tf.Operation]:
+def _metric_ops(name: str, metric: keras.Metric) -> MetricOps:
     """The value and the update of a metric object, of Keras 3 or of tf_keras."""
     if isinstance(metric, keras.metrics.Metric):
         variables = [each.value for each in metric.variables]
@@ -154,6 +168,23 @@ def _metric_ops(name: str, metric: Any) -> tuple[tf.Tensor, tf.Operation]:
         saved[:] = [each for each in saved if each is not variable]
         tf.compat.v1.add_to_collections([_KEYS.LOCAL_VARIABLES, _KEYS.METRIC_VARIABLES], variable)
     return metric.result(), tf.group(updates)
+
+
+def training_step(
+    loss: tf.Tensor, variables: Sequence[tf.Variable], apply: Callable[[list[tf.Tensor]], object]
+) -> tf.Operation:
+    """A `train_op` for Keras 3: it gives `apply` the gradients, and advances the global step."""
+
+    @tf.function(autograph=False)  # In a function, every write is run, and in order.
+    def update() -> tf.Tensor:
+        apply(gradients)
+        return tf.constant(True)
+
+    with v2_behavior():
+        gradients = tf.gradients(loss, list(variables))
+        updated = update()
+    with tf.control_dependencies([updated, *layer_updates()]):
+        return tf.compat.v1.assign_add(tf.compat.v1.train.get_global_step(), 1).op
 
 
 def layer_updates() -> list[tf.Operation]:

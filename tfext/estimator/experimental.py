@@ -3,19 +3,16 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import tensorflow as tf
 from tensorflow.compat import v1
 
 from tfext._core import suggest, whole_number
-from tfext.estimator._base import BaseEstimator
 from tfext.estimator._config import RunConfig
-from tfext.estimator._events import read_scalars
+from tfext.estimator._conventions import InputFn, Params, Tensors, call_with_accepted, look_up
+from tfext.estimator._estimator import Estimator
 from tfext.estimator._hooks import Hook, StopHook
-from tfext.estimator._input import InputFn, call_with_accepted
-from tfext.estimator._missing import look_up
-from tfext.estimator._spec import Tensors
+from tfext.estimator._model_dir import read_scalars
 
 __all__ = [
     "InMemoryEvaluatorHook",
@@ -30,7 +27,7 @@ __getattr__ = look_up(__name__)
 
 
 def make_early_stopping_hook(
-    estimator: BaseEstimator,
+    estimator: Estimator,
     should_stop_fn: Callable[[], bool],
     run_every_secs: float | None = 60,
     run_every_steps: int | None = None,
@@ -47,7 +44,7 @@ def make_early_stopping_hook(
     >>> is_asked = lambda: tf.io.gfile.exists("run/STOP")
     >>> hook = tfext.estimator.experimental.make_early_stopping_hook(model, is_asked)
     """
-    if not isinstance(estimator, BaseEstimator) or not callable(should_stop_fn):
+    if not isinstance(estimator, Estimator) or not callable(should_stop_fn):
         raise TypeError("Give a tfext Estimator, and a function that says whether to stop.")
     if bool(run_every_secs) == bool(run_every_steps):
         raise ValueError("Give run_every_secs, or run_every_steps with run_every_secs=None.")
@@ -55,7 +52,7 @@ def make_early_stopping_hook(
 
 
 def stop_if_higher_hook(
-    estimator: BaseEstimator,
+    estimator: Estimator,
     metric_name: str,
     threshold: float,
     eval_dir: str | None = None,
@@ -86,7 +83,7 @@ def stop_if_higher_hook(
 
 
 def stop_if_lower_hook(
-    estimator: BaseEstimator,
+    estimator: Estimator,
     metric_name: str,
     threshold: float,
     eval_dir: str | None = None,
@@ -117,7 +114,7 @@ def stop_if_lower_hook(
 
 
 def stop_if_no_increase_hook(
-    estimator: BaseEstimator,
+    estimator: Estimator,
     metric_name: str,
     max_steps_without_increase: int,
     eval_dir: str | None = None,
@@ -148,7 +145,7 @@ def stop_if_no_increase_hook(
 
 
 def stop_if_no_decrease_hook(
-    estimator: BaseEstimator,
+    estimator: Estimator,
     metric_name: str,
     max_steps_without_decrease: int,
     eval_dir: str | None = None,
@@ -216,7 +213,7 @@ class InMemoryEvaluatorHook(Hook):
 
     def __init__(
         self,
-        estimator: BaseEstimator,
+        estimator: Estimator,
         input_fn: InputFn,
         steps: int | None = None,
         hooks: Iterable[Hook] | None = None,
@@ -248,7 +245,11 @@ class InMemoryEvaluatorHook(Hook):
 
 
 def call_logit_fn(
-    logit_fn: Callable[..., Tensors], features: Tensors, mode: str, params: Any, config: RunConfig
+    logit_fn: Callable[..., Tensors],
+    features: Tensors,
+    mode: str,
+    params: Params,
+    config: RunConfig,
 ) -> Tensors:
     """Calls a function that computes logits, with those of the arguments that it takes.
 

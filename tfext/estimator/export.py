@@ -3,12 +3,11 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tfext.estimator._missing import look_up
-from tfext.estimator._tuples import LikeNamedTuple
+from tfext.estimator._conventions import LikeNamedTuple, Tensors, look_up
 
 __all__ = [
     "ClassificationOutput",
@@ -22,6 +21,7 @@ __all__ = [
 ]
 __getattr__ = look_up(__name__)
 
+SignatureDef: TypeAlias = Any  # A protocol buffer, whose class has no public name.
 _SIGNATURES = tf.compat.v1.saved_model
 
 
@@ -44,9 +44,9 @@ class ServingInputReceiver(LikeNamedTuple):
     ['input']
     """
 
-    features: Any
-    receiver_tensors: Any
-    receiver_tensors_alternatives: Mapping[str, Any] | None = None
+    features: Tensors
+    receiver_tensors: Tensors
+    receiver_tensors_alternatives: Mapping[str, Tensors] | None = None
 
     def __post_init__(self) -> None:
         self.features = _by_name("features", self.features, "feature")
@@ -78,7 +78,10 @@ class TensorServingInputReceiver(ServingInputReceiver):
         self.features = features
 
 
-def _by_name(subject: str, tensors: Any, default: str) -> dict[str, Any]:
+ReceiverFn: TypeAlias = Callable[[], ServingInputReceiver]
+
+
+def _by_name(subject: str, tensors: Tensors, default: str) -> dict[str, tf.Tensor]:
     named = dict(tensors) if isinstance(tensors, Mapping) else {default: tensors}
     for name, tensor in named.items():
         if not tf.is_tensor(tensor):
@@ -87,8 +90,8 @@ def _by_name(subject: str, tensors: Any, default: str) -> dict[str, Any]:
 
 
 def build_parsing_serving_input_receiver_fn(
-    feature_spec: Mapping[str, Any], default_batch_size: int | None = None
-) -> Callable[[], ServingInputReceiver]:
+    feature_spec: Mapping[str, object], default_batch_size: int | None = None
+) -> ReceiverFn:
     """A `serving_input_receiver_fn` for requests of serialized `tf.Example`s, named "examples".
 
     Args:
@@ -108,8 +111,8 @@ def build_parsing_serving_input_receiver_fn(
 
 
 def build_raw_serving_input_receiver_fn(
-    features: Mapping[str, Any], default_batch_size: int | None = None
-) -> Callable[[], ServingInputReceiver]:
+    features: Mapping[str, tf.Tensor | tf.TensorSpec], default_batch_size: int | None = None
+) -> ReceiverFn:
     """A `serving_input_receiver_fn` for requests with a dense tensor for each feature.
 
     Args:
@@ -144,7 +147,7 @@ class ExportOutput(abc.ABC):
     """
 
     @abc.abstractmethod
-    def as_signature_def(self, receiver_tensors: Mapping[str, tf.Tensor]) -> Any:
+    def as_signature_def(self, receiver_tensors: Mapping[str, tf.Tensor]) -> SignatureDef:
         """The `SignatureDef`. A ValueError says that these inputs cannot have one.
 
         Args:
@@ -162,7 +165,7 @@ class PredictOutput(ExportOutput):
     ['output']
     """
 
-    def __init__(self, outputs: tf.Tensor | Mapping[Any, tf.Tensor]) -> None:
+    def __init__(self, outputs: Tensors) -> None:
         named = outputs if isinstance(outputs, Mapping) else {"output": outputs}
         self.outputs = {
             "/".join(key) if isinstance(key, tuple) else key: value for key, value in named.items()
@@ -173,7 +176,7 @@ class PredictOutput(ExportOutput):
                     f"Predictions must be dense tensors under names, but {name!r} is {value!r}."
                 )
 
-    def as_signature_def(self, receiver_tensors: Mapping[str, tf.Tensor]) -> Any:
+    def as_signature_def(self, receiver_tensors: Mapping[str, tf.Tensor]) -> SignatureDef:
         return _SIGNATURES.predict_signature_def(receiver_tensors, self.outputs)
 
 
@@ -196,7 +199,7 @@ class ClassificationOutput(ExportOutput):
         self.scores = None if scores is None else _floats("scores", scores)
         self.classes = classes
 
-    def as_signature_def(self, receiver_tensors: Mapping[str, tf.Tensor]) -> Any:
+    def as_signature_def(self, receiver_tensors: Mapping[str, tf.Tensor]) -> SignatureDef:
         examples = _examples(receiver_tensors)
         return _SIGNATURES.classification_signature_def(examples, self.classes, self.scores)
 
@@ -214,7 +217,7 @@ class RegressionOutput(ExportOutput):
     def __init__(self, value: tf.Tensor) -> None:
         self.value = _floats("value", value)
 
-    def as_signature_def(self, receiver_tensors: Mapping[str, tf.Tensor]) -> Any:
+    def as_signature_def(self, receiver_tensors: Mapping[str, tf.Tensor]) -> SignatureDef:
         return _SIGNATURES.regression_signature_def(_examples(receiver_tensors), self.value)
 
 

@@ -15,8 +15,9 @@ import tensorflow as tf
 from tfext._columns import FeatureColumn, SharedTable
 from tfext._compat import OBJECT_GRAPH, SavedObject, inner_layers, layers_before
 from tfext._tables import WEIGHTS
-from tfext._training import CheckpointFolder, NamedCheckpoint, head_variables
+from tfext._training import NamedCheckpoint, head_variables
 from tfext.layers import FeatureLayer, LinearFeatures, feature_layers, plan_of
+from tfext.migrate._checkpoints import open_checkpoint
 
 # Lists that would reach a variable before its layer does, and what is no weight.
 _SKIPPED = re.compile(r"keras_api|signatures|_?(all_|trainable_|non_trainable_)?variables")
@@ -152,7 +153,7 @@ class OldWeight:
 def old_weights(source: object) -> list[OldWeight]:
     """The weights of a live model or a path, layer by layer, without optimizer state."""
     if isinstance(source, str | os.PathLike):
-        saved = NamedCheckpoint(_prefix(os.fspath(source)))
+        saved = open_checkpoint(source)
         found = _from_objects(saved) if OBJECT_GRAPH in saved.shapes else _from_names(saved)
     elif isinstance(source, tf.Module):
         found = _from_live(source)
@@ -178,33 +179,6 @@ def columns_of(model: object) -> list[FeatureColumn]:
         walked = _walk(model, tf.train.TrackableView.children, {})
         modules = [each for _, each in walked if isinstance(each, tf.Module)]
     return [column for each in modules for column in vars(each).get("_feature_columns", ())]
-
-
-def _prefix(path: str) -> str:
-    """The prefix of the checkpoint that a folder, one of its files or the prefix itself names."""
-    path = re.sub(r"\.(index|meta|data-\d+-of-\d+)$|/saved_model\.pb$", "", path)
-    if tf.io.gfile.exists(f"{path}.index"):
-        return path
-    if not tf.io.gfile.isdir(path):
-        exists = tf.io.gfile.exists(path)
-        raise ValueError(
-            f"{path!r} is neither a checkpoint nor a SavedModel. Open an .h5 or .keras file with "
-            "tf_keras, and pass the model."
-            if exists
-            else f"There is no checkpoint or SavedModel at {path!r}."
-        )
-    if tf.saved_model.contains_saved_model(path):
-        return _prefix(os.path.join(path, "variables", "variables"))
-    if latest := CheckpointFolder(path).latest():
-        return latest
-    entries = sorted(tf.io.gfile.listdir(path))
-    prefixes = [entry.removesuffix(".index") for entry in entries if entry.endswith(".index")]
-    if len(prefixes) != 1:
-        raise ValueError(
-            f"Folder {path!r} holds {len(prefixes)} checkpoints and names no latest one. Give the "
-            f"path of one checkpoint or SavedModel. It has: {(prefixes or entries)[:20]}."
-        )
-    return os.path.join(path, prefixes[0])
 
 
 def _from_names(saved: NamedCheckpoint) -> Iterator[OldWeight]:

@@ -18,6 +18,7 @@ import tensorflow as tf
 from tfext import estimator
 from tfext._compat import private, wrap
 from tfext.estimator import v1 as estimator_v1
+from tfext.migrate import latest_in
 from tfext.run._contrib import contrib_module
 from tfext.run._modules import LookUpModule, provide, provide_private_modules
 
@@ -101,11 +102,7 @@ def _find_resumed_checkpoints() -> None:
         original: Callable[..., str | None], checkpoint_dir: str, latest_filename: str | None = None
     ) -> str | None:
         found = original(checkpoint_dir, latest_filename)
-        return (
-            estimator.latest_in(os.fsdecode(checkpoint_dir))
-            if found and not latest_filename
-            else found
-        )
+        return latest_in(os.fsdecode(checkpoint_dir)) if found and not latest_filename else found
 
     inner = private("tensorflow.python.checkpoint", "checkpoint_management")
     for owner in [tf.train, tf.compat.v1.train, inner]:

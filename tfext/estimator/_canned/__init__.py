@@ -1,18 +1,5 @@
-"""The canned Estimators: a `FeatureModel` with the old update rules and the old variable names."""
+"""The canned Estimators: a `FeatureModel` with the old update rules and the old variable names.
 
-from tfext.estimator._canned.classes import (
-    BaselineClassifier,
-    BaselineEstimator,
-    BaselineRegressor,
-    DNNClassifier,
-    DNNEstimator,
-    DNNLinearCombinedClassifier,
-    DNNLinearCombinedEstimator,
-    DNNLinearCombinedRegressor,
-    DNNRegressor,
-    LinearClassifier,
-    LinearEstimator,
-    LinearRegressor,
-)
-from tfext.estimator._canned.estimator import CannedEstimator
-from tfext.estimator._canned.rules import ClippingOptimizer
+`classes` has their arguments, and `estimator` makes a `model` of those. `state` adds the step and
+the optimizers, which follow the old `rules`. That runs in the `loop`, or as a `model_fn`.
+"""

@@ -1,52 +1,76 @@
 """The public classes: linear, deep, wide and deep, and the baselines that read no feature."""
 
-import functools
-from collections.abc import Iterable, Sequence
-from typing import Any
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import tensorflow as tf
 
 from tfext._columns import FeatureColumn
-from tfext.estimator._canned.estimator import CannedEstimator
-from tfext.estimator._canned.model import (
-    Activation,
-    BiasOnly,
-    CannedModel,
-    DeepSide,
-    LinearSide,
-    MakeNetwork,
-    OptimizerChoice,
-)
-from tfext.estimator._config import Path, RunConfig
-from tfext.estimator._heads import Head, WeightColumn
-from tfext.estimator._model_dir import WarmStartSettings
+from tfext.estimator._canned.estimator import CannedEstimator, combined
+from tfext.estimator._canned.model import Activation, OptimizerChoice
+from tfext.estimator._config import RunConfig
+from tfext.estimator._conventions import Path
+from tfext.estimator._estimator import Kind
+from tfext.estimator._heads import Head
+from tfext.estimator._task_heads import WeightColumn
+from tfext.estimator._warm_start import WarmStartSettings
+
+# The classes take the same arguments in many orders. Each is described once, here.
+_OPTIMIZER = "An optimizer, a function that makes one, or a name ({})."
+_COMMON = {
+    "head": "A `Head`.",
+    "model_dir": "The folder for checkpoints. Training resumes from its latest one.",
+    "n_classes": "The number of classes. Labels are 0 to `n_classes - 1`.",
+    "label_dimension": "How many numbers each label has.",
+    "label_vocabulary": "The classes' names, if labels are strings.",
+    "weight_column": "The key or `numeric_column` of the feature that weighs each row's loss.",
+    "loss_reduction": '"sum_over_batch_size" or "sum".',
+    "config": "A `RunConfig`.",
+    "warm_start_from": "A checkpoint or `WarmStartSettings`, for when `model_dir` has none.",
+}
+_BASELINE = {"optimizer": _OPTIMIZER.format("rate 0.3")}
+_LINEAR = {
+    "feature_columns": "Dense or categorical columns.",
+    "optimizer": _OPTIMIZER.format("rate 0.2"),
+    "sparse_combiner": 'How a column combines a row\'s ids: "sum", "mean" or "sqrtn".',
+}
+_DEEP = {
+    "feature_columns": "Dense columns. Wrap a categorical one in an embedding or indicator.",
+    "optimizer": _OPTIMIZER.format("at its default rate"),
+    "hidden_units": "The width of each hidden layer.",
+    "activation_fn": "The hidden layers' activation: a function, a Keras name or None.",
+    "dropout": "The share of each hidden layer's outputs to drop in training.",
+    "batch_norm": "Whether batch normalization follows each hidden layer.",
+}
+_COMBINED = {
+    "linear_feature_columns": "The linear side's columns, dense or categorical.",
+    "linear_optimizer": _OPTIMIZER.format("rate 0.005"),
+    "linear_sparse_combiner": _LINEAR["sparse_combiner"],
+    "dnn_feature_columns": "The deep side's dense columns. One side may have none.",
+    "dnn_optimizer": _OPTIMIZER.format("rate 0.001"),
+    "dnn_hidden_units": _DEEP["hidden_units"],
+    "dnn_activation_fn": _DEEP["activation_fn"],
+    "dnn_dropout": _DEEP["dropout"],
+    "batch_norm": _DEEP["batch_norm"],
+}
 
 
-class _Linear(CannedEstimator):
-    def _network(
-        self, columns: Iterable[FeatureColumn], optimizer: OptimizerChoice, combiner: str
-    ) -> MakeNetwork:
-        columns = list(columns)
-        # The rate fell with the number of columns only where no optimizer was named.
-        rate = 0.2 if optimizer else min(0.2, max(len(columns), 1) ** -0.5)
-        side = LinearSide(columns, self._optimizer(optimizer or "Ftrl", rate), combiner)
-        return functools.partial(CannedModel, side, None)
+def _with_args(own: Mapping[str, str]) -> Callable[[type[Kind]], type[Kind]]:
+    """Adds the section `Args` to a class's docstring, before its example."""
+
+    def document(kind: type[Kind]) -> type[Kind]:
+        described = {**_COMMON, **own}
+        lines = [f"    {name}: {described[name]}" for name in inspect.signature(kind).parameters]
+        summary, _, example = inspect.cleandoc(kind.__doc__ or "").partition("\n\n")
+        kind.__doc__ = "\n".join([summary, "", "Args:", *lines, "", example])
+        return kind
+
+    return document
 
 
-class LinearClassifier(_Linear):
+@_with_args(_LINEAR)
+class LinearClassifier(CannedEstimator):
     """Logistic regression, for two classes or more. `Estimator` has its methods.
-
-    Args:
-        feature_columns: Dense or categorical columns.
-        model_dir: The folder for checkpoints. Training resumes from its latest one.
-        n_classes: The number of classes. Labels are 0 to `n_classes - 1`.
-        weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
-        label_vocabulary: The classes' names, if labels are strings.
-        optimizer: An optimizer, a function that makes one, or a name (rate 0.2).
-        config: A `RunConfig`.
-        warm_start_from: A checkpoint or `WarmStartSettings`, for when `model_dir` has none.
-        loss_reduction: "sum_over_batch_size" or "sum".
-        sparse_combiner: How a column combines a row's ids: "sum", "mean" or "sqrtn".
 
     >>> job = fc.categorical_column_with_hash_bucket("job", 100)
     >>> model = tfext.estimator.LinearClassifier([job], "run", label_vocabulary=["no", "yes"])
@@ -65,24 +89,14 @@ class LinearClassifier(_Linear):
         loss_reduction: str = "sum_over_batch_size",
         sparse_combiner: str = "sum",
     ) -> None:
-        make = self._network(feature_columns, optimizer, sparse_combiner)
-        head = self._class_head(n_classes, weight_column, label_vocabulary, loss_reduction)
+        make = self._defaults.linear(feature_columns, optimizer, sparse_combiner)
+        head = self._defaults.class_head(n_classes, weight_column, label_vocabulary, loss_reduction)
         super().__init__(make, head, model_dir, config, warm_start_from)
 
 
-class LinearRegressor(_Linear):
+@_with_args(_LINEAR)
+class LinearRegressor(CannedEstimator):
     """Linear regression with a squared loss. `Estimator` has its methods.
-
-    Args:
-        feature_columns: Dense or categorical columns.
-        model_dir: The folder for checkpoints. Training resumes from its latest one.
-        label_dimension: How many numbers each label has.
-        weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
-        optimizer: An optimizer, a function that makes one, or a name (rate 0.2).
-        config: A `RunConfig`.
-        warm_start_from: A checkpoint or `WarmStartSettings`, for when `model_dir` has none.
-        loss_reduction: "sum_over_batch_size" or "sum".
-        sparse_combiner: How a column combines a row's ids: "sum", "mean" or "sqrtn".
 
     >>> model = tfext.estimator.LinearRegressor([fc.numeric_column("rooms")], "run")
     """
@@ -99,22 +113,14 @@ class LinearRegressor(_Linear):
         loss_reduction: str = "sum_over_batch_size",
         sparse_combiner: str = "sum",
     ) -> None:
-        make = self._network(feature_columns, optimizer, sparse_combiner)
-        head = self._regression_head(label_dimension, weight_column, loss_reduction)
+        make = self._defaults.linear(feature_columns, optimizer, sparse_combiner)
+        head = self._defaults.regression_head(label_dimension, weight_column, loss_reduction)
         super().__init__(make, head, model_dir, config, warm_start_from)
 
 
-class LinearEstimator(_Linear):
+@_with_args(_LINEAR)
+class LinearEstimator(CannedEstimator):
     """A linear model with any head. `Estimator` has its methods.
-
-    Args:
-        head: A `Head`.
-        feature_columns: Dense or categorical columns.
-        model_dir: The folder for checkpoints. Training resumes from its latest one.
-        optimizer: An optimizer, a function that makes one, or a name (rate 0.2).
-        config: A `RunConfig`.
-        sparse_combiner: How a column combines a row's ids: "sum", "mean" or "sqrtn".
-        warm_start_from: A checkpoint or `WarmStartSettings`, for when `model_dir` has none.
 
     >>> head = tfext.estimator.PoissonRegressionHead()
     >>> model = tfext.estimator.LinearEstimator(head, [fc.numeric_column("rooms")], "run")
@@ -130,35 +136,13 @@ class LinearEstimator(_Linear):
         sparse_combiner: str = "sum",
         warm_start_from: Path | WarmStartSettings | None = None,
     ) -> None:
-        make = self._network(feature_columns, optimizer, sparse_combiner)
+        make = self._defaults.linear(feature_columns, optimizer, sparse_combiner)
         super().__init__(make, head, model_dir, config, warm_start_from)
 
 
-class _Deep(CannedEstimator):
-    def _network(
-        self, columns: Iterable[FeatureColumn], optimizer: OptimizerChoice, *layers: Any
-    ) -> MakeNetwork:
-        side = DeepSide(list(columns), self._optimizer(optimizer, self._dnn_rate), *layers)
-        return functools.partial(CannedModel, None, side)
-
-
-class DNNClassifier(_Deep):
+@_with_args(_DEEP)
+class DNNClassifier(CannedEstimator):
     """A classifier of dense layers, for two classes or more. `Estimator` has its methods.
-
-    Args:
-        hidden_units: The width of each hidden layer.
-        feature_columns: Dense columns. Wrap a categorical one in an embedding or indicator.
-        model_dir: The folder for checkpoints. Training resumes from its latest one.
-        n_classes: The number of classes. Labels are 0 to `n_classes - 1`.
-        weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
-        label_vocabulary: The classes' names, if labels are strings.
-        optimizer: An optimizer, a function that makes one, or a name (at its default rate).
-        activation_fn: The hidden layers' activation: a function, a Keras name or None.
-        dropout: The share of each hidden layer's outputs to drop in training.
-        config: A `RunConfig`.
-        warm_start_from: A checkpoint or `WarmStartSettings`, for when `model_dir` has none.
-        loss_reduction: "sum_over_batch_size" or "sum".
-        batch_norm: Whether batch normalization follows each hidden layer.
 
     >>> columns = [fc.numeric_column("petal", shape=2)]
     >>> model = tfext.estimator.DNNClassifier([30, 10], columns, "run", n_classes=3)
@@ -181,27 +165,14 @@ class DNNClassifier(_Deep):
         batch_norm: bool = False,
     ) -> None:
         layers = hidden_units, activation_fn, dropout, batch_norm
-        make = self._network(feature_columns, optimizer, *layers)
-        head = self._class_head(n_classes, weight_column, label_vocabulary, loss_reduction)
+        make = self._defaults.deep(feature_columns, optimizer, *layers)
+        head = self._defaults.class_head(n_classes, weight_column, label_vocabulary, loss_reduction)
         super().__init__(make, head, model_dir, config, warm_start_from)
 
 
-class DNNRegressor(_Deep):
+@_with_args(_DEEP)
+class DNNRegressor(CannedEstimator):
     """Dense layers with a squared loss. `Estimator` has its methods.
-
-    Args:
-        hidden_units: The width of each hidden layer.
-        feature_columns: Dense columns. Wrap a categorical one in an embedding or indicator.
-        model_dir: The folder for checkpoints. Training resumes from its latest one.
-        label_dimension: How many numbers each label has.
-        weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
-        optimizer: An optimizer, a function that makes one, or a name (at its default rate).
-        activation_fn: The hidden layers' activation: a function, a Keras name or None.
-        dropout: The share of each hidden layer's outputs to drop in training.
-        config: A `RunConfig`.
-        warm_start_from: A checkpoint or `WarmStartSettings`, for when `model_dir` has none.
-        loss_reduction: "sum_over_batch_size" or "sum".
-        batch_norm: Whether batch normalization follows each hidden layer.
 
     >>> model = tfext.estimator.DNNRegressor([16], [fc.numeric_column("rooms")], "run")
     """
@@ -222,25 +193,14 @@ class DNNRegressor(_Deep):
         batch_norm: bool = False,
     ) -> None:
         layers = hidden_units, activation_fn, dropout, batch_norm
-        make = self._network(feature_columns, optimizer, *layers)
-        head = self._regression_head(label_dimension, weight_column, loss_reduction)
+        make = self._defaults.deep(feature_columns, optimizer, *layers)
+        head = self._defaults.regression_head(label_dimension, weight_column, loss_reduction)
         super().__init__(make, head, model_dir, config, warm_start_from)
 
 
-class DNNEstimator(_Deep):
+@_with_args(_DEEP)
+class DNNEstimator(CannedEstimator):
     """Dense layers with any head. `Estimator` has its methods.
-
-    Args:
-        head: A `Head`.
-        hidden_units: The width of each hidden layer.
-        feature_columns: Dense columns. Wrap a categorical one in an embedding or indicator.
-        model_dir: The folder for checkpoints. Training resumes from its latest one.
-        optimizer: An optimizer, a function that makes one, or a name (at its default rate).
-        activation_fn: The hidden layers' activation: a function, a Keras name or None.
-        dropout: The share of each hidden layer's outputs to drop in training.
-        config: A `RunConfig`.
-        warm_start_from: A checkpoint or `WarmStartSettings`, for when `model_dir` has none.
-        batch_norm: Whether batch normalization follows each hidden layer.
 
     >>> head = tfext.estimator.MultiLabelHead(n_classes=3)
     >>> model = tfext.estimator.DNNEstimator(head, [16], [fc.numeric_column("rooms")], "run")
@@ -260,62 +220,13 @@ class DNNEstimator(_Deep):
         batch_norm: bool = False,
     ) -> None:
         layers = hidden_units, activation_fn, dropout, batch_norm
-        make = self._network(feature_columns, optimizer, *layers)
+        make = self._defaults.deep(feature_columns, optimizer, *layers)
         super().__init__(make, head, model_dir, config, warm_start_from)
 
 
-class _Combined(CannedEstimator):
-    def _linear_side(
-        self, columns: Iterable[FeatureColumn] | None, optimizer: OptimizerChoice, combiner: str
-    ) -> LinearSide | None:
-        if not (columns := list(columns or ())):
-            return None
-        rate = min(0.005, len(columns) ** -0.5)
-        return LinearSide(columns, self._optimizer(optimizer, rate), combiner)
-
-    def _deep_side(
-        self,
-        columns: Iterable[FeatureColumn] | None,
-        optimizer: OptimizerChoice,
-        hidden_units: Sequence[int | str] | None,
-        activation: Activation,
-        dropout: float | None,
-        batch_norm: bool,
-    ) -> DeepSide | None:
-        if not (columns := list(columns or ())):
-            return None
-        if not hidden_units:
-            raise ValueError("dnn_feature_columns need dnn_hidden_units, such as [100, 50].")
-        optimizer = self._optimizer(optimizer, 0.001)
-        return DeepSide(columns, optimizer, hidden_units, activation, dropout, batch_norm)
-
-
-def _network(linear: LinearSide | None, deep: DeepSide | None) -> MakeNetwork:
-    if not linear and not deep:
-        raise ValueError("Give linear_feature_columns, dnn_feature_columns or both.")
-    return functools.partial(CannedModel, linear, deep)
-
-
-class DNNLinearCombinedClassifier(_Combined):
+@_with_args(_COMBINED)
+class DNNLinearCombinedClassifier(CannedEstimator):
     """A classifier that adds linear and deep logits. `Estimator` has its methods.
-
-    Args:
-        model_dir: The folder for checkpoints. Training resumes from its latest one.
-        linear_feature_columns: The linear side's columns, dense or categorical.
-        linear_optimizer: An optimizer, a function that makes one, or a name (rate 0.005).
-        dnn_feature_columns: The deep side's dense columns. One side may have none.
-        dnn_optimizer: An optimizer, a function that makes one, or a name (rate 0.001).
-        dnn_hidden_units: The width of each hidden layer.
-        dnn_activation_fn: The activation: a function, a Keras name or None.
-        dnn_dropout: The share of each hidden layer's outputs to drop in training.
-        n_classes: The number of classes. Labels are 0 to `n_classes - 1`.
-        weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
-        label_vocabulary: The classes' names, if labels are strings.
-        config: A `RunConfig`.
-        warm_start_from: A checkpoint or `WarmStartSettings`, for when `model_dir` has none.
-        loss_reduction: "sum_over_batch_size" or "sum".
-        batch_norm: Whether batch normalization follows each hidden layer.
-        linear_sparse_combiner: How a column combines a row's ids: "sum", "mean" or "sqrtn".
 
     >>> job = fc.categorical_column_with_hash_bucket("job", 100)
     >>> model = tfext.estimator.DNNLinearCombinedClassifier(
@@ -343,33 +254,17 @@ class DNNLinearCombinedClassifier(_Combined):
         linear_sparse_combiner: str = "sum",
     ) -> None:
         layers = dnn_hidden_units, dnn_activation_fn, dnn_dropout, batch_norm
-        make = _network(
-            self._linear_side(linear_feature_columns, linear_optimizer, linear_sparse_combiner),
-            self._deep_side(dnn_feature_columns, dnn_optimizer, *layers),
+        linear = self._defaults.linear_side(
+            linear_feature_columns, linear_optimizer, linear_sparse_combiner
         )
-        head = self._class_head(n_classes, weight_column, label_vocabulary, loss_reduction)
-        super().__init__(make, head, model_dir, config, warm_start_from)
+        deep = self._defaults.deep_side(dnn_feature_columns, dnn_optimizer, *layers)
+        head = self._defaults.class_head(n_classes, weight_column, label_vocabulary, loss_reduction)
+        super().__init__(combined(linear, deep), head, model_dir, config, warm_start_from)
 
 
-class DNNLinearCombinedRegressor(_Combined):
+@_with_args(_COMBINED)
+class DNNLinearCombinedRegressor(CannedEstimator):
     """A regressor that adds linear and deep outputs. `Estimator` has its methods.
-
-    Args:
-        model_dir: The folder for checkpoints. Training resumes from its latest one.
-        linear_feature_columns: The linear side's columns, dense or categorical.
-        linear_optimizer: An optimizer, a function that makes one, or a name (rate 0.005).
-        dnn_feature_columns: The deep side's dense columns. One side may have none.
-        dnn_optimizer: An optimizer, a function that makes one, or a name (rate 0.001).
-        dnn_hidden_units: The width of each hidden layer.
-        dnn_activation_fn: The activation: a function, a Keras name or None.
-        dnn_dropout: The share of each hidden layer's outputs to drop in training.
-        label_dimension: How many numbers each label has.
-        weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
-        config: A `RunConfig`.
-        warm_start_from: A checkpoint or `WarmStartSettings`, for when `model_dir` has none.
-        loss_reduction: "sum_over_batch_size" or "sum".
-        batch_norm: Whether batch normalization follows each hidden layer.
-        linear_sparse_combiner: How a column combines a row's ids: "sum", "mean" or "sqrtn".
 
     >>> job = fc.categorical_column_with_hash_bucket("job", 100)
     >>> model = tfext.estimator.DNNLinearCombinedRegressor(
@@ -396,30 +291,17 @@ class DNNLinearCombinedRegressor(_Combined):
         linear_sparse_combiner: str = "sum",
     ) -> None:
         layers = dnn_hidden_units, dnn_activation_fn, dnn_dropout, batch_norm
-        make = _network(
-            self._linear_side(linear_feature_columns, linear_optimizer, linear_sparse_combiner),
-            self._deep_side(dnn_feature_columns, dnn_optimizer, *layers),
+        linear = self._defaults.linear_side(
+            linear_feature_columns, linear_optimizer, linear_sparse_combiner
         )
-        head = self._regression_head(label_dimension, weight_column, loss_reduction)
-        super().__init__(make, head, model_dir, config, warm_start_from)
+        deep = self._defaults.deep_side(dnn_feature_columns, dnn_optimizer, *layers)
+        head = self._defaults.regression_head(label_dimension, weight_column, loss_reduction)
+        super().__init__(combined(linear, deep), head, model_dir, config, warm_start_from)
 
 
-class DNNLinearCombinedEstimator(_Combined):
+@_with_args(_COMBINED)
+class DNNLinearCombinedEstimator(CannedEstimator):
     """Adds linear and deep logits, for any head. `Estimator` has its methods.
-
-    Args:
-        head: A `Head`.
-        model_dir: The folder for checkpoints. Training resumes from its latest one.
-        linear_feature_columns: The linear side's columns, dense or categorical.
-        linear_optimizer: An optimizer, a function that makes one, or a name (rate 0.005).
-        dnn_feature_columns: The deep side's dense columns. One side may have none.
-        dnn_optimizer: An optimizer, a function that makes one, or a name (rate 0.001).
-        dnn_hidden_units: The width of each hidden layer.
-        dnn_activation_fn: The activation: a function, a Keras name or None.
-        dnn_dropout: The share of each hidden layer's outputs to drop in training.
-        config: A `RunConfig`.
-        batch_norm: Whether batch normalization follows each hidden layer.
-        linear_sparse_combiner: How a column combines a row's ids: "sum", "mean" or "sqrtn".
 
     >>> head, x = tfext.estimator.MultiLabelHead(n_classes=3), fc.numeric_column("x")
     >>> model = tfext.estimator.DNNLinearCombinedEstimator(
@@ -443,36 +325,16 @@ class DNNLinearCombinedEstimator(_Combined):
         linear_sparse_combiner: str = "sum",
     ) -> None:
         layers = dnn_hidden_units, dnn_activation_fn, dnn_dropout, batch_norm
-        make = _network(
-            self._linear_side(linear_feature_columns, linear_optimizer, linear_sparse_combiner),
-            self._deep_side(dnn_feature_columns, dnn_optimizer, *layers),
+        linear = self._defaults.linear_side(
+            linear_feature_columns, linear_optimizer, linear_sparse_combiner
         )
-        super().__init__(make, head, model_dir, config)
+        deep = self._defaults.deep_side(dnn_feature_columns, dnn_optimizer, *layers)
+        super().__init__(combined(linear, deep), head, model_dir, config)
 
 
-class _Baseline(CannedEstimator):
-    def __init__(
-        self,
-        head: Head,
-        model_dir: Path | None,
-        optimizer: OptimizerChoice,
-        config: RunConfig | None,
-    ) -> None:
-        make = functools.partial(BiasOnly, self._optimizer(optimizer, 0.3))
-        super().__init__(make, head, model_dir, config)
-
-
-class BaselineClassifier(_Baseline):
+@_with_args(_BASELINE)
+class BaselineClassifier(CannedEstimator):
     """Learns only how common each class is. `Estimator` has its methods.
-
-    Args:
-        model_dir: The folder for checkpoints. Training resumes from its latest one.
-        n_classes: The number of classes. Labels are 0 to `n_classes - 1`.
-        weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
-        label_vocabulary: The classes' names, if labels are strings.
-        optimizer: An optimizer, a function that makes one, or a name (rate 0.3).
-        config: A `RunConfig`.
-        loss_reduction: "sum_over_batch_size" or "sum".
 
     >>> model = tfext.estimator.BaselineClassifier("run", n_classes=3)
     """
@@ -487,20 +349,13 @@ class BaselineClassifier(_Baseline):
         config: RunConfig | None = None,
         loss_reduction: str = "sum_over_batch_size",
     ) -> None:
-        head = self._class_head(n_classes, weight_column, label_vocabulary, loss_reduction)
-        super().__init__(head, model_dir, optimizer, config)
+        head = self._defaults.class_head(n_classes, weight_column, label_vocabulary, loss_reduction)
+        super().__init__(self._defaults.baseline(optimizer), head, model_dir, config)
 
 
-class BaselineRegressor(_Baseline):
+@_with_args(_BASELINE)
+class BaselineRegressor(CannedEstimator):
     """Learns only the label's mean. `Estimator` has its methods.
-
-    Args:
-        model_dir: The folder for checkpoints. Training resumes from its latest one.
-        label_dimension: How many numbers each label has.
-        weight_column: The key or `numeric_column` of the feature that weighs each row's loss.
-        optimizer: An optimizer, a function that makes one, or a name (rate 0.3).
-        config: A `RunConfig`.
-        loss_reduction: "sum_over_batch_size" or "sum".
 
     >>> model = tfext.estimator.BaselineRegressor("run")
     """
@@ -514,18 +369,13 @@ class BaselineRegressor(_Baseline):
         config: RunConfig | None = None,
         loss_reduction: str = "sum_over_batch_size",
     ) -> None:
-        head = self._regression_head(label_dimension, weight_column, loss_reduction)
-        super().__init__(head, model_dir, optimizer, config)
+        head = self._defaults.regression_head(label_dimension, weight_column, loss_reduction)
+        super().__init__(self._defaults.baseline(optimizer), head, model_dir, config)
 
 
-class BaselineEstimator(_Baseline):
+@_with_args(_BASELINE)
+class BaselineEstimator(CannedEstimator):
     """Learns one set of logits for all rows, with any head. `Estimator` has its methods.
-
-    Args:
-        head: A `Head`.
-        model_dir: The folder for checkpoints. Training resumes from its latest one.
-        optimizer: An optimizer, a function that makes one, or a name (rate 0.3).
-        config: A `RunConfig`.
 
     >>> model = tfext.estimator.BaselineEstimator(tfext.estimator.MultiLabelHead(3), "run")
     """
@@ -537,4 +387,4 @@ class BaselineEstimator(_Baseline):
         optimizer: OptimizerChoice = "Ftrl",
         config: RunConfig | None = None,
     ) -> None:
-        super().__init__(head, model_dir, optimizer, config)
+        super().__init__(self._defaults.baseline(optimizer), head, model_dir, config)

@@ -10,7 +10,7 @@ import json
 import random
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -26,12 +26,12 @@ from tfext._columns import (
 )
 from tfext._core import one_of, whole_number
 from tfext._training import NamedTensor
-from tfext.estimator._input import Features
+from tfext.estimator._conventions import Features
+from tfext.estimator._heads import Optimizer
 from tfext.layers import DenseFeatures, FeatureLayer, LinearFeatures, feature_layers
 from tfext.models import FeatureModel
 
 Activation: TypeAlias = Callable[[tf.Tensor], tf.Tensor] | str | None
-Optimizer: TypeAlias = keras.Optimizer | tf.compat.v1.train.Optimizer  # Or one of tf_keras.
 MakeOptimizer: TypeAlias = Callable[[], Optimizer]
 OptimizerChoice: TypeAlias = str | Optimizer | MakeOptimizer
 
@@ -115,20 +115,19 @@ class CannedModel(FeatureModel):
         self, linear: LinearSide | None, dnn: DeepSide | None, units: int, step: tf.Variable
     ) -> None:
         # A shared table belongs to its columns, so each model needs copies of them.
-        count = len(dnn.columns) if dnn else 0
-        columns = with_new_tables(
-            [column for side in (dnn, linear) if side for column in side.columns]
-        )
-        wide = deep = None
+        deep_columns = dnn.columns if dnn else []
+        copies = with_new_tables([*deep_columns, *(linear.columns if linear else [])])
+        deep_columns, wide_columns = copies[: len(deep_columns)], copies[len(deep_columns) :]
+        wide, deep, hidden = None, None, {}
         if dnn:
-            deep = _built(DenseFeatures(columns[:count], name="dnn", dtype="float32"))
-        hidden = dnn.hidden_layers(step) if dnn else {}
+            deep = DenseFeatures(deep_columns, name="dnn", dtype="float32")
+            _build(deep)
+            hidden = dnn.hidden_layers(step)
         if linear:
-            wide = _built(
-                LinearFeatures(
-                    columns[count:], units, linear.combiner, name="linear", dtype="float32"
-                )
+            wide = LinearFeatures(
+                wide_columns, units, linear.combiner, name="linear", dtype="float32"
             )
+            _build(wide)
         super().__init__(
             wide=wide,
             deep=deep,
@@ -142,7 +141,8 @@ class CannedModel(FeatureModel):
             self.deep_logits.dtype_policy = "float32"
 
     def towers(self) -> list[Tower]:
-        (linear, dnn), found = self._sides, []
+        linear, dnn = self._sides
+        found = []
         if dnn and self.deep:
             layers = {**self._hidden, "dnn/logits": self.deep_logits}
             found.append(_deep_tower(dnn, self.deep, layers))
@@ -150,7 +150,7 @@ class CannedModel(FeatureModel):
             found.append(_linear_tower(linear, self.wide, found[0].shared if found else set()))
         return found
 
-    def compile(self, *args: Any, **kwargs: Any) -> None:
+    def compile(self, *args: object, **kwargs: object) -> None:
         """Does nothing, since it is never given to `fit`."""
 
     def call(self, features: Features, training: bool | None = None) -> tf.Tensor:
@@ -212,11 +212,10 @@ class _Dropout(keras.Layer):
         return tf.nn.experimental.stateless_dropout(values, self.rate, seed)
 
 
-def _built(layer: Any) -> Any:
+def _build(layer: FeatureLayer) -> None:
     """TensorFlow took each batch as it came, whatever the layout of the batches before."""
     layer.plan.inputs.remembers = False
     layer.build(None)
-    return layer
 
 
 def _check_columns(columns: Sequence[FeatureColumn]) -> None:

@@ -4,15 +4,17 @@ Keras 3's differ from them in where epsilon goes, and in what happens to rows th
 use. Where TensorFlow has one kernel for an update on every device, that is called.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
 from tfext._compat import Gradient, eager_mode, private
+from tfext.estimator._heads import Optimizer
 from tfext.optimizers import RowOptimizer, Slot
 
+_Pairs: TypeAlias = Iterable[tuple[Gradient, tf.Variable]]
 _TF1_NAMES = {
     "learning_rate": "lr",
     "beta_1": "beta1",
@@ -29,11 +31,14 @@ class ClippingOptimizer(tf.compat.v1.train.Optimizer):
         super().__init__(use_locking=False, name=optimizer.get_name())
         self.optimizer, self.clip_norm = optimizer, clip_norm
 
-    def compute_gradients(self, *args: Any, **kwargs: Any) -> list[tuple[Any, tf.Variable]]:
+    def compute_gradients(self, *args: object, **kwargs: object) -> _Pairs:
         return self.optimizer.compute_gradients(*args, **kwargs)
 
     def apply_gradients(
-        self, grads_and_vars: Any, global_step: tf.Variable | None = None, name: str | None = None
+        self,
+        grads_and_vars: _Pairs,
+        global_step: tf.Variable | None = None,
+        name: str | None = None,
     ) -> tf.Operation:
         gradients, variables = zip(*grads_and_vars, strict=True)
         clipped, _ = tf.clip_by_global_norm(gradients, self.clip_norm)
@@ -53,10 +58,11 @@ class ClippingOptimizer(tf.compat.v1.train.Optimizer):
 class Settings:
     """An optimizer's arguments, by Keras's names. The old ones keep theirs only in private."""
 
-    def __init__(self, optimizer: Any) -> None:
+    def __init__(self, optimizer: Optimizer) -> None:
         self._values: dict[str, Any] = {}
         if isinstance(optimizer, ClippingOptimizer):
-            self._values["global_clipnorm"], optimizer = optimizer.clip_norm, optimizer.optimizer
+            self._values["global_clipnorm"] = optimizer.clip_norm
+            optimizer = optimizer.optimizer
         self.optimizer = optimizer
         self.is_tf1 = isinstance(optimizer, tf.compat.v1.train.Optimizer)
         self.hyperparameters = dict(vars(optimizer).get("_hyper", {}))  # Keras 2's name for some.
@@ -120,18 +126,25 @@ class OldOptimizer(RowOptimizer):
         return [Slot(name, shape, float(first)) for name, first in self.first_values.items()]
 
 
-class _InOneStep(OldOptimizer):
-    """A rule whose `_update` takes a dense or a sparse gradient, and does its own writing."""
+class _ByKernel(OldOptimizer):
+    """A rule that TensorFlow has as a pair of ops: ResourceApply* and ResourceSparseApply*.
 
-    def _update(
-        self, gradient: Gradient, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
-    ) -> None:
+    Attributes:
+        op: How the names of the two end.
+        slot_inputs: What they call the slots.
+    """
+
+    op: str
+    slot_inputs: tuple[str, ...]
+
+    def _inputs(self, rate: tf.Tensor) -> dict[str, object]:
+        """Those of the op beside the weights, the slots, the gradient and the learning rate."""
         raise NotImplementedError
 
     def _update_whole(
         self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
     ) -> None:
-        self._update(gradient, rate, weights, *slots)
+        self._update(gradient, rate, weights, slots)
 
     def _update_rows(
         self,
@@ -141,21 +154,36 @@ class _InOneStep(OldOptimizer):
         table: tf.Variable,
         *slots: tf.Variable,
     ) -> None:
-        self._update(gradient, rate, table, *slots)
+        self._update(gradient, rate, table, slots)
+
+    def _update(
+        self,
+        gradient: Gradient,
+        rate: tf.Tensor,
+        weights: tf.Variable,
+        slots: Sequence[tf.Variable],
+    ) -> None:
+        inputs = {name: slot.handle for name, slot in zip(self.slot_inputs, slots, strict=True)}
+        inputs |= {"var": weights.handle, "lr": rate, **self._inputs(rate)}
+        if isinstance(gradient, tf.IndexedSlices):
+            op = getattr(tf.raw_ops, f"ResourceSparseApply{self.op}")
+            op(grad=gradient.values, indices=gradient.indices, **inputs)
+        else:
+            getattr(tf.raw_ops, f"ResourceApply{self.op}")(grad=gradient, **inputs)
 
 
-class OldAdagrad(_InOneStep):
+class OldAdagrad(_ByKernel):
+    op, slot_inputs = "AdagradV2", ("accum",)
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, "Adagrad", accumulator=settings["initial_accumulator_value"])
 
-    def _update(
-        self, gradient: Gradient, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
-    ) -> None:
-        epsilon = self.settings.get("epsilon", 0.0)
-        _apply("AdagradV2", gradient, var=weights, accum=slots[0], lr=rate, epsilon=epsilon)
+    def _inputs(self, rate: tf.Tensor) -> dict[str, object]:
+        return {"epsilon": self.settings.get("epsilon", 0.0)}
 
 
-class OldFtrl(_InOneStep):
+class OldFtrl(_ByKernel):
+    op, slot_inputs = "FtrlV2", ("accum", "linear")
     recorded = (
         "beta",
         "l1_regularization_strength",
@@ -167,83 +195,83 @@ class OldFtrl(_InOneStep):
         start = settings["initial_accumulator_value"]
         super().__init__(settings, "Ftrl", accumulator=start, linear=0)
 
-    def _update(
-        self, gradient: Gradient, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
-    ) -> None:
-        l2, beta = self.settings["l2_regularization_strength"], self.settings["beta"]
-        _apply(
-            "FtrlV2",
-            gradient,
-            var=weights,
-            accum=slots[0],
-            linear=slots[1],
-            lr=rate,
-            l1=self.settings["l1_regularization_strength"],
-            l2=l2 + beta / (2 * rate) if beta else l2,
-            l2_shrinkage=self.settings["l2_shrinkage_regularization_strength"],
-            lr_power=self.settings["learning_rate_power"],
-        )
+    def _inputs(self, rate: tf.Tensor) -> dict[str, object]:
+        l1, l2 = _strengths(self.settings)
+        beta = self.settings["beta"]
+        return {
+            "l1": l1,
+            "l2": l2 + beta / (2 * rate) if beta else l2,
+            "l2_shrinkage": self.settings["l2_shrinkage_regularization_strength"],
+            "lr_power": self.settings["learning_rate_power"],
+        }
 
 
-class OldAdam(_InOneStep):
+class OldAdam(_ByKernel):
     """Every row moves in every step."""
 
     recorded = ("beta_1", "beta_2")
 
     def __init__(self, settings: Settings) -> None:
-        slots = ["m", "v", "vhat"] if settings.get("amsgrad") else ["m", "v"]
+        op, slots = "Adam", ["m", "v"]
+        if settings.get("amsgrad"):
+            op, slots = "AdamWithAmsgrad", ["m", "v", "vhat"]
         super().__init__(settings, "Adam", **dict.fromkeys(slots, 0))
+        self.op, self.slot_inputs = op, tuple(slots)
 
-    def _update(
-        self, gradient: Gradient, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
-    ) -> None:
+    def _inputs(self, rate: tf.Tensor) -> dict[str, object]:
         beta1, beta2 = self.settings["beta_1"], self.settings["beta_2"]
         count = tf.cast(self.iterations + 1, tf.float32)
-        _apply(
-            "AdamWithAmsgrad" if "vhat" in self.first_values else "Adam",
-            _dense(gradient, weights),
-            var=weights,
-            **dict(zip(self.first_values, slots, strict=True)),
-            lr=rate,
-            beta1=beta1,
-            beta2=beta2,
-            beta1_power=tf.pow(beta1, count),
-            beta2_power=tf.pow(beta2, count),
-            epsilon=self.settings["epsilon"],
-        )
+        return {
+            "beta1": beta1,
+            "beta2": beta2,
+            "beta1_power": tf.pow(beta1, count),
+            "beta2_power": tf.pow(beta2, count),
+            "epsilon": self.settings["epsilon"],
+        }
+
+    def _update(
+        self,
+        gradient: Gradient,
+        rate: tf.Tensor,
+        weights: tf.Variable,
+        slots: Sequence[tf.Variable],
+    ) -> None:
+        super()._update(_dense(gradient, weights), rate, weights, slots)
 
 
-class OldAdadelta(_InOneStep):
+class OldAdadelta(_ByKernel):
+    op, slot_inputs = "Adadelta", ("accum", "accum_update")
     recorded = ("rho",)
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, "Adadelta", accum_grad=0, accum_var=0)
 
-    def _update(
-        self, gradient: Gradient, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
-    ) -> None:
-        state = {"var": weights, "accum": slots[0], "accum_update": slots[1]}
-        rho, epsilon = self.settings["rho"], self.settings["epsilon"]
-        _apply("Adadelta", gradient, **state, lr=rate, rho=rho, epsilon=epsilon)
+    def _inputs(self, rate: tf.Tensor) -> dict[str, object]:
+        return {"rho": self.settings["rho"], "epsilon": self.settings["epsilon"]}
 
 
-class OldSGD(_InOneStep):
+class OldSGD(_ByKernel):
     """With Keras's momentum, which adds up steps and not gradients."""
 
+    op, slot_inputs = "KerasMomentum", ("accum",)
     recorded = ("momentum",)
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(settings, "SGD", **{"momentum": 0} if settings.get("momentum") else {})
+        slots = {"momentum": 0} if settings.get("momentum") else {}
+        super().__init__(settings, "SGD", **slots)
+
+    def _inputs(self, rate: tf.Tensor) -> dict[str, object]:
+        return {"momentum": self.settings["momentum"], "use_nesterov": self.settings["nesterov"]}
 
     def _update(
-        self, gradient: Gradient, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
+        self,
+        gradient: Gradient,
+        rate: tf.Tensor,
+        weights: tf.Variable,
+        slots: Sequence[tf.Variable],
     ) -> None:
         if slots:
-            pace = {
-                "momentum": self.settings["momentum"],
-                "use_nesterov": self.settings["nesterov"],
-            }
-            _apply("KerasMomentum", gradient, var=weights, accum=slots[0], lr=rate, **pace)
+            super()._update(gradient, rate, weights, slots)
         elif isinstance(gradient, tf.IndexedSlices):
             tf.raw_ops.ResourceScatterSub(
                 resource=weights.handle, indices=gradient.indices, updates=gradient.values * rate
@@ -252,16 +280,16 @@ class OldSGD(_InOneStep):
             tf.raw_ops.ResourceApplyGradientDescent(var=weights.handle, alpha=rate, delta=gradient)
 
 
-class OldProximalAdagrad(_InOneStep):
+class OldProximalAdagrad(_ByKernel):
+    op, slot_inputs = "ProximalAdagrad", ("accum",)
+
     def __init__(self, settings: Settings) -> None:
         start = settings["initial_accumulator_value"]
         super().__init__(settings, "ProximalAdagrad", accumulator=start)
 
-    def _update(
-        self, gradient: Gradient, rate: tf.Tensor, weights: tf.Variable, *slots: tf.Variable
-    ) -> None:
+    def _inputs(self, rate: tf.Tensor) -> dict[str, object]:
         l1, l2 = _strengths(self.settings)
-        _apply("ProximalAdagrad", gradient, var=weights, accum=slots[0], lr=rate, l1=l1, l2=l2)
+        return {"l1": l1, "l2": l2}
 
 
 class OldProximal(OldOptimizer):
@@ -271,7 +299,8 @@ class OldProximal(OldOptimizer):
     def _rule(
         self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Tensor, *slots: tf.Tensor
     ) -> list[tf.Tensor]:
-        (l1, l2), moved = _strengths(self.settings), weights - rate * gradient
+        l1, l2 = _strengths(self.settings)
+        moved = weights - rate * gradient
         shrunk = tf.sign(moved) * tf.maximum(tf.abs(moved) - rate * l1, 0) / (1 + rate * l2)
         return [shrunk - weights]
 
@@ -299,14 +328,16 @@ class OldRMSprop(OldOptimizer):
     recorded = ("momentum", "rho")
 
     def __init__(self, settings: Settings) -> None:
-        slots = {"rms": float(settings.is_tf1)}
+        slots = {"rms": 1 if settings.is_tf1 else 0}
         if settings["centered"]:
             slots["mg"] = 0
         if settings.is_tf1 or settings["momentum"]:
             slots["momentum"] = 0
         super().__init__(settings, "RMSprop", **slots)
 
-    def update_step(self, gradient: Gradient, variable: Any, learning_rate: tf.Tensor) -> None:
+    def update_step(
+        self, gradient: Gradient, variable: tf.Variable, learning_rate: tf.Tensor
+    ) -> None:
         if "momentum" not in self.first_values:
             gradient = _dense(gradient, variable)
         super().update_step(gradient, variable, learning_rate)
@@ -316,7 +347,8 @@ class OldRMSprop(OldOptimizer):
     ) -> list[tf.Tensor]:
         kept, epsilon = tf.constant(self.settings["rho"], tf.float32), self.settings["epsilon"]
         state = dict(zip(self.first_values, slots, strict=True))
-        spread = state["rms"] = kept * state["rms"] + (1 - kept) * tf.square(gradient)
+        state["rms"] = kept * state["rms"] + (1 - kept) * tf.square(gradient)
+        spread = state["rms"]
         if "mg" in state:
             state["mg"] = kept * state["mg"] + (1 - kept) * gradient
             spread -= tf.square(state["mg"])
@@ -356,19 +388,9 @@ def old_rule(settings: Settings) -> Callable[[Settings], OldOptimizer] | None:
     if not is_built_in or any(map(settings.get, _BEYOND_THE_RULES)):
         return None
     name = kind.__name__.removesuffix("Optimizer")
-    return OldSGD if name == "Momentum" and not settings["momentum"] else _BY_CLASS_NAME.get(name)
-
-
-def _apply(kernel: str, gradient: Gradient, **inputs: Any) -> None:
-    """Calls the dense or the sparse form of one of TensorFlow's kernels."""
-    inputs = {
-        k: each.handle if isinstance(each, tf.Variable) else each for k, each in inputs.items()
-    }
-    if isinstance(gradient, tf.IndexedSlices):
-        op = vars(tf.raw_ops)[f"ResourceSparseApply{kernel}"]
-        op(grad=gradient.values, indices=gradient.indices, **inputs)
-    else:
-        vars(tf.raw_ops)[f"ResourceApply{kernel}"](grad=gradient, **inputs)
+    if name == "Momentum" and not settings["momentum"]:
+        return OldSGD
+    return _BY_CLASS_NAME.get(name)
 
 
 def _dense(gradient: Gradient, weights: tf.Variable) -> tf.Tensor:

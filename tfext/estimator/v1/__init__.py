@@ -3,7 +3,7 @@
 The other names are those of `tfext.estimator`.
 """
 
-from tfext.estimator._missing import look_up as _look_up
+from tfext.estimator._conventions import look_up as _look_up
 from tfext.estimator.v1 import contrib as contrib
 from tfext.estimator.v1 import experimental
 from tfext.estimator.v1._classes import (

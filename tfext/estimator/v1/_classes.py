@@ -13,8 +13,12 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfext._compat import v2_behavior
-from tfext.estimator import _canned, _heads
-from tfext.estimator._input import Features, Labels
+from tfext._training import Terms
+from tfext.estimator import _heads, _task_heads
+from tfext.estimator._canned import classes
+from tfext.estimator._canned.estimator import Defaults
+from tfext.estimator._conventions import Features, Labels
+from tfext.estimator._metrics import TrapezoidArea
 from tfext.estimator._spec import EstimatorSpec
 
 
@@ -32,7 +36,7 @@ class _HeadV1(_heads.Head):
         self,
         features: Features,
         mode: str,
-        logits: Any,
+        logits: _heads.Logits,
         labels: Labels | None = None,
         optimizer: tf.compat.v1.train.Optimizer | None = None,
         train_op_fn: Callable[[tf.Tensor], tf.Operation] | None = None,
@@ -56,46 +60,46 @@ class _HeadV1(_heads.Head):
         return own_scope
 
 
-class _SingleHeadV1(_HeadV1, _heads.SingleHead):
-    _area = _heads.TrapezoidArea
+class _SingleHeadV1(_HeadV1, _task_heads.SingleHead):
+    _area = TrapezoidArea
 
     @v2_behavior()
     def create_loss(
         self, features: Features, mode: str, logits: tf.Tensor, labels: Labels
     ) -> LossSpec:
         """The loss of the batch, and the loss, weight and label of each row."""
-        terms = self._compare(features, labels, logits)
+        terms = self._terms(features, labels, logits)
         labels = self._for_loss_fn(terms.labels)
         return LossSpec(self._reduce(terms), terms.losses, terms.weights, labels)
 
-    def _reduce(self, compared: Any) -> tf.Tensor:
+    def _reduce(self, terms: Terms) -> tf.Tensor:
         # Programs give these two names to a LoggingTensorHook.
-        total = tf.reduce_sum(compared.losses * compared.weights, name="weighted_loss/Sum")
-        tf.math.divide_no_nan(total, tf.reduce_sum(compared.weights), name="truediv")
-        return super()._reduce(compared)
+        total = tf.reduce_sum(terms.losses * terms.weights, name="weighted_loss/Sum")
+        tf.math.divide_no_nan(total, tf.reduce_sum(terms.weights), name="truediv")
+        return super()._reduce(terms)
 
 
-class BinaryHeadV1(_SingleHeadV1, _heads.BinaryClassHead):
+class BinaryHeadV1(_SingleHeadV1, _task_heads.BinaryClassHead):
     pass
 
 
-class MultiClassHeadV1(_SingleHeadV1, _heads.MultiClassHead):
+class MultiClassHeadV1(_SingleHeadV1, _task_heads.MultiClassHead):
     pass
 
 
-class MultiLabelHeadV1(_SingleHeadV1, _heads.MultiLabelHead):
+class MultiLabelHeadV1(_SingleHeadV1, _task_heads.MultiLabelHead):
     pass
 
 
-class RegressionHeadV1(_SingleHeadV1, _heads.RegressionHead):
+class RegressionHeadV1(_SingleHeadV1, _task_heads.RegressionHead):
     pass
 
 
-class PoissonHeadV1(_SingleHeadV1, _heads.PoissonRegressionHead):
+class PoissonHeadV1(_SingleHeadV1, _task_heads.PoissonRegressionHead):
     pass
 
 
-class LogisticHeadV1(_SingleHeadV1, _heads.LogisticRegressionHead):
+class LogisticHeadV1(_SingleHeadV1, _task_heads.LogisticRegressionHead):
     pass
 
 
@@ -104,20 +108,19 @@ class MultiHeadV1(_HeadV1, _heads.MultiHead):
 
 
 _TRAIN = tf.compat.v1.train
-OPTIMIZERS_BY_NAME = {
-    "Adagrad": _TRAIN.AdagradOptimizer,
-    "Adam": _TRAIN.AdamOptimizer,
-    "Ftrl": _TRAIN.FtrlOptimizer,
-    "RMSProp": _TRAIN.RMSPropOptimizer,
-    "SGD": _TRAIN.GradientDescentOptimizer,
-}
-_CHOICES = {
-    "_binary_head": BinaryHeadV1,
-    "_multi_class_head": MultiClassHeadV1,
-    "_regression_head": RegressionHeadV1,
-    "_dnn_rate": 0.05,
-    "_optimizers_by_name": OPTIMIZERS_BY_NAME,
-}
+TF1_DEFAULTS = Defaults(
+    BinaryHeadV1,
+    MultiClassHeadV1,
+    RegressionHeadV1,
+    optimizers={
+        "Adagrad": _TRAIN.AdagradOptimizer,
+        "Adam": _TRAIN.AdamOptimizer,
+        "Ftrl": _TRAIN.FtrlOptimizer,
+        "RMSProp": _TRAIN.RMSPropOptimizer,
+        "SGD": _TRAIN.GradientDescentOptimizer,
+    },
+    dnn_rate=0.05,
+)
 
 
 def _in_tf1(kind: Any, head_scope: str = "", partitioner: str = "", after: str = "") -> Any:
@@ -136,7 +139,7 @@ def _in_tf1(kind: Any, head_scope: str = "", partitioner: str = "", after: str =
     )
     signature = inspect.Signature(parameters)
 
-    def __init__(*args: Any, **kwargs: Any) -> None:
+    def __init__(*args: object, **kwargs: object) -> None:
         given = signature.bind(*args, **kwargs)
         given.apply_defaults()
         given.arguments.pop(partitioner, None)
@@ -144,26 +147,28 @@ def _in_tf1(kind: Any, head_scope: str = "", partitioner: str = "", after: str =
 
     vars(__init__)["__signature__"] = signature
     members = {"__init__": __init__, "__doc__": text, "__module__": "tfext.estimator.v1"}
-    return type(kind.__name__, (kind,), members | _CHOICES | {"_head_scope": head_scope})
+    return type(
+        kind.__name__, (kind,), members | {"_defaults": TF1_DEFAULTS, "_head_scope": head_scope}
+    )
 
 
 _INPUT_LAYER = "input_layer_partitioner"
 
-BaselineClassifier = _in_tf1(_canned.BaselineClassifier)
-BaselineEstimator = _in_tf1(_canned.BaselineEstimator)
-BaselineRegressor = _in_tf1(_canned.BaselineRegressor)
-LinearClassifier = _in_tf1(_canned.LinearClassifier, "linear/", "partitioner", after="config")
-LinearEstimator = _in_tf1(_canned.LinearEstimator, "linear/", "partitioner", after="config")
-LinearRegressor = _in_tf1(_canned.LinearRegressor, "linear/", "partitioner", after="config")
-DNNClassifier = _in_tf1(_canned.DNNClassifier, "dnn/", _INPUT_LAYER, after="dropout")
-DNNEstimator = _in_tf1(_canned.DNNEstimator, "dnn/", _INPUT_LAYER, after="dropout")
-DNNRegressor = _in_tf1(_canned.DNNRegressor, "dnn/", _INPUT_LAYER, after="dropout")
+BaselineClassifier = _in_tf1(classes.BaselineClassifier)
+BaselineEstimator = _in_tf1(classes.BaselineEstimator)
+BaselineRegressor = _in_tf1(classes.BaselineRegressor)
+LinearClassifier = _in_tf1(classes.LinearClassifier, "linear/", "partitioner", after="config")
+LinearEstimator = _in_tf1(classes.LinearEstimator, "linear/", "partitioner", after="config")
+LinearRegressor = _in_tf1(classes.LinearRegressor, "linear/", "partitioner", after="config")
+DNNClassifier = _in_tf1(classes.DNNClassifier, "dnn/", _INPUT_LAYER, after="dropout")
+DNNEstimator = _in_tf1(classes.DNNEstimator, "dnn/", _INPUT_LAYER, after="dropout")
+DNNRegressor = _in_tf1(classes.DNNRegressor, "dnn/", _INPUT_LAYER, after="dropout")
 DNNLinearCombinedClassifier = _in_tf1(
-    _canned.DNNLinearCombinedClassifier, "", _INPUT_LAYER, after="label_vocabulary"
+    classes.DNNLinearCombinedClassifier, "", _INPUT_LAYER, after="label_vocabulary"
 )
 DNNLinearCombinedEstimator = _in_tf1(
-    _canned.DNNLinearCombinedEstimator, "", _INPUT_LAYER, after="dnn_dropout"
+    classes.DNNLinearCombinedEstimator, "", _INPUT_LAYER, after="dnn_dropout"
 )
 DNNLinearCombinedRegressor = _in_tf1(
-    _canned.DNNLinearCombinedRegressor, "", _INPUT_LAYER, after="weight_column"
+    classes.DNNLinearCombinedRegressor, "", _INPUT_LAYER, after="weight_column"
 )

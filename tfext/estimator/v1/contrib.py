@@ -7,15 +7,16 @@ from typing import Any
 import tensorflow as tf
 
 from tfext._core import one_of, suggest
-from tfext.estimator._canned import ClippingOptimizer
-from tfext.estimator._graph import Kind, with_changed_spec
-from tfext.estimator._heads import Head, WeightColumn
-from tfext.estimator._input import Features, ModeKeys
-from tfext.estimator._missing import look_up
+from tfext.estimator._canned.model import OptimizerChoice
+from tfext.estimator._canned.rules import ClippingOptimizer
+from tfext.estimator._conventions import DEFAULT_SIGNATURE, Features, ModeKeys, look_up
+from tfext.estimator._estimator import Kind, with_changed_spec
+from tfext.estimator._heads import Head
 from tfext.estimator._spec import EstimatorSpec
+from tfext.estimator._task_heads import WeightColumn
 from tfext.estimator.export import PredictOutput
 from tfext.estimator.v1._classes import (
-    OPTIMIZERS_BY_NAME,
+    TF1_DEFAULTS,
     BinaryHeadV1,
     LogisticHeadV1,
     MultiClassHeadV1,
@@ -52,7 +53,7 @@ def poisson_regression_head(
 def forward_features(
     estimator: Kind,
     keys: str | Sequence[str] | None = None,
-    sparse_default_values: Mapping[str, Any] | None = None,
+    sparse_default_values: Mapping[str, object] | None = None,
 ) -> Kind:
     """A copy of an Estimator whose predictions include some features, such as each row's id.
 
@@ -62,6 +63,7 @@ def forward_features(
         sparse_default_values: For each sparse one among them, the value that pads its rows.
     """
     keys = [keys] if isinstance(keys, str) else keys
+    padding = sparse_default_values or {}
 
     def forwarded(features: Features, key: str) -> tf.Tensor:
         if key not in features:
@@ -69,14 +71,16 @@ def forward_features(
             raise ValueError(f"The feature {key!r} cannot be forwarded, as it is absent. {hint}")
         if not isinstance(features[key], tf.SparseTensor):
             return tf.convert_to_tensor(features[key])
-        if key not in (sparse_default_values or {}):
+        if key not in padding:
             raise ValueError(f"The feature {key!r} is sparse. Name it in sparse_default_values.")
-        return tf.sparse.to_dense(features[key], (sparse_default_values or {})[key])
+        return tf.sparse.to_dense(features[key], padding[key])
 
     def forward(spec: EstimatorSpec, features: Features, labels: None) -> EstimatorSpec:
         more = {key: forwarded(features, key) for key in keys or features}
-        for key in more.keys() & spec.predictions.keys():
-            raise ValueError(f"The feature {key!r} cannot be forwarded: a prediction has its key.")
+        if taken := [key for key in more if key in spec.predictions]:
+            raise ValueError(
+                f"The feature {taken[0]!r} cannot be forwarded: a prediction has its key."
+            )
         outputs = {
             name: PredictOutput(each.outputs | more) if isinstance(each, PredictOutput) else each
             for name, each in spec.export_outputs.items()
@@ -94,20 +98,10 @@ binary_logistic_head_with_sigmoid_cross_entropy_loss = functools.partial(
 multi_class_head_with_softmax_cross_entropy_loss = functools.partial(
     multi_class_head, loss_reduction="weighted_sum"
 )
-DEFAULT_SERVING_KEY = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
+DEFAULT_SERVING_KEY = DEFAULT_SIGNATURE
 _regression_head = functools.partial(regression_head, loss_reduction="weighted_sum")
 regression_head_with_mean_squared_error_loss = _regression_head
-
-
-def binary_logistic_or_multi_class_head(
-    n_classes: int,
-    weight_column: WeightColumn,
-    label_vocabulary: Sequence[str] | None,
-    loss_reduction: str,
-) -> Head:
-    if n_classes == 2:
-        return binary_classification_head(weight_column, None, label_vocabulary, loss_reduction)
-    return multi_class_head(n_classes, weight_column, label_vocabulary, loss_reduction)
+binary_logistic_or_multi_class_head = TF1_DEFAULTS.class_head
 
 
 class _Head:
@@ -119,15 +113,15 @@ def summary_key(head_name: str | None, key: str) -> str:
 
 
 def get_optimizer_instance(
-    opt: Any, learning_rate: float | None = None
+    opt: OptimizerChoice, learning_rate: float | None = None
 ) -> tf.compat.v1.train.Optimizer:
     """The optimizer that a name, a function or an optimizer stands for."""
     if not isinstance(opt, str):
         return opt() if callable(opt) else opt
-    one_of("optimizer", opt, list(OPTIMIZERS_BY_NAME))
+    one_of("optimizer", opt, list(TF1_DEFAULTS.optimizers))
     if learning_rate is None:
         raise ValueError(f"The optimizer {opt!r} needs a learning_rate.")
-    return OPTIMIZERS_BY_NAME[opt](learning_rate)
+    return TF1_DEFAULTS.optimizers[opt](learning_rate)
 
 
 class PredictionKeys:

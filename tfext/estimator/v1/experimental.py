@@ -4,13 +4,11 @@ The other names are those of `tfext.estimator.experimental`.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import tensorflow as tf
 
 from tfext._columns import FeatureColumn
-from tfext.estimator._input import Features, ModeKeys
-from tfext.estimator._missing import look_up
+from tfext.estimator._conventions import Features, ModeKeys, look_up
 from tfext.feature_column import input_layer, linear_model
 
 __all__ = ["dnn_logit_fn_builder", "linear_logit_fn_builder"]
@@ -25,7 +23,7 @@ def dnn_logit_fn_builder(
     feature_columns: Iterable[FeatureColumn],
     activation_fn: Callable[[tf.Tensor], tf.Tensor] | None,
     dropout: float | None,
-    input_layer_partitioner: Any,
+    input_layer_partitioner: object,
     batch_norm: bool,
 ) -> Callable[[Features, str], tf.Tensor]:
     """A function from `features` and `mode` to the logits of a `DNNClassifier`'s model.

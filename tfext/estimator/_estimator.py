@@ -1,45 +1,107 @@
-"""What all Estimators share: their arguments, their folder, and the calls that users make."""
+"""`Estimator`: the calls that users make. Each checks its arguments, and hands on to a runner."""
 
-import abc
 import copy
+import inspect
 import os
 import pathlib
 import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from tfext._core import names_in, one_of, read_bytes, suggest
 from tfext._training import NamedCheckpoint
-from tfext.estimator._config import Path, RunConfig, one_folder, step_count
-from tfext.estimator._events import Events
+from tfext.estimator._config import RunConfig, one_folder
+from tfext.estimator._conventions import (
+    InputFn,
+    Labels,
+    ModeKeys,
+    Params,
+    Path,
+    Predictions,
+    Results,
+    Tensors,
+    call_with_accepted,
+    step_count,
+)
 from tfext.estimator._hooks import Hook, Listener, checked_hooks, checked_listeners
-from tfext.estimator._input import InputFn, ModeKeys, call_with_accepted
-from tfext.estimator._model_dir import WarmStartSettings, latest_in, open_checkpoint
+from tfext.estimator._input import Call
+from tfext.estimator._model_dir import Events
+from tfext.estimator._session import SessionRunner
+from tfext.estimator._spec import EstimatorSpec, ModelFn
+from tfext.estimator._warm_start import WarmStartSettings
+from tfext.estimator.export import ReceiverFn
 from tfext.export import drafted
+from tfext.migrate import latest_in, open_checkpoint
 
-Predictions: TypeAlias = dict[str, np.ndarray] | np.ndarray
-ReceiverFn: TypeAlias = Callable[[], Any]
+Kind = TypeVar("Kind", bound="Estimator")
 
 
-class BaseEstimator(abc.ABC):
-    """An Estimator without its model. Every call starts from a checkpoint.
+class Runner(Protocol):
+    """Runs the model for one call: in a Session or, for a canned Estimator, in the fast loop."""
 
-    A kind of Estimator implements the four `_run_*` methods, whose arguments are checked. A
-    `checkpoint` there is a prefix, or None for the warm start's weights or else the first ones.
+    def train(self, call: Call, listeners: Sequence[Listener]) -> bool:
+        """Trains until a hook or the data ends it. Returns False if the data had no batch."""
+
+    def evaluate(self, call: Call, steps: int | None) -> Results | None:
+        """The metrics, with "loss" and "global_step", or None if the data had no batch."""
+
+    def predict(self, call: Call, keys: Sequence[str]) -> Iterator[Predictions]:
+        """The predictions of each batch: those with these keys, or all if there are none."""
+
+
+class Estimator:
+    """Trains, evaluates and exports the model that a function builds, as `tf.estimator`'s did.
+
+    Args:
+        model_fn: Takes `features`, and any of `labels`, `mode`, `params` and `config`. It is
+            called in a new TensorFlow 1 graph, and returns an `EstimatorSpec`.
+        model_dir: The folder for checkpoints and summaries; by default a temporary one.
+        config: A `RunConfig`.
+        params: Params settings, for the `model_fn` and the `input_fn`s.
+        warm_start_from: A checkpoint, an export or `WarmStartSettings`, for the first weights.
+
+    >>> def model_fn(features, labels, mode):
+    ...     guess = features["x"] * tf.compat.v1.get_variable("slope", initializer=0.0)
+    ...     if mode == tfext.estimator.ModeKeys.PREDICT:
+    ...         return tfext.estimator.EstimatorSpec(mode, {"y": guess})
+    ...     loss = tf.compat.v1.losses.mean_squared_error(labels, guess)
+    ...     optimizer = tf.compat.v1.train.GradientDescentOptimizer(0.1)
+    ...     step = optimizer.minimize(loss, tf.compat.v1.train.get_global_step())
+    ...     return tfext.estimator.EstimatorSpec(mode, loss=loss, train_op=step)
+    >>> def input_fn():
+    ...     return tf.data.Dataset.from_tensors(({"x": [1.0, 2.0]}, [2.0, 4.0])).repeat(50)
+    >>> model = tfext.estimator.Estimator(model_fn, "run")
+    >>> model.train(input_fn).latest_checkpoint()
+    'run/model.ckpt-50'
+    >>> print(model.evaluate(input_fn)["loss"] < 0.01, model.eval_dir())
+    True run/eval
+    >>> [round(row["y"].item()) for row in model.predict(input_fn)][:2]
+    [2, 4]
+    >>> model.get_variable_names(), round(model.get_variable_value("slope").item())
+    (['global_step', 'slope'], 2)
+    >>> spec = {"x": tf.io.FixedLenFeature([], tf.float32)}
+    >>> receiver_fn = tfext.estimator.export.build_parsing_serving_input_receiver_fn(spec)
+    >>> model.export_saved_model("served", receiver_fn), model.export_savedmodel("v1", receiver_fn)
+    (b'served/...', b'v1/...')
     """
 
     def __init__(
         self,
+        model_fn: ModelFn,
         model_dir: Path | None = None,
         config: RunConfig | None = None,
-        params: Any = None,
+        params: Params = None,
         warm_start_from: Path | WarmStartSettings | None = None,
     ) -> None:
+        _check_arguments("model_fn", model_fn, ["features", "labels", "mode", "params", "config"])
+        for name in ["features"] if params is None else ["features", "params"]:
+            if name not in inspect.signature(model_fn).parameters:
+                raise ValueError(f"model_fn must take an argument named `{name}`.")
         config = RunConfig() if config is None else config
         if not isinstance(config, RunConfig):
             raise TypeError(f"config must be a tfext.estimator.RunConfig, not {config!r}.")
@@ -51,42 +113,7 @@ class BaseEstimator(abc.ABC):
         self._config = config.replace(model_dir=folder)
         self._params = copy.deepcopy(params or {})
         self._warm_start_settings = warm_start_from
-
-    @abc.abstractmethod
-    def _run_train(
-        self, input_fn: InputFn, hooks: Sequence[Hook], listeners: Sequence[Listener]
-    ) -> None:
-        """Trains until a hook or the data ends it. A limit of steps is a `StopAtStepHook`."""
-
-    @abc.abstractmethod
-    def _run_evaluate(
-        self, input_fn: InputFn, steps: int | None, hooks: Sequence[Hook], checkpoint: str | None
-    ) -> dict[str, Any]:
-        """The metrics, with "loss" and "global_step"."""
-
-    @abc.abstractmethod
-    def _run_predict(
-        self, input_fn: InputFn, keys: list[str], hooks: Sequence[Hook], checkpoint: str | None
-    ) -> Iterator[Predictions]:
-        """The predictions of each batch: those that `chosen_predictions` keeps of `keys`."""
-
-    @abc.abstractmethod
-    def _run_export(
-        self, folder: str, receiver_fn: ReceiverFn, as_text: bool, checkpoint: str | None
-    ) -> None:
-        """Writes a SavedModel into `folder`, which is local and empty."""
-
-    def _call_input_fn(
-        self, input_fn: InputFn, mode: str, context: tf.distribute.InputContext | None = None
-    ) -> Any:
-        """What `input_fn` returns, in the current graph."""
-        return call_with_accepted(
-            input_fn,
-            mode=mode,
-            params=self.params,
-            config=self._config,
-            input_context=context or tf.distribute.InputContext(),
-        )
+        self._model_fn = model_fn
 
     @property
     def config(self) -> RunConfig:
@@ -99,9 +126,14 @@ class BaseEstimator(abc.ABC):
         return self._config.model_dir
 
     @property
-    def params(self) -> Any:
+    def params(self) -> Params:
         """A copy of `params`, which an `input_fn` and a `model_fn` may take."""
         return copy.deepcopy(self._params)
+
+    @property
+    def model_fn(self) -> ModelFn:
+        """The `model_fn` with `params` bound: it takes features, labels, mode and config."""
+        return self._call_model_fn
 
     def train(
         self,
@@ -128,14 +160,18 @@ class BaseEstimator(abc.ABC):
             raise ValueError(
                 "An evaluator task cannot train. Call train_and_evaluate on all tasks."
             )
+        checkpoint = self._latest()
+        # A limit of steps is a hook, as it was in TensorFlow.
         if steps is not None:
             hooks.append(tf.compat.v1.train.StopAtStepHook(step_count("steps", steps)))
         if max_steps is not None:
             last_step = step_count("max_steps", max_steps)
-            if self.latest_checkpoint() and self.get_variable_value("global_step") >= last_step:
+            if checkpoint and checkpoint.read("global_step") >= last_step:
                 return self
             hooks.append(tf.compat.v1.train.StopAtStepHook(last_step=last_step))
-        self._run_train(input_fn, hooks, listeners)
+        call = Call(ModeKeys.TRAIN, input_fn, hooks, checkpoint, self._config, self._params)
+        if not self._runner(call).train(call, listeners):
+            warnings.warn("input_fn gave no batches, so nothing was trained.", stacklevel=2)
         return self
 
     def evaluate(
@@ -145,7 +181,7 @@ class BaseEstimator(abc.ABC):
         hooks: Iterable[Hook] | None = None,
         checkpoint_path: Path | None = None,
         name: str | None = None,
-    ) -> dict[str, Any]:
+    ) -> Results:
         """Returns the metrics and `global_step`, and writes them to `eval_dir(name)`.
 
         Args:
@@ -157,8 +193,11 @@ class BaseEstimator(abc.ABC):
         """
         _check_input_fn(input_fn)
         steps = None if steps is None else step_count("steps", steps)
-        checkpoint = self._checkpoint_to_read(checkpoint_path)
-        results = self._run_evaluate(input_fn, steps, checked_hooks(hooks), checkpoint)
+        hooks, checkpoint = checked_hooks(hooks), self._checkpoint_to_read(checkpoint_path)
+        call = Call(ModeKeys.EVAL, input_fn, hooks, checkpoint, self._config, self._params)
+        results = self._runner(call).evaluate(call, steps)
+        if results is None:
+            raise ValueError("input_fn gave no batches, so there is nothing to evaluate.")
         metrics = {key: value for key, value in results.items() if key != "global_step"}
         step = int(results["global_step"])
         shown = [f"{key} = {value}" for key, value in metrics.items() if type(value) is not bytes]
@@ -187,8 +226,9 @@ class BaseEstimator(abc.ABC):
         """
         _check_input_fn(input_fn)
         keys = [predict_keys] if isinstance(predict_keys, str) else list(predict_keys or ())
-        checkpoint = self._checkpoint_to_read(checkpoint_path)
-        batches = self._run_predict(input_fn, keys, checked_hooks(hooks), checkpoint)
+        hooks, checkpoint = checked_hooks(hooks), self._checkpoint_to_read(checkpoint_path)
+        call = Call(ModeKeys.PREDICT, input_fn, hooks, checkpoint, self._config, self._params)
+        batches = self._runner(call).predict(call, keys)
         if not yield_single_examples:
             return batches
         return (row for batch in batches for row in _rows(batch))
@@ -218,19 +258,44 @@ class BaseEstimator(abc.ABC):
                 "serving_input_receiver_fn must be a function that returns a "
                 f"ServingInputReceiver, but got {serving_input_receiver_fn!r}."
             )
-        if not checkpoint_path and not self._warm_start_settings:
-            checkpoint_path = self._trained().path
-        checkpoint, base = self._checkpoint_to_read(checkpoint_path), os.fsdecode(export_dir_base)
+        if checkpoint_path or self._warm_start_settings:
+            checkpoint = self._checkpoint_to_read(checkpoint_path)
+        else:
+            checkpoint = self._trained()
+        base = os.fsdecode(export_dir_base)
         version = max([int(time.time()), *(number + 1 for number in export_versions(base))])
         folder = os.path.join(base, str(version))
         with drafted(folder) as draft:  # A server that watches `base` never sees a part.
-            self._run_export(draft, serving_input_receiver_fn, as_text, checkpoint)
+            self._session_runner().export(serving_input_receiver_fn, checkpoint, draft, as_text)
             for name, source in (assets_extra or {}).items():
                 path = os.path.join(draft, "assets.extra", os.fsdecode(name))
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 pathlib.Path(path).write_bytes(read_bytes(os.fsdecode(source)))
         tf.get_logger().info("SavedModel moved to: %s", folder)  # TensorFlow has named the draft.
         return os.fsencode(folder)
+
+    def export_savedmodel(
+        self,
+        export_dir_base: Path,
+        serving_input_receiver_fn: ReceiverFn,
+        assets_extra: Mapping[str, Path] | None = None,
+        as_text: bool = False,
+        checkpoint_path: Path | None = None,
+        strip_default_attrs: bool = False,
+    ) -> bytes:
+        """TensorFlow 1's name for `export_saved_model`.
+
+        Args:
+            export_dir_base: As for `export_saved_model`.
+            serving_input_receiver_fn: As for `export_saved_model`.
+            assets_extra: As for `export_saved_model`.
+            as_text: As for `export_saved_model`.
+            checkpoint_path: As for `export_saved_model`.
+            strip_default_attrs: Has no effect: they are always stripped, for older servers.
+        """
+        return self.export_saved_model(
+            export_dir_base, serving_input_receiver_fn, assets_extra, as_text, checkpoint_path
+        )
 
     def experimental_export_all_saved_models(
         self,
@@ -289,28 +354,77 @@ class BaseEstimator(abc.ABC):
         """
         return os.path.join(self.model_dir, f"eval_{name}" if name else "eval")
 
-    def _trained(self) -> NamedCheckpoint:
-        if not (path := self.latest_checkpoint()):
-            raise ValueError(f"There is no trained model in {self.model_dir!r}. Call train first.")
-        return NamedCheckpoint(path)
+    def _runner(self, call: Call) -> Runner:
+        return self._session_runner()
 
-    def _checkpoint_to_read(self, given: Path | None) -> str | None:
-        path = open_checkpoint(given).path if given else self.latest_checkpoint()
-        if path is None and not self._warm_start_settings:
+    def _session_runner(self) -> SessionRunner:
+        return SessionRunner(self._call_model_fn, self._config, self._warm_start_settings)
+
+    def _call_model_fn(
+        self, features: Tensors, labels: Labels, mode: str, config: RunConfig
+    ) -> EstimatorSpec:
+        if labels is not None and "labels" not in inspect.signature(self._model_fn).parameters:
+            raise ValueError("input_fn gives labels, so model_fn must take an argument `labels`.")
+        arguments = {"features": features, "labels": labels, "mode": mode, "config": config}
+        spec = call_with_accepted(self._model_fn, params=self.params, **arguments)
+        if not isinstance(spec, EstimatorSpec):
+            raise ValueError(f"In mode {mode!r}, model_fn returned {spec!r} and no EstimatorSpec.")
+        return spec
+
+    def _latest(self) -> NamedCheckpoint | None:
+        path = self.latest_checkpoint()
+        return NamedCheckpoint(path) if path else None
+
+    def _trained(self) -> NamedCheckpoint:
+        if (checkpoint := self._latest()) is None:
+            raise ValueError(f"There is no trained model in {self.model_dir!r}. Call train first.")
+        return checkpoint
+
+    def _checkpoint_to_read(self, given: Path | None) -> NamedCheckpoint | None:
+        checkpoint = open_checkpoint(given) if given else self._latest()
+        if checkpoint is None and not self._warm_start_settings:
             message = f"{self.model_dir!r} has no checkpoint: the model is untrained."
             warnings.warn(message, stacklevel=3)
-        return path
+        return checkpoint
 
 
-def chosen_predictions(predictions: Any, keys: Sequence[str]) -> Any:
-    """The predictions that `predict_keys` asks for; all of them if it is empty."""
-    if not keys:
-        return predictions
-    if not isinstance(predictions, Mapping):
-        raise ValueError("predict_keys needs predictions that are a dict. Leave it out.")
-    for key in keys:
-        one_of("predict_keys", key, list(predictions))
-    return {key: value for key, value in predictions.items() if key in keys}
+def add_metrics(estimator: Kind, metric_fn: Callable[..., Mapping[str, object]]) -> Kind:
+    """A copy of an Estimator, on the same `model_dir`, whose `evaluate` reports more metrics.
+
+    Args:
+        estimator: A canned Estimator, or one with a `model_fn`.
+        metric_fn: Takes any of `features`, `labels`, `predictions` and `config`, and returns a
+            dict like an `EstimatorSpec`'s `eval_metric_ops`.
+
+    >>> def metric_fn(features):
+    ...     return {"mean_x": tf.compat.v1.metrics.mean(features["x"])}
+    >>> input_fn = lambda: tf.data.Dataset.from_tensors(({"x": [1.0, 2.0]}, [2.0, 4.0]))
+    >>> model = tfext.estimator.LinearRegressor([fc.numeric_column("x")], "run").train(input_fn)
+    >>> print(tfext.estimator.add_metrics(model, metric_fn).evaluate(input_fn)["mean_x"])
+    1.5
+    """
+    _check_arguments("metric_fn", metric_fn, ["features", "labels", "predictions", "config"])
+
+    def measure(spec: EstimatorSpec, features: Tensors, labels: Labels) -> EstimatorSpec:
+        given = {"features": features, "labels": labels, "predictions": spec.predictions}
+        more = call_with_accepted(metric_fn, config=estimator.config, **given)
+        return spec._replace(eval_metric_ops=spec.eval_metric_ops | dict(more))
+
+    return with_changed_spec(estimator, ModeKeys.EVAL, measure)
+
+
+def with_changed_spec(
+    estimator: Kind, changed_mode: str, change: Callable[..., EstimatorSpec]
+) -> Kind:
+    """A copy of an Estimator whose spec, in one mode, is `change(spec, features, labels)`."""
+
+    def model_fn(features: Tensors, labels: Labels, mode: str, config: RunConfig) -> EstimatorSpec:
+        spec = estimator.model_fn(features, labels, mode, config)
+        return change(spec, features, labels) if mode == changed_mode else spec
+
+    extended = copy.copy(estimator)
+    extended._model_fn = model_fn
+    return extended
 
 
 def export_versions(base: str) -> list[int]:
@@ -325,6 +439,15 @@ def _check_input_fn(input_fn: InputFn) -> None:
             f"input_fn must be a function, but got a {type(input_fn).__name__}. Wrap what makes "
             "the dataset in a lambda."
         )
+
+
+def _check_arguments(name: str, function: Callable[..., object], offered: list[str]) -> None:
+    if not callable(function):
+        raise ValueError(f"{name} must be a function, but is {function!r}.")
+    for each in inspect.signature(function).parameters.values():
+        is_variadic = each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        if each.name not in offered and each.default is each.empty and not is_variadic:
+            raise ValueError(f"{name} takes `{each.name}`, but can be given only {offered}.")
 
 
 def _rows(batch: Predictions) -> Iterator[Predictions]:

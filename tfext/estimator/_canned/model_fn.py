@@ -1,7 +1,8 @@
 """A canned Estimator's `model_fn`: for exports, and for all that needs a Session."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import collections
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -10,17 +11,21 @@ from tensorflow.compat import v1
 from tfext._compat import v2_behavior
 from tfext._training import NamedTensor, save_named
 from tfext.estimator._canned.model import MakeNetwork
-from tfext.estimator._canned.state import ModelState, first_values
+from tfext.estimator._canned.state import ModelState
 from tfext.estimator._config import RunConfig
+from tfext.estimator._conventions import Features, Labels, ModeKeys
 from tfext.estimator._heads import Head
-from tfext.estimator._input import Features, Labels, ModeKeys, check_features
-from tfext.estimator._model_dir import WarmStartSettings, open_checkpoint
-from tfext.estimator._spec import EstimatorSpec, layer_updates
+from tfext.estimator._input import check_features
+from tfext.estimator._spec import EstimatorSpec, ModelFn, training_step
+from tfext.estimator._warm_start import WarmStartSettings, first_values
+from tfext.migrate import open_checkpoint
+
+_Values: TypeAlias = Sequence[tuple[NamedTensor, np.ndarray | tf.Tensor]]
 
 
 def model_fn_for(
     make: MakeNetwork, head: Head, warm_start: WarmStartSettings | None, head_scope: str
-) -> Callable[..., EstimatorSpec]:
+) -> ModelFn:
     """`head_scope` starts the names of the head's tensors, by which hooks may fetch them."""
 
     def model_fn(features: Features, labels: Labels, mode: str, config: RunConfig) -> EstimatorSpec:
@@ -35,16 +40,7 @@ def model_fn_for(
         v1.add_to_collection(v1.GraphKeys.SAVERS, saver)
 
         def train_op_fn(loss: tf.Tensor) -> tf.Operation:
-            @tf.function(autograph=False)  # In a function, every write is run, and in order.
-            def apply() -> tf.Tensor:
-                state.apply(tf.nest.pack_sequence_as(state.variables, gradients))
-                return tf.constant(True)
-
-            with v2_behavior():
-                gradients = tf.gradients(loss, tf.nest.flatten(state.variables))
-                update = apply()
-            with tf.control_dependencies([update, *layer_updates()]):
-                return v1.assign_add(step, 1).op
+            return training_step(loss, state.variables, state.apply)
 
         def init_fn(scaffold: v1.train.Scaffold, session: v1.Session) -> None:
             if warm_start:
@@ -80,7 +76,7 @@ class _NamedSaver(v1.train.Saver):
                 )
         super().build()
 
-    def save(self, sess: v1.Session, *args: Any, **kwargs: Any) -> str:
+    def save(self, sess: v1.Session, *args: object, **kwargs: object) -> str:
         self.build()
         return super().save(sess, *args, **kwargs)
 
@@ -94,7 +90,7 @@ class _NamedSaver(v1.train.Saver):
         _load(sess, values)
 
 
-def _saver_def(weights: Sequence[NamedTensor], recorded: dict[str, Any]) -> v1.train.SaverDef:
+def _saver_def(weights: Sequence[NamedTensor], recorded: dict[str, object]) -> v1.train.SaverDef:
     prefix = v1.placeholder_with_default("model", [], "save/Const")
     with tf.control_dependencies([save_named(prefix, weights, recorded)]):
         saved = tf.identity(prefix)
@@ -117,19 +113,20 @@ def _saver_def(weights: Sequence[NamedTensor], recorded: dict[str, Any]) -> v1.t
     )
 
 
-def _load(session: v1.Session, values: Sequence[tuple[NamedTensor, np.ndarray]]) -> None:
+def _load(session: v1.Session, values: _Values) -> None:
     """Writes through each variable's initializer, since the graph may take no further ops."""
     for variable, parts in _by_variable(values):
-        [(first, whole), *_] = parts
+        first, whole = parts[0]
         if first.rows is not None:
             whole = np.array(session.run(variable))
             for weight, rows in parts:
+                assert weight.rows is not None
                 whole[weight.rows.start : weight.rows.stop] = rows
         session.run(variable.initializer, {variable.initializer.inputs[1]: whole})
 
 
-def _by_variable(values: Sequence[tuple[NamedTensor, Any]]) -> list[tuple[tf.Variable, list[Any]]]:
-    groups: dict[int, tuple[tf.Variable, list[Any]]] = {}
+def _by_variable(values: _Values) -> list[tuple[tf.Variable, _Values]]:
+    groups = collections.defaultdict(list)
     for weight, value in values:
-        groups.setdefault(id(weight.variable), (weight.variable, []))[1].append((weight, value))
-    return list(groups.values())
+        groups[id(weight.variable)].append((weight, value))
+    return [(parts[0][0].variable, parts) for parts in groups.values()]

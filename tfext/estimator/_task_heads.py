@@ -1,36 +1,182 @@
-"""The heads of one task, which tell classes apart or predict numbers."""
+"""The heads of one task. Each gives a head of `_training` TensorFlow 2.15's arguments and keys."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
 
 from tfext import _training
-from tfext._core import one_of, whole_number
-from tfext._training import Terms, as_floats, as_rows, checked
-from tfext.estimator._heads.base import DEFAULT_SIGNATURE
-from tfext.estimator._heads.single import (
-    LossFn,
-    MajorityShare,
-    Measure,
-    SingleHead,
-    WeightColumn,
-    areas,
-    at_threshold,
-    chances_of,
-    decisions,
-    labels_of,
-    mean,
-)
-from tfext.estimator._input import Features
+from tfext._columns import FeatureColumn, NumericColumn, convert
+from tfext._core import one_of, suggest, whole_number
+from tfext._training import TaskHead, Terms, as_floats, as_rows, checked
+from tfext.estimator import _metrics
+from tfext.estimator._conventions import DEFAULT_SIGNATURE, Features, Labels, call_with_accepted
+from tfext.estimator._heads import BuiltInHead, Comparison, Metrics, Penalties, Predicted, penalized
+from tfext.estimator._metrics import Measure, areas, chances_of, labels_of, mean
+from tfext.estimator._spec import chosen_predictions
 from tfext.estimator.export import (
     ClassificationOutput,
     ExportOutput,
     PredictOutput,
     RegressionOutput,
 )
+
+WeightColumn: TypeAlias = str | FeatureColumn | None
+LossFn: TypeAlias = Callable[..., tf.Tensor]
+
+
+class SingleHead(BuiltInHead):
+    """An Estimator's head around `task`, which checks the labels and knows their loss."""
+
+    _area = keras.metrics.AUC
+
+    def __init__(self, task: TaskHead, weight_column: WeightColumn, loss_fn: LossFn | None) -> None:
+        weight_column = convert(weight_column)
+        if not isinstance(weight_column, str | NumericColumn | None):
+            raise TypeError(
+                f"weight_column must be a feature's key or a numeric_column, not {weight_column!r}."
+            )
+        if loss_fn and not {"labels", "logits"} <= inspect.signature(loss_fn).parameters.keys():
+            raise ValueError("loss_fn must take `labels` and `logits`. It may take `features`.")
+        self._task, self._weight_column, self._loss_fn = task, weight_column, loss_fn
+
+    @property
+    def name(self) -> str | None:
+        return self._task.name
+
+    @property
+    def logits_dimension(self) -> int:
+        return self._task.logits_dimension
+
+    @property
+    def loss_reduction(self) -> str:
+        return self._task.reduction
+
+    def loss(
+        self,
+        labels: Labels,
+        logits: tf.Tensor,
+        features: Features | None = None,
+        mode: str | None = None,
+        regularization_losses: Penalties = None,
+    ) -> tf.Tensor:
+        terms = self._terms(features or {}, labels, logits)
+        return penalized(self._reduce(terms), regularization_losses)
+
+    def predictions(
+        self, logits: tf.Tensor, keys: Sequence[str] | None = None
+    ) -> dict[str, tf.Tensor]:
+        logits = self._checked(logits)
+        found = self._predict(_as_rows(logits, logits))
+        if logits.shape.rank > 2:
+            shape = tf.concat([tf.shape(logits)[:-1], [-1]], 0)
+            found = {key: tf.reshape(value, shape) for key, value in found.items()}
+        with tf.name_scope("predictions"):  # Hooks and clients fetch them by these names.
+            named = {key: tf.identity(value, key) for key, value in found.items()}
+        return dict(chosen_predictions(named, keys or ()))
+
+    def metrics(self, regularization_losses: Penalties = None) -> Metrics:
+        found = {key: measure.new() for key, measure in self._named_measures().items()}
+        if regularization_losses:
+            found[self._summary_key("regularization_loss")] = keras.metrics.Mean(dtype="float32")
+        return found
+
+    def update_metrics(
+        self,
+        eval_metrics: Metrics,
+        features: Features,
+        logits: tf.Tensor,
+        labels: Labels,
+        regularization_losses: Penalties = None,
+    ) -> Metrics:
+        self._update(eval_metrics, self._terms(features, labels, logits))
+        if regularization_losses:
+            penalty = tf.add_n(regularization_losses)
+            eval_metrics[self._summary_key("regularization_loss")].update_state(penalty)
+        return eval_metrics
+
+    def _predict(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The predictions for `[rows, logits_dimension]` logits."""
+        return self._task.predictions(logits)
+
+    def _measures(self) -> dict[str, Measure]:
+        """The metrics beside the loss, by their keys without the head's name."""
+        raise NotImplementedError
+
+    def _signatures(self, predictions: Predicted) -> dict[str, ExportOutput]:
+        """Those beside "predict". The first is also the default."""
+        raise NotImplementedError
+
+    def _for_loss_fn(self, labels: tf.Tensor) -> tf.Tensor:
+        """The checked float32 labels, in the type that a `loss_fn` expects."""
+        return labels
+
+    def _terms(self, features: Features, labels: Labels, logits: tf.Tensor) -> Terms:
+        """Each row's checked label, loss and weight."""
+        if labels is None:
+            raise ValueError("There are no labels. input_fn must give features and labels.")
+        logits = self._checked(logits)
+        if not isinstance(labels, tf.SparseTensor | dict):
+            labels = _as_rows(tf.convert_to_tensor(labels), logits)
+        weights = self._weights(features)
+        weights = None if weights is None else _as_rows(weights, logits)
+        terms = self._task.compare(labels, _as_rows(logits, logits), weights)
+        if self._loss_fn is None:
+            return terms
+        given = {"labels": self._for_loss_fn(terms.labels), "logits": terms.logits}
+        losses = call_with_accepted(self._loss_fn, features=features, **given)
+        width = terms.losses.shape[1]
+        return terms._replace(losses=as_rows("loss_fn's result", losses, terms.logits, width))
+
+    def _reduce(self, terms: Terms) -> tf.Tensor:
+        return self._task.reduce(terms)
+
+    def _compare(self, features: Features, labels: Labels, logits: tf.Tensor) -> Comparison:
+        terms = self._terms(features, labels, logits)
+        return Comparison(self._reduce(terms), terms)
+
+    def _measure(self, metrics: Metrics, compared: Comparison) -> None:
+        self._update(metrics, compared.details)
+
+    def _update(self, metrics: Metrics, terms: Terms) -> None:
+        for key, measure in self._named_measures().items():
+            measure.update(metrics[key], terms)
+
+    def _export_outputs(
+        self, features: Features, logits: tf.Tensor, predictions: Predicted
+    ) -> dict[str, ExportOutput]:
+        own = self._signatures(predictions)
+        default = next(iter(own.values()))
+        return {DEFAULT_SIGNATURE: default, **own, "predict": PredictOutput(predictions)}
+
+    def _named_measures(self) -> dict[str, Measure]:
+        measures = {"average_loss": mean(lambda terms: terms.losses)} | self._measures()
+        return {self._summary_key(key): measure for key, measure in measures.items()}
+
+    def _checked(self, logits: tf.Tensor) -> tf.Tensor:
+        logits = tf.cast(logits, tf.float32)
+        rank = max(logits.shape.rank or 2, 2)
+        shape = [*[None] * (rank - 1), self.logits_dimension]
+        if not logits.shape.is_compatible_with(shape):
+            raise ValueError(
+                f"The logits must have shape [batch, {self.logits_dimension}], which is the head's "
+                f"logits_dimension, but have {logits.shape}."
+            )
+        return tf.ensure_shape(logits, shape)
+
+    def _weights(self, features: Features) -> tf.Tensor | None:
+        if (column := self._weight_column) is None:
+            return None
+        key = column if isinstance(column, str) else column.key
+        if key not in features:
+            hint = suggest(key, features, "features")
+            raise ValueError(f"The weight_column {key!r} is not among the features. {hint}")
+        if isinstance(column, str) or column.normalizer_fn is None:
+            return tf.convert_to_tensor(features[key])
+        return column.normalizer_fn(features[key])
 
 
 class BinaryClassHead(SingleHead):
@@ -60,23 +206,21 @@ class BinaryClassHead(SingleHead):
     ) -> None:
         task = _training.BinaryHead(classes=label_vocabulary, name=name, reduction=loss_reduction)
         super().__init__(task, weight_column, loss_fn)
-        self._at_thresholds = _at_thresholds(thresholds)
+        self._at_thresholds = _metrics.at_thresholds(thresholds)
 
     def _measures(self) -> dict[str, Measure]:
         return {
             "label/mean": mean(labels_of),
             "prediction/mean": mean(chances_of),
-            "accuracy_baseline": Measure(MajorityShare, [labels_of]),
-            **decisions(lambda terms: terms.logits > 0),
+            "accuracy_baseline": Measure(_metrics.MajorityShare, [labels_of]),
+            **_metrics.decisions(lambda terms: terms.logits > 0),
             **areas(self._area, labels_of, chances_of),
             **self._at_thresholds,
         }
 
-    def _export_outputs(
-        self, features: Features, logits: tf.Tensor, predictions: Mapping[str, tf.Tensor]
-    ) -> dict[str, ExportOutput]:
-        chance = RegressionOutput(predictions["logistic"])
-        return _classifying(predictions, predictions["all_classes"]) | {"regression": chance}
+    def _signatures(self, predictions: Predicted) -> dict[str, ExportOutput]:
+        classes = ClassificationOutput(predictions["probabilities"], predictions["all_classes"])
+        return {"classification": classes, "regression": RegressionOutput(predictions["logistic"])}
 
 
 class MultiClassHead(SingleHead):
@@ -103,9 +247,8 @@ class MultiClassHead(SingleHead):
         loss_fn: LossFn | None = None,
         name: str | None = None,
     ) -> None:
-        count = whole_number("n_classes", n_classes, minimum=2)
         task = _training.CategoricalHead(
-            count, classes=label_vocabulary, name=name, reduction=loss_reduction
+            n_classes, classes=label_vocabulary, name=name, reduction=loss_reduction
         )
         super().__init__(task, weight_column, loss_fn)
 
@@ -118,10 +261,9 @@ class MultiClassHead(SingleHead):
     def _for_loss_fn(self, labels: tf.Tensor) -> tf.Tensor:
         return tf.cast(labels, tf.int64)
 
-    def _export_outputs(
-        self, features: Features, logits: tf.Tensor, predictions: Mapping[str, tf.Tensor]
-    ) -> dict[str, ExportOutput]:
-        return _classifying(predictions, predictions["all_classes"])
+    def _signatures(self, predictions: Predicted) -> dict[str, ExportOutput]:
+        classes = ClassificationOutput(predictions["probabilities"], predictions["all_classes"])
+        return {"classification": classes}
 
 
 class MultiLabelHead(SingleHead):
@@ -158,9 +300,12 @@ class MultiLabelHead(SingleHead):
         count = whole_number("n_classes", n_classes, minimum=2)
         task = _MultiLabelTask(count, count, label_vocabulary, name=name, reduction=loss_reduction)
         super().__init__(task, weight_column, loss_fn)
-        self._at_thresholds, self._watched = _at_thresholds(thresholds), {}
+        self._at_thresholds = _metrics.at_thresholds(thresholds)
+        self._watched: dict[str, int] = {}  # The ids of the classes with metrics, by their names.
         for given in classes_for_class_based_metrics or ():
-            known: list[Any] = list(task.classes or () if isinstance(given, str) else range(count))
+            known: Sequence[object] = list(range(count))
+            if isinstance(given, str):
+                known = list(task.classes or ())
             one_of("classes_for_class_based_metrics", given, known)
             place = known.index(given)
             self._watched[str(task.classes[place]) if task.classes else f"class{place}"] = place
@@ -181,10 +326,9 @@ class MultiLabelHead(SingleHead):
     def _for_loss_fn(self, labels: tf.Tensor) -> tf.Tensor:
         return tf.cast(labels, tf.int64)
 
-    def _export_outputs(
-        self, features: Features, logits: tf.Tensor, predictions: Mapping[str, tf.Tensor]
-    ) -> dict[str, ExportOutput]:
-        return _classifying(predictions, predictions["classes"])
+    def _signatures(self, predictions: Predicted) -> dict[str, ExportOutput]:
+        classes = ClassificationOutput(predictions["probabilities"], predictions["classes"])
+        return {"classification": classes}
 
 
 class _MultiLabelTask(_training.ClassHead):
@@ -226,24 +370,6 @@ class _MultiLabelTask(_training.ClassHead):
         return tf.reduce_mean(losses, 1, keepdims=True)
 
 
-def _at_thresholds(thresholds: Iterable[float] | None) -> dict[str, Measure]:
-    found: dict[str, Measure] = {}
-    for threshold in thresholds or ():
-        if not 0 < threshold < 1:
-            raise ValueError(f"thresholds must lie between 0 and 1, but one is {threshold!r}.")
-        found |= at_threshold(threshold)
-    return found
-
-
-def _classifying(predictions: Mapping[str, tf.Tensor], names: tf.Tensor) -> dict[str, ExportOutput]:
-    classes = ClassificationOutput(predictions["probabilities"], names)
-    return {
-        DEFAULT_SIGNATURE: classes,
-        "classification": classes,
-        "predict": PredictOutput(predictions),
-    }
-
-
 class RegressionHead(SingleHead):
     """One logit for each number of the label, with a squared loss. `Head` has its methods.
 
@@ -283,15 +409,8 @@ class RegressionHead(SingleHead):
             "prediction/mean": mean(lambda terms: self._predict(terms.logits)["predictions"]),
         }
 
-    def _export_outputs(
-        self, features: Features, logits: tf.Tensor, predictions: Mapping[str, tf.Tensor]
-    ) -> dict[str, ExportOutput]:
-        value = RegressionOutput(predictions["predictions"])
-        return {
-            DEFAULT_SIGNATURE: value,
-            "regression": value,
-            "predict": PredictOutput(predictions),
-        }
+    def _signatures(self, predictions: Predicted) -> dict[str, ExportOutput]:
+        return {"regression": RegressionOutput(predictions["predictions"])}
 
 
 class PoissonRegressionHead(RegressionHead):
@@ -347,3 +466,11 @@ def _poisson_losses(labels: tf.Tensor, logits: tf.Tensor, in_full: bool) -> tf.T
 
 def _logistic_losses(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     return _training.BinaryHead().compare(labels, logits).losses
+
+
+def _as_rows(values: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """`values` with one row for each vector of logits, where a batch holds sequences of those."""
+    if logits.shape.rank == 2:
+        return values
+    width = values.shape[-1] if values.shape.rank == logits.shape.rank else 1
+    return tf.reshape(values, [-1, width or logits.shape[-1]])
