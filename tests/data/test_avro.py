@@ -163,6 +163,13 @@ def test_a_union_of_dates_and_numbers_is_refused_only_where_it_is_read(write):
         read(path, [text("at")])
 
 
+def test_such_a_union_does_not_hide_the_names_of_the_other_fields(write, tmp_path):
+    (tmp_path / "day=3").mkdir()
+    types = {"id": "int", "at": [logical("date", "int"), "long"]}
+    write(types, [{"id": 1, "at": 5}, {"id": 2, "at": 6}], "day=3/rows")
+    assert scalars(read(tmp_path, [integer("id"), integer("day")])) == {"id": [1, 2], "day": [3, 3]}
+
+
 def test_times_as_numbers_must_keep_their_unit(write, tmp_path):
     write({"at": logical("timestamp-millis")}, [{"at": 500}], "a")
     write({"at": logical("timestamp-micros")}, [{"at": 500_000}], "b")

@@ -216,7 +216,7 @@ def test_header_faults_are_raised_at_the_call(load):
 
 
 def test_a_row_past_the_limit_is_refused(load, monkeypatch):
-    monkeypatch.setattr(csv_rows, "MAX_ROW_BYTES", 1000)
+    monkeypatch.setattr(csv_header, "MAX_ROW_BYTES", 1000)
     monkeypatch.setattr(csv_rows, "_CHUNK_BYTES", 100)
     monkeypatch.setattr(csv_header, "_START_BYTES", 100)
     assert "limit of 1,000" in fault(load(CLEAN + '3,"' + "a\n" * 2000))

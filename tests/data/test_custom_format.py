@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pytest
 
 import tfext
-from tests.data.files import fault, ids, integer
+from tests.data.files import fault, ids, integer, scalars
 from tfext import feature_column as fc
 from tfext.data import Csv, Format, read
 
@@ -69,6 +69,17 @@ def test_a_built_in_format_can_be_extended_and_called(tmp_path):
     (tmp_path / "rows.csv").write_text("id;x\n1;a\n;\n2;b\n")
     dataset = read(tmp_path, ID, format=Doubled(), batch_size=1)
     assert (len(dataset), ids(dataset)) == (4, [1, 2, 1, 2])
+
+
+def test_the_options_of_an_extended_format_still_count(tmp_path):
+    class Doubled(Csv):
+        def chunks(self, file, keys):
+            return [*super().chunks(file, keys)] * 2
+
+    (tmp_path / "rows.csv").write_text("id;x\n1;1.234\n2;-999\n")
+    format = Doubled(decimal=",", thousands=".", missing=["-999"])
+    got = scalars(read(tmp_path, [fc.numeric_column("x", default_value=0)], format=format))
+    assert got == {"x": [1234, 0, 1234, 0]}
 
 
 def test_errors_name_the_file(lake):

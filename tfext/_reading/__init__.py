@@ -37,9 +37,7 @@ from tfext._reading.formats.arrays import (
 from tfext._reading.formats.discover import list_files
 from tfext._reading.formats.files import compression_of
 from tfext._reading.formats.nested import Projection, names_of
-from tfext._reading.formats.table import count_totals
-from tfext._reading.formats.table import of_columns as table_of_columns
-from tfext._reading.formats.table import select as select_columns
+from tfext._reading.formats.table import count_totals, select_columns, table_of_columns
 from tfext._reading.mixing import interleave, interleave_order, mix, plot_interleave
 from tfext._reading.pipeline.convert import convert_cells
 from tfext._reading.pipeline.interleaving import concatenate, windows

@@ -15,7 +15,6 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfext._core import fold, uuid_text
-from tfext._reading.formats import files
 from tfext._reading.formats.arrays import element_type, is_list, lists_like, offsets_of
 from tfext._reading.formats.errors import DataError, reason
 from tfext._reading.formats.files import File
@@ -82,26 +81,23 @@ class AvroDecoder(Decoder):
     """Reads one Avro file."""
 
     def __init__(self, file: File) -> None:
-        self._path = file.path
+        self._file = file
 
     def schema(self, keys: Sequence[str]) -> pa.Schema:
-        with _open(self._path) as (_, blocks):
+        with _open(self._file) as (_, blocks):
             empty = _RecordConverter(blocks.writer_schema, keys)([])
             [batch] = Projection(empty.schema, keys)(empty)
         return _with_counts(batch, keys).schema
 
     def field_names(self) -> list[str]:
-        with _open(self._path) as (file, blocks):
-            names: list[str] = []
-            for _ in range(_MAX_DEPTH):  # A converter gives only the names within what is wanted.
-                names = names_of(_RecordConverter(blocks.writer_schema, names)([]).schema)
-            return names
+        with _open(self._file) as (_, blocks):
+            return names_of(_RecordConverter(blocks.writer_schema, None)([]).schema)
 
     def blocks(
         self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
     ) -> Iterator[RowBlock]:
         numeric = [key for key, dtype in keys.items() if dtype != tf.string]
-        with _open(self._path) as (file, blocks):
+        with _open(self._file) as (file, blocks):
             convert = _RecordConverter(blocks.writer_schema, keys)
             project = Projection(convert([]).schema, list(keys))
             for records in _records(file, blocks):
@@ -109,10 +105,12 @@ class AvroDecoder(Decoder):
                     yield RowBlock(_with_counts(batch, numeric))
 
     def estimate_rows(self) -> float:
-        size = files.size_of(self._path)
-        with _open(self._path) as (_, blocks):
-            sizes = [(each.num_records, each.size) for each in itertools.islice(blocks, 16)]
-        return size * sum(rows for rows, _ in sizes) / (sum(each for _, each in sizes) or 1)
+        rows = size = 0
+        with _open(self._file) as (_, blocks):
+            for block in itertools.islice(blocks, 16):
+                rows += block.num_records
+                size += block.size
+        return self._file.size() * rows / max(size, 1)
 
 
 def _with_counts(batch: pa.RecordBatch, keys: Sequence[str]) -> pa.RecordBatch:
@@ -133,8 +131,8 @@ def _with_counts(batch: pa.RecordBatch, keys: Sequence[str]) -> pa.RecordBatch:
 
 
 @contextlib.contextmanager
-def _open(path: str) -> Iterator[tuple[IO[bytes], fastavro.block_reader]]:
-    with files.open_file(path) as unbuffered:
+def _open(avro: File) -> Iterator[tuple[IO[bytes], fastavro.block_reader]]:
+    with avro.open_stored() as unbuffered:
         if unbuffered.read(len(_MAGIC)) != _MAGIC:
             raise DataError("is not an Avro container file.")
         unbuffered.seek(0)
@@ -181,13 +179,17 @@ def _plain(schema: dict[str, Schema]) -> Schema:
 
 
 class _RecordConverter:
-    """Converts the fields that `keys` need, from records whose logical types were not applied."""
+    """Converts the fields that `keys` need, from records whose logical types were not applied.
 
-    def __init__(self, schema: Schema, keys: Collection[str]) -> None:
+    With None for `keys` it converts all, and gives null for those that cannot be read.
+    """
+
+    def __init__(self, schema: Schema, keys: Collection[str] | None) -> None:
         if not isinstance(schema, dict) or schema["type"] != "record":
             raise DataError("holds single values, not records with named fields.")
         self._schema, self._named = schema, _named_types(schema)
-        parts = [fold(key).split(".") for key in keys]
+        self._wants_all = keys is None
+        parts = [fold(key).split(".") for key in keys or ()]
         self._wanted = {".".join(path[: n + 1]) for path in parts for n in range(len(path))}
 
     def __call__(self, records: Values) -> pa.RecordBatch:
@@ -211,7 +213,13 @@ class _RecordConverter:
             by_type.setdefault(kind, []).append(branch)
 
         def convert(kind: type, values: Values) -> pa.Array:
-            return (self._struct if kind is dict else _scalars)(values, by_type[kind], path)
+            alike = by_type[kind]
+            if kind is dict:
+                return self._struct(values, alike, path)
+            meanings = {(each.get("logicalType"), each.get("scale")) for each in alike}
+            if len(meanings) > 1 and kind is not str:
+                return self._ambiguous(values, path)
+            return _scalars(values, alike)
 
         if len(by_type) < 2:
             return convert(next(iter(by_type)), values) if by_type else pa.nulls(len(values))
@@ -228,7 +236,7 @@ class _RecordConverter:
         """A map is a list of keys and values, and a single value beside lists is a list of one."""
         has_map = any(branch["type"] == "map" for branch in branches)
         if has_map and any("fields" in branch for branch in branches):
-            raise _ambiguous(path)
+            return self._ambiguous(values, path)
 
         def items(value: object) -> Values:
             if isinstance(value, list):
@@ -252,7 +260,7 @@ class _RecordConverter:
         members = []
         for name, union in fields.items():
             inner = f"{path}.{fold(name)}".removeprefix(".")
-            if inner in self._wanted or is_vector:
+            if is_vector or self._is_wanted(inner):
                 cells = [value.get(name) if value else None for value in values]
                 members.append(self._array(cells, union, inner))
             else:
@@ -260,6 +268,17 @@ class _RecordConverter:
         if not members:
             return pa.nulls(len(values))
         return pa.StructArray.from_arrays(members, list(fields))
+
+    def _is_wanted(self, path: str) -> bool:
+        return path.count(".") + 1 < _MAX_DEPTH if self._wants_all else path in self._wanted
+
+    def _ambiguous(self, values: Values, path: str) -> pa.Array:
+        if self._wants_all:
+            return pa.nulls(len(values))
+        raise DataError(
+            f"{path!r} is a union whose values do not tell their own type, such as one of dates "
+            "and numbers. Store each of those types in a field of its own."
+        )
 
 
 def _named_types(schema: Schema) -> dict[str, Branch]:
@@ -280,14 +299,12 @@ def _item_schema(branch: Branch) -> Schema:
     return branch["items"] if branch["type"] == "array" else branch
 
 
-def _scalars(values: Values, branches: Sequence[Branch], path: str) -> pa.Array:
+def _scalars(values: Values, branches: Sequence[Branch]) -> pa.Array:
     """Values of one type in Python, which all the `branches` give."""
     branch = max(branches, key=lambda branch: list(_TYPES).index(branch["type"]))
     python_type, arrow_type = _TYPES[branch["type"]]
     if python_type is str:
         return _texts(values)
-    if len({(each.get("logicalType"), each.get("scale")) for each in branches}) > 1:
-        raise _ambiguous(path)
     meaning = branch.get("logicalType", "")
     if meaning == "decimal" and python_type is bytes:
         scale = branch.get("scale", 0)
@@ -308,10 +325,3 @@ def _texts(values: list[str | None]) -> pa.Array:
         return pa.array(values, pa.string())
     except UnicodeError:  # Some writers put any bytes into a string.
         return pa.array([v and v.encode(errors="surrogateescape") for v in values], pa.binary())
-
-
-def _ambiguous(path: str) -> DataError:
-    return DataError(
-        f"{path!r} is a union whose values do not tell their own type, such as one of dates and "
-        "numbers. Store each of those types in a field of its own."
-    )

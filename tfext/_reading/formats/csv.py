@@ -11,22 +11,19 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow.csv import InvalidRow
 
 from tfext._core import fold, if_else, one_of, respelled_instants, show, whole_number, words
-from tfext._reading.formats import csv_header, csv_rows, files
 from tfext._reading.formats.arrays import is_list, lists_like
-from tfext._reading.formats.csv_header import Header
+from tfext._reading.formats.csv_header import FirstLines, Header
 from tfext._reading.formats.csv_lists import ListSplitter
-from tfext._reading.formats.csv_rows import Dialect, Run, Splitter, escape_advice
+from tfext._reading.formats.csv_rows import Quoting, Splitter, chunk_bytes
 from tfext._reading.formats.errors import DataError, find_fields
-from tfext._reading.formats.files import File
+from tfext._reading.formats.files import COMPRESSIONS, SAMPLE_BYTES, File
 from tfext._reading.formats.format import BuiltInFormat, Decoder, Keys, Piece, Pruning, RowBlock
 from tfext._reading.formats.notation import Notation
 from tfext._reading.formats.totals import FOOTER_ROWS, Totals, text_may_end_in_totals
 
 _MIN_PIECE_BYTES = 32 << 10
-_QUOTED_NOTHING = re.compile(rb'(?m)^""\r*$')
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -93,15 +90,16 @@ class Csv(BuiltInFormat):
     compression: str | None = None
 
     def __post_init__(self) -> None:
-        for name in "separator", "quote", "escape":
-            mark = getattr(self, name)
+        marks = {"separator": self.separator, "quote": self.quote, "escape": self.escape}
+        for name, mark in marks.items():
             if mark is not None and not re.fullmatch(r"[\x01-\t\x0e-\x7f]", str(mark)):
                 raise ValueError(f"`{name}` must be one ASCII character. Received: {mark!r}")
         if self.escape and self.quote is None:
             raise ValueError("`escape` applies within quoted cells, so it needs a `quote`.")
-        for name in "names", "times", "missing", "verbatim":
-            if name in ("missing", "verbatim") or getattr(self, name) is not None:
-                words(name, getattr(self, name))
+        words("names", () if self.names is None else self.names)
+        words("times", () if self.times is None else self.times)
+        words("missing", self.missing)
+        words("verbatim", self.verbatim)
         if not isinstance(self.lists, Mapping) or not all(self.lists.values()):
             raise ValueError(
                 "`lists` must map each field to the text between its values, as in "
@@ -110,7 +108,7 @@ class Csv(BuiltInFormat):
         one_of("decimal", self.decimal, [None, ".", ","])
         if self.thousands == (self.decimal or "."):
             raise ValueError(f"`thousands` and `decimal` are both {self.thousands!r}.")
-        one_of("compression", self.compression, [None, *files.COMPRESSIONS])
+        one_of("compression", self.compression, [None, *COMPRESSIONS])
         whole_number("skip_lines", self.skip_lines, minimum=0)
         try:
             codecs.lookup(self.encoding)
@@ -118,23 +116,28 @@ class Csv(BuiltInFormat):
             raise ValueError(f"Python knows no `encoding` named {self.encoding!r}.") from None
 
     def _decoder(self, file: File, keys: Sequence[str]) -> Decoder:
-        return CsvDecoder(file, self, keys)
+        return CsvDecoder(File(file.path, self.compression or file.compression), self, keys)
 
 
 class CsvDecoder(Decoder):
     """Reads one CSV file, whose header names `keys`. Its pieces are ranges of bytes."""
 
     def __init__(self, file: File, options: Csv, keys: Sequence[str]) -> None:
-        self._path, self._options, self._keys = file.path, options, keys
-        self._compression = options.compression or files.compression_of(file.path)
-        self._shared: _Parser | None = None  # Kept once the file is cut, for all its pieces.
+        if options.escape and options.escape == options.quote:  # Quotes are doubled, as by default.
+            options = dataclasses.replace(options, escape=None)
+        self._file, self._options, self._keys = file, options, keys
+        # A byte order mark is dropped with the header, so that positions in the file stay true.
+        self._encoding = codecs.lookup(options.encoding).name.removesuffix("-sig")
         self._notation: Notation | None = None  # Known once the file has been opened.
-        self.missing = options.missing
+        self._parser_of_pieces: _Parser | None = None  # Kept once the file is cut.
+        self.stated_notation = Notation(
+            missing=options.missing, decimal=options.decimal or ".", thousands=options.thousands
+        )
 
     def notation(self) -> Notation:
         if self._notation is None:
             with self._open() as (_, header):
-                self._notation = _notation_of(self._options, header)
+                return self._notation_below(header)
         return self._notation
 
     def field_names(self) -> list[str]:
@@ -143,62 +146,49 @@ class CsvDecoder(Decoder):
 
     def schema(self, keys: Sequence[str]) -> pa.Schema | None:
         with self._open() as (_, header):
-            return self._parser(header, keys).schema if header else None
+            return self._parser(header).schema(keys) if header else None
 
     def blocks(
         self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
     ) -> Iterator[RowBlock]:
-        if piece and self._shared:
-            parser = self._shared.for_keys(list(keys))
+        if piece and (parser := self._parser_of_pieces):
             with self._bytes() as file:
-                runs = parser.runs(b"", file.get_stream(piece.start, piece.size))
-                if piece.stop == file.size():
-                    runs = self._without_totals(runs, parser)
-                yield from map(parser.block, runs)
-            return
-        with self._open() as (file, header):
-            if header:
-                parser = self._parser(header, list(keys))
-                runs = self._without_totals(parser.runs(header.rest, file), parser)
-                yield from map(parser.block, runs)
+                totals = self._totals() if piece.stop == file.size() else None
+                text = file.get_stream(piece.start, piece.size)
+                yield from parser.blocks(b"", text, keys, totals)
+        else:
+            with self._open() as (file, header):
+                if header:
+                    yield from self._parser(header).blocks(header.rest, file, keys, self._totals())
 
     def pieces(self, keys: Sequence[str], count: int) -> list[Piece]:
-        is_utf8 = codecs.lookup(self._options.encoding).name in ("utf-8", "utf-8-sig")
-        if self._compression != "none" or not is_utf8:
+        if self._file.compression != "none" or self._encoding != "utf-8":
             return []
-        total = files.size_of(self._path)
-        goal = max(total // count + 1, _MIN_PIECE_BYTES)
-        if total < 2 * _MIN_PIECE_BYTES:
+        if (size := self._file.size()) < 2 * _MIN_PIECE_BYTES:
             return []
         with self._open() as (file, header):
             if header is None:
                 return []
-            self._shared = parser = self._parser(header, keys)
-            parser.settle_lists(file)
+            self._parser_of_pieces = parser = self._parser(header)
+            parser.settle_lists(file, keys)
         with self._bytes() as file:
-            return _cut(file, header.size, goal, parser.dialect)
+            goal = max(size // count + 1, _MIN_PIECE_BYTES)
+            return _cut(file, header.size, goal, parser.splitter)
 
     def estimate_rows(self) -> float:
-        return files.count_lines(self._path, self._compression)
-
-    def _without_totals(self, runs: Iterator[Run], parser: "_Parser") -> Iterator[Run]:
-        def everything() -> Iterator[pa.Table]:
-            with self._open() as (file, header):
-                texts = parser.texts(header.rest if header else b"", file)
-                yield from map(parser.splitter.table, texts)
-
-        if self._options.totals is False:
-            return runs
-        totals = Totals(everything, self.notation(), bool(self._options.totals))
-        return _before_totals(runs, parser.splitter, totals)
-
-    def _parser(self, header: Header, keys: Sequence[str]) -> "_Parser":
-        self._notation = self._notation or _notation_of(self._options, header)
-        return _Parser(self._options, header, keys, self._notation, {})
+        with self._file.open_stored() as file:
+            if self._file.compression != "none" or file.size() <= SAMPLE_BYTES:
+                return self._file.extrapolate(_count_lines)
+            # From several places, since lines grow longer as their ids do.
+            lines = 0
+            for eighth in 1, 3, 5, 7:
+                file.seek(file.size() * eighth // 8)
+                lines += _count_lines(file.read(SAMPLE_BYTES // 8))
+            return lines * file.size() / (SAMPLE_BYTES // 2)
 
     @contextlib.contextmanager
     def _bytes(self) -> Iterator[pa.NativeFile]:
-        with files.open_file(self._path, self._compression) as file:
+        with self._file.open() as file:
             try:
                 yield file
             except UnicodeError as error:
@@ -210,155 +200,164 @@ class CsvDecoder(Decoder):
     @contextlib.contextmanager
     def _open(self) -> Iterator[tuple[pa.NativeFile, Header | None]]:
         """Gives the file's text in UTF-8, and its header. An empty file has none."""
-        options = self._options
-        # A byte order mark is dropped with the header, so that positions in the file stay true.
-        encoding = codecs.lookup(options.encoding).name.removesuffix("-sig")
         with self._bytes() as data:
-            file = pa.transcoding_input_stream(data, encoding, "utf-8")
-            start = csv_header.FirstLines(file, options.skip_lines, options.quote, options.escape)
-            # A comma comes last if it is the decimal mark, for the sake of a file with one field.
-            usual = sorted(csv_header.SEPARATORS, key=lambda mark: mark == options.decimal)
-            separators = [options.separator] if options.separator else usual
-            if options.names is not None:
-                yield file, csv_header.assume_header(start, options.names, separators)
-            elif start.is_empty:
-                yield file, None  # Spark writes such a file for a partition with no rows.
-            elif self._keys:
-                yield file, csv_header.find_header(start, self._keys, separators)
-            else:
-                yield file, csv_header.guess_header(start, separators)
+            file = pa.transcoding_input_stream(data, self._encoding, "utf-8")
+            yield file, self._read_header(file)
 
+    def _read_header(self, file: pa.NativeFile) -> Header | None:
+        options = self._options
+        # A comma comes last if it is the decimal mark, for the sake of a file with one field.
+        separators = options.separator or ("\t;|," if options.decimal == "," else ",\t;|")
+        lines = FirstLines(file, options.skip_lines, separators, options.quote, options.escape)
+        if options.names is not None:
+            return lines.assume_header(options.names)
+        if lines.is_empty:
+            return None  # Spark writes such a file for a partition with no rows.
+        return lines.find_header(self._keys) if self._keys else lines.guess_header()
 
-def _notation_of(options: Csv, header: Header | None) -> Notation:
-    """What the options say and, where they are silent, what the first rows show."""
-    is_open = options.decimal is None and options.thousands is None
-    has_commas = is_open and header is not None and csv_header.has_decimal_commas(header)
-    units = csv_header.units_below(header) if header else []
-    return Notation(
-        is_text=True,
-        missing=options.missing,
-        decimal="," if has_commas else options.decimal or ".",
-        thousands="." if has_commas else options.thousands,
-        marks_are_guessed=has_commas,
-        may_be_padded=options.trim is None and not (header and csv_header.is_padded(header)),
-        keeps_times=options.times is not None,
-        verbatim=frozenset(map(fold, options.verbatim)),
-        units=tuple(units),
-        without_units=header.as_options(more_lines=1) if header and units else "",
-    )
+    def _notation_below(self, header: Header | None) -> Notation:
+        """What the options say and, where they are silent, what the first rows show."""
+        if self._notation:
+            return self._notation
+        options = self._options
+        notation = dataclasses.replace(
+            self.stated_notation,
+            is_text=True,
+            may_be_padded=options.trim is None and not (header and header.is_padded()),
+            keeps_times=options.times is not None,
+            verbatim=frozenset(map(fold, options.verbatim)),
+        )
+        states_marks = options.decimal is not None or options.thousands is not None
+        if header and not states_marks and header.has_decimal_commas():
+            notation = dataclasses.replace(
+                notation, decimal=",", thousands=".", marks_are_guessed=True
+            )
+        if header and (units := header.units()):
+            without = header.as_format(more_lines=1)
+            notation = dataclasses.replace(notation, units=tuple(units), without_units=without)
+        self._notation = notation
+        return notation
+
+    def _parser(self, header: Header) -> "_Parser":
+        return _Parser(header, self._options, self._notation_below(header))
+
+    def _totals(self) -> Totals | None:
+        def everything() -> Iterator[pa.Table]:
+            with self._open() as (file, header):
+                if header:
+                    splitter = self._parser(header).splitter
+                    yield from map(splitter.table, splitter.runs(header.rest, file, chunk_bytes(0)))
+
+        if self._options.totals is False:
+            return None
+        return Totals(everything, self.notation(), is_sure=bool(self._options.totals))
 
 
 class _Parser:
-    """Turns the text below one file's header into blocks that have `keys`.
+    """Turns the text below one file's header into blocks, with their lists and times."""
 
-    `settled` has the splitters of the lists whose spelling is known already.
-    """
+    def __init__(self, header: Header, options: Csv, notation: Notation) -> None:
+        self._header, self._options, self._notation = header, options, notation
+        may_trim = options.trim is None or options.trim
+        quoting = None
+        if options.quote:
+            quoting = Quoting(header.separator, options.quote, options.escape, may_trim)
+        trim = may_trim and not notation.may_be_padded
+        self.splitter = Splitter(header, quoting, pad_short_rows=options.pad_short_rows, trim=trim)
+        self._times = set(map(fold, options.times or ()))
+        self._lists = {
+            fold(name): ListSplitter(name, separator, options.missing, options.trim)
+            for name, separator in options.lists.items()
+        }
 
-    def __init__(
-        self,
-        options: Csv,
-        header: Header,
-        keys: Sequence[str],
-        notation: Notation,
-        settled: Mapping[str, ListSplitter],
-    ) -> None:
-        self._options, self.header, self._keys, self._notation = options, header, keys, notation
+    def schema(self, keys: Collection[str]) -> pa.Schema:
+        return pa.schema(
+            (key, pa.list_(pa.string()) if fold(key) in self._lists else pa.string())
+            for key in self._positions(keys)
+        )
+
+    def blocks(
+        self, start: bytes, file: pa.NativeFile, keys: Collection[str], totals: Totals | None
+    ) -> Iterator[RowBlock]:
+        """Yields the rows in `start` and in the rest of `file`, but for any that `totals` finds."""
+        # Where folders give all the fields, the first cell still counts the rows.
+        fields = self._positions(keys) or {"": 0}
+        runs = self.splitter.runs(start, file, chunk_bytes(len(keys)))
+        split = (
+            (run, self.splitter.block(run, fields, is_first=bool(start) and number == 0))
+            for number, run in enumerate(runs)
+        )
+        blocks = self._before_totals(split, totals) if totals else (block for _, block in split)
+        special = [key for key in keys if fold(key) in self._lists or fold(key) in self._times]
+        for block in blocks:
+            batch = block.batch
+            for key in special:
+                position = batch.schema.get_field_index(key)
+                batch = batch.set_column(position, key, self._converted(key, batch[key]))
+            yield dataclasses.replace(block, batch=batch)
+
+    def settle_lists(self, file: pa.NativeFile, keys: Collection[str]) -> None:
+        """Reads on until it is known how each list is written, so that all pieces agree on it."""
+        lists = [self._lists[fold(key)] for key in keys if fold(key) in self._lists]
+        blocks = self.blocks(self._header.rest, file, keys, totals=None)
+        while any(each.is_printed is None for each in lists):
+            if next(blocks, None) is None:
+                return
+
+    def _positions(self, keys: Collection[str]) -> dict[str, int]:
+        """Where each key is in a row. Raises for one that is not, or for such in an option."""
+        options, names = self._options, self._header.names
         advice = ""
-        if options.names is None and set(map(fold, header.names)).isdisjoint(map(fold, keys)):
+        if options.names is None and set(map(fold, names)).isdisjoint(map(fold, keys)):
             advice = (
                 "If the file has no header, pass format=Csv(names=[...]). Csv also has the options "
                 "`separator`, `encoding` and `skip_lines`."
             )
-        self._positions = find_fields(keys, header.names, advice)
-        _among(keys, options.verbatim, header, "verbatim")
-        self._times = _among(keys, options.times or (), header, "times")
-        self._lists = {
-            key: settled.get(key)
-            or ListSplitter(key, options.lists[name], options.missing, options.trim)
-            for key, name in _among(keys, options.lists, header, "lists").items()
-        }
-        self.schema = pa.schema(
-            (key, pa.list_(pa.string()) if key in self._lists else pa.string()) for key in keys
-        )
-        may_trim = options.trim is None or options.trim
-        self.dialect = Dialect(header.separator, options.quote, options.escape, may_trim)
-        # Most programs write a lone field's missing value as a blank line, and pandas as "".
-        blank_is_row = len(header.names) == 1 and not _QUOTED_NOTHING.search(header.rest)
-        trim = may_trim and not notation.may_be_padded
-        self.splitter = Splitter(
-            header.names, self.dialect, options.pad_short_rows, trim, blank_is_row
-        )
+        positions = find_fields(keys, names, advice)
+        find_fields(options.verbatim, names, "Csv(verbatim=...) names it.")
+        find_fields(options.times or (), names, "Csv(times=...) names it.")
+        find_fields(options.lists, names, "Csv(lists=...) names it.")
+        return dict(zip(keys, positions, strict=True))
 
-    def for_keys(self, keys: Sequence[str]) -> "_Parser":
-        """A parser of the same file that reads lists as this one does."""
-        if keys == self._keys:
-            return self
-        return _Parser(self._options, self.header, keys, self._notation, self._lists)
+    def _converted(self, key: str, text: pa.Array) -> pa.Array:
+        cells = self._notation.unpadded(text)
+        if split := self._lists.get(fold(key)):
+            cells = split(cells)
+        return _instants(key, cells, self._options.missing) if fold(key) in self._times else cells
 
-    def texts(self, start: bytes, file: pa.NativeFile) -> Iterator[bytearray]:
-        """Yields `start` and the rest of `file` in runs of whole rows."""
-        return csv_rows.chunks(start, file, csv_rows.chunk_bytes(len(self._keys)), self.dialect)
-
-    def runs(self, start: bytes, file: pa.NativeFile) -> Iterator[Run]:
-        for number, text in enumerate(self.texts(start, file)):
-            # Where folders give all the fields, the first cell still counts the rows.
-            cells = self.splitter.split(text, self._positions or [0])
-            yield Run(text, cells, is_first=bool(start) and not number)
-
-    def settle_lists(self, file: pa.NativeFile) -> None:
-        """Reads on until it is known how each list is written, so that all pieces agree on it."""
-        runs = self.runs(self.header.rest, file)
-        while any(each.is_printed is None for each in self._lists.values()):
-            if (run := next(runs, None)) is None:
+    def _before_totals(
+        self, split: Iterator[tuple[bytearray, RowBlock]], totals: Totals
+    ) -> Iterator[RowBlock]:
+        """Yields each run's block up to the end of the file, less the totals and all below them."""
+        runs: list[bytearray] = []  # One that may end in totals, and the few rows after it.
+        blocks: list[RowBlock] = []
+        for run, block in split:
+            runs.append(run)
+            blocks.append(block)
+            while runs and (
+                _rows_with_data(blocks[1:]) >= FOOTER_ROWS
+                or not (totals.is_sure or text_may_end_in_totals(runs[0]))
+            ):
+                del runs[0]
+                yield blocks.pop(0)
+            if runs:
+                runs[-1] = run.copy()  # Its buffer is about to be used again.
+        count = totals.count(pa.concat_tables(map(self.splitter.table, runs))) if runs else 0
+        left = _rows_with_data(blocks) - count
+        for block in blocks:
+            rows = np.flatnonzero(block.has_data())
+            if len(rows) > left:
+                yield block.first(rows[left])
                 return
-            self.block(run)
-
-    def block(self, run: Run) -> RowBlock:
-        _, cells, is_first = run
-        is_named = self._options.names is not None
-        problems = {
-            at: _describe_misfit(row, self.header, is_first and not at, is_named)
-            for at, row in cells.misfits.items()
-        }
-        columns = dict(zip(self._keys or [""], cells.columns, strict=True))
-        for key, split in self._lists.items():
-            columns[key] = split(self._notation.unpadded(columns[key]))
-        for key in self._times:
-            text = columns[key] if key in self._lists else self._notation.unpadded(columns[key])
-            columns[key] = _instants(key, text, self._options.missing)
-        return RowBlock(pa.record_batch(columns), problems, cells.is_empty)
+            left -= len(rows)
+            yield block
 
 
-def _before_totals(runs: Iterator[Run], splitter: Splitter, totals: Totals) -> Iterator[Run]:
-    """Yields the runs up to the end of the file, less the totals and all below them."""
-
-    def rows_in(some: Sequence[Run]) -> int:
-        return sum(int(run.cells.has_data().sum()) for run in some)
-
-    held: list[Run] = []  # A run that may end in totals, and the few rows after it.
-    for run in runs:
-        held.append(run)
-        while held and (
-            rows_in(held[1:]) >= FOOTER_ROWS
-            or not (totals.is_sure or text_may_end_in_totals(held[0].text))
-        ):
-            yield held.pop(0)
-        if held:  # The text's buffer is about to be used again.
-            held[-1] = run._replace(text=run.text.copy())
-    if not held:
-        return
-    count = totals.count(pa.concat_tables([splitter.table(run.text) for run in held]))
-    left = rows_in(held) - count
-    for run in held:
-        rows = np.flatnonzero(run.cells.has_data())
-        if count and len(rows) > left:
-            yield run._replace(cells=run.cells.first(rows[left]))
-            return
-        left -= len(rows)
-        yield run
+def _rows_with_data(blocks: Sequence[RowBlock]) -> int:
+    return sum(int(block.has_data().sum()) for block in blocks)
 
 
-def _cut(file: pa.NativeFile, start: int, goal: int, dialect: Dialect) -> list[Piece]:
+def _cut(file: pa.NativeFile, start: int, goal: int, splitter: Splitter) -> list[Piece]:
     """Cuts the rows from the byte `start` on into pieces of about `goal` bytes.
 
     Only a pass from the start tells a line break between rows from one within quotes.
@@ -367,12 +366,13 @@ def _cut(file: pa.NativeFile, start: int, goal: int, dialect: Dialect) -> list[P
     stop, lines = start, 0
     last_data = collections.deque([start], maxlen=2)
     file.seek(start)
-    for text in csv_rows.chunks(b"", file, min(goal // 4, csv_rows.chunk_bytes(0)), dialect):
+    for run in splitter.runs(b"", file, min(goal // 4, chunk_bytes(0))):
         if stop >= len(edges) * goal:
             edges.append((stop, lines))
-        if re.search(rb'[^\s,;|"]', text):
+        if re.search(rb'[^\s,;|"]', run):
             last_data.append(stop)
-        stop, lines = stop + len(text), lines + files.lines_in(text)
+        stop += len(run)
+        lines += _count_lines(run)
     # The last rows with data stay together, since they may be totals.
     edges = [edge for edge in edges if edge[0] <= last_data[0]] + [(file.size(), lines)]
     return [
@@ -381,37 +381,9 @@ def _cut(file: pa.NativeFile, start: int, goal: int, dialect: Dialect) -> list[P
     ]
 
 
-def _among(
-    keys: Collection[str], names: Collection[str], header: Header, option: str
-) -> dict[str, str]:
-    """The keys that an option names, each with its spelling there."""
-    if not names:
-        return {}
-    find_fields(names, header.names, f"Csv({option}=...) names it.")
-    spelling = {fold(name): name for name in names}
-    return {key: spelling[fold(key)] for key in keys if fold(key) in spelling}
-
-
-def _describe_misfit(row: InvalidRow, header: Header, is_first: bool, is_named: bool) -> str:
-    """Describes a row with too many or too few cells."""
-    extra = row.actual_columns - row.expected_columns
-    advice = f"A cell that holds {header.separator!r} must be quoted."
-    if extra < 0:
-        advice = "If rows leave out empty cells at their end, pass Csv(pad_short_rows=True)."
-    if row.actual_columns == 1:
-        advice += " If it is a note and no row, delete it, or pass skip_bad_rows=True."
-    if is_first and is_named:
-        advice += " Check Csv(names=...), or pass over a title with Csv(skip_lines=1)."
-    elif is_first and extra == 1:
-        index = f"pass format=Csv({header.as_options(before=repr('index') + ', ')})."
-        advice = f"If rows start with an index that the header does not name, {index} {advice}"
-        if row.text.rstrip().endswith(header.separator):
-            spare = f"pass format=Csv({header.as_options(after=', ' + repr(''))})."
-            advice = f"If rows end with a spare separator, {spare} {advice}"
-    return (
-        f"the row {show(row.text)} has {row.actual_columns} cells instead of "
-        f"{row.expected_columns}. {advice}{escape_advice(row.text.encode())}"
-    )
+def _count_lines(text: bytes | bytearray) -> int:
+    """How many line breaks it has. NumPy counts them many times faster than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n"))) or text.count(b"\r")
 
 
 def _instants(key: str, cells: pa.Array, missing: Sequence[str]) -> pa.Array:
@@ -423,9 +395,10 @@ def _instants(key: str, cells: pa.Array, missing: Sequence[str]) -> pa.Array:
         respelled = respelled_instants(cells)
     except pa.ArrowInvalid as error:
         raise DataError(f"{key!r} has a time that does not exist ({error}).") from None
-    if others := cells.filter(respelled.is_null()).drop_null()[:1].to_pylist():
+    others = cells.filter(respelled.is_null()).drop_null()
+    if len(others):
         raise DataError(
-            f"{key!r} has the value {show(others[0])}, and Csv(times=...) needs one such as "
-            "'2024-01-31 09:30:00'."
+            f"{key!r} has the value {show(others[0].as_py())}, and Csv(times=...) needs one such "
+            "as '2024-01-31 09:30:00'."
         )
     return respelled

@@ -13,7 +13,7 @@ from tfext._reading.formats import table
 from tfext._reading.formats.avro import Avro
 from tfext._reading.formats.csv import Csv
 from tfext._reading.formats.errors import error_context, reason
-from tfext._reading.formats.files import File, Folders, is_marker, is_marker_name
+from tfext._reading.formats.files import File, Folders, compression_of, is_marker, is_marker_name
 from tfext._reading.formats.format import Format, decoder_of
 from tfext._reading.formats.fragment import Fragment, folder_values
 from tfext._reading.formats.parquet import Parquet
@@ -43,7 +43,7 @@ def discover(source: object, keys: Sequence[str], format: Format | None = None) 
     name = f"the {type(source).__name__}"
     with error_context(name):
         decoder = table.TableDecoder(source, keys)
-    return [Fragment(name, None, None, 1, keys, decoder)]
+    return [Fragment(name, None, 1, keys, decoder)]
 
 
 def field_names(source: object, format: Format | None, unwanted: Sequence[str]) -> list[str]:
@@ -72,10 +72,10 @@ def all_empty(fragments: Sequence[Fragment]) -> ValueError:
 
 
 def _of_file(path: str, size: int, keys: list[str], format: Format | None) -> Fragment:
-    file, format = File(path), format or _format_of(path)
+    file, format = File(path, compression_of(path)), format or _format_of(path)
     in_folders = folder_values(path, keys)
     stored = [key for key in keys if key not in in_folders]
-    return Fragment(path, file, format, size, keys, decoder_of(format, file, stored))
+    return Fragment(path, format, size, keys, decoder_of(format, file, stored))
 
 
 def _format_of(path: str) -> Format:

@@ -7,19 +7,21 @@ import os
 import re
 import time
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
-import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
 from tfext._core import Entry, file_system
 from tfext._reading.formats.errors import DataError
 
+Item = TypeVar("Item")
+
 CHANGED = "was changed while it was being read. Write new data under new names, and read again."
-_CHECK_SECONDS = 5
+SAMPLE_BYTES = 1 << 19  # From so many of a file's bytes, its rows are estimated.
+_CHECK_SECONDS = 5  # Between two looks at a file in a store.
 _PIECE_BYTES = 1 << 14
-_SAMPLE_BYTES = 1 << 19
 _COMPRESSIONS = {
     ".gz": "gzip",
     ".gzip": "gzip",
@@ -54,122 +56,96 @@ class File:
 
     Attributes:
         path: A local path or a URI.
-        expected: What the file must still be when it is read, if that matters.
+        compression: One of `COMPRESSIONS`.
     """
 
     path: str
-    expected: Entry | None = None
+    compression: str = "none"
 
     def __fspath__(self) -> str:
         return self.path
 
-    def open(self) -> contextlib.AbstractContextManager[pa.NativeFile]:
-        """Opens it for reading bytes, which are unpacked if its name tells a compression."""
-        return open_file(self.path, compression_of(self.path))
+    @contextlib.contextmanager
+    def open(self) -> Iterator[pa.NativeFile]:
+        """Opens it for reading its contents, which are unpacked if it is compressed."""
+        with self.open_stored() as stored, self._unpacked(stored) as contents:
+            yield contents
 
-    def pinned(self) -> "File":
-        """The file as it is now, for those who remember places in it."""
-        return File(self.path, file_system(self.path).entry(self.path))
+    def open_stored(self) -> pa.NativeFile:
+        """Opens it for reading its bytes as they are stored, at any position."""
+        return file_system(self.path).open(self.path)
+
+    def size(self) -> int:
+        """How many bytes are stored."""
+        with self.open_stored() as stored:
+            return stored.size()
+
+    def extrapolate(self, count: Callable[[bytes], int]) -> float:
+        """How many of something it holds, from a `count` that is fed the start of its contents."""
+        with self.open_stored() as stored, self._unpacked(stored) as contents:
+            found, passed = 0, stored.tell()
+            while data := contents.read(_PIECE_BYTES):
+                # Just when more is fetched, all that was fetched before has been unpacked.
+                if stored.tell() > passed >= SAMPLE_BYTES:
+                    return found * stored.size() / passed
+                found += count(data)
+                passed = stored.tell()
+            return found
+
+    def _unpacked(self, stored: pa.NativeFile) -> pa.NativeFile:
+        if self.compression == "none":
+            return stored
+        if self.compression == "xz":
+            return pa.PythonFile(lzma.LZMAFile(stored), "r")
+        if self.compression == "zip":
+            archive = zipfile.ZipFile(stored)
+            names = [name for name in archive.namelist() if not name.endswith("/")]
+            names = [name for name in names if not is_marker_name(name.rpartition("/")[2])]
+            if len(names) != 1:
+                raise OSError(f"the archive holds {len(names)} files instead of one; unpack it")
+            return pa.PythonFile(archive.open(names[0]), "r")
+        # Arrow's gzip codec reads both framings of deflate.
+        codec = "gzip" if self.compression == "zlib" else self.compression
+        return pa.CompressedInputStream(stored, codec)
 
 
 def compression_of(path: str) -> str:
     return _COMPRESSIONS.get(os.path.splitext(path)[1].lower(), "none")
 
 
-@contextlib.contextmanager
-def open_file(path: str, compression: str = "none") -> Iterator[pa.NativeFile]:
-    """Opens a file for reading bytes. Only an uncompressed one can seek."""
-    with file_system(path).open(path) as file, _unpacked(file, compression) as contents:
-        yield contents
-
-
-@contextlib.contextmanager
-def _unpacked(file: pa.NativeFile, compression: str) -> Iterator[pa.NativeFile]:
-    if compression == "none":
-        yield file
-    elif compression == "xz":
-        with lzma.open(file) as contents:
-            yield pa.PythonFile(contents, "r")
-    elif compression == "zip":
-        archive = zipfile.ZipFile(file)
-        names = [name for name in archive.namelist() if name[-1] != "/"]
-        names = [name for name in names if not is_marker_name(name.rpartition("/")[2])]
-        if len(names) != 1:
-            raise OSError(f"the archive holds {len(names)} files instead of one; unpack it")
-        yield pa.PythonFile(archive.open(names[0]), "r")
-    else:
-        # Arrow's gzip codec reads both framings of deflate.
-        yield pa.CompressedInputStream(file, "gzip" if compression == "zlib" else compression)
-
-
-def size_of(path: str) -> int:
-    """The bytes of a file as it is stored."""
-    with open_file(path) as file:
-        return file.size()
-
-
-def extrapolate(path: str, compression: str, count: Callable[[bytes], int]) -> float:
-    """How many of something a file holds, from a `count` that is fed the start of its contents."""
-    with file_system(path).open(path) as file, _unpacked(file, compression) as contents:
-        found = 0
-        passed = file.tell()
-        while data := contents.read(_PIECE_BYTES):
-            # Just when more is fetched, all that was fetched before has been unpacked.
-            if file.tell() > passed >= _SAMPLE_BYTES:
-                return found * file.size() / passed
-            found, passed = found + count(data), file.tell()
-        return found
-
-
 def fingerprint(path: str, is_text: bool) -> bytes:
     """Bytes that tell a file from others. Those of text stay the same when rows are added."""
-    with open_file(path, compression_of(path)) as file:
-        start = file.read(1 << 16)
+    file = File(path, compression_of(path))
+    with file.open() as contents:
+        start = contents.read(1 << 16)
         if is_text:
             return b"\n".join(start.splitlines()[:3])
-        return start + (str(file.size()).encode() if compression_of(path) == "none" else b"")
+        return start + str(contents.size()).encode() if file.compression == "none" else start
 
 
-def lines_in(text: bytes | bytearray) -> int:
-    """How many line breaks it has. NumPy counts them many times faster than `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n"))) or text.count(b"\r")
-
-
-def count_lines(path: str, compression: str) -> float:
-    """About how many lines a file has."""
-    with open_file(path) as file:
-        if compression != "none" or file.size() <= _SAMPLE_BYTES:
-            return extrapolate(path, compression, lines_in)
-        # From several places, since lines grow longer as their ids do.
-        found = 0
-        for eighth in 1, 3, 5, 7:
-            file.seek(file.size() * eighth // 8)
-            found += lines_in(file.read(_SAMPLE_BYTES // 8))
-        return found * file.size() / (_SAMPLE_BYTES // 2)
-
-
-@contextlib.contextmanager
-def unchanged(file: File) -> Iterator[Callable[[], None]]:
-    """Raises if the file is written to meanwhile. What it yields checks that in between."""
-    path, system = file.path, file_system(file.path)
-    before, inode, checked = system.entry(path), _inode(path), time.monotonic()
-    if file.expected not in (None, before):
+def while_unchanged(items: Iterable[Item], path: str, expected: Entry | None) -> Iterator[Item]:
+    """Yields what is read from a file, or raises if that is not as `expected` or is written to."""
+    system = file_system(path)
+    before, inode = system.entry(path), _inode(path)
+    if expected not in (None, before):
         raise DataError(CHANGED)
 
-    def check(always: bool = False) -> None:
-        nonlocal checked
-        if before and (always or "://" not in path or time.monotonic() > checked + _CHECK_SECONDS):
-            now, checked = system.entry(path), time.monotonic()
-            # An open local file stays whole when it is deleted or another takes its name.
-            if now not in (None, before) and _inode(path) == inode:
-                raise DataError(CHANGED)
+    def check() -> None:
+        # An open local file stays whole when it is deleted or another takes its name.
+        if before and system.entry(path) not in (None, before) and _inode(path) == inode:
+            raise DataError(CHANGED)
 
+    checked = time.monotonic()
     try:
-        yield check
+        for item in items:
+            if "://" not in path or time.monotonic() > checked + _CHECK_SECONDS:
+                check()
+                checked = time.monotonic()
+            yield item
     except Exception:
-        check(always=True)
+        check()  # The likelier cause.
         raise
-    check(always=True)
+    check()
 
 
 def _inode(path: str) -> int | None:
@@ -194,7 +170,7 @@ def is_marker(path: str, entry: Entry) -> bool:
         return True
     if not name.endswith(("manifest", "-manifest.csv")):
         return False
-    with file_system(path).open(path) as file:
+    with File(path).open() as file:
         return bool(_MANIFEST.match(file.read(4096)))
 
 

@@ -71,15 +71,27 @@ class RowBlock:
     is_empty: np.ndarray | None = None
     pruned: int = 0
 
+    def has_data(self) -> np.ndarray:
+        """Marks the rows that are neither empty nor bad."""
+        marks = np.ones(len(self.batch), bool) if self.is_empty is None else ~self.is_empty
+        marks[list(self.problems)] = False
+        return marks
+
+    def first(self, count: int) -> "RowBlock":
+        """The first `count` rows."""
+        problems = {at: text for at, text in self.problems.items() if at < count}
+        is_empty = None if self.is_empty is None else self.is_empty[:count]
+        return RowBlock(self.batch[:count], problems, is_empty)
+
 
 class Decoder(abc.ABC):
     """Reads one file, or one table in memory."""
 
-    missing: Sequence[str] = ()  # The words that its format's options say mean no value.
+    stated_notation = Notation()  # What its format's options say, without a look at the file.
 
     def notation(self) -> Notation:
         """How the file writes values as text."""
-        return Notation(missing=self.missing)
+        return self.stated_notation
 
     @abc.abstractmethod
     def field_names(self) -> list[str]:
@@ -213,16 +225,19 @@ class BuiltInFormat(Format):
 
 def decoder_of(format: Format, file: File, keys: Sequence[str]) -> Decoder:
     """The decoder of `file`, which is known to have `keys`."""
-    if isinstance(format, BuiltInFormat) and type(format).chunks is BuiltInFormat.chunks:
-        return format._decoder(file, keys)
-    return _CustomDecoder(format, file)
+    if not isinstance(format, BuiltInFormat):
+        return _CustomDecoder(format, file, Notation())
+    own = format._decoder(file, keys)
+    is_extended = type(format).chunks is not BuiltInFormat.chunks
+    return _CustomDecoder(format, file, own.stated_notation) if is_extended else own
 
 
 class _CustomDecoder(Decoder):
     """Reads a file through the public methods of a format that a user wrote."""
 
-    def __init__(self, format: Format, file: File) -> None:
+    def __init__(self, format: Format, file: File, notation: Notation) -> None:
         self._format, self._file = format, file
+        self.stated_notation = notation
 
     def field_names(self) -> list[str]:
         stored = self._stored()

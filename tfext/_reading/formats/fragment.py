@@ -1,6 +1,5 @@
 """The decode stage: from a `Fragment`, such as a file or a piece of one, to `Chunk`s of rows."""
 
-import contextlib
 import dataclasses
 import enum
 import functools
@@ -13,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._core import fold, show, some
+from tfext._core import Entry, file_system, fold, show, some
 from tfext._reading.formats.errors import DataError, NoSuchField, Problems, error_context
-from tfext._reading.formats.files import File, unchanged
+from tfext._reading.formats.files import while_unchanged
 from tfext._reading.formats.format import Bounds, Decoder, Format, Piece, Pruning, RowBlock
 from tfext._reading.formats.notation import Notation
 
@@ -29,27 +28,27 @@ class Fragment:
 
     Attributes:
         name: What errors call it: a file's path, or the kind of a table.
-        file: None for a table in memory.
-        format: Likewise.
+        format: None for a table in memory.
         size: In bytes.
         keys: All fields that are read from it, or from its folders.
         decoder: That of the whole file, which its pieces share.
         piece: Which part of the file it is; None for all of it.
         previous: The piece before it.
+        when_cut: The file as it was when the piece was cut, and as it must still be.
     """
 
     name: str
-    file: File | None
     format: Format | None
     size: int
     keys: Sequence[str]
     decoder: Decoder
     piece: Piece | None = None
     previous: "Fragment | None" = dataclasses.field(default=None, repr=False)
+    when_cut: Entry | None = None
 
     @property
     def is_file(self) -> bool:
-        return self.file is not None
+        return self.format is not None
 
     @property
     def folder_keys(self) -> list[str]:
@@ -73,7 +72,7 @@ class Fragment:
 
     @functools.cached_property
     def folder_notation(self) -> Notation:
-        return Notation(is_text=True, in_folder=True, missing=self.decoder.missing)
+        return Notation(is_text=True, in_folder=True, missing=self.decoder.stated_notation.missing)
 
     def notation(self, key: str) -> Notation:
         """How the values of a field are written as text."""
@@ -116,16 +115,16 @@ class Fragment:
 
     def split(self, count: int) -> list["Fragment"]:
         """At most `count` pieces in the file's order, or itself if it can only be read whole."""
-        if self.piece or count < 2:
+        if self.piece or not self.is_file or count < 2:
             return [self]
-        file = self.file.pinned() if self.file else None
+        entry = file_system(self.name).entry(self.name)
         with error_context(self.name):
             pieces = self.decoder.pieces(self.own_keys, count)
         fragments: list[Fragment] = []
         previous = None
         for piece in pieces:
             previous = dataclasses.replace(
-                self, file=file, size=piece.size, piece=piece, previous=previous
+                self, size=piece.size, piece=piece, previous=previous, when_cut=entry
             )
             fragments.append(previous)
         return fragments if len(fragments) > 1 else [self]
@@ -219,12 +218,11 @@ def decode(
         ValueError: The file cannot be read, or is written to meanwhile.
     """
     keys = {key: dtypes.get(key, tf.string) for key in fragment.own_keys}
-    watch = unchanged(fragment.file) if fragment.file else contextlib.nullcontext(lambda: None)
-    with error_context(fragment.name), watch as check_unchanged:
-        blocks = fragment.decoder.blocks(keys, fragment.piece, pruning)
-        for chunk in _chunks(fragment, blocks, empty_rows):
-            check_unchanged()
-            yield chunk
+    chunks = _chunks(fragment, fragment.decoder.blocks(keys, fragment.piece, pruning), empty_rows)
+    if fragment.is_file:
+        chunks = while_unchanged(chunks, fragment.name, fragment.when_cut)
+    with error_context(fragment.name):
+        yield from chunks
 
 
 def _chunks(
@@ -247,11 +245,9 @@ def _chunks(
         elif block.is_empty.all():
             waiting.append(chunk)
         else:
-            is_inner = positions <= positions[~block.is_empty][-1]
-            yield from [*waiting, chunk.filter(is_inner)]
-            waiting = (
-                [] if is_inner.all() else [dataclasses.replace(chunk.filter(~is_inner), span=0)]
-            )
+            is_last = positions > positions[~block.is_empty][-1]
+            yield from [*waiting, chunk.filter(~is_last)]
+            waiting = [dataclasses.replace(chunk.filter(is_last), span=0)] if is_last.any() else []
 
 
 def _with_folder_values(batch: pa.RecordBatch, values: Mapping[str, str | None]) -> pa.RecordBatch:

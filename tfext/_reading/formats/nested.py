@@ -1,7 +1,7 @@
 """Gives fields within structs, Spark ML's vectors and Arrow's tensors as plain Arrow arrays."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +22,12 @@ _NAME = b"ARROW:extension:name"
 _VIEWS = {pa.string_view().id, pa.binary_view().id}
 _MAX_VALUES = 1 << 22  # That sparse vectors may grow to at once.
 _SPARSE = 0
-VECTOR_PARTS = {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32())}
-VECTOR_PARTS["values"] = pa.list_(pa.float64())
+VECTOR_PARTS = {
+    "type": pa.int8(),
+    "size": pa.int32(),
+    "indices": pa.list_(pa.int32()),
+    "values": pa.list_(pa.float64()),
+}
 
 
 class Member(NamedTuple):
@@ -39,34 +43,45 @@ class Member(NamedTuple):
     leaves: range
     meaning: str
 
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
 
 def members_of(schema: pa.Schema, meanings: Mapping[int, str] | None = None) -> list[Member]:
-    """All fields that a dotted name finds. Of `a.b` and a struct's `b`, that is the first."""
+    """All fields that a dotted name finds. Of `a.b` and a struct's `b`, that is the first.
+
+    `meanings` names extension types that the schema does not show, by the number of their leaf.
+    """
     found: list[Member] = []
-
-    def walk(field: pa.Field, path: tuple[str, ...], start: int) -> int:
-        kind, meaning = _innermost(field)
-        stop, first = start + (not kind.num_fields), len(found)
-        for position in range(kind.num_fields):
-            stop = walk(kind.field(position), (*path, kind.field(position).name), stop)
-        leaves = range(start, stop)
-        if meaning or _is_vector(kind):  # Each of its parts needs the others.
-            found[first:] = [part._replace(leaves=leaves) for part in found[first:]]
-        if pa.types.is_union(kind):
-            del found[first:]
-        named = "" if kind.num_fields else (meanings or {}).get(start, "")
-        found.append(Member(path, leaves, meaning or named))
-        return stop
-
-    leaf = 0  # The simplest types take a short cut, since a file may have thousands of them.
+    leaf = 0
     for field in schema:
-        if type(field.type) is pa.DataType and _NAME not in (field.metadata or ()):
-            found.append(Member((field.name,), range(leaf, leaf := leaf + 1), ""))
-        else:
-            leaf = walk(field, (field.name,), leaf)
+        found += _members(field, (), leaf, meanings or {})
+        leaf = found[-1].leaves.stop
     found.sort(key=lambda member: len(member.path))
-    depths = {".".join(member.path): len(member.path) for member in reversed(found)}
-    return [member for member in found if len(member.path) == depths[".".join(member.path)]]
+    least_depths = {member.name: len(member.path) for member in reversed(found)}
+    return [member for member in found if len(member.path) == least_depths[member.name]]
+
+
+def _members(
+    field: pa.Field, parents: tuple[str, ...], start: int, meanings: Mapping[int, str]
+) -> list[Member]:
+    """The members within a field whose first leaf is `start`, and last its own."""
+    path = (*parents, field.name)
+    kind, meaning = _innermost(field)
+    if not kind.num_fields:
+        return [Member(path, range(start, start + 1), meaning or meanings.get(start, ""))]
+    parts: list[Member] = []
+    stop = start
+    for position in range(kind.num_fields):
+        parts += _members(kind.field(position), path, stop, meanings)
+        stop = parts[-1].leaves.stop
+    whole = Member(path, range(start, stop), meaning)
+    if pa.types.is_union(kind):
+        return [whole]
+    if meaning or _is_vector(kind):  # Each of its parts needs the others.
+        parts = [part._replace(leaves=whole.leaves) for part in parts]
+    return [*parts, whole]
 
 
 def names_of(schema: pa.Schema) -> list[str]:
@@ -89,36 +104,35 @@ class Projection:
         self, schema: pa.Schema, keys: Sequence[str], meanings: Mapping[int, str] | None = None
     ) -> None:
         everything = members_of(schema, meanings)
-        positions = find_fields(keys, [".".join(member.path) for member in everything])
+        positions = find_fields(keys, [member.name for member in everything])
         self.members = [everything[position] for position in positions]
-        self._tops = [member.path[0] for member in self.members]
-        self._special: list[int] = []
+        self._keys, self._tops = list(keys), [member.path[0] for member in self.members]
+        self._extracted: list[int] = []  # The keys, by position, that are no plain columns.
         types = [schema.field(name).type for name in self._tops]
         for position, (key, member) in enumerate(zip(keys, self.members, strict=True)):
             if member.meaning in _MEANINGLESS:
                 raise DataError(f"{key!r} has the type {member.meaning}. Convert it to text first.")
             if member.meaning or not _is_plain(types[position]):
-                self._special.append(position)
+                self._extracted.append(position)
                 types[position] = _extract(pa.nulls(0, types[position]), member).type
         self.schema = pa.schema(zip(keys, types, strict=True))
-        self._keys = list(keys)
 
-    def __call__(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        """Yields the rows, in several batches where sparse vectors would make one too large."""
+    def __call__(self, batch: pa.RecordBatch) -> Iterable[pa.RecordBatch]:
+        """The rows, in several batches where sparse vectors would make one too large."""
         columns = batch.select(self._tops).columns
-        try:
-            for position in self._special:
+        for position in self._extracted:
+            try:
                 columns[position] = _extract(columns[position], self.members[position])
-        except _TooLarge:
-            if len(batch) == 1:
-                key = self._keys[position]
-                raise DataError(
-                    f"{key!r} has a sparse vector of more than {_MAX_VALUES:,} numbers. Read "
-                    f"'{key}.indices' and '{key}.values' with a weighted_categorical_column."
-                ) from None
-        else:
-            yield pa.record_batch(columns, names=self._keys) if columns else batch.select([])
-            return
+            except _TooLarge:
+                return self._in_halves(batch, self._keys[position])
+        return [pa.record_batch(columns, names=self._keys) if columns else batch.select([])]
+
+    def _in_halves(self, batch: pa.RecordBatch, key: str) -> Iterator[pa.RecordBatch]:
+        if len(batch) == 1:
+            raise DataError(
+                f"{key!r} has a sparse vector of more than {_MAX_VALUES:,} numbers. Read "
+                f"'{key}.indices' and '{key}.values' with a weighted_categorical_column."
+            )
         yield from self(batch[: len(batch) // 2])
         yield from self(batch[len(batch) // 2 :])
 
@@ -144,6 +158,8 @@ def _is_plain(kind: pa.DataType) -> bool:
 def _innermost(field: pa.Field) -> tuple[pa.DataType, str]:
     """The type within a field's lists and encodings, and its innermost extension type's name."""
     kind, meaning = field.type, (field.metadata or {}).get(_NAME, b"").decode()
+    if type(kind) is pa.DataType:  # A short cut, since a file may have thousands of such fields.
+        return kind, meaning
     if isinstance(kind, pa.BaseExtensionType):
         kind, meaning = kind.storage_type, kind.extension_name
     if not (_is_sequence(kind) or _is_encoded(kind)):

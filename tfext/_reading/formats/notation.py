@@ -28,7 +28,7 @@ class Notation:
         keeps_times: Whether an option says that timestamps count as they are written.
         verbatim: The folded names of the fields of whose text an option says so.
         units: The cells of the first row, if that looks like one of units.
-        without_units: The options of `Csv` that pass over that row.
+        without_units: The argument that passes over that row.
     """
 
     is_text: bool = False
@@ -71,7 +71,7 @@ class Notation:
         text = text.strip()
         is_csv = self.is_text and not self.in_folder
         if text in self.units:
-            return f" If the first row is one of units, pass format=Csv({self.without_units})."
+            return f" If the first row is one of units, pass {self.without_units}."
         if is_csv and (formats := " or ".join(_formats_for(text))):
             return f" Say how numbers are written, with format={formats}."
         if is_csv and re.search(r"\d\s*[|;, ]\s*-?\d|^[\[{].*[\]}]$", text, re.DOTALL):

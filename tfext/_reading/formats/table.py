@@ -16,7 +16,7 @@ from tfext._reading.formats.totals import FOOTER_ROWS, count_stored_totals
 _BATCH_ROWS = 16_384
 
 
-def select(source: Any, keys: Sequence[str]) -> pa.Table:
+def select_columns(source: Any, keys: Sequence[str]) -> pa.Table:
     """Returns the columns that are or hold `keys`. A DataFrame's named index counts among them."""
     source = in_memory(source)
     if isinstance(source, pa.Table):  # With its fields' metadata, which may name their types.
@@ -26,12 +26,12 @@ def select(source: Any, keys: Sequence[str]) -> pa.Table:
         levels = [name for name in source.index.names if name is not None and name not in source]
         columns += [(name, source.index.get_level_values(name)) for name in levels]
     names = [str(name) for name, _ in columns]
-    return of_columns(
+    return table_of_columns(
         {names[at]: _column(names[at], columns[at][1]) for at in _holding(keys, names)}
     )
 
 
-def of_columns(columns: Mapping[str, pa.Array]) -> pa.Table:
+def table_of_columns(columns: Mapping[str, pa.Array]) -> pa.Table:
     lengths = {len(values): name for name, values in columns.items()}
     if len(lengths) > 1:
         (count, name), (other_count, other) = list(lengths.items())[:2]
@@ -49,13 +49,10 @@ def count_totals(source: Any) -> int:
         levels = map(source.index.get_level_values, range(source.index.nlevels))
         cells = [level for level in levels if level.dtype.kind == "O"] + [c.iloc for c in cells]
 
-    def columns(which: slice, rows: slice) -> list[ArrowColumn]:
-        return [_any_column(values[rows]) for values in cells[which]]
-
     with contextlib.suppress(TypeError, LookupError):  # What is not being read may be anything.
         if not isinstance(source, Mapping) or len(set(map(len, cells))) == 1:
             types = (_any_column(values[-FOOTER_ROWS:]).type for values in cells)
-            return count_stored_totals(types, columns)
+            return count_stored_totals(cells, types, lambda values, rows: _any_column(values[rows]))
     return 0
 
 
@@ -91,7 +88,7 @@ class TableDecoder(Decoder):
 
     def __init__(self, source: object, keys: Sequence[str]) -> None:
         self._source = in_memory(source)
-        self._table = select(self._source, keys)
+        self._table = select_columns(self._source, keys)
 
     def leave_out_totals(self) -> None:
         self._table = self._table[: len(self._table) - count_totals(self._source)]

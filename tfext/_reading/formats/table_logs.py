@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from tfext._reading.formats.errors import reason
-from tfext._reading.formats.files import Folders, open_file
+from tfext._reading.formats.files import File, Folders
 
 Json = dict[str, Any]
 
@@ -59,7 +59,7 @@ class TableLog(abc.ABC):
         return sorted(self._folders.entries(f"{self.root}/{folder}".rstrip("/")))
 
     def _read(self, file: str, compression: str = "none") -> bytes:
-        with open_file(f"{self.root}/{file}", compression) as data:
+        with File(f"{self.root}/{file}", compression).open() as data:
             return data.read()
 
 

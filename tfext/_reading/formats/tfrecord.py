@@ -1,20 +1,23 @@
-"""TFRecord files, on any file system."""
+"""TFRecord files on any file system: their records, and from those to Arrow."""
 
 import dataclasses
+import functools
 import itertools
+import pathlib
 import struct
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
+from tfext import _examples
 from tfext._core import file_system, one_of, words
-from tfext._examples import stored_dtype
-from tfext._reading.formats import examples, files
+from tfext._reading.formats.arrays import binary_array, offsets_of
 from tfext._reading.formats.errors import DataError, NoSuchField, no_such_fields, reason
-from tfext._reading.formats.examples import Feature, Seen
 from tfext._reading.formats.files import File
 from tfext._reading.formats.format import BuiltInFormat, Decoder, Keys, Piece, Pruning, RowBlock
 from tfext._reading.threads import one_ahead
@@ -24,6 +27,7 @@ _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 4096
 _NESTING_RECORDS = 1000
 _ASKED_RECORDS = 64
+_DTYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": tf.float32}
 _ARROW_TYPES = {
     None: pa.null(),
     tf.string: pa.binary(),
@@ -86,12 +90,26 @@ class TFRecord(BuiltInFormat):
         return TFRecordDecoder(file, self)
 
 
+class Feature(NamedTuple):
+    key: str
+    dtype: tf.DType
+    has_steps: bool  # It is in a SequenceExample's feature lists.
+
+
+class Seen(NamedTuple):
+    """What some records show of a feature."""
+
+    dtype: tf.DType | None = None
+    has_steps: bool = False
+    is_nested: bool = False  # A step holds several values.
+
+
 class TFRecordDecoder(Decoder):
     """Reads one TFRecord file, with TensorFlow's parser."""
 
     def __init__(self, file: File, format: TFRecord) -> None:
         self._format = format
-        self.records = Records(file.path, format.compression or files.compression_of(file.path))
+        self.records = Records(file.path, format.compression or file.compression)
 
     def schema(self, keys: Sequence[str]) -> pa.Schema | None:
         found, size = self.sample(keys, _NESTING_RECORDS if self._format.sequence_example else 0)
@@ -124,16 +142,17 @@ class TFRecordDecoder(Decoder):
         self, keys: Keys, piece: Piece | None = None, pruning: Pruning | None = None
     ) -> Iterator[RowBlock]:
         found, size = self.sample(keys)
-        features = tuple(
-            Feature(key, seen.dtype or stored_dtype(keys[key]), seen.has_steps)
-            for key in keys
-            for seen in [found.get(key, Seen(has_steps=self._format.sequence_example))]
-        )
+
+        def feature(key: str) -> Feature:
+            seen = found.get(key, Seen(has_steps=self._format.sequence_example))
+            return Feature(key, seen.dtype or _examples.stored_dtype(keys[key]), seen.has_steps)
+
+        features = tuple(map(feature, keys))
         records, decoded = self.records, 0
         batches = records.batches(max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(size, 1))))
-        for tensors in one_ahead(examples.parse(batch, features) for batch in batches):
+        for tensors in one_ahead(parse(batch, features) for batch in batches):
             decoded += int(tensors["bytes"]) + FRAME_BYTES * int(tensors["rows"])
-            yield RowBlock(examples.to_arrow(tensors, features))
+            yield RowBlock(to_arrow(tensors, features))
         records.check_end(decoded)
 
     def estimate_rows(self) -> float:
@@ -151,7 +170,7 @@ class TFRecordDecoder(Decoder):
             records = (record for batch in batches for record in batch.numpy())
             for number, record in enumerate(itertools.islice(records, _SAMPLE_RECORDS), 1):
                 size = max(size, len(record) + FRAME_BYTES)
-                examples.observe(record, found)
+                observe(record, found)
                 if number >= least and all(found.get(key, Seen()).dtype for key in keys):
                     break
         except DecodeError:
@@ -170,10 +189,8 @@ class TFRecordDecoder(Decoder):
         return found, size
 
 
-@dataclasses.dataclass(frozen=True)
-class Records:
-    path: str
-    compression: str
+class Records(File):
+    """A file of serialized records, each framed by its length and two checksums."""
 
     @property
     def is_native(self) -> bool:
@@ -188,13 +205,12 @@ class Records:
             return
         with tempfile.TemporaryDirectory() as folder:
             for piece in self._pieces():
-                with open(path := f"{folder}/piece", "wb") as file:
-                    file.write(piece)
-                yield from _iterate(path, "none", rows)
+                pathlib.Path(folder, "piece").write_bytes(piece)
+                yield from _iterate(f"{folder}/piece", "none", rows)
 
     def _pieces(self) -> Iterator[bytearray]:
         """The file's contents, cut between records."""
-        with files.open_file(self.path, self.compression) as file:
+        with self.open() as file:
             data = bytearray()
             while more := file.read(_PIECE_BYTES):
                 data += more
@@ -215,14 +231,14 @@ class Records:
             del data[:end]
             return found
 
-        return files.extrapolate(self.path, self.compression, count)
+        return self.extrapolate(count)
 
     def stated_size(self) -> int | None:
         """The size of the contents, where the file tells it.
 
         A gzip file ends with that of its last member, of which there is usually one, modulo 2**32.
         """
-        with files.open_file(self.path) as file:
+        with self.open_stored() as file:
             if self.compression == "gzip" and file.size() > 4:
                 file.seek(file.size() - 4)
                 return int.from_bytes(file.read(4), "little")
@@ -234,7 +250,7 @@ class Records:
         if self.compression != "none":
             if size == decoded % 2**32:
                 return
-            with files.open_file(self.path, self.compression) as file:
+            with self.open() as file:
                 size = sum(map(len, iter(lambda: file.read(1 << 20), b"")))
         if size != decoded:
             raise DataError(f"is cut off, within the record that starts at byte {decoded:,}.")
@@ -265,3 +281,98 @@ def _whole_records(data: bytearray) -> tuple[int, int]:
             break
         count, end = count + 1, following
     return count, end
+
+
+def observe(record: bytes, found: dict[str, Seen]) -> None:
+    """Adds what a record shows of its features to `found`."""
+    # An Example is encoded as a SequenceExample with no feature lists is.
+    example = tf.train.SequenceExample.FromString(record)
+    named = [(key, [one], False) for key, one in example.context.feature.items()]
+    named += [
+        (key, steps.feature, True) for key, steps in example.feature_lists.feature_list.items()
+    ]
+    for key, steps, has_steps in named:
+        seen = found.get(key, Seen())
+        if not seen.dtype or (has_steps and not seen.is_nested):
+            kinds = [(step, kind) for step in steps if (kind := step.WhichOneof("kind"))]
+            is_nested = has_steps and any(len(getattr(s, kind).value) > 1 for s, kind in kinds)
+            dtype = seen.dtype or (_DTYPES[kinds[0][1]] if kinds else None)
+            found[key] = Seen(dtype, has_steps, is_nested)
+
+
+def parse(records: tf.Tensor, features: tuple[Feature, ...]) -> dict[str, np.ndarray]:
+    """Turns a batch of records into a few flat arrays, for `to_arrow`."""
+    try:
+        # In this thread, since the caller may be holding the last one of the shared pool.
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            return {name: tensor.numpy() for name, tensor in flat_parser(features)(records).items()}
+    except tf.errors.InvalidArgumentError as error:
+        raise DataError(f"a record cannot be parsed. {reason(error)}") from None
+    except UnicodeDecodeError:  # TensorFlow's message quotes the record.
+        raise DataError("a record is not a tf.train.Example message.") from None
+
+
+@functools.lru_cache(maxsize=64)
+def flat_parser(features: tuple[Feature, ...]) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
+    """The function behind `parse`, which also runs in a graph."""
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    def flat(records: tf.Tensor) -> dict[str, tf.Tensor]:
+        parsed = _parse(records, features)
+        splits = [split for _, *splits in parsed for split in splits]
+        tensors = {
+            "splits": tf.concat(splits or [tf.zeros(0, tf.int32)], 0),
+            "bytes": tf.reduce_sum(tf.strings.length(records)),
+            "rows": tf.size(records),
+        }
+        for dtype in {feature.dtype for feature in features}:
+            values = [values for values, *_ in parsed if values.dtype == dtype]
+            if dtype == tf.string:
+                tensors["text"] = tf.stack([tf.strings.reduce_join(part, 0) for part in values])
+                values = [tf.strings.length(part) for part in values]
+            tensors[dtype.name] = tf.concat(values, 0)
+        return tensors
+
+    return flat
+
+
+def _parse(records: tf.Tensor, features: tuple[Feature, ...]) -> list[list[tf.Tensor]]:
+    """Returns each feature's values, followed by its row splits from the outermost in."""
+    context, steps = (
+        {key: dtype for key, dtype, has in features if has == has_steps}
+        for has_steps in (False, True)
+    )
+    found = _examples.parse(records, context)
+    for key, lists in _examples.parse_steps(records, steps).items():
+        found[key] = [lists.flat_values, *lists.nested_row_splits]
+    return [found[feature.key] for feature in features]
+
+
+def to_arrow(tensors: dict[str, np.ndarray], features: tuple[Feature, ...]) -> pa.RecordBatch:
+    rows = int(tensors["rows"])
+    texts = iter(tensors.get("text", ()))
+    used = dict.fromkeys(tensors, 0)
+
+    def take(name: str, count: int) -> np.ndarray:
+        used[name] += count
+        return tensors[name][used[name] - count : used[name]]
+
+    columns = []
+    for _, dtype, has_steps in features:
+        splits = take("splits", rows + 1)
+        inner = take("splits", splits[-1] + 1) if has_steps else splits
+        numbers = take(dtype.name, inner[-1])
+        is_text = dtype == tf.string
+        column = binary_array(next(texts), offsets_of(numbers)) if is_text else pa.array(numbers)
+        lengths = inner[1:] - inner[:-1]
+        if lengths.max(initial=0) > 1:
+            column = pa.ListArray.from_arrays(
+                inner.astype(np.int32), column, mask=pa.array(lengths == 0)
+            )
+        elif len(column) < len(lengths):
+            column = column.take(pa.array(inner[:-1], mask=lengths == 0))
+        if has_steps:
+            column = pa.ListArray.from_arrays(splits.astype(np.int32), column)
+        columns.append(column)
+    # With no features, where folders give all the fields, the rows still count.
+    return pa.record_batch(columns or [pa.nulls(rows)], names=[f.key for f in features] or [""])

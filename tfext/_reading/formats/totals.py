@@ -4,6 +4,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,8 @@ from tfext._core import ArrowColumn, if_else, show
 from tfext._reading.formats.arrays import element_type, is_text
 from tfext._reading.formats.errors import DataError
 from tfext._reading.formats.notation import Notation
+
+Column = TypeVar("Column")
 
 FOOTER_ROWS = 5  # So many at the end may be totals, averages and the notes below them.
 _CONVINCING_TERMS = 10  # No row is by chance the sum of so many.
@@ -54,20 +57,36 @@ class Totals:
                 return count
             if not row.is_suspect or self._is_plainly_data(row, end[: len(end) - count]):
                 continue
-            above = _Above(row, _all_but_last(self.everything(), count), self.notation)
-            if above.adds_up():
+            compared = _Comparison(row, _all_but_last(self.everything(), count), self.notation)
+            if compared.adds_up():
                 if has_data_below and not self.is_sure:
-                    raise row.doubt("is the sum of the rows above it, but other rows follow it")
+                    raise self._doubt(
+                        row, "is the sum of the rows above it, but other rows follow it"
+                    )
                 return count
-            if not (has_data_below or self.is_sure) and _is_named_totals(row, above):
-                return count
+            if row.is_named_exactly and not (compared.has_label or has_data_below or self.is_sure):
+                if compared.fits_its_name():
+                    return count
+                if compared.is_unlike_data():
+                    raise self._doubt(
+                        row, "looks like one of totals, but the rows above do not add up to it"
+                    )
         return min(len(end), 1) if self.is_sure else 0
 
     def _is_plainly_data(self, row: "_LastRow", nearby: pa.Table) -> bool:
         """Most often the word is a category, and the rows at hand spare a pass over the file."""
-        above = _Above(row, [nearby], self.notation)
-        is_like_others = above.has_label or not row.is_named_exactly
-        return is_like_others and len(nearby) > FOOTER_ROWS and not above.is_exceeded()
+        compared = _Comparison(row, [nearby], self.notation)
+        is_like_others = compared.has_label or not row.is_named_exactly
+        return is_like_others and len(nearby) > FOOTER_ROWS and not compared.stands_out()
+
+    def _doubt(self, row: "_LastRow", cause: str) -> DataError:
+        fix = "Delete it, or move it up among the others if it is data."
+        if self.notation.is_text:
+            fix = (
+                "Pass format=Csv(totals=True) to leave it out with all below it, or "
+                "Csv(totals=False) if it is data."
+            )
+        return DataError(f"the row {show(', '.join(row.cells))} at its end {cause}. {fix}")
 
 
 def text_may_end_in_totals(text: bytearray) -> bool:
@@ -75,7 +94,8 @@ def text_may_end_in_totals(text: bytearray) -> bool:
     end = len(text)
     while end and text[end - 1] in b'\r\n ",;\t|':
         end -= 1
-    line_break, lines = b"\n" if b"\n" in text else b"\r", []
+    line_break = b"\n" if b"\n" in text else b"\r"
+    lines = []
     for _ in range(2 * FOOTER_ROWS):
         start = text.rfind(line_break, 0, end) + 1
         lines.append(text[start : min(end, start + _HINT_BYTES)].decode(errors="replace").lower())
@@ -87,26 +107,22 @@ def text_may_end_in_totals(text: bytearray) -> bool:
 
 
 def count_stored_totals(
-    types: Iterable[pa.DataType], columns: Callable[[slice, slice], list[ArrowColumn]]
+    columns: Sequence[Column],
+    types: Iterable[pa.DataType],
+    read: Callable[[Column, slice], ArrowColumn],
 ) -> int:
-    """As `Totals.count`, for typed columns.
+    """As `Totals.count`, for `columns` of these `types`, of which `read` gives some rows."""
 
-    Args:
-        types: Those of the columns.
-        columns: Gives some of the columns, and of those some rows.
-    """
-
-    def text(fields: slice, rows: slice) -> pa.Table:
-        cells = list(map(_as_text, columns(fields, rows)))
-        return pa.table(cells, list(map(str, range(len(cells)))))
+    def text(chosen: Sequence[Column], rows: slice) -> pa.Table:
+        return pa.table({str(at): _as_text(read(each, rows)) for at, each in enumerate(chosen)})
 
     # A word for totals, or the blank in its place, is in the first column or the first of text.
-    named = next((at for at, kind in enumerate(types) if is_text(element_type(kind))), 0)
-    every, nearby = slice(None), slice(-_NEARBY_ROWS, None)
-    labels = text(slice(0, named + 1, named or 1), nearby)
-    if not any(map(_may_label_totals, labels.columns)):
+    first_text = next((at for at, kind in enumerate(types) if is_text(element_type(kind))), 0)
+    labels = [columns[0], columns[first_text]] if first_text else columns[:1]
+    nearby = slice(-_NEARBY_ROWS, None)
+    if not any(map(_may_label_totals, text(labels, nearby).columns)):
         return 0
-    return Totals(lambda: [text(every, every)], Notation()).count(text(every, nearby))
+    return Totals(lambda: [text(columns, slice(None))], Notation()).count(text(columns, nearby))
 
 
 def _may_label_totals(cells: pa.ChunkedArray) -> bool:
@@ -136,122 +152,106 @@ class _LastRow:
         self.cells: list[str] = [(column[0].as_py() or "").strip() for column in row.columns]
         texts = _number_texts(pa.array(self.cells, pa.string()), notation).to_pylist()
         self.numbers: dict[int, str] = {at: text for at, text in enumerate(texts) if text}
-        named = (
-            at
-            for words in (_EXACT, _PHRASE)
-            for at, cell in enumerate(self.cells)
-            if words.fullmatch(cell)
-        )
-        self.label = next(named, None)
-        self.word = "" if self.label is None else self.cells[self.label]
-        self.is_named_exactly = bool(_EXACT.fullmatch(self.word))
-        is_unnamed = len(self.numbers) == sum(map(bool, self.cells)) and not all(self.cells[:-1])
-        self.is_suspect = self.label is not None or is_unnamed
-        self._is_csv = notation.is_text
-
-    def doubt(self, cause: str) -> DataError:
-        """The error for a row that may be totals or data."""
-        fix = "Delete it, or move it up among the others if it is data."
-        if self._is_csv:
-            fix = (
-                "Pass format=Csv(totals=True) to leave it out with all below it, or "
-                "Csv(totals=False) if it is data."
-            )
-        return DataError(f"the row {show(', '.join(self.cells))} at its end {cause}. {fix}")
+        exact = [at for at, cell in enumerate(self.cells) if _EXACT.fullmatch(cell)]
+        named = exact or [at for at, cell in enumerate(self.cells) if _PHRASE.fullmatch(cell)]
+        self.label = named[0] if named else None
+        self.word = self.cells[named[0]] if named else ""
+        self.is_named_exactly = bool(exact)
+        has_only_numbers = len(self.numbers) == sum(map(bool, self.cells))
+        self.is_suspect = bool(named) or (has_only_numbers and "" in self.cells[:-1])
 
 
-@dataclasses.dataclass
-class _Summary:
-    """The numbers of one field."""
+class _Number:
+    """A number of a last row, with a summary of those above it in the same field."""
 
-    count: int = 0
-    terms: int = 0  # Those that are not zero.
-    total: float = 0.0
-    least: float = math.inf
-    greatest: float = -math.inf
+    def __init__(self, text: str) -> None:
+        self.value = float(text)
+        fraction = re.sub(r"[eE].*", "", text).partition(".")[2]
+        self.decimals = len(fraction.rstrip("0"))
+        self._rounding = 10.0 ** -len(fraction) / 2
+        self.count = 0
+        self.terms = 0  # Those that are not zero.
+        self.total, self.least, self.greatest = 0.0, math.inf, -math.inf
 
-    def add(self, numbers: np.ndarray) -> None:
+    def add_above(self, numbers: np.ndarray) -> None:
         self.count += len(numbers)
         self.terms += int(np.count_nonzero(numbers))
         self.total += float(numbers.sum())
         self.least = numbers.min(initial=self.least)
         self.greatest = numbers.max(initial=self.greatest)
 
-    def is_outside(self, text: str) -> bool:
-        return self.count > 0 and not self.least <= float(text) <= self.greatest
+    def is_outside(self) -> bool:
+        return self.count > 0 and not self.least <= self.value <= self.greatest
 
-    def is_far_outside(self, text: str) -> bool:
+    def is_far_outside(self) -> bool:
         reach = max(self.greatest - self.least, abs(self.greatest), abs(self.least))
-        return self.count > 1 and not self.least - reach <= float(text) <= self.greatest + reach
+        return self.count > 1 and not self.least - reach <= self.value <= self.greatest + reach
 
-    def has_sum(self, text: str) -> bool:
+    def is_sum(self) -> bool:
         # A spreadsheet adds the terms before it rounds them for the file.
-        slack = math.sqrt(self.terms) if _decimals(text) and self.is_outside(text) else 1
-        return self.terms > 1 and _rounds_to(self.total, text, slack)
+        slack = math.sqrt(self.terms) if self.decimals and self.is_outside() else 1
+        return self.terms > 1 and self._is_near(self.total, slack)
 
-    def has_mean(self, text: str) -> bool:
-        return self.count > 0 and _rounds_to(self.total / self.count, text, 1)
+    def is_mean(self) -> bool:
+        return self.count > 0 and self._is_near(self.total / self.count, 1)
+
+    def _is_near(self, exact: float, slack: float) -> bool:
+        return math.isclose(exact, self.value, rel_tol=1e-6, abs_tol=slack * self._rounding)
 
 
-class _Above:
-    """What the rows above one row hold, as far as that tells whether it sums them up.
+class _Comparison:
+    """A last row beside the rows `above` it.
 
     Attributes:
-        summaries: For each of its numbers, those of the same field.
-        has_label: Whether some row has the same word in the same field.
-        repeats_labels: Whether any value of that field comes twice.
-        never_blank: The fields in which only that row is blank.
+        has_label: Whether one of those has the same word in the same field.
     """
 
-    def __init__(self, row: _LastRow, tables: Iterable[pa.Table], notation: Notation) -> None:
+    def __init__(self, row: _LastRow, above: Iterable[pa.Table], notation: Notation) -> None:
         self._row = row
-        self.summaries = {at: _Summary() for at in row.numbers}
-        self.has_label = self.repeats_labels = False
-        self.never_blank = {at for at, cell in enumerate(row.cells) if not cell}
-        for table in tables:
-            for at, summary in self.summaries.items():
+        self._numbers = [_Number(text) for text in row.numbers.values()]
+        self.has_label = self._repeats_labels = False
+        self._only_blanks = [at for at, cell in enumerate(row.cells) if not cell]  # Of their field.
+        for table in above:
+            for at, number in zip(row.numbers, self._numbers, strict=True):
                 texts = _number_texts(table[at].combine_chunks(), notation).drop_null()
-                summary.add(texts.cast(pa.float64()).to_numpy())
-            self.never_blank -= {at for at in self.never_blank if table[at].null_count}
+                number.add_above(texts.cast(pa.float64()).to_numpy())
+            self._only_blanks = [at for at in self._only_blanks if not table[at].null_count]
             if row.label is not None:
                 labels = pc.utf8_trim_whitespace(table[row.label])
                 self.has_label |= pc.index(labels, row.word).as_py() >= 0
-                self.repeats_labels |= len(labels.unique()) < len(labels)
+                self._repeats_labels |= len(labels.unique()) < len(labels)
 
-    def is_exceeded(self) -> bool:
+    def stands_out(self) -> bool:
         """Whether the row has a number beyond all of its field, and far so if it has no label."""
-        is_beyond = _Summary.is_far_outside if self._row.label is None else _Summary.is_outside
-        return any(is_beyond(self.summaries[at], text) for at, text in self._row.numbers.items())
+        if self._row.label is None:
+            return any(each.is_far_outside() for each in self._numbers)
+        return any(each.is_outside() for each in self._numbers)
 
     def adds_up(self) -> bool:
         """Whether the row has sums of so many terms that it needs no name."""
-        pairs = ((self.summaries[at], text) for at, text in self._row.numbers.items())
-        terms = [e.terms for e, text in pairs if e.has_sum(text) and e.is_outside(text)]
-        return sum(terms) >= _CONVINCING_TERMS
+        terms = sum(each.terms for each in self._numbers if each.is_sum() and each.is_outside())
+        return terms >= _CONVINCING_TERMS
 
+    def fits_its_name(self) -> bool:
+        """Whether all its numbers are sums, means or counts, or its name leaves no doubt."""
+        word, numbers = self._row.word.lower(), self._numbers
+        says_mean = any(each in word for each in _MEANS)
+        has_sum = any(each.is_sum() for each in numbers)
+        has_mean = any(
+            each.is_mean() and each.least < each.greatest and (says_mean or each.decimals > 1)
+            for each in numbers
+        )
+        all_fit = all(
+            each.is_sum() or each.is_mean() or each.value in (each.count, each.total)
+            for each in numbers
+        )
+        return (all_fit and (has_sum or has_mean)) or "grand" in word or "sub" in word
 
-def _is_named_totals(row: _LastRow, above: _Above) -> bool:
-    """Judges a row by its name and what its numbers allow. Raises where that leaves a doubt."""
-    if above.has_label or not row.is_named_exactly:
-        return False
-    pairs = [(above.summaries[at], text) for at, text in row.numbers.items()]
-    has_sum = any(each.has_sum(text) for each, text in pairs)
-    says_mean = any(word in row.word.lower() for word in _MEANS)
-    has_mean = any(
-        each.has_mean(text) and each.least < each.greatest and (says_mean or _decimals(text) > 1)
-        for each, text in pairs
-    )
-    all_fit = all(
-        e.has_sum(text) or e.has_mean(text) or float(text) in (e.count, e.total)
-        for e, text in pairs
-    )
-    if (all_fit and (has_sum or has_mean)) or re.search("grand|sub", row.word, re.IGNORECASE):
-        return True
-    # A pivot table has each label once, and its margin may be a weighted mean.
-    is_like_margin = not above.repeats_labels and any(_decimals(text) > 2 for _, text in pairs)
-    if is_like_margin or above.never_blank or any(e.is_far_outside(text) for e, text in pairs):
-        raise row.doubt("looks like one of totals, but the rows above do not add up to it")
-    return False
+    def is_unlike_data(self) -> bool:
+        # A pivot table has each label once, and its margin may be a weighted mean.
+        is_like_margin = not self._repeats_labels and any(n.decimals > 2 for n in self._numbers)
+        is_far = any(each.is_far_outside() for each in self._numbers)
+        return is_like_margin or is_far or bool(self._only_blanks)
 
 
 def _all_but_last(tables: Iterable[pa.Table], count: int) -> Iterator[pa.Table]:
@@ -268,12 +268,3 @@ def _number_texts(cells: pa.Array, notation: Notation) -> pa.Array:
     texts = notation.as_numbers(pc.replace_substring_regex(cells, r"[\s\x{a0}$€£¥%]", ""))
     texts = pc.replace_substring_regex(texts, r",(\d{3})", r"\1")
     return if_else(pc.match_substring_regex(texts, _NUMBER), texts, None)
-
-
-def _decimals(text: str) -> int:
-    return len(re.sub(r"[eE].*", "", text).partition(".")[2].rstrip("0"))
-
-
-def _rounds_to(number: float, text: str, slack: float) -> bool:
-    step = 10.0 ** -len(re.sub(r"[eE].*", "", text).partition(".")[2])
-    return math.isclose(number, float(text), rel_tol=1e-6, abs_tol=slack * step / 2)

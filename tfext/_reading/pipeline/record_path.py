@@ -21,9 +21,14 @@ from google.protobuf.message import DecodeError
 from tfext._compat import Dataset, flat_map, interleave, map_each
 from tfext._core import Field, fail_with
 from tfext._examples import stored_dtype
-from tfext._reading.formats import Chunk, DataError, TFRecord, error_context, examples
-from tfext._reading.formats.examples import Seen
-from tfext._reading.formats.tfrecord import FRAME_BYTES, Records, TFRecordDecoder, record_dataset
+from tfext._reading.formats import Chunk, DataError, TFRecord, error_context, tfrecord
+from tfext._reading.formats.tfrecord import (
+    FRAME_BYTES,
+    Records,
+    Seen,
+    TFRecordDecoder,
+    record_dataset,
+)
 from tfext._reading.pipeline.bridge import map_in_python
 from tfext._reading.pipeline.interleaving import MAX_WINDOW_BYTES
 from tfext._reading.pipeline.packing import Packed
@@ -32,7 +37,7 @@ from tfext._reading.pipeline.scan import first_problem
 from tfext._reading.pipeline.stream import Stream
 from tfext._reading.pipeline.values import KeptField
 
-Features = tuple[examples.Feature, ...]
+Features = tuple[tfrecord.Feature, ...]
 _MAX_ASKED_FILES = 64
 _ASKED_RECORDS = 16
 _RUN_BYTES = 1 << 20
@@ -67,7 +72,7 @@ def record_batches(stream: Stream) -> tf.data.Dataset | None:
     if not all(_agrees(file, seen) for file in files[:: len(files) // _MAX_ASKED_FILES + 1]):
         return None
     blocks = _RecordOrder(stream, files, record_bytes).blocks()
-    features = tuple(examples.Feature(k, one.dtype, one.has_steps) for k, one in seen.items())
+    features = tuple(tfrecord.Feature(k, one.dtype, one.has_steps) for k, one in seen.items())
     parsed = flat_map(blocks.prefetch(1), functools.partial(_parsed, features)).prefetch(1)
     pack = functools.partial(_packed, stream, features)
     return map_in_python(parsed, pack, reader.packer.width)
@@ -75,7 +80,7 @@ def record_batches(stream: Stream) -> tf.data.Dataset | None:
 
 def _parsed(features: Features, block: _Serialized) -> tf.data.Dataset:
     """One element: a block's parsed tensors, with its records only if they cannot be parsed."""
-    parse, one = examples.flat_parser(features), tf.data.Dataset.from_tensors(block)
+    parse, one = tfrecord.flat_parser(features), tf.data.Dataset.from_tensors(block)
     parsed = map_each(one, lambda own: (parse(own.records), own.places, own.records[:0]))
     refused = map_each(one, lambda own: (parse(own.records[:0]), own.places, own.records))
     return parsed.ignore_errors().concatenate(refused).take(1)
@@ -92,7 +97,7 @@ def _packed(
     reader, size = stream.reader, stream.order.batch_size
     files, rows = np.divmod(places, _ROWS_PER_FILE)
     if not len(refused):
-        chunk = Chunk(examples.to_arrow(parsed, features), reader.scan.first, rows, len(rows))
+        chunk = Chunk(tfrecord.to_arrow(parsed, features), reader.scan.first, rows, len(rows))
         with contextlib.suppress(ValueError):
             finished = _finished(reader, chunk)
             return list(reader.packer.pack(finished[: stream.order.steps(len(rows)) * size], size))
@@ -101,7 +106,7 @@ def _packed(
         fragment, is_own = reader.scan.fragments[number], files == number
         with error_context(fragment.name):
             if len(refused):
-                examples.parse(tf.constant(refused[is_own]), features)
+                tfrecord.parse(tf.constant(refused[is_own]), features)
             else:
                 _finished(reader, dataclasses.replace(chunk.filter(is_own), fragment=fragment))
     raise ValueError(f"{fragment.name} or a file that is read beside it cannot be parsed.")
@@ -151,7 +156,7 @@ def _agrees(file: Records, seen: Mapping[str, Seen]) -> bool:
     try:
         for batch in itertools.islice(file.batches(_ASKED_RECORDS), 1):
             for record in batch.numpy():
-                examples.observe(record, found)
+                tfrecord.observe(record, found)
     except (tf.errors.OpError, DecodeError):
         return False
     return all(one[:2] == seen[k][:2] for k, one in found.items() if one.dtype and k in seen)
