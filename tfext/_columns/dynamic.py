@@ -25,7 +25,7 @@ from tfext._columns.protocol import (
 )
 from tfext._columns.running import LayerState, shared_table_in, training_of, trusted_ids
 from tfext._columns.tables import SharedTable
-from tfext._core import ABSENT_ID, Feature, as_sparse, is_present, one_of
+from tfext._core import ABSENT_ID, Feature, is_present, one_of
 from tfext._tables import COUNT_BITS, DynamicTable, DynamicVocabulary, Rows
 
 
@@ -91,8 +91,12 @@ class DynamicCategoricalColumn(KeyedColumn):
         return tf.constant(self.capacity, tf.int64)
 
     def keys_in(self, cache: Cache, state: State) -> tf.Tensor:
-        """The `[N]` values of a batch, as the vocabulary knows them."""
-        return _keys(as_sparse(super()._feature(cache, state)).values)
+        """The `[N]` values of a batch as the vocabulary knows them, with -1 for padding."""
+        values = super()._feature(cache, state)
+        if isinstance(values, tf.SparseTensor):
+            return _keys(values.values)
+        # A graph hashes them once for this and for the lookup.
+        return tf.reshape(tf.where(is_present(values), _keys(values), np.int64(ABSENT_ID)), [-1])
 
     def _feature(self, cache: Cache, state: State) -> Feature:
         """The ids in place of the values, since the encoder is not told whether a batch trains."""

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfext._columns.protocol import not_adapted
 from tfext._columns.serialization import Value
-from tfext._core import Feature
+from tfext._core import Feature, flat_places
 
 # One number, or one for each position of a column's shape, in row-major order.
 Numbers: TypeAlias = Any
@@ -110,8 +110,7 @@ def _lined_up(constant: np.ndarray, x: tf.Tensor, sparse: tf.SparseTensor | None
     if constant.ndim == 0:
         return tf.constant(constant)
     if sparse is not None:
-        strides = tf.math.cumprod(sparse.dense_shape, exclusive=True, reverse=True)
-        return tf.gather(constant, tf.reduce_sum(sparse.indices * strides, 1) % len(constant))
+        return tf.gather(constant, flat_places(sparse.indices, sparse.dense_shape) % len(constant))
     rows = tf.shape(tf.reshape(x, [-1, len(constant)]))
     return tf.reshape(tf.broadcast_to(constant, rows), tf.shape(x))
 

@@ -39,7 +39,7 @@ from tfext._columns.running import Joined
 from tfext._columns.sequence import lengths_of
 from tfext._columns.tables import Fill, SharedTable, checked_source, checkpoint_config
 from tfext._compat import columns as tf_columns
-from tfext._core import ABSENT_ID, Feature, Ids, multi_hot
+from tfext._core import ABSENT_ID, Feature, Ids, flat_places, multi_hot
 from tfext._tables import Pooling, checked_combiner
 
 
@@ -67,10 +67,8 @@ def pool_lists(found: Input, state: State, pool: Callable[[Ids], tf.Tensor]) -> 
     """The vector that `pool` makes of each list along the last axis. The other axes stay."""
     sparse = found.feature
     values = found.encoder.encode(Joined([found.column], [sparse]), state)
-    lists, cells = sparse.dense_shape[:-1], sparse.indices[:, 0]
-    if sparse.shape.rank != 2:
-        strides = tf.math.cumprod(lists, exclusive=True, reverse=True)
-        cells = tf.reduce_sum(sparse.indices[:, :-1] * strides, 1)
+    lists, is_by_row = sparse.dense_shape[:-1], sparse.shape.rank == 2
+    cells = sparse.indices[:, 0] if is_by_row else flat_places(sparse.indices[:, :-1], lists)
     weights = tf.ones_like(values) if found.weights is None else found.weights.values
     rows, cells = tf.cast(tf.reduce_prod(lists), tf.int32), tf.cast(cells, tf.int32)
     ids = Ids([found.column.name], rows, values, cells, tf.cast(weights, tf.float32))
@@ -349,7 +347,6 @@ def shared_embeddings(
         0 if awaits else first.num_buckets,
         checks.count(table_name, "dimension", dimension),
         learns=bool(trainable),
-        awaited=names if awaits else (),
         kind=first.encoder().table_kind,
         sharers=names,
         **checked_source(table_name, initializer, ckpt_to_load_from, tensor_name_in_ckpt),

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfext._columns.bases import FeatureColumn, Spec, is_column
 from tfext._columns.protocol import Column, adopt, convert, is_sequence, parent_columns
 from tfext._compat import columns as tf_columns
-from tfext._core import Field, escape, features_in, form_of, merge, missing_feature
+from tfext._core import Batch, Field, escape, features_in, form_of, merge, missing_feature
 
 
 def fields(columns: Iterable[FeatureColumn]) -> dict[str, Field]:
@@ -43,7 +43,9 @@ def make_parse_example_spec(feature_columns: Iterable[FeatureColumn]) -> Spec:
     return specs
 
 
-def make_inputs(columns: Iterable[FeatureColumn], like: Any = None) -> dict[str, keras.KerasTensor]:
+def make_inputs(
+    columns: Iterable[FeatureColumn], like: object = None
+) -> dict[str, keras.KerasTensor]:
     """A `keras.Input` for each raw feature that the columns read, by key.
 
     >>> columns = [fc.numeric_column("xy", 2)]
@@ -57,27 +59,33 @@ def make_inputs(columns: Iterable[FeatureColumn], like: Any = None) -> dict[str,
         like: A batched dataset or one batch, of features or of tuples that start with them, whose
             shapes and dtypes the inputs are to have. A batch does not fix the length of a list.
     """
-    specs = None if like is None else features_in(like)
-    inputs = {}
-    for key, field in fields(columns).items():
-        if specs is None:
-            # Keras would fill a sparse batch with zeros, which are ids, for a dense input.
-            sparse, ragged = field.shape is None, False
-            shape, dtype = (None,) if field.shape is None else field.shape, field.dtype
-        elif key in specs:
-            layout, _, row = form_of(spec := specs[key])
-            sparse, ragged, dtype = layout == "sparse", layout == "ragged", spec.dtype
-            # A cross takes the padding of a dense key for values, so its width matters.
-            is_fixed = field.shape is not None or (layout == "dense" and field.crossed)
-            if tf.is_tensor(spec) and not is_fixed and row and (row != [1] or layout != "dense"):
-                row[0] = None
-            shape = tuple(row)
-        else:
-            raise missing_feature(key, specs)
-        inputs[key] = keras.Input(
-            shape, dtype=dtype.name, sparse=sparse, ragged=ragged, name=escape(key)
-        )
-    return inputs
+    read = fields(columns)
+    if like is None:
+        return {key: _default_input(field) for key, field in read.items()}
+    given = features_in(like)
+    if absent := [key for key in read if key not in given]:
+        raise missing_feature(absent[0], given)
+    return {key: _input_like(field, given[key]) for key, field in read.items()}
+
+
+def _default_input(field: Field) -> keras.KerasTensor:
+    # Keras would fill a sparse batch with zeros, which are ids, for a dense input.
+    is_list = field.shape is None
+    shape = (None,) if is_list else field.shape
+    return keras.Input(shape, dtype=field.dtype.name, sparse=is_list, name=escape(field.key))
+
+
+def _input_like(field: Field, given: Batch | tf.TypeSpec) -> keras.KerasTensor:
+    layout, dtype, row = form_of(given)
+    # A cross takes the padding of a dense key for values, so its width matters.
+    is_fixed = field.shape is not None or (layout == "dense" and field.crossed)
+    is_single = not row or (row == [1] and layout == "dense")
+    if tf.is_tensor(given) and not (is_fixed or is_single):
+        row[0] = None
+    sparse, ragged = layout == "sparse", layout == "ragged"
+    return keras.Input(
+        tuple(row), dtype=dtype, sparse=sparse, ragged=ragged, name=escape(field.key)
+    )
 
 
 def as_list(columns: Any) -> list[FeatureColumn]:

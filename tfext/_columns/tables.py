@@ -144,19 +144,23 @@ class SharedTable(keras.layers.Layer):
         ckpt_to_load_from: str | None = None,
         tensor_name_in_ckpt: str | None = None,
         learns: bool = True,
-        awaited: Iterable[str] = (),
         kind: type[Table] = Table,
         ids: CategoricalColumn | None = None,
         sharers: Iterable[str] = (),
     ) -> None:
         super().__init__(name=escape(table_name), dtype="float32")
-        self.table_name, self.num_buckets, self.dimension = table_name, num_buckets, dimension
-        self.initializer, self.learns, self.kind = initializer, learns, kind
-        self.ckpt_to_load_from, self.tensor_name_in_ckpt = ckpt_to_load_from, tensor_name_in_ckpt
-        self.awaited = frozenset(awaited)  # The columns from which `adapt` will learn its size.
-        self.sharers = frozenset(sharers or awaited)  # The names of all its categorical columns.
+        self.table_name = table_name
+        self.num_buckets = num_buckets  # 0 until `adapt` has learned it.
+        self.dimension = dimension
+        self.initializer = initializer
+        self.ckpt_to_load_from = ckpt_to_load_from
+        self.tensor_name_in_ckpt = tensor_name_in_ckpt
+        self.learns = learns
+        self.kind = kind
+        self.sharers = frozenset(sharers)  # The names of all its categorical columns.
         # A column whose vocabulary grows in training, and is that of all who read the table.
-        self.ids, self.state = ids, StateManager(self)
+        self.ids = ids
+        self.state = StateManager(self)
         self._factory: TableFactory = make_table
         self._identity = uuid.uuid4().hex
         self.readers: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -229,7 +233,7 @@ class SharedTable(keras.layers.Layer):
         """The layers that use the table build it."""
 
     def get_config(self) -> Config:
-        return {
+        config = {
             "identity": self._identity,
             "table_name": self.table_name,
             "num_buckets": self.num_buckets,
@@ -237,17 +241,24 @@ class SharedTable(keras.layers.Layer):
             "initializer": serialization.encode(self.initializer, self.name, "initializer"),
             "learns": self.learns,
             **checkpoint_config(self),
-            **({"awaited": sorted(self.awaited)} if self.awaited else {}),
-            **({"sharers": sorted(self.sharers)} if self.sharers else {}),
-            **({} if self.ids is None else {"ids": serialization.encode_column(self.ids)}),
-            **({} if self.kind is Table else {"kind": self.kind.__name__}),
         }
+        if self.sharers and not self.num_buckets:
+            config["awaited"] = sorted(self.sharers)
+        if self.sharers:
+            config["sharers"] = sorted(self.sharers)
+        if self.ids is not None:
+            config["ids"] = serialization.encode_column(self.ids)
+        if self.kind is not Table:
+            config["kind"] = self.kind.__name__
+        return config
 
     @classmethod
     def from_config(cls, config: Config) -> "SharedTable":
         """One new table for all the columns that shared one, within one load or copy."""
         arguments = serialization.decode(config)
         arguments["kind"] = Table.kinds[config["kind"]] if "kind" in config else Table
+        if "awaited" in arguments:  # Early configs name the sharers only so.
+            arguments["sharers"] = arguments.pop("awaited")
         return restored_objects().setdefault(arguments.pop("identity"), cls(**arguments))
 
     def __repr__(self) -> str:

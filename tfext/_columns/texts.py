@@ -16,8 +16,18 @@ import tensorflow as tf
 from tfext._columns import checks
 from tfext._columns.bases import Cache, State
 from tfext._columns.built_in import DerivedFeature, built_in
+from tfext._columns.running import as_text
 from tfext._columns.serialization import OPTIONAL
-from tfext._core import MISSING_WORDS, Feature, Field, as_sparse, guard, is_present, one_of, words
+from tfext._core import (
+    MISSING_WORDS,
+    Feature,
+    Field,
+    as_sparse,
+    guard_values,
+    is_present,
+    one_of,
+    words,
+)
 
 SPACE = r"[\s\x{a0}\x{202f}]"
 _MANY_TEXTS = 1024
@@ -54,14 +64,7 @@ class ValueByValue(DerivedFeature):
 
 def refuse(key: str, result: tf.Tensor, bad: tf.Tensor, given: tf.Tensor, fix: str) -> tf.Tensor:
     """`result`, or an error that shows the first of the `given` values that is `bad`."""
-
-    def message() -> list[str | tf.Tensor]:
-        value = tf.gather_nd(given, tf.where(bad)[0])
-        if value.dtype == tf.string:
-            value = tf.strings.unicode_transcode(value, "UTF-8", "UTF-8")
-        return [f"Feature {key!r} has the value '", value, f"', which {fix}"]
-
-    return guard(result, tf.reduce_any(bad), message)
+    return guard_values(result, bad, given, f"Feature {key!r} has the value '", f"', which {fix}")
 
 
 def is_missing(text: tf.Tensor, missing: Sequence[str]) -> tf.Tensor:
@@ -91,8 +94,7 @@ def clean(key: str, values: tf.Tensor) -> tf.Tensor:
         whole = tf.where(tf.math.is_nan(values), -tf.ones_like(values), values)
         fix = "is not an exact integer. Give the feature as text."
         values = tf.cast(refuse(key, whole, inexact, values, fix), tf.int64)
-    text = values if values.dtype == tf.string else tf.as_string(values)
-    return tf.strings.regex_replace(text, _UNCLEAN, r"\1\2\3")
+    return tf.strings.regex_replace(as_text(values), _UNCLEAN, r"\1\2\3")
 
 
 @built_in

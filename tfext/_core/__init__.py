@@ -9,6 +9,7 @@ from tfext._core.fields import (
     absent,
     as_sparse,
     as_steps,
+    flat_places,
     is_present,
     merge,
 )
@@ -38,6 +39,7 @@ from tfext._core.guards import (
     Repeats,
     fail_with,
     guard,
+    guard_values,
     is_serving,
     mark_for_serving,
     noinline,

@@ -87,6 +87,11 @@ def as_steps(values: tf.SparseTensor) -> tf.SparseTensor:
     return values if values.shape.rank == 3 else tf.sparse.reshape(values, steps)
 
 
+def flat_places(indices: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
+    """The place of each of `[N, rank]` indices in a tensor of that shape, once it is flattened."""
+    return tf.reduce_sum(indices * tf.math.cumprod(shape, exclusive=True, reverse=True), 1)
+
+
 def merge(fields: Iterable[Field], *, strict: bool = True) -> dict[str, Field]:
     """One field per key that suits all who read it. If `strict`, they must agree."""
     found: dict[str, Field] = {}

@@ -42,6 +42,17 @@ def guard(value: tf.Tensor, failed: tf.Tensor, message: Callable[[], Message]) -
     return tf.reshape(checked, tf.shape(checked))
 
 
+def guard_values(
+    result: tf.Tensor, bad: tf.Tensor, given: tf.Tensor, before: str, after: str = ""
+) -> tf.Tensor:
+    """`result`, or an error that shows the first `bad` one of the `given` values between texts."""
+
+    def message() -> Message:
+        return [before, tf.gather_nd(given, tf.where(bad)[0]), after]
+
+    return guard(result, tf.reduce_any(bad), message)
+
+
 def same_rows(features: Mapping[str, Feature]) -> list[tf.Tensor]:
     """Refuses features of different numbers of rows. What reads them must wait for the result."""
     known = {key: each.shape[0] for key, each in features.items() if each.shape[0] is not None}

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext._core.fields import Feature, Field, is_present
+from tfext._core.fields import Feature, Field, flat_places, is_present
 from tfext._core.guards import Message, guard
 
 
@@ -49,7 +49,7 @@ def fill_defaults(fields: Sequence[Field], given: Sequence[tf.Tensor]) -> list[t
     return list(filled.values())
 
 
-def _default(field: Field) -> Any:
+def _parsed_default(field: Field) -> Any:
     """Integers cannot hold the NaN that a `FillMissing` step on the same key asks for."""
     is_nan = field.dtype.is_integer and np.isnan(field.default_numbers).any()
     return None if is_nan else field.default_value
@@ -65,7 +65,7 @@ def fill_empty(
     shape, dtype = fields[0].shape or (), parsed[0][0].dtype
     size, splits = math.prod(shape), tf.stack([splits for _, splits in parsed])
     counts = splits[:, 1:] - splits[:, :-1]
-    defaults = [_default(field) for field in fields]
+    defaults = [_parsed_default(field) for field in fields]
     least = [[size if default is None else 0] for default in defaults]
     wrong = tf.not_equal(counts, size) & tf.not_equal(counts, least)
 
@@ -97,19 +97,20 @@ def refuse_nan(
     }
     checked = dict(enumerate(results))
     for group in _groups(layouts):
-        alike = ([each[at] for at in group] for each in (fields, given, results))
-        checked.update(zip(group, _checked(*alike), strict=True))
+        keys = [fields[at].key for at in group]
+        alike = _without_nan(keys, [given[at] for at in group], [results[at] for at in group])
+        checked.update(zip(group, alike, strict=True))
     return list(checked.values())
 
 
-def _checked(
-    fields: list[Field], given: list[tf.Tensor], results: list[tf.Tensor]
+def _without_nan(
+    keys: list[str], given: list[tf.Tensor], results: list[tf.Tensor]
 ) -> list[tf.Tensor]:
     def has_nan(tensors: list[tf.Tensor]) -> tf.Tensor:
-        return tf.reduce_any(tf.math.is_nan(tf.reshape(tf.stack(tensors), [len(fields), -1])), 1)
+        return tf.reduce_any(tf.math.is_nan(tf.reshape(tf.stack(tensors), [len(keys), -1])), 1)
 
     def message() -> Message:
-        key = tf.gather([field.key for field in fields], tf.where(lacking)[0, 0])
+        key = tf.gather(keys, tf.where(lacking)[0, 0])
         fix = "Give it a default_value or a FillMissing step, or default_value=math.nan to keep it."
         return ["Column '", key, f"' got NaN, a missing value. {fix}"]
 
@@ -127,6 +128,7 @@ def _layout(values: tf.Tensor) -> Hashable:
 
 
 def _groups(kinds: Mapping[int, Hashable]) -> list[list[int]]:
+    """The positions that have each kind."""
     groups = collections.defaultdict(list)
     for at, kind in kinds.items():
         groups[kind].append(at)
@@ -151,26 +153,24 @@ def weights_of(ids: tf.SparseTensor, weights: Feature, name: str, key: str) -> t
 def _weights_at(places: tf.Tensor, weights: Feature) -> tf.Tensor:
     """The weight at each place, or NaN. Those at other places belong to padding."""
     shape = tf.shape(weights, tf.int64)
-    strides = tf.math.cumprod(shape, exclusive=True, reverse=True)
-
-    def pick(values: tf.Tensor, positions: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
-        return tf.gather(tf.concat([[math.nan], values], 0), tf.where(found, positions + 1, 0))
-
-    def wanted() -> tuple[tf.Tensor, tf.Tensor]:
-        return tf.reduce_sum(places * strides, 1), tf.reduce_all(places < shape, 1)
-
     if not isinstance(weights, tf.SparseTensor):
-        return pick(tf.reshape(weights, [-1]), *wanted())
+        is_inside = tf.reduce_all(places < shape, 1)
+        return _gather_or_nan(tf.reshape(weights, [-1]), flat_places(places, shape), is_inside)
 
     def search() -> tf.Tensor:
-        held, (positions, inside) = tf.reduce_sum(weights.indices * strides, 1), wanted()
+        held, wanted = flat_places(weights.indices, shape), flat_places(places, shape)
         order = tf.argsort(held)
         held = tf.concat([tf.gather(held, order), [tf.int64.max]], 0)
-        at = tf.searchsorted(held, positions, out_type=tf.int64)
-        found = inside & tf.equal(tf.gather(held, at), positions)
-        return pick(tf.gather(weights.values, order), at, found)
+        at = tf.searchsorted(held, wanted, out_type=tf.int64)
+        is_held = tf.reduce_all(places < shape, 1) & tf.equal(tf.gather(held, at), wanted)
+        return _gather_or_nan(tf.gather(weights.values, order), at, is_held)
 
+    # Most often each id has its weight, and nothing has to be searched.
     count, given = tf.shape(places)[0], tf.shape(weights.indices)[0]
     same = tf.equal(places[:given], weights.indices[:count])
     paired = tf.equal(count, given) & tf.reduce_all(same)
     return tf.cond(paired, lambda: weights.values, search)
+
+
+def _gather_or_nan(values: tf.Tensor, positions: tf.Tensor, is_found: tf.Tensor) -> tf.Tensor:
+    return tf.gather(tf.concat([[math.nan], values], 0), tf.where(is_found, positions + 1, 0))

@@ -6,7 +6,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from tfext._core import Feature, Field, absent, fill_defaults, fill_empty, guard, is_present
+from tfext._core import (
+    Feature,
+    Field,
+    absent,
+    fill_defaults,
+    fill_empty,
+    guard,
+    guard_values,
+    is_present,
+)
 
 Dtypes: TypeAlias = Mapping[str, tf.DType]
 
@@ -114,9 +123,7 @@ def _converted(field: Field, values: tf.Tensor) -> tf.Tensor:
             [values] = fill_defaults([field], [values])
         inexact = tf.not_equal(values, tf.floor(values)) | (tf.abs(values) >= 2.0**24)
         message = f"Feature {field.key!r} is stored as a float, and is not an exact integer: "
-        floats = values
-        whole = guard(floats, tf.reduce_any(inexact), lambda: [message, floats[inexact][0]])
-        values = tf.cast(whole, tf.int64)
+        values = tf.cast(guard_values(values, inexact, values, message), tf.int64)
     if values.dtype == dtype:
         return values
     return tf.as_string(values) if dtype == tf.string else tf.cast(values, dtype)

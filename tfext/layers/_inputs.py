@@ -37,6 +37,7 @@ from tfext._core import (
     fill_defaults,
     form_of,
     guard,
+    guard_values,
     is_present,
     is_serving,
     is_table,
@@ -406,4 +407,4 @@ def _parsed(key: str, given: tf.Tensor, kind: str) -> tf.Tensor:
 def _unless(key: str, result: tf.Tensor, bad: tf.Tensor, given: tf.Tensor, kind: str) -> tf.Tensor:
     start = f"A cross was trained on feature {key!r} as {kind}, and now gets the value '"
     fix = "', which training cannot have met. Give the feature in the type that training had."
-    return guard(result, tf.reduce_any(bad), lambda: [start, given[bad][0], fix])
+    return guard_values(result, bad, given, start, fix)
