@@ -10,6 +10,7 @@ from tfext._compat.graphs import (
     eager_mode,
     enclosing_graphs,
     has_own_tape,
+    is_control_flow,
     is_differentiated,
     is_recording_gradients,
     is_saving,
@@ -45,9 +46,9 @@ from tfext._compat.names import Original, Patch, install, overriding, private, w
 from tfext._compat.optimizers import (
     SPARSE_FINITE_CHECK,
     Gradient,
-    OpenOptimizer,
     TableOptimizer,
     count_skipped_steps,
+    leave_out_sum_and_decay,
     optimizer_tree,
     optimizers_in,
     position_in,
@@ -69,15 +70,16 @@ from tfext._compat.saving import (
 )
 from tfext._compat.variables import (
     Shard,
+    TableLayout,
     Variable,
     backing,
     copies,
     has_shards,
-    note_table,
+    layout_of,
+    note_layout,
     refuse_files,
     shard_of,
     shard_scope,
-    table_of,
     timeout_of,
     without_copy,
 )

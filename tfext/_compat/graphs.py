@@ -59,9 +59,14 @@ def enclosing_graphs() -> Iterator[tuple[tf.Graph, bool]]:
     graph, is_same_function = tf.compat.v1.get_default_graph(), True
     while isinstance(graph, tf.__internal__.FuncGraph):
         yield graph, is_same_function
-        is_same_function &= private(graph, "is_control_flow_graph")
+        is_same_function &= is_control_flow(graph)
         graph = private(graph, "outer_graph")
     yield graph, is_same_function
+
+
+def is_control_flow(graph: tf.Graph) -> bool:
+    """Whether the graph is a branch or a loop's body."""
+    return isinstance(graph, tf.__internal__.FuncGraph) and private(graph, "is_control_flow_graph")
 
 
 def compiling_with_xla() -> bool:

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 import keras
@@ -11,7 +10,7 @@ import tensorflow as tf
 from tfext._compat.layers import creating_state
 from tfext._compat.names import Patch, install, private, wrap
 from tfext._compat.saving import Store, save_without_copies
-from tfext._compat.variables import Variable, shard_of, shard_scope
+from tfext._compat.variables import Variable
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 # A stage of an optimizer's step, which gets the gradients and their variables.
@@ -60,6 +59,12 @@ def set_stages(optimizer: keras.Optimizer, first: Stage, clip: Stage) -> None:
     wrap(optimizer, "_backend_apply_gradients", apply)
     wrap(optimizer, "_clip_gradients", lambda original, grads: grads)
     wrap(optimizer, "_backend_update_step", update)
+
+
+def leave_out_sum_and_decay(optimizer: keras.Optimizer) -> None:
+    """Makes one optimizer skip Keras's sum over replicas and its decay, which take whole tables."""
+    wrap(optimizer, "_all_reduce_sum_gradients", lambda original, pairs: pairs)
+    wrap(optimizer, "_apply_weight_decay", lambda original, variables: None)
 
 
 def count_skipped_steps(optimizer: object) -> None:
@@ -153,34 +158,3 @@ class TableOptimizer(keras.optimizers.Optimizer):
     def save_own_variables(self, store: Store) -> None:
         """Writes the optimizer's state, in Keras's format."""
         save_without_copies(self.variables, store)
-
-
-class OpenOptimizer(TableOptimizer):
-    """A Keras optimizer that leaves its state, summing and weight decay to its subclass.
-
-    Keras still filters missing gradients, accumulates, averages, applies constraints and calls
-    `update_step` once for each replica's copy of each variable.
-    """
-
-    def _build_without_slots(self, variables: Sequence[Variable]) -> None:
-        for step in "_all_reduce_sum_gradients", "_apply_weight_decay":
-            private(keras.optimizers.Optimizer, step)  # Renamed, Keras would take it a second time.
-        install([SPARSE_FINITE_CHECK])
-        with creating_state():
-            keras.optimizers.Optimizer.build(self, variables)
-
-    def _placed_beside(self, variable: tf.Variable) -> AbstractContextManager[None]:
-        """A scope in which new variables go on the same devices as this one."""
-        if shard := shard_of(variable):
-            return shard_scope(variable.distribute_strategy, shard)
-        return private(self, "_distribution_strategy").extended.colocate_vars_with(variable)
-
-    def _decays(self, variable: Variable) -> bool:
-        """Whether `update_step` has to apply weight decay to the variable."""
-        return bool(self.weight_decay) and private(self, "_use_weight_decay")(variable)
-
-    def _all_reduce_sum_gradients(self, grads_and_vars: list) -> list:
-        return grads_and_vars
-
-    def _apply_weight_decay(self, variables: Sequence[Variable]) -> None:
-        pass

@@ -15,6 +15,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfext._compat.graphs import is_control_flow
 from tfext._compat.names import private, wrap
 
 ScopePath = tuple[str, ...]
@@ -74,7 +75,7 @@ def _name_sources(graph: tf.Graph | None) -> list[Callable[[], ScopePath]]:
     """What gives the current name outside all graphs, and in each graph down to this one."""
     if graph is None:
         return [_eager_name]
-    is_nested = isinstance(graph, private("tensorflow.python.framework.func_graph", "FuncGraph"))
+    is_nested = isinstance(graph, tf.__internal__.FuncGraph)
     outer = private(graph, "outer_graph") if is_nested else None
     # The name in a branch or a loop's body starts with the one around it.
     start = len(split(outer.get_name_scope())) if outer and is_control_flow(graph) else 0
@@ -83,12 +84,6 @@ def _name_sources(graph: tf.Graph | None) -> list[Callable[[], ScopePath]]:
         *_name_sources(outer),
         lambda: split(g.get_name_scope())[start:] if (g := weak()) else (),
     ]
-
-
-def is_control_flow(graph: tf.Graph) -> bool:
-    """Whether the graph is a branch or a loop's body."""
-    graphs = "tensorflow.python.ops.control_flow_v2_func_graphs"
-    return isinstance(graph, private(graphs, "ControlFlowFuncGraph"))
 
 
 def _is_open(source: Callable[[], ScopePath], parts: ScopePath) -> bool:

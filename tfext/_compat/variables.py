@@ -1,8 +1,9 @@
 """A variable's copies, the table that it belongs to, and the rows of that which it holds."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, NoReturn, Protocol, TypeAlias
+from typing import NamedTuple, NoReturn, Protocol, TypeAlias, TypeVar
 
 import keras
 import tensorflow as tf
@@ -10,18 +11,28 @@ import tensorflow as tf
 from tfext._compat.names import private
 
 Variable: TypeAlias = keras.Variable | tf.Variable
-_TABLE, _SHARD = "tfext_table", "tfext_shard"  # The attributes that note these on a variable.
+_Note = TypeVar("_Note")
+
+# An optimizer is given only variables, so it looks their tables up here, by the variable's `id`.
+_LAYOUTS: dict[int, "TableLayout"] = {}
+_SHARDS: dict[int, "Shard"] = {}
 
 
-class TrainedTable(Protocol):
-    """What an optimizer, which is given only variables, needs to know of their table."""
+class EvictedRows(Protocol):
+    """The rows of a table that went to other keys. See `_tables/dynamic.py`."""
+
+    def end_step(self, optimizer: int, among: tf.Tensor | None) -> tf.Tensor: ...
+
+
+class TableLayout(NamedTuple):
+    """What an optimizer needs to know of a table. None of it may keep the variable alive."""
+
+    starts: Sequence[int]  # The first row of each column.
+    evicted: EvictedRows | None = None
 
     @property
-    def num_columns(self) -> int: ...
-
-    def columns_of(self, rows: tf.Tensor) -> tf.Tensor: ...
-
-    def end_step(self, optimizer: int, among: tf.Tensor | None) -> tf.Tensor | None: ...
+    def num_columns(self) -> int:
+        return len(self.starts)
 
 
 def backing(variable: Variable) -> tf.Variable:
@@ -39,15 +50,20 @@ def without_copy(variable: tf.Variable) -> tf.Tensor:
     return private(copies(variable)[0], "read_value_no_copy")()
 
 
-def note_table(variable: tf.Variable, table: TrainedTable) -> None:
+def note_layout(variable: tf.Variable, layout: TableLayout) -> None:
+    _note(_LAYOUTS, variable, layout)
+
+
+def layout_of(variable: Variable) -> TableLayout | None:
+    """None unless the variable holds the rows of one of tfext's tables."""
+    return _LAYOUTS.get(id(backing(variable)))
+
+
+def _note(notes: dict[int, _Note], variable: tf.Variable, note: _Note) -> None:
+    """Keeps a note on a variable and on its copies, for as long as each lives."""
     for each in variable, *copies(variable):
-        vars(each)[_TABLE] = table
-
-
-def table_of(variable: Variable) -> TrainedTable | None:
-    """The table whose rows the variable holds, if it is one of tfext's."""
-    # Not getattr, which a distributed variable passes on, and may answer by asking all workers.
-    return vars(backing(variable)).get(_TABLE)
+        notes[id(each)] = note
+        weakref.finalize(each, notes.pop, id(each), None)
 
 
 class Shard(NamedTuple):
@@ -96,7 +112,7 @@ def _turn(rows: tf.Tensor) -> tf.Tensor:
 
 def shard_of(variable: Variable) -> Shard | None:
     """Which rows the variable holds, or None if it is whole."""
-    return vars(backing(variable)).get(_SHARD)
+    return _SHARDS.get(id(backing(variable)))
 
 
 def has_shards(model: keras.Layer) -> bool:
@@ -117,7 +133,7 @@ def shard_scope(
         here = device(strategy.extended.worker_devices[0])
         own = next_creator(**options | {"colocate_with": here})
         made = mirrored(strategy, [own], tf.VariableAggregation.NONE)
-        vars(own)[_SHARD] = vars(made)[_SHARD] = shard
+        _note(_SHARDS, made, shard)
         for hook in "_serialize_to_tensors", "_restore_from_tensors":  # Of tf.train.Checkpoint.
             private(own, hook)
             setattr(made, hook, refuse_files)

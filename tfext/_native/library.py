@@ -22,7 +22,7 @@ def _load() -> tuple[Any, str | None]:
         ops = tf.load_op_library(str(_FILE))
     except tf.errors.OpError as error:
         return None, f"the kernels do not load ({error.message})"
-    if not hasattr(ops, "TfextLookup"):
+    if "TfextLookup" not in dir(ops):
         return None, f"TensorFlow {tf.__version__} lacks C functions that the kernels need"
     return ops, None
 
@@ -34,7 +34,7 @@ def library() -> Any:
 
 def reaches_variables() -> bool:
     """Whether this TensorFlow lets a kernel read and write a variable in place."""
-    return hasattr(library(), "TfextAdam")
+    return "TfextAdam" in dir(library())
 
 
 def obstacle(variable: tf.Variable) -> str | None:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfext._native.library import library, reaches_variables, threads
 
 LOOKUP = "TfextLookup"
+_SUMMANDS = object()  # The key of a graph's collection. Not being text, it is never exported.
 _COMBINERS = ("sum", "mean", "sqrtn")
 
 
@@ -74,9 +75,10 @@ def look_up(
         **_of_blocks([block for _, block in lookups]),
     )
     # A gather would copy a table whose value is still held, so make it wait.
-    with tf.control_dependencies([output]):
-        for table in [] if in_place else tables:
-            tf.raw_ops.DisableCopyOnRead(resource=table.handle)
+    if not in_place:
+        with tf.control_dependencies([output]):
+            for table in tables:
+                tf.raw_ops.DisableCopyOnRead(resource=table.handle)
     return output
 
 
@@ -91,7 +93,7 @@ class LookupInputs(NamedTuple):
     pieces: dict[int, tf.Tensor]
 
     @classmethod
-    def of(cls, op: Any) -> "LookupInputs":
+    def of(cls, op: tf.Operation) -> "LookupInputs":
         attribute, inputs = op.get_attr, iter(op.inputs)
         shapes, table_of = iter(attribute("shapes")), attribute("table_of")
         counts = [attribute("T"), 1, *[len(table_of)] * 3, attribute("P")]
@@ -137,15 +139,19 @@ def _of_blocks(blocks: Sequence[Block]) -> dict[str, Any]:
 
 def note_summands(gradient: tf.IndexedSlices, summands: Summands) -> tf.IndexedSlices:
     """Lets an optimizer start from the summands, so that the gradient's own ops need not run."""
-    gradient.values.tfext_summands = gradient.indices, summands
+    gradient.values.graph.add_to_collection(
+        _SUMMANDS, (gradient.values, gradient.indices, summands)
+    )
     return gradient
 
 
 def summands_of(gradient: tf.IndexedSlices, shape: Sequence[int]) -> Summands:
     """Those that were noted, if nobody has changed the gradient since; or else its slices."""
-    indices, noted = getattr(gradient.values, "tfext_summands", (None, None))
-    if indices is gradient.indices and noted is not None and list(noted.shape) == list(shape):
-        return noted
+    if tf.is_symbolic_tensor(gradient.values):
+        for values, indices, noted in gradient.values.graph.get_collection(_SUMMANDS):
+            is_unchanged = values is gradient.values and indices is gradient.indices
+            if is_unchanged and list(noted.shape) == list(shape):
+                return noted
     ids = tf.reshape(gradient.indices, [-1])
     if ids.dtype != tf.int32:  # An id that is far too large must not wrap into the table.
         ids = tf.saturate_cast(ids, tf.int32)

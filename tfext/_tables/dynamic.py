@@ -5,21 +5,24 @@ if all that was learned for the row can be reset.
 """
 
 import functools
+import weakref
 from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
 from tfext._compat import (
+    TableLayout,
     UnsavedVariables,
     copies,
     has_own_tape,
     is_recording_gradients,
     is_watched,
-    table_of,
+    layout_of,
+    note_layout,
 )
-from tfext._core import ABSENT_ID, guard
-from tfext._tables.id_map import AddVariable, IdMap, Sightings
+from tfext._core import ABSENT_ID, guard, noinline
+from tfext._tables.id_map import AddVariable, IdMap, Sightings, masked
 from tfext._tables.table import Rows, Table, write_rows
 
 _FRESH_ROWS = 1024
@@ -81,15 +84,58 @@ class RowsInUse:
         )
 
 
+class Evictions:
+    """Tells a table's optimizer which rows went to other keys, so that it resets their state.
+
+    Args:
+        flags: Has a flag for each row whose optimizer state is still that of an evicted key.
+        column: The name of one of the table's columns, for an error.
+    """
+
+    def __init__(self, flags: tf.Variable, column: str) -> None:
+        self._flags, self._column = flags, column
+        self._latest_optimizer = UnsavedVariables(number=(1,))
+        # Those of the vocabularies that give out the table's rows.
+        self.rows_in_use = weakref.WeakSet[RowsInUse]()
+
+    def end_step(self, optimizer: int, among: tf.Tensor | None) -> tf.Tensor:
+        """Hears that a step's lookups are done. Returns the rows whose state must start anew.
+
+        Args:
+            optimizer: A number, higher for one that took its first step later.
+            among: It looks at these rows only, and keeps the others for a later step.
+        """
+        self._check_is_latest(optimizer)
+        for in_use in self.rows_in_use:
+            in_use.end_step()
+        flags = self._flags.handle  # Which is this replica's.
+        if among is None:
+            rows = tf.where(tf.raw_ops.ReadVariableOp(resource=flags, dtype=tf.bool))
+        else:
+            among = tf.reshape(among, [-1])
+            is_set = tf.raw_ops.ResourceGather(resource=flags, indices=among, dtype=tf.bool)
+            rows = masked(among, is_set)
+        rows = tf.cast(tf.reshape(rows, [-1]), tf.int32)
+        tf.raw_ops.ResourceScatterUpdate(resource=flags, indices=rows, updates=False)
+        return rows
+
+    def _check_is_latest(self, optimizer: int) -> None:
+        """The flags tell one optimizer of an eviction. Another would keep the old state."""
+        if not self._latest_optimizer.exist:
+            return
+        message = (
+            f"Two optimizers take turns on the table of column {self._column!r}, whose "
+            "dynamic vocabulary can reset the state of only one. Give all its gradients to one "
+            "optimizer. A new optimizer may take over, but an earlier one cannot come back."
+        )
+        latest, own = self._latest_optimizer["number"], tf.constant([optimizer], tf.float32)
+        latest.assign(guard(own, latest[0] > optimizer, lambda: [message]), read_value=False)
+
+
 class DynamicTable(Table):
     """Keeps some of each column's initial rows, for the rows that go to another key."""
 
     suffixes = ("", "_fresh", "_reset")
-
-    @functools.cached_property
-    def rows_in_use(self) -> list[RowsInUse]:
-        """Those of the vocabularies that give out its rows."""
-        return []
 
     def create(self) -> None:
         super().create()
@@ -97,9 +143,10 @@ class DynamicTable(Table):
         fresh = self.gather(tf.constant(np.concatenate(ids)))
         self.add_variable("_fresh", fresh.shape, lambda: fresh, trainable=False)
         self._add_flags()
+        evictions = Evictions(self.variable("_reset"), self.specs[0].name)
+        note_layout(self.variable(), TableLayout(list(self.starts.values()), evictions))
 
     def _add_flags(self) -> None:
-        """Adds a flag for each row whose optimizer state is still that of an evicted key."""
         shape = (self.height + 1,)  # Saved files have the one more.
         self.add_variable(
             "_reset", shape, lambda: tf.zeros(shape, tf.bool), tf.bool, trainable=False
@@ -111,35 +158,6 @@ class DynamicTable(Table):
         fresh = tf.gather(self.variable("_fresh"), column * _FRESH_ROWS + rows % _FRESH_ROWS)
         self.write(rows + start, fresh)
         write_rows(self.variable("_reset"), rows + start, tf.ones_like(rows, tf.bool))
-
-    def end_step(self, optimizer: int, among: tf.Tensor | None) -> tf.Tensor:
-        self._check_is_latest(optimizer)
-        for in_use in self.rows_in_use:
-            in_use.end_step()
-        flags = self.variable("_reset").handle  # Which is this replica's.
-        if among is None:
-            rows = tf.where(tf.raw_ops.ReadVariableOp(resource=flags, dtype=tf.bool))
-        else:
-            rows = among[tf.raw_ops.ResourceGather(resource=flags, indices=among, dtype=tf.bool)]
-        rows = tf.cast(tf.reshape(rows, [-1]), tf.int32)
-        tf.raw_ops.ResourceScatterUpdate(resource=flags, indices=rows, updates=False)
-        return rows
-
-    @functools.cached_property
-    def _latest_optimizer(self) -> UnsavedVariables:
-        return UnsavedVariables(number=(1,))
-
-    def _check_is_latest(self, optimizer: int) -> None:
-        """The flags tell one optimizer of an eviction. Another would keep the old state."""
-        if not self._latest_optimizer.exist:
-            return
-        message = (
-            f"Two optimizers take turns on the table of column {self.specs[0].name!r}, whose "
-            "dynamic vocabulary can reset the state of only one. Give all its gradients to one "
-            "optimizer. A new optimizer may take over, but an earlier one cannot come back."
-        )
-        latest, own = self._latest_optimizer["number"], tf.constant([optimizer], tf.float32)
-        latest.assign(guard(own, latest[0] > optimizer, lambda: [message]), read_value=False)
 
 
 class DynamicVocabulary:
@@ -153,18 +171,19 @@ class DynamicVocabulary:
         self.maps = [each for each in (self._admitted, self._waiting) if each]
         self._totals = add("totals", np.zeros(3, np.int64))  # Sightings, admissions, evictions.
         self._in_use = RowsInUse()
-        self._tables: list[tuple[DynamicTable, int, Callable[[], bool]]] = []
+        self._tables: list[tuple[DynamicTable, int, Callable[[], bool]]] = []  # See `add_table`.
         self._fixed_by: list[str] = []
 
     # Who reads it.
 
     def add_table(self, rows: Rows, is_trainable: Callable[[], bool]) -> None:
         """Makes evictions reset these rows of a `DynamicTable`, while it is trainable."""
-        table = table_of(rows.table.variable())
-        assert isinstance(table, DynamicTable)
-        if all((table, rows.start) != known[:2] for known in self._tables):
-            self._tables.append((table, rows.start, is_trainable))
-            table.rows_in_use.append(self._in_use)
+        table, start, layout = rows.table, rows.start, layout_of(rows.table.variable())
+        assert isinstance(table, DynamicTable) and layout and isinstance(layout.evicted, Evictions)
+        layout.evicted.rows_in_use.add(self._in_use)
+        known = [(id(each.variable()), its_start) for each, its_start, _ in self._tables]
+        if (id(table.variable()), start) not in known:
+            self._tables.append((table, start, is_trainable))
 
     def stop_evicting(self, column: str) -> None:
         """Says that weights beyond its reach are learned for the rows, by way of this column."""
@@ -226,11 +245,11 @@ class DynamicVocabulary:
 
     def _hold(self, keys: tf.Tensor) -> None:
         rows = self._admitted.find(keys)
-        self._in_use.add(rows[rows >= 0])
+        self._in_use.add(masked(rows, rows >= 0))
 
     def _with_all_replicas(self, work: Callable[[tf.Tensor], None], keys: tf.Tensor) -> None:
         """Does the work once, on the keys of all replicas, so that they agree."""
-        keys = keys[tf.not_equal(keys, ABSENT_ID)]
+        keys = masked(keys, tf.not_equal(keys, ABSENT_ID))
         replica = tf.distribute.get_replica_context()
         if replica is None or replica.num_replicas_in_sync == 1:
             work(keys)
@@ -241,33 +260,50 @@ class DynamicVocabulary:
     def _learn(self, keys: tf.Tensor, holds: bool) -> None:
         now = self._totals[0]
         distinct, places, counts = tf.unique_with_counts(keys, tf.int64)
-        times = tf.range(tf.size(keys, tf.int64)) + now
+        times = tf.range(now, now + tf.size(keys, tf.int64))
         times = tf.math.unsorted_segment_max(times, places, tf.size(distinct))
         seen, found = Sightings(distinct, counts, times), self._admitted.find(distinct)
-        known, known_rows, new = seen.only(found >= 0), found[found >= 0], seen.only(found < 0)
-        counts = known.counts + self._admitted.counts(known_rows)
-        self._admitted.rank(known_rows, known._replace(counts=counts))
+        is_known = found >= 0
+        known_rows, new = masked(found, is_known), seen.only(~is_known)
+        self._admitted.count(known_rows, seen.only(is_known))
 
-        if self._waiting:
-            waits_at = self._waiting.find(new.keys)
-            earlier = self._waiting.counts(tf.maximum(waits_at, 0))
-            new = new._replace(counts=new.counts + tf.where(waits_at < 0, np.int64(0), earlier))
-        is_due = new.counts >= self._min_count
-        due = tf.cast(is_due, tf.int32)
         start = self._in_use.start(now, note=holds)
         seen_since = tf.size(known_rows) + tf.cast(tf.minimum(now - start, self.capacity), tf.int32)
-        rows = self._rows_to_give(tf.reduce_sum(due), start, seen_since)
-        is_admitted = is_due & (tf.cumsum(due) <= tf.size(rows))
+        rows_for = functools.partial(self._rows_to_give, start=start, seen=seen_since)
         if self._waiting:
-            _wait_on(self._waiting, new, waits_at, is_admitted)
-
-        evicted = self._admitted.admit(rows, new.only(is_admitted))
+            rows, admitted = self._let_wait(self._waiting, new, rows_for)
+        else:
+            rows = rows_for(tf.size(new.keys))
+            admitted = new.first(tf.size(rows))
+        evicted = self._admitted.admit(rows, admitted)
         if not self._unresettable():
-            for table, start, _ in self._tables:
-                table.reset(start, evicted)
+            for table, first_row, _ in self._tables:
+                table.reset(first_row, evicted)
+
         added = tf.cast(tf.stack([tf.size(keys), tf.size(rows), tf.size(evicted)]), tf.int64)
         for totals in copies(self._totals):
             totals.assign_add(added, read_value=False)
+
+    def _let_wait(
+        self, waiting: IdMap, new: Sightings, rows_for: Callable[[tf.Tensor], tf.Tensor]
+    ) -> tuple[tf.Tensor, Sightings]:
+        """Rows, and the keys that get them: those seen often enough. The other new ones wait."""
+        places = waiting.find(new.keys)
+        waited = places >= 0
+        earlier = tf.where(waited, waiting.counts(tf.maximum(places, 0)), np.int64(0))
+        in_all = new._replace(counts=new.counts + earlier)
+        is_due = in_all.counts >= self._min_count
+        due = tf.cast(is_due, tf.int32)
+        rows = rows_for(tf.reduce_sum(due))
+        is_admitted = is_due & (tf.cumsum(due) <= tf.size(rows))
+
+        waiting.release(masked(places, waited & is_admitted))
+        waits_on = waited & ~is_admitted
+        waiting.count(masked(places, waits_on), new.only(waits_on))
+        arrivals = new.only(~waited & ~is_admitted).first(waiting.capacity)
+        free_places, _ = waiting.lowest(tf.size(arrivals.keys))
+        waiting.admit(free_places, arrivals)
+        return rows, in_all.only(is_admitted)
 
     def _rows_to_give(self, wanted: tf.Tensor, start: tf.Tensor, seen: tf.Tensor) -> tf.Tensor:
         """Up to `wanted` rows, the least deserving first. None is in use.
@@ -275,18 +311,18 @@ class DynamicVocabulary:
         At most `seen` rows were seen from the time `start` on.
         """
         if self._unresettable():
-            rows = self._admitted.lowest(wanted)
-            return rows[tf.equal(self._admitted.keys(rows), ABSENT_ID)]
+            rows, times = self._admitted.lowest(wanted)
+            return masked(rows, times < 0)
 
         def idle_among(count: tf.Tensor) -> tf.Tensor:
-            rows = self._admitted.lowest(count)
-            return rows[(self._admitted.times(rows) < start) & ~self._in_use.holds(rows)]
+            rows, times = self._admitted.lowest(count)
+            return masked(rows, (times < start) & ~self._in_use.holds(rows))
 
         def search_further() -> tf.Tensor:
             return idle_among(wanted + seen + self._in_use.count())[:wanted]
 
         rows = idle_among(wanted)
-        return tf.cond(tf.size(rows) < wanted, search_further, lambda: rows)
+        return tf.cond(tf.size(rows) < wanted, noinline(search_further), lambda: rows)
 
     # Warm starts and reports.
 
@@ -308,13 +344,3 @@ class DynamicVocabulary:
         if columns := self._unresettable():
             return f"{text}. It evicts none, since the weights of {columns[0]} cannot be reset"
         return text
-
-
-def _wait_on(waiting: IdMap, new: Sightings, rows: tf.Tensor, is_admitted: tf.Tensor) -> None:
-    """Brings the waiting keys up to date. `rows` has the place of each new one there, or -1."""
-    waited = rows >= 0
-    waiting.release(rows[waited & is_admitted])
-    waiting.rank(rows[waited & ~is_admitted], new.only(waited & ~is_admitted))
-    arrivals = new.only(~waited & ~is_admitted)
-    rows = waiting.lowest(tf.size(arrivals.keys))
-    waiting.admit(rows, Sightings(*(each[: waiting.capacity] for each in arrivals)))

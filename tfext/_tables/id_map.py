@@ -29,8 +29,15 @@ class Sightings(NamedTuple):
     times: Numbers
 
     def only(self, keep: tf.Tensor) -> "Sightings":
-        places = tf.where(keep)
-        return Sightings(*(tf.gather_nd(each, places) for each in self))
+        return Sightings(*(masked(each, keep) for each in self))
+
+    def first(self, count: tf.Tensor | int) -> "Sightings":
+        return Sightings(*(each[:count] for each in self))
+
+
+def masked(values: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
+    """`values[keep]` of a vector, in two ops instead of ten. A step's time is in their number."""
+    return tf.gather_nd(values, tf.where(keep))
 
 
 class IdMap:
@@ -63,9 +70,8 @@ class IdMap:
                 table_handle=self.index.resource_handle, keys=held, values=rows
             )
 
-        tf.cond(
-            tf.reduce_all(tf.equal(self.index.lookup(_NO_KEY), self._stamp)), lambda: None, rebuild
-        )
+        is_current = tf.reduce_all(tf.equal(self.index.lookup(_NO_KEY), self._stamp))
+        tf.cond(is_current, lambda: None, rebuild)
         rows = tf.ensure_shape(self.index.lookup(keys), keys.shape)
         return tf.where(tf.equal(keys, ABSENT_ID), keys, rows)
 
@@ -76,33 +82,33 @@ class IdMap:
     def counts(self, rows: tf.Tensor) -> tf.Tensor:
         return self._decoded(self._leaves(rows))[0]
 
-    def times(self, rows: tf.Tensor) -> tf.Tensor:
-        """When each row's key was last seen, or -1 for an empty row."""
-        leaves = self._leaves(rows)
-        return tf.where(leaves < 0, np.int64(-1), self._decoded(leaves)[1])
-
     def is_reused(self, rows: Numbers) -> tf.Tensor:
         """Whether each row had another key before its present one."""
         return self._leaves(rows) >= _REUSED
 
-    def lowest(self, count: tf.Tensor) -> tf.Tensor:
-        """The rows of lowest priority, in order. They lie beneath as many of the lowest nodes."""
+    def lowest(self, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The rows of lowest priority in order, and when each was last seen, or -1 if it is empty.
+
+        They lie beneath as many of the lowest nodes.
+        """
         nodes = tf.range(self._starts[-1] - self._starts[-2], dtype=tf.int64)
         for size, start in zip(self._sizes[::-1], self._starts[-2::-1], strict=True):
             beneath = tf.reshape(self._blocks(nodes + start), [-1])
-            best = tf.math.top_k(-beneath, tf.minimum(count, size), sorted=start == 0).indices
+            negated, best = tf.math.top_k(-beneath, tf.minimum(count, size), sorted=start == 0)
             nodes = tf.gather(nodes, best // _FAN) * _FAN + tf.cast(best % _FAN, tf.int64)
-        return nodes
+        return nodes, tf.where(negated > 0, np.int64(-1), self._decoded(-negated)[1])
 
-    def rank(self, rows: tf.Tensor, seen: Sightings) -> None:
-        """Sets the priority of these rows."""
-        self._set(rows, self._encoded(seen) + tf.cast(self.is_reused(rows), tf.int64) * _REUSED)
+    def count(self, rows: tf.Tensor, seen: Sightings) -> None:
+        """Adds further sightings of the keys in these rows to their priorities."""
+        leaves = self._leaves(rows)
+        seen = seen._replace(counts=seen.counts + self._decoded(leaves)[0])
+        self._set(rows, self._encoded(seen) + tf.bitwise.bitwise_and(leaves, _REUSED))
 
     def admit(self, rows: tf.Tensor, seen: Sightings) -> tf.Tensor:
         """Gives these rows to new keys. Returns the rows that had another key."""
         was_taken = tf.not_equal(self._assign(rows, seen.keys), ABSENT_ID)
         self._set(rows, self._encoded(seen) + tf.cast(was_taken, tf.int64) * _REUSED)
-        return rows[was_taken]
+        return masked(rows, was_taken)
 
     def release(self, rows: tf.Tensor) -> None:
         self._assign(rows, tf.fill(tf.shape(rows), np.int64(ABSENT_ID)))
@@ -135,11 +141,9 @@ class IdMap:
 
     def _encoded(self, seen: Sightings) -> Numbers:
         counts = tf.minimum(seen.counts, 2**COUNT_BITS - 1)
-        return (
-            counts * 2**_TIME_BITS + seen.times
-            if self._by_count
-            else seen.times * 2**COUNT_BITS + counts
-        )
+        if self._by_count:
+            return counts * 2**_TIME_BITS + seen.times
+        return seen.times * 2**COUNT_BITS + counts
 
     def _decoded(self, leaves: Numbers) -> tuple[Numbers, Numbers]:
         """The counts and times."""

@@ -1,4 +1,4 @@
-"""A table whose rows the compiled kernels pool, for the length of a training step.
+"""Lookups by the compiled kernels, which stand in for a table's own in a training step.
 
 The gradient of the compiled lookup is that of the plain one, traced for the purpose. So a tape, and
 any optimizer, gets the same slices on both paths, and can differentiate them again. The optimizers
@@ -6,104 +6,62 @@ start from the noted summands instead, and these ops are then pruned.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfext import _native
 from tfext._compat import Gradient, is_differentiated, is_watched, needs_gradient
 from tfext._core import Ids, is_serving
-from tfext._tables.table import Pooling, Table, TableSpec, ids_to_read
-
-_READERS = ("gather", "lookup", "lookup_all")
+from tfext._tables.table import Pooling, Table, ids_to_read
 
 
-class NativeTable(Table):
-    """Stands in for a table of plain rows, whose variables it shares. So files do not change."""
+def obstacle(table: Table, pooling: Pooling) -> str | None:
+    """Why this lookup never takes the kernels, or None."""
+    kind = type(table)
+    if (kind.gather, kind.lookup, kind.lookup_all) != (
+        Table.gather,
+        Table.lookup,
+        Table.lookup_all,
+    ):
+        return f"a {kind.__name__} reads its rows in its own way"
+    if pooling.max_norm is not None:
+        return "the kernels have no max_norm"
+    return _native.obstacle(table.variable())
 
-    @staticmethod
-    def obstacle(table: Table, pooling: Pooling) -> str | None:
-        """Why this lookup never takes the kernels, or None."""
-        if any(getattr(type(table), name) is not getattr(Table, name) for name in _READERS):
-            return f"a {type(table).__name__} reads its rows in its own way"
-        if pooling.max_norm is not None:
-            return "the kernels have no max_norm"
-        return _native.obstacle(table.variable())
 
-    @classmethod
-    def standing_in(cls, table: Table, pooling: Pooling) -> "NativeTable | None":
-        """None unless a gradient is being traced, so scores and exports never hold a kernel."""
-        if not tf.inside_function() or is_serving() or cls.obstacle(table, pooling):
-            return None
-        if _native.may_use(table.variable()) and is_differentiated(table.variable()):
-            return cls(table.store, table.owner, table.name, table.specs)
-        return None
+def may_serve(table: Table, pooling: Pooling) -> bool:
+    """True only while a gradient is being traced, so scores and exports never hold a kernel."""
+    if not tf.inside_function() or is_serving() or obstacle(table, pooling):
+        return False
+    return _native.may_use(table.variable()) and is_differentiated(table.variable())
 
-    @staticmethod
-    def can_pool(ids: Ids) -> bool:
-        """The gradient of weights needs the rows as they were read, which no kernel keeps."""
-        return ids.weights is None or not is_watched(ids.weights)
 
-    def pending(self, ids: Ids, pooling: Pooling, offsets: Mapping[str, int]) -> "PendingLookup":
-        """What `lookup` would do, put off for `side_by_side`. `offsets` places each column."""
+def can_pool(ids: Ids) -> bool:
+    """The gradient of weights needs the rows as they were read, which no kernel keeps."""
+    return ids.weights is None or not is_watched(ids.weights)
+
+
+def side_by_side(
+    lookups: Sequence[tuple[Table, Pooling, Ids]],
+    slices: Mapping[str, slice],
+    finished: Mapping[str, tf.Tensor],
+) -> tf.Tensor:
+    """`[B, total width]`, from one op that writes each pooled vector straight to its place.
+
+    Args:
+        lookups: What `Table.lookup` would be given, each with its table.
+        slices: Where each column lies in the result, by name.
+        finished: The outputs of the other columns, under the first name of each run of them.
+    """
+    blocks = []
+    for table, pooling, ids in lookups:
         skips = ids.weights is not None and pooling.skips_weights
-        places = [offsets[name] for name in ids.names]
-        block = _native.Block(ids.values, ids.cells, ids.weights, pooling.combiner, skips, places)
-        return PendingLookup(self.variable(), block, ids.rows)
-
-    @staticmethod
-    def side_by_side(
-        lookups: Sequence["PendingLookup"], pieces: Mapping[int, tf.Tensor], width: int
-    ) -> tf.Tensor:
-        """`[B, width]`: each vector is written once, to its place among the finished `pieces`."""
-        output = _native.look_up(
-            [(each.table, each.block) for each in lookups], pieces, lookups[0].rows
-        )
-        return tf.ensure_shape(output, [None, width])
-
-
-class PendingLookup(NamedTuple):
-    """One block's part in the op that `side_by_side` makes."""
-
-    table: tf.Variable
-    block: _native.Block
-    rows: tf.Tensor
-
-
-class _Replay(Table):
-    """Pools one block under a tape. The rows' values matter only to the gradient of weights."""
-
-    def __init__(self, source: tf.Tensor | None, shape: Sequence[int]) -> None:
-        super().__init__(None, None, "", [TableSpec("", shape[0], shape[1], Table)])  # type: ignore[arg-type]
-        self._source, self._tape = source, tf.GradientTape()
-
-    def gather(self, ids: tf.Tensor) -> tf.Tensor:
-        if self._source is None:
-            rows = tf.zeros([tf.size(ids), self.dimension])
-        elif self._source.dtype == tf.resource:
-            rows = tf.raw_ops.ResourceGather(resource=self._source, indices=ids, dtype=tf.float32)
-        else:
-            rows = tf.gather(self._source, ids)
-        self._ids, self._rows = ids, tf.ensure_shape(rows, [None, self.dimension])
-        self._tape.watch(self._rows)
-        return self._rows
-
-    def gradients(
-        self, block: _native.Block, rows: tf.Tensor, gradient: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
-        """The ids that the block reads, the gradient of their rows, and that of its weights."""
-        own = tf.reshape(_columns(gradient, block.offsets, self.dimension), [-1, self.dimension])
-        if block.cells is None:  # Nothing is pooled, and tracing the lookup again takes long.
-            filled, count = ids_to_read(tf.reshape(block.ids, [-1]))
-            zeroed = tf.where(tf.reshape(block.ids, [-1, 1]) < 0, 0.0, own)
-            return filled, tf.slice(zeroed, [0, 0], [count, self.dimension]), None
-        ids = Ids([""] * len(block.offsets), rows, block.ids, block.cells, block.weights)
-        weights = [] if self._source is None else [block.weights]
-        with self._tape:
-            self._tape.watch(weights)
-            [pooled] = self.lookup_all([ids], Pooling(block.combiner, safe=block.skips))
-        of_rows, *of_weights = self._tape.gradient(pooled, [self._rows, *weights], own)
-        return self._ids, tf.convert_to_tensor(of_rows), next(iter(of_weights), None)
+        offsets = [slices[name].start for name in ids.names]
+        block = _native.Block(ids.values, ids.cells, ids.weights, pooling.combiner, skips, offsets)
+        blocks.append((table.variable(), block))
+    pieces = {slices[name].start: values for name, values in finished.items()}
+    output = _native.look_up(blocks, pieces, rows=lookups[0][2].rows)
+    return tf.ensure_shape(output, [None, max(each.stop for each in slices.values())])
 
 
 def _columns(values: tf.Tensor, offsets: Sequence[int], width: int) -> tf.Tensor:
@@ -117,19 +75,63 @@ def _columns(values: tf.Tensor, offsets: Sequence[int], width: int) -> tf.Tensor
     return tf.concat([tf.slice(values, [0, start], [-1, end - start]) for start, end in runs], 1)
 
 
+def _gradient_of_grid(ids: tf.Tensor, gradient: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The ids that are read for single values, and the gradient of their rows."""
+    filled, count = ids_to_read(tf.reshape(ids, [-1]))
+    zeroed = tf.where(tf.reshape(ids, [-1, 1]) < 0, 0.0, gradient)
+    return filled, tf.slice(zeroed, [0, 0], [count, gradient.shape[1]])
+
+
+def _gradient_of_lists(
+    block: _native.Block, batch_size: tf.Tensor, gradient: tf.Tensor, table: tf.Tensor | None
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
+    """The ids that are read for lists, the gradient of their rows, and that of the weights.
+
+    It pools the block again under a tape. The rows' values matter only to the gradient of the
+    weights, so without `table`, which is a handle or a value, that is left out.
+    """
+    tape, dimension, read = tf.GradientTape(), gradient.shape[1], []
+
+    def gather(ids: tf.Tensor) -> tf.Tensor:
+        if table is None:
+            rows = tf.zeros([tf.size(ids), dimension])
+        elif table.dtype == tf.resource:
+            rows = tf.raw_ops.ResourceGather(resource=table, indices=ids, dtype=tf.float32)
+        else:
+            rows = tf.gather(table, ids)
+        rows = tf.ensure_shape(rows, [None, dimension])
+        tape.watch(rows)
+        read.append((ids, rows))
+        return rows
+
+    ids = Ids([""] * len(block.offsets), batch_size, block.ids, block.cells, block.weights)
+    weights = [] if table is None else [block.weights]
+    with tape:
+        tape.watch(weights)
+        pooled = Pooling(block.combiner, safe=block.skips).pool_distinct(gather, ids, parts={0})
+    [(distinct, rows)] = read
+    of_rows, *of_weights = tape.gradient(pooled, [rows, *weights], gradient)
+    return distinct, tf.convert_to_tensor(of_rows), of_weights[0] if weights else None
+
+
 @tf.RegisterGradient(_native.LOOKUP)
 def _lookup_gradient(op: tf.Operation, gradient: tf.Tensor) -> list[Gradient | None]:
     given, gradient = _native.LookupInputs.of(op), tf.convert_to_tensor(gradient)
     results: list[Gradient | None] = [None] * len(op.inputs)
-    for number, (source, shape) in enumerate(zip(given.tables, given.shapes, strict=True)):
+    for number, (table, shape) in enumerate(zip(given.tables, given.shapes, strict=True)):
         blocks = {k: block for k, block in enumerate(given.blocks) if given.table_of[k] == number}
         slices = []
         for k, block in blocks.items():
+            own = tf.reshape(_columns(gradient, block.offsets, shape[1]), [-1, shape[1]])
+            if block.cells is None:
+                slices.append(_gradient_of_grid(block.ids, own))
+                continue
             place = given.place_of_weights(k)
             is_asked = block.weights is not None and needs_gradient(op, place)
-            replay = _Replay(source if is_asked else None, shape)
-            *own, results[place] = replay.gradients(block, given.rows, gradient)
-            slices.append(own)
+            ids, values, results[place] = _gradient_of_lists(
+                block, given.rows, own, table if is_asked else None
+            )
+            slices.append((ids, values))
         ids, values = (tf.concat(parts, 0) for parts in zip(*slices, strict=True))
         summands = _native.Summands(gradient, list(blocks.values()), shape)
         results[number] = _native.note_summands(

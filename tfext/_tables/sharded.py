@@ -32,7 +32,7 @@ from tfext._tables.workers import Workers, collective_scope, require_collective,
 SMALLEST_BYTES = 2**20
 # By name, since Keras and TensorFlow each have several classes for every one of them.
 _RANDOM = {"RandomNormal", "RandomUniform", "TruncatedNormal", "VarianceScaling"}
-_CONSTANTS = {"Zeros": 0.0, "Ones": 1.0, "Constant": None}
+_CONSTANTS = {"Zeros", "Ones", "Constant"}
 
 
 class ShardedTable(Table):
@@ -65,8 +65,10 @@ class ShardedTable(Table):
         distinct, places = tf.unique(tf.concat([block.values for block in blocks], 0))
         fetched = functools.partial(_take, self.gather(distinct))
         by_block = tf.split(places, tf.stack([tf.size(block.values) for block in blocks]))
-        blocks = [block._replace(values=own) for block, own in zip(blocks, by_block, strict=True)]
-        return [self._pool(fetched, block, pooling, dedupe=True) for block in blocks]
+        return [
+            pooling.pool_distinct(fetched, block._replace(values=own), parts={0})
+            for block, own in zip(blocks, by_block, strict=True)
+        ]
 
 
 class ShardedDynamicTable(DynamicTable, ShardedTable):
@@ -174,7 +176,8 @@ def initial_pieces(
     end = math.ceil(stop / shard.workers)
     for row in range(start // shard.workers, end, step):
         ids = shard.ids(row, min(row + step, end))
-        if len(ids := ids[(ids >= start) & (ids < stop)]):
+        ids = ids[(ids >= start) & (ids < stop)]
+        if len(ids):
             yield ids, make(ids - start)
 
 
@@ -182,18 +185,19 @@ def _maker(spec: TableSpec) -> Gather:
     """What makes the rows for any of a column's ids, if its initializer allows that."""
     values: Any = spec.initializer  # An embedding's, which knows what the user gave.
     initializer = values.initializer(spec.dimension)
-    kinds = {kind.__name__ for kind in type(initializer).__mro__}
+    classes = type(initializer).__mro__
+    kinds = {kind.__name__ for kind in classes}
     # A user's subclass may give each row values that depend on its place.
-    drawing = getattr(type(initializer).__call__, "__module__", "")
-    if drawing.partition(".")[0] in ("keras", "tensorflow", "tf_keras"):
-        if kinds & _RANDOM:
-            return _random(initializer, spec)
-        for kind in kinds & _CONSTANTS.keys():
-            value = np.asarray(getattr(initializer, "value", _CONSTANTS[kind]), np.float32)
-            if value.size in (1, spec.size * spec.dimension):
-                shape = spec.size, spec.dimension
-                whole = np.broadcast_to(value, shape) if value.size == 1 else value.reshape(shape)
-                return lambda ids: tf.constant(whole[ids.numpy()])
+    drawing = next((kind for kind in classes if "__call__" in vars(kind)), object)
+    is_built_in = drawing.__module__.partition(".")[0] in ("keras", "tensorflow", "tf_keras")
+    if is_built_in and kinds & _RANDOM:
+        return _random(initializer, spec)
+    if is_built_in and kinds & _CONSTANTS:
+        given = initializer.value if "Constant" in kinds else initializer([], tf.float32)
+        value, shape = np.asarray(given, np.float32), (spec.size, spec.dimension)
+        if value.size in (1, math.prod(shape)):
+            whole = np.broadcast_to(value, shape) if value.size == 1 else value.reshape(shape)
+            return lambda ids: tf.constant(whole[ids.numpy()])
     cause = "ckpt_to_load_from" if initializer is None else f"initializer {initializer!r}"
     raise ValueError(
         f"Column {spec.name!r} cannot be sharded with its {cause}, which would make all "
@@ -203,18 +207,18 @@ def _maker(spec: TableSpec) -> Gather:
 
 
 def _random(initializer: keras.Initializer, spec: TableSpec) -> Gather:
-    seed = initializer.seed
+    config, seed = initializer.get_config(), initializer.seed
     seed = seed if isinstance(seed, int) else int(tf.random.uniform([], 0, 2**30, tf.int32))
 
     def fan(rows: int) -> float:
         """What variance scaling divides by. It must be that of the whole column."""
         fans = {"fan_in": rows, "fan_out": spec.dimension, "fan_avg": (rows + spec.dimension) / 2}
-        return fans.get(getattr(initializer, "mode", ""), 1)
+        return fans[config["mode"]] if "mode" in config else 1
 
     def make(ids: tf.Tensor) -> tf.Tensor:
         # With its own seed, it would give every piece the same values.
         own = {"seed": zlib.crc32(f"{seed} {int(ids[0])}".encode()) >> 1}
-        reseeded = type(initializer).from_config(initializer.get_config() | own)
+        reseeded = type(initializer).from_config(config | own)
         rows = reseeded((len(ids), spec.dimension), dtype=tf.float32)
         return rows * math.sqrt(fan(len(ids)) / fan(spec.size))
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import compiling_with_xla, copies, note_table, shard_of
+from tfext._compat import TableLayout, compiling_with_xla, copies, note_layout, shard_of
 from tfext._core import Ids, declare_distinct, sum_rows
 
 _COMBINERS = ("mean", "sqrtn", "sum")
@@ -49,6 +49,20 @@ class Pooling:
             weights = ids.weights if self.combiner == "mean" else tf.square(ids.weights)
             sums = tf.math.unsorted_segment_sum(weights, ids.cells, ids.num_cells)
         return sums if self.combiner == "mean" else tf.sqrt(sums)
+
+    def divided(self, sums: tf.Tensor, ids: Ids) -> tf.Tensor:
+        if self.combiner == "sum":
+            return sums
+        return tf.math.divide_no_nan(sums, self.divisors(ids)[:, None])
+
+    def pool_distinct(self, gather: Gather, ids: Ids, parts: set[int]) -> tf.Tensor:
+        """The vector of each list, from one read of each row. `parts` is `declare_distinct`'s."""
+        ids = self.without_skipped(ids)
+        distinct, places = tf.unique(ids.values, tf.int64)
+        declare_distinct(distinct, parts)
+        rows = self.clipped(gather(distinct))
+        sums = sum_rows(rows, places, ids.cells, ids.num_cells, ids.weights_or_ones)
+        return self.divided(sums, ids)
 
 
 def checked_combiner(owner: str, combiner: str | None) -> str:
@@ -145,7 +159,7 @@ class Table:
             initializer=lambda *unused, **also_unused: fill(),
         )
         if trainable:
-            note_table(self.variable(suffix), self)
+            note_layout(self.variable(suffix), TableLayout(list(self.starts.values())))
 
     def variable(self, suffix: str = "") -> tf.Variable:
         return self.store.get_variable(self.owner, self.name + suffix)
@@ -172,31 +186,29 @@ class Table:
 
     def lookup(self, ids: Ids, pooling: Pooling) -> tf.Tensor:
         """One vector for each cell, of zeros if it has no ids."""
-        return self._pool(self.gather, ids, pooling, dedupe=False)
 
-    def lookup_all(self, blocks: Sequence[Ids], pooling: Pooling) -> list[tf.Tensor]:
-        """The vectors of all ids that a fused layer has for this table. Lists read a row once."""
-        return [self._pool(self.gather, block, pooling, dedupe=True) for block in blocks]
-
-    def _pool(self, gather: Gather, ids: Ids, pooling: Pooling, *, dedupe: bool) -> tf.Tensor:
         def read(values: tf.Tensor) -> tf.Tensor:
-            return pooling.clipped(gather(values))
+            return pooling.clipped(self.gather(values))
 
         if ids.cells is None:
             return self._with_padding(read, tf.reshape(ids.values, [-1]))
         ids = pooling.without_skipped(ids)
-        if dedupe:
-            distinct, places = tf.unique(ids.values, tf.int64)
-            # The columns of a shared table have no rows of their own.
-            declare_distinct(distinct, parts={self.starts.get(name, 0) for name in ids.names})
-            sums = sum_rows(read(distinct), places, ids.cells, ids.num_cells, ids.weights_or_ones)
-        else:
-            rows = self._with_padding(read, ids.values) if ids.is_padded else read(ids.values)
-            weighted = rows * ids.weights_or_ones[:, None]
-            sums = tf.math.unsorted_segment_sum(weighted, ids.cells, ids.num_cells)
-        if pooling.combiner == "sum":
-            return sums
-        return tf.math.divide_no_nan(sums, pooling.divisors(ids)[:, None])
+        rows = self._with_padding(read, ids.values) if ids.is_padded else read(ids.values)
+        weighted = rows * ids.weights_or_ones[:, None]
+        sums = tf.math.unsorted_segment_sum(weighted, ids.cells, ids.num_cells)
+        return pooling.divided(sums, ids)
+
+    def lookup_all(self, blocks: Sequence[Ids], pooling: Pooling) -> list[tf.Tensor]:
+        """The vectors of all ids that a fused layer has for this table. Lists read a row once."""
+        vectors = []
+        for ids in blocks:
+            if ids.cells is None:
+                vectors.append(self.lookup(ids, pooling))
+            else:
+                # The columns of a shared table have no rows of their own.
+                parts = {self.starts.get(name, 0) for name in ids.names}
+                vectors.append(pooling.pool_distinct(self.gather, ids, parts))
+        return vectors
 
     def _with_padding(self, read: Gather, ids: tf.Tensor) -> tf.Tensor:
         """Zeros for negative ids, which read a row that the batch touches anyway, or none."""
@@ -214,26 +226,6 @@ class Table:
 
         # A batch without padding is spared a pass over all its vectors, forwards and backwards.
         return tf.cond(tf.reduce_min(ids) < 0, zero_padding, lambda: rows)
-
-    # What an optimizer asks. Its rows are those of this worker's variable.
-
-    @property
-    def num_columns(self) -> int:
-        return len(self.specs)
-
-    def columns_of(self, rows: tf.Tensor) -> tf.Tensor:
-        """The number of the column that each row belongs to."""
-        shard = shard_of(self.variable())
-        ids = shard.ids_of(rows) if shard else tf.cast(rows, tf.int64)
-        return tf.searchsorted(tf.constant(list(self.starts.values()), tf.int64), ids, "right") - 1
-
-    def end_step(self, optimizer: int, among: tf.Tensor | None) -> tf.Tensor | None:
-        """Hears that a step's lookups are done. Returns the rows whose state must start anew.
-
-        `optimizer` is a number, higher for one that took its first step later.
-        With `among` it looks at those rows only, and keeps the others for a later step.
-        """
-        return None
 
 
 def ids_to_read(ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

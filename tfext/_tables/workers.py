@@ -1,23 +1,20 @@
 """The workers that share tables, and the one collective through which they talk."""
 
 import contextlib
-import contextvars
 import functools
 import zlib
 from collections.abc import Iterator
 
 import tensorflow as tf
 
-from tfext._compat import compiling_with_xla, timeout_of
+from tfext._compat import compiling_with_xla, enclosing_graphs, is_control_flow, timeout_of
 
 _GROUP_KEY = 0x74666578  # A strategy counts its own groups up from 1.
 _BARRIER_KEY = 1
 _PATIENCE_SECONDS = 300
 # An instance key is tied to one shape, so lengths are rounded up to these: by a 16th at most.
 _LENGTHS = [steps << shift for shift in range(26) for steps in range(16, 32)]
-_common_graph: contextvars.ContextVar[tf.Graph | None] = contextvars.ContextVar(
-    "graph", default=None
-)
+_common_graphs: list[tf.Graph] = []  # Those that are in a `collective_scope`.
 
 
 class Workers:
@@ -90,27 +87,30 @@ def workers_of(strategy: tf.distribute.Strategy) -> Workers | None:
 
 @contextlib.contextmanager
 def collective_scope() -> Iterator[None]:
-    """Says that every worker runs what is traced or done meanwhile."""
-    token = _common_graph.set(tf.compat.v1.get_default_graph())
+    """Says that every worker runs what is done in the present graph meanwhile."""
+    graph = tf.compat.v1.get_default_graph()
+    _common_graphs.append(graph)
     try:
         yield
     finally:
-        _common_graph.reset(token)
+        _common_graphs.remove(graph)
 
 
 def require_collective(subject: str) -> None:
     """Refuses a lookup that the others may not take part in, since it would wait for ever."""
-    if (common := _common_graph.get()) is None:
+    may_be_skipped = False
+    for graph, _ in enclosing_graphs():
+        if graph in _common_graphs:
+            break
+        may_be_skipped |= is_control_flow(graph) or compiling_with_xla()
+    else:
         raise ValueError(
             f"{subject} is sharded, so one worker cannot read it alone. Call tfext.distribute.fit, "
             "evaluate or predict on every worker, or make an ordinary model from a checkpoint "
             "with tfext.distribute.load."
         )
-    graph = tf.compat.v1.get_default_graph()
-    while graph not in (common, None):
-        if getattr(graph, "is_control_flow_graph", False) or compiling_with_xla():
-            raise ValueError(
-                f"{subject} is sharded, so every worker must read it once in each step. Call its "
-                "layer outside any tf.cond, tf.while_loop and jit_compile=True."
-            )
-        graph = getattr(graph, "outer_graph", None)
+    if may_be_skipped:
+        raise ValueError(
+            f"{subject} is sharded, so every worker must read it once in each step. Call its "
+            "layer outside any tf.cond, tf.while_loop and jit_compile=True."
+        )

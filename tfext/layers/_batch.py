@@ -5,9 +5,8 @@ The vectors come from the compiled kernels where those can pool them, else from 
 
 import collections
 import functools
-import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -27,7 +26,7 @@ from tfext._columns import (
 )
 from tfext._core import ABSENT_ID, Ids, guard, is_serving, same_rows
 from tfext._native import hashed_ids
-from tfext._tables import NativeTable, Pooling, Table
+from tfext._tables import Pooling, Table, native
 
 # Pooling lists is serial work, so columns of one kind go in this many independent parts.
 _PARTS = 2
@@ -176,13 +175,11 @@ class Group(NamedTuple):
     sources: list[IdSource]
 
     def encode(self, batch: LayerBatch) -> "GroupIds":
-        native = NativeTable.standing_in(self.table, self.pooling)
-        blocks = batch.encode(self.sources, natively=native is not None)
+        natively = native.may_serve(self.table, self.pooling)
+        blocks = batch.encode(self.sources, natively=natively)
         if len(blocks) > 1:  # Then the table's whole gradient names each row once.
             blocks = [block.with_cells() for block in blocks]
-        return GroupIds(
-            self, blocks, native if native and all(map(native.can_pool, blocks)) else None
-        )
+        return GroupIds(self, blocks, natively and all(map(native.can_pool, blocks)))
 
     def piece(self, names: Sequence[str], vectors: tf.Tensor) -> OutputPiece:
         return OutputPiece(names, tf.reshape(vectors, [-1, len(names) * self.table.dimension]))
@@ -193,33 +190,10 @@ class GroupIds(NamedTuple):
 
     group: Group
     blocks: list[Ids]
-    native: NativeTable | None  # The table to look them up in, if the kernels can.
+    is_native: bool  # Whether the kernels look them up.
 
     def lookup(self) -> list[OutputPiece]:
         """The vectors, from TensorFlow's own ops."""
         vectors = self.group.table.lookup_all(self.blocks, self.group.pooling)
         pairs = zip(self.blocks, vectors, strict=True)
         return [self.group.piece(block.names, each) for block, each in pairs]
-
-    @property
-    def widths(self) -> dict[str, int]:
-        return {name: self.group.table.dimension for ids in self.blocks for name in ids.names}
-
-
-def lookup_natively(
-    found: Sequence[GroupIds], widths: Mapping[str, int], done: Mapping[str, tf.Tensor]
-) -> OutputPiece:
-    """One op writes each vector to its place among the columns of `widths`.
-
-    `done` has the values of the other columns, under the first name of each run of them.
-    """
-    *starts, width = itertools.accumulate(widths.values(), initial=0)
-    offsets = dict(zip(widths, starts, strict=True))
-    lookups = [
-        native.pending(ids, group.pooling, offsets)
-        for group, blocks, native in found
-        if native is not None
-        for ids in blocks
-    ]
-    pieces = {offsets[name]: values for name, values in done.items()}
-    return OutputPiece(list(widths), NativeTable.side_by_side(lookups, pieces, width))

@@ -33,8 +33,8 @@ from tfext._columns import (
     width_of,
 )
 from tfext._core import multi_hot
-from tfext._tables import WEIGHTS, Rows, Table
-from tfext.layers._batch import Group, GroupIds, IdSource, LayerBatch, OutputPiece, lookup_natively
+from tfext._tables import WEIGHTS, Rows, Table, native
+from tfext.layers._batch import Group, GroupIds, IdSource, LayerBatch, OutputPiece
 from tfext.layers._inputs import InputMemory, RawFeatures
 
 
@@ -244,17 +244,27 @@ class Plan:
 
     def lookup(self, encoded: Encoded) -> Outputs:
         """The outputs of all columns."""
-        pieces = [piece for ids in encoded.ids if ids.native is None for piece in ids.lookup()]
+        pieces, dense, terms = [], [], []
+        for ids in encoded.ids:
+            table, pooling, sources = ids.group
+            if not ids.is_native:
+                pieces += ids.lookup()
+            elif sources[0].name in self.dense:
+                dense += [(table, pooling, block) for block in ids.blocks]
+            else:  # A linear layer also has terms of its sum, which are no dense column's output.
+                terms += [(table, pooling, block) for block in ids.blocks]
         pieces += encoded.done.pieces
-        native = [ids for ids in encoded.ids if ids.native is not None]
-        # A linear layer also has terms of its sum, which are no dense column's output.
-        if terms := [ids for ids in native if ids.group.sources[0].name not in self.dense]:
-            widths = {name: width for ids in terms for name, width in ids.widths.items()}
-            pieces.append(lookup_natively(terms, widths, {}))
-        if dense := [ids for ids in native if ids.group.sources[0].name in self.dense]:
+        if terms:
+            widths = {name: table.dimension for table, _, block in terms for name in block.names}
+            pieces.append(
+                OutputPiece(list(widths), native.side_by_side(terms, _slices(widths), {}))
+            )
+        if dense:
             done = self._runs(piece for piece in pieces if piece.names[0] in self.dense)
             pieces = [piece for piece in pieces if piece.names[0] not in self.dense]
-            pieces.append(lookup_natively(dense, self.widths, done))
+            pieces.append(
+                OutputPiece(list(self.dense), native.side_by_side(dense, self.slices, done))
+            )
         return encoded.done._replace(pieces=pieces)
 
     def outputs_from(self, values: tf.Tensor) -> Outputs:
@@ -298,8 +308,7 @@ class Plan:
     @property
     def slices(self) -> dict[str, slice]:
         """Where each dense column lies in the concatenated output."""
-        edges = itertools.pairwise(itertools.accumulate(self.widths.values(), initial=0))
-        return {name: slice(*edge) for name, edge in zip(self.dense, edges, strict=True)}
+        return _slices(self.widths)
 
     def in_order(self, pieces: Iterable[OutputPiece], *, apart: bool = False) -> list[tf.Tensor]:
         return list(self._runs(pieces, apart=apart).values())
@@ -320,6 +329,11 @@ class Plan:
             parts = tf.split(values, list(widths.values()), 1) if len(widths) > 1 else [values]
             runs |= dict(zip(widths, parts, strict=True))
         return {name: runs[start] for name, start in place.items() if start in runs}
+
+
+def _slices(widths: dict[str, int]) -> dict[str, slice]:
+    edges = itertools.pairwise(itertools.accumulate(widths.values(), initial=0))
+    return {name: slice(*edge) for name, edge in zip(widths, edges, strict=True)}
 
 
 def _sorted(feature_columns: Iterable[FeatureColumn]) -> list[FeatureColumn]:

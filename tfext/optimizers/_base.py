@@ -4,6 +4,7 @@ import functools
 import re
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import keras
@@ -11,14 +12,20 @@ import tensorflow as tf
 
 from tfext import _native
 from tfext._compat import (
+    SPARSE_FINITE_CHECK,
     Gradient,
-    OpenOptimizer,
+    TableOptimizer,
     Variable,
     backing,
     compiling_with_xla,
     creating_state,
+    install,
+    leave_out_sum_and_decay,
     position_in,
+    private,
     set_stages,
+    shard_of,
+    shard_scope,
 )
 from tfext._core import require_tensorflow
 from tfext.optimizers._gradients import clip, sum_over_replicas, sum_repeated_rows
@@ -46,8 +53,11 @@ class Kernel(NamedTuple):
     settings: Sequence[float | tf.Tensor]
 
 
-class RowOptimizer(OpenOptimizer, KeepsSlots):
+class RowOptimizer(TableOptimizer, KeepsSlots):
     """Applies `_rule` to the rows that a sparse gradient names, or to all for a dense one.
+
+    Keras still filters missing gradients, accumulates, averages, applies constraints and calls
+    `update_step` once for each replica's copy of each variable.
 
     A subclass lists this class first and then the Keras optimizer whose arguments it takes.
     """
@@ -71,12 +81,15 @@ class RowOptimizer(OpenOptimizer, KeepsSlots):
         require_tensorflow(type(self).__name__)
         if self.built:
             return
-        self._build_without_slots(variables)
+        install([SPARSE_FINITE_CHECK])
+        with creating_state():
+            keras.Optimizer.build(self, variables)  # Its subclasses would add slots of their own.
         self._slots = [
             [self._add_slot(variable, slot) for slot in self._slots_for(tuple(variable.shape))]
             for variable in variables
         ]
         set_stages(self, self._combine, functools.partial(clip, self))
+        leave_out_sum_and_decay(self)
         watch_state(self)
 
     def _state_at(self, position: int) -> dict[str, State]:
@@ -92,6 +105,12 @@ class RowOptimizer(OpenOptimizer, KeepsSlots):
         name = re.sub("[/:]", "_", f"{_name(variable)}_{slot.name}")
         with creating_state(), self._placed_beside(backing(variable)):
             return self.add_variable(slot.shape, fill, variable.dtype, name=name)
+
+    def _placed_beside(self, variable: tf.Variable) -> AbstractContextManager[None]:
+        """A scope in which new variables go on the same devices as this one."""
+        if shard := shard_of(variable):
+            return shard_scope(variable.distribute_strategy, shard)
+        return private(self, "_distribution_strategy").extended.colocate_vars_with(variable)
 
     def _combine(
         self, gradients: Sequence[Gradient], variables: Sequence[Variable]
@@ -134,7 +153,8 @@ class RowOptimizer(OpenOptimizer, KeepsSlots):
         weights = backing(variable)
         gradient = tf.cast(gradient, weights.dtype)
         rate = tf.cast(learning_rate, weights.dtype)
-        decay = rate * self.weight_decay if self._decays(variable) else None
+        decays = self.weight_decay and private(self, "_use_weight_decay")(variable)
+        decay = rate * self.weight_decay if decays else None
         if not isinstance(gradient, tf.IndexedSlices):
             if decay is not None:
                 weights.assign_sub(weights * decay)

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from tfext import _native
-from tfext._compat import Gradient, Variable, compiling_with_xla, shard_of, table_of
+from tfext._compat import Gradient, Variable, compiling_with_xla, layout_of, shard_of
 from tfext._core import declare_distinct, is_distinct, sum_rows
 
 
@@ -81,17 +81,27 @@ def clip(
 
 def _clip_by_norm(gradient: Gradient, variable: Variable, limit: float) -> Gradient:
     """Clips each column of a table as the variable of its own that it would be if not fused."""
-    table = table_of(variable)
-    if table is None or (table.num_columns == 1 and not shard_of(variable)):
+    layout = layout_of(variable)
+    if layout is None or (layout.num_columns == 1 and not shard_of(variable)):
         return tf.clip_by_norm(gradient, limit)
     is_sparse = isinstance(gradient, tf.IndexedSlices)
     rows = gradient.values if is_sparse else gradient
-    columns = table.columns_of(gradient.indices if is_sparse else tf.range(variable.shape[0]))
-    squares = squares_by_column(rows, columns, table.num_columns)
+    columns = column_numbers(
+        variable, gradient.indices if is_sparse else tf.range(variable.shape[0])
+    )
+    squares = squares_by_column(rows, columns, layout.num_columns)
     if shard_of(variable):
         squares = _sum_over_workers(squares)
     rows *= tf.gather(limit / tf.maximum(tf.sqrt(squares), limit), columns)[:, None]
     return tf.IndexedSlices(rows, gradient.indices, gradient.dense_shape) if is_sparse else rows
+
+
+def column_numbers(table: Variable, rows: tf.Tensor) -> tf.Tensor:
+    """The number of the column that each of these rows of this worker's variable belongs to."""
+    layout, shard = layout_of(table), shard_of(table)
+    assert layout
+    ids = shard.ids_of(rows) if shard else tf.cast(rows, tf.int64)
+    return tf.searchsorted(tf.constant(layout.starts, tf.int64), ids, "right") - 1
 
 
 def squares_by_column(rows: tf.Tensor, columns: tf.Tensor, count: int) -> tf.Tensor:

@@ -12,16 +12,16 @@ from tfext._compat import (
     Original,
     Variable,
     backing,
+    layout_of,
     private,
     set_stages,
     shard_of,
-    table_of,
     wrap,
 )
 from tfext.optimizers._adam import update_in_place
 from tfext.optimizers._base import RowOptimizer
 from tfext.optimizers._ftrl import keep_weights
-from tfext.optimizers._gradients import clip, squares_by_column, sum_repeated_rows
+from tfext.optimizers._gradients import clip, column_numbers, squares_by_column, sum_repeated_rows
 from tfext.optimizers._state import (
     parts_of,
     reset_evicted_rows,
@@ -52,7 +52,7 @@ def build_adopted(
     original: Callable[..., None], optimizer: keras.Optimizer, variables: Sequence[Variable]
 ) -> None:
     """Wraps `Optimizer.build`, to adopt any optimizer that is built for one of tfext's tables."""
-    if not _only_wraps(optimizer) and any(map(table_of, variables)):
+    if not _only_wraps(optimizer) and any(map(layout_of, variables)):
         for table in filter(shard_of, variables):
             _check_trains_shards(optimizer, table)
         adopt(optimizer)
@@ -72,7 +72,7 @@ def _prepare(
     for gradient, variable in zip(gradients, variables, strict=True):
         _check_trains_columns(optimizer, variable)
         reset_evicted_rows(optimizer, variable)
-        if isinstance(gradient, tf.IndexedSlices) and table_of(variable):
+        if isinstance(gradient, tf.IndexedSlices) and layout_of(variable):
             gradient = sum_repeated_rows(gradient, backing(variable))
         prepared.append(gradient)
     return prepared
@@ -86,8 +86,8 @@ def _lamb_by_column(
     rate: tf.Tensor,
 ) -> None:
     """Lamb scales a step to the norm of its variable, for which each column has to stand."""
-    table = table_of(variable)
-    if table is None or table.num_columns == 1:
+    layout = layout_of(variable)
+    if layout is None or layout.num_columns == 1:
         original(gradient, variable, rate)
         return
     original(gradient, variable, tf.zeros_like(rate))  # Only the moments move.
@@ -96,9 +96,9 @@ def _lamb_by_column(
     momentum = state["_momentums"].variable.value / (1 - lamb.beta_1**step)
     velocity = state["_velocities"].variable.value / (1 - lamb.beta_2**step)
     update = momentum / (tf.sqrt(velocity) + lamb.epsilon)
-    columns = table.columns_of(tf.range(weights.shape[0]))
+    columns = column_numbers(variable, tf.range(weights.shape[0]))
     weight_norms, update_norms = (
-        tf.sqrt(squares_by_column(each, columns, table.num_columns)) for each in (weights, update)
+        tf.sqrt(squares_by_column(each, columns, layout.num_columns)) for each in (weights, update)
     )
     ratios = tf.where((weight_norms > 0) & (update_norms > 0), weight_norms / update_norms, 1)
     weights.assign_sub(tf.gather(ratios, columns)[:, None] * tf.cast(rate, weights.dtype) * update)
@@ -106,8 +106,8 @@ def _lamb_by_column(
 
 def _check_trains_columns(optimizer: keras.Optimizer, variable: Variable) -> None:
     """Refuses the optimizers whose step for one column would depend on the others in its table."""
-    table = table_of(variable)
-    if table is None or table.num_columns == 1:
+    layout = layout_of(variable)
+    if layout is None or layout.num_columns == 1:
         return
     is_muon = isinstance(optimizer, keras.optimizers.Muon)
     if is_muon and private(optimizer, "_should_use_adamw")(variable):
@@ -116,7 +116,7 @@ def _check_trains_columns(optimizer: keras.Optimizer, variable: Variable) -> Non
         fix = f"Add {variable.name!r} to its exclude_layers" if is_muon else "Use another optimizer"
         raise ValueError(
             f"{type(optimizer).__name__} treats a variable as one matrix, but {variable.name!r} "
-            f"holds the tables of {table.num_columns} columns. {fix}, or give the feature layer "
+            f"holds the tables of {layout.num_columns} columns. {fix}, or give the feature layer "
             "fuse=False."
         )
 

@@ -14,10 +14,10 @@ from tfext._compat import (
     Variable,
     backing,
     copies,
+    layout_of,
     optimizer_tree,
     position_in,
     private,
-    table_of,
     without_copy,
     wrap,
 )
@@ -25,7 +25,8 @@ from tfext._compat import (
 # The optimizers that keep a copy of the weights, such as a moving average.
 _followers: weakref.WeakSet[keras.Optimizer] = weakref.WeakSet()
 # Each optimizer's number, which tells a dynamic table the later of two.
-_numbers, _next_number = weakref.WeakKeyDictionary[keras.Optimizer, int](), itertools.count()
+_numbers = weakref.WeakKeyDictionary[keras.Optimizer, int]()
+_next_number = itertools.count()
 
 
 class State(NamedTuple):
@@ -81,8 +82,9 @@ def watch_state(optimizer: keras.Optimizer) -> None:
         # Loss scaling may have skipped the last steps, and a lazy step puts some resets off.
         start_averages(optimizer, variables)
         on_each_copy = private(optimizer, "_distribution_strategy").extended.update
-        for table in filter(table_of, variables) if optimizer.built else ():
-            on_each_copy(backing(table), functools.partial(reset_evicted_rows, optimizer))
+        if optimizer.built:
+            for table in filter(layout_of, variables):
+                on_each_copy(backing(table), functools.partial(reset_evicted_rows, optimizer))
         original(variables)
 
     wrap(optimizer, "finalize_variable_values", finalize)
@@ -92,7 +94,9 @@ def watch_state(optimizer: keras.Optimizer) -> None:
 
 def start_averages(optimizer: keras.Optimizer, variables: Sequence[Variable]) -> None:
     """Sets moving averages that are still zero to the weights. Keras does so in step 0 only."""
-    for variable, average in _copies_of_weights(optimizer, variables) if optimizer.use_ema else ():
+    if not optimizer.use_ema:
+        return
+    for variable, average in _copies_of_weights(optimizer, variables):
         average.assign(tf.where(tf.equal(average.value, 0), backing(variable), average.value))
 
 
@@ -125,12 +129,11 @@ def reset_evicted_rows(
 
     With a sparse `gradient` only its rows are looked at, so no others may change in this step.
     """
-    if (table := table_of(variable)) is None:
+    layout = layout_of(variable)
+    if layout is None or layout.evicted is None:
         return
     among = gradient.indices if isinstance(gradient, tf.IndexedSlices) else None
-    rows = table.end_step(_numbers.setdefault(optimizer, next(_next_number)), among)
-    if rows is None:
-        return
+    rows = layout.evicted.end_step(_numbers.setdefault(optimizer, next(_next_number)), among)
     for state, value in state_of(optimizer, variable).values():
         if state.shape[:1] == tuple(variable.shape[:1]):
             if value is None:
