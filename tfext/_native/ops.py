@@ -139,9 +139,8 @@ def _of_blocks(blocks: Sequence[Block]) -> dict[str, Any]:
 
 def note_summands(gradient: tf.IndexedSlices, summands: Summands) -> tf.IndexedSlices:
     """Lets an optimizer start from the summands, so that the gradient's own ops need not run."""
-    gradient.values.graph.add_to_collection(
-        _SUMMANDS, (gradient.values, gradient.indices, summands)
-    )
+    note = gradient.values, gradient.indices, summands
+    gradient.values.graph.add_to_collection(_SUMMANDS, note)
     return gradient
 
 

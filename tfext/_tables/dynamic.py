@@ -21,8 +21,8 @@ from tfext._compat import (
     layout_of,
     note_layout,
 )
-from tfext._core import ABSENT_ID, guard, noinline
-from tfext._tables.id_map import AddVariable, IdMap, Sightings, masked
+from tfext._core import ABSENT_ID, guard
+from tfext._tables.id_map import AddVariable, IdMap, Numbers, Sightings, look_up, masked
 from tfext._tables.table import Rows, Table, write_rows
 
 _FRESH_ROWS = 1024
@@ -53,13 +53,13 @@ class RowsInUse:
 
     def start(self, now: tf.Tensor, *, note: bool) -> tf.Tensor:
         """The time from which all keys that were seen are in use. `note` keeps it for the step."""
-        start = tf.minimum(self._rows.lookup(self._START), now)
+        start = tf.minimum(look_up(self._rows, self._START), now)
         if note:
             self._rows.insert(self._START, start)
         return tf.reshape(start, [])
 
-    def holds(self, rows: tf.Tensor) -> tf.Tensor:
-        return tf.ensure_shape(self._rows.lookup(rows), [None]) < _NEVER
+    def holds(self, rows: Numbers) -> tf.Tensor:
+        return look_up(self._rows, rows) < _NEVER
 
     def count(self) -> tf.Tensor:
         return tf.cast(self._rows.size(), tf.int32)
@@ -313,16 +313,12 @@ class DynamicVocabulary:
         if self._unresettable():
             rows, times = self._admitted.lowest(wanted)
             return masked(rows, times < 0)
-
-        def idle_among(count: tf.Tensor) -> tf.Tensor:
-            rows, times = self._admitted.lowest(count)
-            return masked(rows, (times < start) & ~self._in_use.holds(rows))
-
-        def search_further() -> tf.Tensor:
-            return idle_among(wanted + seen + self._in_use.count())[:wanted]
-
-        rows = idle_among(wanted)
-        return tf.cond(tf.size(rows) < wanted, noinline(search_further), lambda: rows)
+        # As many more are looked at as may be in use among them. By time, those seen come last.
+        count = wanted + self._in_use.count()
+        if self._admitted.by_count:
+            count += seen
+        rows, times = self._admitted.lowest(count)
+        return masked(rows, (times < start) & ~self._in_use.holds(rows))[:wanted]
 
     # Warm starts and reports.
 

@@ -40,6 +40,13 @@ def masked(values: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
     return tf.gather_nd(values, tf.where(keep))
 
 
+def look_up(table: tf.lookup.experimental.MutableHashTable, keys: Numbers) -> tf.Tensor:
+    """`table.lookup`, which by itself does not know the shape of its result."""
+    values = table.lookup(keys)
+    values.set_shape(keys.shape)
+    return values
+
+
 class IdMap:
     """Maps keys to rows. All that it knows is in variables, which are saved like any weights.
 
@@ -49,7 +56,7 @@ class IdMap:
     """
 
     def __init__(self, capacity: int, by_count: bool, add: AddVariable) -> None:
-        self.capacity, self._by_count = capacity, by_count
+        self.capacity, self.by_count = capacity, by_count
         self._sizes = [capacity]  # Of the tree's levels, which lie end to end in blocks of _FAN.
         while self._sizes[-1] > _MAX_ROOTS:
             self._sizes.append(math.ceil(self._sizes[-1] / _FAN))
@@ -70,9 +77,9 @@ class IdMap:
                 table_handle=self.index.resource_handle, keys=held, values=rows
             )
 
-        is_current = tf.reduce_all(tf.equal(self.index.lookup(_NO_KEY), self._stamp))
+        is_current = tf.reduce_all(tf.equal(look_up(self.index, _NO_KEY), self._stamp))
         tf.cond(is_current, lambda: None, rebuild)
-        rows = tf.ensure_shape(self.index.lookup(keys), keys.shape)
+        rows = look_up(self.index, keys)
         return tf.where(tf.equal(keys, ABSENT_ID), keys, rows)
 
     def keys(self, rows: tf.Tensor) -> tf.Tensor:
@@ -141,14 +148,14 @@ class IdMap:
 
     def _encoded(self, seen: Sightings) -> Numbers:
         counts = tf.minimum(seen.counts, 2**COUNT_BITS - 1)
-        if self._by_count:
+        if self.by_count:
             return counts * 2**_TIME_BITS + seen.times
         return seen.times * 2**COUNT_BITS + counts
 
     def _decoded(self, leaves: Numbers) -> tuple[Numbers, Numbers]:
         """The counts and times."""
         priorities = leaves % _REUSED
-        if self._by_count:
+        if self.by_count:
             return priorities // 2**_TIME_BITS, priorities % 2**_TIME_BITS
         return priorities % 2**COUNT_BITS, priorities // 2**COUNT_BITS
 

@@ -18,11 +18,8 @@ from tfext._tables.table import Pooling, Table, ids_to_read
 def obstacle(table: Table, pooling: Pooling) -> str | None:
     """Why this lookup never takes the kernels, or None."""
     kind = type(table)
-    if (kind.gather, kind.lookup, kind.lookup_all) != (
-        Table.gather,
-        Table.lookup,
-        Table.lookup_all,
-    ):
+    readers = kind.gather, kind.lookup, kind.lookup_all
+    if readers != (Table.gather, Table.lookup, Table.lookup_all):
         return f"a {kind.__name__} reads its rows in its own way"
     if pooling.max_norm is not None:
         return "the kernels have no max_norm"

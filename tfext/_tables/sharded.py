@@ -191,7 +191,7 @@ def _maker(spec: TableSpec) -> Gather:
     drawing = next((kind for kind in classes if "__call__" in vars(kind)), object)
     is_built_in = drawing.__module__.partition(".")[0] in ("keras", "tensorflow", "tf_keras")
     if is_built_in and kinds & _RANDOM:
-        return _random(initializer, spec)
+        return _random(initializer, spec, scales_variance="VarianceScaling" in kinds)
     if is_built_in and kinds & _CONSTANTS:
         given = initializer.value if "Constant" in kinds else initializer([], tf.float32)
         value, shape = np.asarray(given, np.float32), (spec.size, spec.dimension)
@@ -206,19 +206,19 @@ def _maker(spec: TableSpec) -> Gather:
     )
 
 
-def _random(initializer: keras.Initializer, spec: TableSpec) -> Gather:
-    config, seed = initializer.get_config(), initializer.seed
+def _random(initializer: keras.Initializer, spec: TableSpec, scales_variance: bool) -> Gather:
+    seed = initializer.seed
     seed = seed if isinstance(seed, int) else int(tf.random.uniform([], 0, 2**30, tf.int32))
 
     def fan(rows: int) -> float:
         """What variance scaling divides by. It must be that of the whole column."""
         fans = {"fan_in": rows, "fan_out": spec.dimension, "fan_avg": (rows + spec.dimension) / 2}
-        return fans[config["mode"]] if "mode" in config else 1
+        return fans[initializer.mode] if scales_variance else 1
 
     def make(ids: tf.Tensor) -> tf.Tensor:
         # With its own seed, it would give every piece the same values.
         own = {"seed": zlib.crc32(f"{seed} {int(ids[0])}".encode()) >> 1}
-        reseeded = type(initializer).from_config(config | own)
+        reseeded = type(initializer).from_config(initializer.get_config() | own)
         rows = reseeded((len(ids), spec.dimension), dtype=tf.float32)
         return rows * math.sqrt(fan(len(ids)) / fan(spec.size))
 

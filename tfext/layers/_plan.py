@@ -256,15 +256,13 @@ class Plan:
         pieces += encoded.done.pieces
         if terms:
             widths = {name: table.dimension for table, _, block in terms for name in block.names}
-            pieces.append(
-                OutputPiece(list(widths), native.side_by_side(terms, _slices(widths), {}))
-            )
+            values = native.side_by_side(terms, _slices(widths), {})
+            pieces.append(OutputPiece(list(widths), values))
         if dense:
             done = self._runs(piece for piece in pieces if piece.names[0] in self.dense)
             pieces = [piece for piece in pieces if piece.names[0] not in self.dense]
-            pieces.append(
-                OutputPiece(list(self.dense), native.side_by_side(dense, self.slices, done))
-            )
+            values = native.side_by_side(dense, self.slices, done)
+            pieces.append(OutputPiece(list(self.dense), values))
         return encoded.done._replace(pieces=pieces)
 
     def outputs_from(self, values: tf.Tensor) -> Outputs:

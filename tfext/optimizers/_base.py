@@ -122,11 +122,11 @@ class RowOptimizer(TableOptimizer, KeepsSlots):
         for gradient, variable in zip(
             sum_over_replicas(gradients, variables), variables, strict=True
         ):
+            reset_evicted_rows(self, variable, gradient if is_lazy else None)
             if isinstance(gradient, tf.IndexedSlices):
                 self._warn_of_whole_table_work(variable)
                 if not self.gradient_accumulation_steps:  # Which makes the gradient dense.
                     gradient = sum_repeated_rows(gradient, backing(variable))
-            reset_evicted_rows(self, variable, gradient if is_lazy else None)
             combined.append(gradient)
         return combined
 

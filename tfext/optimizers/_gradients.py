@@ -86,9 +86,8 @@ def _clip_by_norm(gradient: Gradient, variable: Variable, limit: float) -> Gradi
         return tf.clip_by_norm(gradient, limit)
     is_sparse = isinstance(gradient, tf.IndexedSlices)
     rows = gradient.values if is_sparse else gradient
-    columns = column_numbers(
-        variable, gradient.indices if is_sparse else tf.range(variable.shape[0])
-    )
+    ids = gradient.indices if is_sparse else tf.range(variable.shape[0])
+    columns = column_numbers(variable, ids)
     squares = squares_by_column(rows, columns, layout.num_columns)
     if shard_of(variable):
         squares = _sum_over_workers(squares)
