@@ -43,18 +43,6 @@ from tfext._compat.loops import (
     concat_outputs,
 )
 from tfext._compat.names import Original, Patch, install, overriding, private, wrap
-from tfext._compat.optimizers import (
-    SPARSE_FINITE_CHECK,
-    Gradient,
-    TableOptimizer,
-    count_skipped_steps,
-    leave_out_sum_and_decay,
-    optimizer_tree,
-    optimizers_in,
-    position_in,
-    set_stages,
-    steps_taken,
-)
 from tfext._compat.saving import (
     OBJECT_GRAPH,
     LaterLayer,
@@ -69,6 +57,7 @@ from tfext._compat.saving import (
     save_without_copies,
 )
 from tfext._compat.variables import (
+    Gradient,
     Shard,
     TableLayout,
     Variable,

@@ -1,9 +1,17 @@
-"""Tells the user's code from TensorFlow's when one of them touches a Config."""
+"""Tells the user's code from TensorFlow's when one of them touches a Config.
 
+Only Python's stack shows that. So each rule is tried once on a mapping whose callers are known,
+and raises if this TensorFlow does not answer as expected.
+"""
+
+import collections
 import functools
 import os
 import sys
+from collections.abc import Callable
 from types import FrameType, FunctionType
+
+import tensorflow as tf
 
 from tfext._compat.names import private
 
@@ -40,6 +48,12 @@ def is_carrying_state(frame: FrameType) -> bool:
     Its operators are handed functions that it wrote. Those with the user's code in them reach each
     variable through AutoGraph's module; those that carry state do not.
     """
+    if not tf.executing_eagerly():  # Eagerly there is no state to carry.
+        _check_carrying_rule()
+    return _is_carrying_state(frame)
+
+
+def _is_carrying_state(frame: FrameType) -> bool:
     caller, code = frame.f_back, frame.f_code
     if not caller or _module(caller) not in _modules(*_STATE_CARRIERS):
         return False
@@ -51,7 +65,50 @@ def is_carrying_state(frame: FrameType) -> bool:
 
 def is_flattening(frame: FrameType) -> bool:
     """Whether `tf.nest` is walking the mapping, as it does on every attribute of a `tf.Module`."""
+    _check_flattening_rule()
+    return _is_flattening(frame)
+
+
+def _is_flattening(frame: FrameType) -> bool:
     return _module(frame) in _modules("util.nest", "util.nest_util")
+
+
+class _Probe(collections.UserDict[str, int]):
+    """Notes what a rule says of each read of its items."""
+
+    def __init__(self, rule: Callable[[FrameType], bool]) -> None:
+        super().__init__(item=0)
+        self._rule, self._answers = rule, set[tuple[str, bool]]()
+
+    def __getitem__(self, key: str) -> int:
+        self._answers.add((key, self._rule(sys._getframe(1))))
+        return 0
+
+    def expect(self, **answers: bool) -> None:
+        if self._answers != set(answers.items()):
+            raise RuntimeError(
+                f"tfext cannot tell TensorFlow {tf.__version__}'s reads of a Config from yours. "
+                "Upgrade tfext, or install a release that its README lists."
+            )
+
+
+@functools.cache
+def _check_carrying_rule() -> None:
+    def assign(mapping: _Probe, condition: tf.Tensor) -> None:
+        if condition:
+            mapping["item"] = mapping["users"]
+
+    probe = _Probe(_is_carrying_state)
+    with tf.Graph().as_default():
+        tf.autograph.to_graph(assign, recursive=False)(probe, tf.constant(True))
+    probe.expect(item=True, users=False)
+
+
+@functools.cache
+def _check_flattening_rule() -> None:
+    probe = _Probe(_is_flattening)
+    tf.nest.flatten(probe)
+    probe.expect(item=True)
 
 
 def _module(frame: FrameType) -> str:

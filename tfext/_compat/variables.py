@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfext._compat.names import private
 
 Variable: TypeAlias = keras.Variable | tf.Variable
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 _Note = TypeVar("_Note")
 
 # An optimizer is given only variables, so it looks their tables up here, by the variable's `id`.

@@ -15,7 +15,7 @@ from tfext._core import Ids, is_serving
 from tfext._tables.table import Pooling, Table, ids_to_read
 
 
-def obstacle(table: Table, pooling: Pooling) -> str | None:
+def native_obstacle(table: Table, pooling: Pooling) -> str | None:
     """Why this lookup never takes the kernels, or None."""
     kind = type(table)
     readers = kind.gather, kind.lookup, kind.lookup_all
@@ -26,19 +26,19 @@ def obstacle(table: Table, pooling: Pooling) -> str | None:
     return _native.obstacle(table.variable())
 
 
-def may_serve(table: Table, pooling: Pooling) -> bool:
+def trains_natively(table: Table, pooling: Pooling) -> bool:
     """True only while a gradient is being traced, so scores and exports never hold a kernel."""
-    if not tf.inside_function() or is_serving() or obstacle(table, pooling):
+    if not tf.inside_function() or is_serving() or native_obstacle(table, pooling):
         return False
     return _native.may_use(table.variable()) and is_differentiated(table.variable())
 
 
-def can_pool(ids: Ids) -> bool:
+def can_pool_natively(ids: Ids) -> bool:
     """The gradient of weights needs the rows as they were read, which no kernel keeps."""
     return ids.weights is None or not is_watched(ids.weights)
 
 
-def side_by_side(
+def lookup_natively(
     lookups: Sequence[tuple[Table, Pooling, Ids]],
     slices: Mapping[str, slice],
     finished: Mapping[str, tf.Tensor],

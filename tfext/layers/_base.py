@@ -1,8 +1,10 @@
-"""What the feature layers share: their columns, their inputs, their tables and their config."""
+"""What the feature layers share: a Keras layer around a `Plan`, its calls and its saved state."""
 
+import contextlib
+import contextvars
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeAlias
 
 import keras
@@ -19,28 +21,46 @@ from tfext._columns import (
     encode_column,
     name_of,
 )
-from tfext._compat import all_layers, creating_variables, has_shards, install, only_shapes_matter
-from tfext._core import (
-    TextTable,
-    require_tensorflow,
-    suggest,
-    upgraded,
-    versioned,
+from tfext._compat import (
+    Store,
+    all_layers,
+    creating_variables,
+    load_variables,
+    only_shapes_matter,
+    own_variables,
+    save_without_copies,
 )
-from tfext._tables import Rows, TableFactory
-from tfext.layers import _patches, _stages
+from tfext._core import TextTable, require_tensorflow, suggest, upgraded, versioned
+from tfext._tables import Rows, TableFactory, make_table
 from tfext.layers._calls import Calls, LayerOutput
 from tfext.layers._describe import describe
 from tfext.layers._plan import Outputs, Plan
-from tfext.layers._saving import SavingLayer, plan_of
-from tfext.layers._tables import default_table_factory, sharding_factory
+from tfext.layers._saving import SavedState
 from tfext.optimizers import follow_weights
 
 OutputSpec: TypeAlias = tf.TensorSpec | tuple[tf.TensorSpec, ...] | dict[str, tf.TensorSpec]
 
 
-class FeatureLayer(SavingLayer):
-    """A layer over a dict of features, whose columns are sorted by name."""
+_table_factory = contextvars.ContextVar[TableFactory]("table_factory", default=make_table)
+
+
+@contextlib.contextmanager
+def tables_from(factory: TableFactory) -> Iterator[None]:
+    """Chooses the tables of the layers that a user's function makes, since it takes no argument."""
+    token = _table_factory.set(factory)
+    try:
+        yield
+    finally:
+        _table_factory.reset(token)
+
+
+class FeatureLayer(keras.Layer):
+    """A layer over a dict of features, whose columns are sorted by name.
+
+    Beside the arguments of `DenseFeatures`, it takes `make_plan`, the class of its `Plan`. A saved
+    config adds `tables`, the plan's grouping. The second stage of a split `takes_ids`, and is
+    given the `plan` of the layer that it came from.
+    """
 
     def __init__(
         self,
@@ -51,9 +71,9 @@ class FeatureLayer(SavingLayer):
         fuse: bool,
         *,
         shard_tables: bool = False,
-        table_factory: TableFactory | None = None,
         tables: list[list[str]] | None = None,
         takes_ids: bool = False,
+        plan: Plan | None = None,
         **kwargs: Any,
     ) -> None:
         require_tensorflow(type(self).__name__)
@@ -70,17 +90,17 @@ class FeatureLayer(SavingLayer):
                 "divides large tables among the workers of a MultiWorkerMirroredStrategy."
             )
         super().__init__(trainable=trainable, name=name, **kwargs | {"autocast": False})
-        install(_patches.FEATURE_LAYER)
-        if tf.distribute.get_strategy().num_replicas_in_sync > 1:
-            install(_patches.SEVERAL_REPLICAS)
         self.supports_jit = takes_ids  # XLA has no strings, and would drop the checks of ids.
         self.shard_tables = bool(shard_tables)
-        state = LayerState(self, table_factory=table_factory or default_table_factory())
-        self._take(make_plan(feature_columns, state, fuse, tables), takes_ids)
-
-    def _take(self, plan: Plan, takes_ids: bool) -> None:
-        self.plan, self.calls = plan, Calls(plan, self.name, takes_ids)
-        self._input_memory = plan.inputs.variables  # So that tf.saved_model.save finds them.
+        if plan is None:
+            state = LayerState(self, table_factory=_table_factory.get())
+            plan = make_plan(feature_columns, state, fuse, tables)
+        self.plan = plan
+        self.calls = Calls(plan, self.name, takes_ids)
+        self.saved_state = SavedState(plan, self.name, self._built_variables)
+        # Checkpoints and exports find these by the attributes' names, which are saved format.
+        self._row_meanings = self.saved_state.in_checkpoints
+        self._input_memory = plan.inputs.variables
 
     def _finish(self, outputs: Outputs, **options: str | None) -> LayerOutput:
         """The layer's output, from those of all columns."""
@@ -98,24 +118,23 @@ class FeatureLayer(SavingLayer):
     def build(self, input_shape: object = None) -> None:
         """Creates the tables, which do not depend on the input."""
         with creating_variables():  # The first call may be inside Dataset.map.
-            if self.shard_tables:
-                self.plan.state.table_factory = sharding_factory(self.plan, self.name)
-            self.plan.create_state()
-        if has_shards(self):
-            install(_patches.SHARDED_TABLES)
-        self._track_held_objects()
+            self.plan.create_state(shard_tables=self.shard_tables)
+        if (held := self.saved_state.note_held_objects()) is not None:
+            self._column_objects = held  # Checkpoints and exports find them by this name.
+
+    def _ensure_built(self) -> None:
+        if not self.built:
+            self.build(None)
 
     @tf.autograph.experimental.do_not_convert  # Nothing here needs it, and it takes seconds.
     def __call__(self, features: Features, *args: Any, **kwargs: Any) -> LayerOutput:
         features = self.calls.select(features)
-        if not self.built:
-            self.build(None)
+        self._ensure_built()
         return super().__call__(features, *args, **kwargs)
 
     def compute_output_spec(self, features: Features, *args: Any, **kwargs: Any) -> Any:
         """The symbolic outputs, which need no tracing of the columns."""
-        if not self.built:  # A Sequential inside a functional model calls only this.
-            self.build(None)
+        self._ensure_built()  # A Sequential inside a functional model calls only this.
         batch = next((value.shape[0] for value in features.values() if value.shape), None)
         kwargs.pop("training", None)
         return tf.nest.map_structure(
@@ -164,21 +183,22 @@ class FeatureLayer(SavingLayer):
         >>> to_vectors(to_ids({"user": ["ann"]})).shape
         TensorShape([1, 4])
         """
-        _stages.check_splittable(plan_of(self), self.name)
+        self._ensure_built()
+        stages = self.calls.stages
+        stages.check()
         second = self
         if not self.calls.takes_ids:
             with tf.init_scope():
                 second = self._twin()
 
         def to_ids(features: Features, *, training: bool | None = None) -> dict[str, tf.Tensor]:
-            return _stages.to_ids(self.plan, self.name, features, training)
+            return stages.to_ids(features, training)
 
         return tf.autograph.experimental.do_not_convert(to_ids), second
 
     def _twin(self) -> Self:
-        config = self._config(self.plan.given) | {"takes_ids": True}
+        config = self._config(self.plan.given) | {"takes_ids": True, "plan": self.plan}
         twin = super().from_config(config)
-        twin._take(self.plan, takes_ids=True)
         self.plan.state.attach_all(twin)
         twin.built = True
         return twin
@@ -248,6 +268,19 @@ class FeatureLayer(SavingLayer):
         """
         return {name: rows.read() for name, rows in sorted(plan_of(self).tables.items())}
 
+    def save_own_variables(self, store: Store) -> None:
+        save_without_copies(own_variables(self), store)
+        if self.built:
+            self.saved_state.save(store)
+
+    def load_own_variables(self, store: Store) -> None:
+        self.saved_state.load(store)
+        load_variables(self, store)
+
+    def _built_variables(self) -> list[keras.Variable]:
+        self._ensure_built()
+        return own_variables(self)
+
     def _config(self, columns: list[FeatureColumn] | list[Config]) -> Config:
         """The constructor's arguments."""
         return {
@@ -282,6 +315,20 @@ class FeatureLayer(SavingLayer):
     def build_from_config(self, config: Config) -> None:
         super().build_from_config(config)
         self.plan.inputs.set_state(config.get("inputs", config.get("forms")))
+
+
+def plan_of(layer: FeatureLayer) -> Plan:
+    """The layer's plan, with its tables. The layer is built if it is not yet."""
+    if not layer.built:
+        layer.build(None)
+    return layer.plan
+
+
+def has_feature_layer(model: object) -> bool:
+    """Whether an object is a feature layer, or a model with one."""
+    # A functional model that is still being made knows its layers only as operations.
+    parts = [model, *(model.operations if isinstance(model, keras.Function) else ())]
+    return any(feature_layers(part) for part in parts if isinstance(part, keras.Layer))
 
 
 def feature_layers(model: keras.Layer) -> list[FeatureLayer]:

@@ -4,7 +4,6 @@ The vectors come from the compiled kernels where those can pool them, else from 
 """
 
 import collections
-import functools
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -26,7 +25,7 @@ from tfext._columns import (
 )
 from tfext._core import ABSENT_ID, Ids, guard, is_serving, same_rows
 from tfext._native import hashed_ids
-from tfext._tables import Pooling, Table, native
+from tfext._tables import Pooling, Table, can_pool_natively, trains_natively
 
 # Pooling lists is serial work, so columns of one kind go in this many independent parts.
 _PARTS = 2
@@ -82,15 +81,16 @@ class LayerBatch:
         # The raw features of our own columns were checked on entry.
         is_ours = self.is_raw and all(is_built_in(id_source(source.column)) for source in sources)
         named = {} if is_ours else {source.name: inputs[source].feature for source in sources}
-        grids: list[Ids] = []
-        lists: list[Ids] = []
+        blocks: list[Ids] = []
         with tf.control_dependencies(same_rows(named)):
             for (is_single, *_), family in families.items():
                 size = len(family) if is_single else math.ceil(len(family) / _PARTS)
                 for at in range(0, len(family), size):
                     part = {source: inputs[source] for source in family[at : at + size]}
                     ids = _hashed_natively(part, is_single) if natively else None
-                    (grids if is_single else lists).append(ids or self._ids(part, dtype, is_single))
+                    blocks.append(ids or self._ids(part, dtype, is_single))
+        grids = [ids for ids in blocks if ids.cells is None]
+        lists = [ids for ids in blocks if ids.cells is not None]
         if not grids:
             return lists
         names = [name for grid in grids for name in grid.names]
@@ -119,9 +119,9 @@ class LayerBatch:
         joined = Joined([each.column for each in listed], [each.feature for each in listed])
         encoder = listed[0].encoder
         values = encoder.encode(joined, self.state)
-        tests = [] if encoder.never_negative else [values >= 0]
-        tests += [] if joined.is_sparse else [joined.is_present()]
-        present = functools.reduce(tf.logical_and, tests) if tests else None
+        present = None if joined.is_sparse else joined.is_present()  # None: all values are.
+        if not encoder.never_negative:
+            present = values >= 0 if present is None else present & (values >= 0)
         values = tf.cast(values, dtype) + joined.spread([s.start for s in inputs], dtype)
         if is_single:
             grid = tf.where(present, values, tf.constant(ABSENT_ID, dtype))
@@ -175,11 +175,11 @@ class Group(NamedTuple):
     sources: list[IdSource]
 
     def encode(self, batch: LayerBatch) -> "GroupIds":
-        natively = native.may_serve(self.table, self.pooling)
+        natively = trains_natively(self.table, self.pooling)
         blocks = batch.encode(self.sources, natively=natively)
         if len(blocks) > 1:  # Then the table's whole gradient names each row once.
             blocks = [block.with_cells() for block in blocks]
-        return GroupIds(self, blocks, natively and all(map(native.can_pool, blocks)))
+        return GroupIds(self, blocks, natively and all(map(can_pool_natively, blocks)))
 
     def piece(self, names: Sequence[str], vectors: tf.Tensor) -> OutputPiece:
         return OutputPiece(names, tf.reshape(vectors, [-1, len(names) * self.table.dimension]))

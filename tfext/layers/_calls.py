@@ -14,7 +14,7 @@ from tfext._core import Repeats, repeated
 from tfext._tables import Table
 from tfext.layers._batch import OutputPiece
 from tfext.layers._plan import Outputs, Plan
-from tfext.layers._stages import from_ids, id_prefix, select_ids
+from tfext.layers._stages import Stages
 
 LayerOutput: TypeAlias = tf.Tensor | tuple[tf.Tensor, tf.Tensor] | dict[str, tf.Tensor]
 Finish: TypeAlias = Callable[[Outputs], LayerOutput]  # Makes the layer's output of the columns'.
@@ -31,7 +31,8 @@ class Calls:
 
     def __init__(self, plan: Plan, layer: str, takes_ids: bool) -> None:
         self._plan, self._layer, self.takes_ids = plan, layer, takes_ids
-        self.id_prefix = id_prefix(layer)
+        self.stages = Stages(plan, layer)
+        self.id_prefix = self.stages.prefix
         self._exports: dict[tf.Graph, _Export] = {}
         self._given: np.ndarray | None = None
 
@@ -71,7 +72,7 @@ class Calls:
         if self._given is not None:
             return {"rows": tf.zeros(len(self._given))}
         if self.takes_ids:
-            return select_ids(self._layer, features)
+            return self.stages.select(features)
         return self._plan.raw.select(features)
 
     def run(
@@ -81,20 +82,18 @@ class Calls:
         plan, export = self._plan, self._export()
         if self._given is not None:
             return finish(plan.outputs_from(tf.constant(self._given, tf.float32)))
-        if export and export.tables:
-            plan = plan.reading(export.tables)
-        if export and export.vocabulary:
-            plan = plan.looking_up(export.vocabulary)
+        if export:
+            plan = plan.for_export(export.tables, export.vocabulary)
         if self.takes_ids:
             if training is True:
                 plan.inputs.settle()
-            return finish(from_ids(plan, self._layer, features))
+            return finish(self.stages.from_ids(plan, features))
         if export and (output := _with_repeats(plan, features, export.repeats, finish)) is not None:
             return output
         return finish(plan.lookup(plan.encode(features, training, admit=admit)))
 
     def _export(self) -> _Export | None:
-        for graph, is_same_function in enclosing_graphs() if self._exports else ():
+        for graph, is_same_function in enclosing_graphs():
             if export := self._exports.get(graph):
                 if export.tables and not is_same_function and self._plan.tables:
                     raise ValueError(

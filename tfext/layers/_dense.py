@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfext._columns import Config, FeatureColumn, Features
 from tfext.layers._base import FeatureLayer, OutputSpec
 from tfext.layers._calls import LayerOutput
+from tfext.layers._patches import install_patches
 from tfext.layers._plan import Outputs, Plan
 
 _MODES = ("concat", "dict", "stack")
@@ -54,8 +55,8 @@ class DenseFeatures(FeatureLayer):
         super().__init__(
             Plan, feature_columns, trainable, name, fuse, shard_tables=shard_tables, **kwargs
         )
-        self._output_mode = "concat"
-        self._output_mode = self._mode(output_mode)
+        install_patches(self)
+        self._output_mode = self._checked(output_mode or "concat")
 
     @property
     def output_slices(self) -> dict[str, slice]:
@@ -63,7 +64,10 @@ class DenseFeatures(FeatureLayer):
         return self.plan.slices
 
     def _mode(self, output_mode: str | None) -> str:
-        mode = output_mode or self._output_mode
+        """That of one call."""
+        return self._checked(output_mode or self._output_mode)
+
+    def _checked(self, mode: str) -> str:
         if mode not in _MODES:
             raise ValueError(f"output_mode must be one of {_MODES}, but got {mode!r}.")
         if mode == "stack" and len(set(self.plan.widths.values())) > 1:
@@ -82,7 +86,8 @@ class DenseFeatures(FeatureLayer):
         **kwargs: Any,
     ) -> LayerOutput:
         """Runs the layer. A dict given as `cols_to_output_tensors` gets each column's output."""
-        kwargs |= {} if training is None else {"training": training}
+        if training is not None:
+            kwargs["training"] = training
         if cols_to_output_tensors is None:
             return super().__call__(features, **kwargs)
         mode = self._mode(kwargs.pop("output_mode", None))

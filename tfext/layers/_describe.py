@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfext._columns import Column, FeatureColumn, as_given, inner_column
 from tfext._core import TextTable
 from tfext._native import reaches_variables
-from tfext._tables import Rows, native, shard_of
+from tfext._tables import Rows, native_obstacle, shard_of
 from tfext.layers._batch import Group
 from tfext.layers._plan import Plan
 
@@ -42,7 +42,7 @@ def _paths(groups: Sequence[Group], unfused: Sequence[str], is_split: bool) -> l
     """Which path the lookups of a training step take, and why."""
     by_reason: dict[str | None, list[str]] = {}
     for table, pooling, sources in groups:
-        reason = native.obstacle(table, pooling)
+        reason = native_obstacle(table, pooling)
         reason = "the layer is split for XLA" if is_split else reason
         reason = reason or (None if table.variable().trainable else "the table is frozen")
         by_reason.setdefault(reason, []).extend(source.name for source in sources)

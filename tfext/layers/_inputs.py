@@ -88,9 +88,9 @@ class RawFeatures:
                 selected[f"{_SUPPLIED}{self._lineage.index(column)}"] = self._tensor(key, value)
             elif key in self._keys or (isinstance(key, str) and self._may_be_read(value)):
                 selected[key] = self._tensor(key, value)
-        if self._is_closed and not any(key.startswith(_SUPPLIED) for key in selected):
-            for key in sorted(self._keys - selected.keys()):
-                raise missing_feature(key, given)
+        missing = self._keys - selected.keys()
+        if missing and self._is_closed and not any(key.startswith(_SUPPLIED) for key in selected):
+            raise missing_feature(min(missing), given)
         return selected
 
     def _may_be_read(self, value: object) -> bool:
@@ -134,8 +134,10 @@ class InputSpec(NamedTuple):
     @property
     def kind(self) -> str:
         dtype = tf.as_dtype(self.dtype)
-        if dtype == tf.string or dtype.is_bool:
-            return "bool" if dtype.is_bool else "text"
+        if dtype == tf.string:
+            return "text"
+        if dtype.is_bool:
+            return "bool"
         return "integer" if dtype.is_integer else "float"
 
     @property

@@ -30,6 +30,7 @@ from tfext._tables import (
 )
 from tfext.layers._base import FeatureLayer, OutputSpec
 from tfext.layers._batch import Group, IdSource, LayerBatch, OutputPiece
+from tfext.layers._patches import install_patches
 from tfext.layers._plan import NamedWeight, Outputs, Plan, counted_ids
 
 _TOTAL = ""  # Names a piece that is the whole output. No column has this name.
@@ -43,6 +44,7 @@ class LinearPlan(Plan):
     def __init__(self, *arguments: Any, units: int, combiner: str, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._units, self._combiner = units, combiner
+        self.settings = {"sparse_combiner": combiner}
         self._weights: dict[str, Rows] = {}  # By column name.
         self._unfused: list[Group] = []  # The gathers, if each column is to run alone.
 
@@ -64,7 +66,10 @@ class LinearPlan(Plan):
             self._weights |= table.rows()
             gathers += self._gathers(table)
         self.state.create_variable(None, "bias", (self._units,), initializer="zeros")
-        (self.groups if self.fuse else self._unfused).extend(gathers)
+        if self.fuse:
+            self.groups += gathers
+        else:
+            self._unfused = gathers
 
     def _weight_tables(self) -> list[Table]:
         """The tables of the columns that gather, one of each kind, and then the others' kernel."""
@@ -86,9 +91,10 @@ class LinearPlan(Plan):
             for c in self.columns
             if c.name in table.starts and (ids := _ids_of(c))
         ]
-        for combiner, strict in (self._combiner, True), ("sum", False):
-            if alike := [source for source in sources if source.strict == strict]:
-                yield Group(table, Pooling(combiner), alike)
+        if categorical := [source for source in sources if source.strict]:
+            yield Group(table, Pooling(self._combiner), categorical)
+        if indicators := [source for source in sources if not source.strict]:
+            yield Group(table, Pooling("sum"), indicators)
 
     @property
     def tables(self) -> dict[str, Rows]:
@@ -180,7 +186,7 @@ class LinearFeatures(FeatureLayer):
             plan, feature_columns, trainable, name, fuse, shard_tables=shard_tables, **kwargs
         )
         self.units, self.sparse_combiner = units, combiner
-        self.saved_state.settings = {"sparse_combiner": combiner}
+        install_patches(self)
 
     @property
     def bias(self) -> keras.Variable:

@@ -4,18 +4,18 @@ import collections
 import contextlib
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfext._columns import Column, Settings, adopt, changed_settings, decode, settings_of
-from tfext._compat import all_layers, optimizer_tree, optimizers_in
+from tfext._compat import all_layers
 from tfext._tables import copies, shard_of
 from tfext._tables import fingerprints as digests
-from tfext.layers._saving import Fingerprints, SavingLayer, plan_of
-
-_Layer = TypeVar("_Layer", bound=keras.Layer)
+from tfext.layers._base import FeatureLayer, feature_layers, plan_of
+from tfext.layers._saving import Fingerprints
+from tfext.optimizers import optimizers_in, parts_of
 
 
 @contextlib.contextmanager
@@ -25,7 +25,7 @@ def all_or_nothing(model: keras.Layer) -> Iterator[None]:
     It holds a copy of the variables meanwhile. Sharded tables have no room for one and are left
     out, so whoever loads them checks them first, and writes them last.
     """
-    layers = _saving_layers(model)
+    layers = _built_layers(model)
     attributes = [(layer, dict(vars(layer))) for layer in all_layers(model)]
     values = [(variable, variable.read_value()) for variable in _local_variables(model)]
     states = [(x, x.plan.inputs.get_state(), x.saved_state.held_files()) for x in layers]
@@ -51,14 +51,14 @@ def finish_load(model: keras.Layer) -> None:
     for layer in all_layers(model):
         if isinstance(layer, keras.layers.Normalization) and layer.weights:
             layer.finalize_state()  # It computes with copies of its weights.
-    for layer in _saving_layers(model):
+    for layer in _built_layers(model):
         layer.saved_state.check_settings()
 
 
 def fingerprints(model: keras.Layer) -> dict[str, Any]:
     """What a model's columns mean, as JSON values that do not depend on how tables are stored."""
     found: dict[str, Any] = {"rows": {}, "settings": {}, "samples": {}}
-    for number, layer in enumerate(_saving_layers(model)):
+    for number, layer in enumerate(_built_layers(model)):
         rows = {column.name: digests.digest(column.fingerprint()) for column in layer.plan.columns}
         for kind, by_column in layer.saved_state.described(rows).to_json().items():
             found[kind] |= {f"{name} (layer {number})": x for name, x in by_column.items()}
@@ -93,15 +93,13 @@ def check_earlier_columns(config: bytes, model: keras.Layer) -> None:
     def note_layer(entry: dict[str, Any]) -> dict[str, Any]:
         if "feature_columns" in entry and entry.get("format_version", 1) < 3:
             for each in entry["feature_columns"]:
-                with contextlib.suppress(
-                    TypeError, ValueError
-                ):  # Its class or function is unknown.
+                with contextlib.suppress(TypeError, ValueError):  # For an unknown function.
                     column = adopt(decode(each))
                     earlier[column.name].append((column, entry))
         return entry
 
     json.loads(config, object_hook=note_layer)
-    for layer in _saving_layers(model):
+    for layer in _built_layers(model):
         for column in layer.plan.columns:
             # Several layers may have had a column of this name.
             twins = [_settings(old, layer, entry) for old, entry in earlier[column.name]]
@@ -111,26 +109,15 @@ def check_earlier_columns(config: bytes, model: keras.Layer) -> None:
                 before.check_settings(Fingerprints({}, {column.name: now}))
 
 
-def _settings(column: Column, layer: SavingLayer, config: Settings) -> Settings:
+def _settings(column: Column, layer: FeatureLayer, config: Settings) -> Settings:
     """Those of a column in the layer, or in one whose arguments were those in `config`."""
     shared = {key: config.get(key, value) for key, value in layer.saved_state.settings.items()}
     return settings_of(column) | shared | {"fingerprint": digests.digest(column.fingerprint())}
 
 
-def has_feature_layer(model: object) -> bool:
-    """Whether an object is a feature layer, or a model with one."""
-    # A functional model that is still being made knows its layers only as operations.
-    parts = [model, *(model.operations if isinstance(model, keras.Function) else ())]
-    return any(layers_in(part, SavingLayer) for part in parts if isinstance(part, keras.Layer))
-
-
-def layers_in(model: keras.Layer, kind: type[_Layer]) -> list[_Layer]:
-    return [layer for layer in all_layers(model) if isinstance(layer, kind)]
-
-
-def _saving_layers(model: keras.Layer) -> list[SavingLayer]:
+def _built_layers(model: keras.Layer) -> list[FeatureLayer]:
     """The feature layers. Those of a model are built if they are not yet."""
-    layers = layers_in(model, SavingLayer)
+    layers = feature_layers(model)
     if isinstance(model, keras.Model) and not all(layer.built for layer in layers):
         with model.distribute_strategy.scope():
             for layer in layers:
@@ -141,6 +128,6 @@ def _saving_layers(model: keras.Layer) -> list[SavingLayer]:
 def _local_variables(model: keras.Layer) -> list[tf.Variable]:
     """The model's and its optimizers', as this worker holds them: reading asks no other worker."""
     optimizers = [each for layer in all_layers(model) for each in optimizers_in(layer).values()]
-    parts = [part for optimizer in optimizers for _, part in optimizer_tree(optimizer, "")]
+    parts = [part for optimizer in optimizers for part in parts_of(optimizer)]
     held = {id(v): v.value for owner in (model, *parts) for v in owner.variables}
     return [copy for each in held.values() if not shard_of(each) for copy in copies(each)]

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import itertools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
@@ -16,6 +17,7 @@ from tfext._columns import (
     JointVocabulary,
     LayerState,
     Lookup,
+    Settings,
     as_given,
     as_list,
     as_rows,
@@ -33,7 +35,18 @@ from tfext._columns import (
     width_of,
 )
 from tfext._core import multi_hot
-from tfext._tables import WEIGHTS, Rows, Table, native
+from tfext._tables import (
+    WEIGHTS,
+    Rows,
+    Table,
+    TableFactory,
+    is_worth_sharding,
+    lookup_natively,
+    make_table,
+    shard_of,
+    sharded_tables,
+    workers_of,
+)
 from tfext.layers._batch import Group, GroupIds, IdSource, LayerBatch, OutputPiece
 from tfext.layers._inputs import InputMemory, RawFeatures
 
@@ -85,6 +98,7 @@ class Plan:
     ) -> None:
         self.given = _sorted(feature_columns)
         self.state, self.fuse = state, fuse
+        self.settings: Settings = {}  # The layer's own arguments, which hold for every column.
         self._take(own(self.given))
         self.raw = RawFeatures(self.lineage)
         self.inputs = InputMemory(self.raw.fields)
@@ -96,12 +110,12 @@ class Plan:
         self.columns = columns  # Sorted by name.
         self.lineage = lineage(columns)  # With all that they derive from.
         self.dense = {column.name: column for column in self._dense_columns(columns)}
-        self._counted: list[IdSource] = []
-        self._count = 0
+        self._counted: list[IdSource] = []  # The columns whose outputs are one multi-hot.
+        self._counted_width = 0
         for column in self.dense.values():
             if self.fuse and (ids := counted_ids(column)):
-                self._counted.append(IdSource(column.name, ids, self._count, strict=False))
-                self._count += ids.num_buckets
+                self._counted.append(IdSource(column.name, ids, self._counted_width, strict=False))
+                self._counted_width += ids.num_buckets
 
     def _dense_columns(self, columns: list[Column]) -> list[Column]:
         """Checks the columns, and returns those whose dense output is needed."""
@@ -131,8 +145,11 @@ class Plan:
 
     # The variables.
 
-    def create_state(self) -> None:
+    def create_state(self, *, shard_tables: bool) -> None:
         """Creates the tables, and whatever else the columns ask for."""
+        has_usual_tables = self.state.table_factory is make_table
+        if shard_tables and has_usual_tables and workers_of(tf.distribute.get_strategy()):
+            self.state.table_factory = _sharding_factory(self.lineage)
         self._create_variables()
         for column in self.columns:
             connect_vocabularies(column, list(self.tables_of(column).values()), self.state)
@@ -207,7 +224,8 @@ class Plan:
             batch.checked(self.raw.by_row),
             tf.control_dependencies(self.inputs.align(features, batch.cache)),
         ):
-            batch.transform_in_bulk(self.lineage if self.fuse else [])
+            if self.fuse:
+                batch.transform_in_bulk(self.lineage)
             yield batch
 
     def encode(self, features: Features, training: bool | None, *, admit: bool = False) -> Encoded:
@@ -219,9 +237,10 @@ class Plan:
 
     def _unfused_outputs(self, batch: LayerBatch) -> Outputs:
         counted = [self.dense[source.name] for source in self._counted]
-        supplied = any(column in batch.keys for column in counted)
-        pieces = [] if supplied else self._counts(batch)
-        alone = self._alone + (counted if supplied else [])
+        if any(column in batch.keys for column in counted):  # The caller gave its output.
+            pieces, alone = [], self._alone + counted
+        else:
+            pieces, alone = self._counts(batch), self._alone
         return Outputs(pieces + [OutputPiece([c.name], dense_output(c, batch)) for c in alone])
 
     @property
@@ -240,7 +259,7 @@ class Plan:
         if not self._counted:
             return []
         names = [source.name for source in self._counted]
-        return [OutputPiece(names, multi_hot(batch.encode(self._counted), self._count))]
+        return [OutputPiece(names, multi_hot(batch.encode(self._counted), self._counted_width))]
 
     def lookup(self, encoded: Encoded) -> Outputs:
         """The outputs of all columns."""
@@ -256,12 +275,12 @@ class Plan:
         pieces += encoded.done.pieces
         if terms:
             widths = {name: table.dimension for table, _, block in terms for name in block.names}
-            values = native.side_by_side(terms, _slices(widths), {})
+            values = lookup_natively(terms, _slices(widths), {})
             pieces.append(OutputPiece(list(widths), values))
         if dense:
             done = self._runs(piece for piece in pieces if piece.names[0] in self.dense)
             pieces = [piece for piece in pieces if piece.names[0] not in self.dense]
-            values = native.side_by_side(dense, self.slices, done)
+            values = lookup_natively(dense, self.slices, done)
             pieces.append(OutputPiece(list(self.dense), values))
         return encoded.done._replace(pieces=pieces)
 
@@ -283,18 +302,17 @@ class Plan:
         ]
         return other
 
-    def reading(self, stand_in: Callable[[Table], Table]) -> Self:
-        """The plan whose lookups take their rows from `stand_in(table)`."""
-        other = copy.copy(self)
-        other.state = self.state.reading(stand_in)
-        other.groups = [group._replace(table=stand_in(group.table)) for group in self.groups]
-        return other
-
-    def looking_up(self, vocabulary: JointVocabulary) -> Self:
-        """The plan whose columns find their words in `vocabulary`, if it has them."""
+    def for_export(
+        self, stand_in: Callable[[Table], Table] | None, vocabulary: JointVocabulary | None
+    ) -> Self:
+        """The plan that reads its rows from `stand_in(table)`, and its words from `vocabulary`."""
         other = copy.copy(self)
         other.state = copy.copy(self.state)
-        other.state.joint_positions = vocabulary.positions
+        if stand_in:
+            other.state.stand_in = stand_in
+            other.groups = [group._replace(table=stand_in(group.table)) for group in self.groups]
+        if vocabulary:
+            other.state.joint_positions = vocabulary.positions
         return other
 
     # The order of the outputs.
@@ -316,17 +334,18 @@ class Plan:
 
         They are cut only where that order needs it, or `apart` at every column.
         """
-        place = {name: number for number, name in enumerate(self.dense)}
-        runs: dict[int, tf.Tensor] = {}
+        order = list(self.dense)
+        follower = dict(itertools.pairwise(order))
+        runs: dict[str, tf.Tensor] = {}
         for names, values in pieces:
-            widths: dict[int, int] = {}
-            for before, name in zip([None, *names], names, strict=False):
-                if apart or before is None or place[name] != place[before] + 1:
-                    start = place[name]
-                widths[start] = widths.get(start, 0) + width_of(self.dense[name])
+            widths: dict[str, int] = {}  # Of each run in the piece, by its first column.
+            for at, name in enumerate(names):
+                if apart or at == 0 or follower.get(names[at - 1]) != name:
+                    first = name
+                widths[first] = widths.get(first, 0) + width_of(self.dense[name])
             parts = tf.split(values, list(widths.values()), 1) if len(widths) > 1 else [values]
-            runs |= dict(zip(widths, parts, strict=True))
-        return {name: runs[start] for name, start in place.items() if start in runs}
+            runs.update(zip(widths, parts, strict=True))
+        return {name: runs[name] for name in order if name in runs}
 
 
 def _slices(widths: dict[str, int]) -> dict[str, slice]:
@@ -345,6 +364,29 @@ def _sorted(feature_columns: Iterable[FeatureColumn]) -> list[FeatureColumn]:
                 "or give one another `name=`."
             )
     return columns
+
+
+def _sharding_factory(columns: list[Column]) -> TableFactory:
+    """The factory for `shard_tables=True` in a cluster."""
+    for shared in filter(None, map(shared_table_of, columns)):
+        is_whole = shared.built and not shard_of(shared.view().variable())
+        if is_whole and is_worth_sharding([shared.spec]):
+            raise ValueError(
+                f"A layer cannot shard {shared!r}, which another layer has made whole. Give "
+                "shard_tables=True to every layer that reads it."
+            )
+    # Other code may read the variable of these columns, and take it for the whole table.
+    whole = set()
+    for column in lineage([column for column in columns if not is_built_in(column)]):
+        if (lookup := column.lookup()) and lookup.pooling and lookup.shared is None:
+            whole.add(column.name)
+            if is_worth_sharding([lookup.spec]):
+                warnings.warn(
+                    f"The table of column {column.name!r} is not sharded, because a custom column "
+                    "may read its variable. Every worker holds all of it.",
+                    stacklevel=2,
+                )
+    return sharded_tables(whole)
 
 
 def counted_ids(column: Column) -> Column | None:

@@ -3,7 +3,7 @@
 import dataclasses
 import pathlib
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeAlias
 
 import keras
@@ -11,7 +11,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._columns import (
-    Column,
     Settings,
     adopt,
     as_given,
@@ -25,9 +24,6 @@ from tfext._columns import (
 from tfext._compat import (
     NoteInCheckpoints,
     Store,
-    load_variables,
-    own_variables,
-    save_without_copies,
 )
 from tfext._tables import WEIGHTS, Rows, fingerprints
 from tfext.layers._plan import Plan
@@ -42,14 +38,6 @@ class Fingerprints:
     samples: dict[str, Settings] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, columns: Mapping[str, Column], rows: dict[str, str], shared: Settings) -> Self:
-        """With the settings of these columns, and those that their layer has for all."""
-        settings = {name: settings_of(column) | shared for name, column in columns.items()}
-        # A save that is traced once would repeat the first results of a function that trains.
-        samples = {} if tf.inside_function() else {n: samples_of(c) for n, c in columns.items()}
-        return cls(rows, settings, {name: each for name, each in samples.items() if each})
-
-    @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
         return cls(**saved) if isinstance(saved.get("rows"), dict) else cls(dict(saved))
 
@@ -58,8 +46,10 @@ class Fingerprints:
 
     def check_settings(self, now: Self) -> None:
         """Refuses the present columns if they would make other numbers of the same rows."""
+        if not self.settings:
+            return
         problems = [f"Column {n!r} is gone" for n in self.settings if n not in now.settings]
-        for name, settings in now.settings.items() if self.settings else ():
+        for name, settings in now.settings.items():
             if (saved := self.settings.get(name)) is None:
                 problems.append(f"Column {name!r} is new")
             elif changed := changed_settings(saved, settings):
@@ -81,58 +71,32 @@ _FINGERPRINTS, _INPUTS, _STATE = "fingerprints", "inputs", "state"
 _TRACKABLE = tf.__internal__.tracking.Trackable
 
 
-class SavingLayer(keras.layers.Layer):
-    """A layer that saves the state of its plan with its variables."""
-
-    plan: Plan
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.saved_state = SavedState(self)
-        self._row_meanings = self.saved_state.in_checkpoints  # The name is saved format.
-
-    def _track_held_objects(self) -> None:
-        """Ends `build`. Checkpoints and exports find a column's own objects only in this way."""
-        held = self.saved_state.held_objects()
-        self.plan.state.held_at_build = set(held)
-        if trackable := {name: x for name, x in held.items() if isinstance(x, _TRACKABLE)}:
-            self._column_objects = _holder(trackable)  # The name is saved format.
-
-    def save_own_variables(self, store: Store) -> None:
-        save_without_copies(own_variables(self), store)
-        if self.built:
-            self.saved_state.save(store)
-
-    def load_own_variables(self, store: Store) -> None:
-        self.saved_state.load(store)
-        load_variables(self, store)
-
-
-def plan_of(layer: SavingLayer) -> Plan:
-    """The layer's plan, with its tables. The layer is built if it is not yet."""
-    if not layer.built:
-        layer.build(None)
-    return layer.plan
-
-
 class SavedState:
-    """Saves, checks and restores all that a layer's numbers depend on, apart from its variables."""
+    """Saves, checks and restores all that a plan's numbers depend on, apart from its variables.
 
-    def __init__(self, layer: SavingLayer) -> None:
-        self._layer = layer
-        self.settings: Settings = {}  # The layer's own arguments, which hold for every column.
+    Args:
+        plan: The plan.
+        layer: The name of its layer.
+        variables: Gives the layer's variables in the order of a file, once it has made them.
+    """
+
+    def __init__(
+        self, plan: Plan, layer: str, variables: Callable[[], list[keras.Variable]]
+    ) -> None:
+        self._plan, self._layer, self._variables = plan, layer, variables
+        self.settings = plan.settings
         self.unchecked: Fingerprints | None = None  # Of a load whose settings wait for their check.
         self.in_checkpoints = NoteInCheckpoints(self._note, self._read_note)
 
     def save(self, store: Store) -> None:
         """Writes the layer's entries of a Keras file."""
-        plan, held = self._layer.plan, self.held_objects()
+        plan, held = self._plan, self.held_objects()
         for rows in plan.tables.values():
             rows.table.check_savable()
         for name in sorted(held.keys() - plan.state.held_at_build):
             if _files({name: held.pop(name)}):
                 raise ValueError(
-                    f"Layer {self._layer.name!r} cannot be saved: {name!r} has state, but does not "
+                    f"Layer {self._layer!r} cannot be saved: {name!r} has state, but does not "
                     "exist until the column runs, so it could not be loaded. Create it in "
                     "create_state."
                 )
@@ -155,12 +119,16 @@ class SavedState:
 
     def described(self, rows: dict[str, str]) -> Fingerprints:
         """The layer's settings, with these digests of its rows."""
-        columns = {column.name: column for column in self._layer.plan.columns}
-        return Fingerprints.of(columns, rows, self.settings)
+        columns = self._plan.columns
+        settings = {column.name: settings_of(column) | self.settings for column in columns}
+        if tf.inside_function():  # A traced save would repeat the first results of what trains.
+            return Fingerprints(rows, settings)
+        samples = {column.name: each for column in columns if (each := samples_of(column))}
+        return Fingerprints(rows, settings, samples)
 
     def _note(self) -> dict[str, Any]:
         described = self.described(self.row_digests()).to_json()
-        return {_FINGERPRINTS: described, _INPUTS: self._layer.plan.inputs.get_state()}
+        return {_FINGERPRINTS: described, _INPUTS: self._plan.inputs.get_state()}
 
     def _read_note(self, saved: Any, ours: dict[str, Any]) -> None:
         if isinstance(saved, dict):
@@ -169,23 +137,23 @@ class SavedState:
         rows = ours[_FINGERPRINTS]["rows"]
         fingerprints.check(dict([saved]), rows)  # Version 2 has a note for each column.
         if saved[0] == next(iter(rows)):
-            self._layer.plan.inputs.set_state(None)
+            self._plan.inputs.set_state(None)
 
     def _expect(self, note: Mapping[str, Any]) -> None:
         saved = Fingerprints.from_json(note[_FINGERPRINTS])
         if saved.rows:
             fingerprints.check(saved.rows, self.row_digests())
         self.unchecked = saved
-        self._layer.plan.inputs.set_state(note[_INPUTS] or None)
+        self._plan.inputs.set_state(note[_INPUTS] or None)
 
     def row_digests(self) -> dict[str, str]:
         """A digest for each column that has ids or weights.
 
         Files find a variable by its position, so the place of the rows counts too.
         """
-        plan = plan_of(self._layer)
+        plan, variables = self._plan, self._variables()
         tables, found = plan.tables, {}
-        orders = [own_variables(self._layer), plan.state.attached["variable"]]
+        orders = [variables, plan.state.attached["variable"]]
         positions = [{id(each.value): at for at, each in enumerate(order)} for order in orders]
 
         def place(rows: Rows) -> list[int | None]:
@@ -200,7 +168,7 @@ class SavedState:
 
     def held_objects(self) -> dict[str, Any]:
         """What custom columns keep that Keras does not save, such as a `MutableHashTable`."""
-        plan = self._layer.plan
+        plan = self._plan
         held = [(adopt(column), name, x) for (column, name), x in plan.state.resources.items()]
         for column in plan.lineage:
             attributes = vars(as_given(column)).items()
@@ -210,6 +178,13 @@ class SavedState:
             for column, name, value in held
             if not (is_built_in(column) or isinstance(value, keras.layers.Layer | keras.Variable))
         }
+
+    def note_held_objects(self) -> tf.Module | None:
+        """Notes which of those exist when the layer is built. Returns a holder of the trackable."""
+        held = self.held_objects()
+        self._plan.state.held_at_build = set(held)
+        trackable = {name: each for name, each in held.items() if isinstance(each, _TRACKABLE)}
+        return _holder(trackable) if trackable else None
 
     def held_files(self) -> Files:
         """A copy of the state of those objects, for `restore_held`."""

@@ -23,7 +23,7 @@ from tfext._compat import install, set_mask
 from tfext._core import guard
 from tfext.layers._base import FeatureLayer, OutputSpec
 from tfext.layers._batch import LayerBatch, OutputPiece
-from tfext.layers._patches import SEQUENCE_LAYER, note_mask
+from tfext.layers._patches import SEQUENCE_LAYER, install_patches, note_mask
 from tfext.layers._plan import Outputs, Plan
 
 _PROBED_STEPS = 8  # Enough for a convolution or two.
@@ -134,6 +134,7 @@ class SequenceFeatures(FeatureLayer):
             **kwargs,
         )
         self.allow_missing = bool(allow_missing)
+        install_patches(self)
         install(SEQUENCE_LAYER)
 
     @property
@@ -155,10 +156,8 @@ class SequenceFeatures(FeatureLayer):
             return tf.cast(tf.reshape(values, shape), self.compute_dtype), outputs.lengths
 
     def _output_spec(self, **options: str | None) -> OutputSpec:
-        width = sum(self.plan.widths.values())
-        return tf.TensorSpec([None, None, width], self.compute_dtype), tf.TensorSpec(
-            [None], "int64"
-        )
+        values = tf.TensorSpec([None, None, sum(self.plan.widths.values())], self.compute_dtype)
+        return values, tf.TensorSpec([None], "int64")
 
     def _config(self, columns: list[FeatureColumn] | list[Config]) -> Config:
         return super()._config(columns) | ({"allow_missing": True} if self.allow_missing else {})

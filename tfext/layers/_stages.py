@@ -11,87 +11,90 @@ from tfext.layers._batch import Group, OutputPiece
 from tfext.layers._plan import Outputs, Plan
 
 
-def check_splittable(plan: Plan, layer: str) -> None:
-    if not plan.fuse:
-        raise ValueError(f"Layer {layer!r} cannot be split with fuse=False. Leave it out.")
-    for column in plan.lineage:
-        if column.encoder().vocabulary:
+class Stages:
+    """The two stages of the named layer. What passes between them is a dict of ids."""
+
+    def __init__(self, plan: Plan, layer: str) -> None:
+        self._plan, self._layer = plan, layer
+        self.prefix = f"{escape(layer)}."  # Of its keys, so that several layers' ids fit one dict.
+
+    def check(self) -> None:
+        """Refuses a layer that cannot be split."""
+        plan, layer = self._plan, self._layer
+        if not plan.fuse:
+            raise ValueError(f"Layer {layer!r} cannot be split with fuse=False. Leave it out.")
+        for column in plan.lineage:
+            if column.encoder().vocabulary:
+                raise ValueError(
+                    f"Layer {layer!r} cannot be split: column {column.name!r} admits ids in the "
+                    "training step, which the input pipeline runs ahead of. Give it a layer of its "
+                    "own."
+                )
+        looked_up = plan.looked_up
+        parents = [parent for column in plan.columns for parent in parent_columns(column)]
+        for column in lineage([*(c for c in plan.columns if c.name not in looked_up), *parents]):
+            if plan.state.trains(as_given(column)):
+                raise ValueError(
+                    f"Layer {layer!r} cannot be split: column {column.name!r} would run in the "
+                    "input pipeline, where its variables cannot train. Give it a layer of its own."
+                )
+
+    def to_ids(self, features: Features, training: bool | None) -> dict[str, tf.Tensor]:
+        """Everything that needs no table, as dense numbers whose first axis is the batch."""
+        plan = self._plan
+        if training is None and (asking := [c for c in plan.lineage if c.encoder().drops]):
             raise ValueError(
-                f"Layer {layer!r} cannot be split: column {column.name!r} admits ids in the "
-                "training step, which the input pipeline runs ahead of. Give it a layer of its own."
+                f"Column {asking[0].name!r} gives other ids in training, and the input pipeline "
+                "cannot tell when that is. Call to_ids(features, training=True) for the data to "
+                "train on, and to_ids(features, training=False) for all other data."
             )
-    looked_up = plan.looked_up
-    parents = [parent for column in plan.columns for parent in parent_columns(column)]
-    for column in lineage([*(c for c in plan.columns if c.name not in looked_up), *parents]):
-        if plan.state.trains(as_given(column)):
+        ids, done = plan.encode(plan.raw.select(features), training)
+        packed: dict[str, tf.Tensor] = {}
+        for number, (group, blocks, _) in enumerate(ids):
+            packed |= {f"{key}_{number}": value for key, value in _pack(blocks, group).items()}
+        if done.pieces:
+            packed["dense"] = tf.concat(plan.in_order(done.pieces), 1)
+        packed = {key: _as_bits(value) for key, value in packed.items()}
+        if done.lengths is not None:
+            leading = tf.stack([tf.size(done.lengths, tf.int64), done.steps])
+            for key, value in packed.items():
+                shape = tf.concat([leading, tf.shape(value, tf.int64)[1:]], 0)
+                packed[key] = tf.ensure_shape(
+                    tf.reshape(value, shape), [None, None, value.shape[1]]
+                )
+            packed["lengths"] = done.lengths
+        return {self.prefix + key: value for key, value in packed.items()}
+
+    def select(self, ids: Features) -> Features:
+        """This layer's part of a dict of ids."""
+        keys = [k for k in ids if k.startswith(self.prefix)] if isinstance(ids, Mapping) else []
+        if not keys:
             raise ValueError(
-                f"Layer {layer!r} cannot be split: column {column.name!r} would run in the "
-                "input pipeline, where its variables cannot train. Give it a layer of its own."
+                f"Layer {self._layer!r} is the second stage of a split, and got none of its ids. Map "
+                "the features through the first stage, layer.split()[0]."
             )
+        return {key: ids[key] for key in keys}
 
-
-def id_prefix(layer: str) -> str:
-    """How the keys of a layer's ids start, so that those of several layers fit one dict."""
-    return f"{escape(layer)}."
-
-
-def to_ids(
-    plan: Plan, layer: str, features: Features, training: bool | None
-) -> dict[str, tf.Tensor]:
-    """Everything that needs no table, as dense numbers whose first axis is the batch."""
-    if training is None and (asking := [c for c in plan.lineage if c.encoder().drops]):
-        raise ValueError(
-            f"Column {asking[0].name!r} gives other ids in training, and the input pipeline cannot "
-            "tell when that is. Call to_ids(features, training=True) for the data to train on, "
-            "and to_ids(features, training=False) for all other data."
-        )
-    ids, done = plan.encode(plan.raw.select(features), training)
-    packed: dict[str, tf.Tensor] = {}
-    for number, (group, blocks, _) in enumerate(ids):
-        packed |= {f"{key}_{number}": value for key, value in _pack(blocks, group).items()}
-    if done.pieces:
-        packed["dense"] = tf.concat(plan.in_order(done.pieces), 1)
-    packed = {key: _as_bits(value) for key, value in packed.items()}
-    if done.lengths is not None:
-        leading = tf.stack([tf.size(done.lengths, tf.int64), done.steps])
-        for key, value in packed.items():
-            shape = tf.concat([leading, tf.shape(value, tf.int64)[1:]], 0)
-            packed[key] = tf.ensure_shape(tf.reshape(value, shape), [None, None, value.shape[1]])
-        packed["lengths"] = done.lengths
-    return {id_prefix(layer) + key: value for key, value in packed.items()}
-
-
-def select_ids(layer: str, ids: Features) -> Features:
-    """A layer's part of a dict of ids."""
-    keys = [k for k in ids if k.startswith(id_prefix(layer))] if isinstance(ids, Mapping) else []
-    if not keys:
-        raise ValueError(
-            f"Layer {layer!r} is the second stage of a split, and got none of its ids. Map "
-            "the features through the first stage, layer.split()[0]."
-        )
-    return {key: ids[key] for key in keys}
-
-
-def from_ids(plan: Plan, layer: str, ids: Mapping[str, tf.Tensor]) -> Outputs:
-    """The outputs of all columns, for what `to_ids` gave."""
-    packed = {key.removeprefix(id_prefix(layer)): value for key, value in ids.items()}
-    lengths, steps = packed.pop("lengths", None), None
-    if lengths is not None:
-        steps = tf.shape(next(iter(packed.values())), tf.int64)[1]
-        packed = {key: _by_step(value) for key, value in packed.items()}
-    pieces = []
-    for number, group in enumerate(plan.groups):
-        if f"ids_{number}" not in packed:
-            raise missing_feature(f"{id_prefix(layer)}ids_{number}", ids)
-        own = {k.rpartition("_")[0]: v for k, v in packed.items() if k.endswith(f"_{number}")}
-        if "weights" in own:
-            own["weights"] = tf.bitcast(own["weights"], tf.float32)
-        pieces.append(_lookup(own, group))
-    looked_up = plan.looked_up
-    if widths := {name: width for name, width in plan.widths.items() if name not in looked_up}:
-        dense = tf.bitcast(packed["dense"], tf.float32)
-        pieces.append(OutputPiece(list(widths), tf.reshape(dense, [-1, sum(widths.values())])))
-    return Outputs(pieces, lengths, steps)
+    def from_ids(self, plan: Plan, ids: Mapping[str, tf.Tensor]) -> Outputs:
+        """The outputs of all columns, for what `to_ids` gave. An export has its own `plan`."""
+        packed = {key.removeprefix(self.prefix): value for key, value in ids.items()}
+        lengths, steps = packed.pop("lengths", None), None
+        if lengths is not None:
+            steps = tf.shape(next(iter(packed.values())), tf.int64)[1]
+            packed = {key: _by_step(value) for key, value in packed.items()}
+        pieces = []
+        for number, group in enumerate(plan.groups):
+            if f"ids_{number}" not in packed:
+                raise missing_feature(f"{self.prefix}ids_{number}", ids)
+            own = {k.rpartition("_")[0]: v for k, v in packed.items() if k.endswith(f"_{number}")}
+            if "weights" in own:
+                own["weights"] = tf.bitcast(own["weights"], tf.float32)
+            pieces.append(_lookup(own, group))
+        looked_up = plan.looked_up
+        if widths := {name: width for name, width in plan.widths.items() if name not in looked_up}:
+            dense = tf.bitcast(packed["dense"], tf.float32)
+            pieces.append(OutputPiece(list(widths), tf.reshape(dense, [-1, sum(widths.values())])))
+        return Outputs(pieces, lengths, steps)
 
 
 def _pack(blocks: Sequence[Ids], group: Group) -> dict[str, tf.Tensor]:

@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfext import optimizers
-from tfext._compat import Gradient, Store, TableOptimizer, Variable
+from tfext._compat import Gradient, Store, Variable
+from tfext.optimizers import TableOptimizer
 
 DEFAULT_KINDS = {"wide": "Ftrl", "deep": "Adagrad"}
 # Keras's initial accumulator of 0.1 suits a summed loss. It dwarfs the squared gradient that an id

@@ -20,15 +20,19 @@ depend on how the layer stores its tables:
 `fuse=False`, or give Muon `exclude_layers=["table_"]`.
 """
 
-from tfext._compat import steps_taken
 from tfext.optimizers._adagrad import Adagrad, RowwiseAdagrad
 from tfext.optimizers._adam import Adam, LazyAdam
+from tfext.optimizers._base import SPARSE_FINITE_CHECK as SPARSE_FINITE_CHECK
 from tfext.optimizers._base import RowOptimizer as RowOptimizer
 from tfext.optimizers._base import Slot as Slot
+from tfext.optimizers._base import TableOptimizer as TableOptimizer
 from tfext.optimizers._ftrl import Ftrl
 from tfext.optimizers._keras import adopt as adopt
 from tfext.optimizers._keras import build_adopted as build_adopted
+from tfext.optimizers._keras import steps_taken
 from tfext.optimizers._state import follow_weights as follow_weights
+from tfext.optimizers._state import optimizer_tree as optimizer_tree
+from tfext.optimizers._state import optimizers_in as optimizers_in
 from tfext.optimizers._state import parts_of as parts_of
 from tfext.optimizers._state import state_of as state_of
 

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfext._compat import Gradient, TableOptimizer, Variable, compiling_with_xla, wrap
+from tfext._compat import Gradient, Variable, compiling_with_xla, wrap
 from tfext._core import require_tensorflow
-from tfext.optimizers._base import Kernel, RowOptimizer, Slot
+from tfext.optimizers._base import Kernel, RowOptimizer, Slot, TableOptimizer
 from tfext.optimizers._state import state_of
 
 # Smaller tables save too little to repay the compilation.

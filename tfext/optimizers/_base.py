@@ -1,9 +1,8 @@
 """What the optimizers share: one rule, applied to a whole variable or to some of its rows."""
 
-import functools
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -12,30 +11,90 @@ import tensorflow as tf
 
 from tfext import _native
 from tfext._compat import (
-    SPARSE_FINITE_CHECK,
     Gradient,
-    TableOptimizer,
+    Patch,
+    Store,
     Variable,
     backing,
     compiling_with_xla,
     creating_state,
     install,
-    leave_out_sum_and_decay,
-    position_in,
     private,
-    set_stages,
+    save_without_copies,
     shard_of,
     shard_scope,
+    wrap,
 )
 from tfext._core import require_tensorflow
-from tfext.optimizers._gradients import clip, sum_over_replicas, sum_repeated_rows
+from tfext.optimizers._gradients import prepare_and_clip, sum_over_replicas, sum_repeated_rows
 from tfext.optimizers._state import (
     KeepsSlots,
     State,
+    position_in,
     reset_evicted_rows,
     start_averages,
     watch_state,
 )
+
+
+class _DivisibleSlices(tf.IndexedSlices):
+    """Keras removes `loss_scale_factor` with `/`, which `tf.IndexedSlices` lacks."""
+
+    def __truediv__(self, scale: float) -> tf.IndexedSlices:
+        return tf.IndexedSlices(self.values / scale, self.indices, self.dense_shape)
+
+
+def _divisible(gradient: Gradient | None) -> Gradient | None:
+    if isinstance(gradient, tf.IndexedSlices):
+        return _DivisibleSlices(gradient.values, gradient.indices, gradient.dense_shape)
+    return gradient
+
+
+def _check_stored_values(
+    check_finite: Callable[..., tf.Tensor],
+    scaler: keras.optimizers.LossScaleOptimizer,
+    grads: Sequence[Gradient | None],
+) -> tf.Tensor:
+    if not isinstance(scaler.inner_optimizer, TableOptimizer):
+        return check_finite(scaler, grads)
+    stored = [each.values if isinstance(each, tf.IndexedSlices) else each for each in grads]
+    is_finite = check_finite(scaler, stored)
+    replica = tf.distribute.get_replica_context()
+    if replica is None or replica.num_replicas_in_sync == 1:
+        return is_finite
+    # Keras goes by one replica. Workers that disagree would wait for each other for ever.
+    return tf.equal(replica.all_reduce("sum", tf.cast(~is_finite, tf.float32)), 0)
+
+
+# `compile` makes a `LossScaleOptimizer` by itself, so a subclass of it would go unused.
+SPARSE_FINITE_CHECK = Patch(
+    keras.optimizers.LossScaleOptimizer, "check_finite", _check_stored_values
+)
+
+
+class TableOptimizer(keras.optimizers.Optimizer):
+    """A Keras optimizer that copies no table to scale the loss or to save its state."""
+
+    def build(self, variables: Sequence[Variable]) -> None:
+        """Creates the state for these variables."""
+        install([SPARSE_FINITE_CHECK])
+        with creating_state():  # Before 3.16, Keras cannot make mirrored state in a traced step.
+            super().build(variables)
+
+    @tf.autograph.experimental.do_not_convert
+    def apply(
+        self,
+        grads: Sequence[Gradient | None],
+        trainable_variables: Sequence[Variable] | None = None,
+    ) -> None:
+        """Updates the variables, by default those given to `build`, from their gradients."""
+        if self.loss_scale_factor is not None:
+            grads = [_divisible(each) for each in grads]
+        super().apply(grads, trainable_variables)
+
+    def save_own_variables(self, store: Store) -> None:
+        """Writes the optimizer's state, in Keras's format."""
+        save_without_copies(self.variables, store)
 
 
 class Slot(NamedTuple):
@@ -88,8 +147,10 @@ class RowOptimizer(TableOptimizer, KeepsSlots):
             [self._add_slot(variable, slot) for slot in self._slots_for(tuple(variable.shape))]
             for variable in variables
         ]
-        set_stages(self, self._combine, functools.partial(clip, self))
-        leave_out_sum_and_decay(self)
+        prepare_and_clip(self, self._combine)
+        # `_combine` and `update_step` do these two, for the rows of a gradient only.
+        wrap(self, "_all_reduce_sum_gradients", lambda original, pairs: pairs)
+        wrap(self, "_apply_weight_decay", lambda original, variables: None)
         watch_state(self)
 
     def _state_at(self, position: int) -> dict[str, State]:

@@ -3,14 +3,45 @@
 The gradient of a sharded table arrives summed over the workers, and names only this one's rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
 
 from tfext import _native
-from tfext._compat import Gradient, Variable, compiling_with_xla, layout_of, shard_of
+from tfext._compat import (
+    Gradient,
+    Original,
+    Variable,
+    compiling_with_xla,
+    layout_of,
+    shard_of,
+    wrap,
+)
 from tfext._core import declare_distinct, is_distinct, sum_rows
+
+# Gives the gradients with which a step goes on, for those that it was given and their variables.
+Preparation: TypeAlias = Callable[[Sequence[Gradient], Sequence[Variable]], Sequence[Gradient]]
+
+
+def prepare_and_clip(optimizer: keras.Optimizer, prepare: Preparation) -> None:
+    """Makes one optimizer start each step with `prepare`, and clip each column of a table alone.
+
+    Keras does not say whose gradients it clips, so ours are clipped just after, where it does.
+    """
+
+    def apply(original: Original, grads: Sequence[Gradient], variables: list[Variable]) -> None:
+        original(prepare(grads, variables), variables)
+
+    def update(
+        original: Original, grads: Sequence[Gradient], variables: list[Variable], rate: tf.Tensor
+    ) -> None:
+        original(_clip(optimizer, grads, variables), variables, rate)
+
+    wrap(optimizer, "_backend_apply_gradients", apply)
+    wrap(optimizer, "_clip_gradients", lambda original, grads: grads)
+    wrap(optimizer, "_backend_update_step", update)
 
 
 def sum_repeated_rows(gradient: tf.IndexedSlices, table: tf.Variable) -> tf.IndexedSlices:
@@ -65,7 +96,7 @@ def sum_over_replicas(
     return [sums.get(at, gradient) for at, gradient in enumerate(gradients)]
 
 
-def clip(
+def _clip(
     optimizer: keras.Optimizer, gradients: Sequence[Gradient], variables: Sequence[Variable]
 ) -> list[Gradient]:
     """Clips as the optimizer's options ask. Sparse gradients stay sparse."""

@@ -14,14 +14,18 @@ from tfext._compat import (
     backing,
     layout_of,
     private,
-    set_stages,
     shard_of,
     wrap,
 )
 from tfext.optimizers._adam import update_in_place
 from tfext.optimizers._base import RowOptimizer
 from tfext.optimizers._ftrl import keep_weights
-from tfext.optimizers._gradients import clip, column_numbers, squares_by_column, sum_repeated_rows
+from tfext.optimizers._gradients import (
+    column_numbers,
+    prepare_and_clip,
+    squares_by_column,
+    sum_repeated_rows,
+)
 from tfext.optimizers._state import (
     parts_of,
     reset_evicted_rows,
@@ -31,15 +35,17 @@ from tfext.optimizers._state import (
 )
 
 _adopted: weakref.WeakSet[keras.Optimizer] = weakref.WeakSet()
+_counting: weakref.WeakSet[keras.Optimizer] = weakref.WeakSet()
 
 
 def adopt(optimizer: object) -> None:
     """Changes one optimizer, and those that it wraps, for a model that has a feature layer."""
+    _count_skipped_steps(optimizer)
     for part in parts_of(optimizer):
         if part in _adopted or isinstance(part, RowOptimizer) or _only_wraps(part):
             continue
         _adopted.add(part)
-        set_stages(part, functools.partial(_prepare, part), functools.partial(clip, part))
+        prepare_and_clip(part, functools.partial(_prepare, part))
         watch_state(part)
         update_in_place(part)
         if isinstance(part, keras.optimizers.Ftrl):
@@ -57,6 +63,40 @@ def build_adopted(
             _check_trains_shards(optimizer, table)
         adopt(optimizer)
     original(optimizer, variables)
+
+
+def steps_taken(optimizer: keras.Optimizer) -> int:
+    """How many batches the optimizer has been given, which is the `start_step` to resume at.
+
+    Its `iterations` counts only the updates: not the steps whose gradients it accumulated, nor
+    those that loss scaling skipped. The count is saved and loaded with the optimizer's state.
+
+    Args:
+        optimizer: A compiled model's `optimizer`, of Keras's or of tfext's.
+
+    >>> optimizer = keras.optimizers.SGD(gradient_accumulation_steps=4)
+    >>> optimizer.apply([tf.ones(1)], [keras.Variable([0.0])])
+    >>> tfext.optimizers.steps_taken(optimizer)
+    1
+    """
+    if not isinstance(optimizer, keras.Optimizer):
+        raise TypeError(f"Expected model.optimizer, but got a {type(optimizer).__name__}.")
+    _count_skipped_steps(optimizer)  # For a model without feature layers, from its first run on.
+    own = int(private(optimizer, "_iterations").numpy())
+    is_scaling = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+    return own + steps_taken(optimizer.inner_optimizer) if is_scaling else own
+
+
+def _count_skipped_steps(optimizer: object) -> None:
+    """Has a `LossScaleOptimizer` count the steps that it skips, in its unused step counter."""
+
+    def skip(original: Callable[[], None]) -> None:
+        original()
+        private(optimizer, "_iterations").assign_add(1)
+
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer) and optimizer not in _counting:
+        _counting.add(optimizer)
+        wrap(optimizer, "_stateful_handle_non_finite_grads", skip)
 
 
 def _only_wraps(optimizer: keras.Optimizer) -> bool:

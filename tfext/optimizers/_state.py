@@ -1,4 +1,4 @@
-"""The state that an optimizer, ours or Keras's, keeps for each row of a variable."""
+"""The parts of an optimizer, ours or Keras's, and the state that each keeps for a row."""
 
 import functools
 import itertools
@@ -15,8 +15,6 @@ from tfext._compat import (
     backing,
     copies,
     layout_of,
-    optimizer_tree,
-    position_in,
     private,
     without_copy,
     wrap,
@@ -43,11 +41,35 @@ class KeepsSlots:
         raise NotImplementedError
 
 
+def optimizers_in(owner: object) -> dict[str, keras.Optimizer]:
+    """The optimizers that a model or an optimizer holds, each by the first of its attributes."""
+    found: dict[str, keras.Optimizer] = {}
+    for name, value in sorted(vars(owner).items(), key=lambda pair: (pair[0][0] == "_", pair[0])):
+        if isinstance(value, keras.Optimizer) and value not in found.values():
+            found[name] = value
+    return found
+
+
+def optimizer_tree(optimizer: keras.Optimizer, path: str) -> Iterator[tuple[str, keras.Optimizer]]:
+    """An optimizer and those within it, by their paths in a file."""
+    yield path, optimizer
+    for name, inner in optimizers_in(optimizer).items():
+        yield from optimizer_tree(inner, f"{path}/{name}")
+
+
 def parts_of(optimizer: object) -> list[keras.Optimizer]:
     """The optimizer and those that it wraps."""
     if not isinstance(optimizer, keras.Optimizer):
         return []
     return [part for _, part in optimizer_tree(optimizer, "")]
+
+
+def position_in(optimizer: keras.Optimizer, variable: Variable) -> int | None:
+    """Where the variable, or the one that it is a copy of, stood in the list given to `build`."""
+    try:
+        return private(optimizer, "_get_variable_index")(variable)
+    except KeyError:
+        return None
 
 
 def state_of(optimizer: keras.Optimizer, variable: Variable) -> dict[str, State]:

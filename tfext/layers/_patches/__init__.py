@@ -10,12 +10,13 @@ Two of them, on `compile` and on `Optimizer.build`, go on to change that one mod
 import keras
 import tensorflow as tf
 
-from tfext._compat import SPARSE_FINITE_CHECK, Patch
+from tfext._compat import Patch, install
+from tfext.layers._base import FeatureLayer
 from tfext.layers._patches import checkpoints, files, inputs, loops
 from tfext.layers._patches.inputs import note_mask
-from tfext.optimizers import build_adopted
+from tfext.optimizers import SPARSE_FINITE_CHECK, build_adopted
 
-__all__ = ["FEATURE_LAYER", "SEQUENCE_LAYER", "SEVERAL_REPLICAS", "SHARDED_TABLES", "note_mask"]
+__all__ = ["SEQUENCE_LAYER", "install_patches", "note_mask"]
 
 _FUNCTIONAL = "keras.src.models.functional:Functional"
 _EPOCHS = "keras.src.trainers.epoch_iterator:EpochIterator"
@@ -58,7 +59,10 @@ if _IS_BEFORE_3_16:
     FEATURE_LAYER += [
         Patch(_FUNCTIONAL, "_standardize_inputs", inputs.ignore_extra_keys),
         Patch(keras.Function, "__init__", inputs.allow_unread_inputs),
-        Patch(_EPOCHS, "_interrupted_warning", loops.warn_if_cut_short),  # For all models.
+        Patch(_EPOCHS, "_interrupted_warning", loops.warn_if_cut_short),
+        Patch(_base_with("fit"), "fit", loops.note_loop),
+        Patch(_base_with("evaluate"), "evaluate", loops.note_loop),
+        Patch(_base_with("predict"), "predict", loops.note_loop),
     ]
 
 SEQUENCE_LAYER = [
@@ -81,3 +85,12 @@ SHARDED_TABLES = [
     Patch(keras.Model, loop, loops.refuse_shards)
     for loop in ("fit", "train_on_batch", "evaluate", "test_on_batch", "predict")
 ]
+
+
+def install_patches(layer: FeatureLayer) -> None:
+    """Installs those that any new feature layer needs."""
+    install(FEATURE_LAYER)
+    if tf.distribute.get_strategy().num_replicas_in_sync > 1:
+        install(SEVERAL_REPLICAS)
+    if layer.shard_tables:
+        install(SHARDED_TABLES)

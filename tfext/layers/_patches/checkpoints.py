@@ -18,14 +18,13 @@ from tfext._compat import (
     SavedObject,
     all_layers,
     inner_layers,
-    optimizer_tree,
-    optimizers_in,
     overriding,
     private,
 )
-from tfext.layers._loading import all_or_nothing, finish_load, has_feature_layer
+from tfext.layers._base import has_feature_layer
+from tfext.layers._loading import all_or_nothing, finish_load
 from tfext.layers._patches.files import reset_later_layers, warn_of_other_state
-from tfext.optimizers import follow_weights
+from tfext.optimizers import follow_weights, optimizer_tree, optimizers_in
 
 
 def track_sequential_layers(

@@ -26,8 +26,6 @@ from tfext._compat import (
     Store,
     all_layers,
     has_shards,
-    optimizer_tree,
-    optimizers_in,
     overriding,
     private,
     refuse_files,
@@ -35,15 +33,9 @@ from tfext._compat import (
     without_gpu_ops,
 )
 from tfext._core import atomic_write
-from tfext.layers._loading import (
-    all_or_nothing,
-    check_earlier_columns,
-    finish_load,
-    has_feature_layer,
-    layers_in,
-)
-from tfext.layers._saving import SavingLayer
-from tfext.optimizers import follow_weights
+from tfext.layers._base import FeatureLayer, feature_layers, has_feature_layer
+from tfext.layers._loading import all_or_nothing, check_earlier_columns, finish_load
+from tfext.optimizers import TableOptimizer, follow_weights, optimizer_tree, optimizers_in
 
 _LEGACY_NOTES = "tfext_notes"  # A group beside those of the layers.
 _KINDS = "optimizer_kinds"
@@ -137,11 +129,11 @@ def save_legacy_notes(save: Original, group: Store, model: keras.Model) -> None:
     if has_shards(model):
         refuse_files()
     save(group, model)
-    for number, (owner, layer) in enumerate(_feature_layers(model)):
+    for number, (owner, layer) in enumerate(_owned_layers(model)):
         notes = group.create_group(f"{_LEGACY_NOTES}/{number}")
         notes.attrs["owner"] = owner
         layer.saved_state.save(notes)
-    for number, ready in enumerate(layers_in(model, ResumingModel)):
+    for number, ready in enumerate(_ready_models(model)):
         ready.save_own_variables(group.create_group(f"{_LEGACY_NOTES}_of_model_{number}"))
 
 
@@ -152,7 +144,7 @@ def load_legacy(
     *args: object,
     **kwargs: object,
 ) -> None:
-    if not (layers := _feature_layers(model)):
+    if not (layers := _owned_layers(model)):
         load(group, model, *args, **kwargs)
         return
     saved, by_name = group.get(_LEGACY_NOTES, {}), load.__name__.endswith("_by_name")
@@ -163,7 +155,7 @@ def load_legacy(
             if fitting:
                 waiting.remove(fitting[0])
                 layer.saved_state.load(fitting[0])
-        for number, ready in enumerate(layers_in(model, ResumingModel)):
+        for number, ready in enumerate(_ready_models(model)):
             ready.load_own_variables(group.get(f"{_LEGACY_NOTES}_of_model_{number}", {}))
         with contextlib.nullcontext() if saved else _as_before_version_3(model):
             load(group, model, *args, **kwargs)
@@ -184,13 +176,18 @@ def _as_before_version_3(model: keras.Model) -> Iterator[None]:
 
 
 def reset_later_layers(model: keras.Layer) -> None:
-    for layer in layers_in(model, LaterLayer):
-        layer.reset()
+    for layer in all_layers(model):
+        if isinstance(layer, LaterLayer):
+            layer.reset()
 
 
-def _feature_layers(model: keras.Model) -> list[tuple[str, SavingLayer]]:
+def _ready_models(model: keras.Model) -> list[ResumingModel]:
+    return [layer for layer in all_layers(model) if isinstance(layer, ResumingModel)]
+
+
+def _owned_layers(model: keras.Model) -> list[tuple[str, FeatureLayer]]:
     """Each with the name of the model's layer that holds it, under which its weights are saved."""
-    return [(owner.name, x) for owner in model.layers for x in layers_in(owner, SavingLayer)]
+    return [(owner.name, x) for owner in model.layers for x in feature_layers(owner)]
 
 
 # An optimizer's state, which is loaded into an optimizer of the same kind and into no other.
@@ -308,4 +305,4 @@ def _kind(optimizer: keras.Optimizer) -> str:
     """The class whose state it keeps: "Adam" also for `LazyAdam` and `AdamW`."""
     parents = type(optimizer).__mro__
     kinds = [each for each in parents if keras.Optimizer in each.__mro__[1:]]
-    return [each for each in kinds if each.__module__ != "tfext._compat.optimizers"][-1].__name__
+    return [each for each in kinds if each is not TableOptimizer][-1].__name__

@@ -13,8 +13,7 @@ from tfext._compat import (
     private,
 )
 from tfext._core import Feature, Field, absent, densify
-from tfext.layers._loading import has_feature_layer, layers_in
-from tfext.layers._saving import SavingLayer
+from tfext.layers._base import feature_layers, has_feature_layer
 
 _GRAPHS_WITH_MASKS: weakref.WeakSet[tf.Graph] = weakref.WeakSet()
 
@@ -88,7 +87,7 @@ def _reads(model: keras.Model, declared: keras.KerasTensor) -> Iterator[tuple[Fi
             arguments = keras.tree.flatten_with_path([node.arguments.args, node.arguments.kwargs])
             read = [(path[-1], each) for path, each in arguments if id(each) in derived]
             is_layer = isinstance(node.operation, keras.Layer)
-            inside = layers_in(node.operation, SavingLayer) if read and is_layer else []
+            inside = feature_layers(node.operation) if read and is_layer else []
             for key, each in read:
                 known = [layer.plan.raw.fields for layer in inside]
                 names = [key] if isinstance(key, str) else [declared.name]

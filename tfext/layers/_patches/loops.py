@@ -13,20 +13,19 @@ from tfext._compat import (
     Original,
     build_metrics_at_once,
     concat_outputs,
-    count_skipped_steps,
     has_shards,
     overriding,
     private,
     wrap,
 )
-from tfext.layers._loading import has_feature_layer, layers_in
+from tfext.layers._base import feature_layers, has_feature_layer
 from tfext.layers._plan import Plan
-from tfext.layers._saving import SavingLayer
 from tfext.optimizers import adopt
 
 # By model and by the name of its function: its plans, and their conversions when it was made.
 _MADE = weakref.WeakKeyDictionary[keras.Model, dict[str, tuple[list[Plan], list[object]]]]()
 _FETCHING_FIRST = weakref.WeakSet[keras.Model]()
+_LOOPING: list[keras.Model] = []  # The models in `fit`, `evaluate` or `predict`, innermost last.
 
 
 def compile_for_columns(
@@ -35,7 +34,6 @@ def compile_for_columns(
     """Changes this one model's step, and its optimizer."""
     compile(model, *args, **kwargs)
     if has_feature_layer(model):
-        count_skipped_steps(model.optimizer)
         adopt(model.optimizer)
         build_metrics_at_once(model)
         if model not in _FETCHING_FIRST:
@@ -99,10 +97,20 @@ def fit_without_shuffling(
     return fit(model, *args, **kwargs)
 
 
+def note_loop(loop: Original, model: keras.Model, *args: object, **kwargs: object) -> object:
+    """Tells `warn_if_cut_short` whose epoch it is, which Keras's iterator does not know."""
+    _LOOPING.append(model)
+    try:
+        return loop(model, *args, **kwargs)
+    finally:
+        _LOOPING.remove(model)
+
+
 def warn_if_cut_short(warn: Original, epoch: object) -> None:
     """Before 3.16, Keras warns that the input ran out whenever it finds where a dataset ends."""
     is_empty = private(epoch, "_steps_seen") <= 1
-    if is_empty or private(epoch, "steps_per_epoch"):
+    is_ours = any(map(has_feature_layer, _LOOPING[-1:]))
+    if is_empty or private(epoch, "steps_per_epoch") or not is_ours:
         warn(epoch)
 
 
@@ -110,7 +118,7 @@ def retrace_if_stale(make: Original, model: keras.Model, force: bool = False) ->
     """Training or loading may have told a layer to convert features that it took as they came."""
     made, name = _MADE.setdefault(model, {}), make.__name__
     if force or name not in made:
-        plans, before = [layer.plan for layer in layers_in(model, SavingLayer)], None
+        plans, before = [layer.plan for layer in feature_layers(model)], None
     else:
         plans, before = made[name]
     now: list[object] = [plan.inputs.conversions() for plan in plans]
