@@ -70,8 +70,8 @@ class Stages:
         keys = [k for k in ids if k.startswith(self.prefix)] if isinstance(ids, Mapping) else []
         if not keys:
             raise ValueError(
-                f"Layer {self._layer!r} is the second stage of a split, and got none of its ids. Map "
-                "the features through the first stage, layer.split()[0]."
+                f"Layer {self._layer!r} is the second stage of a split, and got none of its "
+                "ids. Map the features through the first stage, layer.split()[0]."
             )
         return {key: ids[key] for key in keys}
 
