@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import warnings
 
 import keras
 import numpy as np
@@ -12,7 +13,8 @@ from keras.src.saving import saving_lib
 
 import tfext
 from tfext import feature_column as fc
-from tfext._compat import Patch, install
+from tfext._compat import Patch, callers, install
+from tfext.layers import _patches
 from tfext.layers._patches import files
 
 pytestmark = pytest.mark.versions
@@ -59,6 +61,27 @@ def test_a_name_that_has_moved_is_an_error(monkeypatch):
     monkeypatch.delattr(keras.src.optimizers.base_optimizer.BaseOptimizer, "_clip_gradients")
     with pytest.raises(RuntimeError, match="needs Adagrad._clip_gradients"):
         tfext.optimizers.Adagrad().build([])
+
+
+def test_a_stack_that_tells_nothing_is_an_error(monkeypatch):
+    monkeypatch.setattr(callers, "_STATE_CARRIERS", ("util.nest",))
+    callers._check_carrying_rule.cache_clear()
+    config = tfext.Config({"x": 1})
+    with tf.Graph().as_default(), pytest.raises(RuntimeError, match="reads of a Config from yours"):
+        config["x"]
+
+
+def test_only_a_model_with_a_feature_layer_is_spared_the_warning_at_a_datasets_end():
+    def warns(model, features):
+        dataset = tf.data.Dataset.from_tensors(features).repeat(3).filter(lambda _: True)
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            model.predict(dataset, verbose=0)
+        return any("ran out of data" in str(each.message) for each in said)
+
+    assert not warns(make_model(), {"x": [[1.0]]})
+    if _patches._IS_BEFORE_3_16:
+        assert warns(keras.Sequential([keras.layers.Identity()]), [[1.0]])
 
 
 def make_model(weight=1.0, normalizer_fn=None):
