@@ -12,21 +12,39 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 ROOT = Path(__file__).parent.parent
 
 
-def pytest_collection_finish():
-    """Tracing makes many objects, and each full collection would visit all that is imported."""
-    gc.freeze()
-    gc.set_threshold(20_000)
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing and tracing make many objects, which the garbage collector would visit often."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
-def grid(**axes):
-    """Parametrizes over each combination. All but a diagonal, which has each value, are slow."""
+def grid(versions=0, **axes):
+    """Parametrizes over each combination. All but a diagonal, which has each value, are slow.
+
+    The first `versions` cases of the diagonal get that marker.
+    """
     lists = list(axes.values())
     quick = [tuple(each[n % len(each)] for each in lists) for n in range(max(map(len, lists)))]
-    cases = [
-        pytest.param(*case, marks=() if case in quick else pytest.mark.slow)
-        for case in itertools.product(*lists)
-    ]
+
+    def marks(case):
+        if case in quick[:versions]:
+            return [pytest.mark.versions]
+        return [] if case in quick else [pytest.mark.slow]
+
+    cases = [pytest.param(*case, marks=marks(case)) for case in itertools.product(*lists)]
     return pytest.mark.parametrize(list(axes), cases)
+
+
+def child_environment(**variables):
+    """For a process that imports this checkout, and starts with tests/child/sitecustomize.py."""
+    paths = [ROOT, ROOT / "tests" / "child", os.environ.get("PYTHONPATH")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(str(p) for p in paths if p)} | variables
 
 
 @pytest.fixture(scope="session")
@@ -43,11 +61,10 @@ def run_python(tmp_path):
     """Runs a script in a fresh process, in the test's folder, and returns what it printed."""
 
     def run(script, **variables):
-        paths = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
         result = subprocess.run(
             [sys.executable, "-c", script],
             cwd=tmp_path,
-            env={**os.environ, "PYTHONPATH": paths, **variables},
+            env=child_environment(**variables),
             capture_output=True,
             text=True,
         )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import zipfile
 
@@ -207,11 +208,17 @@ def test_saved_model(trained, tmp_path):
 
 
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format_1"
+# The older version sets open each kind of file, and each format version, once.
+ON_OLDER_SETS = [(1, "checkpoint"), (2, "model.weights.h5"), (3, "model.keras")]
 
 
-@pytest.mark.versions
-@pytest.mark.parametrize("file", ["model.keras", "model.weights.h5", "checkpoint"])
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("version", "file"),
+    [
+        pytest.param(*case, marks=pytest.mark.versions) if case in ON_OLDER_SETS else case
+        for case in itertools.product([1, 2, 3], ["model.keras", "model.weights.h5", "checkpoint"])
+    ],
+)
 def test_every_format_version_opens_and_trains_on(version, file, tmp_path):
     folder = FORMAT_1.with_name(f"format_{version}")
     if file == "model.keras":

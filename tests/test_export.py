@@ -76,8 +76,11 @@ def check(served, rows, expected, tensors=None):
     assert_allclose(by_examples["output_0"], expected, atol=1e-6)
 
 
-@pytest.mark.versions
-@grid(kind=["sequential", "functional", "subclassed"], layout=["dense", "sparse", "ragged"])
+@grid(
+    kind=["subclassed", "functional", "sequential"],
+    layout=["ragged", "sparse", "dense"],
+    versions=1,  # Other tests export the other two kinds there.
+)
 def test_both_signatures_predict_what_the_model_did(kind, layout, tmp_path):
     features = batch(ROWS, layout)
     model = make_model(kind, features)

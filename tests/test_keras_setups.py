@@ -29,16 +29,3 @@ print(model.train_on_batch({"x": tf.ones([1])}, tf.fill([1], 2.0)), caught[0].me
 """
     printed = run_python(script, TF_USE_LEGACY_KERAS="1")
     assert printed.startswith("4.0 DenseFeatures is a Keras 3 layer, but TF_USE_LEGACY_KERAS")
-
-
-@pytest.mark.versions
-def test_importing_is_silent_and_needs_no_optional_package(run_python):
-    script = """
-import contextlib, io, sys
-sys.modules.update(dict.fromkeys(["tf_keras", "tensorflow_io"]))
-import keras, tensorflow
-with contextlib.redirect_stderr(io.StringIO()) as errors:
-    import tfext
-print(errors.getvalue(), end="")
-"""
-    assert run_python(script) == ""

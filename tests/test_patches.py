@@ -20,7 +20,9 @@ from tfext.layers._patches import files
 pytestmark = pytest.mark.versions
 
 CHANGES = """
-import inspect, pkgutil, sys, keras, tensorflow
+import contextlib, io, pkgutil, sys
+sys.modules.update(dict.fromkeys(["tf_keras", "tensorflow_io"]))
+import keras, tensorflow
 
 def functions():
     found = {}
@@ -40,7 +42,9 @@ def targets(patches):
     return {(pkgutil.resolve_name(o) if isinstance(o, str) else o, n) for o, n, _ in patches}
 
 before, modules = functions(), set(sys.modules)
-import tfext
+with contextlib.redirect_stderr(io.StringIO()) as errors:
+    import tfext
+print(errors.getvalue(), end="")
 from tfext.layers import _patches
 assert not changes(), changes()
 scaled = keras.optimizers.LossScaleOptimizer(tfext.optimizers.Adam())
@@ -51,8 +55,9 @@ assert changes() == targets(_patches.FEATURE_LAYER), changes() ^ targets(_patche
 """
 
 
-def test_only_the_listed_patches_are_made_and_none_on_import(run_python):
-    run_python(CHANGES)
+def test_importing_is_silent_and_only_the_listed_patches_are_made_later(run_python):
+    """It needs no optional package either."""
+    assert run_python(CHANGES) == ""
 
 
 def test_a_name_that_has_moved_is_an_error(monkeypatch):

@@ -1,6 +1,5 @@
 """The launcher. tests/estimator/test_programs.py runs whole programs through it."""
 
-import os
 import subprocess
 import sys
 
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.conftest import ROOT
+from tests.conftest import child_environment
 from tfext.run._contrib import contrib_module
 
 SCRIPT = """\
@@ -23,9 +22,8 @@ fail() if sys.argv[1] == "--v1" else sys.exit(3)
 """
 
 
-def run(folder, *arguments, path=()):
-    variables = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *path])}
-    variables["TF_CPP_MIN_LOG_LEVEL"] = "3"
+def run(folder, *arguments):
+    variables = child_environment(TF_CPP_MIN_LOG_LEVEL="3")
     command = [sys.executable, *arguments]
     return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
 

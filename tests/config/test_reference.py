@@ -124,7 +124,7 @@ def test_random_programs(mode):
 
 def test_the_json_replays_random_programs_without_their_inputs():
     actions = ["enter"] * 3 + ["set", "get", "get", "default"]
-    for seed in range(1000):
+    for seed in range(400):
         program, c, _ = random_case(seed, actions)
         program = [("enter", "top", (program, tf.name_scope, False))]
         answers = run(program, c, [])

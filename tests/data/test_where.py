@@ -102,10 +102,17 @@ def sources(tmp_path_factory):
     return rows, lakes | {"frame": pd.DataFrame(rows), "table": pa.Table.from_pylist(rows)}
 
 
-@pytest.mark.versions
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("parquet", 80), ("csv", 25), ("avro", 8), ("tfrecord", 3), ("frame", 25), ("table", 25)],
+    [
+        # test_lake.py has `where` for the other formats on the older version sets.
+        pytest.param("parquet", 80, marks=pytest.mark.versions),
+        ("csv", 25),
+        pytest.param("avro", 8, marks=pytest.mark.versions),
+        ("tfrecord", 3),
+        pytest.param("frame", 25, marks=pytest.mark.versions),
+        ("table", 25),
+    ],
 )
 def test_any_condition_gives_the_rows_that_meet_it(sources, name, count):
     rows, by_name = sources

@@ -2,13 +2,12 @@
 
 import contextlib
 import json
-import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.conftest import ROOT
+from tests.conftest import child_environment
 
 TIMEOUT = 240
 WORKER = """
@@ -37,8 +36,7 @@ def workers(count, function):
             config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
             worker = subprocess.Popen(
                 [sys.executable, "-c", script],
-                env=os.environ
-                | {"PYTHONPATH": str(ROOT), "TF_CONFIG": config, "no_proxy": "localhost"},
+                env=child_environment(TF_CONFIG=config, no_proxy="localhost"),
                 stdout=stack.enter_context(open(f"out-{index}", "w")),
                 stderr=stack.enter_context(open(f"errors-{index}", "w")),
             )

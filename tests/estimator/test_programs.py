@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.conftest import ROOT
+from tests.conftest import ROOT, child_environment
 from tests.estimator.record_programs import DATA, FOLDER, PROGRAMS
 
 QUICK = {"two_tasks"}
@@ -36,7 +36,7 @@ def test_a_program_prints_what_it_did(name, recorded):
     run = subprocess.run(
         [*launcher, *program.arguments(recorded / name)],
         cwd=FOLDER,
-        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        env=child_environment(),
         capture_output=True,
         text=True,
     )

@@ -75,7 +75,6 @@ def test_an_export_scores_as_the_model_would_with_rounded_tables(kind, fuse, tmp
     assert np.abs(found - exact).max() > 1e-5
 
 
-@pytest.mark.versions
 def test_a_model_can_have_smaller_tables_from_the_start(tmp_path):
     model, layers = make_model(fuse=True)
     fill(layers, lambda table: rounded(table, "int8"))

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tfext
 from tests.conftest import ROOT
+from tests.export.cases import nodes_of
 from tests.fixtures.write_dynamic_2 import on_day
 from tests.serving import examples
 from tfext import feature_column as fc
@@ -327,23 +328,19 @@ def test_the_mapping_survives(route, trained, tmp_path):
         assert_array_equal(copy(tensors(row)), trained(tensors(row)))
 
 
-def test_evaluation_and_serving_admit_nothing(trained, tmp_path, run_python):
+def test_evaluation_and_serving_admit_nothing(trained, tmp_path):
     rows, before = [*DAYS, batch("new", 70, [71])], trained.get_weights()
     expected = np.concatenate([trained.predict_on_batch(tensors(row)) for row in rows])
     trained.test_on_batch(tensors(rows[-1]), tf.ones([1, 12]))
     for weight, earlier in zip(trained.get_weights(), before, strict=True):
         assert_array_equal(weight, earlier)
     tfext.export_saved_model(trained, tmp_path / "served")
-    printed = run_python(f"""
-import sys
-sys.modules["tfext"] = None
-import tensorflow as tf
-served = tf.saved_model.load("served")
-records = tf.constant({examples(rows).numpy().tolist()})
-serve = lambda: served.signatures["serving_examples"](records)
-print([serve()["output_0"].numpy().tolist() for _ in range(2)])
-""")
-    assert_allclose(json.loads(printed), [expected] * 2, atol=1e-6)
+    # A server needs no tfext: `tf.raw_ops` lists none of the ops that were loaded.
+    assert {node.op for node in nodes_of(tmp_path / "served")} <= set(dir(tf.raw_ops))
+    served = tf.saved_model.load(tmp_path / "served")
+    for _ in range(2):
+        found = served.signatures["serving_examples"](examples(rows))["output_0"]
+        assert_allclose(found, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(

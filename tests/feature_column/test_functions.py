@@ -143,10 +143,9 @@ def v1_behavior():
 
 
 @pytest.mark.versions
-def test_tensorflow_1s_behaviour_and_the_graphs_seed(v1_behavior):
-    def outputs(seed, module=fc, initializer=None):
+def test_tensorflow_1s_behaviour(v1_behavior):
+    def outputs(module):
         with v1.Graph().as_default(), v1.Session() as session:
-            v1.set_random_seed(seed)
             features = {
                 "k": v1.placeholder(v1.string, [None, 2]),
                 "x": v1.placeholder(v1.float32, [None]),
@@ -155,7 +154,7 @@ def test_tensorflow_1s_behaviour_and_the_graphs_seed(v1_behavior):
             number = module.numeric_column("x")
             band = module.bucketized_column(number, [1])
             cross = module.indicator_column(module.crossed_column([band, "k"], 5))
-            vectors = module.embedding_column(words, 2, initializer=initializer)
+            vectors = module.embedding_column(words, 2, initializer=v1.ones_initializer())
             columns = [vectors, number, band, cross]
             found = [module.input_layer(features, columns) for _ in range(2)]
             found.append(module.linear_model(features, [words, *columns]))
@@ -167,9 +166,20 @@ def test_tensorflow_1s_behaviour_and_the_graphs_seed(v1_behavior):
             session.run(step, feed)
             return np.concatenate(session.run(found, feed), 1)
 
-    ones = v1.ones_initializer()
-    assert_allclose(outputs(1, fc, ones), outputs(1, v1.feature_column, ones), atol=1e-6)
+    assert_allclose(outputs(fc), outputs(v1.feature_column), atol=1e-6)
+
+
+@pytest.mark.versions
+def test_the_graphs_seed_gives_the_first_weights(v1_behavior):
+    def outputs(seed):
+        with v1.Graph().as_default(), v1.Session() as session:
+            v1.set_random_seed(seed)
+            vectors = fc.embedding_column(fc.categorical_column_with_identity("k", 2), 2)
+            found = [fc.input_layer({"k": v1.constant([0, 1])}, [vectors]) for _ in range(2)]
+            session.run(v1.global_variables_initializer())
+            return session.run(found)
+
     first = outputs(1)
     assert np.array_equal(first, outputs(1))
     assert not np.array_equal(first, outputs(2))
-    assert not np.array_equal(first[:, :10], first[:, 10:20])  # Each table has values of its own.
+    assert not np.array_equal(*first)  # Each table has values of its own.

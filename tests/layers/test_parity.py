@@ -81,8 +81,7 @@ def check_against_old_layer(old_class, new_class, recipes, features, seed):
             close(gradient, tf.convert_to_tensor(expected_gradients.get(name, 0 * tables[name])))
 
 
-@pytest.mark.versions
-@grid(seed=range(12), layout=LAYOUTS)
+@grid(seed=range(12), layout=LAYOUTS, versions=len(LAYOUTS))
 def test_dense_features(seed, layout):
     scenario = Scenario([seed, LAYOUTS.index(layout)], layout)
     recipes = [scenario.dense() for _ in range(scenario.pick(1, 4, 12))]

@@ -43,8 +43,7 @@ def test_two_stages_under_xla_equal_the_whole_layer(kind, layout, seed):
         assert_allclose(actual, expected, atol=2e-6)
 
 
-@pytest.mark.versions
-@pytest.mark.parametrize("optimizer", [LazyAdam, Adagrad])
+@pytest.mark.parametrize("optimizer", [LazyAdam, pytest.param(Adagrad, marks=pytest.mark.versions)])
 def test_training_with_jit_compile_equals_training_without(optimizer, tmp_path):
     columns, features, label = toy_problem(48)
     dataset = tf.data.Dataset.from_tensor_slices((features, label)).batch(16)
