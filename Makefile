@@ -20,10 +20,12 @@ test: .venv/ready
 test-slow: .venv/ready
 	.venv/bin/python -m pytest -n 2 -m slow $(ARGS)
 
-# The other targets train with the native kernels, where those are built.
+# The other targets train with the native kernels, where those are built. Saving and exports never
+# use them, so those tests would only repeat themselves here.
 test-no-kernels: .venv/ready
 	TFEXT_KERNELS=off .venv/bin/python -m pytest -n 2 tests/test_conformance.py \
-		tests/layers/test_parity.py tests/optimizers/test_updates.py $(ARGS)
+		tests/layers/test_parity.py tests/optimizers/test_updates.py \
+		-k "not test_saving and not test_saved_model" $(ARGS)
 
 # ARGS is the number of cases. Python itself leaks by design.
 fuzz: .venv/ready build/sanitized.so
@@ -102,8 +104,7 @@ packages: .venv/ready
 	PYTHON=$(PYTHON) .ci/try-installs dist/*.whl dist/*.tar.gz "git+file://$(CURDIR)"
 
 .venv/ready: setup.py $(KERNELS)
-	$(PYTHON) -m venv .venv
-	.venv/bin/python $(INSTALL) --editable ".[demo,docs,test,lint]"
+	.ci/make-env $(PYTHON) $(@D) --editable ".[demo,docs,test,lint]"
 	touch $@
 
 .venv-runtime/ready:
@@ -111,8 +112,7 @@ packages: .venv/ready
 	touch $@
 
 .venv-estimator/ready: requirements/estimator.txt
-	$(PYTHON_IO) -m venv $(@D)
-	$(@D)/bin/python $(INSTALL) -r $<
+	.ci/make-env $(PYTHON_IO) $(@D) -r $<
 	touch $@
 
 .venv-torch/ready: requirements/torch.txt
@@ -124,8 +124,7 @@ packages: .venv/ready
 .venv-colab/ready: PYTHON := $(PYTHON_COLAB)
 .venv-io/ready: PYTHON := $(PYTHON_IO)
 .venv-%/ready: requirements/%.txt setup.py $(KERNELS)
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python $(INSTALL) -r $<
+	.ci/make-env $(PYTHON) $(@D) -r $<
 	$(@D)/bin/python $(INSTALL) --editable ".[demo,test]"
 	@# Without an index, this fails if installing tfext moved a pinned package.
 	$(@D)/bin/python $(INSTALL) --no-index --dry-run -r $<
