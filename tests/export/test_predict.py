@@ -135,3 +135,15 @@ def test_a_model_at_a_uri(tmp_path):
     tf.io.gfile.copy(tmp_path / "model.keras", "ram://predicted/model.keras")
     found = [tfext.predict(f"ram://predicted/{name}", {"n": [2]}) for name in ("1", "model.keras")]
     assert [each["score"].to_pylist() for each in found] == [[4], [0.5]]
+
+
+@pytest.mark.slow
+def test_a_gap_in_an_input_that_no_column_reads_is_the_same_for_model_and_export(tmp_path):
+    columns = [fc.numeric_column("n")]
+    inputs = fc.make_inputs(columns) | {"bids": keras.Input((None,), name="bids")}
+    gaps = keras.ops.sum(keras.ops.cast(keras.ops.isnan(inputs["bids"]), "float32"), 1)
+    model = keras.Model(inputs, DenseFeatures(columns)(inputs)[:, 0] + gaps)
+    tfext.export_saved_model(model, tmp_path)
+    rows = {"n": [1.0, 2.0], "bids": [0.5, None]}
+    for each in model, tmp_path:
+        assert tfext.predict(each, rows)["score"].to_pylist() == [1, 3]

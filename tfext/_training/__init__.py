@@ -40,25 +40,23 @@ from tfext._training.labels.learning import (
 from tfext._training.loop import Batch, Loop, count_rows, opened
 from tfext._training.model import (
     HeadModel,
-    class_names,
     copy_head,
     head_variables,
     reset_head,
     take_classes,
 )
-from tfext._training.predicting.exported import DESCRIPTION_FILE, ExportedFields
-from tfext._training.predicting.model_scorer import tasks_of
-from tfext._training.predicting.opening import ModelOrPath, scorer_of
+from tfext._training.predicting.exported import DESCRIPTION_FILE, GRAPH_FILE, ExportedFields
 from tfext._training.predicting.predict import predict
-from tfext._training.predicting.scorer import Scorer
+from tfext._training.predicting.scorer import ModelOrPath, Scorer, scorer_of
 from tfext._training.predicting.source import ScoredSource
 from tfext._training.scoring import (
     activation_of,
-    input_names,
+    columns_of_model,
+    declared_inputs,
     named_outputs,
     score,
-    second_stages,
     table_outputs,
+    tasks_of,
 )
 from tfext._training.workers.cluster import (
     WorkerInput,

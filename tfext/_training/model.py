@@ -11,7 +11,7 @@ from tfext._training.heads.base import ByTask, Classes, Loss, ModelHead, Words
 from tfext._training.heads.classes import ClassHead
 from tfext._training.heads.multi import by_task
 from tfext._training.heads.regression import LabelScale, NumericHead
-from tfext._training.loop import Batch, Trainable
+from tfext._training.loop import Batch
 from tfext._training.many_steps import ManyStepsModel
 
 
@@ -119,12 +119,6 @@ def label_scales_of(head: ModelHead) -> dict[str | None, LabelScale]:
         for name, task in sorted(head.tasks.items())
         if isinstance(task, NumericHead) and task.label_scale
     }
-
-
-def class_names(model: Trainable) -> dict[str, Classes]:
-    """The classes of a model's tasks, by the names that `named_outputs` gives its outputs."""
-    words = model.head.words if isinstance(model, HeadModel) else {}
-    return {task or "output_0": each for task, each in words.items()}
 
 
 def head_variables(model: keras.Model) -> list[keras.Variable]:

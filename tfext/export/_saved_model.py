@@ -1,24 +1,31 @@
 """The export, from a model to a folder."""
 
+import contextlib
 import os
+import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
 import keras
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 
-from tfext._compat import all_layers, without_gpu_ops
-from tfext._core import features_in, form_of, one_of
+from tfext._compat import all_layers, private, without_gpu_ops
+from tfext._core import atomic_write, features_in, files_in, form_of, one_of, read_bytes, real_path
 from tfext._examples import Dtypes
 from tfext._tables import QUANTIZED
-from tfext.export import _warm_up
-from tfext.export._files import check_servable, declare, drafted
-from tfext.export._interface import interface_of, served_features
+from tfext._training import DESCRIPTION_FILE, GRAPH_FILE
+from tfext.export._features import served_features
 from tfext.export._model import TracedModel
+from tfext.export._requests import Requests
 from tfext.export._resources import captured_by
-from tfext.export._rows import rows_function
-from tfext.export._signatures import Signatures
+from tfext.export._signatures import Signature, function_for_predict, signatures_of
+from tfext.export._warm_up import WARM_UP_FILE, has_our_warm_up, write_warm_up
 from tfext.layers import InputSpec
+
+_SAVED = re.compile(r"(saved_model|fingerprint)\.pb|variables/variables\.(index|data-\d+-of-\d+)")
 
 
 def export_saved_model(
@@ -76,24 +83,99 @@ def export_saved_model(
     if not model.built:
         raise ValueError(f"Model {model.name!r} is not built. Train, load or call it first.")
     one_of("tables", tables, ["float32", *QUANTIZED])
-    shown = None
+    forms = None
     if like is not None:
-        shown = {key: InputSpec(*form_of(each)) for key, each in features_in(like).items()}
+        forms = {key: InputSpec(*form_of(each)) for key, each in features_in(like).items()}
     with drafted(path) as draft, tempfile.TemporaryDirectory() as scratch:
         with without_gpu_ops(model):
-            traced = TracedModel(model, *served_features(model, shown), tables)
-            dtypes = example_dtypes or {}
-            interface = interface_of(traced.features, shown, context, keep, dtypes, keep_empty)
-            signatures = Signatures(traced, interface).all()
-            score_rows, description = rows_function(model, traced)
+            offered, optional = served_features(model, forms)
+            traced = TracedModel(model, offered, optional, tables)
+            requests = Requests(
+                traced.features, forms, example_dtypes or {}, keep_empty, context, keep
+            )
+            signatures = signatures_of(model, traced, requests)
+            score_rows, description = function_for_predict(model, traced)
         functions = {name: each.function for name, each in signatures.items()}
         check_servable(functions["serving_default"].graph.as_graph_def())
         held = [value for layer in all_layers(model) for value in vars(layer).values()]
-        everything = [*functions.values(), *filter(None, [score_rows])]
-        root = captured_by(everything, held + traced.lookup_tables, scratch)
+        saved = [each for each in (*functions.values(), score_rows) if each is not None]
+        root = captured_by(saved, held + traced.lookup_tables, scratch)
         root.score_rows = score_rows
         tf.saved_model.save(root, draft, functions)
-        declare(draft, {name: each.shapes for name, each in signatures.items()})
+        _declare(draft, signatures)
         description.write(draft)
         if like is not None:
-            _warm_up.write(draft, interface, signatures)
+            write_warm_up(draft, requests, signatures)
+
+
+def check_servable(graph: tf.compat.v1.GraphDef) -> None:
+    """Refuses a graph with ops that need Python or a GPU."""
+    for node in [*graph.node, *(node for f in graph.library.function for node in f.node_def)]:
+        if "PyFunc" in node.op:
+            raise ValueError(
+                f"The export calls Python in {node.name!r}, which a model server cannot. Replace "
+                "tf.py_function and tf.numpy_function with TensorFlow ops."
+            )
+        if node.op.startswith(("Cudnn", "Nccl")):
+            raise ValueError(
+                f"The export holds the op {node.op} in {node.name!r}, which runs only on a GPU. If "
+                "the model has a tf.function of its own around a recurrent layer, remove that "
+                "decorator, or give the layer use_cudnn=False."
+            )
+
+
+def _declare(folder: str, signatures: Mapping[str, Signature]) -> None:
+    """Gives each saved signature its method, and tells clients the shapes of its inputs."""
+    file = Path(folder, GRAPH_FILE)
+    saved = _parsed(file.read_bytes())
+    for name, signature in signatures.items():
+        declared = saved.meta_graphs[0].signature_def[name]
+        declared.method_name = signature.method
+        for key, shape in signature.shapes.items():
+            declared.inputs[key].tensor_shape.CopyFrom(tf.TensorShape(shape).as_proto())
+    file.write_bytes(saved.SerializeToString(deterministic=True))
+
+
+@contextlib.contextmanager
+def drafted(path: str | os.PathLike[str]) -> Iterator[str]:
+    """Gives a new local folder for a SavedModel, whose files go to `path` if the block succeeds.
+
+    They replace only the files of an earlier export.
+    """
+    name = os.fsdecode(path).rstrip("/")
+    if not name:
+        raise ValueError("path is empty. Name the folder to write, such as 'served/1'.")
+    path = real_path(name)
+    graphs = (GRAPH_FILE, f"{GRAPH_FILE}txt")  # A server loads nothing until it sees one.
+    with atomic_write(path, replaces=lambda files: _ours(path, files), last=graphs) as draft:
+        yield draft
+        if WARM_UP_FILE in files_in(path) and not has_our_warm_up(path):
+            Path(draft, WARM_UP_FILE).unlink(missing_ok=True)  # The user's own serve better.
+
+
+def _ours(path: str, files: set[str]) -> set[str]:
+    """Those files that an earlier export wrote. Refuses a folder that holds no such export."""
+    assets = _assets(path) if GRAPH_FILE in files else None
+    if assets is None:
+        raise ValueError(
+            f"{path!r} exists and is not a SavedModel that export_saved_model wrote. "
+            f"Export to a new folder, such as {path + '/1'!r}."
+        )
+    ours = {name for name in files if _SAVED.fullmatch(name) or name in assets}
+    ours |= files & {DESCRIPTION_FILE}
+    if WARM_UP_FILE in files and has_our_warm_up(path):
+        ours.add(WARM_UP_FILE)
+    return ours
+
+
+def _assets(path: str) -> set[str] | None:
+    """The assets of the graph in a folder, if export_saved_model wrote it."""
+    with contextlib.suppress(DecodeError):
+        for graph in _parsed(read_bytes(f"{path}/{GRAPH_FILE}")).meta_graphs:
+            if {"serving_default", "serving_examples"} <= graph.signature_def.keys():
+                return {f"assets/{asset.filename}" for asset in graph.asset_file_def}
+    return None
+
+
+def _parsed(serialized: bytes) -> Any:
+    return private("tensorflow.core.protobuf.saved_model_pb2", "SavedModel").FromString(serialized)

@@ -13,28 +13,31 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import tensorflow as tf
 
-from tfext._examples import stored_dtype
-from tfext.export._interface import Interface, ServedFeature
-from tfext.export._model import method_of
+from tfext._core import read_bytes
+from tfext.export._features import ServedFeature
+from tfext.export._requests import Requests
 from tfext.export._signatures import Signature
 
 WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
 _MODEL_NAME = b"tfext warm-up"  # A server ignores it. It tells our file from a user's.
-_LOG_FIELDS = {tf.saved_model.CLASSIFY_METHOD_NAME: 2, tf.saved_model.REGRESS_METHOD_NAME: 3}
-_PREDICT_LOG = 6
+_LOG_FIELDS = {
+    tf.saved_model.CLASSIFY_METHOD_NAME: 2,
+    tf.saved_model.REGRESS_METHOD_NAME: 3,
+    tf.saved_model.PREDICT_METHOD_NAME: 6,
+}
 _LISTS = {tf.string: "bytes_list", tf.float32: "float_list", tf.int64: "int64_list"}
 # A text and a number for all features, tried in turn, since a model may refuse some values.
 _MADE_UP = [("1", 1), ("", 1), ("", 0)]
 _TIME = "2000-01-01T00:00:00"
 
 
-def write(folder: str, interface: Interface, signatures: Mapping[str, Signature]) -> None:
+def write_warm_up(folder: str, requests: Requests, signatures: Mapping[str, Signature]) -> None:
     """Each request is one row, which no limit on a server's batches refuses."""
     for text, number in _MADE_UP:
-        row = {key: _made_up(each, text, number) for key, each in interface.features.items()}
+        row = {key: _made_up(each, text, number) for key, each in requests.features.items()}
         # A server would not load a model whose warm-up fails.
         with contextlib.suppress(tf.errors.OpError):
-            records = list(_records(row, interface, signatures))
+            records = list(_records(row, requests, signatures))
             break
     else:
         warnings.warn(
@@ -43,19 +46,22 @@ def write(folder: str, interface: Interface, signatures: Mapping[str, Signature]
             stacklevel=3,
         )
         return
-    os.makedirs(os.path.dirname(path := os.path.join(folder, WARM_UP_FILE)), exist_ok=True)
+    path = os.path.join(folder, WARM_UP_FILE)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
     with tf.io.TFRecordWriter(path) as writer:
         for record in records:
             writer.write(record)
 
 
-def is_ours(content: bytes) -> bool:
-    """Whether we wrote every record of such a file."""
+def has_our_warm_up(folder: str) -> bool:
+    """Whether we wrote every record of the folder's file of requests."""
+    content = read_bytes(f"{folder}/{WARM_UP_FILE}")
     while True:
         end = 16 + int.from_bytes(content[:8], "little")  # With its length and two checksums.
         if _MODEL_NAME not in content[:end]:
             return False
-        if not (content := content[end:]):
+        content = content[end:]
+        if not content:
             return True
 
 
@@ -63,7 +69,8 @@ def _made_up(feature: ServedFeature, text: str, number: int) -> np.ndarray:
     """A batch of one row, whose lists have one step."""
     field, shape = feature.field, [1, *(size or 1 for size in feature.row)]
     if None in feature.row and math.prod(shape) % field.step_size:
-        shape[len(feature.row) - feature.row[::-1].index(None)] = field.step_size
+        last_open = max(axis for axis, size in enumerate(feature.row, 1) if size is None)
+        shape[last_open] = field.step_size
     if feature.dtype == tf.string:
         return np.full(shape, (_TIME if text and field.is_time else text).encode(), object)
     is_id = field.categorical and not field.is_time
@@ -71,35 +78,39 @@ def _made_up(feature: ServedFeature, text: str, number: int) -> np.ndarray:
 
 
 def _records(
-    row: Mapping[str, np.ndarray], interface: Interface, signatures: Mapping[str, Signature]
+    row: Mapping[str, np.ndarray], requests: Requests, signatures: Mapping[str, Signature]
 ) -> Iterator[bytes]:
     """The serialized requests, each of which has been tried."""
-    names = interface.names
     tensors = {
-        names[key]: tf.constant(value, interface.features[key].dtype) for key, value in row.items()
+        requests.names[key]: tf.constant(value, requests.features[key].dtype)
+        for key, value in row.items()
     }
-    for each in interface.lengths:
-        tensors[names[each]] = tf.constant([row[each.key].shape[each.axis]])
-    parts = {"examples": interface.per_row, "context": interface.context}
-    examples = {name: tf.constant([_example(row, interface, keys)]) for name, keys in parts.items()}
-    for name, (function, shapes) in signatures.items():
-        spec = _field(1, _field(1, _MODEL_NAME), _field(3, name.encode()))
-        if log := _LOG_FIELDS.get(method_of(name)):
-            example = _example(row, interface, row)
-            yield _field(log, _field(1, spec, _field(2, _field(1, _field(1, example)))))
-            continue
-        inputs = {key: (examples if name == "serving_examples" else tensors)[key] for key in shapes}
-        function(list(inputs.values()))
-        protos = {key: tf.make_tensor_proto(x).SerializeToString() for key, x in inputs.items()}
-        pairs = [_field(2, _field(1, key.encode()), _field(2, x)) for key, x in protos.items()]
-        yield _field(_PREDICT_LOG, _field(1, spec, *pairs))
+    for length in requests.lengths:
+        tensors[length.name] = tf.constant([row[length.key].shape[length.axis]])
+    records = {
+        "examples": tf.constant([_example(row, requests, requests.per_row)]),
+        "context": tf.constant([_example(row, requests, requests.context)]),
+    }
+    for name, (function, shapes, method) in signatures.items():
+        model_spec = _field(1, _field(1, _MODEL_NAME), _field(3, name.encode()))
+        if method == tf.saved_model.PREDICT_METHOD_NAME:
+            given = records if name == "serving_examples" else tensors
+            function([given[key] for key in shapes])
+            inputs = [_field(2, _named_tensor(key, given[key])) for key in shapes]
+        else:
+            example_list = _field(1, _field(1, _example(row, requests, row)))
+            inputs = [_field(2, example_list)]
+        yield _field(_LOG_FIELDS[method], _field(1, model_spec, *inputs))
 
 
-def _example(row: Mapping[str, np.ndarray], interface: Interface, keys: Iterable[str]) -> bytes:
+def _named_tensor(name: str, tensor: tf.Tensor) -> bytes:
+    return _field(1, name.encode()) + _field(2, tf.make_tensor_proto(tensor).SerializeToString())
+
+
+def _example(row: Mapping[str, np.ndarray], requests: Requests, keys: Iterable[str]) -> bytes:
     features = {}
     for key in keys:
-        dtype = interface.stored.get(key, stored_dtype(interface.features[key].field.dtype))
-        values = row[key].ravel()
+        dtype, values = requests.example_dtype(key), row[key].ravel()
         if values.dtype == object and dtype != tf.string:  # Its records store numbers.
             values = np.ones(values.shape)
         listed = {"value": values.astype(dtype.as_numpy_dtype).tolist()}

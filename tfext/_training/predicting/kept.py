@@ -59,7 +59,9 @@ class KeptFields:
     def _settled(self, key: str, cells: pa.Array, fragment: Fragment) -> pa.Array:
         notation = fragment.decoder.notation()
         cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
-        kind = self._types[key] = self._types[key] or self._first_type(key, cells, fragment.format)
+        if self._types[key] is None:
+            self._types[key] = self._first_type(key, cells, fragment.format)
+        kind = self._types[key]
         if notation.is_text and is_text(cells.type):
             cells = if_else(pc.is_in(cells, pa.array([""])), None, cells)
             if not is_text(kind):  # As text, "NA" may be someone's id.
@@ -104,4 +106,7 @@ class KeptFields:
 
     def empty(self) -> dict[str, pa.Array]:
         """The kept fields of no rows."""
-        return {k: pa.nulls(0, kind or self._stored_type(k)) for k, kind in self._types.items()}
+        return {
+            key: pa.nulls(0, self._stored_type(key) if kind is None else kind)
+            for key, kind in self._types.items()
+        }

@@ -1,8 +1,10 @@
-"""`tfext.predict`: the scores of a source as a table or a file."""
+"""`tfext.predict`: the scores of a source as a table or a file, and the names of their columns."""
 
+import contextlib
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
@@ -10,13 +12,15 @@ import pyarrow as pa
 
 from tfext._columns import FeatureColumn
 from tfext._core import in_memory, is_pandas, progress_bar
-from tfext._reading import Format, Scan, Selection, element_type, is_text
-from tfext._training.predicting.frame_index import with_index
-from tfext._training.predicting.opening import scorer_of
-from tfext._training.predicting.result import ResultColumns
-from tfext._training.predicting.scorer import Arrays, Scorer
-from tfext._training.predicting.source import ScoredRows, ScoredSource
-from tfext._training.predicting.writing import Destination, refuse_formulas
+from tfext._reading import Format, Selection
+from tfext._training.heads.base import Classes
+from tfext._training.heads.classes import ClassHead
+from tfext._training.predicting.scorer import Scorer, scorer_of
+from tfext._training.predicting.source import Arrays, ScoredRows, ScoredSource
+from tfext._training.predicting.writing import Destination
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def predict(
@@ -82,32 +86,103 @@ def predict(
     scoring = ScoredSource(
         scorer, source, keep=keep, format=format, selection=selection, batch_size=batch_size
     )
-    result_of = ResultColumns(scoring, predicted_class)
-
-    def windows() -> Iterator[ScoredRows]:
-        """At least one, so that a result without rows has its columns."""
-        scored = None
-        with progress_bar("predict", progress) as bar:
-            for scored in scoring:
-                yield scored
-                bar.update(len(scored.rows))
-        if scored is None:
-            yield scoring.no_rows()
-
+    result = _ResultColumns(scoring, predicted_class)
     if destination:
-        if destination.refuses_formulas:
-            _refuse_kept_formulas(scoring.reader.scan, scoring.kept)
-        destination.write(map(result_of, windows()), scoring.kept)
+        destination.check_kept(scoring.reader.scan, scoring.kept)
+        destination.write(map(result.of, _windows(scoring, progress)), scoring.kept)
         return None
     batches, positions = [], []
-    for scored in windows():
-        batches.append(result_of(scored))
-        positions.append(scoring.positions_of(scored.rows))
+    for scored in _windows(scoring, progress):
+        batches.append(result.of(scored))
+        positions.append(scored.positions)
     table = pa.Table.from_batches(batches)
     if not is_pandas(source):
         return table
-    adds_columns = not _gives_a_vector(scorer, scoring, scored.outputs)
-    return with_index(table, source, np.concatenate(positions), adds_columns)
+    may_add_columns = not _gives_a_vector(scorer, scoring, scored.outputs)
+    return _with_index(table, source, np.concatenate(positions), may_add_columns)
+
+
+def _windows(scoring: ScoredSource, progress: bool | None) -> Iterator[ScoredRows]:
+    """At least one, so that a result without rows has its columns."""
+    scored = None
+    with progress_bar("predict", progress) as bar:
+        for scored in scoring:
+            yield scored
+            bar.update(len(scored.rows))
+    if scored is None:
+        yield scoring.no_rows()
+
+
+class _ResultColumns:
+    """Gives the kept fields, and then a column for each number that the model has for a row.
+
+    Args:
+        scoring: What is scored.
+        predicts_class: Whether each output of probabilities is followed by its likeliest class.
+    """
+
+    def __init__(self, scoring: ScoredSource, predicts_class: bool) -> None:
+        self._kept, self._predicts_class = scoring.kept, predicts_class
+        self._text_types: dict[str, pa.DataType] = {}
+        self._classes: dict[str, Classes] = {
+            task or "score": head.classes or tuple(range(head.n_classes))
+            for task, head in scoring.tasks.items()
+            if isinstance(head, ClassHead)
+        }
+        if predicts_class and not scoring.tasks:  # A model of the user's numbers its classes.
+            for name, values in scoring.no_rows().outputs.items():
+                if scoring.activations[name] == ("Sigmoid" if values.shape[1] == 1 else "Softmax"):
+                    self._classes[name] = tuple(range(max(values.shape[1], 2)))
+        if predicts_class and not self._classes:
+            raise ValueError(
+                "predicted_class=True needs a binary or multiclass task, or a model that ends in "
+                "a softmax or in one sigmoid unit. This model has neither, so leave it out."
+            )
+
+    def of(self, scored: ScoredRows) -> pa.RecordBatch:
+        found = dict(scored.kept)
+        for output, values in scored.outputs.items():
+            for name, column in self._columns(output, values):
+                if name in found:
+                    raise ValueError(f"Two columns would be named {name!r}. Rename one.")
+                found[name] = self._as_text(name, column) if column.type == pa.binary() else column
+        return pa.record_batch(found)
+
+    def _columns(self, output: str, values: np.ndarray) -> Iterator[tuple[str, pa.Array]]:
+        width, classes = values.shape[1], self._classes.get(output, ())
+        if len(classes) != max(width, 2):  # A `predict_step` of the user's may give anything.
+            classes = ()
+        if width > 1:
+            places = {f"_{each}": at for at, each in enumerate(classes or range(width))}
+        elif classes in [(), (0, 1)]:  # With 0 and 1, or booleans, nobody doubts whose score it is.
+            places = {"": 0}
+        else:
+            places = {"": 0, f"_{classes[1]}": 0}
+        stem = output
+        while any(stem + ending in self._kept for ending in places):
+            stem += "_score"
+        kind = pa.binary() if values.dtype == object else None
+        for ending, at in places.items():
+            yield stem + ending, pa.array(values[:, at], kind)
+        if self._predicts_class and classes:
+            prefix = "" if output == "score" else f"{output}_"
+            yield f"{prefix}predicted_class", _likeliest(values, classes)
+
+    def _as_text(self, name: str, column: pa.Array) -> pa.Array:
+        """TensorFlow has only bytes. They are text if the first rows' are UTF-8."""
+        try:
+            column = column.cast(self._text_types.get(name, pa.string()))
+        except pa.ArrowInvalid:
+            if name in self._text_types:
+                raise ValueError(f"The output {name!r} has text, and later other bytes.") from None
+        self._text_types[name] = column.type
+        return column
+
+
+def _likeliest(scores: np.ndarray, classes: Classes) -> pa.Array:
+    """The first of the likeliest classes, and null for a row without a score."""
+    ids = scores.argmax(1) if scores.shape[1] > 1 else (scores[:, 0] > 0.5).astype(int)
+    return pa.array(classes).take(pa.array(ids, mask=np.isnan(scores).any(1)))
 
 
 def _gives_a_vector(scorer: Scorer, scoring: ScoredSource, outputs: Arrays) -> bool:
@@ -117,10 +192,36 @@ def _gives_a_vector(scorer: Scorer, scoring: ScoredSource, outputs: Arrays) -> b
     return scorer.runs_eagerly or not scoring.activations["score"]
 
 
-def _refuse_kept_formulas(opened: Scan, keys: Iterable[str]) -> None:
-    """Reads the kept text alone, which is quick, so that the last row does not undo all work."""
-    kinds = {key: opened.stored.field(key).type for key in keys}
-    if texts := [key for key, kind in kinds.items() if is_text(element_type(kind))]:
-        for batch in opened.stored_values(texts):
-            for key in texts:
-                refuse_formulas(repr(key), batch[key])
+def _with_index(
+    scores: pa.Table, frame: "pd.DataFrame", positions: np.ndarray, may_add_columns: bool
+) -> pa.Table:
+    """A table whose `to_pandas()` has the index of these rows, by which pandas assigns a column.
+
+    As in Arrow's `from_pandas`, a range is just noted, and any other index takes a column a level.
+    """
+    import pandas as pd
+
+    index = frame.index if len(positions) == len(frame) else frame.index.take(positions)
+    is_default = index.names == [None] and index.equals(pd.RangeIndex(len(index)))
+    if is_default or not (may_add_columns or isinstance(index, pd.RangeIndex)):
+        return scores
+    stored = _index_table(index)
+    notes = stored.schema.pandas_metadata | {"column_indexes": []}
+    for level, name in zip([*notes["columns"], *notes["index_columns"]], index.names, strict=False):
+        level["name"] = None if name is None else str(name)
+    for field, column in zip(stored.schema, stored.columns, strict=True):
+        scores = scores.append_column(field, column)
+    return scores.replace_schema_metadata({"pandas": json.dumps(notes)})
+
+
+def _index_table(index: "pd.Index") -> pa.Table:
+    """Without their names, the levels get columns that no kept field or output clashes with."""
+    import pandas as pd
+
+    unnamed = index.set_names([None] * index.nlevels)
+    with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
+        stored = pa.Table.from_pandas(pd.DataFrame(index=unnamed))
+        if stored.to_pandas().index.equals(index):
+            return stored
+    # Arrow cannot hold labels of mixed types. With none at all, pandas refuses to align the rows.
+    return pa.Table.from_pandas(pd.DataFrame(index=np.full(len(index), np.nan)))

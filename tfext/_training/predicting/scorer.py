@@ -1,29 +1,72 @@
-"""Runs a function of features on Arrow rows, and traces it once for each form of those rows."""
+"""`Scorer`: what to read for a model or an export, and the traced function that scores it."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeAlias
+import os
+import re
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from types import NoneType
+from typing import TypeAlias
 
 import keras
-import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._core import Feature, Field, plain_errors
-from tfext._reading import Packer, is_list, lengths_of
+from tfext._columns import FeatureColumn, as_list, fields, numeric_column
+from tfext._compat import all_layers
+from tfext._core import Feature, Field, exists, file_system, files_in, names_in, real_path
+from tfext._reading import Packer
 from tfext._training.heads.base import TaskHead
-from tfext._training.scoring import activation_of
+from tfext._training.predicting.exported import GRAPH_FILE, ExportedFields
+from tfext._training.scoring import (
+    columns_of_model,
+    declared_inputs,
+    score,
+    table_outputs,
+    tasks_of,
+)
+from tfext.layers import feature_layers
 
-# Lists are padded to the longest of their batch. Up to so many cells of a field, that is no matter.
-_PADDED_CELLS = 1 << 18
-_KEPT_TRACES = 4
-Arrays: TypeAlias = dict[str, np.ndarray]
+ModelOrPath: TypeAlias = keras.Model | str | os.PathLike[str]
 Score: TypeAlias = Callable[[dict[str, Feature]], dict[str, tf.Tensor]]
+
+# A model holds its own scorer. A trace may refer to its model, which a table of all models' traces
+# would so keep alive.
+_ATTRIBUTE = "_tfext_scorer"
+_KEPT_TRACES = 4
+# Keras's loops and its saving change these attributes of a model, and no trace reads them.
+_BOOKKEEPING = re.compile(
+    rf"history|(train|test)_function|stop_(training|evaluating)|_jit_compile|_self_\w+|{_ATTRIBUTE}"
+)
+_LONGEST_SETTING = 100  # A longer list or dict is data, such as a vocabulary.
+
+
+def scorer_of(model: ModelOrPath, columns: Iterable[FeatureColumn] = ()) -> "Scorer":
+    """The scorer of a model that also reads these columns, of a `.keras` file, or of an export."""
+    if isinstance(model, str | os.PathLike):
+        name = os.fsdecode(model)
+        path = real_path(name).rstrip("/")
+        if exists(f"{path}/{GRAPH_FILE}"):
+            return _export_scorer(path, name)
+        model = _load_model(path, name)
+    if not isinstance(model, keras.Model):
+        kind = f"{type(model).__module__}.{type(model).__name__}"
+        raise TypeError(f"Expected a Keras 3 model or the path of a saved one, but got a {kind}.")
+    if not model.built:
+        raise ValueError(f"Model {model.name!r} is not built. Train, load or call it first.")
+    columns = as_list(columns)
+    scorer = vars(model).get(_ATTRIBUTE)
+    if scorer is None or not scorer.is_current(model, columns):
+        scorer = vars(model)[_ATTRIBUTE] = _model_scorer(model, columns)
+    return scorer
 
 
 class Scorer:
-    """A model or an export: what to read for it, and how to score that.
+    """A model or an export, which is traced once for each schema of the rows that it scores.
 
     Attributes:
         fields: The features that its columns read, by key.
@@ -35,115 +78,71 @@ class Scorer:
 
     def __init__(
         self,
+        score: Score,
         fields: dict[str, Field],
         inputs: dict[str, tf.DType],
-        score: Score,
         tasks: Mapping[str | None, TaskHead],
         *,
         model: keras.Model | None = None,
+        more_columns: list[FeatureColumn] | None = None,
         activations: dict[str, str | None] | None = None,
     ) -> None:
         self.fields, self.inputs, self.tasks = fields, inputs, tasks
-        self._score, self.model, self.activations = score, model, activations
+        self.model, self.activations = model, activations
         self.runs_eagerly = model is not None and model.run_eagerly
-        self._made: dict[tuple[pa.DataType, ...], RowScorer] = {}
+        self._score, self._more_columns = score, more_columns
+        self._traces: dict[tuple[pa.DataType, ...], Trace] = {}
+        self._state: _ModelState | None = None  # As the latest trace left it.
 
-    def for_rows(self, features: Mapping[str, Field], schema: pa.Schema) -> "RowScorer":
-        """The scorer of rows that hold its features in these types, which say which are lists."""
+    def trace(self, features: Mapping[str, Field], schema: pa.Schema) -> "Trace":
+        """The trace for rows that hold its features in these types, which say which are lists."""
         types = tuple(schema.field(key).type for key in features)
-        if (found := self._made.get(types)) is None:
-            found = self._new(features, schema)
-            self._made = dict([*self._made.items(), (types, found)][-_KEPT_TRACES:])
+        found = self._traces.get(types)
+        if found is None:
+            found = Trace(self._score, Packer(features, schema), self.runs_eagerly)
+            # A new dict, since another thread may be reading the old one.
+            self._traces = dict([*self._traces.items(), (types, found)][-_KEPT_TRACES:])
+            if self.model is not None:
+                self._state = _ModelState(self.model)
         return found
 
-    def _new(self, features: Mapping[str, Field], schema: pa.Schema) -> "RowScorer":
-        return RowScorer(self._score, features, schema, self.runs_eagerly)
+    def is_current(self, model: keras.Model, more_columns: list[FeatureColumn]) -> bool:
+        """Whether its traces still give this model's numbers."""
+        is_same = model is self.model and more_columns == self._more_columns
+        return is_same and self._state is not None and self._state.matches(model)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A pickle or a deep copy of a model has None in its place."""
+        return NoneType, ()
 
 
-class Packed(NamedTuple):
-    """Rows that are ready for the model."""
-
-    batches: list[tf.Tensor]
-    rows: int
-    order: np.ndarray | None  # Which row each place in the batches holds, if they have moved.
-
-
-class RowScorer:
-    """Scores rows of one schema.
+class Trace:
+    """Scores a batch that its `packer` has packed, and gives `[rows, width]` by name.
 
     Attributes:
         width: How many numbers it gives a row, or 0 if it runs eagerly.
     """
 
-    def __init__(
-        self, score: Score, features: Mapping[str, Field], schema: pa.Schema, eagerly: bool
-    ) -> None:
-        self._score, self._packer = score, Packer(features, schema)
-        self._padded = [key for key, field in features.items() if field.shape is None]
-        self._run = self._outputs if eagerly else self._traced
-        self.width = 0 if eagerly else sum(each.shape[1] for each in self.empty().values())
+    def __init__(self, score: Score, packer: Packer, runs_eagerly: bool) -> None:
+        self.packer, self._score, self._runs_eagerly = packer, score, runs_eagerly
+        self.width = 0 if runs_eagerly else sum(each.shape[1] for each in self.outputs.values())
 
-    def _outputs(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
-        outputs = self._score(self._packer.unpack(tf.unstack(packed)))
-        return {name: _as_rows(name, value) for name, value in outputs.items()}
-
-    @functools.cached_property
-    def _traced(self) -> tf.types.experimental.ConcreteFunction:
-        spec = tf.TensorSpec([self._packer.width], tf.string)
-        return tf.function(self._outputs, autograph=False).get_concrete_function(spec)
+    def __call__(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
+        return self._run(packed) if self._runs_eagerly else self._function(packed)
 
     @property
-    def activations(self) -> dict[str, str | None]:
-        """The `activation_of` each output, by name."""
-        return {name: activation_of(x) for name, x in self._traced.structured_outputs.items()}
+    def outputs(self) -> dict[str, tf.Tensor]:
+        """The symbolic outputs, which tell their types, widths and activations."""
+        return self._function.structured_outputs
 
-    def pack(self, rows: pa.RecordBatch, batch_size: int) -> Packed:
-        """Cuts rows into batches. Where padding would cost much, long rows go with long ones."""
-        sizes = np.max([np.ones(len(rows), int), *(_sizes(rows[key]) for key in self._padded)], 0)
-        if sizes.max() * min(batch_size, len(rows)) <= _PADDED_CELLS:
-            return Packed(
-                list(map(tf.constant, self._packer.pack(rows, batch_size))), len(rows), None
-            )
-        order = np.argsort(-sizes, kind="stable")
-        rows, batches, start = rows.take(order), list[tf.Tensor](), 0
-        while start < len(rows):
-            count = min(batch_size, max(1, _PADDED_CELLS // sizes[order[start]]))
-            batches += map(tf.constant, self._packer.pack(rows.slice(start, count), count))
-            start += count
-        return Packed(batches, len(rows), order)
+    @functools.cached_property
+    def _function(self) -> tf.types.experimental.ConcreteFunction:
+        spec = tf.TensorSpec([self.packer.width], tf.string)
+        return tf.function(self._run, autograph=False).get_concrete_function(spec)
 
-    def outputs(self, packed: Packed) -> Arrays:
-        """`[rows, width]` by name, in the order in which the rows came."""
-        with plain_errors():
-            results = list(map(self._run, packed.batches))
-        found = {}
-        for name in results[0]:
-            values = np.concatenate([each[name].numpy() for each in results])
-            if len(values) != packed.rows:
-                raise ValueError(
-                    f"The output {name!r} has {len(values):,} rows for {packed.rows:,}. "
-                    "Scoring needs a model that gives one for each."
-                )
-            found[name] = values if packed.order is None else values[np.argsort(packed.order)]
-        return found
-
-    def empty(self) -> Arrays:
-        """The outputs of no rows."""
-        return {
-            name: np.empty((0, each.shape[1]), each.dtype.as_numpy_dtype)
-            for name, each in self._traced.structured_outputs.items()
-        }
-
-
-def _sizes(column: pa.Array) -> np.ndarray:
-    """For each row, the cells that its list fills once it is padded: a list of lists to a block."""
-    if not is_list(column.type):
-        return np.ones(len(column), int)
-    lengths, widest = lengths_of(column).astype(int), np.ones(len(column), int)
-    if is_list(column.type.value_type):
-        owners = np.repeat(np.arange(len(column)), lengths)
-        np.maximum.at(widest, owners, _sizes(column.flatten()))
-    return lengths * widest
+    def _run(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
+        outputs = self._score(self.packer.unpack(tf.unstack(packed)))
+        return {name: _as_rows(name, value) for name, value in outputs.items()}
 
 
 def _as_rows(name: str, value: object) -> tf.Tensor:
@@ -153,3 +152,119 @@ def _as_rows(name: str, value: object) -> tf.Tensor:
             "number of values for every row."
         )
     return value if value.shape.rank == 2 else tf.reshape(value, [-1, math.prod(value.shape[1:])])
+
+
+def _model_scorer(model: keras.Model, more_columns: list[FeatureColumn]) -> Scorer:
+    columns = columns_of_model(model) + more_columns
+    if not columns:
+        raise ValueError(f"Model {model.name!r} has no feature layer. Give its `columns`.")
+    read, inputs = fields(columns), {}
+    for key, declared in declared_inputs(model).items():
+        dtype, shape = tf.as_dtype(declared.dtype), declared.shape[1:]
+        if key in read:
+            continue
+        if dtype == tf.string or None in shape:
+            inputs[key] = dtype
+        else:
+            dtype = tf.float32 if dtype.is_bool else dtype
+            read |= fields([numeric_column(key, shape or (1,), dtype=dtype)])
+
+    def outputs(features: dict[str, Feature]) -> dict[str, tf.Tensor]:
+        try:
+            return table_outputs(score(model, features))
+        except KeyError as error:
+            raise ValueError(
+                f"Model {model.name!r} may read a feature that no column reads. Give `columns` "
+                "for those, as in columns=[numeric_column('age')]."
+            ) from error
+
+    return Scorer(outputs, read, inputs, tasks_of(model), model=model, more_columns=more_columns)
+
+
+def _export_scorer(path: str, name: str) -> Scorer:
+    with _local(path, "export") as folder:
+        saved = ExportedFields.read(folder, name)
+        outputs = functools.partial(saved.score, tf.saved_model.load(folder))
+    read = {key: field for key, field in saved.fields.items() if key not in saved.as_stored}
+    inputs = {key: saved.fields[key].dtype for key in saved.as_stored}
+    return Scorer(outputs, read, inputs, saved.tasks, activations=saved.activations)
+
+
+def _load_model(path: str, name: str) -> keras.Model:
+    """Loads a `.keras` file, which the user knows by `name`."""
+    if not exists(path):
+        raise FileNotFoundError(f"There is no model at {name!r}. The model comes first.")
+    if name.rstrip("/").lower().endswith(".keras"):
+        with _local(path, "model.keras") as file:
+            return keras.saving.load_model(file)
+    fix = "Give one of those, or the model itself, and then the rows to score."
+    if versions := [each for each in names_in(path) if exists(f"{path}/{each}/{GRAPH_FILE}")]:
+        newest = max(versions, key=lambda version: (len(version), version))
+        fix = f"Name an export in it, such as {name.rstrip('/') + '/' + newest!r}."
+    raise ValueError(f"{name!r} is neither a .keras file nor the folder of an export. {fix}")
+
+
+@contextlib.contextmanager
+def _local(path: str, name: str) -> Iterator[str]:
+    """A file or folder on this machine. One from elsewhere is copied under `name`, for a while."""
+    if "://" not in path:
+        yield path
+        return
+    system = file_system(path)
+    inner = [f"/{each}" for each in files_in(path)] if names_in(path) else [""]
+    with tempfile.TemporaryDirectory() as scratch:
+        for each in inner:
+            (copy := Path(scratch, name + each)).parent.mkdir(parents=True, exist_ok=True)
+            with system.open(path + each) as file, pa.OSFile(str(copy), "w") as target:
+                file.download(target)
+        yield os.path.join(scratch, name)
+
+
+class _ModelState:
+    """What a trace of a model depends on, beside the values of its variables.
+
+    That is the attributes of its layers, and the forms that features are converted to. So it sees
+    a new `compile`, layer, variable, method or setting, in a subclass of the user's too.
+    """
+
+    def __init__(self, model: keras.Model) -> None:
+        self._references = list(map(_reference, _attributes(model)))
+        self._conversions = _conversions(model)
+
+    def matches(self, model: keras.Model) -> bool:
+        now = list(_attributes(model))
+        return (
+            len(now) == len(self._references)
+            and all(value is then() for value, then in zip(now, self._references, strict=True))
+            and _conversions(model) == self._conversions
+        )
+
+
+def _attributes(model: keras.Model) -> Iterator[object]:
+    yield type(model).predict_step
+    for layer in all_layers(model):
+        yield type(layer).call
+        for name, value in list(vars(layer).items()):
+            if _BOOKKEEPING.fullmatch(name):
+                continue
+            yield value
+            if isinstance(value, list | dict) and 0 < len(value) <= _LONGEST_SETTING:
+                yield from value.values() if isinstance(value, dict) else value
+
+
+def _conversions(model: keras.Model) -> list[object]:
+    return [layer.plan.inputs.conversions() for layer in feature_layers(model)]
+
+
+def _reference(value: object) -> Callable[[], object]:
+    """Gives the value back. It is weak where that can be, so that a replaced optimizer is freed."""
+    try:
+        weak = weakref.ref(value)
+    except TypeError:
+        return lambda: value
+
+    def follow() -> object:
+        alive = weak()
+        return weak if alive is None else alive  # Not None, which an attribute may now hold.
+
+    return follow

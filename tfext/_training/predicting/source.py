@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import tensorflow as tf
 
-from tfext._core import in_memory, whole_number
+from tfext._core import in_memory, plain_errors, whole_number
 from tfext._reading import (
     BatchSpec,
     EmptyRows,
@@ -15,16 +16,23 @@ from tfext._reading import (
     Labels,
     Reader,
     Selection,
+    is_list,
+    lengths_of,
     one_ahead,
     scan,
     windows,
 )
 from tfext._training.predicting.kept import Keep, KeptFields, kept_types
-from tfext._training.predicting.scorer import Arrays, Packed, Scorer
+from tfext._training.predicting.scorer import Scorer
+from tfext._training.scoring import activation_of
+
+Arrays: TypeAlias = dict[str, np.ndarray]
 
 _POSITION = "\0position"
 _WINDOW_ROWS = 32_768
 _WINDOW_CELLS = 1 << 21
+# Lists are padded to the longest of their batch. Up to so many cells of a field, that is no matter.
+_PADDED_CELLS = 1 << 18
 
 
 class ScoredRows(NamedTuple):
@@ -40,6 +48,11 @@ class ScoredRows(NamedTuple):
     rows: pa.RecordBatch
     outputs: Arrays
     kept: dict[str, pa.Array]
+
+    @property
+    def positions(self) -> np.ndarray:
+        """The number of each row in its table, or in its piece of a file."""
+        return self.rows[_POSITION].to_numpy()
 
 
 class ScoredSource:
@@ -72,28 +85,32 @@ class ScoredSource:
         keys = dict.fromkeys(scorer.fields) | scorer.inputs
         spec = BatchSpec.of([], label, None, keys, optional_labels)
         spec = dataclasses.replace(spec, features=scorer.fields, kept=scorer.inputs)
-        otherwise = EmptyRows.DROP if spec.labels else EmptyRows.KEEP_INNER
+        if spec.takes_empty_rows:
+            empty_rows = EmptyRows.KEEP
+        else:
+            empty_rows = EmptyRows.DROP if spec.labels else EmptyRows.KEEP_INNER
         opened = scan(
             in_memory(source),
             [*spec.keys, *types],
             format,
             selection,
-            empty_rows=EmptyRows.KEEP if spec.takes_empty_rows else otherwise,
+            empty_rows=empty_rows,
             keeps_totals=not spec.labels,
         )
         self.reader, self.kept = Reader(spec, opened), list(types)
         self.features = {key: self.reader.fields[key] for key in keys}
         self._kept = KeptFields(types, opened.stored)
         self.tasks, self._activations = scorer.tasks, scorer.activations
-        self._scorer = scorer.for_rows(self.features, self.reader.schema)
+        self._trace = scorer.trace(self.features, self.reader.schema)
 
     def __iter__(self) -> Iterator[ScoredRows]:
-        for rows, packed in one_ahead((each, self._pack(each)) for each in self.rows()):
-            yield ScoredRows(rows, self._scorer.outputs(packed), self._kept.columns(rows))
+        packed = ((rows, *self._pack(rows)) for rows in self.rows())
+        for rows, batches, places in one_ahead(packed):
+            yield ScoredRows(rows, self._run(len(rows), batches, places), self._kept.columns(rows))
 
     def rows(self) -> Iterator[pa.RecordBatch]:
         """The finished rows of each window, not yet scored."""
-        width = len(self.reader.fields) + len(self.kept) + self._scorer.width
+        width = len(self.reader.fields) + len(self.kept) + self._trace.width
         batches = min(_WINDOW_ROWS, _WINDOW_CELLS // width) // self._batch_size or 1
         settled = (
             self._kept.settle(chunk).append_column(_POSITION, pa.array(chunk.positions))
@@ -101,23 +118,65 @@ class ScoredSource:
         )
         return windows(settled, batches * self._batch_size, self._batch_size)
 
-    def positions_of(self, rows: pa.RecordBatch) -> np.ndarray:
-        """The number of each row in its table, or in its piece of a file."""
-        return rows[_POSITION].to_numpy()
-
     def score(self, rows: pa.RecordBatch) -> Arrays:
         """The outputs for any rows with the columns of `features`, in the types that they had."""
-        return self._scorer.outputs(self._pack(rows))
+        return self._run(len(rows), *self._pack(rows))
 
     def no_rows(self) -> ScoredRows:
         """The outputs and the kept fields of no rows, which tell their names and types."""
         rows = pa.record_batch({_POSITION: pa.array([], pa.int64())})
-        return ScoredRows(rows, self._scorer.empty(), self._kept.empty())
+        outputs = {
+            name: np.empty((0, output.shape[1]), output.dtype.as_numpy_dtype)
+            for name, output in self._trace.outputs.items()
+        }
+        return ScoredRows(rows, outputs, self._kept.empty())
 
     @property
     def activations(self) -> dict[str, str | None]:
         """For each output of probabilities "Sigmoid" or "Softmax", and for the others None."""
-        return self._activations or self._scorer.activations
+        return self._activations or {k: activation_of(x) for k, x in self._trace.outputs.items()}
 
-    def _pack(self, rows: pa.RecordBatch) -> Packed:
-        return self._scorer.pack(rows, self._batch_size)
+    def _pack(self, rows: pa.RecordBatch) -> tuple[list[tf.Tensor], np.ndarray | slice]:
+        """Cuts rows into batches, and says where each row is among those.
+
+        Where padding would cost much, long rows go with long ones, in smaller batches.
+        """
+        pack, sizes = self._trace.packer.pack, np.ones(len(rows), int)
+        for key, field in self.features.items():
+            if field.shape is None and is_list(rows[key].type):
+                sizes = np.maximum(sizes, _padded_sizes(rows[key]))
+        if sizes.max() * min(self._batch_size, len(rows)) <= _PADDED_CELLS:
+            return list(map(tf.constant, pack(rows, self._batch_size))), slice(None)
+        order = np.argsort(-sizes, kind="stable")
+        rows = rows.take(order)
+        batches: list[tf.Tensor] = []
+        start = 0
+        while start < len(rows):
+            count = min(self._batch_size, max(1, _PADDED_CELLS // sizes[order[start]]))
+            batches += map(tf.constant, pack(rows.slice(start, count), count))
+            start += count
+        return batches, np.argsort(order)
+
+    def _run(self, count: int, batches: list[tf.Tensor], places: np.ndarray | slice) -> Arrays:
+        """The outputs for `count` packed rows, in the order in which those came."""
+        with plain_errors():
+            results = list(map(self._trace, batches))
+        outputs = {}
+        for name in results[0]:
+            values = np.concatenate([each[name].numpy() for each in results])
+            if len(values) != count:
+                raise ValueError(
+                    f"The output {name!r} has {len(values):,} rows for {count:,}. "
+                    "Scoring needs a model that gives one for each."
+                )
+            outputs[name] = values[places]
+        return outputs
+
+
+def _padded_sizes(lists: pa.Array) -> np.ndarray:
+    """For each row, the cells that its list fills once it is padded: a list of lists to a block."""
+    lengths, widest = lengths_of(lists).astype(int), np.ones(len(lists), int)
+    if is_list(lists.type.value_type):
+        owners = np.repeat(np.arange(len(lists)), lengths)
+        np.maximum.at(widest, owners, _padded_sizes(lists.flatten()))
+    return lengths * widest

@@ -21,7 +21,7 @@ from tfext._core import (
     show,
     time_text,
 )
-from tfext._reading import compression_of, is_text, list_files
+from tfext._reading import Scan, compression_of, element_type, is_text, list_files
 
 _NAME = r"(?i).*\.(?:parquet|parq|pq|(csv|tsv)(?:\.gz|\.bz2|\.zst)?)"
 _FIRST_WITH_EXPONENT = 1e10  # As Arrow writes floats.
@@ -41,7 +41,8 @@ class Destination:
     def __init__(self, to: str | os.PathLike[str], source: object, formulas: str) -> None:
         one_of("formulas", formulas, ["refuse", "keep", "escape"])
         self._path, self._formulas = os.fsdecode(to), formulas
-        if not (named := re.fullmatch(_NAME, self._path, re.DOTALL)):
+        named = re.fullmatch(_NAME, self._path, re.DOTALL)
+        if not named:
             raise ValueError(
                 "`to` must end in .parquet, .csv or .tsv; the last two may be followed by .gz, "
                 f".bz2 or .zst. Received: to={self._path!r}"
@@ -57,9 +58,16 @@ class Destination:
                 f"{self._path} is one of the files to score. Write the scores elsewhere."
             )
 
-    @property
-    def refuses_formulas(self) -> bool:
-        return bool(self._separator) and self._formulas == "refuse"
+    def check_kept(self, scan: Scan, kept: Iterable[str]) -> None:
+        """Reads the kept text alone, which is quick, so that no last row's formula undoes all."""
+        if not self._separator or self._formulas != "refuse":
+            return
+        texts = [key for key in kept if is_text(element_type(scan.stored.field(key).type))]
+        if not texts:
+            return
+        for batch in scan.stored_values(texts):
+            for key in texts:
+                _refuse_formulas(repr(key), batch[key])
 
     def write(self, batches: Iterator[pa.RecordBatch], kept: Collection[str]) -> None:
         """Writes one or more batches, of whose columns these are kept fields."""
@@ -97,7 +105,7 @@ class Destination:
             return cells
         text = _as_text(subject, cells)
         if self._formulas == "refuse":
-            refuse_formulas(subject, text)
+            _refuse_formulas(subject, text)
         elif self._formulas == "escape":
             # Text that starts with ' gets another, or two ids could become one.
             is_escaped = pc.or_(_is_formula(text), pc.starts_with(text, "'"))
@@ -105,17 +113,18 @@ class Destination:
         return text
 
 
-def refuse_formulas(subject: str, cells: pa.Array) -> None:
+def _refuse_formulas(subject: str, cells: pa.Array) -> None:
     """Raises if there is text that CSV cannot hold unchanged without it being a formula."""
     cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
     if not is_text(cells.type):
         return
     text = _as_text(subject, cells)
-    if formulas := text.filter(_is_formula(text))[:1].to_pylist():
+    formulas = text.filter(_is_formula(text))
+    if len(formulas):
         raise ValueError(
-            f"{subject} holds text such as {show(formulas[0])}, which a spreadsheet would run as a "
-            'formula. Write a .parquet file; or pass formulas="keep" to write it as it is, for a '
-            """program to read; or formulas="escape" to put a ' before it."""
+            f"{subject} holds text such as {show(formulas[0].as_py())}, which a spreadsheet would "
+            'run as a formula. Write a .parquet file; or pass formulas="keep" to write it as it '
+            """is, for a program to read; or formulas="escape" to put a ' before it."""
         )
 
 
