@@ -18,26 +18,27 @@ _STRUCTURE = "tensorflow.python.data.util.structure"
 
 def map_each(dataset: Dataset, function: Callable[..., Any]) -> Dataset:
     """`Dataset.map`, whose ops run one after another in the caller's thread."""
-    f = _traced(function, dataset)
+    f = _traced(function, dataset.element_spec)
     options = {"f": f.function, "preserve_cardinality": True, "use_inter_op_parallelism": False}
     return _transform(tf.raw_ops.MapDataset, dataset, f, f.output_structure, **options)
 
 
 def flat_map(dataset: Dataset, function: Callable[..., Dataset]) -> Dataset:
-    f = _traced(function, dataset)
+    f = _traced(function, dataset.element_spec)
     spec = f.output_structure.element_spec
     return _transform(tf.raw_ops.FlatMapDataset, dataset, f, spec, f=f.function)
 
 
 def interleave(dataset: Dataset, function: Callable[..., Dataset], cycle_length: int) -> Dataset:
-    f = _traced(function, dataset)
+    f = _traced(function, dataset.element_spec)
     spec = f.output_structure.element_spec
     options = {"f": f.function, "cycle_length": cycle_length, "block_length": 1}
     return _transform(tf.raw_ops.InterleaveDataset, dataset, f, spec, **options)
 
 
 def take_while(dataset: Dataset, predicate: Callable[..., tf.Tensor]) -> Dataset:
-    f, spec = _traced(predicate, dataset), dataset.element_spec
+    spec = dataset.element_spec
+    f = _traced(predicate, spec)
     return _transform(tf.raw_ops.TakeWhileDataset, dataset, f, spec, predicate=f.function)
 
 
@@ -47,11 +48,27 @@ def unbatch(dataset: Dataset) -> Dataset:
     return _transform(tf.raw_ops.UnbatchDataset, dataset, None, spec)
 
 
-def _traced(function: Callable[..., Any], dataset: Dataset) -> Any:
+def rebatch(dataset: Dataset, size: int | tf.Tensor, drop_remainder: bool = False) -> Dataset:
+    """`Dataset.rebatch` of a named tuple of vectors, or of one vector."""
+    # TensorFlow's has this step too, so saved iterators name it.
+    dataset = map_each(dataset, lambda batch: batch)
+    options = {"batch_sizes": tf.cast(size, tf.int64), "drop_remainder": drop_remainder}
+    return _transform(tf.raw_ops.RebatchDatasetV2, dataset, None, dataset.element_spec, **options)
+
+
+def scan(dataset: Dataset, state: tf.Tensor, function: Callable[..., Any]) -> Dataset:
+    """`Dataset.scan` with one tensor as the state, whose shape `function` must keep."""
+    f = _traced(function, (tf.TensorSpec.from_tensor(state), dataset.element_spec))
+    _, spec = f.output_structure
+    options = {"f": f.function, "initial_state": [state], "preserve_cardinality": True}
+    return _transform(tf.raw_ops.ScanDataset, dataset, f, spec, **options)
+
+
+def _traced(function: Callable[..., Any], element_spec: object) -> Any:
     return private(_FUNCTIONS, "StructuredFunctionWrapper")(
         tf.autograph.experimental.do_not_convert(function),
         "tfext.data.read",
-        dataset=dataset,
+        input_structure=element_spec,
         defun_kwargs={"experimental_ints_on_device": True},
     )
 
