@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tests.data.files import WRITERS, batches, ids, integer, shards, write
 from tfext import feature_column as fc
-from tfext._reading.pipeline import interleaving
+from tfext._reading.pipeline import interleaving, planning
 from tfext.data import Csv, Parquet, interleave_order, make_input_fn, read
 
 ID = [integer("id")]
@@ -98,7 +98,7 @@ def test_every_tenth_of_an_epoch_has_the_overall_share(tmp_path, extension, nega
 
 @pytest.mark.parametrize(("is_sorted", "count"), [(False, 2), (True, 6)])
 def test_large_files_share_turns_unless_they_are_sorted(tmp_path, monkeypatch, is_sorted, count):
-    monkeypatch.setattr(interleaving, "_MEMORY", 1)
+    monkeypatch.setattr(planning, "_MEMORY", 1)
     for file in range(6):
         rows = {
             "id": list(range(file, 600, 6)),

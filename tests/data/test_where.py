@@ -156,6 +156,11 @@ def test_dividing_text_says_whether_the_fraction_counts(tmp_path):
         chosen(path, field("id") / 2 > 1)
 
 
+def test_a_field_may_be_named_like_a_function(tmp_path):
+    path = write(tmp_path, "csv", {"id": [0, 1], "dividend": [2**53, 2**53 + 1]})
+    assert chosen(path, field("dividend") == 2**53 + 1) == [1]
+
+
 @pytest.mark.versions
 def test_fields_of_any_name_and_type_are_found():
     columns = {

@@ -3,7 +3,8 @@
     spec = BatchSpec.of(columns, label, weight, keep)
     discover -> decode -> select -> convert -> targets -> interleave -> shuffle -> batch -> dataset
 
-`scan` is the first three stages, a `Reader` the next two, and a `Stream` decides the order.
+`pipeline/read.py` runs these stages in that order. The first three are `scan`, with which every
+other pass over a source starts too, and the next two are a `Reader`.
 """
 
 from tfext._reading.formats import (
@@ -40,6 +41,7 @@ from tfext._reading.formats.nested import Projection, names_of
 from tfext._reading.formats.table import count_totals, select_columns, table_of_columns
 from tfext._reading.mixing import interleave, interleave_order, mix, plot_interleave
 from tfext._reading.pipeline.convert import convert_cells
+from tfext._reading.pipeline.filters import fraction, scramble
 from tfext._reading.pipeline.interleaving import concatenate, windows
 from tfext._reading.pipeline.packing import Packer
 from tfext._reading.pipeline.read import labels_of, make_input_fn, read, reader_of
@@ -47,6 +49,5 @@ from tfext._reading.pipeline.reader import CARRIED, Reader
 from tfext._reading.pipeline.scan import Scan, scan
 from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.spec import BatchSpec, Labels, as_names
-from tfext._reading.pipeline.splits import fraction, scramble
 from tfext._reading.pipeline.targets import TargetSource
 from tfext._reading.threads import one_ahead

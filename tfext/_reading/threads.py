@@ -71,7 +71,8 @@ def one_ahead(items: Iterator[Item], meanwhile: Item | None = None) -> Iterator[
                 result = results.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 stop_if_unwanted()
-                yield from [] if meanwhile is None else [meanwhile]
+                if meanwhile is not None:
+                    yield meanwhile
                 continue
             if isinstance(result, StopIteration):
                 return

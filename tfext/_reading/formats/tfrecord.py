@@ -54,7 +54,7 @@ class TFRecord(BuiltInFormat):
     excludes `where`, `split`, `sample`, `skip_bad_rows`, `block_length`, `cycle_length` without
     shuffling, optional or folder fields, numbers as text, steps that are vectors, and weights of a
     sequence or a cross's key. If a file after the 64th stores a feature in another type, pass
-    `block_length=1`. Only the release of tfext that saved an iterator can restore it.
+    `block_length=1`. Every later release restores an iterator that 0.5 or later saved.
 
     Args:
         sequence_example: Whether the records are `SequenceExample`s. Each field is then found in
@@ -305,7 +305,7 @@ def parse(records: tf.Tensor, features: tuple[Feature, ...]) -> dict[str, np.nda
     try:
         # In this thread, since the caller may be holding the last one of the shared pool.
         with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-            return {name: tensor.numpy() for name, tensor in flat_parser(features)(records).items()}
+            return {name: tensor.numpy() for name, tensor in _traced(features)(records).items()}
     except tf.errors.InvalidArgumentError as error:
         raise DataError(f"a record cannot be parsed. {reason(error)}") from None
     except UnicodeDecodeError:  # TensorFlow's message quotes the record.
@@ -313,27 +313,30 @@ def parse(records: tf.Tensor, features: tuple[Feature, ...]) -> dict[str, np.nda
 
 
 @functools.lru_cache(maxsize=64)
-def flat_parser(features: tuple[Feature, ...]) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
-    """The function behind `parse`, which also runs in a graph."""
+def _traced(features: tuple[Feature, ...]) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
+    return tf.function(
+        lambda records: flat_tensors(records, features),
+        input_signature=[tf.TensorSpec([None], tf.string)],
+        autograph=False,
+    )
 
-    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
-    def flat(records: tf.Tensor) -> dict[str, tf.Tensor]:
-        parsed = _parse(records, features)
-        splits = [split for _, *splits in parsed for split in splits]
-        tensors = {
-            "splits": tf.concat(splits or [tf.zeros(0, tf.int32)], 0),
-            "bytes": tf.reduce_sum(tf.strings.length(records)),
-            "rows": tf.size(records),
-        }
-        for dtype in {feature.dtype for feature in features}:
-            values = [values for values, *_ in parsed if values.dtype == dtype]
-            if dtype == tf.string:
-                tensors["text"] = tf.stack([tf.strings.reduce_join(part, 0) for part in values])
-                values = [tf.strings.length(part) for part in values]
-            tensors[dtype.name] = tf.concat(values, 0)
-        return tensors
 
-    return flat
+def flat_tensors(records: tf.Tensor, features: tuple[Feature, ...]) -> dict[str, tf.Tensor]:
+    """`parse` in a graph. A saved iterator holds these tensors, so their layout is saved format."""
+    parsed = _parse(records, features)
+    splits = [split for _, *splits in parsed for split in splits]
+    tensors = {
+        "splits": tf.concat(splits or [tf.zeros(0, tf.int32)], 0),
+        "bytes": tf.reduce_sum(tf.strings.length(records)),
+        "rows": tf.size(records),
+    }
+    for dtype in {feature.dtype for feature in features}:
+        values = [values for values, *_ in parsed if values.dtype == dtype]
+        if dtype == tf.string:
+            tensors["text"] = tf.stack([tf.strings.reduce_join(part, 0) for part in values])
+            values = [tf.strings.length(part) for part in values]
+        tensors[dtype.name] = tf.concat(values, 0)
+    return tensors
 
 
 def _parse(records: tf.Tensor, features: tuple[Feature, ...]) -> list[list[tf.Tensor]]:

@@ -32,6 +32,8 @@ Block = tuple[np.ndarray, ...]
 """Several batches, as vectors of bytes: a fault's message or nothing, and then their parts."""
 
 _END = "\0"  # In the place of a message: there are no more batches.
+_BLOCK_ROWS = 8192
+_BLOCK_BATCHES = 256
 _GATES = 16  # Readers behind one gate wait for each other, and each gate keeps a thread.
 _numbers = itertools.count()
 _used_gates: set[tuple[int, str]] = set()  # With the process, since a fork has no such thread.
@@ -39,6 +41,11 @@ _used_gates: set[tuple[int, str]] = set()  # With the process, since a fork has 
 _PATIENCE_SECONDS = 0.6
 _lock = threading.RLock()
 _watchers: list[threading.Event] = []
+
+
+def batches_per_block(batch_size: int, max_rows: int = _BLOCK_ROWS) -> int:
+    """Each call into Python contends with the training loop for the GIL, so one brings many."""
+    return min(max(min(max_rows, _BLOCK_ROWS) // batch_size, 1), _BLOCK_BATCHES)
 
 
 def from_python(blocks: Callable[[], Iterator[list[Packed]]], width: int) -> tf.data.Dataset:

@@ -18,9 +18,15 @@ from tfext._reading.formats.arrays import (
 from tfext._reading.pipeline.values import convert_values
 
 # Integers come late, since Arrow would take a set of times for one of those.
-_FROM_TEXT = [pa.string(), pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.bool_()]
-_FROM_TEXT += [pa.int64(), pa.uint64()]
-
+_FROM_TEXT = [
+    pa.string(),
+    pa.float64(),
+    pa.timestamp("us"),
+    pa.timestamp("us", "UTC"),
+    pa.bool_(),
+    pa.int64(),
+    pa.uint64(),
+]
 ANY_TYPES = [
     *_FROM_TEXT,
     pa.list_(pa.string()),

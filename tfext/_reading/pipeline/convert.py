@@ -92,14 +92,15 @@ class ConvertStage:
             key = self._fields[name].key
             if type(kind := stored[key].type) is pa.DataType:  # It has no parameters.
                 alike.setdefault((rule, kind.id, id(notation(key))), []).append(name)
-        count, converted = _CELLS_AT_ONCE // rows, dict[str, pa.Array]()
-        runs = (own[at : at + count] for own in alike.values() for at in range(0, len(own), count))
+        converted, count = {}, _CELLS_AT_ONCE // rows
+        runs = [own[at : at + count] for own in alike.values() for at in range(0, len(own), count)]
         for run in runs:
             field, bad = self._fields[run[0]], Problems()
             cells = pa.concat_arrays([stored[self._fields[name].key] for name in run])
             values = convert_values(cells, field, notation(field.key), bad)
             if not bad:
-                converted |= {name: values.slice(at * rows, rows) for at, name in enumerate(run)}
+                for at, name in enumerate(run):
+                    converted[name] = values.slice(at * rows, rows)
         return converted
 
     def check_spelling(self, first: Fragment) -> None:
@@ -168,9 +169,9 @@ def _convert_column(
         return _convert(column, field, kind, notation, problems)
     column, bad = as_list(column), Problems()
     steps = as_list(_convert(column.flatten(), field, kind.value_type, notation, bad))
-    ends = np.cumsum(lengths_of(column))
+    offsets = offsets_of(lengths_of(column))
     for step, problem in bad.items():
-        problems.setdefault(int(np.searchsorted(ends, step, "right")), problem)
+        problems.setdefault(_row_of(step, offsets), problem)
     return lists_like(column, steps)
 
 
@@ -240,7 +241,7 @@ def _convert(
     bad: Problems = {}
     values = convert_values(values, field, notation, bad)
     for position, problem in bad.items():
-        row = position if offsets is None else int(np.searchsorted(offsets, position, "right")) - 1
+        row = position if offsets is None else _row_of(position, offsets)
         problems.setdefault(row, f"{field.key!r} {problem}")
 
     if offsets is None:
@@ -263,6 +264,11 @@ def _convert(
     return values.take(pa.array(offsets[:-1], mask=lengths == 0))
 
 
+def _row_of(position: int, offsets: np.ndarray) -> int:
+    """The row whose list holds the value at a position of the flattened lists."""
+    return int(np.searchsorted(offsets, position, "right")) - 1
+
+
 def _uneven_rows(offsets: np.ndarray, lengths: np.ndarray) -> list[int]:
     """The rows whose inner lists differ in length, and so would shift when flattened."""
     rows = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
@@ -273,7 +279,7 @@ def _check_steps(offsets: np.ndarray, sizes: np.ndarray, field: Field, problems:
     """Enters the rows whose steps would be cut anew, at other places, once they are flattened."""
     for step in np.flatnonzero((sizes != field.step_size) & (sizes != 0)).tolist():
         problems.setdefault(
-            int(np.searchsorted(offsets, step, "right")) - 1,
+            _row_of(step, offsets),
             f"{field.key!r} has a step of {sizes[step]} values, but its shape needs "
             f"{field.step_size}.",
         )
@@ -293,6 +299,7 @@ def _has_sets(field: Field, stored: pa.DataType) -> bool:
 
 
 def needs_one(role: str) -> str:
+    """The advice for a row that lacks its "label" or "weight"."""
     unless = " Of several labels, those in `optional_labels` may be absent."
     return "Every row needs one." + (unless if role == "label" else "")
 
@@ -307,8 +314,8 @@ def fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.Ar
         whole = lengths_of(column) == size
         values = column.flatten() if whole.all() else column.filter(whole).flatten()
         if not whole.all():
-            places = np.cumsum(present := np.repeat(whole, size)) - 1
-            values = values.take(pa.array(places, mask=~present))
+            present = np.repeat(whole, size)
+            values = values.take(pa.array(np.cumsum(present) - 1, mask=~present))
     if values.null_count:
         default = field.default_value
         if default is None:
@@ -321,10 +328,10 @@ def fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.Ar
             default = 0
         defaults = np.array(default, numpy_type(value_type(field))).ravel()
         if len(defaults) == 1:
-            fill = pa.scalar(defaults[0], values.type)
+            filler = pa.scalar(defaults[0], values.type)
         else:
-            fill = pa.array(np.tile(defaults, len(column)))
-        values = pc.call_function("coalesce", [values, fill])
+            filler = pa.array(np.tile(defaults, len(column)))
+        values = pc.call_function("coalesce", [values, filler])
     if is_list(column.type):
         return pa.ListArray.from_arrays(offsets_of(np.full(len(column), size)), values)
     return values

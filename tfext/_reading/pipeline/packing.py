@@ -3,8 +3,11 @@
 Fields of one dtype and shape travel together, as the bytes of one array. Strings travel as their
 lengths, and their starts within a joined text. So Python never touches a single value, and
 TensorFlow needs about ten ops however many fields of fixed shapes there are.
+
+A saved TFRecord iterator holds packed batches, so their layout is saved format.
 """
 
+import collections
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,15 +33,17 @@ class Packer:
 
     def __init__(self, fields: Mapping[str, Field], schema: pa.Schema) -> None:
         self._fields = fields
-        alike: dict[tuple[tf.DType, tuple[int, ...] | None], list[_BatchSlot]] = {}
+        alike: dict[tuple[tf.DType, tuple[int, ...] | None], list[_BatchSlot]]
+        alike = collections.defaultdict(list)
         for name, field in fields.items():
             shape, has_steps = field.shape, False
             if shape is None:
                 kind = schema.field(name).type
-                shape, has_steps = None if is_list(kind) else (1,), is_nested(kind)
-            for is_mask in (False, True) if field.sparse else (False,):
-                dtype = tf.bool if is_mask else _travelling_dtype(field)
-                alike.setdefault((dtype, shape), []).append(_BatchSlot(name, is_mask, has_steps))
+                shape = None if is_list(kind) else (1,)
+                has_steps = is_nested(kind)
+            alike[_travelling_dtype(field), shape].append(_BatchSlot(name, False, has_steps))
+            if field.sparse:
+                alike[tf.bool, shape].append(_BatchSlot(name, True, has_steps))
         self._groups = [_SlotGroup(dtype, shape, slots) for (dtype, shape), slots in alike.items()]
         self.width = sum(group.width for group in self._groups)
 
@@ -90,7 +95,9 @@ class _SlotGroup:
 
     @property
     def width(self) -> int:
-        return 1 + 2 * (self.dtype == tf.string) + (self.shape is None)
+        """How many byte strings a batch takes."""
+        for_values = 3 if self.dtype == tf.string else 1
+        return for_values + 1 if self.shape is None else for_values
 
     def pack(self, rows: pa.RecordBatch, batch_size: int) -> Iterator[Packed]:
         columns = [_PackedValues(rows.column(slot.name), slot, self) for slot in self.slots]
@@ -102,15 +109,17 @@ class _SlotGroup:
                 sizes = [stop - start, *(each.size for each in padded)]
                 sizes += [each.shape[2] for each in padded if each.ndim == 3]
                 numbers = b"".join([each.data for each in padded])
-                parts = [numbers, np.array(sizes, np.int32).tobytes()]
+                list_parts = [np.array(sizes, np.int32).tobytes()]
             else:
                 start, stop = start * size, stop * size
-                parts = [b"".join([each.numbers[start:stop] for each in columns])]
+                numbers = b"".join([each.numbers[start:stop] for each in columns])
+                list_parts = []
+            text_parts = []
             if has_text:
                 # Here, since TensorFlow takes as long to add them up as to make the strings.
-                starts = offsets_of(np.frombuffer(parts[0], np.int32))[:-1].tobytes()
-                parts[1:1] = starts, b"".join([each.text(start, stop) for each in columns])
-            yield parts
+                starts = offsets_of(np.frombuffer(numbers, np.int32))[:-1].tobytes()
+                text_parts = [starts, b"".join([each.text(start, stop) for each in columns])]
+            yield [numbers, *text_parts, *list_parts]
 
     def unpack(self, parts: Iterator[tf.Tensor]) -> list[tf.Tensor]:
         """The tensor of each slot, from the next `width` of `parts`."""

@@ -1,4 +1,4 @@
-"""`read` and `make_input_fn`, and the last stage, which makes a `tf.data.Dataset`."""
+"""`read`, with its stages from the top of this file downwards, and `make_input_fn`."""
 
 import itertools
 import secrets
@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 import tensorflow as tf
 
@@ -13,19 +14,20 @@ from tfext._columns import FeatureColumn
 from tfext._compat import datasets, map_each
 from tfext._core import whole_number
 from tfext._reading.formats import EmptyRows, Format
-from tfext._reading.pipeline.bridge import from_python
+from tfext._reading.pipeline.bridge import batches_per_block, from_python
+from tfext._reading.pipeline.filters import Shares
+from tfext._reading.pipeline.interleaving import Rows, interleave, shuffle
 from tfext._reading.pipeline.packing import Packed
+from tfext._reading.pipeline.planning import Order, ReadPlan
 from tfext._reading.pipeline.reader import Reader
 from tfext._reading.pipeline.record_path import record_batches
-from tfext._reading.pipeline.scan import scan
-from tfext._reading.pipeline.selection import Selection, Shares
+from tfext._reading.pipeline.scan import BadRows, scan
+from tfext._reading.pipeline.selection import Selection
 from tfext._reading.pipeline.spec import BatchSpec, Keep, Labels
-from tfext._reading.pipeline.stream import Order, Stream
 from tfext._reading.pipeline.targets import TargetSource
 
 _BATCH_SIZE = 256
 _readers = weakref.WeakKeyDictionary[tf.data.Dataset, Reader]()
-_BLOCK_ROWS = 8192
 
 
 def read(
@@ -131,13 +133,114 @@ def read(
         start_step=whole_number("start_step", start_step, minimum=0),
     )
     empty_rows = EmptyRows.KEEP if spec.takes_empty_rows else EmptyRows.DROP
-    rows = scan(
+    discovered = scan(
         source, spec.keys, format, selection, empty_rows=empty_rows, keeps_totals=not spec.labels
     )
-    reader = Reader(spec, rows)
-    dataset = _to_dataset(Stream(reader, order))
+    reader = Reader(spec, discovered)
+    dataset = _to_dataset(ReadPlan(reader, order))
     _readers[dataset] = reader
     return dataset
+
+
+def _epoch(plan: ReadPlan, number: int) -> Rows:
+    """One pass through the stages from decode to shuffle. Each runs as its rows are asked for."""
+    reader, scan = plan.reader, plan.reader.scan
+    random = None
+    if plan.order.seed is not None:
+        # The legacy generator, because NumPy promises never to change its numbers.
+        entropy = [plan.order.seed, number, scan.selection.shard[0]]
+        random = np.random.RandomState(np.random.PCG64(entropy))
+
+    bad_rows = BadRows(scan.selection.skip_bad_rows, plan.fragments)
+    streams = {}
+    for fragment in plan.fragments:
+        chunks = scan.select(fragment, reader.dtypes, bad_rows)  # Decode and select.
+        streams[fragment] = bad_rows.apply(reader.finish, chunks)  # Convert and targets.
+    rows = interleave(streams, plan, random)
+    return shuffle(rows, plan, random)
+
+
+def _epochs(plan: ReadPlan, iteration: int) -> Rows:
+    """The rows from `start_step` on. Each iteration carries on the count of epochs."""
+    order = plan.order
+    first_epoch = iteration * order.epochs if order.epochs else 0
+    epoch, to_skip = 0, order.start_step
+    steps_per_epoch = plan.steps_per_epoch() if to_skip else None
+    while steps_per_epoch != 0:
+        if steps_per_epoch:
+            skipped_epochs, to_skip = divmod(to_skip, steps_per_epoch)
+            epoch += skipped_epochs
+        if order.epochs is not None and epoch >= order.epochs:
+            return
+        steps_per_epoch = 0
+        for window in _epoch(plan, first_epoch + epoch):
+            steps = order.steps(len(window))
+            steps_per_epoch += steps
+            if to_skip < steps:
+                yield window[to_skip * order.batch_size : steps * order.batch_size]
+            to_skip = max(to_skip - steps, 0)
+        epoch += 1
+
+
+def _batches(plan: ReadPlan, iteration: int) -> Iterator[list[Packed]]:
+    """The batch stage: cuts the rows into packed batches, and yields a block of them at a time."""
+    batch_size = plan.order.batch_size
+    for window in _epochs(plan, iteration):
+        batches = plan.reader.packer.pack(window, batch_size)
+        del window
+        while block := list(itertools.islice(batches, batches_per_block(batch_size))):
+            yield block
+
+
+def _to_dataset(plan: ReadPlan) -> tf.data.Dataset:
+    """The last stage: hands the packed batches to TensorFlow, which unpacks them."""
+    spec, packer, order = plan.reader.spec, plan.reader.packer, plan.order
+    options = _options(is_sharded=plan.reader.scan.selection.shard[1] > 1)
+    packed = record_batches(plan)
+    if packed is None:
+        iterations = itertools.count()
+        packed = from_python(lambda: _batches(plan, next(iterations)), packer.width)
+    else:
+        # Saving an iterator would otherwise take the call into Python for state that is lost.
+        options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
+
+    dataset = map_each(packed, lambda _, *parts: spec.arrange(packer.unpack(parts)))
+    if order.epochs is None:
+        dataset = dataset.repeat()  # Which makes its cardinality infinite.
+    elif (steps := plan.steps_per_epoch()) is not None:
+        length = max(steps * order.epochs - order.start_step, 0)
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
+    return dataset.prefetch(4).with_options(options)
+
+
+def _options(is_sharded: bool) -> tf.data.Options:
+    options = tf.data.Options()
+    # Python would otherwise hold one of the few threads that run the model's ops.
+    options.threading.private_threadpool_size = 0
+    # Nothing here needs tuning, and closing an iterator can wait seconds for the tuner's thread.
+    options.autotune.enabled = False
+    # Nor does it gain from rewriting, which takes each new iterator longer than a small epoch.
+    options.experimental_optimization.apply_default_optimizations = False
+    # An iterator that is made and never used must not count as an epoch.
+    options.experimental_warm_start = False
+    # Left to itself, TensorFlow would take some inner dataset for the list of files.
+    policy = tf.data.experimental.AutoShardPolicy
+    options.experimental_distribute.auto_shard_policy = policy.OFF if is_sharded else policy.DATA
+    return options
+
+
+def _shuffling_seed(seed: int | None, start_step: int) -> int:
+    """The seed that was given, or else one from TensorFlow's global seed or from chance."""
+    if seed is not None:
+        return whole_number("seed", seed, minimum=0)
+    if start_step:
+        raise ValueError("`start_step` needs a `seed` when shuffling, to repeat the earlier order.")
+    seeds = tf.compat.v1.random.get_seed(None)
+    return secrets.randbits(64) if seeds[0] is None else abs(hash(seeds))
+
+
+def _count_or_none(name: str, value: int | None) -> int | None:
+    return None if value is None else whole_number(name, value)
 
 
 def reader_of(dataset: object) -> Reader | None:
@@ -192,66 +295,3 @@ def make_input_fn(
         return read(source, columns, **{**options, **worker})
 
     return input_fn
-
-
-def _shuffling_seed(seed: int | None, start_step: int) -> int:
-    """The seed that was given, or else one from TensorFlow's global seed or from chance."""
-    if seed is not None:
-        return whole_number("seed", seed, minimum=0)
-    if start_step:
-        raise ValueError("`start_step` needs a `seed` when shuffling, to repeat the earlier order.")
-    seeds = tf.compat.v1.random.get_seed(None)
-    return secrets.randbits(64) if seeds[0] is None else abs(hash(seeds))
-
-
-def _count_or_none(name: str, value: int | None) -> int | None:
-    return None if value is None else whole_number(name, value)
-
-
-def _to_dataset(stream: Stream) -> tf.data.Dataset:
-    """The last stage: hands the stream's batches to TensorFlow."""
-    spec, packer = stream.reader.spec, stream.reader.packer
-
-    of_records = record_batches(stream)
-    dataset = map_each(
-        _batches(stream) if of_records is None else of_records,
-        lambda _, *packed: spec.arrange(packer.unpack(packed)),
-    )
-    if stream.order.epochs is None:
-        dataset = dataset.repeat()  # Which makes its cardinality infinite.
-    elif (length := stream.length()) is not None:
-        dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
-
-    options = tf.data.Options()
-    # Python would otherwise hold one of the few threads that run the model's ops.
-    options.threading.private_threadpool_size = 0
-    # Nothing here needs tuning, and closing an iterator can wait seconds for the tuner's thread.
-    options.autotune.enabled = False
-    # Nor does it gain from rewriting, which takes each new iterator longer than a small epoch.
-    options.experimental_optimization.apply_default_optimizations = False
-    # An iterator that is made and never used must not count as an epoch.
-    options.experimental_warm_start = False
-    # Left to itself, TensorFlow would take some inner dataset for the list of files.
-    policy = tf.data.experimental.AutoShardPolicy
-    is_sharded = stream.reader.scan.selection.shard[1] > 1
-    options.experimental_distribute.auto_shard_policy = policy.OFF if is_sharded else policy.DATA
-    if of_records is not None:
-        # Saving an iterator would otherwise take the call into Python for state that is lost.
-        options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
-    return dataset.prefetch(4).with_options(options)
-
-
-def _batches(stream: Stream) -> tf.data.Dataset:
-    packer, batch_size = stream.reader.packer, stream.order.batch_size
-    iterations = itertools.count()
-    # Each call into Python contends with the training loop for the GIL, so one brings many batches.
-    batches_per_block = min(max(_BLOCK_ROWS // batch_size, 1), 256)
-
-    def blocks(iteration: int) -> Iterator[list[Packed]]:
-        for window in stream.windows(iteration):
-            batches = packer.pack(window, batch_size)
-            del window
-            while block := list(itertools.islice(batches, batches_per_block)):
-                yield block
-
-    return from_python(lambda: blocks(next(iterations)), packer.width)

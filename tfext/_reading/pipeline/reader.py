@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._core import Field
-from tfext._reading.formats import Chunk, Fragment, Problems
+from tfext._reading.formats import Chunk, Problems
 from tfext._reading.formats.arrays import element_type, is_list, is_text, lists_like
 from tfext._reading.pipeline.convert import ConvertStage, check_weights, convert_cells, fill
 from tfext._reading.pipeline.packing import Packer
@@ -28,8 +28,8 @@ class Reader:
 
     Attributes:
         inputs: The fields that are read, by their names in a batch.
-        roles: "label" or "weight" for the inputs that those are computed from.
         schema: The types of the inputs, once converted.
+        dtypes: What the scan is told that each key is meant to become.
         fields: The columns of a finished chunk.
         packer: Hands finished rows to TensorFlow.
     """
@@ -38,12 +38,12 @@ class Reader:
         self.spec, self.scan = spec, scan
         self._features = spec.features_from(scan.stored)
         self.inputs = dict(self._features)
-        self.roles: dict[str, str] = {}
+        self._roles: dict[str, str] = {}  # "label" or "weight", for the inputs of those.
         for target in spec.targets:
             self.inputs |= target.inputs
-            self.roles |= dict.fromkeys(target.inputs, target.role)
+            self._roles |= dict.fromkeys(target.inputs, target.role)
         self._convert = ConvertStage(self.inputs, scan.first, scan.stored)
-        self.schema = self._convert.schema
+        self.schema, self.dtypes = self._convert.schema, self._convert.dtypes
         self._convert.check_spelling(scan.first)
         for label in spec.labels.values():
             _refuse_words(label, scan)
@@ -61,26 +61,18 @@ class Reader:
             columns = [*chunk.batch.columns, *(stored.batch[key] for key in carried)]
             return dataclasses.replace(chunk, batch=pa.record_batch(columns, names))
 
-        return self.scan.chunks(finish_and_carry, self._convert.dtypes)
+        return self.scan.chunks(finish_and_carry, self.dtypes)
 
     def labels_of(self, rows: pa.RecordBatch) -> dict[str | None, np.ndarray]:
         """Those of finished rows, by task. A lone one goes by None."""
-        found = {task: rows[label.name] for task, label in self.spec.labels.items()}
-        return {
-            task: x.flatten().to_numpy().reshape(len(x), -1) if is_list(x.type) else x.to_numpy()
-            for task, x in found.items()
-        }
-
-    def streams(self, fragments: Sequence[Fragment]) -> list[Iterator[Chunk]]:
-        """One pass, as a stream of finished rows for each fragment or piece."""
-        return self.scan.streams(fragments, self.finish, self._convert.dtypes)
+        return {task: _to_numpy(rows[label.name]) for task, label in self.spec.labels.items()}
 
     def finish(self, chunk: Chunk) -> Chunk:
         """From stored rows to finished ones, with the bad ones entered in its problems."""
         chunk = self._convert(chunk)
         problems = dict(chunk.problems)
         columns = {
-            name: fill(column, field, self.roles.get(name, ""), problems)
+            name: fill(column, field, self._roles.get(name, ""), problems)
             for (name, field), column in zip(self.inputs.items(), chunk.batch.columns, strict=True)
         }
         check_weights(self._features, columns, problems)
@@ -90,6 +82,12 @@ class Reader:
             columns[WEIGHT] = _divided(columns.get(WEIGHT), sample.shares(columns))
         batch = pa.record_batch([columns[name] for name in self.fields], list(self.fields))
         return dataclasses.replace(chunk, batch=batch, problems=problems)
+
+
+def _to_numpy(label: pa.Array) -> np.ndarray:
+    if is_list(label.type):
+        return label.flatten().to_numpy().reshape(len(label), -1)
+    return label.to_numpy()
 
 
 def _divided(weights: pa.Array | None, shares: np.ndarray) -> pa.Array:

@@ -2,6 +2,9 @@
 
 TensorFlow's ops keep all the state: which records come, and in what order. Python converts each
 parsed block of them with the stages that serve every format, and remembers nothing.
+
+A checkpoint names each state by the chain of datasets above it, and holds the blocks in transit.
+So that chain, from here through `bridge.py` to `read`, is saved format, as its elements are.
 """
 
 import concurrent.futures
@@ -14,36 +17,26 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from tfext._compat import Dataset, flat_map, interleave, map_each
+from tfext._compat import Dataset, datasets, flat_map, interleave, map_each
 from tfext._core import Field, fail_with
 from tfext._examples import stored_dtype
-from tfext._reading.formats import Chunk, DataError, TFRecord, error_context, tfrecord
-from tfext._reading.formats.tfrecord import (
-    FRAME_BYTES,
-    Records,
-    Seen,
-    TFRecordDecoder,
-    record_dataset,
-)
-from tfext._reading.pipeline.bridge import map_in_python
-from tfext._reading.pipeline.interleaving import MAX_WINDOW_BYTES
+from tfext._reading.formats import Chunk, TFRecord, error_context, tfrecord
+from tfext._reading.formats.tfrecord import FRAME_BYTES, Records, Seen, TFRecordDecoder
+from tfext._reading.pipeline.bridge import batches_per_block, map_in_python
 from tfext._reading.pipeline.packing import Packed
+from tfext._reading.pipeline.planning import MAX_WINDOW_BYTES, ReadPlan
 from tfext._reading.pipeline.reader import Reader
-from tfext._reading.pipeline.scan import first_problem
-from tfext._reading.pipeline.stream import Stream
+from tfext._reading.pipeline.scan import BadRows
 from tfext._reading.pipeline.values import KeptField
 
 Features = tuple[tfrecord.Feature, ...]
 _MAX_ASKED_FILES = 64
 _ASKED_RECORDS = 16
 _RUN_BYTES = 1 << 20
-_BLOCK_ROWS = 8192
 _BLOCK_BYTES = 8 << 20
-_BLOCK_BATCHES = 256
 _MAX_DRAWS = 1000
 _ROWS_PER_FILE = 2**40
 
@@ -58,10 +51,10 @@ class _Serialized(NamedTuple):
         return _Serialized(tf.gather(self.records, positions), tf.gather(self.places, positions))
 
 
-def record_batches(stream: Stream) -> tf.data.Dataset | None:
-    """The stream's packed batches, or None if ordering its rows needs Python."""
-    reader, scan = stream.reader, stream.reader.scan
-    if not (decoders := _plain_decoders(stream)):
+def record_batches(plan: ReadPlan) -> Dataset | None:
+    """The plan's packed batches, or None if ordering its rows needs Python."""
+    reader, scan = plan.reader, plan.reader.scan
+    if not (decoders := _plain_decoders(plan)):
         return None
     with error_context(scan.first.name):
         found, record_bytes = decoders[0].sample(scan.first.keys)
@@ -71,36 +64,48 @@ def record_batches(stream: Stream) -> tf.data.Dataset | None:
         return None
     if not all(_agrees(file, seen) for file in files[:: len(files) // _MAX_ASKED_FILES + 1]):
         return None
-    blocks = _RecordOrder(stream, files, record_bytes).blocks()
+    blocks = _RecordOrder(plan, files, record_bytes).blocks()
     features = tuple(tfrecord.Feature(k, one.dtype, one.has_steps) for k, one in seen.items())
     parsed = flat_map(blocks.prefetch(1), functools.partial(_parsed, features)).prefetch(1)
-    pack = functools.partial(_packed, stream, features)
+    pack = functools.partial(_packed, plan, features)
     return map_in_python(parsed, pack, reader.packer.width)
 
 
-def _parsed(features: Features, block: _Serialized) -> tf.data.Dataset:
+def _parsed(features: Features, block: _Serialized) -> Dataset:
     """One element: a block's parsed tensors, with its records only if they cannot be parsed."""
-    parse, one = tfrecord.flat_parser(features), tf.data.Dataset.from_tensors(block)
-    parsed = map_each(one, lambda own: (parse(own.records), own.places, own.records[:0]))
-    refused = map_each(one, lambda own: (parse(own.records[:0]), own.places, own.records))
+
+    def with_tensors(own: _Serialized) -> tuple[object, ...]:
+        return tfrecord.flat_tensors(own.records, features), own.places, own.records[:0]
+
+    def with_records(own: _Serialized) -> tuple[object, ...]:
+        return tf.nest.map_structure(_blank, parsed.element_spec[0]), own.places, own.records
+
+    one = Dataset.from_tensors(block)
+    parsed = map_each(one, with_tensors)
+    refused = map_each(one, with_records)
     return parsed.ignore_errors().concatenate(refused).take(1)
 
 
+def _blank(spec: tf.TensorSpec) -> tf.Tensor:
+    return tf.zeros([size or 0 for size in spec.shape], spec.dtype)
+
+
 def _packed(
-    stream: Stream,
+    plan: ReadPlan,
     features: Features,
     parsed: dict[str, np.ndarray],
     places: np.ndarray,
     refused: np.ndarray,
 ) -> list[Packed]:
     """The batches of a block, whose records may come from any of the files."""
-    reader, size = stream.reader, stream.order.batch_size
+    reader, size = plan.reader, plan.order.batch_size
+    bad_rows = BadRows(are_skipped=False)
     files, rows = np.divmod(places, _ROWS_PER_FILE)
     if not len(refused):
         chunk = Chunk(tfrecord.to_arrow(parsed, features), reader.scan.first, rows, len(rows))
         with contextlib.suppress(ValueError):
-            finished = _finished(reader, chunk)
-            return list(reader.packer.pack(finished[: stream.order.steps(len(rows)) * size], size))
+            finished = bad_rows.drop(reader.finish(chunk)).batch
+            return list(reader.packer.pack(finished[: plan.order.steps(len(rows)) * size], size))
     # A file at a time, so that the error names the right one.
     for number in np.unique(files):
         fragment, is_own = reader.scan.fragments[number], files == number
@@ -108,20 +113,14 @@ def _packed(
             if len(refused):
                 tfrecord.parse(tf.constant(refused[is_own]), features)
             else:
-                _finished(reader, dataclasses.replace(chunk.filter(is_own), fragment=fragment))
+                own = dataclasses.replace(chunk.filter(is_own), fragment=fragment)
+                bad_rows.drop(reader.finish(own))
     raise ValueError(f"{fragment.name} or a file that is read beside it cannot be parsed.")
 
 
-def _finished(reader: Reader, stored: Chunk) -> pa.RecordBatch:
-    chunk = reader.finish(stored)
-    if chunk.problems:
-        raise DataError(first_problem(chunk))
-    return chunk.batch
-
-
-def _plain_decoders(stream: Stream) -> list[TFRecordDecoder]:
+def _plain_decoders(plan: ReadPlan) -> list[TFRecordDecoder]:
     """That of the source's first file and then the shard's, if TensorFlow can order their rows."""
-    scan, order = stream.reader.scan, stream.order
+    scan, order = plan.reader.scan, plan.order
     fragments = [scan.first, *scan.fragments]
     decoders = [one.decoder for one in fragments if isinstance(one.decoder, TFRecordDecoder)]
     takes_turns = order.block_length or (order.seed is None and (order.cycle_length or 1) > 1)
@@ -159,17 +158,21 @@ def _agrees(file: Records, seen: Mapping[str, Seen]) -> bool:
                 tfrecord.observe(record, found)
     except (tf.errors.OpError, DecodeError):
         return False
-    return all(one[:2] == seen[k][:2] for k, one in found.items() if one.dtype and k in seen)
+    return all(
+        (own.dtype, own.has_steps) == (seen[key].dtype, seen[key].has_steps)
+        for key, own in found.items()
+        if own.dtype and key in seen
+    )
 
 
 class _RecordOrder:
-    """Orders the records of a stream's `files`, as `Stream` orders rows, in TensorFlow's ops."""
+    """The stages interleave and shuffle for the records of `files`, in TensorFlow's ops."""
 
-    def __init__(self, stream: Stream, files: Sequence[Records], record_bytes: int) -> None:
-        self._stream, self._order, self._scan = stream, stream.order, stream.reader.scan
+    def __init__(self, plan: ReadPlan, files: Sequence[Records], record_bytes: int) -> None:
+        self._plan, self._order, self._scan = plan, plan.order, plan.reader.scan
         self._record_bytes, self._compression = record_bytes, files[0].compression
-        fitting = min(_BLOCK_ROWS, _BLOCK_BYTES // record_bytes) // self._order.batch_size
-        self._block_rows = min(max(fitting, 1), _BLOCK_BATCHES) * self._order.batch_size
+        batches = batches_per_block(plan.order.batch_size, _BLOCK_BYTES // record_bytes)
+        self._block_rows = batches * plan.order.batch_size
         # In order, a run is a block and need not be copied. Shuffling holds one for each group.
         is_shuffled = self._order.seed is not None
         self._run_rows = max(_RUN_BYTES // record_bytes, 1) if is_shuffled else self._block_rows
@@ -189,10 +192,10 @@ class _RecordOrder:
             length = tf.size(steps, tf.int64)
             blocks = flat_map(seeds.skip(order.start_step // length), self._epoch)
             passed = order.start_step % length * order.batch_size
-            return blocks.scan(passed, _without_first).filter(_has_records)
+            return datasets.scan(blocks, passed, _without_first).filter(_has_records)
 
         # Counts an epoch's steps, as far as that matters. If it has none, there is nothing more.
-        batches = self._in_order().rebatch(order.batch_size, order.drop_remainder)
+        batches = datasets.rebatch(self._in_order(), order.batch_size, order.drop_remainder)
         steps = map_each(batches.take(order.start_step + 1), lambda _: True)
         return flat_map(steps.batch(order.start_step + 1), resume)
 
@@ -226,8 +229,8 @@ class _RecordOrder:
 
     def _epoch(self, seed: tf.Tensor) -> Dataset:
         if self._order.seed is None:
-            return self._in_order().rebatch(self._block_rows)
-        order, groups = self._order, self._stream.groups
+            return datasets.rebatch(self._in_order(), self._block_rows)
+        order, groups = self._order, self._plan.groups
 
         def permutation(length: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
             positions = tf.range(tf.cast(length, tf.int64))
@@ -235,13 +238,13 @@ class _RecordOrder:
 
         def group(start: tf.Tensor, count: tf.Tensor, turn: tf.Tensor) -> Dataset:
             files = Dataset.from_tensor_slices(start + permutation(count, -1 - start))
-            turns = flat_map(files, self._file).rebatch(turn)
+            turns = datasets.rebatch(flat_map(files, self._file), turn)
             # Copied, since TensorFlow logs an error for each slice of a slice that it rebatches.
             return map_each(turns, lambda run: run.take(tf.range(tf.size(run.places))))
 
         def shuffled(number: tf.Tensor, window: _Serialized) -> Dataset:
             positions = Dataset.from_tensors(permutation(tf.size(window.places), number))
-            return map_each(positions.rebatch(self._block_rows), window.take)
+            return map_each(datasets.rebatch(positions, self._block_rows), window.take)
 
         fitting = max(MAX_WINDOW_BYTES // self._record_bytes, 1)
         rows = order.whole_batches(min(order.shuffle_buffer, fitting))
@@ -251,7 +254,7 @@ class _RecordOrder:
         # A window holds whole rounds, and a round enough rows to divide among the groups.
         turns = np.maximum(np.round(shares * rows / (4 if rows > 4096 else 1)), 1).astype(np.int64)
         described = Dataset.from_tensor_slices((starts[:-1], np.diff(starts), turns))
-        windows = interleave(described, group, len(groups)).rebatch(rows)
+        windows = datasets.rebatch(interleave(described, group, len(groups)), rows)
         return flat_map(windows.enumerate().prefetch(1), shuffled)
 
     def _file(self, number: tf.Tensor) -> Dataset:
@@ -260,7 +263,6 @@ class _RecordOrder:
         size = tf.gather(tf.constant(self._sizes, tf.int64), number)
 
         # Also gives the bytes that were read, after the last run, and -1 before.
-        @tf.autograph.experimental.do_not_convert
         def count(
             before: tf.Tensor, records: tf.Tensor
         ) -> tuple[tf.Tensor, tuple[_Serialized, tf.Tensor]]:
@@ -285,11 +287,11 @@ class _RecordOrder:
             with tf.control_dependencies([fail_with(message)]):
                 return _Serialized(*map(tf.identity, run))
 
-        runs = record_dataset(path, self._compression)
+        runs = tfrecord.record_dataset(path, self._compression)
         runs = runs.batch(self._run_rows)
         # An error ends the file early, and is reported with the file's name.
         runs = runs.ignore_errors().concatenate(Dataset.from_tensors(tf.zeros(0, tf.string)))
-        return flat_map(runs.scan(tf.zeros(2, tf.int64), count), checked)
+        return flat_map(datasets.scan(runs, tf.zeros(2, tf.int64), count), checked)
 
     def _faults(self, path: tf.Tensor, size: tf.Tensor, decoded: tf.Tensor) -> Dataset:
         """Has an element if a file has ended after `decoded` bytes, which are not all of it."""
@@ -313,7 +315,6 @@ class _RecordOrder:
         return larger.concatenate(rest.take(one_if(tf.not_equal(size, decoded % 2**32))))
 
 
-@tf.autograph.experimental.do_not_convert
 def _without_first(count: tf.Tensor, block: _Serialized) -> tuple[tf.Tensor, _Serialized]:
     """Leaves out up to `count` records of a block, and says how many are still to be left out."""
     left = tf.maximum(count - tf.size(block.places, tf.int64), 0)

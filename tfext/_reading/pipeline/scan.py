@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -17,7 +18,6 @@ from tfext._reading.formats import (
     EmptyRows,
     Format,
     Fragment,
-    Problems,
     all_empty,
     decode,
     discover,
@@ -25,21 +25,21 @@ from tfext._reading.formats import (
     files,
 )
 from tfext._reading.formats.arrays import element_type
-from tfext._reading.pipeline.convert import ConvertStage, column_type
+from tfext._reading.pipeline.convert import ConvertStage
+from tfext._reading.pipeline.filters import Filter, count_kept, deal, filtered, undecided
 from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.splits import Filter, RowShard
 from tfext._reading.threads import stop_if_unwanted
 
 Stage = Callable[[Chunk], Chunk]
-"""Gives the same rows with other columns, and enters the bad ones in the chunk's problems."""
+"""Gives a chunk for a chunk, and enters the rows that it finds bad in that chunk's problems."""
 
 Dtypes = Mapping[str, tf.DType]
+"""What some keys are meant to become, for formats whose types depend on that."""
 
 _MAX_COUNTED_FILES = 256
 _MAX_COUNTED_ROWS = 50_000_000
-_COUNTED_AT_ONCE = 1 << 20
-_RECORD_DTYPES = {pa.list_(pa.int64()): tf.int64, pa.list_(pa.float32()): tf.float32}
 _MAX_ASKED_FILES = 32
+_RECORD_DTYPES = {pa.list_(pa.int64()): tf.int64, pa.list_(pa.float32()): tf.float32}
 
 
 def scan(
@@ -56,8 +56,9 @@ def scan(
     Scoring `keeps_totals` of a table or a Parquet file, since its user expects a score a row.
     """
     selection = selection or Selection()
-    everything = matching = discover(source, [*keys, *selection.keys], format)
-    if selection.where and not (matching := selection.where.prune(everything)):
+    everything = discover(source, [*keys, *selection.keys], format)
+    matching = selection.where.prune(everything) if selection.where else everything
+    if not matching:
         warnings.warn(f"`where` matches no folder of {source!s:.200}.", stacklevel=3)
     if not keeps_totals:
         for fragment in matching:
@@ -90,65 +91,88 @@ class Scan:
         selection: Selection,
         empty_rows: EmptyRows,
     ) -> None:
-        self.first, self.stored = _first_with_types(matching or everything)
         self.selection, self._empty_rows = selection, empty_rows
+        self.first, self.stored = _first_with_types(matching or everything)
         self._counted: dict[Fragment, int] = {}
         # For a field that only a filter reads: how a TFRecord file is expected to hold it.
         self._stored_dtypes = {
             field.name: _RECORD_DTYPES.get(field.type, tf.string) for field in self.stored
         }
-        self._check_types()
+        selection.prepare(self.first, self.stored)
         side = selection.side(len({fragment.name for fragment in everything}) > 1)
         if side:
             self._check_side(matching, side)
-        index, count = selection.shard
-        # Dealt out by name, since workers that each list a folder may list it in any order.
-        by_name = sorted(matching, key=lambda fragment: fragment.name)
-        own = set(by_name[index::count])
-        self.fragments, self.shard = [each for each in matching if each in own], None
-        if count > max(len(matching), 1):
-            self.fragments, self.shard = matching, RowShard(index, count, by_name)
+        self.fragments, self.shard = deal(matching, *selection.shard)
         filters: list[Filter | None] = [self.shard, selection.where, side, selection.sample]
         self.filters = [each for each in filters if each]
 
     def __iter__(self) -> Iterator[Chunk]:
-        return self.chunks()
+        return self.chunks(lambda chunk: chunk, {})
 
-    def chunks(self, stage: Stage | None = None, dtypes: Dtypes | None = None) -> Iterator[Chunk]:
-        """Yields the chunks that have rows, in order, after one more `stage`.
-
-        `dtypes` says what some keys are meant to become, for formats whose types depend on that.
-        """
-        for stream in self.streams(self.fragments, stage, dtypes):
-            yield from (chunk for chunk in stream if len(chunk.batch))
+    def chunks(self, stage: Stage, dtypes: Dtypes) -> Iterator[Chunk]:
+        """One pass in order: yields the chunks that have rows, after one more `stage`."""
+        bad_rows = BadRows(self.selection.skip_bad_rows, self.fragments)
+        for fragment in self.fragments:
+            chunks = bad_rows.apply(stage, self.select(fragment, dtypes, bad_rows))
+            yield from (chunk for chunk in chunks if len(chunk.batch))
 
     def values(self, fields: Mapping[str, Field]) -> Iterator[pa.RecordBatch]:
         """Yields the rows converted to `fields`, in one schema, with null for what is absent."""
         convert = ConvertStage(fields, self.first, self.stored)
         return (convert.uniform(chunk.batch) for chunk in self.chunks(convert, convert.dtypes))
 
-    def streams(
-        self, fragments: Sequence[Fragment], stage: Stage | None, dtypes: Dtypes | None
-    ) -> list[Iterator[Chunk]]:
-        """One pass, as a stream for each fragment or piece. A chunk may have lost all its rows."""
-        bad_rows = _BadRows(fragments, self.selection.skip_bad_rows)
+    def select(
+        self,
+        fragment: Fragment,
+        dtypes: Dtypes,
+        bad_rows: "BadRows",
+        filters: Sequence[Filter] | None = None,
+    ) -> Iterator[Chunk]:
+        """Yields a fragment's rows that pass `filters`, by default all. A chunk may have none."""
+        filters = undecided(self.filters if filters is None else filters, fragment)
+        if filters is None:
+            return
+        chunks: Iterator[Chunk] = map(bad_rows.drop, self._decode(fragment, dtypes, filters))
+        for each in filters:
+            chunks = bad_rows.apply(functools.partial(filtered, each), chunks)
+        yield from chunks
+        bad_rows.report(fragment)
 
-        def stream(fragment: Fragment) -> Iterator[Chunk]:
-            yield from self._select(fragment, self.filters, stage, dtypes or {}, bad_rows.drop)
-            bad_rows.finish(fragment)
-
-        return list(map(stream, fragments))
+    def _decode(
+        self, fragment: Fragment, dtypes: Dtypes, filters: Sequence[Filter]
+    ) -> Iterator[Chunk]:
+        where = self.selection.where
+        pruning = where.pruning(fragment) if where and where in filters else None
+        dtypes = {**self._stored_dtypes, **dtypes}
+        rows = 0
+        for chunk in decode(fragment, dtypes, pruning=pruning, empty_rows=self._empty_rows):
+            stop_if_unwanted()
+            rows += chunk.span
+            yield chunk
+        if self._counted.get(fragment, rows) != rows:
+            raise ValueError(f"{fragment.name}: {files.CHANGED}")
 
     def peek(self, fragment: Fragment, fields: Mapping[str, Field]) -> Iterator[pa.RecordBatch]:
         """Yields just some fields of a fragment's chosen rows, and passes over the bad rows."""
         convert = ConvertStage(fields, self.first, self.stored)
-        return (each.batch for each in self._peek(fragment, self.filters, convert, convert.dtypes))
+        chunks = self._peek(fragment, convert.dtypes, self.filters)
+        chunks = BadRows(are_skipped=True).apply(convert, chunks)
+        return (chunk.batch for chunk in chunks if len(chunk.batch))
 
     def stored_values(self, keys: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Yields just some fields of all chosen rows as stored, and passes over the bad rows."""
         dtypes = {key: self._stored_dtypes[key] for key in keys}
         for fragment in self.fragments:
-            yield from (chunk.batch for chunk in self._peek(fragment, self.filters, None, dtypes))
+            yield from (chunk.batch for chunk in self._peek(fragment, dtypes, self.filters))
+
+    def _peek(
+        self, fragment: Fragment, dtypes: Dtypes, filters: Sequence[Filter]
+    ) -> Iterator[Chunk]:
+        """The chunks that have good rows, with only the keys of `dtypes` and of `filters`."""
+        keys = dict.fromkeys([*dtypes, *(key for each in filters for key in each.keys)])
+        narrow = dataclasses.replace(fragment, keys=list(keys))
+        chunks = self.select(narrow, dtypes, BadRows(are_skipped=True), filters)
+        return (chunk for chunk in chunks if len(chunk.batch))
 
     def num_rows(self) -> int | None:
         """How many rows are chosen, if the files' metadata tells it."""
@@ -157,7 +181,7 @@ class Scan:
         total = judged = 0
         with contextlib.suppress(ValueError):  # Reported when reading reaches this file.
             for fragment in self.fragments:
-                if (filters := _undecided(self.filters, fragment)) is None:
+                if (filters := undecided(self.filters, fragment)) is None:
                     continue
                 if any(each.keys for each in filters) or (stored := fragment.num_rows()) is None:
                     return None
@@ -165,60 +189,16 @@ class Scan:
                 if judged > _MAX_COUNTED_ROWS:
                     return None
                 self._counted[fragment] = stored
-                total += _count_chosen(fragment, stored, filters) if filters else stored
+                total += count_kept(filters, fragment, stored) if filters else stored
             return total
         return None
-
-    def _select(
-        self,
-        fragment: Fragment,
-        filters: Sequence[Filter],
-        stage: Stage | None,
-        dtypes: Dtypes,
-        drop_bad_rows: Stage,
-    ) -> Iterator[Chunk]:
-        if (undecided := _undecided(filters, fragment)) is None:
-            return
-        where = self.selection.where
-        pruning = where.pruning(fragment) if where and where in undecided else None
-        dtypes, stored = {**self._stored_dtypes, **dtypes}, 0
-        for chunk in decode(fragment, dtypes, pruning=pruning, empty_rows=self._empty_rows):
-            stop_if_unwanted()
-            stored += chunk.span
-            with error_context(fragment.name):
-                chunk = drop_bad_rows(chunk)
-                for each in undecided:
-                    chunk = drop_bad_rows(_filtered(chunk, each))
-                if stage and len(chunk.batch):
-                    chunk = drop_bad_rows(stage(chunk))
-            yield chunk
-        if self._counted.get(fragment, stored) != stored:
-            raise ValueError(f"{fragment.name}: {files.CHANGED}")
-
-    def _peek(
-        self, fragment: Fragment, filters: Sequence[Filter], stage: Stage | None, dtypes: Dtypes
-    ) -> Iterator[Chunk]:
-        keys = dict.fromkeys([*dtypes, *(key for each in filters for key in each.keys)])
-        narrow = dataclasses.replace(fragment, keys=list(keys))
-        chunks = self._select(narrow, filters, stage, dtypes, _without_bad_rows)
-        return (chunk for chunk in chunks if len(chunk.batch))
-
-    def _check_types(self) -> None:
-        selection = self.selection
-        with error_context(self.first.name):
-            if selection.where:
-                selection.where.check(self.first, self.stored)
-            for key in selection.split_by:
-                column_type(Field(key, tf.string, (1,)), self.stored.field(key).type)
-        if selection.sample:
-            selection.sample.prepare(self.first, self.stored)
 
     def _check_side(self, fragments: Sequence[Fragment], side: Filter) -> None:
         """Raises if no shard has a row on this side. Mostly the first chunk shows one."""
         where = self.selection.where
         filters = [where, side] if where else [side]
         try:
-            if any(any(self._peek(each, filters, None, {})) for each in fragments):
+            if any(any(self._peek(each, {}, filters)) for each in fragments):
                 return
         except ValueError:  # Reported when reading reaches this file.
             return
@@ -229,28 +209,45 @@ class Scan:
         raise ValueError(f"No {rows} falls in `split`={self.selection.split}. {fix}")
 
 
-class _BadRows:
-    """Raises for a bad row or, if those are skipped, counts them for each file of one pass."""
+class BadRows:
+    """What becomes of the bad rows in one pass: the first is an error, or all are left out.
 
-    def __init__(self, fragments: Sequence[Fragment], are_skipped: bool) -> None:
+    Args:
+        are_skipped: Whether they are left out.
+        reported: The fragments whose files each get a warning with their count.
+    """
+
+    def __init__(self, are_skipped: bool, reported: Sequence[Fragment] = ()) -> None:
         self._are_skipped = are_skipped
-        self._pieces_left = collections.Counter(fragment.name for fragment in fragments)
+        self._pieces_left = collections.Counter(fragment.name for fragment in reported)
         self._counts = collections.Counter[str]()
         self._examples: dict[str, str] = {}
+
+    def apply(self, stage: Stage, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """Yields each chunk after `stage`, without the rows that this finds bad."""
+        for chunk in chunks:
+            if len(chunk.batch):
+                with error_context(chunk.fragment.name):
+                    chunk = self.drop(stage(chunk))
+            yield chunk
 
     def drop(self, chunk: Chunk) -> Chunk:
         """The chunk without its bad rows."""
         if not chunk.problems:
             return chunk
         name = chunk.fragment.name
-        if name not in self._examples:
-            self._examples[name] = first_problem(chunk)
         if not self._are_skipped:
-            raise DataError(self._examples[name])
-        self._counts[name] += len(chunk.problems)
-        return _without_bad_rows(chunk)
+            with error_context(name):
+                raise DataError(_first_problem(chunk))
+        if name in self._pieces_left:
+            if name not in self._examples:
+                self._examples[name] = _first_problem(chunk)
+            self._counts[name] += len(chunk.problems)
+        is_good = np.ones(len(chunk.batch), bool)
+        is_good[list(chunk.problems)] = False
+        return chunk.filter(is_good)
 
-    def finish(self, fragment: Fragment) -> None:
+    def report(self, fragment: Fragment) -> None:
         """Warns of what was skipped, once all pieces of the fragment's file have been read."""
         name = fragment.name
         self._pieces_left[name] -= 1
@@ -259,70 +256,24 @@ class _BadRows:
             warnings.warn(f"Skipped {rows} of {name}, such as {self._examples[name]}", stacklevel=1)
 
 
-def first_problem(chunk: Chunk) -> str:
+def _first_problem(chunk: Chunk) -> str:
     """What is wrong with a chunk's first bad row, after the row's number in its file."""
     place = min(chunk.problems)
     return f"row {chunk.rows[place] + 1}: {chunk.problems[place]}"
 
 
-def _without_bad_rows(chunk: Chunk) -> Chunk:
-    good = np.ones(len(chunk.batch), bool)
-    good[list(chunk.problems)] = False
-    return chunk.filter(good)
-
-
-def _filtered(chunk: Chunk, filter: Filter) -> Chunk:
-    """The rows that a filter keeps, and with their problems those that it cannot judge."""
-    if not len(chunk.batch):
-        return chunk
-    problems: Problems = {}
-    kept = np.array(filter.mask(chunk, problems))
-    kept[list(problems)] = True
-    return dataclasses.replace(chunk, problems=problems).filter(kept)
-
-
-def _undecided(filters: Sequence[Filter], fragment: Fragment) -> list[Filter] | None:
-    """The filters that a fragment's folders do not decide. None if they rule out all its rows."""
-    undecided = []
-    for each in filters:
-        if each.uses_positions or not fragment.supplied.keys() >= set(each.keys):
-            undecided.append(each)
-            continue
-        cells = {key: pa.array([text], pa.string()) for key, text in fragment.supplied.items()}
-        row = Chunk(pa.record_batch({"": [None], **cells}), fragment, np.zeros(1, np.int64), 1)
-        problems: Problems = {}
-        with error_context(fragment.name):
-            [is_kept] = each.mask(row, problems)
-        if problems:
-            undecided.append(each)
-        elif not is_kept:
-            return None
-    return undecided
-
-
-def _count_chosen(fragment: Fragment, stored: int, filters: Sequence[Filter]) -> int:
-    """How many of a fragment's rows pass filters that go by positions alone."""
-    total = 0
-    for start in range(0, stored, _COUNTED_AT_ONCE):
-        positions = np.arange(start, min(start + _COUNTED_AT_ONCE, stored))
-        blank = pa.record_batch({"": pa.nulls(len(positions))})
-        chunk = Chunk(blank, fragment, positions, len(positions))
-        with error_context(fragment.name):
-            total += int(np.all([each.mask(chunk, {}) for each in filters], axis=0).sum())
-    return total
-
-
 def _first_with_types(fragments: Sequence[Fragment]) -> tuple[Fragment, pa.Schema]:
     """The first fragment that is not empty, and the types that it stores.
 
-    A type that it does not tell comes from other fragments, the newest first.
+    A type that it does not tell comes from some of the other fragments, the newest first.
     """
     for first in fragments:
         if (stored := first.schema()) is not None:
             break
     else:
         raise all_empty(fragments)
-    for fragment in fragments[: 0 : -(len(fragments) // _MAX_ASKED_FILES + 1)]:
+    newest_first = fragments[1:][::-1]
+    for fragment in newest_first[:: len(fragments) // _MAX_ASKED_FILES + 1]:
         untold = [field.name for field in stored if element_type(field.type) == pa.null()]
         if not untold:
             break

@@ -58,7 +58,8 @@ class BatchSpec:
     @property
     def targets(self) -> list[Target]:
         """The labels, and then the weight."""
-        return [*self.labels.values(), *([self.weight] if self.weight else [])]
+        labels = list(self.labels.values())
+        return [*labels, self.weight] if self.weight else labels
 
     @property
     def keys(self) -> list[str]:

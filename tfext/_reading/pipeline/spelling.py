@@ -126,7 +126,8 @@ class SpellingCheck:
         if self._folded in notation.verbatim or cells.null_count == len(cells):
             return cells
         if notation.is_text and not is_list(cells.type):
-            if _BRACKETED.match(first := _first(cells)):
+            first = _first(cells)
+            if _BRACKETED.match(first):
                 self._refuse_lists(cells, first)
             if not self._field.parsed:
                 cells = self._unpadded(cells, notation)
@@ -147,7 +148,8 @@ class SpellingCheck:
 
     def _unpadded(self, cells: pa.Array, notation: Notation) -> pa.Array:
         """A stray space is part of its value, as pandas has it. Many may be the file's layout."""
-        if not (notation.may_be_padded and (spaced := len(_spaced(cells)))):
+        spaced = len(_spaced(cells)) if notation.may_be_padded else 0
+        if not spaced:
             return cells
         is_usual = 2 * spaced >= len(cells) - cells.null_count
         doubt = "have spaces that only pad it. If so, pass format=Csv(trim=True)"
@@ -155,9 +157,13 @@ class SpellingCheck:
         return self._settled(cells, stored, doubt if is_usual else None, notation)
 
     def _as_stored(self, cells: pa.Array, notation: Notation) -> pa.Array:
-        forms = [*_FORMS, _BOOLEAN] if notation.in_folder else _FORMS
+        forms = list(_FORMS)
+        if notation.in_folder:
+            forms.append(_BOOLEAN)
+        if not notation.keeps_times:
+            forms.append(_TIMESTAMP)
         text, first = cells.view(pa.string()), _first(cells)
-        for form in forms if notation.keeps_times else [*forms, _TIMESTAMP]:
+        for form in forms:
             if re.fullmatch(form.pattern, first) and _all_match(text, form.pattern):
                 with contextlib.suppress(pa.ArrowInvalid):  # Such as a day that does not exist.
                     doubt = form.doubt.format(key=self._key)
@@ -176,8 +182,9 @@ class SpellingCheck:
         is_settled = pc.and_(is_open, self._vocabulary.lists(stored, is_open))
         if doubt and self._field.hashed and is_open.true_count > is_settled.true_count:
             value = _first(cells.filter(pc.and_not(is_open, is_settled)))
-            keep = "read it through fc.cleaned or list it in a vocabulary"
-            keep = keep if notation.in_folder else f"pass format=Csv(verbatim=[{self._key!r}])"
+            keep = f"pass format=Csv(verbatim=[{self._key!r}])"
+            if notation.in_folder:
+                keep = "read it through fc.cleaned or list it in a vocabulary"
             raise DataError(
                 f"{self._key!r} has the value {show(value)}, which may {doubt}. If it is "
                 f"this very text, {keep}."
@@ -189,7 +196,8 @@ class SpellingCheck:
         if not self._vocabulary.oddly_spelled:
             values = pa.concat_arrays([values[:_PROBED], values.take(_spaced(values))])
         for cell in values.unique().drop_null().to_pylist():
-            if word := self._vocabulary.other_spelling(value := cell.decode(errors=KEEP_BYTES)):
+            value = cell.decode(errors=KEEP_BYTES)
+            if word := self._vocabulary.other_spelling(value):
                 raise self._spelling_error(value, word, notation)
 
     def _spelling_error(self, value: str, word: str, notation: Notation) -> DataError:

@@ -244,4 +244,5 @@ def _parse(cell: bytes) -> decimal.Decimal | None:
 
 def _is_rounded(value: decimal.Decimal) -> bool:
     """Whether a long integer has an exponent in the place of its last digits."""
-    return value.adjusted() >= _SPREADSHEET_DIGITS and int(value.as_tuple().exponent) > 0 != value
+    is_long = value != 0 and value.adjusted() >= _SPREADSHEET_DIGITS
+    return is_long and int(value.as_tuple().exponent) > 0

@@ -28,6 +28,7 @@ from tfext._reading.pipeline import comparable
 
 _SEES_NULL = re.compile(r"\b(is_null|is_valid|is_in|coalesce|true_unless_null)\(")
 _ASKS_FOR_ABSENT = re.compile(r'(?<!invert\()(\bis_nan\(|\([^()"]* == ""\))')
+_DIVIDES = re.compile(r"\bdivide(_checked)?\(")
 _OPENING_THREADS = 16
 Types = Mapping[str, pa.DataType]
 _MAX_TRIALS = 2000
@@ -59,7 +60,7 @@ class Where:
                 f"they store. Ask with is_null() or is_valid(). Received: {self._text:.200}"
             )
         self.keys = self._expression.find_keys(comparable.ANY_TYPES)
-        self._divides = "divide" in self._text
+        self._divides = bool(_DIVIDES.search(self._text))
         self._fitted: dict[tuple[pa.DataType, ...], Types] = {}
 
     def check(self, fragment: Fragment, schema: pa.Schema) -> None:
@@ -144,8 +145,10 @@ class Where:
     def _folder_bounds(
         self, texts: Mapping[str, str | None], types: Types, notation: Notation
     ) -> dict[str, Bounds]:
+        if self._divides:  # Only the rows can show whether the fraction counts.
+            return {}
         found = {}
-        for key in () if self._divides else texts.keys() & types.keys():
+        for key in texts.keys() & types.keys():
             bad: Problems = {}
             cell = pa.array([texts[key]], pa.string())
             [value] = comparable.values(cell, key, types[key], notation, bad)
@@ -184,8 +187,9 @@ class Where:
 
     def _fit(self, stored: Types) -> Types:
         """The type that each key is compared as, given the one that it is stored as."""
-        if (memo := tuple(stored.values())) in self._fitted:
-            return self._fitted[memo]
+        stored_types = tuple(stored.values())
+        if stored_types in self._fitted:
+            return self._fitted[stored_types]
         choices = {key: comparable.types_for(kind) for key, kind in stored.items()}
         try:
             types = dict(self._expression.fit(lambda key: choices.get(key, ())))
@@ -200,7 +204,7 @@ class Where:
             is_number = types[key] == pa.float64() and _is_spelled(kind)
             if is_number and self._expression.accepts(types | {key: pa.int64()}):
                 types[key] = pa.int64()
-        self._fitted[memo] = types
+        self._fitted[stored_types] = types
         return types
 
 
@@ -262,7 +266,8 @@ class _Expression:
         """Completes `types` in each way, and yields the result or what is wrong with it."""
         error = self._refusal(types)
         path = _unknown_field(error) if error else ()
-        if not path or (key := ".".join(path)) in types or not choices(key):
+        key = ".".join(path)
+        if not path or key in types or not choices(key):
             yield error or types
             return
         self._paths[key] = path
