@@ -1,4 +1,8 @@
-"""What passes over the data find out: `adapt`, `infer`, `profile` and `history`."""
+"""What passes over the data find out: `adapt`, `infer`, `profile` and `history`.
+
+The first three give the batches of a `scan` to `one_pass` (rows.py). Their learners, surveys and
+watchers gather what they need in the accumulators of statistics.py.
+"""
 
 from tfext._learning.adapting import adapt
 from tfext._learning.histories import history

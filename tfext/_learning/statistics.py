@@ -146,7 +146,7 @@ class Values:
         self.total += int(counts.sum())
         self._parts.append(self._within_share(_Sampled(values, counts, points)))
         self._pending += len(self._parts[-1].values)
-        if self._pending > max(len(self._parts[0].values), min(self._capacity, _MIN_PENDING)):
+        if self._pending >= max(len(self._parts[0].values), min(self._capacity, _MIN_PENDING)):
             self._merged()
 
     @property

@@ -25,10 +25,12 @@ from tfext._reading import (
 )
 
 # A longer number would lose digits as a float, and one such as 007 or 1e5 may be a code.
-_NUMBER = r"^-?(?:(?:0|[1-9]\d{0,14})(?:\.\d*)?|\.\d+|\d(?:\.\d+)?[eE][-+]\d\d|inf)$"
+_NUMBER = r"^-?(?:(?:0|[1-9]\d{0,14})(?:\.\d*)?|\.\d+|\d(?:\.\d+)?[eE][-+]\d\d|[iI]nf)$"
 _INTEGER = r"^(?:0|-?[1-9]\d*)$"
 _ANY_NUMBER = f"{_INTEGER}|{_NUMBER}"
-_NO_NUMBER = ["", *(word.lower() for word in MISSING_WORDS)]  # `read` takes them in any case.
+# `read` takes these in any letter case. Listing the cases is faster than lowering every cell.
+_CASES = str, str.lower, str.upper, str.capitalize
+_NO_NUMBER = ["", *{case(word) for word in MISSING_WORDS for case in _CASES}]
 _MAX_STRAY_WORDS = 20
 _PROBED = 64  # So many first values spare most fields of text a look at all of them.
 _MICROSECONDS = 1_000_000
@@ -95,7 +97,7 @@ def _without(text: pa.Array, words: Sequence[str]) -> pa.Array:
 
 def _numerals(text: pa.Array, notation: Notation) -> pa.Array:
     """The text with its numbers as Python writes them, and null where `read` sees none."""
-    return notation.as_numbers(_without(pc.ascii_lower(pc.utf8_trim_whitespace(text)), _NO_NUMBER))
+    return notation.as_numbers(_without(pc.utf8_trim_whitespace(text), _NO_NUMBER))
 
 
 def _numbers(texts: StoredChunks) -> list[pa.Array] | None:
