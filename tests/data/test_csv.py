@@ -116,6 +116,10 @@ def test_short_rows_can_be_padded(load):
     assert got == {"fare": [1, 2, 3, 4, 5], "city": ["", "a", "b\n", "c\nd", ""]}
 
 
+def test_a_quoted_tab_is_trimmed_whatever_the_other_rows_hold(load):
+    assert scalars(load('city\tfare\n"\tUlm"\t1\n', trim=True))["city"] == ["Ulm"]
+
+
 def test_trimming_can_be_turned_off(load):
     assert scalars(load("city,fare\n a , 1 \n", trim=False)) == {"city": [" a "], "fare": [1]}
 

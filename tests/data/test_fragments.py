@@ -64,6 +64,13 @@ def test_all_pieces_read_lists_as_the_first_rows_tell(tmp_path):
     assert numbered(wider)[-1] == (89, ("1", ["[UNK]"]))
 
 
+@pytest.mark.parametrize("other", ["['a']", "['a' 'b']"])
+def test_an_empty_list_is_null_whatever_the_other_rows_hold(tmp_path, other):
+    (path := tmp_path / "rows.csv").write_text(f"n,x\n1,[]\n2,{other}\n")
+    [fragment] = discover(path, ["x"], Csv(lists={"x": " "}))
+    assert numbered(fragment)[0] == (0, (None,))
+
+
 @pytest.mark.versions
 def test_the_pieces_of_a_parquet_file(tmp_path):
     (tmp_path / "day=3").mkdir()

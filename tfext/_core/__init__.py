@@ -1,6 +1,6 @@
 """What every other package builds on: ids, absent values, checks and reports."""
 
-from tfext._core.atomic import atomic_write, files_in, read_bytes
+from tfext._core.atomic import atomic_write
 from tfext._core.fields import (
     ABSENT_ID,
     Batch,
@@ -16,10 +16,14 @@ from tfext._core.fields import (
 from tfext._core.file_systems import (
     Entry,
     FileSystem,
+    copy_file,
     exists,
     file_system,
+    files_in,
     forget_connections,
+    local_copy,
     names_in,
+    read_bytes,
     real_path,
 )
 from tfext._core.frames import (

@@ -12,7 +12,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfext._core.drafts import DRAFT_NAME, IDLE_SECONDS, Draft, draft_name
-from tfext._core.file_systems import file_system, real_path
+from tfext._core.file_systems import file_system, files_in, read_bytes, real_path
 
 _UNFINISHED = ".tfext-unfinished"  # Lists our files in a folder that is being copied into.
 
@@ -51,30 +51,6 @@ def atomic_write(
             yield str(draft.new / os.path.basename(path))
             for name in sorted(files_in(str(draft.new)), key=lambda name: name.endswith(last)):
                 _put_file(draft.new / name, real_path(os.path.join(os.path.dirname(path), name)))
-
-
-def files_in(folder: str) -> set[str]:
-    """The names of the files at any depth of a folder, without drafts. A link counts as a file."""
-    if "://" in folder:
-        system = file_system(folder)
-        entries = system.listing(folder, deep=False)[folder] if system.entry(folder) else {}
-        is_folder = {name: entry.is_folder for name, entry in entries.items()}
-    else:
-        paths = Path(folder).iterdir() if os.path.isdir(folder) else ()
-        is_folder = {path.name: path.is_dir() and not path.is_symlink() for path in paths}
-    found = set()
-    for name in is_folder:
-        if not is_folder[name]:
-            found.add(name)
-        elif not DRAFT_NAME.fullmatch(name):
-            found |= {f"{name}/{inner}" for inner in files_in(f"{folder}/{name}")}
-    return found
-
-
-def read_bytes(path: str) -> bytes:
-    """The contents of a local file or a URI."""
-    with file_system(path).open(path) as file:
-        return file.read()
 
 
 def _is_fixed(path: str) -> bool:

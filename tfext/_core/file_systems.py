@@ -1,9 +1,13 @@
 """Files by path or URI, through `pyarrow.fs`, to which a handler adds TensorFlow's file systems."""
 
+import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import pyarrow as pa
@@ -12,6 +16,7 @@ import tensorflow as tf
 from pyarrow.fs import FileInfo, FileSelector, FileType
 
 from tfext._compat import tensorflow_io
+from tfext._core.drafts import DRAFT_NAME
 
 
 class Entry(NamedTuple):
@@ -66,18 +71,14 @@ class FileSystem:
         """Opens a file for reading bytes at any position."""
         return self.arrow.open_input_file(self._inside(path))
 
-    def create(self, path: str) -> pa.NativeFile:
-        """Opens a new file for writing, in a folder that is made if need be."""
+    def upload(self, source: str, path: str) -> None:
+        """Writes a copy of any file in place of what is at `path`, whose folder is made."""
         inside = self._inside(path)
-        if self.arrow.type_name not in ("s3", "gcs"):  # There a folder would be one more object.
-            self.arrow.create_dir(os.path.dirname(inside))
-        return self.arrow.open_output_stream(inside, compression=None)
-
-    def upload(self, local: str, path: str) -> None:
-        """Writes a copy of a local file, in place of any that is there."""
-        with pa.OSFile(local) as file, self.create(path) as copy:
-            while data := file.read(1 << 23):
-                copy.write(data)
+        with file_system(source).open(source) as file:
+            if self.arrow.type_name not in ("s3", "gcs"):  # There a folder is one more object.
+                self.arrow.create_dir(os.path.dirname(inside))
+            with self.arrow.open_output_stream(inside, compression=None) as copy:
+                shutil.copyfileobj(file, copy, 1 << 23)
 
     def move(self, path: str, target: str) -> None:
         """Puts a file in the place of `target`."""
@@ -120,9 +121,55 @@ def exists(path: str) -> bool:
 
 def names_in(folder: str) -> list[str]:
     """The names of the files and folders in a folder, if it is one."""
-    system = file_system(folder := folder.rstrip("/") or "/")
+    return list(_entries_in(folder))
+
+
+def _entries_in(folder: str) -> dict[str, Entry]:
+    """The files and folders in a folder by their names, if it is one."""
+    folder = folder.rstrip("/") or "/"
+    system = file_system(folder)
     entry = system.entry(folder)
-    return list(system.listing(folder, deep=False)[folder]) if entry and entry.is_folder else []
+    return system.listing(folder, deep=False)[folder] if entry and entry.is_folder else {}
+
+
+def files_in(folder: str) -> set[str]:
+    """The names of the files at any depth of a folder, without drafts. A link counts as a file."""
+    if "://" in folder:
+        are_folders = {name: entry.is_folder for name, entry in _entries_in(folder).items()}
+    else:
+        paths = Path(folder).iterdir() if os.path.isdir(folder) else ()
+        are_folders = {path.name: path.is_dir() and not path.is_symlink() for path in paths}
+    found = set()
+    for name, is_folder in are_folders.items():
+        if not is_folder:
+            found.add(name)
+        elif not DRAFT_NAME.fullmatch(name):
+            found |= {f"{name}/{inner}" for inner in files_in(f"{folder}/{name}")}
+    return found
+
+
+def read_bytes(path: str) -> bytes:
+    """The contents of a local file or a URI."""
+    with file_system(path).open(path) as file:
+        return file.read()
+
+
+def copy_file(source: str, target: str) -> None:
+    """Copies a file between any two file systems, into a folder that is made if need be."""
+    file_system(target).upload(source, target)
+
+
+@contextlib.contextmanager
+def local_copy(path: str, name: str) -> Iterator[str]:
+    """A file or folder on this machine. One from elsewhere is copied under `name`, for a while."""
+    if "://" not in path:
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = os.path.join(scratch, name)
+        for inner in [f"/{each}" for each in files_in(path)] or [""]:
+            copy_file(path + inner, copy + inner)
+        yield copy
 
 
 def forget_connections() -> None:

@@ -21,6 +21,7 @@ from tfext._reading.formats import (
     TFRecord,
     error_context,
     field_names,
+    list_files,
     reason,
     shows_decimal_mark,
 )
@@ -35,7 +36,6 @@ from tfext._reading.formats.arrays import (
     offsets_of,
     only_values,
 )
-from tfext._reading.formats.discover import list_files
 from tfext._reading.formats.files import compression_of
 from tfext._reading.formats.nested import Projection, names_of
 from tfext._reading.formats.table import count_totals, select_columns, table_of_columns

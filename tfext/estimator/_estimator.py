@@ -3,7 +3,6 @@
 import copy
 import inspect
 import os
-import pathlib
 import tempfile
 import time
 import warnings
@@ -13,7 +12,7 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from tfext._core import names_in, one_of, read_bytes, suggest
+from tfext._core import copy_file, names_in, one_of, suggest
 from tfext._training import NamedCheckpoint
 from tfext.estimator._config import RunConfig, one_folder
 from tfext.estimator._conventions import (
@@ -269,8 +268,7 @@ class Estimator:
             self._session_runner().export(serving_input_receiver_fn, checkpoint, draft, as_text)
             for name, source in (assets_extra or {}).items():
                 path = os.path.join(draft, "assets.extra", os.fsdecode(name))
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                pathlib.Path(path).write_bytes(read_bytes(os.fsdecode(source)))
+                copy_file(os.fsdecode(source), path)
         tf.get_logger().info("SavedModel moved to: %s", folder)  # TensorFlow has named the draft.
         return os.fsencode(folder)
 

@@ -3,7 +3,6 @@
 import fnmatch
 import glob
 import os
-import pathlib
 import re
 import shutil
 import tempfile
@@ -17,7 +16,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.compat import v1
 
-from tfext._core import file_system, files_in, names_in, read_bytes
+from tfext._core import file_system, files_in, local_copy, names_in
 from tfext._training import MARK, ByName, CheckpointFolder, NamedCheckpoint
 from tfext.estimator._config import RunConfig
 from tfext.migrate import RESUMED
@@ -159,10 +158,8 @@ def read_scalars(folder: str, pattern: str) -> dict[int, dict[str, float]]:
 
 
 def _events(path: str) -> Iterator[v1.Event]:
-    with tempfile.TemporaryDirectory() as scratch:
-        copy = pathlib.Path(scratch, "events")
-        copy.write_bytes(read_bytes(path))
+    with local_copy(path, "events") as copy:
         try:
-            yield from v1.train.summary_iterator(str(copy))
+            yield from v1.train.summary_iterator(copy)
         except tf.errors.DataLossError:  # Its writer was killed, or is still at work.
             return

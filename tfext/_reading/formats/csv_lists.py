@@ -31,7 +31,10 @@ _SIMPLE = rf"^(?:[\[{{](?:{_ITEM}(?:, ?{_ITEM})*)?[\]}}])?$"
 
 
 class ListSplitter:
-    """Splits the cells of one field of one file. The first of them tell how lists are written."""
+    """Splits the cells of one field of one file. The first of them tell how lists are written.
+
+    An empty list is null, as an empty cell is.
+    """
 
     def __init__(self, key: str, separator: str, missing: Sequence[str], trim: bool | None) -> None:
         self._key, self._separator, self._trim = key, separator, trim
@@ -41,17 +44,18 @@ class ListSplitter:
     def __call__(self, text: pa.Array) -> pa.Array:
         text = if_else(pc.is_in(text, self._absent), None, text)
         if self.is_printed is None and text.null_count < len(text):
-            self.is_printed = are_printed_lists(text) or not _matches(text, _BRACKETED).false_count
+            are_all_bracketed = _matches(text, _BRACKETED).false_count == 0
+            self.is_printed = are_all_bracketed or are_printed_lists(text)
         if not self.is_printed:
             lists = pc.split_pattern(text, self._separator)
             values = lists.flatten()
-        elif not pc.match_substring_regex(text, _SIMPLE).false_count:
+        elif pc.match_substring_regex(text, _SIMPLE).false_count == 0:
             inside = pc.utf8_slice_codeunits(text, 1, -1)
             lists = pc.split_pattern(if_else(pc.equal(inside, ""), None, inside), ",")
             values = pc.ascii_trim(pc.ascii_ltrim(lists.flatten(), " "), "'\"")
         else:
-            rows = [cell and self._parse(cell) for cell in text.to_pylist()]
-            lists = pa.array(rows, pa.list_(pa.string()))
+            rows = [self._parse(cell) if cell else [] for cell in text.to_pylist()]
+            lists = pa.array([row or None for row in rows], pa.list_(pa.string()))
             values = lists.flatten()
         # By default, quotes show that the spaces within them count.
         trim = not self.is_printed if self._trim is None else self._trim

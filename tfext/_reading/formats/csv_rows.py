@@ -123,7 +123,6 @@ class Splitter:
 
     def _cells(self, text: bytearray, positions: Sequence[int]) -> tuple[list[pa.Array], Misfits]:
         """A column for each of `positions`, with null in the place of each misfit."""
-        separator = self._header.separator
         columns, misfits = self._parse(text, positions)
         if misfits:
             count = len(columns[0]) + len(misfits)
@@ -137,11 +136,16 @@ class Splitter:
             sources[places] = np.arange(len(places))
             in_order = pa.array(sources, mask=sources < 0)
             columns = [column.take(in_order) for column in columns]
-        # A single byte is searched for far faster than a sequence.
-        spaces = SPACES.replace(separator, "").encode("latin-1")
-        if self._trim and any(space in text for space in spaces):
+        if self._trim and self._may_have_spaces(text):
             columns = [pc.utf8_trim(column, SPACES) for column in columns]
         return columns, misfits
+
+    def _may_have_spaces(self, text: bytearray) -> bool:
+        """A quick look for spaces within cells, which hold a separator only if they are quoted."""
+        has_quotes = self._quoting and self._quoting.quote.encode() in text
+        spaces = SPACES if has_quotes else SPACES.replace(self._header.separator, "")
+        # A single byte is searched for far faster than a sequence.
+        return any(space in text for space in spaces.encode("latin-1"))
 
     def _padded(self, misfits: Misfits) -> dict[int, str]:
         """The line of each short row with the cells that it leaves out, if rows may do that."""

@@ -1,20 +1,19 @@
-"""Files and folders on any file system, and the markers that writers leave among the data."""
+"""One file on any file system: opening and unpacking it, and noticing that it changes."""
 
 import contextlib
 import dataclasses
 import lzma
 import os
-import re
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import pyarrow as pa
-import tensorflow as tf
 
 from tfext._core import Entry, file_system
 from tfext._reading.formats.errors import DataError
+from tfext._reading.formats.folders import is_marker_name
 
 Item = TypeVar("Item")
 
@@ -34,20 +33,6 @@ _COMPRESSIONS = {
     ".zip": "zip",
 }
 COMPRESSIONS = ["none", *dict.fromkeys(_COMPRESSIONS.values())]
-# Hidden and unfinished things, whether files or folders.
-_SET_ASIDE = re.compile(r"\..*|.*\.(tmp|inprogress)|_tmp\..*", re.DOTALL)
-_MARKER_FOLDERS = re.compile(
-    r"_(temporary|delta_log|change_data|spark_metadata|symlink_format_manifest|logs)"
-    r"|_impala_insert_staging|__(MACOSX|magic.*|pycache__)|beam-temp-.*|lost\+found"
-)
-_MARKER_FILES = re.compile(
-    r"_(SUCCESS|README|(common_)?metadata|manifest|schema)(\.(json|md|txt|yaml))?"
-    r"|_(started|committed)_\w+|~\$.*|Thumbs\.db|desktop\.ini"
-    r"|.*(\.(crc|pending|partial|crdownload|metadata|_COPYING_|gstmp)"
-    r"|_\$folder\$|:Zone\.Identifier|~)"
-)
-# Athena lists the files that it wrote line by line, and Redshift in JSON.
-_MANIFEST = re.compile(rb'\s*\{\s*"entries"|\w+://[^,;\t\r\n]*(\r?\n|$)')
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,57 +135,3 @@ def while_unchanged(items: Iterable[Item], path: str, expected: Entry | None) ->
 
 def _inode(path: str) -> int | None:
     return os.stat(path).st_ino if os.path.exists(path) else None
-
-
-def is_marker_name(name: str) -> bool:
-    """Whether a file of this name is one that writers, copying tools and stores leave."""
-    return bool(_SET_ASIDE.fullmatch(name) or _MARKER_FILES.fullmatch(name))
-
-
-def is_marker(path: str, entry: Entry) -> bool:
-    """Whether a file or a folder lies beside the data without being any."""
-    name = path.rpartition("/")[2]
-    if entry.is_folder:
-        # A partition's value may end in anything.
-        is_partition = "=" in name and not name.startswith(".")
-        return not is_partition and bool(
-            _SET_ASIDE.fullmatch(name) or _MARKER_FOLDERS.fullmatch(name)
-        )
-    if is_marker_name(name) or (name.startswith("_") and not entry.size):
-        return True
-    if not name.endswith(("manifest", "-manifest.csv")):
-        return False
-    with File(path).open() as file:
-        return bool(_MANIFEST.match(file.read(4096)))
-
-
-class Folders:
-    """Looks into each folder once, for the time that it takes to list one source."""
-
-    def __init__(self) -> None:
-        self._entries: dict[str, dict[str, Entry]] = {}
-        self._real: dict[str, str] = {}
-
-    def entries(self, folder: str, deep: bool = False) -> dict[str, Entry]:
-        """What `folder` holds. `deep` says that its folders will be asked for too."""
-        if folder not in self._entries:
-            self._entries |= file_system(folder).listing(folder, deep)
-        return self._entries[folder]
-
-    def has_folder(self, folder: str, name: str) -> bool:
-        """Whether `folder` has one of this name, as far as one is allowed to look."""
-        entry, path = self._entries.get(folder, {}).get(name), f"{folder}/{name}"
-        if folder not in self._entries:
-            with contextlib.suppress(OSError, tf.errors.OpError):
-                entry = file_system(path).entry(path)
-        return bool(entry and entry.is_folder)
-
-    def real(self, path: str) -> str:
-        """The path without links among its folders, such as a `latest` that leads to a sibling."""
-        path = path.removeprefix("file://")
-        folder, _, name = path.rpartition("/")
-        if "://" in path or not folder:
-            return path
-        if folder not in self._real:
-            self._real[folder] = os.path.realpath(folder).replace(os.sep, "/")
-        return f"{self._real[folder]}/{name}"

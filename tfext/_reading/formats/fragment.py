@@ -1,8 +1,9 @@
-"""The decode stage: from a `Fragment`, such as a file or a piece of one, to `Chunk`s of rows."""
+"""From a source to its `Fragment`s with `discover`, and from each to `Chunk`s with `decode`."""
 
 import dataclasses
 import enum
 import functools
+import os
 import re
 import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,12 +13,42 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfext._core import Entry, file_system, fold, show, some
-from tfext._reading.formats.errors import DataError, NoSuchField, Problems, error_context
-from tfext._reading.formats.files import while_unchanged
-from tfext._reading.formats.format import Bounds, Decoder, Format, Piece, Pruning, RowBlock
+from tfext._core import (
+    Entry,
+    columns_of,
+    file_system,
+    fold,
+    forget_connections,
+    is_table,
+    show,
+    some,
+)
+from tfext._reading.formats.avro import Avro
+from tfext._reading.formats.csv import Csv
+from tfext._reading.formats.errors import DataError, NoSuchField, Problems, error_context, reason
+from tfext._reading.formats.files import File, compression_of, while_unchanged
+from tfext._reading.formats.folders import Folders, Match
+from tfext._reading.formats.format import (
+    Bounds,
+    Decoder,
+    Format,
+    Piece,
+    Pruning,
+    RowBlock,
+    decoder_of,
+)
 from tfext._reading.formats.notation import Notation
+from tfext._reading.formats.parquet import Parquet
+from tfext._reading.formats.table import TableDecoder
+from tfext._reading.formats.table_logs import TableLogs
+from tfext._reading.formats.tfrecord import TFRecord
 
+_FORMATS: dict[str, Format] = {
+    **dict.fromkeys(["csv", "tsv", "tab", "psv", "txt"], Csv()),
+    **dict.fromkeys(["parquet", "parq", "pq"], Parquet()),
+    **dict.fromkeys(["tfrecord", "tfrecords", "tfrec", "tfr"], TFRecord()),
+    "avro": Avro(),
+}
 _FOLDER = re.compile(r"([^/\\=]+)=([^/\\]*)[/\\]")
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
@@ -154,6 +185,114 @@ def folder_values(path: str, keys: Iterable[str]) -> dict[str, str | None]:
     texts = {fold(urllib.parse.unquote(key)): text for key, text in _FOLDER.findall(path)}
     found = {key: texts[fold(key)] for key in keys if fold(key) in texts}
     return {k: None if v == _NULL_FOLDER else urllib.parse.unquote(v) for k, v in found.items()}
+
+
+def discover(source: object, keys: Sequence[str], format: Format | None = None) -> list[Fragment]:
+    """A fragment for each file of `source`, or one for a table, from which `keys` will be read."""
+    if not isinstance(format, Format | None):
+        raise ValueError(
+            "`format` must be tfext.data.Csv(...), Parquet(), TFRecord(...), Avro() or an instance "
+            f"of your own tfext.data.Format. Received: format={format!r}"
+        )
+    keys = list(dict.fromkeys(keys))
+    if not is_table(source):
+        return [_of_file(path, size, keys, format) for path, size in list_files(source)]
+    if format is not None:
+        raise ValueError("`format` describes files, and `source` is a table in memory.")
+    name = f"the {type(source).__name__}"
+    with error_context(name):
+        decoder = TableDecoder(source, keys)
+    return [Fragment(name, None, 1, keys, decoder)]
+
+
+def field_names(source: object, format: Format | None, unwanted: Sequence[str]) -> list[str]:
+    """The keys of the first file that has any, and of its folders, or those of a table.
+
+    Columns of a table that are `unwanted` are named but not looked into, so they may hold anything.
+    """
+    if is_table(source):
+        passed = set(map(fold, unwanted))
+        names = [str(name) for name, _ in columns_of(source)]
+        [fragment] = discover(source, [name for name in names if fold(name) not in passed], format)
+        return fragment.decoder.field_names() + [name for name in names if fold(name) in passed]
+    fragments = discover(source, [], format)
+    for fragment in fragments:
+        with error_context(fragment.name):
+            names = fragment.decoder.field_names() if fragment.size else []
+        if names:
+            known = set(map(fold, names))
+            return names + [k for k in dict.fromkeys(fragment.folder_keys) if fold(k) not in known]
+    raise all_empty(fragments)
+
+
+def all_empty(fragments: Sequence[Fragment]) -> ValueError:
+    others = ", and so is every other file" if len(fragments) > 1 else ""
+    return ValueError(f"{fragments[0].name} is empty{others}.")
+
+
+def _of_file(path: str, size: int, keys: list[str], format: Format | None) -> Fragment:
+    file, format = File(path, compression_of(path)), format or _format_of(path)
+    in_folders = folder_values(path, keys)
+    stored = [key for key in keys if key not in in_folders]
+    return Fragment(path, format, size, keys, decoder_of(format, file, stored))
+
+
+def _format_of(path: str) -> Format:
+    # The last telling word, so that train.csv.gz and train.tfrecord-00000-of-00002 both work.
+    for word in reversed(re.findall("[a-z]+", os.path.basename(path).lower())):
+        if word in _FORMATS:
+            return _FORMATS[word]
+    raise ValueError(
+        f"The name of {path} does not tell its format. Pass format=tfext.data.Csv(), Parquet(), "
+        "TFRecord() or Avro(), or a glob that leaves this file out."
+    )
+
+
+def list_files(source: object) -> list[tuple[str, int]]:
+    """The files of `source` with their sizes: a list's entries in order, and each one's sorted.
+
+    A file comes once, where it is first found, unless it is itself named several times.
+    """
+    given = source if isinstance(source, list | tuple) else [source]
+    patterns = [os.fsdecode(each) for each in given if isinstance(each, str | bytes | os.PathLike)]
+    if not patterns or len(patterns) < len(given):
+        raise ValueError(
+            "`source` must be a path, glob or folder, a non-empty list of those, a DataFrame, "
+            "an Arrow table or a dict of arrays. Make a table of records with "
+            f"pyarrow.Table.from_pylist([{{...}}]). Received: {source!r:.200}"
+        )
+    forget_connections()
+    folders = Folders()
+    logs = TableLogs(folders)
+    matches = [_current(pattern, folders, logs) for pattern in patterns]
+    # A file that is named keeps its place, whatever folders or globs also lead to it.
+    taken = {folders.real(match.path) for match in matches if match.is_file}
+    files = []
+    for match in matches:
+        ways: dict[str, str] = {}  # To each real file. Of several, the one without a link wins.
+        for path in sorted(match.sizes):
+            real = folders.real(path)
+            if ways.get(real) != real:
+                ways[real] = path
+        paths = [path for real, path in ways.items() if match.is_file or real not in taken]
+        files += [(path, match.sizes[path]) for path in sorted(paths)]
+        taken.update(ways)
+    return files
+
+
+def _current(pattern: str, folders: Folders, logs: TableLogs) -> Match:
+    """What `pattern` leads to, less the files that the log of their table has dropped."""
+    try:
+        match = folders.match(pattern)
+        current = logs.current(match)
+    except (OSError, tf.errors.OpError) as error:
+        raise ValueError(f"{pattern} cannot be listed ({reason(error)}).") from None
+    if not current:
+        raise ValueError(
+            f"{pattern} has only rows that are not in its table any more, or not yet. Name the "
+            "table's folder, or a folder or glob within it, to read the current files."
+        )
+    return match._replace(sizes={path: match.sizes[path] for path in current})
 
 
 class EmptyRows(enum.Enum):

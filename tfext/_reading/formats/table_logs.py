@@ -1,6 +1,5 @@
 """Tables whose folders keep the files of deleted rows, and whose logs tell the current ones."""
 
-import abc
 import collections
 import functools
 import io
@@ -15,7 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from tfext._reading.formats.errors import reason
-from tfext._reading.formats.files import File, Folders
+from tfext._reading.formats.files import File
+from tfext._reading.formats.folders import Folders, Match
 
 Json = dict[str, Any]
 
@@ -24,7 +24,7 @@ class _Unreadable(Exception):
     """The table's rows are not just those of some files. Says why, as the rest of a sentence."""
 
 
-class TableLog(abc.ABC):
+class TableLog:
     """The log of the table in the folder `root`. Files go by their paths within that.
 
     Attributes:
@@ -47,9 +47,9 @@ class TableLog(abc.ABC):
         """Whether `file` is, or once was meant to be, one of the table's."""
         return file.endswith(".parquet") and not file.startswith(f"{self.folder}/")
 
-    @abc.abstractmethod
     def is_current(self, file: str) -> bool:
         """Whether the table has all the rows of a file that it owns. If not, it has none."""
+        return file in self.needed()
 
     def needed(self) -> Collection[str]:
         """The files that must be there, if the log lists them."""
@@ -66,7 +66,9 @@ class TableLog(abc.ABC):
 class DeltaLog(TableLog):
     """Delta Lake: a checkpoint and the commits after it add and remove files."""
 
-    kind, folder, reader = "Delta Lake", "_delta_log", "deltalake"
+    kind = "Delta Lake"
+    folder = "_delta_log"
+    reader = "deltalake"
     # Features that a reader of whole files may ignore, or whose use is looked for below.
     _HARMLESS = re.compile(
         "columnMapping|deletionVectors|timestampNtz|typeWidening.*|vacuum.*|variant.*"
@@ -147,7 +149,9 @@ class DeltaLog(TableLog):
 class HudiLog(TableLog):
     """Hudi: of each group of files, named `group_attempt_instant`, the last that was committed."""
 
-    kind, folder, reader = "Hudi", ".hoodie", "hudi"
+    kind = "Hudi"
+    folder = ".hoodie"
+    reader = "hudi"
     _DATA_FILE = re.compile(r"(?P<group>[^_]+)_[\d-]+_(?P<instant>\d+)\.parquet")
     _ACTION = re.compile(r"(?P<instant>\d+)(?:_\d+)?\.(?P<action>[a-z.]+)")
 
@@ -203,7 +207,9 @@ class HudiLog(TableLog):
 class IcebergLog(TableLog):
     """Iceberg: the newest metadata file names a snapshot, whose manifests list its files."""
 
-    kind, folder, reader = "Iceberg", "metadata", "pyiceberg"
+    kind = "Iceberg"
+    folder = "metadata"
+    reader = "pyiceberg"
     _METADATA = re.compile(r"v?(\d+)(-[\w-]+)?(\.gz)?\.metadata\.json")
     _DELETED = 2  # The status of a manifest's entry.
 
@@ -213,9 +219,6 @@ class IcebergLog(TableLog):
     def owns(self, file: str) -> bool:
         is_data = file.startswith("data/") and file.endswith((".avro", ".orc"))
         return is_data or super().owns(file)
-
-    def is_current(self, file: str) -> bool:
-        return file in self._files
 
     def needed(self) -> Collection[str]:
         return self._files
@@ -258,7 +261,9 @@ class IcebergLog(TableLog):
 class SparkStreamLog(TableLog):
     """The output of a Spark stream: each batch lists its files, and a failed try leaves others."""
 
-    kind, folder, reader = "Spark Streaming", "_spark_metadata", "pyspark"
+    kind = "Spark Streaming"
+    folder = "_spark_metadata"
+    reader = "pyspark"
 
     def owns(self, file: str) -> bool:
         return file.rpartition("/")[2].startswith("part-")
@@ -291,34 +296,29 @@ class TableLogs:
         self._folders = folders
         self._logs: dict[str, TableLog | None] = {}
 
-    def current(self, files: Collection[str], folder: str | None) -> list[str]:
-        """Those of `files` that lie in no table, and those that their table has now.
-
-        Args:
-            files: What one entry of a source leads to.
-            folder: The entry itself, unless it is a glob. No file of a table may be missing there.
-        """
+    def current(self, match: Match) -> list[str]:
+        """The matched files that lie in no table, and those that their table has now."""
         current: list[str] = []
         by_log: dict[TableLog, list[str]] = collections.defaultdict(list)
-        for file in files:
+        for file in match.sizes:
             log = self._log_of(self._folders.real(file).rpartition("/")[0])
             (by_log[log] if log else current).append(file)
         for log, paths in by_log.items():
             try:
-                current += self._current_of(log, paths, folder)
+                current += self._current_of(log, paths, match)
             except _Unreadable as cause:
                 raise _refusal(log, str(cause)) from None
             except (ValueError, LookupError, EOFError) as error:
                 raise _refusal(log, f"its log is damaged: {reason(error)}") from None
         return current
 
-    def _current_of(self, log: TableLog, paths: list[str], folder: str | None) -> list[str]:
+    def _current_of(self, log: TableLog, paths: list[str], match: Match) -> list[str]:
         within = {path: self._folders.real(path).removeprefix(f"{log.root}/") for path in paths}
         owned = [path for path in paths if log.owns(within[path])]
         if not owned:  # Other files that happen to lie below a table's folder.
             return paths
-        if folder and folder not in paths:
-            start = self._folders.real(f"{folder}/")
+        if match.path and not match.is_file:  # A whole folder, in which no file may be missing.
+            start = self._folders.real(f"{match.path}/")
             for file in sorted({*log.needed()} - {*within.values()}):
                 if f"{log.root}/{file}".startswith(start):
                     raise _Unreadable(f"its file {file} is missing")

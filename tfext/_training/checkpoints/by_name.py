@@ -7,7 +7,6 @@ import json
 import os
 import pathlib
 import re
-import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -17,7 +16,7 @@ import tensorflow as tf
 
 from tfext._columns import FeatureColumn
 from tfext._compat import eager_mode
-from tfext._core import atomic_write, exists, file_system, names_in, read_bytes, some
+from tfext._core import atomic_write, copy_file, exists, file_system, names_in, read_bytes, some
 from tfext._training.checkpoints.folder import CheckpointFolder
 
 # A tensor that only our checkpoints hold, with the fingerprints of the others' rows. No checkpoint
@@ -178,9 +177,7 @@ class _LocalCopy:
         folder, start = os.path.split(f"{self._source}.data-")
         for name in names_in(folder):
             if name.startswith(start):
-                source, target = os.path.join(folder, name), os.path.join(self._folder.name, name)
-                with file_system(source).open(source) as data, open(target, "wb") as copy:
-                    shutil.copyfileobj(data, copy, 1 << 23)
+                copy_file(os.path.join(folder, name), os.path.join(self._folder.name, name))
         return self.prefix
 
 

@@ -4,13 +4,12 @@ import math
 import os
 import pathlib
 import re
-import tempfile
 import time
 from typing import Any, Protocol
 
 import tensorflow as tf
 
-from tfext._core import atomic_write, exists, file_system, names_in, read_bytes
+from tfext._core import atomic_write, exists, file_system, local_copy, names_in
 
 _LIST = "checkpoint"  # TensorFlow's name and format, so that its tools find the latest.
 
@@ -117,9 +116,8 @@ class CheckpointFolder:
             return tf.train.get_checkpoint_state(self.path)
         if not exists(path := os.path.join(self.path, _LIST)):
             return None
-        with tempfile.TemporaryDirectory() as scratch:
-            pathlib.Path(scratch, _LIST).write_bytes(read_bytes(path))
-            return tf.train.get_checkpoint_state(scratch)
+        with local_copy(path, _LIST) as copy:
+            return tf.train.get_checkpoint_state(os.path.dirname(copy))
 
     def _write_list(self, names: list[str], last_spared: float) -> None:
         lines = [
