@@ -1,14 +1,11 @@
 """`Scorer`: what to read for a model or an export, and the traced function that scores it."""
 
-import contextlib
 import functools
 import math
 import os
 import re
-import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from types import NoneType
 from typing import TypeAlias
 
@@ -18,7 +15,7 @@ import tensorflow as tf
 
 from tfext._columns import FeatureColumn, as_list, fields, numeric_column
 from tfext._compat import all_layers
-from tfext._core import Feature, Field, exists, file_system, files_in, names_in, real_path
+from tfext._core import Feature, Field, exists, local_copy, names_in, real_path
 from tfext._reading import Packer
 from tfext._training.heads.base import TaskHead
 from tfext._training.predicting.exported import GRAPH_FILE, ExportedFields
@@ -182,7 +179,7 @@ def _model_scorer(model: keras.Model, more_columns: list[FeatureColumn]) -> Scor
 
 
 def _export_scorer(path: str, name: str) -> Scorer:
-    with _local(path, "export") as folder:
+    with local_copy(path, "export") as folder:
         saved = ExportedFields.read(folder, name)
         outputs = functools.partial(saved.score, tf.saved_model.load(folder))
     read = {key: field for key, field in saved.fields.items() if key not in saved.as_stored}
@@ -195,29 +192,13 @@ def _load_model(path: str, name: str) -> keras.Model:
     if not exists(path):
         raise FileNotFoundError(f"There is no model at {name!r}. The model comes first.")
     if name.rstrip("/").lower().endswith(".keras"):
-        with _local(path, "model.keras") as file:
+        with local_copy(path, "model.keras") as file:
             return keras.saving.load_model(file)
     fix = "Give one of those, or the model itself, and then the rows to score."
     if versions := [each for each in names_in(path) if exists(f"{path}/{each}/{GRAPH_FILE}")]:
         newest = max(versions, key=lambda version: (len(version), version))
         fix = f"Name an export in it, such as {name.rstrip('/') + '/' + newest!r}."
     raise ValueError(f"{name!r} is neither a .keras file nor the folder of an export. {fix}")
-
-
-@contextlib.contextmanager
-def _local(path: str, name: str) -> Iterator[str]:
-    """A file or folder on this machine. One from elsewhere is copied under `name`, for a while."""
-    if "://" not in path:
-        yield path
-        return
-    system = file_system(path)
-    inner = [f"/{each}" for each in files_in(path)] if names_in(path) else [""]
-    with tempfile.TemporaryDirectory() as scratch:
-        for each in inner:
-            (copy := Path(scratch, name + each)).parent.mkdir(parents=True, exist_ok=True)
-            with system.open(path + each) as file, pa.OSFile(str(copy), "w") as target:
-                file.download(target)
-        yield os.path.join(scratch, name)
 
 
 class _ModelState:
