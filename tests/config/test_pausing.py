@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 from tfext import Config
-from tfext.config import _pausing
+from tfext.config import _scopes
 
 pytestmark = pytest.mark.versions
 
@@ -150,7 +150,7 @@ def test_an_abandoned_generator_releases_its_values(c):
 
 
 def test_a_python_whose_frames_read_otherwise_is_refused(monkeypatch):
-    _pausing.check_this_python()
-    monkeypatch.setattr(_pausing, "_is_awaiting", lambda frame: False)
+    _scopes._check_this_python()
+    monkeypatch.setattr(_scopes, "_is_awaiting", lambda frame: False)
     with pytest.raises(RuntimeError, match="cannot follow generators"):
-        _pausing.check_this_python()
+        _scopes._check_this_python()

@@ -35,10 +35,9 @@ Anything that hands out a value or tests for it counts as a read; printing and l
 Each read writes a literal out as text, so read a long list once, outside the training loop.
 """
 
-from tfext.config._config import Config
+from tfext.config._config import Config, Snapshot
 from tfext.config._record import Read, Record
 from tfext.config._settings import ScopedSettings as ScopedSettings
-from tfext.config._snapshot import Snapshot
 
 # The other names are for the packages above.
 __all__ = ["Config", "Read", "Record", "Snapshot"]

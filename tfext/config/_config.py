@@ -1,24 +1,24 @@
-"""The mapping whose contents follow `tf.name_scope`."""
+"""The mapping whose contents follow `tf.name_scope`, and its snapshots."""
 
 import argparse
 import types
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import tensorflow as tf
+from absl import flags
 
 from tfext._compat import callers
 from tfext._compat.scopes import ScopePath, is_control_flow
 from tfext._core import suggest
 from tfext.config._overrides import Override, Overrides, parse_overrides
 from tfext.config._record import INITIAL, OVERRIDE, Record, Recorder
-from tfext.config._snapshot import Snapshot
-from tfext.config._stack import ROOT, Scope, follow_scopes, open_scopes
+from tfext.config._scopes import ROOT, Scope, follow_scopes, open_scopes
 from tfext.config._tracing import ConfigTraceType
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
+_Method = TypeVar("_Method", bound=Callable[..., object])
 
 
 def _plain_python(method: _Method) -> _Method:
@@ -27,9 +27,47 @@ def _plain_python(method: _Method) -> _Method:
 
 
 class _Setting(NamedTuple):
-    value: Any
+    value: object
     set_by: str
     override: Override | None = None
+
+
+class Supplied(NamedTuple):
+    """What tfext's own code sets a key to: a value that no lock concerns, and its origin."""
+
+    value: object
+    set_by: str
+
+
+_Settings: TypeAlias = dict[str, _Setting | None]  # Those of one scope. None marks a deleted key.
+_State: TypeAlias = tuple[_Settings, dict[str, list[Override]], frozenset[str] | None]
+
+
+class Snapshot(dict[str, Any]):
+    """What `Config.snapshot` returns: a dict that refuses changes.
+
+    Being a dict, it goes into a layer's `get_config` as it is, and comes back from a saved model as
+    a plain dict. The values themselves are not copied.
+
+    >>> c = tfext.Config({"units": 64})
+    >>> settings = c.snapshot()
+    >>> c["units"] = 8
+    >>> settings
+    {'units': 64}
+    """
+
+    def __new__(cls, *values: object) -> Any:
+        # `tf.nest` rebuilds a dict by filling an empty one of its type, so that one is plain.
+        return super().__new__(cls) if values else {}
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("A snapshot is frozen. Change the Config and take another, or use dict().")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, object]]]:
+        return type(self), (dict(self),)
 
 
 class Config(MutableMapping[str, Any]):
@@ -62,12 +100,12 @@ class Config(MutableMapping[str, Any]):
     ['haed/units']
     """
 
-    def __init__(self, values: Any = None, *, overrides: Overrides = ()) -> None:
+    def __init__(self, values: object = None, *, overrides: Overrides = ()) -> None:
         follow_scopes()
-        # Weak keys free a scope's values as it ends. None marks a deleted key.
-        self._settings: weakref.WeakKeyDictionary[Scope, dict[str, _Setting | None]]
-        self._settings = weakref.WeakKeyDictionary()
-        self._carried: weakref.WeakKeyDictionary[Scope, set[str]] = weakref.WeakKeyDictionary()
+        # Weak keys free a scope's values as it ends.
+        self._settings = weakref.WeakKeyDictionary[Scope, _Settings]()
+        # The keys that the body of an `if` or a loop on a tensor assigns.
+        self._carried = weakref.WeakKeyDictionary[Scope, set[str]]()
         self._overrides: dict[str, list[Override]] = {}
         self._used_overrides: set[str] = set()
         self._known_keys: frozenset[str] | None = None
@@ -93,15 +131,16 @@ class Config(MutableMapping[str, Any]):
             raise self._missing(key)
         return setting.value
 
-    def __setitem__(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: object) -> None:
         caller, scope = callers.find_caller(), open_scopes()[0]
+        if isinstance(value, Supplied):
+            self._settings.setdefault(scope, {})[key] = _Setting(*value)
+            return
         if callers.is_carrying_state(caller):
             return
         self._check_keys([key])
-        line = callers.source_line(caller)
-        if key in self._carried.get(scope, ()) and is_control_flow(
-            tf.compat.v1.get_default_graph()
-        ):
+        line, is_carried = callers.source_line(caller), key in self._carried.get(scope, ())
+        if is_carried and is_control_flow(tf.compat.v1.get_default_graph()):
             warnings.warn(
                 f"{line} sets {key!r} in an `if` or loop on a tensor. That happens once, while"
                 " tracing, whatever the tensor holds. Open a name scope inside the body, or compute"
@@ -128,7 +167,7 @@ class Config(MutableMapping[str, Any]):
         return f"<Config {self._where()}: {self._visible()}>"
 
     @_plain_python
-    def get(self, key: str, default: Any = None) -> Any:
+    def get(self, key: str, default: object = None) -> Any:
         """The key's value in the current scope.
 
         Args:
@@ -139,7 +178,7 @@ class Config(MutableMapping[str, Any]):
         return default if setting is None else setting.value
 
     @_plain_python
-    def set_default(self, key: str, default: Any = None) -> Any:
+    def set_default(self, key: str, default: object = None) -> Any:
         """Sets the key in the current scope unless it has a value there, and returns its value.
 
         Args:
@@ -205,7 +244,8 @@ class Config(MutableMapping[str, Any]):
     @_plain_python
     def unused_overrides(self) -> list[str]:
         """The addresses of overrides that have answered no read: misspelled, or always beaten."""
-        return [each.address for each in self._unused()]
+        addresses = (each.address for group in self._overrides.values() for each in group)
+        return [address for address in addresses if address not in self._used_overrides]
 
     @_plain_python
     def lock(self, *more_keys: str) -> None:
@@ -239,25 +279,12 @@ class Config(MutableMapping[str, Any]):
     def __tf_tracing_type__(self, context: object) -> ConfigTraceType:
         return ConfigTraceType(self, open_scopes()[0].path, self._visible(), self._overrides)
 
-    def __getstate__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> _State:
         return self._settings[ROOT].copy(), self._overrides, self._known_keys
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
+    def __setstate__(self, state: _State) -> None:
         Config.__init__(self)
         self._settings[ROOT], self._overrides, self._known_keys = state
-
-    def _supply(self, key: str, value: Any, set_by: str, *, is_default: bool) -> Any:
-        """Sets a key for tfext's own code, which a lock does not concern, and reads it."""
-        setting, searched = self._find(key)
-        if setting is None:
-            self._recorder.missed(key, searched[1:])
-        if setting is None or not is_default:
-            self._settings.setdefault(open_scopes()[0], {})[key] = _Setting(value, set_by)
-        return self[key]
-
-    def _unused(self) -> list[Override]:
-        every = (each for group in self._overrides.values() for each in group)
-        return [each for each in every if each.address not in self._used_overrides]
 
     def _find(self, key: str) -> tuple[_Setting | None, list[ScopePath]]:
         """The key's innermost setting, and the scopes searched on the way to it."""
@@ -287,12 +314,12 @@ class Config(MutableMapping[str, Any]):
     def _keys_set(self) -> list[str]:
         return [key for scope in open_scopes()[::-1] for key in list(self._settings.get(scope, ()))]
 
-    def _visible(self) -> dict[str, Any]:
+    def _visible(self) -> dict[str, object]:
         """Like `to_dict`, but leaves no mark on the record."""
         keys = dict.fromkeys([*self._keys_set(), *self._overrides])
         return {key: found.value for key in keys if (found := self._find(key)[0]) is not None}
 
-    def _check_keys(self, keys: Iterable[Any]) -> None:
+    def _check_keys(self, keys: Iterable[str]) -> None:
         keys = list(keys)
         for key in keys:
             if not isinstance(key, str) or not key:
@@ -316,10 +343,10 @@ def _require_known(keys: Iterable[str], known: frozenset[str]) -> None:
             )
 
 
-def _as_dict(values: Any) -> dict[str, Any]:
+def _as_dict(values: Any) -> dict[str, object]:
     if isinstance(values, argparse.Namespace | types.SimpleNamespace):
         return vars(values)
-    if hasattr(type(values), "flag_values_dict"):
+    if isinstance(values, flags.FlagValues):
         if not values.is_parsed():
             warnings.warn(
                 "The flags are not parsed yet, so this Config holds their defaults. Make it inside"

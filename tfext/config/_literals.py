@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-_WORDS: dict[str, Any] = {
+_WORDS: dict[str, float | None] = {
     "true": True,
     "false": False,
     "none": None,
@@ -43,7 +43,7 @@ class _WordsToConstants(ast.NodeTransformer):
         return node  # The name in `set()`, the empty set's literal, is not a word.
 
 
-def parse(text: str) -> Any:
+def parse(text: str) -> object:
     """The literal that the text spells. Other text is a string, as the shell has eaten its quotes.
 
     Raises ValueError for text that opens like a literal and is not one, or that goes on to a second
@@ -66,7 +66,7 @@ def parse(text: str) -> Any:
     return value if _is_literal(value) else text
 
 
-def describe(value: Any) -> Description:
+def describe(value: object) -> Description:
     """The whole text of a literal, or a short label for any other object."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -76,14 +76,14 @@ def describe(value: Any) -> Description:
     except RecursionError:  # A container that holds itself.
         pass
     if isinstance(value, _ARRAYS):  # Their repr would fetch the data from its device.
-        dtype = getattr(value.dtype, "name", value.dtype)
+        dtype = value.dtype if isinstance(value, keras.Variable) else value.dtype.name
         return Description(f"<{type(value).__name__} {value.shape} {dtype}>", False)
     if isinstance(value, type | types.FunctionType):
         return Description(f"<{value.__name__}>", False)
     return Description(_short.repr(value), False)
 
 
-def to_json(text: str) -> Any:
+def to_json(text: str) -> object:
     """A literal as JSON data. One that JSON would alter, such as a tuple, is tagged text."""
     value = parse(text)
     try:
@@ -93,7 +93,7 @@ def to_json(text: str) -> Any:
     return value if is_exact else {_TAG: text}
 
 
-def from_json(value: Any) -> Any:
+def from_json(value: object) -> object:
     """Undoes `to_json`."""
     if isinstance(value, dict) and value.keys() == {_TAG}:
         return parse(value[_TAG])

@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from tfext._compat.scopes import ScopePath
 from tfext.config import _literals
 
-Overrides: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Iterable["Overrides"] | None
+Overrides: TypeAlias = str | os.PathLike[str] | Mapping[str, object] | Iterable["Overrides"] | None
 
 _ASSIGNMENT = re.compile(r"((?:\\.|[^\\=])*)=(.*)", re.DOTALL)
 _PART = re.compile(r"(?:\\.|[^\\/])+", re.DOTALL)
@@ -28,7 +28,7 @@ class Override:
     address: str
     scopes: re.Pattern[str]
     key: str
-    value: Any
+    value: object
 
     def applies_to(self, path: ScopePath) -> bool:
         return self.scopes.fullmatch("".join(f"{part}/" for part in path)) is not None
@@ -94,7 +94,7 @@ def _from_json(text: str | bytes, what: str) -> Iterable[Override]:
     return parse_overrides(data)
 
 
-def _override(address: str, value: Any) -> Override:
+def _override(address: str, value: object) -> Override:
     if not isinstance(address, str):
         raise TypeError(
             f"An override's address is a string like 'scope/key'. Received: {address!r}"

@@ -4,7 +4,6 @@ import json
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from tfext._compat.scopes import ScopePath
 from tfext._core import TextTable, printable
@@ -119,7 +118,7 @@ class Recorder:
         self._answers: dict[tuple[ScopePath, str], str | None] = {}
         self._from_outside: set[tuple[ScopePath, str]] = set()
 
-    def found(self, key: str, searched: list[ScopePath], value: Any, set_by: str) -> None:
+    def found(self, key: str, searched: list[ScopePath], value: object, set_by: str) -> None:
         """Notes a read that searched these scopes, outwards, and found the value in the last."""
         text, is_literal = _literals.describe(value)
         scope, holder = searched[0], searched[-1]

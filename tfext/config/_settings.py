@@ -3,7 +3,7 @@
 import contextlib
 import difflib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -11,8 +11,8 @@ import tensorflow as tf
 from tfext._compat.scopes import ScopePath, split
 from tfext._core import fold
 from tfext.config import _literals
-from tfext.config._config import Config
-from tfext.config._overrides import Override, address_of
+from tfext.config._config import Config, Supplied
+from tfext.config._overrides import Override, address_of, parse_overrides
 
 _CLOSE = 0.8  # How alike a key must be to one of ours, to count as a slip for it.
 
@@ -33,7 +33,7 @@ class ScopedSettings:
         self,
         scopes: tuple[str, ...],
         key: str,
-        value: Any,
+        value: object,
         check: Callable[[str, Any], Any] = lambda name, value: value,
         *,
         is_default: bool = True,
@@ -45,27 +45,27 @@ class ScopedSettings:
         """
         if self._config is None:
             return check(key, value)
-        with self._inside(scopes):
-            path = split(self._config.scope)
-            self._read[path, key] = None
-            set_by = f"default of {self._name}" if is_default else f"given to {self._name}"
-            found = self._config._supply(key, value, set_by, is_default=is_default)
-        if found is not value:
-            found = _as_typed(found, value)
-        return check(address_of(path, key), found)
-
-    @contextlib.contextmanager
-    def _inside(self, scopes: tuple[str, ...]) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for name in self._name, *scopes:
                 # A name that is empty or ends in a slash would leave the scopes around it.
                 stack.enter_context(tf.name_scope("/".join(split(name)) or "_"))
-            yield
+            path = split(self._config.scope)
+            if is_default:
+                found = self._config.set_default(key, Supplied(value, f"default of {self._name}"))
+            else:
+                self._config[key] = Supplied(value, f"given to {self._name}")
+                found = self._config[key]
+        self._read[path, key] = None
+        if found is not value:
+            found = _as_typed(found, value)
+        return check(address_of(path, key), found)
 
     def report_slips(self, stacklevel: int) -> None:
         """Warns of the unused overrides that seem meant for this function."""
+        if self._config is None:
+            return
         addresses = [address_of(path, key) for path, key in self._read]
-        for override in self._config._unused() if self._config is not None else ():
+        for override in parse_overrides(dict.fromkeys(self._config.unused_overrides())):
             if self._is_meant(override):
                 [nearest] = difflib.get_close_matches(override.address, addresses, 1, 0)
                 warnings.warn(
@@ -86,7 +86,7 @@ class ScopedSettings:
         return may_be_here and bool(difflib.get_close_matches(override.key, keys, 1, _CLOSE))
 
 
-def _as_typed(found: Any, default: Any) -> Any:
+def _as_typed(found: object, default: object) -> object:
     """Here the default tells what text means: "3" is a number, and " ReLU" a keyword."""
     if isinstance(found, list):
         return [_as_typed(item, default) for item in found]

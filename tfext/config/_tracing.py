@@ -16,7 +16,7 @@ class ConfigTraceType(tf.types.experimental.TraceType):
     """
 
     def __init__(
-        self, config: object, path: ScopePath, values: Mapping[str, Any], overrides: object
+        self, config: object, path: ScopePath, values: Mapping[str, object], overrides: object
     ) -> None:
         self._config = config
         self._keeps_ids_unique = (values, overrides)
@@ -49,7 +49,7 @@ class _Handle:
     def __init__(self, config: object) -> None:
         self._config = config
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(object.__getattribute__(self, "_config"), name)
 
     __getitem__ = _forward("__getitem__")
@@ -63,6 +63,6 @@ class _Handle:
     __tf_tracing_type__ = _forward("__tf_tracing_type__")
 
 
-def _identity(value: Any) -> str | int:
+def _identity(value: object) -> str | int:
     description = describe(value)
     return description.text if description.is_literal else id(value)
