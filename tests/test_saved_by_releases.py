@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import tfext
 from tests.conftest import ROOT
-from tests.fixtures import write_objects_2, write_pickle_1, write_recommenders
+from tests.fixtures import write_objects_2, write_objects_3, write_pickle_1, write_recommenders
 from tfext.layers import DenseFeatures
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -43,6 +43,15 @@ def test_a_pickle_opens_whole(version, writer, tmp_path, monkeypatch):
     first, second = loaded["shared"]
     assert first.table is second.table
     assert DenseFeatures([first])({"city": ["lima"]}).shape == (1, 2)
+
+
+def test_a_pickle_of_format_3_opens_whole_with_its_reports(tmp_path):
+    loaded, fresh = unpickled(3), write_objects_3.make_objects(tmp_path)
+    for old, new in zip(loaded["values"], fresh["values"], strict=True):
+        assert old == new or isinstance(new, tfext.estimator.EvalSpec)
+    for report, text in loaded["reports"]:
+        assert str(report) == text
+        assert report._repr_html_()
 
 
 @pytest.mark.skipif(keras.version() < "3.15", reason="an older Keras cannot read Dense's config")

@@ -94,12 +94,12 @@ def for_network(
     for number in numbers if count > 1 else ():
         values = cache.get(number, StateManager()).numpy()
         edges = np.unique(np.quantile(values, np.linspace(0, 1, count + 1), method="nearest"))
-        name = f"{number.name}_piecewise"
-        while name in names:
-            name += "_"
         if len(edges) > 2:
-            pieces = PiecewiseLinearColumn(number, tuple(edges.tolist()), given_name=name)
-            cut[number] = [_clipped(number), pieces]
+            pieces = PiecewiseLinearColumn(number, tuple(edges.tolist()))
+            name = pieces.name
+            while name in names:
+                name += "_"
+            cut[number] = [_clipped(number), dataclasses.replace(pieces, given_name=name)]
     return [each for column in columns for each in cut.get(column, [column])]
 
 

@@ -21,7 +21,7 @@ from tfext._auto.training import EnsembleTrainer
 from tfext._columns import FeatureColumn
 from tfext._compat import seeded
 from tfext._core import in_memory, plain_errors, progress_bar
-from tfext._reading import Format
+from tfext._reading import Format, as_names
 from tfext._training import NumericHead
 from tfext.config import Config, ScopedSettings
 from tfext.models import FeatureModel, dnn
@@ -91,12 +91,12 @@ def fit(
     rows = _count_rows(labels)
     settings = FitSettings.choose(scoped, rows, seed, share)
     scoped.report_slips(stacklevel=2)
-    groups, exclude = _as_names(split_by), _as_names(exclude)
+    groups, exclude = _field_names(split_by), _field_names(exclude)
     training, held_out = everything.divided(validation, settings.held_out, groups)
 
     targets, left_out = [each.key for each in labels], dict[str, str]()
     if is_inferred := columns is None:
-        unwanted = [*targets, *_as_names(weight), *exclude]
+        unwanted = [*targets, *_field_names(weight), *exclude]
         columns, left_out = inferred_columns(training, unwanted, groups, config, progress)
     else:
         columns = given_columns(training, columns or (), targets, exclude, progress)
@@ -125,12 +125,11 @@ def fit(
     return model
 
 
-def _as_names(given: object) -> list[str]:
+def _field_names(given: object) -> list[str]:
+    """As text, since pandas numbers the fields of a frame that has no names."""
     if given is None:
         return []
-    if isinstance(given, Iterable) and not isinstance(given, str):
-        return list(map(str, given))
-    return [str(given)]
+    return list(map(str, as_names(given))) if isinstance(given, Iterable) else [str(given)]
 
 
 def _count_rows(labels: Sequence[Label]) -> int:

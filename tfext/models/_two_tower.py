@@ -18,7 +18,7 @@ from tfext._core import (
     amount,
     as_sparse,
     as_tensor,
-    guard,
+    guard_values,
     is_present,
     upgraded,
     versioned,
@@ -252,8 +252,5 @@ def _one_id_a_row(features: Batch, key: str) -> tf.Tensor:
     ids = tf.sparse.reorder(tf.sparse.retain(ids, is_present(ids.values)))
     rows = ids.indices[:, 0]
     counts = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, ids.dense_shape[0])
-    is_wrong = tf.not_equal(counts, 1)
     fix = f" values of {key!r}. As the `item_id`, it needs one in each row."
-    return guard(
-        ids.values, tf.reduce_any(is_wrong), lambda: ["A row has ", counts[is_wrong][0], fix]
-    )
+    return guard_values(ids.values, tf.not_equal(counts, 1), counts, "A row has ", fix)

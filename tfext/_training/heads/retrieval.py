@@ -3,7 +3,7 @@
 import keras
 import tensorflow as tf
 
-from tfext._core import guard
+from tfext._core import guard_values
 from tfext._training.heads.base import CompileOptions, TaskHead, as_floats, as_rows
 
 
@@ -42,7 +42,7 @@ class RetrievalHead(TaskHead):
         rewards = as_floats("The labels", as_rows("The labels", labels, logits, 1))
         is_wrong = ~(tf.math.is_finite(rewards) & (rewards >= 0))
         rule = "A retrieval model's label is a reward of at least 0 that weighs its row. Got: "
-        return guard(rewards, tf.reduce_any(is_wrong), lambda: [rule, rewards[is_wrong][0]])
+        return guard_values(rewards, is_wrong, rewards, rule)
 
     def losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         first = tf.zeros(tf.shape(logits)[:1], tf.int32)
