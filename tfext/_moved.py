@@ -13,9 +13,9 @@ _PICKLED = {
     "WarmStartSettings",
     "tfext.feature_column": "Chain Choice Clip FillMissing Inferred Log1p MinMax Quantiles "
     "SharedTable Standardize Vocabulary " + " ".join(BUILT_IN),
-    "tfext.migrate": "Report",
+    "tfext.migrate": "Change Report",
 }
-# By public module: the private modules that pickles of format versions 1 and 2 name in its place.
+# By public module: the private modules that pickles of earlier releases name in its place.
 _EARLIER = {
     "tfext.config": {"config": "_config _overrides _record _snapshot"},
     "tfext.data": {
@@ -34,7 +34,7 @@ _EARLIER = {
         "feature_column": "_categorical _crossed _embedding _missing _normalizers _numeric _open "
         "_pooled _sequence _shared _vocabulary _weighted",
     },
-    "tfext.migrate": {"migrate": "_load"},
+    "tfext.migrate": {"migrate": "_load _warm_columns"},
 }
 
 

@@ -245,3 +245,12 @@ def test_a_keras_model_can_take_the_weights(tmp_path):
     model, layer = line(tmp_path).train(points), tfext.layers.LinearFeatures([X])
     tfext.migrate.load_weights(layer, model.model_dir)
     assert layer({"x": [1.0]}).numpy().item() == pytest.approx(sum(fitted(model)))
+
+
+@pytest.mark.slow
+def test_a_keras_model_finds_a_column_whose_name_the_estimator_changed(tmp_path):
+    columns, row = [fc.numeric_column("größe in m")], {"größe in m": [1.0]}
+    model = estimator.LinearRegressor(columns, tmp_path).train(lambda: (row, [2.0]), steps=1)
+    layer = tfext.layers.LinearFeatures(columns)
+    tfext.migrate.load_weights(layer, tmp_path)
+    assert layer(row).numpy() == pytest.approx(next(model.predict(lambda: row))["predictions"])

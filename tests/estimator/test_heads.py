@@ -66,6 +66,19 @@ def test_a_batch_may_hold_sequences_of_logits():
     np.testing.assert_array_equal(found["class_ids"], logits.argmax(2)[..., None])
 
 
+def test_a_multi_head_calls_the_public_methods_of_a_subclass():
+    class Doubled(estimator.RegressionHead):
+        def loss(self, labels, logits, features=None, mode=None, regularization_losses=None):
+            return 2 * super().loss(labels, logits)
+
+    head = estimator.MultiHead([Doubled(name="a"), estimator.RegressionHead(name="b")], [1, 10])
+    labels, penalties = {"a": [1.0], "b": [3.0]}, [tf.constant(0.5)]
+    assert head.loss(labels, ZEROS, regularization_losses=penalties) == 2 + 10 * 9 + 0.5
+    metrics = head.update_metrics(head.metrics(penalties), {}, ZEROS, labels, penalties)
+    keys = ["loss/a", "average_loss/a", "loss/b", "regularization_loss/a_b"]
+    assert [metrics[key].result() for key in keys] == [2, 1, 9, 0.5]
+
+
 def test_an_optimizer_of_keras_3_trains_in_a_model_fn_and_advances_the_step(tmp_path):
     def model_fn(features, labels, mode):
         slope, bias = (tf.compat.v1.get_variable(name, initializer=0.0) for name in (SLOPE, BIAS))

@@ -1,8 +1,8 @@
 """The interface of a head, the `EstimatorSpec` that follows from it, and `MultiHead`."""
 
 import abc
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import keras
 import tensorflow as tf
@@ -183,25 +183,60 @@ class Head(abc.ABC):
 
 
 class Comparison(NamedTuple):
-    """A batch's loss, and all that the metrics need of it. Those of several batches concatenate."""
+    """A batch's loss, and all that the metrics need of it."""
 
     loss: tf.Tensor
-    details: Any  # The `Terms` of one task, or a dict with the `Comparison` of each.
+    details: Any  # A nest of tensors, which only the head that made it reads.
 
 
 class BuiltInHead(Head):
-    """A head whose metrics can take many batches at once, which a canned Estimator makes use of.
+    """A head that compares a batch with its labels once, for both the loss and the metrics.
 
-    The two methods have an underscore only since the public ones must stay TensorFlow's.
+    The comparisons of several batches concatenate, so a canned Estimator measures many at once.
+    The three steps have an underscore only since the public members must stay TensorFlow's.
     """
 
     @abc.abstractmethod
-    def _compare(self, features: Features, labels: Labels, logits: Logits) -> Comparison:
-        """What `_measure` needs to know of one batch."""
+    def _compare(
+        self, features: Features | None, labels: Labels, logits: Logits, mode: str | None = None
+    ) -> Comparison: ...
 
     @abc.abstractmethod
-    def _measure(self, metrics: Metrics, compared: Comparison) -> None:
-        """Adds any number of batches to the metrics."""
+    def _new_metrics(self) -> Metrics: ...
+
+    @abc.abstractmethod
+    def _measure(self, metrics: Metrics, compared: Comparison) -> None: ...
+
+    def loss(
+        self,
+        labels: Labels,
+        logits: Logits,
+        features: Features | None = None,
+        mode: str | None = None,
+        regularization_losses: Penalties = None,
+    ) -> tf.Tensor:
+        loss = self._compare(features, labels, logits, mode).loss
+        return loss + tf.add_n(regularization_losses) if regularization_losses else loss
+
+    def metrics(self, regularization_losses: Penalties = None) -> Metrics:
+        found = self._new_metrics()
+        if regularization_losses:
+            found[self._summary_key("regularization_loss")] = keras.metrics.Mean(dtype="float32")
+        return found
+
+    def update_metrics(
+        self,
+        eval_metrics: Metrics,
+        features: Features,
+        logits: Logits,
+        labels: Labels,
+        regularization_losses: Penalties = None,
+    ) -> Metrics:
+        self._measure(eval_metrics, self._compare(features, labels, logits))
+        if regularization_losses:
+            penalty = tf.add_n(regularization_losses)
+            eval_metrics[self._summary_key("regularization_loss")].update_state(penalty)
+        return eval_metrics
 
 
 class MultiHead(BuiltInHead):
@@ -244,20 +279,6 @@ class MultiHead(BuiltInHead):
             raise ValueError(f"The heads have different loss reductions: {[first, *others]}.")
         return first
 
-    def loss(
-        self,
-        labels: Labels,
-        logits: Logits,
-        features: Features | None = None,
-        mode: str | None = None,
-        regularization_losses: Penalties = None,
-    ) -> tf.Tensor:
-        losses = [
-            head.loss(labels=own_labels, logits=own_logits, features=features, mode=mode)
-            for _, head, own_labels, own_logits in self._each(labels, logits)
-        ]
-        return penalized(self._total(losses), regularization_losses)
-
     def predictions(self, logits: Logits, keys: Sequence[object] | None = None) -> Predicted:
         found = {
             (name, key): value
@@ -266,31 +287,36 @@ class MultiHead(BuiltInHead):
         }
         return dict(chosen_predictions(found, keys or ()))
 
-    def metrics(self, regularization_losses: Penalties = None) -> Metrics:
-        keys = [f"loss/{name}" for name in self._heads]
-        if regularization_losses:
-            keys.append(self._summary_key("regularization_loss"))
-        found = {key: keras.metrics.Mean(dtype="float32") for key in keys}
+    def _compare(
+        self, features: Features | None, labels: Labels, logits: Logits, mode: str | None = None
+    ) -> Comparison:
+        labels, logits = self._by_task("labels", labels), self._split(logits)
+        found = {}
+        for name, head in self._heads.items():
+            if is_built_in(head):
+                found[name] = head._compare(features, labels[name], logits[name])
+            else:
+                loss = head.loss(
+                    labels=labels[name], logits=logits[name], features=features, mode=mode
+                )
+                found[name] = Comparison(loss, (features, logits[name], labels[name]))
+        pairs = zip(self._head_weights, found.values(), strict=True)
+        return Comparison(tf.add_n([weight * each.loss for weight, each in pairs]), found)
+
+    def _new_metrics(self) -> Metrics:
+        found = {f"loss/{name}": keras.metrics.Mean(dtype="float32") for name in self._heads}
         for head in self._heads.values():
             found |= head.metrics()
         return found
 
-    def update_metrics(
-        self,
-        eval_metrics: Metrics,
-        features: Features,
-        logits: Logits,
-        labels: Labels,
-        regularization_losses: Penalties = None,
-    ) -> Metrics:
-        for name, head, own_labels, own_logits in self._each(labels, logits):
-            loss = head.loss(labels=own_labels, logits=own_logits, features=features)
-            eval_metrics[f"loss/{name}"].update_state(loss)
-            head.update_metrics(eval_metrics, features, own_logits, own_labels)
-        if regularization_losses:
-            penalty = tf.add_n(regularization_losses)
-            eval_metrics[self._summary_key("regularization_loss")].update_state(penalty)
-        return eval_metrics
+    def _measure(self, metrics: Metrics, compared: Comparison) -> None:
+        for name, head in self._heads.items():
+            own = compared.details[name]
+            metrics[f"loss/{name}"].update_state(own.loss)
+            if is_built_in(head):
+                head._measure(metrics, own)
+            else:
+                head.update_metrics(metrics, *own.details)
 
     def _export_outputs(
         self, features: Features, logits: Logits, predictions: Predicted
@@ -304,25 +330,8 @@ class MultiHead(BuiltInHead):
         together = {f"{name}/{key}": value for (name, key), value in predictions.items()}
         return found | {"predict": PredictOutput(together)}
 
-    def _compare(self, features: Features, labels: Labels, logits: Logits) -> Comparison:
-        found = {}
-        for name, head, own_labels, own_logits in self._each(labels, logits):
-            assert isinstance(head, BuiltInHead)
-            found[name] = head._compare(features, own_labels, own_logits)
-        return Comparison(self._total([each.loss for each in found.values()]), found)
-
-    def _measure(self, metrics: Metrics, compared: Comparison) -> None:
-        for name, head in self._heads.items():
-            assert isinstance(head, BuiltInHead)
-            metrics[f"loss/{name}"].update_state(compared.details[name].loss)
-            head._measure(metrics, compared.details[name])
-
     def _training_scope(self, own_scope: str) -> str:
         return f"training_{len(self._heads)}"  # In TensorFlow, each head took a name before it.
-
-    def _total(self, losses: Sequence[tf.Tensor]) -> tf.Tensor:
-        pairs = zip(self._head_weights, losses, strict=True)
-        return tf.add_n([weight * loss for weight, loss in pairs])
 
     def _split(self, logits: Logits) -> dict[str, tf.Tensor]:
         if isinstance(logits, Mapping):
@@ -336,21 +345,11 @@ class MultiHead(BuiltInHead):
             raise ValueError(f"The {subject} must be a dict with {list(self._heads)}. Got {found}.")
         return {name: given[name] for name in self._heads}
 
-    def _each(self, labels: Labels, logits: Logits) -> Iterator[tuple[str, Head, Labels, Logits]]:
-        """Each task's name, head, labels and logits."""
-        own_labels, own_logits = self._by_task("labels", labels), self._split(logits)
-        for name, head in self._heads.items():
-            yield name, head, own_labels[name], own_logits[name]
 
-
-def is_built_in(head: Head) -> bool:
+def is_built_in(head: Head) -> TypeGuard[BuiltInHead]:
     """False if any part is a user's class, whose public methods have to be called."""
     parts = head._heads.values() if isinstance(head, MultiHead) else ()
     return type(head).__module__.startswith("tfext.") and all(is_built_in(each) for each in parts)
-
-
-def penalized(loss: tf.Tensor, penalties: Penalties) -> tf.Tensor:
-    return loss + tf.add_n(penalties) if penalties else loss
 
 
 def _minimize(

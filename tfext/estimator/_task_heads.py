@@ -14,7 +14,7 @@ from tfext._core import one_of, suggest, whole_number
 from tfext._training import TaskHead, Terms, as_floats, as_rows, checked
 from tfext.estimator import _metrics
 from tfext.estimator._conventions import DEFAULT_SIGNATURE, Features, Labels, call_with_accepted
-from tfext.estimator._heads import BuiltInHead, Comparison, Metrics, Penalties, Predicted, penalized
+from tfext.estimator._heads import BuiltInHead, Comparison, Metrics, Predicted
 from tfext.estimator._metrics import Measure, areas, chances_of, labels_of, mean
 from tfext.estimator._spec import chosen_predictions
 from tfext.estimator.export import (
@@ -55,17 +55,6 @@ class SingleHead(BuiltInHead):
     def loss_reduction(self) -> str:
         return self._task.reduction
 
-    def loss(
-        self,
-        labels: Labels,
-        logits: tf.Tensor,
-        features: Features | None = None,
-        mode: str | None = None,
-        regularization_losses: Penalties = None,
-    ) -> tf.Tensor:
-        terms = self._terms(features or {}, labels, logits)
-        return penalized(self._reduce(terms), regularization_losses)
-
     def predictions(
         self, logits: tf.Tensor, keys: Sequence[str] | None = None
     ) -> dict[str, tf.Tensor]:
@@ -77,26 +66,6 @@ class SingleHead(BuiltInHead):
         with tf.name_scope("predictions"):  # Hooks and clients fetch them by these names.
             named = {key: tf.identity(value, key) for key, value in found.items()}
         return dict(chosen_predictions(named, keys or ()))
-
-    def metrics(self, regularization_losses: Penalties = None) -> Metrics:
-        found = {key: measure.new() for key, measure in self._named_measures().items()}
-        if regularization_losses:
-            found[self._summary_key("regularization_loss")] = keras.metrics.Mean(dtype="float32")
-        return found
-
-    def update_metrics(
-        self,
-        eval_metrics: Metrics,
-        features: Features,
-        logits: tf.Tensor,
-        labels: Labels,
-        regularization_losses: Penalties = None,
-    ) -> Metrics:
-        self._update(eval_metrics, self._terms(features, labels, logits))
-        if regularization_losses:
-            penalty = tf.add_n(regularization_losses)
-            eval_metrics[self._summary_key("regularization_loss")].update_state(penalty)
-        return eval_metrics
 
     def _predict(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
         """The predictions for `[rows, logits_dimension]` logits."""
@@ -134,16 +103,18 @@ class SingleHead(BuiltInHead):
     def _reduce(self, terms: Terms) -> tf.Tensor:
         return self._task.reduce(terms)
 
-    def _compare(self, features: Features, labels: Labels, logits: tf.Tensor) -> Comparison:
-        terms = self._terms(features, labels, logits)
+    def _compare(
+        self, features: Features | None, labels: Labels, logits: tf.Tensor, mode: str | None = None
+    ) -> Comparison:
+        terms = self._terms(features or {}, labels, logits)
         return Comparison(self._reduce(terms), terms)
 
-    def _measure(self, metrics: Metrics, compared: Comparison) -> None:
-        self._update(metrics, compared.details)
+    def _new_metrics(self) -> Metrics:
+        return {key: measure.new() for key, measure in self._named_measures().items()}
 
-    def _update(self, metrics: Metrics, terms: Terms) -> None:
+    def _measure(self, metrics: Metrics, compared: Comparison) -> None:
         for key, measure in self._named_measures().items():
-            measure.update(metrics[key], terms)
+            measure.update(metrics[key], compared.details)
 
     def _export_outputs(
         self, features: Features, logits: tf.Tensor, predictions: Predicted

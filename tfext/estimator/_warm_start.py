@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
+from tfext._columns import word_map
 from tfext._compat import eager_mode
 from tfext._core import read_bytes, suggest
 from tfext._training import NamedCheckpoint, NamedTensor
@@ -104,9 +105,8 @@ def _in_new_order(
             f"but its VocabInfo gives {len(old_words)} old words, {len(new_words)} new ones and "
             f"{vocabulary.num_oov_buckets} buckets."
         )
-    places = {word: place for place, word in enumerate(old_words)}
-    kept = [place for place, word in enumerate(new_words) if word in places]
-    new[kept] = old[[places[new_words[place]] for place in kept]]
+    sources = word_map(new_words, old_words)
+    new[np.flatnonzero(sources >= 0)] = old[sources[sources >= 0]]
     return values
 
 

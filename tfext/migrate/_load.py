@@ -18,8 +18,8 @@ from tfext._core import suggest
 from tfext._tables import fingerprints
 from tfext._training import reset_head
 from tfext.layers import FeatureLayer, all_or_nothing, feature_layers
-from tfext.migrate._match import match
-from tfext.migrate._warm_layers import OutputMap, moves_after_columns
+from tfext.migrate._match import Matches, match
+from tfext.migrate._moves import OutputMap, moves_after_columns
 from tfext.migrate._weights import NewWeight, OldWeight, columns_of, new_weights, old_weights
 from tfext.optimizers import follow_weights
 
@@ -144,19 +144,19 @@ def _of_weights(
 ) -> dict[str, str]:
     """The pairs of names, without those that only rename a column with no table of its own."""
     columns = {column.name for layer in feature_layers(model) for column in layer.feature_columns}
-    own = {weight.column for weight in new if len(weight.endings) == 1}
-    return {
-        ours: theirs
-        for ours, theirs in names.items()
-        if ours not in columns or ours in own or all([_within(new, ours), _within(old, theirs)])
-    }
+    with_tables = {weight.column for weight in new if len(weight.endings) == 1}
+
+    def names_weights(ours: str, theirs: str) -> bool:
+        if ours not in columns or ours in with_tables:
+            return True
+        return bool(_within(new, ours)) and bool(_within(old, theirs))
+
+    return {ours: theirs for ours, theirs in names.items() if names_weights(ours, theirs)}
 
 
-def _with_names(
-    new: list[NewWeight], old: list[OldWeight], names: Mapping[str, str]
-) -> dict[NewWeight, OldWeight | str]:
+def _with_names(new: list[NewWeight], old: list[OldWeight], names: Mapping[str, str]) -> Matches:
     """Matches within each pair of names, and then the rest."""
-    found: dict[NewWeight, OldWeight | str] = {}
+    found: Matches = {}
     claimed = set()
     for new_name, old_name in names.items():
         ours, theirs = _named(new, new_name, "new"), _named(old, old_name, "old")
@@ -213,7 +213,9 @@ def _differing_columns(
     earlier: dict[str, list[Column]] = {}
     for column in own(old_columns):
         earlier.setdefault(column.name, []).append(column)
-    for layer in feature_layers(model) if earlier else ():
+    if not earlier:
+        return
+    for layer in feature_layers(model):
         for column in layer.plan.columns:
             twins = earlier.get(renamed.get((layer, column.name), column.name), [])
             reasons = [_difference(column, twin) for twin in twins]

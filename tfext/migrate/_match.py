@@ -8,8 +8,8 @@ layers must run, and then the columns that feed them. Nothing is paired on a gue
 import collections
 import itertools
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias, TypeVar
 
 import keras
 import tensorflow as tf
@@ -19,41 +19,71 @@ from tfext._tables import WEIGHTS
 from tfext.layers import LinearFeatures
 from tfext.migrate._weights import NewWeight, OldWeight, columns_of
 
+Weight: TypeAlias = NewWeight | OldWeight
 # A unit is a list of weights that pair as one: a layer's, or a column's single table.
-Unit = list[Any]
-Weight = NewWeight | OldWeight
-ColumnNames = frozenset[str]
-Feeders = Mapping[Weight, ColumnNames]  # The columns whose output reaches each weight's layer.
+Unit: TypeAlias = Sequence[Weight]
+NewUnits: TypeAlias = list[list[NewWeight]]
+OldUnits: TypeAlias = list[list[OldWeight]]
+Matches: TypeAlias = dict[NewWeight, OldWeight | str]
+ColumnNames: TypeAlias = frozenset[str]
+Feeders: TypeAlias = Mapping[Weight, ColumnNames]  # The columns that reach each weight's layer.
+_Item = TypeVar("_Item")
 
 
-def match(new: Sequence[NewWeight], old: Sequence[OldWeight]) -> dict[NewWeight, OldWeight | str]:
+def match(new: Sequence[NewWeight], old: Sequence[OldWeight]) -> Matches:
     """For each new weight, its old one or the reason that it has none."""
-    kinds: dict[Hashable, tuple[list[Unit], list[Unit]]] = collections.defaultdict(lambda: ([], []))
-    endings: dict[str, str] = {}
-    for weight in new:
-        if weight.endings:
-            kinds[weight.endings[0], _is_wide(weight)][0].append([weight])
-            endings |= dict.fromkeys(weight.endings, weight.endings[0])
-    names, others = {weight.name for weight in old}, []
-    by_scope = {_as_scope(ending): first for ending, first in endings.items()}
-    for each in old:
-        if ending := _ending(each, endings) or _ending(each, by_scope):
-            is_wide = (
-                ending.endswith(f"/{WEIGHTS}") and each.name.replace(WEIGHTS, "weights") in names
-            )
-            kinds[ending, is_wide][1].append([each])
-        else:
-            others.append(each)
-    layers = [_units((w for w in new if not w.endings), lambda w: w.layers)]
-    layers.append(_units(others, lambda w: w.steps[:-1]))
-    for side, units in enumerate(layers):
-        for unit in units:
-            kinds[tuple((weight.role, weight.shape) for weight in unit)][side].append(unit)
-    found = {w: each for ours, theirs in kinds.values() for w, each in _pair(ours, theirs, {})}
+    ours, theirs = _new_units(new), _old_units(old, new)
+
+    def pair_all(fed: Feeders) -> Matches:
+        return dict(pair for kind in ours for pair in _pair(ours[kind], theirs[kind], fed))
+
+    found = pair_all({})
     if all(isinstance(each, OldWeight) for each in found.values()):
         return found
-    fed = _feeders(new, old, found)
-    return {w: each for ours, theirs in kinds.values() for w, each in _pair(ours, theirs, fed)}
+    return pair_all(_feeders(new, old, found))
+
+
+def _grouped(
+    items: Iterable[_Item], key: Callable[[_Item], Hashable]
+) -> dict[Hashable, list[_Item]]:
+    """The items in their order, by key. Any other key has none."""
+    groups = collections.defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def _new_units(new: Sequence[NewWeight]) -> dict[Hashable, NewUnits]:
+    """By kind: for a column's table the end of its name, and for a layer its roles and shapes."""
+    layers = _grouped((weight for weight in new if not weight.endings), lambda each: each.layers)
+    units = _grouped((sorted(each, key=_role) for each in layers.values()), _layout)
+    for weight in new:
+        if weight.endings:
+            units[weight.endings[0], _is_wide(weight)].append([weight])
+    return units
+
+
+def _old_units(old: Sequence[OldWeight], new: Sequence[NewWeight]) -> dict[Hashable, OldUnits]:
+    """By the same kinds. The new weights tell which names are those of columns."""
+    endings = {each: weight.endings[0] for weight in new for each in weight.endings}
+    scopes = {scope: first for each, first in endings.items() for scope in _as_scopes(each)}
+    found = {weight: _ending(weight, endings) or _ending(weight, scopes) for weight in old}
+    layers = _grouped((weight for weight in old if not found[weight]), lambda each: each.steps[:-1])
+    units = _grouped((sorted(each, key=_role) for each in layers.values()), _layout)
+    names = {weight.name for weight in old}
+    for weight, ending in found.items():
+        if ending:
+            has_linear_weights = weight.name.replace(WEIGHTS, "weights") in names
+            units[ending, ending.endswith(f"/{WEIGHTS}") and has_linear_weights].append([weight])
+    return units
+
+
+def _role(weight: Weight) -> str:
+    return weight.role
+
+
+def _layout(unit: Unit) -> Hashable:
+    return tuple((weight.role, weight.shape) for weight in unit)
 
 
 def _is_wide(weight: NewWeight) -> bool:
@@ -62,10 +92,10 @@ def _is_wide(weight: NewWeight) -> bool:
     return isinstance(weight.layers[-1], LinearFeatures) and ending.endswith(f"/{WEIGHTS}")
 
 
-def _as_scope(ending: str) -> str:
-    """Estimator's linear models replace what a scope's name cannot hold."""
+def _as_scopes(ending: str) -> list[str]:
+    """Linear Estimators replace what a scope's name cannot hold. tfext's keep all letters."""
     column, slash, role = ending.rpartition("/")
-    return re.sub(r"[^A-Za-z0-9_.-]", "_", column) + slash + role
+    return [re.sub(r"[^\w.-]", "_", column, flags=flag) + slash + role for flag in (re.A, re.U)]
 
 
 def _ending(weight: OldWeight, endings: dict[str, str]) -> str | None:
@@ -78,13 +108,6 @@ def _ending(weight: OldWeight, endings: dict[str, str]) -> str | None:
     return None
 
 
-def _units(weights: Iterable[Weight], owner: Callable[[Any], Hashable]) -> list[Unit]:
-    units = collections.defaultdict(list)
-    for weight in weights:
-        units[owner(weight)].append(weight)
-    return [sorted(unit, key=lambda weight: weight.role) for unit in units.values()]
-
-
 def _labels(weight: Weight) -> set[str]:
     """The words on the way to a weight. A position counts only with its list's name."""
     steps = weight.steps
@@ -93,22 +116,25 @@ def _labels(weight: Weight) -> set[str]:
 
 
 def _pair(
-    ours: list[Unit], theirs: list[Unit], fed: Feeders
-) -> Iterable[tuple[NewWeight, OldWeight | str]]:
-    """Pairs units that look alike."""
-    sides = [[_labels(unit[0]) for unit in units] for units in (ours, theirs)]
-    common = set().union(*sides[0]) & set().union(*sides[1])
-    groups: dict[Hashable, tuple[list[Unit], list[Unit]]] = collections.defaultdict(
-        lambda: ([], [])
-    )
-    for side, units in enumerate((ours, theirs)):
-        for unit, labels in zip(units, sides[side], strict=True):
-            groups[frozenset(labels & common)][side].append(unit)
-    for new, old in groups.values():
+    ours: NewUnits, theirs: OldUnits, fed: Feeders
+) -> Iterator[tuple[NewWeight, OldWeight | str]]:
+    """Pairs units of one kind: by the labels that both models use, by order, and by tower."""
+    common = {word for unit in ours for word in _labels(unit[0])}
+    common &= {word for unit in theirs for word in _labels(unit[0])}
+
+    def labels(unit: Unit) -> Hashable:
+        return frozenset(_labels(unit[0]) & common)
+
+    def tower(unit: Unit) -> Hashable:
+        return fed.get(unit[0])
+
+    old_groups = _grouped(theirs, labels)
+    for key, new in _grouped(ours, labels).items():
+        old = old_groups[key]
         towers = [(new, old)]
         if not _in_order(new, old):
-            columns = {fed.get(unit[0]) for unit in new}
-            towers = [(_fed_by(each, new, fed), _fed_by(each, old, fed)) for each in columns]
+            old_towers = _grouped(old, tower)
+            towers = [(units, old_towers[each]) for each, units in _grouped(new, tower).items()]
         for some, others in towers:
             if _in_order(some, others):
                 yield from zip(itertools.chain(*some), itertools.chain(*others), strict=True)
@@ -118,16 +144,16 @@ def _pair(
                     yield weight, _reason(unit, [each[place].name for each in old or theirs])
 
 
-def _in_order(new: list[Unit], old: list[Unit]) -> bool:
-    neighbours = [*itertools.pairwise(new), *itertools.pairwise(old)]
-    return len(new) == len(old) and all(a[0].precedes(b[0]) for a, b in neighbours)
+def _in_order(new: NewUnits, old: OldUnits) -> bool:
+    """Whether there are as many, and each model must run its own in the order given."""
+    return (
+        len(new) == len(old)
+        and all(first[0].precedes(second[0]) for first, second in itertools.pairwise(new))
+        and all(first[0].precedes(second[0]) for first, second in itertools.pairwise(old))
+    )
 
 
-def _fed_by(columns: ColumnNames | None, units: list[Unit], fed: Feeders) -> list[Unit]:
-    return [unit for unit in units if fed.get(unit[0]) == columns]
-
-
-def _reason(unit: Unit, candidates: list[str]) -> str:
+def _reason(unit: list[NewWeight], candidates: list[str]) -> str:
     if candidates:
         return f"cannot tell which weight is its own; alike are {candidates}"
     if unit[0].endings:
@@ -141,11 +167,10 @@ def _columns_before(layer: keras.Layer | tf.Module) -> ColumnNames:
     return frozenset(column.name for each in layers for column in columns_of(each))
 
 
-def _feeders(
-    new: Sequence[NewWeight], old: Sequence[OldWeight], found: Mapping[NewWeight, OldWeight | str]
-) -> Feeders:
+def _feeders(new: Sequence[NewWeight], old: Sequence[OldWeight], found: Matches) -> Feeders:
     """The columns that feed each weight's layer, which tell parallel towers apart."""
-    if not (new and isinstance(model := new[0].layers[0], keras.Function)):
+    model = new[0].layers[0]
+    if not isinstance(model, keras.Function):
         return {}
     weighted = [layer for layer in model.layers if layer.weights]
     fed = {id(layer): _columns_before(layer) for layer in weighted}

@@ -1,20 +1,53 @@
-"""Starts a model from an earlier one whose columns may differ."""
+"""Starts a model from an earlier one whose columns may differ.
+
+Each column takes over from the column of its name. All is planned before anything changes.
+"""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 import keras
 import numpy as np
 
-from tfext._columns import FeatureColumn, name_of
+from tfext._columns import (
+    Column,
+    FeatureColumn,
+    Unmovable,
+    as_given,
+    changed_settings,
+    id_source,
+    is_built_in,
+    is_categorical,
+    lineage,
+    name_of,
+    pools_rows,
+    raw_keys,
+    settings_of,
+    width_of,
+)
 from tfext._core import TextTable, suggest
-from tfext._tables import collective_scope, has_shards, workers_of
+from tfext._tables import Rows, collective_scope, has_shards, workers_of
 from tfext._training import copy_head
 from tfext.layers import FeatureLayer, LinearFeatures, all_or_nothing, feature_layers, plan_of
-from tfext.migrate._warm_columns import Change, Move, Transfer, plan_layer, removed
-from tfext.migrate._warm_layers import OutputMap, moves_after_columns, paired, refusal
+from tfext.migrate._moves import Move, OutputMap, moves_after_columns, paired, refusal
 from tfext.optimizers import follow_weights, parts_of, state_of
+
+Step: TypeAlias = Callable[[], object]
+
+
+@dataclasses.dataclass(frozen=True)
+class Change:
+    """How many of a column's rows, or without any its outputs, were kept, are new or are gone."""
+
+    layer: str
+    column: str
+    kept: int
+    new: int
+    dropped: int
+    note: str = ""
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
@@ -103,16 +136,37 @@ def warm_start(
     return WarmStart(title, headers, rows, notes, changes=transfer.changes)
 
 
-def _planned(model: keras.Model, source: keras.Model) -> Transfer:
+@dataclasses.dataclass
+class _Transfer:
+    """The steps that give a model its weights, and what is to be reported of them."""
+
+    steps: list[Step] = dataclasses.field(default_factory=list)
+    moves: list[Move] = dataclasses.field(default_factory=list)  # For the optimizer to follow.
+    changes: list[Change] = dataclasses.field(default_factory=list)
+    # The old row of each new one, by variable and first row, since columns may share a table.
+    row_maps: dict[tuple[int, int], np.ndarray] = dataclasses.field(default_factory=dict)
+
+    def add(self, move: Move, step: Step | None = None) -> None:
+        """Adds a move, which `step` makes if its own `run` cannot."""
+        self.steps.append(step or move.run)
+        self.moves.append(move)
+
+
+def _planned(model: keras.Model, source: keras.Model) -> _Transfer:
     """The steps for the feature layers, and then for the layers that read them."""
-    transfer, maps = Transfer(), []
+    transfer, maps = _Transfer(), []
     pairs, gone = paired(_built_layers(model), _built_layers(source))
     for new, old in pairs:
         if isinstance(old, LinearFeatures) and new.units != old.units:
             raise refusal(new, f"it has {new.units} units, and had {old.units}")
-        maps.append(OutputMap(new, old, plan_layer(transfer, new, old)))
+        if old is None:
+            transfer.changes += _unpaired(new.name, new.plan.columns, [])
+            sources = np.full(sum(new.plan.widths.values()), -1)
+        else:
+            sources = _LayerPair(transfer, new, old).plan()
+        maps.append(OutputMap(new, old, sources))
     for old in gone:
-        transfer.changes += removed(old.name, old.plan.columns)
+        transfer.changes += _unpaired(old.name, [], old.plan.columns)
         maps.append(OutputMap(None, old, np.zeros(0, int)))
     for move in moves_after_columns(model, source, maps):
         transfer.add(move)
@@ -125,6 +179,119 @@ def _built_layers(model: keras.Model) -> list[FeatureLayer]:
         for layer in layers:
             plan_of(layer)
     return layers
+
+
+def _unpaired(layer: str, new: Iterable[Column], removed: Iterable[Column]) -> list[Change]:
+    """The changes of columns that only one of the two models has."""
+    added = [Change(layer, column.name, 0, _size(column), 0, "new column") for column in new]
+    return added + [
+        Change(layer, column.name, 0, 0, _size(column), "removed") for column in removed
+    ]
+
+
+def _size(column: Column) -> int:
+    source = id_source(column)
+    return int(source.num_buckets) if is_categorical(source) else width_of(column)
+
+
+class _LayerPair:
+    """A feature layer, and the earlier one whose weights it takes."""
+
+    def __init__(self, transfer: _Transfer, new: FeatureLayer, old: FeatureLayer) -> None:
+        self._transfer, self._new, self._old = transfer, new, old
+        self._states = new.plan.state, old.plan.state
+        self._embeddings = new.plan.embeddings, old.plan.embeddings
+        self._tables = new.plan.tables, old.plan.tables
+        self._variables = {id(v.value): v for layer in (new, old) for v in layer.weights}
+
+    def plan(self) -> np.ndarray:
+        """Adds the layer's steps. Returns the old place of each of its dense outputs, or -1."""
+        new, old, transfer = self._new, self._old, self._transfer
+        earlier = {column.name: column for column in old.plan.columns}
+        slices, old_slices = new.plan.slices, old.plan.slices
+        sources, kept = np.full(sum(new.plan.widths.values()), -1), []
+        for column in new.plan.columns:
+            name, before = column.name, earlier.pop(column.name, None)
+            if before is None:
+                transfer.changes += _unpaired(new.name, [column], [])
+                continue
+            try:
+                rows, outputs = self._plan_column(column, before)
+            except Unmovable as reason:
+                counts, note = (0, _size(column), _size(before)), f"starts anew: {reason}"
+            else:
+                if name in slices:
+                    sources[slices[name]] = np.where(
+                        outputs < 0, -1, outputs + old_slices[name].start
+                    )
+                count = int(np.count_nonzero(rows >= 0))
+                counts = count, len(rows) - count, _size(before) - count
+                note = self._note(column, before)
+                kept.append(column)
+            transfer.changes.append(Change(new.name, name, *counts, note))
+        transfer.changes += _unpaired(new.name, [], earlier.values())
+        transfer.steps.append(functools.partial(new.saved_state.copy_held, old.saved_state))
+        transfer.steps.append(functools.partial(self._copy_inputs, kept))
+        if isinstance(new, LinearFeatures) and isinstance(old, LinearFeatures):
+            transfer.add(Move(new.bias, old.bias))
+        return sources
+
+    def _note(self, column: Column, before: Column) -> str:
+        """Says why a column that keeps its rows may still give some records other numbers."""
+        now = settings_of(column) | self._new.saved_state.settings
+        then = settings_of(before) | self._old.saved_state.settings
+        changes = [f"its {name} was {then[name]!r:.40}" for name in changed_settings(then, now)]
+        return f"some scores change: {', '.join(changes)}" if changes else ""
+
+    def _copy_inputs(self, kept: list[Column]) -> None:
+        """The kept rows were trained on the features in the forms that the old layer remembers."""
+        state = self._old.plan.inputs.get_state()
+        keys = {key for column in lineage(kept) for key in raw_keys(column)}
+        specs = {key: spec for key, spec in state["specs"].items() if key in keys}
+        if state["trained"]:
+            self._new.plan.inputs.set_state(state | {"specs": specs})
+
+    def _plan_column(self, column: Column, before: Column) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the old place of each of the column's rows, and of each of its outputs."""
+        rows = outputs = column.row_map(before, *self._states)
+        ours, theirs = (embeddings.get(column.name) for embeddings in self._embeddings)
+        if ours and theirs:
+            if ours.table.dimension != theirs.table.dimension:
+                raise Unmovable(f"its dimension was {theirs.table.dimension}")
+            self._plan_rows(column.name, ours, theirs, rows)
+            outputs = np.arange(width_of(column))
+        if isinstance(self._new, LinearFeatures):
+            ours, theirs = (tables[column.name] for tables in self._tables)
+            self._plan_rows(column.name, ours, theirs, outputs)
+        for pair in zip(lineage([column]), lineage([before]), strict=False):
+            self._plan_state(*pair)
+        return rows, outputs
+
+    def _plan_state(self, column: Column, before: Column) -> None:
+        """What a column keeps beside a table: a dynamic vocabulary, or variables of its own."""
+        state, old_state = self._states
+        if (ours := column.encoder().vocabulary) and (theirs := before.encoder().vocabulary):
+            self._transfer.steps.append(functools.partial(ours(state).take_over, theirs(old_state)))
+        elif not is_built_in(column) and not pools_rows(column):
+            earlier = old_state.variables[as_given(before)]
+            for name, variable in state.variables[as_given(column)].items():
+                if name in earlier and earlier[name].shape == variable.shape:
+                    self._transfer.add(Move(variable, earlier[name]))
+
+    def _plan_rows(self, name: str, new: Rows, old: Rows, rows: np.ndarray) -> None:
+        known = self._transfer.row_maps.setdefault((id(new.table.variable()), new.start), rows)
+        if known is not rows:
+            if not np.array_equal(known, rows):
+                raise ValueError(
+                    f"Column {name!r} shares its table with a column whose vocabulary changed in "
+                    "another way. Give them one vocabulary. No weight was changed."
+                )
+            return
+        ours, theirs = (self._variables[id(each.table.variable())] for each in (new, old))
+        move = Move(
+            ours, theirs, np.flatnonzero(rows >= 0) + new.start, rows[rows >= 0] + old.start
+        )
+        self._transfer.add(move, lambda: move.by_pieces(old.table.gather, new.table.write))
 
 
 def _plan_optimizer(

@@ -25,7 +25,7 @@ from tfext.estimator._canned.state import check_optimizer
 from tfext.estimator._config import RunConfig, strategy_of
 from tfext.estimator._conventions import ModeKeys, Path
 from tfext.estimator._estimator import Estimator, Runner
-from tfext.estimator._heads import BuiltInHead, Head, Optimizer, is_built_in
+from tfext.estimator._heads import Head, Optimizer, is_built_in
 from tfext.estimator._input import Call
 from tfext.estimator._session import SessionRunner
 from tfext.estimator._task_heads import (
@@ -162,9 +162,7 @@ class CannedEstimator(Estimator):
             warm_start_from = WarmStartSettings(warm_start_from)
         self._own_model_fn = model_fn_for(make, head, warm_start_from, self._head_scope)
         super().__init__(self._own_model_fn, model_dir, config, None, warm_start_from)
-        self._loop = None
-        if isinstance(head, BuiltInHead) and is_built_in(head):
-            self._loop = LoopRunner(make, head, warm_start_from)
+        self._loop = LoopRunner(make, head, warm_start_from) if is_built_in(head) else None
 
     def _runner(self, call: Call) -> Runner:
         if call.mode == ModeKeys.TRAIN:

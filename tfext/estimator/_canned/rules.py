@@ -114,6 +114,7 @@ class OldOptimizer(RowOptimizer):
     """
 
     recorded: tuple[str, ...] = ()  # The settings that a checkpoint shows.
+    moves_all_rows = False  # Whether the rows that a batch does not use take part in the step.
 
     def __init__(self, settings: Settings, name: str, **slots: float) -> None:
         norms = {key: settings.get(key) for key in ["clipnorm", "global_clipnorm"]}
@@ -124,6 +125,14 @@ class OldOptimizer(RowOptimizer):
 
     def _slots_for(self, shape: Sequence[int]) -> list[Slot]:
         return [Slot(name, shape, float(first)) for name, first in self.first_values.items()]
+
+    def update_step(
+        self, gradient: Gradient, variable: tf.Variable, learning_rate: tf.Tensor
+    ) -> None:
+        if self.moves_all_rows and isinstance(gradient, tf.IndexedSlices):
+            rows = variable.shape[0]
+            gradient = tf.math.unsorted_segment_sum(gradient.values, gradient.indices, rows)
+        super().update_step(gradient, variable, learning_rate)
 
 
 class _ByKernel(OldOptimizer):
@@ -207,9 +216,8 @@ class OldFtrl(_ByKernel):
 
 
 class OldAdam(_ByKernel):
-    """Every row moves in every step."""
-
     recorded = ("beta_1", "beta_2")
+    moves_all_rows = True
 
     def __init__(self, settings: Settings) -> None:
         op, slots = "Adam", ["m", "v"]
@@ -228,15 +236,6 @@ class OldAdam(_ByKernel):
             "beta2_power": tf.pow(beta2, count),
             "epsilon": self.settings["epsilon"],
         }
-
-    def _update(
-        self,
-        gradient: Gradient,
-        rate: tf.Tensor,
-        weights: tf.Variable,
-        slots: Sequence[tf.Variable],
-    ) -> None:
-        super()._update(_dense(gradient, weights), rate, weights, slots)
 
 
 class OldAdadelta(_ByKernel):
@@ -334,13 +333,7 @@ class OldRMSprop(OldOptimizer):
         if settings.is_tf1 or settings["momentum"]:
             slots["momentum"] = 0
         super().__init__(settings, "RMSprop", **slots)
-
-    def update_step(
-        self, gradient: Gradient, variable: tf.Variable, learning_rate: tf.Tensor
-    ) -> None:
-        if "momentum" not in self.first_values:
-            gradient = _dense(gradient, variable)
-        super().update_step(gradient, variable, learning_rate)
+        self.moves_all_rows = "momentum" not in slots
 
     def _rule(
         self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Tensor, *slots: tf.Tensor
@@ -391,12 +384,6 @@ def old_rule(settings: Settings) -> Callable[[Settings], OldOptimizer] | None:
     if name == "Momentum" and not settings["momentum"]:
         return OldSGD
     return _BY_CLASS_NAME.get(name)
-
-
-def _dense(gradient: Gradient, weights: tf.Variable) -> tf.Tensor:
-    if not isinstance(gradient, tf.IndexedSlices):
-        return gradient
-    return tf.math.unsorted_segment_sum(gradient.values, gradient.indices, weights.shape[0])
 
 
 def _strengths(settings: Settings) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""What the layers after the columns take over, when their inputs may have moved.
+"""Moves of weights, and those of the layers after the columns, whose inputs may have moved.
 
 A probe finds where the columns' outputs arrive, by running both models on markers. Each output that
 both have gets the same random marker in both, a number for each row of a batch. Whatever the model
@@ -7,6 +7,7 @@ then does, equal values at two layers' inputs mean the same thing.
 
 import collections
 import contextlib
+import functools
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -17,9 +18,9 @@ import tensorflow as tf
 
 from tfext._columns import fields
 from tfext._compat import all_layers, overriding, own_variables
+from tfext._tables import copies, fetch, rows_at_once, shard_of, write_rows
 from tfext._training import head_variables
 from tfext.layers import CrossNetwork, FeatureLayer
-from tfext.migrate._warm_columns import Move
 from tfext.migrate._weights import is_automatic
 
 _Layer = TypeVar("_Layer", bound=keras.Layer)
@@ -34,6 +35,61 @@ _ROWS = 32
 # Their sums and products are exact in half precision.
 _MARKS = np.array([-1.5, -1, -0.5, 0.5, 1, 1.5], np.float32)
 Arrivals = dict[int, list[np.ndarray]]  # By layer, for each call: `[_ROWS, slices, width]`.
+
+
+class Move(NamedTuple):
+    """Entries of one variable that go to another: all, or `sources` to `places` along some axes."""
+
+    new: keras.Variable
+    old: keras.Variable
+    places: np.ndarray | None = None
+    sources: np.ndarray | None = None
+    axes: tuple[int, ...] = (0,)
+    clears: bool = False  # Whether the entries that get nothing become zero.
+
+    def run(self) -> None:
+        if self.places is None:
+            self.new.assign(self.old.numpy())
+            return
+        if self.clears:
+            self.new.assign(tf.zeros(self.new.shape, self.new.dtype))
+        if self.axes == (0,):
+            new, old = self.new.value, self.old.value
+            read = functools.partial(fetch, old) if shard_of(old) else copies(old)[0].sparse_read
+            self.by_pieces(read, functools.partial(write_rows, new))
+        else:
+            values = self.new.numpy()
+            values[self._index(self.places)] = self.old.numpy()[self._index(self.sources)]
+            self.new.assign(values)
+
+    def _index(self, positions: np.ndarray | None) -> tuple[np.ndarray, ...]:
+        """Selects these positions along the moved axes, and all along the others."""
+        sizes = enumerate(self.new.shape)
+        return np.ix_(
+            *(
+                np.asarray(positions) if axis in self.axes else np.arange(size)
+                for axis, size in sizes
+            )
+        )
+
+    def by_pieces(
+        self,
+        read: Callable[[tf.Tensor], tf.Tensor],
+        write: Callable[[tf.Tensor, tf.Tensor], None],
+    ) -> None:
+        """Moves rows without a copy of a whole table. A worker reads only those it is to hold."""
+        places, sources = np.asarray(self.places), np.asarray(self.sources)
+        step = rows_at_once(self.new.shape)
+        for start in range(0, len(places), step):
+            to, of = (tf.constant(each[start : start + step]) for each in (places, sources))
+            if shard := shard_of(self.new):
+                to, of = (tf.boolean_mask(each, shard.owns(to)) for each in (to, of))
+            write(to, read(of))
+
+    def of_state(self, new: keras.Variable, old: keras.Variable) -> "Move":
+        """The same move between two variables of optimizers, which may lack a moved axis."""
+        axes = tuple(n for n in self.axes if new.shape[n : n + 1] == self.new.shape[n : n + 1])
+        return self._replace(new=new, old=old, axes=axes, clears=False) if axes else Move(new, old)
 
 
 class OutputMap(NamedTuple):
@@ -86,7 +142,7 @@ def moves_after_columns(
     new_runs, old_runs = _marked_outputs(maps)
     if not model.built:
         with model.distribute_strategy.scope():
-            probe(model, new_runs[0], [])
+            _probe(model, new_runs[0], [])
     pairs, spare = paired(_weighted_layers(model), _weighted_layers(source))
     if spare:
         raise refusal(spare[0], "the new model has no such layer")
@@ -95,8 +151,8 @@ def moves_after_columns(
     ours, theirs = [new for new, _ in pairs], [old for _, old in pairs if old is not None]
     arrivals = []
     if any(each.has_changed for each in maps):
-        arrivals += [probe(model, run, ours) for run in new_runs]
-        arrivals += [probe(source, run, theirs) for run in old_runs]
+        arrivals += [_probe(model, run, ours) for run in new_runs]
+        arrivals += [_probe(source, run, theirs) for run in old_runs]
     moves = []
     for number, (new, old) in enumerate(zip(ours, theirs, strict=True)):
         calls = list(zip(*(each[number] for each in arrivals), strict=True))
@@ -132,7 +188,8 @@ def _marked_outputs(maps: list[OutputMap]) -> list[list[dict[FeatureLayer, np.nd
             old_blank[each.old] = marks * np.isin(np.arange(each.old_width), sources)
             old_marked[each.old] = marks
         if each.new is not None:
-            new_blank[each.new] = kept = np.pad(marks, [(0, 0), (0, 1)])[:, sources]
+            kept = np.pad(marks, [(0, 0), (0, 1)])[:, sources]  # A source of -1 takes the zeros.
+            new_blank[each.new] = kept
             new_marked[each.new] = np.where(sources < 0, _markers([3, number], len(sources)), kept)
     return [[new_blank, new_marked], [old_blank, old_marked]]
 
@@ -150,14 +207,15 @@ def _input_sources(
     if len(found) < len(calls) or not all(np.array_equal(each, found[0]) for each in found):
         raise refusal(layer, "its input mixes the columns in a way that has changed with them")
     width = calls[0][2].shape[-1]
-    return None if np.array_equal(found[0], np.arange(width)) else found[0], width
+    all_stay = np.array_equal(found[0], np.arange(width))
+    return (None if all_stay else found[0]), width
 
 
 def _weight_moves(
     new: keras.Layer, old: keras.Layer, sources: np.ndarray | None, width: int
 ) -> list[Move]:
-    axes = _input_axes(new)
-    if sources is not None and not axes and not _acts_by_position(old, width):
+    axes, keeps_places = _use_of_inputs(old, width)
+    if sources is not None and not axes and not keeps_places:
         raise refusal(new, f"its inputs have changed, and a {type(new).__name__} cannot follow")
     if len(_weights(new)) != len(_weights(old)):
         raise refusal(new, f"it has {len(_weights(new))} weights, and had {len(_weights(old))}")
@@ -174,11 +232,21 @@ def _weight_moves(
     return moves
 
 
-def _input_axes(layer: keras.Layer) -> list[tuple[int, ...]]:
-    """For each of its first weights, the axes along which its inputs lie."""
+class _UseOfInputs(NamedTuple):
+    """What decides how a layer follows inputs that have moved."""
+
+    axes: list[tuple[int, ...]]  # For each of its first weights, those along which its inputs lie.
+    keeps_places: bool  # Whether each output stands for the input in its place.
+
+
+def _use_of_inputs(layer: keras.Layer, width: int) -> _UseOfInputs:
     if isinstance(layer, CrossNetwork):
-        return layer.input_axes
-    return [(axis,) for kind, axis in _INPUT_AXES.items() if isinstance(layer, kind)]
+        return _UseOfInputs(layer.input_axes, keeps_places=True)
+    axes: list[tuple[int, ...]] = [
+        (n,) for kind, n in _INPUT_AXES.items() if isinstance(layer, kind)
+    ]
+    # Normalizations and activations have at most one number for each input in a weight.
+    return _UseOfInputs(axes, all(weight.shape in [(), (width,)] for weight in layer.weights))
 
 
 # The probe.
@@ -188,13 +256,7 @@ def _markers(seed: Sequence[int], width: int) -> np.ndarray:
     return np.random.default_rng(list(seed)).choice(_MARKS, (width, _ROWS)).T
 
 
-def _acts_by_position(layer: keras.Layer, width: int) -> bool:
-    """Whether each output stands for the input in its place, as in normalizations."""
-    has_few_weights = all(weight.shape in [(), (width,)] for weight in layer.weights)
-    return has_few_weights or isinstance(layer, CrossNetwork)
-
-
-def probe(
+def _probe(
     model: keras.Layer, outputs: Mapping[FeatureLayer, np.ndarray], watched: Sequence[keras.Layer]
 ) -> Arrivals:
     """Runs the model with these outputs of its feature layers, and notes the inputs of others."""
@@ -210,11 +272,8 @@ def probe(
                 given = tf.zeros([_ROWS, 1])
             width = given.shape[-1]
             arrivals[number].append(np.reshape(np.float32(given), (_ROWS, -1, width)))
-            if (
-                _acts_by_position(layer, width)
-                and tf.is_tensor(result)
-                and result.shape == given.shape
-            ):
+            has_its_shape = tf.is_tensor(result) and result.shape == given.shape
+            if has_its_shape and _use_of_inputs(layer, width).keeps_places:
                 return given
             flat = [_like(x, [number, at]) for at, x in enumerate(keras.tree.flatten(result))]
             return keras.tree.pack_sequence_as(result, flat)
@@ -252,6 +311,7 @@ def _sources_of(new: Sequence[np.ndarray], old: Sequence[np.ndarray]) -> np.ndar
 
 
 def _like(value: object, seed: Sequence[int]) -> object:
+    """Markers in the place of a layer's output, the same in both models."""
     if not isinstance(value, tf.Tensor) or not value.dtype.is_floating or value.ndim < 2:
         return value
     marks = _markers([1, *seed], value.shape[-1]).reshape(_ROWS, *[1] * (value.ndim - 2), -1)
