@@ -253,4 +253,5 @@ def test_a_keras_model_finds_a_column_whose_name_the_estimator_changed(tmp_path)
     model = estimator.LinearRegressor(columns, tmp_path).train(lambda: (row, [2.0]), steps=1)
     layer = tfext.layers.LinearFeatures(columns)
     tfext.migrate.load_weights(layer, tmp_path)
-    assert layer(row).numpy() == pytest.approx(next(model.predict(lambda: row))["predictions"])
+    expected = next(model.predict(lambda: row))["predictions"]
+    np.testing.assert_allclose(layer(row)[0], expected, 1e-6)

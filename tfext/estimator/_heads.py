@@ -182,7 +182,7 @@ class Head(abc.ABC):
         return f"{key}/{self.name}" if self.name else key
 
 
-class Comparison(NamedTuple):
+class Outcome(NamedTuple):
     """A batch's loss, and all that the metrics need of it."""
 
     loss: tf.Tensor
@@ -199,13 +199,13 @@ class BuiltInHead(Head):
     @abc.abstractmethod
     def _compare(
         self, features: Features | None, labels: Labels, logits: Logits, mode: str | None = None
-    ) -> Comparison: ...
+    ) -> Outcome: ...
 
     @abc.abstractmethod
     def _new_metrics(self) -> Metrics: ...
 
     @abc.abstractmethod
-    def _measure(self, metrics: Metrics, compared: Comparison) -> None: ...
+    def _measure(self, metrics: Metrics, compared: Outcome) -> None: ...
 
     def loss(
         self,
@@ -289,7 +289,7 @@ class MultiHead(BuiltInHead):
 
     def _compare(
         self, features: Features | None, labels: Labels, logits: Logits, mode: str | None = None
-    ) -> Comparison:
+    ) -> Outcome:
         labels, logits = self._by_task("labels", labels), self._split(logits)
         found = {}
         for name, head in self._heads.items():
@@ -299,9 +299,9 @@ class MultiHead(BuiltInHead):
                 loss = head.loss(
                     labels=labels[name], logits=logits[name], features=features, mode=mode
                 )
-                found[name] = Comparison(loss, (features, logits[name], labels[name]))
+                found[name] = Outcome(loss, (features, logits[name], labels[name]))
         pairs = zip(self._head_weights, found.values(), strict=True)
-        return Comparison(tf.add_n([weight * each.loss for weight, each in pairs]), found)
+        return Outcome(tf.add_n([weight * each.loss for weight, each in pairs]), found)
 
     def _new_metrics(self) -> Metrics:
         found = {f"loss/{name}": keras.metrics.Mean(dtype="float32") for name in self._heads}
@@ -309,7 +309,7 @@ class MultiHead(BuiltInHead):
             found |= head.metrics()
         return found
 
-    def _measure(self, metrics: Metrics, compared: Comparison) -> None:
+    def _measure(self, metrics: Metrics, compared: Outcome) -> None:
         for name, head in self._heads.items():
             own = compared.details[name]
             metrics[f"loss/{name}"].update_state(own.loss)

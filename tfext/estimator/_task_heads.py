@@ -14,7 +14,7 @@ from tfext._core import one_of, suggest, whole_number
 from tfext._training import TaskHead, Terms, as_floats, as_rows, checked
 from tfext.estimator import _metrics
 from tfext.estimator._conventions import DEFAULT_SIGNATURE, Features, Labels, call_with_accepted
-from tfext.estimator._heads import BuiltInHead, Comparison, Metrics, Predicted
+from tfext.estimator._heads import BuiltInHead, Metrics, Outcome, Predicted
 from tfext.estimator._metrics import Measure, areas, chances_of, labels_of, mean
 from tfext.estimator._spec import chosen_predictions
 from tfext.estimator.export import (
@@ -105,14 +105,14 @@ class SingleHead(BuiltInHead):
 
     def _compare(
         self, features: Features | None, labels: Labels, logits: tf.Tensor, mode: str | None = None
-    ) -> Comparison:
+    ) -> Outcome:
         terms = self._terms(features or {}, labels, logits)
-        return Comparison(self._reduce(terms), terms)
+        return Outcome(self._reduce(terms), terms)
 
     def _new_metrics(self) -> Metrics:
         return {key: measure.new() for key, measure in self._named_measures().items()}
 
-    def _measure(self, metrics: Metrics, compared: Comparison) -> None:
+    def _measure(self, metrics: Metrics, compared: Outcome) -> None:
         for key, measure in self._named_measures().items():
             measure.update(metrics[key], compared.details)
 

@@ -20,10 +20,10 @@ from tfext._training import (
     score,
 )
 from tfext.estimator._canned.model import MakeNetwork
-from tfext.estimator._canned.state import ModelState
+from tfext.estimator._canned.state import CannedState
 from tfext.estimator._config import strategy_of
 from tfext.estimator._conventions import Features, Labels, Predictions, Results
-from tfext.estimator._heads import BuiltInHead, Comparison
+from tfext.estimator._heads import BuiltInHead, Outcome
 from tfext.estimator._hooks import Hook, Listener, StopHook, Timer
 from tfext.estimator._input import Call, eagerly
 from tfext.estimator._model_dir import Events, ModelDir
@@ -119,7 +119,7 @@ class _Trainer:
         self._head, self._strategy = head, strategy
         with v2_behavior(), (strategy or tf.distribute.get_strategy()).scope():
             step = tf.Variable(0, dtype=tf.int64, trainable=False)
-            self.state = ModelState(make, head.logits_dimension, seed, step, trains=True)
+            self.state = CannedState(make, head.logits_dimension, seed, step, trains=True)
         self.loop = Loop(self._train_step, strategy, keeps_all_logs=True)
 
     @contextlib.contextmanager
@@ -289,7 +289,7 @@ class _CheckpointScorer:
     @v2_behavior()
     def __init__(self, make: MakeNetwork, head: BuiltInHead, seed: int | None) -> None:
         step = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.state = ModelState(make, head.logits_dimension, seed, step, trains=False)
+        self.state = CannedState(make, head.logits_dimension, seed, step, trains=False)
         self._head = head
         self._model: keras.Model = self.state.network
         self._loaded: NamedCheckpoint | None = None
@@ -343,7 +343,7 @@ class _CheckpointScorer:
 
         return (batch for batch in iter(advance, None))
 
-    def _test_step(self, batch: tuple[Features, Labels]) -> Comparison:
+    def _test_step(self, batch: tuple[Features, Labels]) -> Outcome:
         features, labels = batch
         return self._head._compare(features, labels, score(self._model, features))
 

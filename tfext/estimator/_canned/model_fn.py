@@ -11,7 +11,7 @@ from tensorflow.compat import v1
 from tfext._compat import v2_behavior
 from tfext._training import NamedTensor, save_named
 from tfext.estimator._canned.model import MakeNetwork
-from tfext.estimator._canned.state import ModelState
+from tfext.estimator._canned.state import CannedState
 from tfext.estimator._config import RunConfig
 from tfext.estimator._conventions import Features, Labels, ModeKeys
 from tfext.estimator._heads import Head
@@ -34,7 +34,7 @@ def model_fn_for(
         earlier = set(map(id, v1.global_variables()))
         with v2_behavior():
             seed = config.tf_random_seed if config else None
-            state = ModelState(make, head.logits_dimension, seed, step, trains)
+            state = CannedState(make, head.logits_dimension, seed, step, trains)
             logits = state.network(features, training=trains)
         saver = _NamedSaver(state, [v for v in v1.global_variables() if id(v) not in earlier])
         v1.add_to_collection(v1.GraphKeys.SAVERS, saver)
@@ -60,7 +60,7 @@ class _NamedSaver(v1.train.Saver):
 
     saver_def: v1.train.SaverDef | None
 
-    def __init__(self, state: ModelState, own_variables: Sequence[tf.Variable]) -> None:
+    def __init__(self, state: CannedState, own_variables: Sequence[tf.Variable]) -> None:
         super().__init__(defer_build=True)
         self._state, self._own_variables = state, own_variables
 

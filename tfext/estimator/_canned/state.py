@@ -24,7 +24,7 @@ _TO_TRAIN = (
 _TO_SCORE = "Make it with the columns and sizes of the one that wrote the checkpoint."
 
 
-class ModelState:
+class CannedState:
     """All variables of a canned Estimator, newly initialized.
 
     Attributes:
