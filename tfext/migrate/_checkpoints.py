@@ -14,10 +14,10 @@ def latest_in(folder: str) -> str | None:
     """The prefix of the newest checkpoint that a folder lists, whoever wrote it."""
     listed = CheckpointFolder(folder).latest()
     resumed = CheckpointFolder(os.path.join(folder, RESUMED)).latest()
-    if resumed is None or listed is None:
-        return listed or resumed
-    if not NamedCheckpoint(resumed).is_ours:  # A user's own folder of that name.
+    if resumed is None or not NamedCheckpoint(resumed).is_ours:  # A user's folder of that name.
         return listed
+    if listed is None:
+        return resumed
     return max(resumed, listed, key=lambda path: NamedCheckpoint(path).read("global_step"))
 
 
