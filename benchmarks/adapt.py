@@ -4,11 +4,10 @@ python -m benchmarks.adapt [--rows N] [--batch-size N] [--rounds N]
 """
 
 import argparse
-import collections
 import contextlib
+import functools
 import io
 import tempfile
-import time
 from pathlib import Path
 
 import keras
@@ -16,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from benchmarks.timing import median_seconds
 from benchmarks.workloads import CATEGORICAL, NUMERIC, WRITERS, click_table
 from tfext import feature_column as fc
 
@@ -73,28 +73,27 @@ def main() -> None:
     for _ in dataset:  # Fills the cache, so that neither pays for batching.
         pass
 
-    times: dict[str, list[float]] = collections.defaultdict(list)
+    spaces = [feature_space() for _ in range(options.rounds)]
+    unadapted = iter(spaces)
     results = []
+
+    def ours(source: object) -> None:
+        results.append(fc.adapt(open_columns(), source, progress=False))
+
     # FeatureSpace draws a bar for each feature.
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         sources = {"cached dataset": dataset, "Arrow table": table}
         for extension in ("parquet", "csv"):
             sources[extension] = Path(folder, f"click.{extension}")
             WRITERS[extension](table, sources[extension])
-        for _ in range(options.rounds):
-            space = feature_space()
-            start = time.perf_counter()
-            space.adapt(dataset)
-            times[PEER].append(time.perf_counter() - start)
-            for name, source in sources.items():
-                start = time.perf_counter()
-                results.append(fc.adapt(open_columns(), source, progress=False))
-                times[f"adapt, {name}"].append(time.perf_counter() - start)
-    for name, each in times.items():
-        taken = np.median(each)
-        print(f"{name:36} {taken:6.2f} s  {np.median(times[PEER]) / taken:5.1f} x")
+        runs = {PEER: lambda: next(unadapted).adapt(dataset)}
+        runs |= {f"adapt, {name}": functools.partial(ours, each) for name, each in sources.items()}
+        times = median_seconds(runs, options.rounds)
+
+    for name, seconds in times.items():
+        print(f"{name:36} {seconds:6.2f} s  {times[PEER] / seconds:5.1f} x")
     assert all(result == results[0] for result in results)
-    check(results[0], space, table)
+    check(results[0], spaces[-1], table)
 
 
 if __name__ == "__main__":

@@ -10,10 +10,10 @@ import tf_keras
 
 import tfext
 from benchmarks.batches import BOUNDARIES, CROSS_BUCKETS, LONGEST, WORDS, Workload, untuned
-from benchmarks.workloads import DIMENSION
+from benchmarks.workloads import DIMENSION, HIDDEN_UNITS
+from tfext import demo
 
 LOSS = "binary_crossentropy"
-HIDDEN_UNITS = (256, 128)
 
 
 @dataclasses.dataclass
@@ -25,13 +25,32 @@ class Contestant:
     prepare: Callable[[tf.data.Dataset], tf.data.Dataset] = lambda dataset: dataset
 
 
-def _dense_layers(api: Any) -> list[Any]:
+def trainer(contestant: Contestant) -> Callable[[tf.data.Dataset], Callable[[int], None]]:
+    """Gives, for a dataset, the function that takes training steps on it.
+
+    The step holds its iterator, which keeps Python's handling of each key out of the time.
+    """
+
+    def on(dataset: tf.data.Dataset) -> Callable[[int], None]:
+        batches = iter(contestant.prepare(dataset))
+        step = tf.function(lambda: contestant.model.train_step(next(batches)), autograph=False)
+
+        def run(steps: int) -> None:
+            for _ in range(steps):
+                step()
+
+        return run
+
+    return on
+
+
+def dense_layers(api: Any) -> list[Any]:
     dense = api.layers.Dense
     return [*(dense(units, activation="relu") for units in HIDDEN_UNITS), dense(1, "sigmoid")]
 
 
 def _compiled(api: Any, first: Any, optimizer: Any) -> Any:
-    model = api.Sequential([first, *_dense_layers(api)])
+    model = api.Sequential([first, *dense_layers(api)])
     model.compile(optimizer, LOSS)
     return model
 
@@ -45,9 +64,13 @@ def _nearest(name: str) -> str:
     return name.removeprefix("Lazy")
 
 
-def ours(workload: Workload, optimizer: str) -> Contestant:
+def _our_layer_with(optimizer: keras.Optimizer | str, workload: Workload) -> Contestant:
     layer = tfext.layers.DenseFeatures(workload.columns(tfext.feature_column))
-    return Contestant(_compiled(keras, layer, _our_optimizer(optimizer)), "padded")
+    return Contestant(_compiled(keras, layer, optimizer), "padded")
+
+
+def ours(workload: Workload, optimizer: str) -> Contestant:
+    return _our_layer_with(_our_optimizer(optimizer), workload)
 
 
 def ready(workload: Workload, optimizer: str) -> Contestant:
@@ -66,13 +89,11 @@ def ours_on_ids(workload: Workload, optimizer: str) -> Contestant:
 
 
 def ours_with_keras_optimizer(workload: Workload, optimizer: str) -> Contestant:
-    layer = tfext.layers.DenseFeatures(workload.columns(tfext.feature_column))
-    return Contestant(_compiled(keras, layer, _nearest(optimizer)), "padded")
+    return _our_layer_with(_nearest(optimizer), workload)
 
 
 def ours_with_dense_adam(workload: Workload, optimizer: str) -> Contestant:
-    layer = tfext.layers.DenseFeatures(workload.columns(tfext.feature_column))
-    return Contestant(_compiled(keras, layer, tfext.optimizers.Adam()), "padded")
+    return _our_layer_with(tfext.optimizers.Adam(), workload)
 
 
 def old_stack(workload: Workload, optimizer: str) -> Contestant:
@@ -93,7 +114,7 @@ class Floor(keras.Sequential):
 
 
 def floor(workload: Workload, optimizer: str) -> Contestant:
-    model = Floor([keras.Input([workload.width]), *_dense_layers(keras)])
+    model = Floor([keras.Input([workload.width]), *dense_layers(keras)])
     model.compile(_our_optimizer(optimizer), LOSS)
 
     def replace(dataset: tf.data.Dataset) -> tf.data.Dataset:
@@ -204,6 +225,15 @@ class KerasRsFeatures(KerasFeatures):
 
 def keras_rs(workload: Workload, optimizer: str) -> Contestant:
     return Contestant(_compiled(keras, KerasRsFeatures(workload), _nearest(optimizer)))
+
+
+def trained_on_flights(optimizer: type[keras.Optimizer]) -> tuple[keras.Model, tf.data.Dataset]:
+    """The demo's model, and the rows that it has not seen."""
+    columns = demo.flight_columns()
+    training, held_out = demo.read_flights(columns)
+    model = demo.make_model(columns, optimizer(demo.LEARNING_RATE))
+    model.fit(training, epochs=demo.EPOCHS, shuffle=False, verbose=0)
+    return model, held_out
 
 
 BY_NAME: dict[str, Callable[[Workload, str], Contestant]] = {

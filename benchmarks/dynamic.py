@@ -5,8 +5,8 @@ import numpy as np
 import tensorflow as tf
 
 import tfext
-from benchmarks.contestants import Contestant
-from benchmarks.timing import race, trainer
+from benchmarks.contestants import Contestant, trainer
+from benchmarks.timing import race
 from tfext import feature_column as fc
 
 KEYS = ["user", "item"]

@@ -4,10 +4,8 @@ python -m benchmarks.evaluate [--rows N] [--only clicks ratings]
 """
 
 import argparse
-import re
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -15,7 +13,8 @@ import pyarrow as pa
 import tensorflow as tf
 
 import tfext
-from benchmarks.workloads import LABEL, NUMERIC, click_columns, click_table
+from benchmarks.memory import peak_bytes_during, resident_bytes
+from benchmarks.workloads import LABEL, NUMERIC, click_columns, click_model, click_table
 from tfext import feature_column as fc
 
 ROWS = {"ratings": 10_000_000, "clicks": 2_500_000}
@@ -40,23 +39,18 @@ def make_table(rows: int) -> pa.Table:
 def make_model(name: str) -> keras.Model:
     """The click model has 39 features. That for ratings has 5, and so scores far more quickly."""
     if name == "clicks":
-        return tfext.models.dnn(click_columns(fc), hidden_units=(256, 128))
+        return click_model()
     user = fc.categorical_column_with_hash_bucket("user", 100_000, tf.int64)
     return tfext.models.dnn(
         [fc.embedding_column(user, 16), *click_columns(fc)[:2], *click_columns(fc)[-2:]]
     )
 
 
-def megabytes(key: str) -> float:
-    return int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-
 def measured(run: Callable[[], object]) -> tuple[float, float, float]:
     """Seconds on the clock and of the processor, and by how many MB the memory grew at its peak."""
-    Path("/proc/self/clear_refs").write_text("5")  # Forgets the earlier peak.
-    before, start, used = megabytes("VmRSS"), time.perf_counter(), time.process_time()
-    run()
-    return time.perf_counter() - start, time.process_time() - used, megabytes("VmHWM") - before
+    before, start, used = resident_bytes(), time.perf_counter(), time.process_time()
+    grown = peak_bytes_during(run) - before
+    return time.perf_counter() - start, time.process_time() - used, grown / 2**20
 
 
 def compare(name: str, table: pa.Table) -> None:

@@ -20,10 +20,9 @@ import pandas as pd
 from sklearn import datasets, ensemble, metrics
 
 import tfext
+from examples.adult import FIELDS
 from tfext.demo import find_flights
 
-ADULT = """age workclass fnlwgt education education_num marital_status occupation relationship race
-sex capital_gain capital_loss hours_per_week native_country income""".split()  # noqa: SIM905
 AFTER_DEPARTURE = ["dep_time", "dep_delay", "arr_time", "arr_delay", "air_time"]
 LEVEL = 1.02
 Frames = list[pd.DataFrame]  # Training and test rows, with a field "label".
@@ -36,7 +35,7 @@ def split(frame: pd.DataFrame) -> Frames:
 
 
 def census(folder: Path) -> Frames:
-    options = {"names": ADULT, "skipinitialspace": True, "na_values": "?", "comment": "|"}
+    options = {"names": FIELDS, "skipinitialspace": True, "na_values": "?", "comment": "|"}
     frames = [pd.read_csv(folder / "adult" / n, **options) for n in ("adult.data", "adult.test")]
     return [frame.assign(income=frame.income.str.startswith(">")) for frame in frames]
 

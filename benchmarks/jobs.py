@@ -3,11 +3,9 @@
 import dataclasses
 import functools
 import math
-import re
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -18,7 +16,8 @@ import tf_keras
 import tfext
 from benchmarks import contestants, read
 from benchmarks.batches import CLICK, MULTI, WIDE, in_memory
-from benchmarks.timing import trainer
+from benchmarks.contestants import trainer
+from benchmarks.memory import peak_bytes_during, resident_bytes
 from benchmarks.workloads import DIMENSION
 
 Steps = Callable[[int], Any]
@@ -97,14 +96,8 @@ def first_step(name: str) -> Steps:
 def peak_memory(optimizer: str) -> Steps:
     """Gives the bytes of weights and state, and each phase's peak above the idle process."""
 
-    def status(field: str) -> float:
-        found = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-        return 1024 * int(found[0])
-
     def peak(work: Callable[[], Any]) -> float:
-        Path("/proc/self/clear_refs").write_text("5")  # Starts the peak anew.
-        work()
-        return status("VmHWM") - idle
+        return peak_bytes_during(work) - idle
 
     def run(steps: int) -> dict[str, float]:
         model = contestants.ours(LARGE, optimizer).model
@@ -119,5 +112,5 @@ def peak_memory(optimizer: str) -> Steps:
         return {"state": sum(4 * each.shape.num_elements() for each in variables)} | peaks
 
     dataset = LARGE.dataset(4096, "padded")
-    idle = status("VmRSS")
+    idle = resident_bytes()
     return run

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import keras
 
 import tfext
-from benchmarks import jobs, workloads
+from benchmarks import contestants, jobs, workloads
 from benchmarks.processes import Entrant, started
 from benchmarks.timing import WARM_UP, race
-from tfext import demo
 
 BATCHES = (256, 4096)
 NO_KERNELS = "tfext without kernels"
@@ -204,11 +203,9 @@ def memory() -> Iterator[Result]:
 
 
 def quality() -> Iterator[Result]:
-    columns, scores = demo.flight_columns(), {}
+    scores = {}
     for optimizer in (tfext.optimizers.LazyAdam, keras.optimizers.Adam):
-        training, held_out = demo.read_flights(columns)
-        model = demo.make_model(columns, optimizer(demo.LEARNING_RATE))
-        model.fit(training, epochs=demo.EPOCHS, shuffle=False, verbose=0)
+        model, held_out = contestants.trained_on_flights(optimizer)
         scores[optimizer.__name__] = model.evaluate(held_out, verbose=0)[1]
     detail = ", ".join(f"{name} {score:.4f}" for name, score in scores.items())
     measure = "Held-out AUC on the flights, LazyAdam over Keras's Adam"

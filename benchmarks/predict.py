@@ -4,21 +4,19 @@ python -m benchmarks.predict [--rows N] [--rounds N] [--only speed predict-memor
 """
 
 import argparse
-import concurrent.futures
-import multiprocessing
-import re
-import statistics
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
-import keras
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
 import tfext
-from benchmarks.workloads import LABEL, click_columns, click_table
+from benchmarks.memory import peak_bytes
+from benchmarks.processes import in_fresh_process
+from benchmarks.timing import median_seconds
+from benchmarks.workloads import LABEL, click_model, click_table
 from tfext import feature_column as fc
 
 FILE_ROWS = 100_000
@@ -35,13 +33,9 @@ def write_files(folder: Path, rows: int) -> str:
     return str(folder / "*.parquet")
 
 
-def make_model() -> keras.Model:
-    return tfext.models.dnn(click_columns(fc), hidden_units=(256, 128))
-
-
 def speed(folder: Path, rows: int, rounds: int) -> None:
     """The peer is traced beforehand and writes nothing. `predict` traces in the first round."""
-    files, model = write_files(folder / "speed", rows), make_model()
+    files, model = write_files(folder / "speed", rows), click_model()
 
     def peer(batch_size: int) -> np.ndarray:
         data = tfext.data.read(files, model.feature_columns, batch_size=batch_size)
@@ -50,19 +44,15 @@ def speed(folder: Path, rows: int, rounds: int) -> None:
     def ours(to: Path | None) -> pa.Table | None:
         return tfext.predict(model, files, keep=["id"], to=to, progress=False)
 
-    runs = {f"{PEER}, batch {size}": (peer, size) for size in (256, 1024, 4096)}
-    runs["tfext.predict, to a table"] = ours, None
-    runs |= {f"tfext.predict, to {end}": (ours, folder / f"s.{end}") for end in ("parquet", "csv")}
+    runs = {f"{PEER}, batch {size}": partial(peer, size) for size in (256, 1024, 4096)}
+    runs["tfext.predict, to a table"] = partial(ours, None)
+    for end in "parquet", "csv":
+        runs[f"tfext.predict, to {end}"] = partial(ours, folder / f"s.{end}")
     expected = [peer(size) for size in (256, 1024, 4096)][0]
-    times: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(rounds):
-        for name, (run, argument) in runs.items():
-            start = time.perf_counter()
-            run(argument)
-            times[name].append(time.perf_counter() - start)
+    times = median_seconds(runs, rounds)
     written = pyarrow.parquet.read_table(folder / "s.parquet")["score"]
     np.testing.assert_allclose(written, expected[:, 0], atol=1e-5)
-    rates = {name: rows / statistics.median(each) for name, each in times.items()}
+    rates = {name: rows / seconds for name, seconds in times.items()}
     best = max(rate for name, rate in rates.items() if name.startswith(PEER))
     for name, rate in rates.items():
         print(f"{name:38} {rate:9,.0f} rows/s  {rate / best:4.2f} x")
@@ -73,19 +63,15 @@ def peak(function: str, files: str, to: Path) -> float:
     if function == "infer":
         fc.infer(files, exclude=[LABEL], progress=False)
     else:
-        tfext.predict(make_model(), files, keep=["id"], to=to, progress=False)
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+        tfext.predict(click_model(), files, keep=["id"], to=to, progress=False)
+    return peak_bytes() / 2**20
 
 
 def memory(folder: Path, rows: int, functions: list[str]) -> None:
     sources = [write_files(folder / str(count), count) for count in (rows, 10 * rows)]
     for function in functions:
-        peaks = []
-        for files in sources:
-            context = multiprocessing.get_context("spawn")
-            with concurrent.futures.ProcessPoolExecutor(1, context) as fresh:
-                peaks.append(fresh.submit(peak, function, files, folder / "s.parquet").result())
-        small, large = peaks
+        to = folder / "s.parquet"
+        small, large = (in_fresh_process(peak, function, files, to) for files in sources)
         print(f"{function}: {small:,.0f} MB, then {large:,.0f} MB: {large / small:.2f} x")
 
 

@@ -3,6 +3,7 @@
 This file imports no framework, since PyTorch's contestant has an environment of its own.
 """
 
+import concurrent.futures
 import contextlib
 import functools
 import multiprocessing
@@ -10,15 +11,24 @@ import os
 import pkgutil
 import subprocess
 import sys
-import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from benchmarks.timing import step_seconds
+
+T = TypeVar("T")
 
 # Forks of a process that has only imported the frameworks, which takes longer than most races.
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["benchmarks.jobs"])
+
+
+def in_fresh_process(function: Callable[..., T], *arguments: Any) -> T:
+    """What the function returns in a process that has done nothing else."""
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 class Entrant(NamedTuple):
@@ -85,9 +95,7 @@ def _serve(connection: Connection) -> None:
     connection.send("ready")
     while True:
         arguments, steps = connection.recv()
-        run = make(*arguments)
-        start = time.perf_counter()
-        connection.send(run(steps) or time.perf_counter() - start)
+        connection.send(step_seconds(make(*arguments), steps))
 
 
 if __name__ == "__main__":

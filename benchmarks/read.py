@@ -1,12 +1,9 @@
 """Reading speed and memory on the click workload: python -m benchmarks.read"""
 
 import argparse
-import concurrent.futures
 import functools
 import glob
 import itertools
-import multiprocessing
-import re
 import statistics
 import tempfile
 import time
@@ -22,6 +19,8 @@ import pyarrow.parquet
 import tensorflow as tf
 
 import tfext
+from benchmarks.memory import peak_bytes
+from benchmarks.processes import in_fresh_process
 from benchmarks.workloads import (
     CATEGORICAL,
     LABEL,
@@ -247,18 +246,13 @@ def one_pass(pattern: str, rows: int, batch_size: int) -> tuple[float, float]:
     """Returns the seconds of a pass after a short warm-up, and the process's peak memory in MB."""
     next(iter(tfext.data.read(pattern, COLUMNS)))
     elapsed = seconds(read(pattern, batch_size), rows)
-    # Not getrusage, whose peak includes that of the parent process.
-    [peak] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return elapsed, int(peak) / 1024
+    return elapsed, peak_bytes() / 2**20
 
 
 def scale(shards: Shards, extension: str, rows: int, batch_size: int) -> None:
     results = []
     for count in rows, 10 * rows:
-        context = multiprocessing.get_context("spawn")
-        with concurrent.futures.ProcessPoolExecutor(1, context) as fresh:
-            job = fresh.submit(one_pass, shards(extension, count), count, batch_size)
-            results.append(job.result())
+        results.append(in_fresh_process(one_pass, shards(extension, count), count, batch_size))
     (short, small), (long, large) = results
     print(
         f"{extension}, {rows:,} to {10 * rows:,} rows: {short:.2f} to {long:.2f} s "

@@ -6,14 +6,9 @@ All times are CPU seconds.
 """
 
 import argparse
-import concurrent.futures
-import multiprocessing
-import resource
 import statistics
 import tempfile
-import time
 import tracemalloc
-from collections.abc import Callable
 from pathlib import Path
 
 import keras
@@ -22,14 +17,11 @@ import pyarrow as pa
 import pyarrow.csv
 
 import tfext
+from benchmarks.memory import peak_bytes
+from benchmarks.processes import in_fresh_process
+from benchmarks.timing import cpu_seconds
 from benchmarks.workloads import click_columns, click_table
 from tfext import feature_column as fc
-
-
-def cpu_seconds(run: Callable[[], object]) -> float:
-    start = time.process_time()
-    run()
-    return time.process_time() - start
 
 
 def wide_table(fields: int, rows: int) -> pa.Table:
@@ -66,15 +58,12 @@ def export_alone(columns: int) -> tuple[float, float]:
     model(next(iter(tfext.data.read(table, model.feature_columns))))  # As training shows its forms.
     with tempfile.TemporaryDirectory() as folder:
         seconds = cpu_seconds(lambda: tfext.export_saved_model(model, Path(folder, "1")))
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return seconds, peak_bytes() / 2**30
 
 
 def export(columns: int) -> None:
-    results = []
-    for count in columns // 10, columns:
-        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as own:
-            results.append(own.submit(export_alone, count).result())
-    (small, _), (large, peak) = results
+    small, _ = in_fresh_process(export_alone, columns // 10)
+    large, peak = in_fresh_process(export_alone, columns)
     print(
         f"export: {small:.1f} s, and {large:.1f} s for {columns:,} columns: {large / small:.1f} x, "
         f"in a process of {peak:.2f} GB"

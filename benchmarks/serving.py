@@ -2,11 +2,8 @@
 
 import argparse
 import collections
-import concurrent.futures
 import dataclasses
 import functools
-import multiprocessing
-import re
 import tempfile
 import time
 import warnings
@@ -21,8 +18,9 @@ import tensorflow as tf
 import tfext
 from benchmarks import contestants, workloads
 from benchmarks.batches import CLICK, Workload
+from benchmarks.memory import resident_bytes
+from benchmarks.processes import in_fresh_process
 from examples import adult as census
-from tfext import demo
 from tfext import feature_column as fc
 
 CANDIDATES = 500
@@ -131,8 +129,7 @@ def _loaded_bytes(folder: Path, small: Path, examples: list[bytes]) -> tuple[int
     def resident(path: Path) -> tuple[Any, int]:
         loaded = tf.saved_model.load(path)
         loaded.signatures["serving_examples"](tf.constant(examples))
-        status = Path("/proc/self/status").read_text()
-        return loaded, 1024 * int(re.findall(r"VmRSS:\s*(\d+)", status)[0])
+        return loaded, resident_bytes()
 
     (_, warm), (_, graph), (_, whole) = [resident(path) for path in (small, small, folder)]
     return whole - graph, whole - graph - (graph - warm)
@@ -144,7 +141,7 @@ def sizes(folder: Path, options: argparse.Namespace) -> Iterator[str]:
     for name, buckets in ("small", 10), ("large", workloads.BUCKETS):
         ids = [fc.categorical_column_with_hash_bucket(key, buckets) for key in features]
         layer = tfext.layers.DenseFeatures([fc.embedding_column(each, 32) for each in ids])
-        models[name] = keras.Sequential([layer, *contestants._dense_layers(keras)])
+        models[name] = keras.Sequential([layer, *contestants.dense_layers(keras)])
         models[name](features)
     found: dict[str, dict[str, int]] = collections.defaultdict(dict)
     for kind in KINDS:
@@ -152,8 +149,7 @@ def sizes(folder: Path, options: argparse.Namespace) -> Iterator[str]:
             tfext.export_saved_model(model, folder / name, tables=kind)
         found["on disk"][kind] = sum(f.stat().st_size for f in (folder / "large").rglob("*"))
         arguments = folder / "large", folder / "small", list(_examples(features).numpy())
-        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as new:
-            whole, tables = new.submit(_loaded_bytes, *arguments).result()
+        whole, tables = in_fresh_process(_loaded_bytes, *arguments)
         found["in memory"][kind], found["in memory, without the graph"][kind] = whole, tables
     for place, size in found.items():
         detail = ", ".join(f"{kind} {each / 1e6:.1f}" for kind, each in size.items())
@@ -188,10 +184,7 @@ def _dense(value: Any) -> tf.Tensor:
 
 
 def flights(folder: Path, options: argparse.Namespace) -> Iterator[str]:
-    columns = demo.flight_columns()
-    training, held_out = demo.read_flights(columns)
-    model = demo.make_model(columns, tfext.optimizers.LazyAdam(demo.LEARNING_RATE))
-    model.fit(training, epochs=demo.EPOCHS, shuffle=False, verbose=0)
+    model, held_out = contestants.trained_on_flights(tfext.optimizers.LazyAdam)
     yield _aucs("flights", model, held_out, folder)
 
 

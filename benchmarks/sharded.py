@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -17,7 +18,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,15 @@ import tensorflow as tf
 
 import tfext
 from benchmarks.batches import untuned
-from benchmarks.workloads import CATEGORICAL, DIMENSION, LABEL, click_columns, click_table
+from benchmarks.memory import mapped_bytes, peak_bytes_during, resident_bytes
+from benchmarks.workloads import (
+    CATEGORICAL,
+    DIMENSION,
+    LABEL,
+    click_columns,
+    click_model,
+    click_table,
+)
 from tfext import feature_column as fc
 from tfext._compat import build_for
 from tfext._training import Loop, WorkerInput
@@ -38,26 +46,11 @@ CAP = 3.5
 KINDS = {"replicated": False, "sharded": True}
 
 
-def make_model(buckets: int, shard_tables: bool = True) -> Any:
-    columns = click_columns(fc, buckets=buckets)
-    return tfext.models.dnn(columns, hidden_units=[256, 128], shard_tables=shard_tables)
-
-
 def own_batches(rank: int, size: int) -> tf.data.Dataset:
     table = click_table(BATCHES * size, seed=rank)
     batches = list(tfext.data.read(table, click_columns(fc), label=LABEL, batch_size=size))
     stacked = tf.nest.map_structure(lambda *parts: tf.stack(parts), *batches)
     return tf.data.Dataset.from_tensor_slices(stacked).cache().repeat().with_options(untuned())
-
-
-def status(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
-def peak(work: Callable[[], Any]) -> int:
-    Path("/proc/self/clear_refs").write_text("5")  # Starts the peak anew.
-    work()
-    return status("VmHWM")
 
 
 def bytes_sent() -> int:
@@ -77,12 +70,12 @@ def memory(strategy: Any, buckets: int, kind: str, folder: str) -> dict[str, flo
     workers, models = strategy.num_replicas_in_sync, []
     data = own_batches(strategy.cluster_resolver.task_id, 4096 // workers)
     share = len(CATEGORICAL) * buckets * DIMENSION * 8 // workers  # With Adagrad's state.
-    idle, cap = status("VmRSS"), status("VmData") + int(CAP * share)
+    idle, cap = resident_bytes(), mapped_bytes() + int(CAP * share)
     resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 
     def build() -> None:
         with strategy.scope():
-            models.append(make_model(buckets, KINDS[kind]))
+            models.append(click_model(buckets=buckets, shard_tables=KINDS[kind]))
 
     def fit(**options: Any) -> Callable[[], Any]:
         options |= {"steps_per_epoch": BATCHES, "verbose": 0}
@@ -93,16 +86,21 @@ def memory(strategy: Any, buckets: int, kind: str, folder: str) -> dict[str, flo
         "training and saving": fit(epochs=2, checkpoint_dir=folder),
         "restoring and training": fit(epochs=3, checkpoint_dir=folder),
     }
-    return {"share": share} | {name: peak(work) - idle for name, work in phases.items()}
+    peaks = {name: peak_bytes_during(work) - idle for name, work in phases.items()}
+    return {"share": share} | peaks
 
 
 def export(strategy: Any, buckets: int, folder: str) -> dict[str, float]:
     def work() -> None:
-        model = tfext.distribute.load(lambda: make_model(buckets), folder, tables="int8")
+        make_model = functools.partial(click_model, buckets=buckets, shard_tables=True)
+        model = tfext.distribute.load(make_model, folder, tables="int8")
         tfext.export_saved_model(model, f"{folder}/served")
 
-    idle = status("VmRSS")
-    return {"float32 tables": len(CATEGORICAL) * buckets * DIMENSION * 4, "peak": peak(work) - idle}
+    idle = resident_bytes()
+    return {
+        "float32 tables": len(CATEGORICAL) * buckets * DIMENSION * 4,
+        "peak": peak_bytes_during(work) - idle,
+    }
 
 
 def steps(strategy: Any, buckets: int, rounds: int) -> dict[str, Any]:
@@ -110,7 +108,7 @@ def steps(strategy: Any, buckets: int, rounds: int) -> dict[str, Any]:
     workers, runs, results = strategy.num_replicas_in_sync, {}, {}
     for kind, shard_tables in KINDS.items():
         with strategy.scope():
-            model = make_model(buckets, shard_tables)
+            model = click_model(buckets=buckets, shard_tables=shard_tables)
             model.optimizer.build(model.trainable_variables)
         runs[kind] = Loop(train_step_of(model), strategy), model
     for batch in 256, 4096:

@@ -1,22 +1,27 @@
-"""Times contestants in alternating rounds, since the machine's speed drifts."""
+"""Times contestants in alternating rounds, since the machine's speed drifts.
+
+This file imports no framework, since PyTorch's contestant has an environment of its own.
+"""
 
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
-
-import tensorflow as tf
-
-from benchmarks.contestants import Contestant
 
 WARM_UP = 30  # Steps, in which the largest table here is traced and moves to huge pages.
 
 
-def seconds(run: Callable[..., Any], *args: Any) -> float:
-    """How long `run` takes. It may return the seconds itself, to leave some of its work out."""
+def cpu_seconds(run: Callable[[], object]) -> float:
+    start = time.process_time()
+    run()
+    return time.process_time() - start
+
+
+def step_seconds(run: Callable[[int], Any], steps: int) -> float:
+    """How long the steps take. `run` may return the seconds itself, to leave some work out."""
     start = time.perf_counter()
-    return run(*args) or time.perf_counter() - start
+    return run(steps) or time.perf_counter() - start
 
 
 def race(
@@ -28,30 +33,22 @@ def race(
         if not is_warm:
             run(WARM_UP)
         steps[name] = 4
-        while (taken := seconds(run, steps[name])) < turn / 4:
+        while (taken := step_seconds(run, steps[name])) < turn / 4:
             steps[name] *= min(16, math.ceil(turn / 3 / taken))
         steps[name] = max(4, round(steps[name] * turn / taken))
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():
-            times[name].append(seconds(run, steps[name]) / steps[name])
+            times[name].append(step_seconds(run, steps[name]) / steps[name])
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def trainer(contestant: Contestant) -> Callable[[tf.data.Dataset], Callable[[int], None]]:
-    """Gives, for a dataset, the function that takes training steps on it.
-
-    The step holds its iterator, which keeps Python's handling of each key out of the time.
-    """
-
-    def on(dataset: tf.data.Dataset) -> Callable[[int], None]:
-        batches = iter(contestant.prepare(dataset))
-        step = tf.function(lambda: contestant.model.train_step(next(batches)), autograph=False)
-
-        def run(steps: int) -> None:
-            for _ in range(steps):
-                step()
-
-        return run
-
-    return on
+def median_seconds(runs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """For work that has no steps: each runs whole, once a round."""
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            start = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(each) for name, each in times.items()}

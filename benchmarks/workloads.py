@@ -4,17 +4,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 import tensorflow as tf
 
+import tfext
+
 LABEL = "label"
 NUMERIC = [f"I{number}" for number in range(1, 14)]
 CATEGORICAL = [f"C{number}" for number in range(1, 27)]
 BUCKETS = 100_000
 DIMENSION = 16
+HIDDEN_UNITS = (256, 128)
 ZIPF = 1.1
 
 
@@ -23,6 +27,11 @@ def click_columns(fc: Any, *, buckets: int = BUCKETS) -> list[Any]:
     hashed = [fc.categorical_column_with_hash_bucket(key, buckets) for key in CATEGORICAL]
     numeric = [fc.numeric_column(key) for key in NUMERIC]
     return numeric + [fc.embedding_column(column, DIMENSION) for column in hashed]
+
+
+def click_model(*, buckets: int = BUCKETS, **options: Any) -> keras.Model:
+    columns = click_columns(tfext.feature_column, buckets=buckets)
+    return tfext.models.dnn(columns, hidden_units=HIDDEN_UNITS, **options)
 
 
 def click_table(rows: int, *, seed: int = 0) -> pa.Table:
