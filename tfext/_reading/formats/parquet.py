@@ -87,7 +87,8 @@ class ParquetDecoder(Decoder):
 
     def stores(self, keys: Collection[str]) -> list[str]:
         with self._open() as file:
-            return _stored(file, keys)
+            lacking = _lacking(file, keys)
+        return [key for key in keys if key not in lacking]
 
     def schema(self, keys: Sequence[str]) -> pa.Schema:
         with self._columns(keys) as columns:
@@ -168,10 +169,10 @@ class _Columns:
         optional: Sequence[str],
     ) -> None:
         self.file = file = _parquet_file(data, metadata=footer)
-        stored = set(_stored(file, keys))
-        within_optional = tuple(f"{fold(name)}." for name in optional)
-        absent = [key for key in keys if key not in stored]
-        self._lacking = [key for key in absent if f"{fold(key)}.".startswith(within_optional)]
+        prefixes = tuple(f"{fold(name)}." for name in optional)
+        may_lack = [key for key in keys if f"{fold(key)}.".startswith(prefixes)]
+        self._lacking = _lacking(file, may_lack) if may_lack else []
+        needed = [key for key in keys if key not in self._lacking]
         leaves = list(file.schema)
         meanings = {
             number: _MEANINGS.get(str(leaf.logical_type), "")
@@ -179,10 +180,9 @@ class _Columns:
             if leaf.physical_type == "FIXED_LEN_BYTE_ARRAY"
         }
         try:
-            needed = [key for key in keys if key not in self._lacking]
             self._project = Projection(file.schema_arrow, needed, meanings)
         except NoSuchField as error:
-            names = [*optional, *(key for key in absent if key not in self._lacking)]
+            names = [*optional, *_lacking(file, needed)]
             raise NoSuchField(
                 f"{error} If only some files have it, pass format=Parquet(optional={names})."
             ) from None
@@ -267,9 +267,9 @@ def _read(
         yield from project(batch)
 
 
-def _stored(file: ParquetFile, keys: Collection[str]) -> list[str]:
+def _lacking(file: ParquetFile, keys: Collection[str]) -> list[str]:
     names = {fold(member.name) for member in members_of(file.schema_arrow)}
-    return [key for key in keys if fold(key) in names]
+    return [key for key in keys if fold(key) not in names]
 
 
 def _index_of(schema: pa.Schema) -> list[object]:
