@@ -35,7 +35,8 @@ class Draft:
         self._folder = folder
         self.new = folder / "new"
         self._owner = folder / "owner"  # The locked file. It names the writer's machine.
-        self._earlier, self._swap = folder / "earlier", folder / "swap.json"
+        self._earlier = folder / "earlier"
+        self._swap = folder / "swap.json"  # Says where the earlier folder came from.
 
     @classmethod
     @contextlib.contextmanager
@@ -45,19 +46,22 @@ class Draft:
         for name in set(filter(DRAFT_NAME.fullmatch, os.listdir(parent))) - _OURS:
             with contextlib.suppress(OSError):  # It is another user's, or has just gone.
                 cls(Path(parent, name))._clear_if_abandoned()
-        draft = cls(Path(parent, name := draft_name()))
-        with contextlib.ExitStack() as afterwards:
-            _OURS.add(name)
-            afterwards.callback(_OURS.remove, name)
-            draft._folder.mkdir()
-            afterwards.callback(draft._remove)
-            owner = afterwards.enter_context(draft._owner.open("x"))
-            afterwards.callback(draft._settle)
-            # The name comes after the lock, so a free file with a name has been left behind.
-            if _lock(owner):
-                print(socket.gethostname(), end="", file=owner, flush=True)
-            draft.new.mkdir()
-            yield draft
+        name = draft_name()
+        draft = cls(Path(parent, name))
+        _OURS.add(name)
+        try:
+            draft.new.mkdir(parents=True)
+            with draft._owner.open("x") as owner:
+                # The name comes after the lock, so a free file with a name has been left behind.
+                if _lock(owner):
+                    print(socket.gethostname(), end="", file=owner, flush=True)
+                try:
+                    yield draft
+                finally:
+                    draft._settle()
+        finally:
+            draft._remove()
+            _OURS.remove(name)
 
     def swap(self, folder: Path, target: Path, replaced: Iterable[str]) -> None:
         """Puts `folder` in the place of `target`, whose files stay unless they are `replaced`."""

@@ -20,6 +20,7 @@ def show(value: object) -> str:
 
 
 def fold(name: str) -> str:
+    """What two spellings of a field's name have in common: no case, and no outer spaces."""
     return name.strip().casefold()
 
 
@@ -92,6 +93,7 @@ def pair(name: str, value: object, meaning: str) -> tuple[Any, Any]:
 
 
 def words(name: str, value: object) -> None:
+    """Raises unless the argument `name` is a collection of strings, and not one string."""
     is_text = isinstance(value, Collection) and all(isinstance(word, str) for word in value)
     if not is_text or isinstance(value, str):
         raise ValueError(f"`{name}` must be a list of strings. Received: {name}={value!r}")

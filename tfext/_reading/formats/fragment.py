@@ -231,10 +231,11 @@ def all_empty(fragments: Sequence[Fragment]) -> ValueError:
 
 
 def _of_file(path: str, size: int, keys: list[str], format: Format | None) -> Fragment:
-    file, format = File(path, compression_of(path)), format or _format_of(path)
+    format = format or _format_of(path)
     in_folders = folder_values(path, keys)
     stored = [key for key in keys if key not in in_folders]
-    return Fragment(path, format, size, keys, decoder_of(format, file, stored))
+    decoder = decoder_of(format, File(path, compression_of(path)), stored)
+    return Fragment(path, format, size, keys, decoder)
 
 
 def _format_of(path: str) -> Format:
