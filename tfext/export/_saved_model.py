@@ -1,6 +1,7 @@
 """The export, from a model to a folder."""
 
 import contextlib
+import functools
 import os
 import re
 import tempfile
@@ -147,13 +148,14 @@ def drafted(path: str | os.PathLike[str]) -> Iterator[str]:
         raise ValueError("path is empty. Name the folder to write, such as 'served/1'.")
     path = real_path(name)
     graphs = (GRAPH_FILE, f"{GRAPH_FILE}txt")  # A server loads nothing until it sees one.
-    with atomic_write(path, replaces=lambda files: _ours(path, files), last=graphs) as draft:
+    replaces = functools.partial(_earlier_files, path)
+    with atomic_write(path, replaces=replaces, last=graphs) as draft:
         yield draft
         if WARM_UP_FILE in files_in(path) and not has_our_warm_up(path):
             Path(draft, WARM_UP_FILE).unlink(missing_ok=True)  # The user's own serve better.
 
 
-def _ours(path: str, files: set[str]) -> set[str]:
+def _earlier_files(path: str, files: set[str]) -> set[str]:
     """Those files that an earlier export wrote. Refuses a folder that holds no such export."""
     assets = _assets(path) if GRAPH_FILE in files else None
     if assets is None:
