@@ -4,6 +4,7 @@ import contextlib
 import queue
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -35,7 +36,8 @@ def stop_if_unwanted() -> None:
 def one_ahead(items: Iterator[Item], meanwhile: Item | None = None) -> Iterator[Item]:
     """Makes the next item in another thread while this one is in use. Arrow releases the GIL.
 
-    While an item is long in coming, yields `meanwhile` ten times a second, if that is given.
+    The first is begun at once. While an item is long in coming, yields `meanwhile` ten times a
+    second, if that is given.
     """
     stop, wanted = threading.Event(), threading.Semaphore()
     results: queue.SimpleQueue[list[Item] | BaseException] = queue.SimpleQueue()
@@ -57,31 +59,35 @@ def one_ahead(items: Iterator[Item], meanwhile: Item | None = None) -> Iterator[
         stop.set()
         wanted.release()
 
+    def taken() -> Iterator[Item]:
+        try:
+            while True:
+                try:
+                    result = results.get(timeout=_POLL_SECONDS)
+                except queue.Empty:
+                    stop_if_unwanted()
+                    if meanwhile is not None:
+                        yield meanwhile
+                    continue
+                if isinstance(result, StopIteration):
+                    return
+                if isinstance(result, BaseException):
+                    raise result
+                wanted.release()
+                yield result.pop()
+        finally:
+            stopper()
+
     thread = threading.Thread(target=work, name="tfext.data", daemon=True)
     _stoppers[thread] = stopper
     try:
         thread.start()
     except RuntimeError:  # Python exits, and starts no more threads.
         del _stoppers[thread]
-        yield from items
-        return
-    try:
-        while True:
-            try:
-                result = results.get(timeout=_POLL_SECONDS)
-            except queue.Empty:
-                stop_if_unwanted()
-                if meanwhile is not None:
-                    yield meanwhile
-                continue
-            if isinstance(result, StopIteration):
-                return
-            if isinstance(result, BaseException):
-                raise result
-            wanted.release()
-            yield result.pop()
-    finally:
-        stopper()
+        return items
+    ahead = taken()
+    weakref.finalize(ahead, stopper).atexit = False  # For one that is never asked for an item.
+    return ahead
 
 
 def stop_all() -> None:

@@ -130,8 +130,12 @@ def _interleave_by_weight(
     passed = 0.0
     while shares:
         passed += round_rows / sum(shares.values())
-        for cursor, share in list(shares.items()):
-            has_ended = yield from cursor.until(round(passed * share))
+        goals = {cursor: round(passed * share) for cursor, share in shares.items()}
+        for cursor, following in itertools.zip_longest(goals, list(goals)[1:]):
+            # The groups tend to need new chunks in the same round, so two are made at a time.
+            if following:
+                following.read_ahead(goals[following])
+            has_ended = yield from cursor.until(goals[cursor])
             if has_ended:
                 del shares[cursor]
 
@@ -141,9 +145,15 @@ class _GroupCursor:
 
     def __init__(self, chunks: Iterator[Chunk]) -> None:
         self._chunks = chunks
+        self._ahead: Iterator[Chunk] | None = None
         self._chunk: Chunk | None = None
         self._start = self._stop = 0  # Of the stored rows that the chunk stands for.
         self._taken = 0
+
+    def read_ahead(self, goal: int) -> None:
+        """Has another thread make the next chunk, if `until` will need it for this goal."""
+        if goal > self._stop:
+            self._ahead = one_ahead(itertools.islice(self._chunks, 1))
 
     def until(self, goal: int) -> Generator[pa.RecordBatch, None, bool]:
         """Yields the rows before the position `goal`, and returns whether the group has ended."""
@@ -158,7 +168,8 @@ class _GroupCursor:
             if goal <= self._stop:
                 return False
             self._chunk = None  # Freed before the next is made.
-            self._chunk = next(self._chunks, None)
+            self._chunk = next(self._ahead or self._chunks, None)
+            self._ahead = None
             if self._chunk is None:
                 return True
             self._start, self._stop = self._stop, self._stop + self._chunk.span

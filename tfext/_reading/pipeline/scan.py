@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -222,6 +223,7 @@ class BadRows:
         self._pieces_left = collections.Counter(fragment.name for fragment in reported)
         self._counts = collections.Counter[str]()
         self._examples: dict[str, str] = {}
+        self._lock = threading.Lock()  # Pieces of one file are read in several threads.
 
     def apply(self, stage: Stage, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         """Yields each chunk after `stage`, without the rows that this finds bad."""
@@ -242,7 +244,8 @@ class BadRows:
         if name in self._pieces_left:
             if name not in self._examples:
                 self._examples[name] = _first_problem(chunk)
-            self._counts[name] += len(chunk.problems)
+            with self._lock:
+                self._counts[name] += len(chunk.problems)
         is_good = np.ones(len(chunk.batch), bool)
         is_good[list(chunk.problems)] = False
         return chunk.filter(is_good)
@@ -250,8 +253,10 @@ class BadRows:
     def report(self, fragment: Fragment) -> None:
         """Warns of what was skipped, once all pieces of the fragment's file have been read."""
         name = fragment.name
-        self._pieces_left[name] -= 1
-        if self._counts[name] and not self._pieces_left[name]:
+        with self._lock:
+            self._pieces_left[name] -= 1
+            is_last = not self._pieces_left[name]
+        if is_last and self._counts[name]:
             rows = "1 bad row" if self._counts[name] == 1 else f"{self._counts[name]} bad rows"
             warnings.warn(f"Skipped {rows} of {name}, such as {self._examples[name]}", stacklevel=1)
 
