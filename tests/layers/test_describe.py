@@ -31,3 +31,13 @@ def test_names_stay_text():
     assert "<script>" not in layer._repr_html_()
     assert "&lt;script&gt;" in layer._repr_html_()
     assert "\x1b" not in str(layer.describe())
+
+
+def test_a_layer_that_is_frozen_after_its_build_says_so(monkeypatch):
+    monkeypatch.setattr("tfext.layers._describe.native_obstacle", lambda *_: None)
+    column = fc.embedding_column(fc.categorical_column_with_identity("k", 4), 2)
+    layer = DenseFeatures([column])
+    assert "frozen" not in str(layer.describe())
+    layer.trainable = False
+    assert "from row 0, frozen" in str(layer.describe())
+    assert "since the table is frozen" in str(layer.describe())

@@ -41,7 +41,9 @@ class RowsInUse:
     """
 
     # Entries that are no rows. Keys that were counted are in use by their time, which is cheaper.
-    _HAS_OPTIMIZER, _START = np.array([-1], np.int64), np.array([-2], np.int64)
+    _HAS_OPTIMIZER = np.array([-1], np.int64)
+    _START = np.array([-2], np.int64)
+    _NOTHING = np.array([-3], np.int64)  # Never added.
 
     def __init__(self) -> None:
         with tf.init_scope():
@@ -71,14 +73,12 @@ class RowsInUse:
         if tf.inside_function() and not has_own_tape():
             return  # The trace may run several times under its caller's tape.
         self._on_last_tape = tf.gather(table, tf.zeros([0], tf.int32))
-        has_optimizer = tf.reduce_all(self.holds(self._HAS_OPTIMIZER))
-        tf.cond(has_optimizer, lambda: None, lambda: self._keep_only(self._HAS_OPTIMIZER[:0]))
+        entries, _ = self._rows.export()  # All or none go, without the many ops of a `tf.cond`.
+        self._rows.remove(tf.where(self.holds(self._HAS_OPTIMIZER), self._NOTHING, entries))
 
     def end_step(self) -> None:
         """For an optimizer, which from now on is the only one to end steps."""
-        self._keep_only(self._HAS_OPTIMIZER)
-
-    def _keep_only(self, entries: np.ndarray) -> None:
+        entries = self._HAS_OPTIMIZER
         tf.raw_ops.LookupTableImportV2(
             table_handle=self._rows.resource_handle, keys=entries, values=np.ones_like(entries)
         )
@@ -173,6 +173,7 @@ class DynamicVocabulary:
         self._in_use = RowsInUse()
         self._tables: list[tuple[DynamicTable, int, Callable[[], bool]]] = []  # See `add_table`.
         self._fixed_by: list[str] = []
+        self._just_learned = weakref.WeakSet[tf.Graph]()  # The traces whose last call did.
 
     # Who reads it.
 
@@ -207,7 +208,8 @@ class DynamicVocabulary:
         That row has to be trained. So `with_stand_ins`, a few known keys get it too if a gradient
         is taken. They follow from the saved state, and so all workers and a resumed run agree.
         """
-        rows = self._admitted.find(keys)
+        has_learned = tf.compat.v1.get_default_graph() in self._just_learned
+        rows = self._admitted.find(keys, is_current=has_learned)
         is_unknown = rows < 0
         if with_stand_ins and is_recording_gradients():
             now = self._totals[0]
@@ -229,9 +231,12 @@ class DynamicVocabulary:
     def learn(self, keys: tf.Tensor) -> None:
         """Counts all keys of one call of a layer, and admits those that are due."""
         self._with_all_replicas(functools.partial(self._learn, holds=self._starts_use()), keys)
+        if tf.inside_function():
+            self._just_learned.add(tf.compat.v1.get_default_graph())
 
     def hold(self, get_keys: Callable[[], tf.Tensor]) -> None:
         """For a call that admits nothing. If a gradient is taken, its rows are in use too."""
+        self._just_learned.discard(tf.compat.v1.get_default_graph())
         if self._starts_use():
             self._with_all_replicas(self._hold, get_keys())
 

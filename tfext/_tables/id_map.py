@@ -67,8 +67,14 @@ class IdMap:
         with tf.init_scope():  # It keeps its stamp under the one key that is never admitted.
             self.index = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, ABSENT_ID)
 
-    def find(self, keys: tf.Tensor) -> tf.Tensor:
-        """Each key's row, or -1."""
+    def find(self, keys: tf.Tensor, *, is_current: bool = False) -> tf.Tensor:
+        """Each key's row, or -1. `is_current` says that the index has only just been checked."""
+        if not is_current:
+            self._check_index()
+        rows = look_up(self.index, keys)
+        return tf.where(tf.equal(keys, ABSENT_ID), keys, rows)
+
+    def _check_index(self) -> None:
 
         def rebuild() -> None:
             held = tf.concat([self._keys, _NO_KEY], 0)
@@ -79,8 +85,6 @@ class IdMap:
 
         is_current = tf.reduce_all(tf.equal(look_up(self.index, _NO_KEY), self._stamp))
         tf.cond(is_current, lambda: None, rebuild)
-        rows = look_up(self.index, keys)
-        return tf.where(tf.equal(keys, ABSENT_ID), keys, rows)
 
     def keys(self, rows: tf.Tensor) -> tf.Tensor:
         """Each row's key, or -1."""

@@ -214,10 +214,7 @@ class FeatureLayer(keras.Layer):
         xy      Numeric  0:2
         ...
         """
-        title, is_split = f"{type(self).__name__} {self.name!r}", self.calls.takes_ids
-        return describe(
-            plan_of(self), title, self.weights, trains=self.trainable, is_split=is_split
-        )
+        return describe(plan_of(self), self, is_split=self.calls.takes_ids)
 
     def _repr_html_(self) -> str:
         return self.describe()._repr_html_()

@@ -14,37 +14,40 @@ from tfext.layers._batch import Group
 from tfext.layers._plan import Plan
 
 
-def describe(
-    plan: Plan, title: str, weights: Sequence[keras.Variable], *, trains: bool, is_split: bool
-) -> TextTable:
-    """A line for each of the plan's columns. `weights` are all of its layer's."""
-    lines, slices = [], plan.slices if plan.concatenates else None
-    alone, looked_up = [], plan.looked_up
+def describe(plan: Plan, layer: keras.Layer, *, is_split: bool) -> TextTable:
+    """A line for each column of the layer's plan, and notes on the whole."""
+    trained = {id(weight.value) for weight in layer.trainable_weights}
+    lines, alone = [], []
+    slices, looked_up = plan.slices, plan.looked_up
     for column in plan.columns:
         own = list(plan.tables_of(column).values())
-        place = "all" if slices is None else "{0.start}:{0.stop}".format(slices[column.name])
+        output = "{0.start}:{0.stop}".format(slices[column.name]) if plan.concatenates else "all"
+        places = ", ".join(_place(rows, trained) for rows in own)
         memory = _size(sum(rows.size * rows.table.row_bytes for rows in own)) if own else ""
-        places = ", ".join(_place(rows, trains) for rows in own)
-        lines.append([column.name, _kind(column), place, places, memory])
+        lines.append([column.name, _kind(column), output, places, memory])
         if own and column.name not in looked_up and own[-1].table.name != "kernel":
             alone.append(column.name)
-    count = sum(math.prod(weight.shape) for weight in weights)
-    total = sum(math.prod(weight.shape) * tf.as_dtype(weight.dtype).size for weight in weights)
+
+    count = sum(math.prod(weight.shape) for weight in layer.weights)
+    total = sum(math.prod(each.shape) * tf.as_dtype(each.dtype).size for each in layer.weights)
     notes = [f"{count:,} weights, {_size(total)} before optimizer state."]
     for column in plan.lineage:
         if vocabulary := column.encoder().vocabulary:
             notes.append(f"{column.name}: {vocabulary(plan.state)}.")
-    notes += _paths(plan.groups, alone, is_split)
+    notes += _paths(plan.groups, alone, trained, is_split)
+    title = f"{type(layer).__name__} {layer.name!r}"
     return TextTable(title, ["Column", "Kind", "Output", "Table", "Memory"], lines, notes)
 
 
-def _paths(groups: Sequence[Group], unfused: Sequence[str], is_split: bool) -> list[str]:
+def _paths(
+    groups: Sequence[Group], unfused: Sequence[str], trained: set[int], is_split: bool
+) -> list[str]:
     """Which path the lookups of a training step take, and why."""
     by_reason: dict[str | None, list[str]] = {}
     for table, pooling, sources in groups:
-        reason = native_obstacle(table, pooling)
-        reason = "the layer is split for XLA" if is_split else reason
-        reason = reason or (None if table.variable().trainable else "the table is frozen")
+        reason = "the layer is split for XLA" if is_split else native_obstacle(table, pooling)
+        if reason is None and id(table.variable()) not in trained:
+            reason = "the table is frozen"
         by_reason.setdefault(reason, []).extend(source.name for source in sources)
     if unfused:
         by_reason["they run alone, not fused"] = list(unfused)
@@ -64,11 +67,11 @@ def _kind(column: Column) -> str:
     return name if inner is None else f"{name}({_kind(inner)})"
 
 
-def _place(rows: Rows, layer_trains: bool) -> str:
+def _place(rows: Rows, trained: set[int]) -> str:
     table, start, size = rows
     owner = table.owner
     name = f"{owner.name}.{table.name}" if isinstance(owner, FeatureColumn) else table.name
-    frozen = "" if table.trainable and layer_trains else ", frozen"
+    frozen = "" if id(table.variable()) in trained else ", frozen"
     sharded = f", over {shard.workers} workers" if (shard := shard_of(table.variable())) else ""
     return f"{size:,} x {table.dimension} in {name} from row {start:,}{sharded}{frozen}"
 

@@ -45,7 +45,6 @@ class LinearPlan(Plan):
         super().__init__(*arguments, **options)
         self._units, self._combiner = units, combiner
         self.settings = {"sparse_combiner": combiner}
-        self._weights: dict[str, Rows] = {}  # By column name.
         self._unfused: list[Group] = []  # The gathers, if each column is to run alone.
 
     def _dense_columns(self, columns: list[Column]) -> list[Column]:
@@ -60,10 +59,11 @@ class LinearPlan(Plan):
 
     def _create_variables(self) -> None:
         super()._create_variables()
+        self.tables = {f"{name}/{WEIGHTS}": rows for name, rows in self.embeddings.items()}
         gathers: list[Group] = []
         for table in self._weight_tables():
             table.create()
-            self._weights |= table.rows()
+            self.tables |= table.rows()
             gathers += self._gathers(table)
         self.state.create_variable(None, "bias", (self._units,), initializer="zeros")
         if self.fuse:
@@ -96,12 +96,8 @@ class LinearPlan(Plan):
         if indicators := [source for source in sources if not source.strict]:
             yield Group(table, Pooling("sum"), indicators)
 
-    @property
-    def tables(self) -> dict[str, Rows]:
-        return {f"{name}/{WEIGHTS}": rows for name, rows in self.embeddings.items()} | self._weights
-
     def tables_of(self, column: Column) -> dict[str, Rows]:
-        return super().tables_of(column) | {"weights": self._weights[column.name]}
+        return super().tables_of(column) | {"weights": self.tables[column.name]}
 
     def named_weights(self) -> list[NamedWeight]:
         bias = NamedWeight(None, "bias_weights", self.state.get_variable(None, "bias"))

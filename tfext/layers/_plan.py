@@ -29,7 +29,6 @@ from tfext._columns import (
     lineage,
     own,
     parent_columns,
-    pools_rows,
     shared_table_of,
     update_vocabularies,
     width_of,
@@ -103,8 +102,10 @@ class Plan:
         self.raw = RawFeatures(self.lineage)
         self.inputs = InputMemory(self.raw.fields)
         self.grouping = self._default_grouping() if grouping is None else grouping
-        self.groups: list[Group] = []  # The fused lookups, once the state exists.
-        self._fused_rows: dict[str, Rows] = {}
+        # Once the state exists:
+        self.groups: list[Group] = []  # The fused lookups.
+        self.embeddings: dict[str, Rows] = {}  # Where each embedding column keeps its rows.
+        self.tables: dict[str, Rows] = {}  # All columns' rows, by the name that `get_table` takes.
 
     def _take(self, columns: list[Column]) -> None:
         self.columns = columns  # Sorted by name.
@@ -155,46 +156,41 @@ class Plan:
             connect_vocabularies(column, list(self.tables_of(column).values()), self.state)
 
     def _create_variables(self) -> None:
-        lookups = self._fusable()
+        lookups, fused = self._fusable(), {}
         for number, names in enumerate(self.grouping):
             table = self.state.table(None, f"table_{number}", [lookups[n].spec for n in names])
             table.create()
-            self._fused_rows |= table.rows()
-        fused = [self.dense[name] for name in self._fused_rows]
+            fused |= table.rows()
+        fused_columns = [self.dense[name] for name in fused]
         for column in lineage([*self.dense.values(), *self.columns]):
             # A custom column may have created its parent's variables, as TensorFlow requires.
-            if column not in fused and not self.state.variables[as_given(column)]:
+            if column not in fused_columns and not self.state.variables[as_given(column)]:
                 column.create_state(self.state)
+        self.embeddings = fused | self._own_tables(self.dense.keys() - fused.keys())
+        self.tables = dict(self.embeddings)
+
         groups: dict[object, Group] = {}
-        rows = self.embeddings
-        for name in [*self._fused_rows, *(n for n, each in lookups.items() if each.shared)]:
-            table, pooling = rows[name].table, lookups[name].pooling
+        for name in [*fused, *(name for name, lookup in lookups.items() if lookup.shared)]:
+            (table, start, _), pooling = self.embeddings[name], lookups[name].pooling
             assert pooling is not None
             group = groups.setdefault((id(table.variable()), pooling), Group(table, pooling, []))
-            group.sources.append(IdSource(name, lookups[name].ids, rows[name].start))
+            group.sources.append(IdSource(name, lookups[name].ids, start))
         self.groups = list(groups.values())
 
-    @property
-    def embeddings(self) -> dict[str, Rows]:
-        """Where each embedding column keeps its rows, by name."""
-        rows = dict(self._fused_rows)
+    def _own_tables(self, names: set[str]) -> dict[str, Rows]:
+        """The rows of those of these columns that read a whole table, alone or shared."""
+        found = {}
         for name, column in self.dense.items():
-            if name not in rows and (lookup := column.lookup()) and lookup.pooling:
+            if name in names and (lookup := column.lookup()) and lookup.pooling:
                 table = lookup.table(self.state)
                 with contextlib.suppress(ValueError):  # A subclass may have variables of its own.
                     table.variable()
-                    rows[name] = Rows(table, 0, table.height)
-        return rows
-
-    @property
-    def tables(self) -> dict[str, Rows]:
-        """Where each column that has weights keeps them, by the name that `get_table` takes."""
-        return self.embeddings
+                    found[name] = Rows(table, 0, table.height)
+        return found
 
     def tables_of(self, column: Column) -> dict[str, Rows]:
         """One column's tables, by the name of TensorFlow's variable for each."""
-        rows = self.embeddings.get(column.name) if pools_rows(column) else None
-        return {} if rows is None else {WEIGHTS: rows}
+        return {WEIGHTS: self.embeddings[column.name]} if column.name in self.embeddings else {}
 
     def named_weights(self) -> list[NamedWeight]:
         """The columns' variables. A shared table comes once for each column that reads it."""
