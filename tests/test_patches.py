@@ -70,7 +70,7 @@ def test_a_name_that_has_moved_is_an_error(monkeypatch):
 
 def test_a_stack_that_tells_nothing_is_an_error(monkeypatch):
     monkeypatch.setattr(callers, "_STATE_CARRIERS", ("util.nest",))
-    callers._check_carrying_rule.cache_clear()
+    callers._check_rules.cache_clear()
     config = tfext.Config({"x": 1})
     with tf.Graph().as_default(), pytest.raises(RuntimeError, match="reads of a Config from yours"):
         config["x"]

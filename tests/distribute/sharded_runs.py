@@ -15,7 +15,7 @@ from tests.distribute import sharded_models as models
 from tests.distribute.sharded_models import input_fn
 from tfext import distribute
 from tfext import feature_column as fc
-from tfext._tables import workers
+from tfext._tables import sharded
 from tfext._training import WorkerInput, sum_over_replicas
 from tfext._training.checkpoints import shard_files
 from tfext._training.workers.resuming import RunCheckpoints
@@ -232,7 +232,7 @@ def restoring(strategy):
     checkpoint(model, "from-one")
     sum_over_replicas(strategy, [0])
     if rank(strategy) == 0:
-        workers._PATIENCE_SECONDS = 1
+        sharded._PATIENCE_SECONDS = 1
         with pytest.raises(RuntimeError, match="every worker must make that call"):
             distribute.evaluate(model, input_fn)
         Path("refused").touch()

@@ -25,7 +25,7 @@ _STATE_CARRIERS = (
 
 def find_caller() -> FrameType:
     """The frame that called the Config's method."""
-    frame = sys._getframe(1)
+    frame = sys._getframe(2)
     in_between = ("tfext.config.", "collections.abc", *_modules("autograph.impl.api"))
     while frame.f_back and _module(frame).startswith(in_between):
         frame = frame.f_back
@@ -49,7 +49,7 @@ def is_carrying_state(frame: FrameType) -> bool:
     variable through AutoGraph's module; those that carry state do not.
     """
     if not tf.executing_eagerly():  # Eagerly there is no state to carry.
-        _check_carrying_rule()
+        _check_rules()
     return _is_carrying_state(frame)
 
 
@@ -65,11 +65,6 @@ def _is_carrying_state(frame: FrameType) -> bool:
 
 def is_flattening(frame: FrameType) -> bool:
     """Whether `tf.nest` is walking the mapping, as it does on every attribute of a `tf.Module`."""
-    _check_flattening_rule()
-    return _is_flattening(frame)
-
-
-def _is_flattening(frame: FrameType) -> bool:
     return _module(frame) in _modules("util.nest", "util.nest_util")
 
 
@@ -81,7 +76,7 @@ class _Probe(collections.UserDict[str, int]):
         self._rule, self._answers = rule, set[tuple[str, bool]]()
 
     def __getitem__(self, key: str) -> int:
-        self._answers.add((key, self._rule(sys._getframe(1))))
+        self._answers.add((key, self._rule(find_caller())))
         return 0
 
     def expect(self, **answers: bool) -> None:
@@ -93,7 +88,7 @@ class _Probe(collections.UserDict[str, int]):
 
 
 @functools.cache
-def _check_carrying_rule() -> None:
+def _check_rules() -> None:
     def assign(mapping: _Probe, condition: tf.Tensor) -> None:
         if condition:
             mapping["item"] = mapping["users"]
@@ -102,11 +97,7 @@ def _check_carrying_rule() -> None:
     with tf.Graph().as_default():
         tf.autograph.to_graph(assign, recursive=False)(probe, tf.constant(True))
     probe.expect(item=True, users=False)
-
-
-@functools.cache
-def _check_flattening_rule() -> None:
-    probe = _Probe(_is_flattening)
+    probe = _Probe(is_flattening)
     tf.nest.flatten(probe)
     probe.expect(item=True)
 

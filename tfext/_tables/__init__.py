@@ -11,12 +11,17 @@ from tfext._tables.native import (
     trains_natively,
 )
 from tfext._tables.quantized import QUANTIZED, QuantizedCopies, QuantizedTable, quantized_tables
-from tfext._tables.sharded import fetch, is_worth_sharding, sharded_tables
+from tfext._tables.sharded import (
+    collective_scope,
+    fetch,
+    is_worth_sharding,
+    sharded_tables,
+    workers_of,
+)
 from tfext._tables.table import (
     WEIGHTS,
     Pooling,
     Rows,
-    Store,
     Table,
     TableFactory,
     TableSpec,
@@ -26,4 +31,3 @@ from tfext._tables.table import (
     whole_shape,
     write_rows,
 )
-from tfext._tables.workers import collective_scope, workers_of

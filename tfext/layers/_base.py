@@ -184,15 +184,14 @@ class FeatureLayer(keras.Layer):
         TensorShape([1, 4])
         """
         self._ensure_built()
-        stages = self.calls.stages
-        stages.check()
+        self.calls.check_splittable()
         second = self
         if not self.calls.takes_ids:
             with tf.init_scope():
                 second = self._twin()
 
         def to_ids(features: Features, *, training: bool | None = None) -> dict[str, tf.Tensor]:
-            return stages.to_ids(features, training)
+            return self.calls.to_ids(features, training)
 
         return tf.autograph.experimental.do_not_convert(to_ids), second
 

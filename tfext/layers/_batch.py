@@ -181,6 +181,11 @@ class Group(NamedTuple):
             blocks = [block.with_cells() for block in blocks]
         return GroupIds(self, blocks, natively and all(map(can_pool_natively, blocks)))
 
+    def lookup(self, blocks: list[Ids]) -> list[OutputPiece]:
+        """The vectors, from TensorFlow's own ops."""
+        pairs = zip(blocks, self.table.lookup_all(blocks, self.pooling), strict=True)
+        return [self.piece(block.names, vectors) for block, vectors in pairs]
+
     def piece(self, names: Sequence[str], vectors: tf.Tensor) -> OutputPiece:
         return OutputPiece(names, tf.reshape(vectors, [-1, len(names) * self.table.dimension]))
 
@@ -191,9 +196,3 @@ class GroupIds(NamedTuple):
     group: Group
     blocks: list[Ids]
     is_native: bool  # Whether the kernels look them up.
-
-    def lookup(self) -> list[OutputPiece]:
-        """The vectors, from TensorFlow's own ops."""
-        vectors = self.group.table.lookup_all(self.blocks, self.group.pooling)
-        pairs = zip(self.blocks, vectors, strict=True)
-        return [self.group.piece(block.names, each) for block, each in pairs]

@@ -156,7 +156,8 @@ class Plan:
             connect_vocabularies(column, list(self.tables_of(column).values()), self.state)
 
     def _create_variables(self) -> None:
-        lookups, fused = self._fusable(), {}
+        lookups = self._fusable()
+        fused: dict[str, Rows] = {}
         for number, names in enumerate(self.grouping):
             table = self.state.table(None, f"table_{number}", [lookups[n].spec for n in names])
             table.create()
@@ -260,14 +261,13 @@ class Plan:
     def lookup(self, encoded: Encoded) -> Outputs:
         """The outputs of all columns."""
         pieces, dense, terms = [], [], []
-        for ids in encoded.ids:
-            table, pooling, sources = ids.group
-            if not ids.is_native:
-                pieces += ids.lookup()
-            elif sources[0].name in self.dense:
-                dense += [(table, pooling, block) for block in ids.blocks]
+        for group, blocks, is_native in encoded.ids:
+            if not is_native:
+                pieces += group.lookup(blocks)
+            elif group.sources[0].name in self.dense:
+                dense += [(group.table, group.pooling, block) for block in blocks]
             else:  # A linear layer also has terms of its sum, which are no dense column's output.
-                terms += [(table, pooling, block) for block in ids.blocks]
+                terms += [(group.table, group.pooling, block) for block in blocks]
         pieces += encoded.done.pieces
         if terms:
             widths = {name: table.dimension for table, _, block in terms for name in block.names}

@@ -124,14 +124,9 @@ class SequenceFeatures(FeatureLayer):
         shard_tables: bool = False,
         **kwargs: Any,
     ) -> None:
+        plan = functools.partial(SequencePlan, allow_missing=allow_missing)
         super().__init__(
-            functools.partial(SequencePlan, allow_missing=allow_missing),
-            feature_columns,
-            trainable,
-            name,
-            fuse,
-            shard_tables=shard_tables,
-            **kwargs,
+            plan, feature_columns, trainable, name, fuse, shard_tables=shard_tables, **kwargs
         )
         self.allow_missing = bool(allow_missing)
         install_patches(self)
