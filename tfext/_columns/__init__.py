@@ -33,7 +33,7 @@ from tfext._columns.categorical import (
     categorical_column_with_identity,
     weighted_categorical_column,
 )
-from tfext._columns.checks import as_numbers, as_rows, category_input, count
+from tfext._columns.checks import as_numbers, as_rows, category_input
 from tfext._columns.crossed import CrossedColumn, crossed_column
 from tfext._columns.dynamic import (
     categorical_column_with_dynamic_vocabulary,

@@ -1,9 +1,8 @@
 """What tfext's layers give the columns that they run: a cache, a state, and joined batches."""
 
-import copy
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
@@ -152,8 +151,9 @@ class LayerState(StateManager):
         self.resources = self._resources  # By column and name.
         self.attached = self._attached  # By kind, in the order in which checkpoints know them.
         self.held_at_build: set[str] = set()  # The custom columns' objects that a load finds.
+        # An export sets the next two on a copy of the state. This one replaces each table.
         self.stand_in: Callable[[Table], Table] = lambda table: table
-        # Looks up the values of some vocabulary columns, or leaves that to them with None.
+        # This one looks up the values of some vocabulary columns, or leaves that to them with None.
         self.joint_positions: Callable[[Joined], tf.Tensor | None] = lambda joined: None
 
     def table(self, owner: FeatureColumn | None, name: str, specs: Sequence[TableSpec]) -> Table:
@@ -162,12 +162,6 @@ class LayerState(StateManager):
 
     def shared_table(self, shared: SharedTable) -> Table:
         return self.stand_in(shared.view(self.table_factory))
-
-    def reading(self, stand_in: Callable[[Table], Table]) -> Self:
-        """The same state, with `stand_in(table)` in the place of each table."""
-        other = copy.copy(self)
-        other.stand_in = stand_in
-        return other
 
     def trains(self, feature_column: FeatureColumn) -> bool:
         """Whether the column has variables of its own that train."""

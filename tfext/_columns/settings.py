@@ -23,7 +23,7 @@ from tfext._columns.schema import lineage
 
 Settings: TypeAlias = dict[str, Any]  # JSON values, by the path of fields that leads to them.
 
-_LEAVE_THE_NUMBERS = {
+_WITHOUT_EFFECT = {
     *("name", "given_name", "dtype", "vocabulary_file", "table", "shared"),
     *("initializer", "ckpt_to_load_from", "tensor_name_in_ckpt"),
     *("trainable", "dropout", "min_count", "evict", "quantiles"),
@@ -68,7 +68,7 @@ def _fields(value: Any) -> dict[str, Any]:
     else:
         with contextlib.suppress(NotImplementedError, AttributeError):  # It has no config.
             found = {name: each for name, each in value.get_config().items() if _is_plain(each)}
-    ignored = _LEAVE_THE_NUMBERS | (_IN_A_FINGERPRINT if isinstance(value, Column) else set())
+    ignored = _WITHOUT_EFFECT | (_IN_A_FINGERPRINT if isinstance(value, Column) else set())
     return {name: field for name, field in found.items() if name not in ignored}
 
 

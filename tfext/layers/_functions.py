@@ -16,7 +16,6 @@ from tfext._columns import (
     LayerState,
     SharedTable,
     as_given,
-    count,
     is_categorical,
     lineage,
     shared_table_of,
@@ -24,6 +23,7 @@ from tfext._columns import (
     with_graph_seed,
 )
 from tfext._compat import v2_behavior
+from tfext._core import whole_number
 from tfext._tables import WEIGHTS, Pooling, Table, TableSpec, checked_combiner, make_table
 from tfext.layers._batch import Group, IdSource, LayerBatch
 from tfext.layers._linear import LinearPlan, gathered
@@ -176,7 +176,7 @@ def linear_model(
         cols_to_vars: A dict that gets the list of each column's variables, and the "bias".
     """
     state = _ScopedState(weight_collections, trainable)
-    units = count("linear_model", "units", units)
+    units = whole_number("units", units, minimum=1, owner="linear_model")
     pooling = Pooling(checked_combiner("sparse_combiner", sparse_combiner))
     plan = LinearPlan(feature_columns, state, fuse=False, units=units, combiner=pooling.combiner)
     made: dict[FeatureColumn | str, list[tf.Variable]] = {}

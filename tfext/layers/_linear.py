@@ -13,13 +13,12 @@ from tfext._columns import (
     Config,
     FeatureColumn,
     check_layer,
-    count,
     is_categorical,
     is_dense,
     own_ids,
     pool_lists,
 )
-from tfext._core import Ids
+from tfext._core import Ids, whole_number
 from tfext._tables import (
     WEIGHTS,
     Pooling,
@@ -175,7 +174,7 @@ class LinearFeatures(FeatureLayer):
         shard_tables: bool = False,
         **kwargs: Any,
     ) -> None:
-        units = count(name or "LinearFeatures", "units", units)
+        units = whole_number("units", units, minimum=1, owner=name or "LinearFeatures")
         combiner = checked_combiner("sparse_combiner", sparse_combiner)
         plan = functools.partial(LinearPlan, units=units, combiner=combiner)
         super().__init__(
