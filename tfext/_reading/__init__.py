@@ -41,13 +41,11 @@ from tfext._reading.formats.nested import Projection, names_of
 from tfext._reading.formats.table import count_totals, select_columns, table_of_columns
 from tfext._reading.mixing import interleave, interleave_order, mix, plot_interleave
 from tfext._reading.pipeline.convert import convert_cells
-from tfext._reading.pipeline.filters import fraction, scramble
 from tfext._reading.pipeline.interleaving import concatenate, windows
 from tfext._reading.pipeline.packing import Packer
 from tfext._reading.pipeline.read import labels_of, make_input_fn, read, reader_of
-from tfext._reading.pipeline.reader import CARRIED, Reader
+from tfext._reading.pipeline.reader import CARRIED, BatchSpec, Reader, as_names
 from tfext._reading.pipeline.scan import Scan, scan
-from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.spec import BatchSpec, Labels, as_names
-from tfext._reading.pipeline.targets import TargetSource
+from tfext._reading.pipeline.selection import Selection, fraction, scramble
+from tfext._reading.pipeline.targets import Labels, TargetSource
 from tfext._reading.threads import one_ahead

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
@@ -82,7 +82,7 @@ def interleave_order(
     >>> tfext.data.interleave_order([3, 1, 2], cycle_length=2)
     [(0, 0), (1, 0), (0, 1), (0, 2), (2, 0), (2, 1)]
     """
-    return [(step.source, step.position) for step in _schedule(lengths, cycle_length, block_length)]
+    return [(source, at) for _, source, at in _schedule(lengths, cycle_length, block_length)]
 
 
 def plot_interleave(
@@ -125,7 +125,7 @@ def plot_interleave(
             f"{sum(lengths):,}. Divide `lengths` and `block_length` by the same number."
         )
     steps = list(_schedule(lengths, cycle_length, block_length))
-    slots = max((step.slot for step in steps), default=0) + 1
+    slots = max((slot for slot, _, _ in steps), default=0) + 1
     if ax is None:
         size = min(max(7, 1 + 0.3 * len(steps)), 16), min(1.7 + 0.4 * slots, 12)
         ax = pyplot.figure(figsize=size, layout="constrained").add_subplot()
@@ -238,23 +238,17 @@ def _turns(shares: list[float]) -> tf.data.Dataset:
     return tf.data.Dataset.counter(1).scan(tf.zeros(len(shares), tf.float64), choose)
 
 
-class _Origin(NamedTuple):
-    """Where one element of an interleave comes from."""
-
-    slot: int
-    source: int
-    position: int
-
-
-def _schedule(lengths: Iterable[int], cycle_length: int, block_length: int) -> Iterator[_Origin]:
-    """Yields where each element of an interleave comes from."""
+def _schedule(
+    lengths: Iterable[int], cycle_length: int, block_length: int
+) -> Iterator[tuple[int, int, int]]:
+    """Yields the slot, the source and the position of each element of an interleave."""
     sizes = [whole_number(f"lengths[{i}]", size, minimum=0) for i, size in enumerate(lengths)]
     block_length = whole_number("block_length", block_length)
     taken, ended = [0] * len(sizes), set[int]()
     for slots in rounds(len(sizes), _slot_count(cycle_length), ended):
         for slot, source in slots.items():
             start, stop = taken[source], taken[source] + block_length
-            yield from (_Origin(slot, source, at) for at in range(start, min(stop, sizes[source])))
+            yield from ((slot, source, at) for at in range(start, min(stop, sizes[source])))
             taken[source] = stop
             if stop > sizes[source]:
                 ended.add(source)

@@ -5,32 +5,12 @@ import queue
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 1
-_stoppers: dict[threading.Thread, Callable[[], None]] = {}
-
-
-class _ThisThread(threading.local):
-    """What a thread of `one_ahead` knows of itself."""
-
-    stop: threading.Event | None = None
-
-
-_own = _ThisThread()
-
-
-class _Stopped(BaseException):
-    """Unwinds a thread whose results nobody waits for."""
-
-
-def stop_if_unwanted() -> None:
-    """To be called between steps of any work that may run under `one_ahead`."""
-    if _own.stop and _own.stop.is_set():
-        raise _Stopped
 
 
 def one_ahead(items: Iterator[Item], meanwhile: Item | None = None) -> Iterator[Item]:
@@ -39,31 +19,62 @@ def one_ahead(items: Iterator[Item], meanwhile: Item | None = None) -> Iterator[
     The first is begun at once. While an item is long in coming, yields `meanwhile` ten times a
     second, if that is given.
     """
-    stop, wanted = threading.Event(), threading.Semaphore()
-    results: queue.SimpleQueue[list[Item] | BaseException] = queue.SimpleQueue()
+    thread = _AheadThread(items)
+    try:
+        thread.start()
+    except RuntimeError:  # Python exits, and starts no more threads.
+        return items
+    ahead = thread.results(meanwhile)
+    weakref.finalize(ahead, thread.stop).atexit = False  # For one that is never asked for an item.
+    return ahead
 
-    def work() -> None:
-        nonlocal items
-        _own.stop = stop
+
+def stop_if_unwanted() -> None:
+    """To be called between steps of any work that may run under `one_ahead`."""
+    thread = threading.current_thread()
+    if isinstance(thread, _AheadThread) and thread.is_unwanted:
+        raise _Stopped
+
+
+def stop_all() -> None:
+    """Ends the threads before Python exits, but waits for no store that does not answer."""
+    deadline = time.monotonic() + _EXIT_SECONDS
+    threads = [each for each in threading.enumerate() if isinstance(each, _AheadThread)]
+    for thread in threads:
+        thread.stop()
+    for thread in threads:
+        with contextlib.suppress(RuntimeError):  # It has not started yet.
+            thread.join(max(deadline - time.monotonic(), 0))
+
+
+class _Stopped(BaseException):
+    """Unwinds a thread whose results nobody waits for."""
+
+
+class _AheadThread(threading.Thread, Generic[Item]):
+    """Makes one item each time that the one before is taken."""
+
+    def __init__(self, items: Iterator[Item]) -> None:
+        super().__init__(name="tfext.data", daemon=True)
+        self.is_unwanted = False
+        self._items, self._wanted = items, threading.Semaphore()
+        self._results: queue.SimpleQueue[list[Item] | BaseException] = queue.SimpleQueue()
+
+    def run(self) -> None:
         try:
-            while wanted.acquire():
+            while self._wanted.acquire():
                 stop_if_unwanted()
-                results.put([next(items)])
+                self._results.put([next(self._items)])
         except BaseException as end:
-            results.put(end.with_traceback(None) if isinstance(end, _Stopped) else end)
+            self._results.put(end.with_traceback(None) if isinstance(end, _Stopped) else end)
         finally:
-            items = iter(())  # Closes the files that they have open.
-            del _stoppers[thread]
+            del self._items  # Closes the files that they have open.
 
-    def stopper() -> None:
-        stop.set()
-        wanted.release()
-
-    def taken() -> Iterator[Item]:
+    def results(self, meanwhile: Item | None) -> Iterator[Item]:
         try:
             while True:
                 try:
-                    result = results.get(timeout=_POLL_SECONDS)
+                    result = self._results.get(timeout=_POLL_SECONDS)
                 except queue.Empty:
                     stop_if_unwanted()
                     if meanwhile is not None:
@@ -73,28 +84,11 @@ def one_ahead(items: Iterator[Item], meanwhile: Item | None = None) -> Iterator[
                     return
                 if isinstance(result, BaseException):
                     raise result
-                wanted.release()
+                self._wanted.release()
                 yield result.pop()
         finally:
-            stopper()
+            self.stop()
 
-    thread = threading.Thread(target=work, name="tfext.data", daemon=True)
-    _stoppers[thread] = stopper
-    try:
-        thread.start()
-    except RuntimeError:  # Python exits, and starts no more threads.
-        del _stoppers[thread]
-        return items
-    ahead = taken()
-    weakref.finalize(ahead, stopper).atexit = False  # For one that is never asked for an item.
-    return ahead
-
-
-def stop_all() -> None:
-    """Ends the threads before Python exits, but waits for no store that does not answer."""
-    deadline, stoppers = time.monotonic() + _EXIT_SECONDS, dict(_stoppers)
-    for stopper in stoppers.values():
-        stopper()
-    for thread in stoppers:
-        with contextlib.suppress(RuntimeError):  # It has not started yet.
-            thread.join(max(deadline - time.monotonic(), 0))
+    def stop(self) -> None:
+        self.is_unwanted = True
+        self._wanted.release()

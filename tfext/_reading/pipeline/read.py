@@ -15,16 +15,14 @@ from tfext._compat import datasets, map_each
 from tfext._core import whole_number
 from tfext._reading.formats import EmptyRows, Format
 from tfext._reading.pipeline.bridge import batches_per_block, from_python
-from tfext._reading.pipeline.filters import Shares
 from tfext._reading.pipeline.interleaving import Rows, interleave, shuffle
 from tfext._reading.pipeline.packing import Packed
 from tfext._reading.pipeline.planning import Order, ReadPlan
-from tfext._reading.pipeline.reader import Reader
+from tfext._reading.pipeline.reader import BatchSpec, Keep, Reader
 from tfext._reading.pipeline.record_path import record_batches
 from tfext._reading.pipeline.scan import BadRows, scan
-from tfext._reading.pipeline.selection import Selection
-from tfext._reading.pipeline.spec import BatchSpec, Keep, Labels
-from tfext._reading.pipeline.targets import TargetSource
+from tfext._reading.pipeline.selection import Selection, Shares
+from tfext._reading.pipeline.targets import Labels, TargetSource
 
 _BATCH_SIZE = 256
 _readers = weakref.WeakKeyDictionary[tf.data.Dataset, Reader]()

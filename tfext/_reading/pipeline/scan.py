@@ -27,8 +27,14 @@ from tfext._reading.formats import (
 )
 from tfext._reading.formats.arrays import element_type
 from tfext._reading.pipeline.convert import ConvertStage
-from tfext._reading.pipeline.filters import Filter, count_kept, deal, filtered, undecided
-from tfext._reading.pipeline.selection import Selection
+from tfext._reading.pipeline.selection import (
+    Filter,
+    Selection,
+    count_kept,
+    deal,
+    filtered,
+    undecided,
+)
 from tfext._reading.threads import stop_if_unwanted
 
 Stage = Callable[[Chunk], Chunk]

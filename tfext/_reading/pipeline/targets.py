@@ -28,6 +28,7 @@ from tfext._reading.pipeline.convert import needs_one
 from tfext._reading.pipeline.packing import Packer
 
 TargetSource = str | FeatureColumn
+Labels = TargetSource | Mapping[str, TargetSource] | None
 WEIGHT = "\0weight"
 
 
