@@ -55,14 +55,14 @@ _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Fragment:
-    """Rows that can be read without any others. Its methods raise ValueError with its name.
+    """A file, a piece of one, or a table in memory. Its methods raise ValueError with its name.
 
     Attributes:
         name: What errors call it: a file's path, or the kind of a table.
         format: None for a table in memory.
         size: In bytes.
         keys: All fields that are read from it, or from its folders.
-        decoder: That of the whole file, which its pieces share.
+        decoder: Reads the file as its format says. The pieces of a file share one.
         piece: Which part of the file it is; None for all of it.
         previous: The piece before it.
         when_cut: The file as it was when the piece was cut, and as it must still be.
@@ -196,7 +196,7 @@ def discover(source: object, keys: Sequence[str], format: Format | None = None) 
         )
     keys = list(dict.fromkeys(keys))
     if not is_table(source):
-        return [_of_file(path, size, keys, format) for path, size in list_files(source)]
+        return [_file_fragment(path, size, keys, format) for path, size in list_files(source)]
     if format is not None:
         raise ValueError("`format` describes files, and `source` is a table in memory.")
     name = f"the {type(source).__name__}"
@@ -205,32 +205,7 @@ def discover(source: object, keys: Sequence[str], format: Format | None = None) 
     return [Fragment(name, None, 1, keys, decoder)]
 
 
-def field_names(source: object, format: Format | None, unwanted: Sequence[str]) -> list[str]:
-    """The keys of the first file that has any, and of its folders, or those of a table.
-
-    Columns of a table that are `unwanted` are named but not looked into, so they may hold anything.
-    """
-    if is_table(source):
-        passed = set(map(fold, unwanted))
-        names = [str(name) for name, _ in columns_of(source)]
-        [fragment] = discover(source, [name for name in names if fold(name) not in passed], format)
-        return fragment.decoder.field_names() + [name for name in names if fold(name) in passed]
-    fragments = discover(source, [], format)
-    for fragment in fragments:
-        with error_context(fragment.name):
-            names = fragment.decoder.field_names() if fragment.size else []
-        if names:
-            known = set(map(fold, names))
-            return names + [k for k in dict.fromkeys(fragment.folder_keys) if fold(k) not in known]
-    raise all_empty(fragments)
-
-
-def all_empty(fragments: Sequence[Fragment]) -> ValueError:
-    others = ", and so is every other file" if len(fragments) > 1 else ""
-    return ValueError(f"{fragments[0].name} is empty{others}.")
-
-
-def _of_file(path: str, size: int, keys: list[str], format: Format | None) -> Fragment:
+def _file_fragment(path: str, size: int, keys: list[str], format: Format | None) -> Fragment:
     format = format or _format_of(path)
     in_folders = folder_values(path, keys)
     stored = [key for key in keys if key not in in_folders]
@@ -247,53 +222,6 @@ def _format_of(path: str) -> Format:
         f"The name of {path} does not tell its format. Pass format=tfext.data.Csv(), Parquet(), "
         "TFRecord() or Avro(), or a glob that leaves this file out."
     )
-
-
-def list_files(source: object) -> list[tuple[str, int]]:
-    """The files of `source` with their sizes: a list's entries in order, and each one's sorted.
-
-    A file comes once, where it is first found, unless it is itself named several times.
-    """
-    given = source if isinstance(source, list | tuple) else [source]
-    patterns = [os.fsdecode(each) for each in given if isinstance(each, str | bytes | os.PathLike)]
-    if not patterns or len(patterns) < len(given):
-        raise ValueError(
-            "`source` must be a path, glob or folder, a non-empty list of those, a DataFrame, "
-            "an Arrow table or a dict of arrays. Make a table of records with "
-            f"pyarrow.Table.from_pylist([{{...}}]). Received: {source!r:.200}"
-        )
-    forget_connections()
-    folders = Folders()
-    logs = TableLogs(folders)
-    matches = [_current(pattern, folders, logs) for pattern in patterns]
-    # A file that is named keeps its place, whatever folders or globs also lead to it.
-    taken = {folders.real(match.path) for match in matches if match.is_file}
-    files = []
-    for match in matches:
-        ways: dict[str, str] = {}  # To each real file. Of several, the one without a link wins.
-        for path in sorted(match.sizes):
-            real = folders.real(path)
-            if ways.get(real) != real:
-                ways[real] = path
-        paths = [path for real, path in ways.items() if match.is_file or real not in taken]
-        files += [(path, match.sizes[path]) for path in sorted(paths)]
-        taken.update(ways)
-    return files
-
-
-def _current(pattern: str, folders: Folders, logs: TableLogs) -> Match:
-    """What `pattern` leads to, less the files that the log of their table has dropped."""
-    try:
-        match = folders.match(pattern)
-        current = logs.current(match)
-    except (OSError, tf.errors.OpError) as error:
-        raise ValueError(f"{pattern} cannot be listed ({reason(error)}).") from None
-    if not current:
-        raise ValueError(
-            f"{pattern} has only rows that are not in its table any more, or not yet. Name the "
-            "table's folder, or a folder or glob within it, to read the current files."
-        )
-    return match._replace(sizes={path: match.sizes[path] for path in current})
 
 
 class EmptyRows(enum.Enum):
@@ -394,3 +322,75 @@ def _with_folder_values(batch: pa.RecordBatch, values: Mapping[str, str | None])
     for key, text in values.items():
         batch = batch.append_column(key, pa.repeat(pa.scalar(text, pa.string()), len(batch)))
     return batch
+
+
+def field_names(source: object, format: Format | None, unwanted: Sequence[str]) -> list[str]:
+    """The keys of the first file that has any, and of its folders, or those of a table.
+
+    Columns of a table that are `unwanted` are named but not looked into, so they may hold anything.
+    """
+    if is_table(source):
+        passed = set(map(fold, unwanted))
+        names = [str(name) for name, _ in columns_of(source)]
+        [fragment] = discover(source, [name for name in names if fold(name) not in passed], format)
+        return fragment.decoder.field_names() + [name for name in names if fold(name) in passed]
+    fragments = discover(source, [], format)
+    for fragment in fragments:
+        with error_context(fragment.name):
+            names = fragment.decoder.field_names() if fragment.size else []
+        if names:
+            known = set(map(fold, names))
+            return names + [k for k in dict.fromkeys(fragment.folder_keys) if fold(k) not in known]
+    raise all_empty(fragments)
+
+
+def all_empty(fragments: Sequence[Fragment]) -> ValueError:
+    others = ", and so is every other file" if len(fragments) > 1 else ""
+    return ValueError(f"{fragments[0].name} is empty{others}.")
+
+
+def list_files(source: object) -> list[tuple[str, int]]:
+    """The files of `source` with their sizes: a list's entries in order, and each one's sorted.
+
+    A file comes once, where it is first found, unless it is itself named several times.
+    """
+    given = source if isinstance(source, list | tuple) else [source]
+    patterns = [os.fsdecode(each) for each in given if isinstance(each, str | bytes | os.PathLike)]
+    if not patterns or len(patterns) < len(given):
+        raise ValueError(
+            "`source` must be a path, glob or folder, a non-empty list of those, a DataFrame, "
+            "an Arrow table or a dict of arrays. Make a table of records with "
+            f"pyarrow.Table.from_pylist([{{...}}]). Received: {source!r:.200}"
+        )
+    forget_connections()
+    folders = Folders()
+    logs = TableLogs(folders)
+    matches = [_current_files(pattern, folders, logs) for pattern in patterns]
+    # A file that is named keeps its place, whatever folders or globs also lead to it.
+    taken = {folders.real(match.path) for match in matches if match.is_file}
+    files = []
+    for match in matches:
+        ways: dict[str, str] = {}  # To each real file. Of several, the one without a link wins.
+        for path in sorted(match.sizes):
+            real = folders.real(path)
+            if ways.get(real) != real:
+                ways[real] = path
+        paths = [path for real, path in ways.items() if match.is_file or real not in taken]
+        files += [(path, match.sizes[path]) for path in sorted(paths)]
+        taken.update(ways)
+    return files
+
+
+def _current_files(pattern: str, folders: Folders, logs: TableLogs) -> Match:
+    """What `pattern` leads to, less the files that the log of their table has dropped."""
+    try:
+        match = folders.match(pattern)
+        current = logs.current(match)
+    except (OSError, tf.errors.OpError) as error:
+        raise ValueError(f"{pattern} cannot be listed ({reason(error)}).") from None
+    if not current:
+        raise ValueError(
+            f"{pattern} has only rows that are not in its table any more, or not yet. Name the "
+            "table's folder, or a folder or glob within it, to read the current files."
+        )
+    return match._replace(sizes={path: match.sizes[path] for path in current})

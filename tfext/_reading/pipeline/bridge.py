@@ -1,7 +1,8 @@
 """Datasets whose elements come from Python.
 
 `Dataset.from_generator` would do, but its op retunes the allocator of the whole process, and a
-TensorFlow thread that is in Python while Python exits aborts the process.
+TensorFlow thread that is in Python while Python exits aborts the process. So each call into Python
+passes a gate: a TensorFlow mutex, with a flag that closes it when Python exits.
 """
 
 import atexit
@@ -52,7 +53,7 @@ def from_python(blocks: Callable[[], Iterator[list[Packed]]], width: int) -> tf.
     """Batches with `width` parts. Each iteration calls `blocks`, which yields several at a time."""
     _defer_collections()
     gate = _next_gate()
-    running: dict[int, Iterator[Block]] = {}
+    running: dict[int, Iterator[Block]] = {}  # By token: the number that names an iteration.
 
     def until_fault(iteration: Iterator[list[Packed]]) -> Iterator[Block]:
         try:
@@ -77,7 +78,7 @@ def from_python(blocks: Callable[[], Iterator[list[Packed]]], width: int) -> tf.
         return tf.data.Dataset.from_tensors(_call(gate, start, [], [tf.int64])).repeat()
 
     tokens, dtypes = flat_map(tf.data.Dataset.range(1), repeated_token), [tf.string] * (1 + width)
-    return _batches(map_each(tokens, lambda token: _call(gate, fetch, [token], dtypes)))
+    return _unbatch_blocks(map_each(tokens, lambda token: _call(gate, fetch, [token], dtypes)))
 
 
 def map_in_python(
@@ -96,11 +97,11 @@ def map_in_python(
 
     dtypes = [tf.string] * (1 + width)
     blocks = map_each(dataset, lambda *parts: _call(gate, block, tf.nest.flatten(parts), dtypes))
-    return _batches(blocks.prefetch(2))
+    return _unbatch_blocks(blocks.prefetch(2))
 
 
 def _as_block(batches: list[Packed], width: int) -> Block:
-    """All in bytes, since TensorFlow keeps borrowed numbers until Python next frees a tensor."""
+    """A block is all bytes, since TensorFlow keeps borrowed numbers until Python frees a tensor."""
     return tuple(np.array([[b"", *packed] for packed in batches], object).reshape(-1, 1 + width).T)
 
 
@@ -109,8 +110,8 @@ def _message(text: str, width: int) -> Block:
     return tuple(np.array([[text.encode(errors="replace")] + [b""] * width], object).T)
 
 
-def _batches(blocks: tf.data.Dataset) -> tf.data.Dataset:
-    """Each batch up to the end or a fault: an empty text, and then its parts."""
+def _unbatch_blocks(blocks: tf.data.Dataset) -> tf.data.Dataset:
+    """The batches up to the end or a fault, each as an empty message and then its parts."""
 
     def goes_on(messages: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
         message = tf.raw_ops.ReduceJoin(inputs=messages, reduction_indices=0)

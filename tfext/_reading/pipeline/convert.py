@@ -67,7 +67,7 @@ class ConvertStage:
         self._check_types(chunk.batch.schema)
         problems = dict(chunk.problems)
         stored = dict(zip(chunk.batch.schema.names, chunk.batch.columns, strict=True))
-        converted = self._together(chunk, stored)
+        converted = self._convert_joined(chunk, stored)
         columns = []
         for (name, field), kind in zip(self._fields.items(), self._types, strict=True):
             notation = chunk.fragment.notation(field.key)
@@ -78,7 +78,15 @@ class ConvertStage:
         batch = pa.record_batch(columns, names=list(self._fields))
         return dataclasses.replace(chunk, batch=batch, problems=problems)
 
-    def _together(self, chunk: Chunk, stored: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+    def _check_types(self, stored: pa.Schema) -> None:
+        """Raises if a later file stores a field in a way that cannot be read like the first's."""
+        if not stored.equals(self._checked, check_metadata=True):
+            for field in self._fields.values():
+                column_type(field, stored.field(field.key).type)
+                _check_unit(stored.field(field.key), self._stored.field(field.key))
+            self._checked = stored
+
+    def _convert_joined(self, chunk: Chunk, stored: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
         """Converts short columns of one kind end to end, since a call costs as much as many cells.
 
         A run of columns that has a bad cell is left out, to be converted one by one.
@@ -122,13 +130,44 @@ class ConvertStage:
         lists = list(map(is_list, self._types))
         return with_lists(pa.record_batch(columns, converted.schema.names), lists)
 
-    def _check_types(self, stored: pa.Schema) -> None:
-        """Raises if a later file stores a field in a way that cannot be read like the first's."""
-        if not stored.equals(self._checked, check_metadata=True):
-            for field in self._fields.values():
-                column_type(field, stored.field(field.key).type)
-                _check_unit(stored.field(field.key), self._stored.field(field.key))
-            self._checked = stored
+
+def fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.Array:
+    """Replaces the nulls of a fixed-shape field by its default."""
+    if field.shape is None:
+        return column
+    size = math.prod(field.shape)
+    values = column
+    if is_list(column.type):
+        whole = lengths_of(column) == size
+        values = column.flatten() if whole.all() else column.filter(whole).flatten()
+        if not whole.all():
+            present = np.repeat(whole, size)
+            values = values.take(pa.array(np.cumsum(present) - 1, mask=~present))
+    if values.null_count:
+        default = field.default_value
+        if default is None:
+            absent = values.is_null().to_numpy(zero_copy_only=False)
+            problem = f"{field.key!r} is missing. Give its numeric_column a default_value."
+            if role:
+                problem = f"the {role} {field.key!r} is missing. {needs_one(role)}"
+            for row in (np.flatnonzero(absent) // size).tolist():
+                problems.setdefault(row, problem)
+            default = 0
+        defaults = np.array(default, numpy_type(value_type(field))).ravel()
+        if len(defaults) == 1:
+            filler = pa.scalar(defaults[0], values.type)
+        else:
+            filler = pa.array(np.tile(defaults, len(column)))
+        values = pc.call_function("coalesce", [values, filler])
+    if is_list(column.type):
+        return pa.ListArray.from_arrays(offsets_of(np.full(len(column), size)), values)
+    return values
+
+
+def needs_one(role: str) -> str:
+    """The advice for a row that lacks its "label" or "weight"."""
+    unless = " Of several labels, those in `optional_labels` may be absent."
+    return "Every row needs one." + (unless if role == "label" else "")
 
 
 def _number_rules(fields: Mapping[str, Field], types: Sequence[pa.DataType]) -> dict[str, int]:
@@ -296,45 +335,6 @@ def _end_to_end(column: pa.Array) -> pa.Array:
 
 def _has_sets(field: Field, stored: pa.DataType) -> bool:
     return field.sequence and field.categorical and is_nested(stored)
-
-
-def needs_one(role: str) -> str:
-    """The advice for a row that lacks its "label" or "weight"."""
-    unless = " Of several labels, those in `optional_labels` may be absent."
-    return "Every row needs one." + (unless if role == "label" else "")
-
-
-def fill(column: pa.Array, field: Field, role: str, problems: Problems) -> pa.Array:
-    """Replaces the nulls of a fixed-shape field by its default."""
-    if field.shape is None:
-        return column
-    size = math.prod(field.shape)
-    values = column
-    if is_list(column.type):
-        whole = lengths_of(column) == size
-        values = column.flatten() if whole.all() else column.filter(whole).flatten()
-        if not whole.all():
-            present = np.repeat(whole, size)
-            values = values.take(pa.array(np.cumsum(present) - 1, mask=~present))
-    if values.null_count:
-        default = field.default_value
-        if default is None:
-            absent = values.is_null().to_numpy(zero_copy_only=False)
-            problem = f"{field.key!r} is missing. Give its numeric_column a default_value."
-            if role:
-                problem = f"the {role} {field.key!r} is missing. {needs_one(role)}"
-            for row in (np.flatnonzero(absent) // size).tolist():
-                problems.setdefault(row, problem)
-            default = 0
-        defaults = np.array(default, numpy_type(value_type(field))).ravel()
-        if len(defaults) == 1:
-            filler = pa.scalar(defaults[0], values.type)
-        else:
-            filler = pa.array(np.tile(defaults, len(column)))
-        values = pc.call_function("coalesce", [values, filler])
-    if is_list(column.type):
-        return pa.ListArray.from_arrays(offsets_of(np.full(len(column), size)), values)
-    return values
 
 
 def check_weights(

@@ -1,6 +1,7 @@
 """The stages interleave and shuffle, which put the rows of all fragments in one order.
 
-They end in windows: Arrow batches that each hold a whole number of steps, but for an epoch's last.
+They yield windows. A window is a record batch with the rows of many training steps. Its length is
+a multiple of the batch size, except at the end of an epoch.
 """
 
 import itertools
@@ -141,7 +142,7 @@ def _interleave_by_weight(
 
 
 class _GroupCursor:
-    """A place in a group. It goes by the stored rows, so that a filter thins each group evenly."""
+    """A place in a `FragmentGroup`. It counts stored rows, so that a filter thins all evenly."""
 
     def __init__(self, chunks: Iterator[Chunk]) -> None:
         self._chunks = chunks

@@ -83,7 +83,7 @@ class _BatchSlot(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _SlotGroup:
-    """Slots that travel together: numbers, then strings' starts and text, then lists' sizes.
+    """Tensors that are packed together: numbers, then strings' starts and text, then lists' sizes.
 
     Attributes:
         shape: Of one row. None for lists, which are padded to the longest of their batch.
@@ -174,7 +174,7 @@ class _PackedValues:
         self.numbers = numbers.data  # Quicker to slice than an array.
 
     def padded(self, start: int, stop: int) -> np.ndarray:
-        """The numbers of some rows of lists."""
+        """The numbers of some rows of lists, padded to the longest."""
         numbers = np.asarray(self.numbers)
         if not self._starts:
             return numbers[start:stop]
@@ -189,7 +189,7 @@ class _PackedValues:
         return padded
 
     def text(self, start: int, stop: int) -> memoryview:
-        """That of some rows of lists, or of some values of a fixed shape."""
+        """The joined text of some rows of lists, or of some values of a fixed shape."""
         for starts in self._starts:
             start, stop = starts[start], starts[stop]
         return self._text[self._offsets[start] : self._offsets[stop]]

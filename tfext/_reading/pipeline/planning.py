@@ -84,17 +84,17 @@ class ReadPlan:
 
     Attributes:
         order: As it was asked for, or with a shuffle buffer that holds all of a small source.
-        fragments: Those of the scan, with large files in pieces if they are shuffled.
+        fragments: The scan's fragments, with large files in pieces if they are shuffled.
     """
 
     def __init__(self, reader: Reader, order: Order) -> None:
         self.reader, self.order, self.fragments = reader, order, reader.scan.fragments
         if order.seed is not None and reader.scan.first.is_file and self.fragments:
-            self.fragments, self.order = _mixable(reader, order)
+            self.fragments, self.order = _prepare_shuffling(reader, order)
 
     @functools.cached_property
     def groups(self) -> list[FragmentGroup]:
-        """What shuffling reads side by side."""
+        """The groups of fragments that shuffling reads side by side."""
         # So that a rare class at the end of a sorted file is spread over the whole epoch.
         alone: set[int] = set()
         if any(fragment.piece for fragment in self.fragments):
@@ -108,7 +108,7 @@ class ReadPlan:
         return None if rows is None else self.order.steps(rows)
 
 
-def _mixable(reader: Reader, order: Order) -> tuple[list[Fragment], Order]:
+def _prepare_shuffling(reader: Reader, order: Order) -> tuple[list[Fragment], Order]:
     """The fragments and the order with which shuffling mixes the labels."""
     files = reader.scan.fragments
     largest_buffer = MAX_WINDOW_BYTES // (_CELL_BYTES * len(reader.fields))
@@ -266,12 +266,13 @@ def _find_sorted(reader: Reader, fragments: Sequence[Fragment], buffer_rows: int
     """
     for label in reader.spec.labels.values():
         with contextlib.suppress(ValueError):  # Reported when reading reaches the fault.
-            if found := _harmful(_in_step(reader.scan, fragments, label), fragments, buffer_rows):
+            examined = _sorted_alike(reader.scan, fragments, label)
+            if found := _too_long_to_mix(examined, fragments, buffer_rows):
                 return found
     return None
 
 
-def _in_step(scan: Scan, fragments: Sequence[Fragment], label: Target) -> list[_Sorted]:
+def _sorted_alike(scan: Scan, fragments: Sequence[Fragment], label: Target) -> list[_Sorted]:
     """Some of the fragments if all those are sorted and run one way together, and else none."""
     examined: list[_Sorted] = []
     for fragment in _representatives(fragments):
@@ -293,7 +294,7 @@ def _representatives(fragments: Sequence[Fragment]) -> list[Fragment]:
     return [large[at] for at in [first, *reversed(others)]]
 
 
-def _harmful(
+def _too_long_to_mix(
     examined: Sequence[_Sorted], fragments: Sequence[Fragment], buffer_rows: int
 ) -> _Sorted | None:
     """The longest fragment whose label changes, unless the buffer is large enough for that."""

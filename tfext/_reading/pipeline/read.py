@@ -1,4 +1,8 @@
-"""`read`, with its stages from the top of this file downwards, and `make_input_fn`."""
+"""`read` and `make_input_fn`.
+
+`read` only sets up the stages. Each iteration of its dataset then draws the rows through the four
+functions below it, from `_one_epoch` down to `_to_dataset`.
+"""
 
 import itertools
 import secrets
@@ -25,7 +29,7 @@ from tfext._reading.pipeline.selection import Selection, Shares
 from tfext._reading.pipeline.targets import Labels, TargetSource
 
 _BATCH_SIZE = 256
-_readers = weakref.WeakKeyDictionary[tf.data.Dataset, Reader]()
+_readers = weakref.WeakKeyDictionary[tf.data.Dataset, Reader]()  # For `reader_of`.
 
 
 def read(
@@ -140,8 +144,8 @@ def read(
     return dataset
 
 
-def _epoch(plan: ReadPlan, number: int) -> Rows:
-    """One pass through the stages from decode to shuffle. Each runs as its rows are asked for."""
+def _one_epoch(plan: ReadPlan, number: int) -> Rows:
+    """One epoch's rows in their final order, in windows: record batches of many steps each."""
     reader, scan = plan.reader, plan.reader.scan
     random = None
     if plan.order.seed is not None:
@@ -158,8 +162,8 @@ def _epoch(plan: ReadPlan, number: int) -> Rows:
     return shuffle(rows, plan, random)
 
 
-def _epochs(plan: ReadPlan, iteration: int) -> Rows:
-    """The rows from `start_step` on. Each iteration carries on the count of epochs."""
+def _all_epochs(plan: ReadPlan, iteration: int) -> Rows:
+    """The windows from `start_step` on. Each iteration carries on the count of epochs."""
     order = plan.order
     first_epoch = iteration * order.epochs if order.epochs else 0
     epoch, to_skip = 0, order.start_step
@@ -171,7 +175,7 @@ def _epochs(plan: ReadPlan, iteration: int) -> Rows:
         if order.epochs is not None and epoch >= order.epochs:
             return
         steps_per_epoch = 0
-        for window in _epoch(plan, first_epoch + epoch):
+        for window in _one_epoch(plan, first_epoch + epoch):
             steps = order.steps(len(window))
             steps_per_epoch += steps
             if to_skip < steps:
@@ -180,10 +184,10 @@ def _epochs(plan: ReadPlan, iteration: int) -> Rows:
         epoch += 1
 
 
-def _batches(plan: ReadPlan, iteration: int) -> Iterator[list[Packed]]:
-    """The batch stage: cuts the rows into packed batches, and yields a block of them at a time."""
+def _packed_batches(plan: ReadPlan, iteration: int) -> Iterator[list[Packed]]:
+    """Cuts the windows into batches of byte strings, and yields several batches at a time."""
     batch_size = plan.order.batch_size
-    for window in _epochs(plan, iteration):
+    for window in _all_epochs(plan, iteration):
         batches = plan.reader.packer.pack(window, batch_size)
         del window
         while block := list(itertools.islice(batches, batches_per_block(batch_size))):
@@ -191,18 +195,18 @@ def _batches(plan: ReadPlan, iteration: int) -> Iterator[list[Packed]]:
 
 
 def _to_dataset(plan: ReadPlan) -> tf.data.Dataset:
-    """The last stage: hands the packed batches to TensorFlow, which unpacks them."""
+    """Hands the packed batches to tf.data, which unpacks them into features, label and weight."""
     spec, packer, order = plan.reader.spec, plan.reader.packer, plan.order
-    options = _options(is_sharded=plan.reader.scan.selection.shard[1] > 1)
-    packed = record_batches(plan)
+    options = _dataset_options(is_sharded=plan.reader.scan.selection.shard[1] > 1)
+    packed = record_batches(plan)  # None, except for plain TFRecord files.
     if packed is None:
         iterations = itertools.count()
-        packed = from_python(lambda: _batches(plan, next(iterations)), packer.width)
+        packed = from_python(lambda: _packed_batches(plan, next(iterations)), packer.width)
     else:
         # Saving an iterator would otherwise take the call into Python for state that is lost.
         options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
 
-    dataset = map_each(packed, lambda _, *parts: spec.arrange(packer.unpack(parts)))
+    dataset = map_each(packed, lambda _message, *parts: spec.arrange(packer.unpack(parts)))
     if order.epochs is None:
         dataset = dataset.repeat()  # Which makes its cardinality infinite.
     elif (steps := plan.steps_per_epoch()) is not None:
@@ -211,7 +215,7 @@ def _to_dataset(plan: ReadPlan) -> tf.data.Dataset:
     return dataset.prefetch(4).with_options(options)
 
 
-def _options(is_sharded: bool) -> tf.data.Options:
+def _dataset_options(is_sharded: bool) -> tf.data.Options:
     options = tf.data.Options()
     # Python would otherwise hold one of the few threads that run the model's ops.
     options.threading.private_threadpool_size = 0

@@ -1,4 +1,7 @@
-"""`BatchSpec`, which says what a batch holds, and `Reader`: the stages convert and targets."""
+"""`BatchSpec`, which says what a batch holds, and `Reader`, which finishes the rows of a scan.
+
+A finished row has its fields' types and defaults, and its targets: the labels and the weight.
+"""
 
 import contextlib
 import dataclasses
@@ -23,7 +26,7 @@ from tfext._reading.pipeline.targets import WEIGHT, Labels, Target, TargetSource
 from tfext._reading.pipeline.values import KeptField, numpy_type
 
 Keep = Iterable[str] | Mapping[str, tf.DType | None]
-CARRIED = "\0carried\0"  # How the names of carried columns start.
+CARRIED = "\0carried\0"  # Starts the name of a column that passes by unconverted.
 _MAX_CLASSES = 30
 
 
@@ -51,7 +54,7 @@ class BatchSpec:
         keep: Keep = (),
         optional_labels: Iterable[str] = (),
     ) -> Self:
-        """From the arguments of `read` by these names."""
+        """The spec for the arguments of `read` that have these names."""
         if weight is not None and label is None:
             raise ValueError("`weight` needs a `label`, since it weighs each row's loss.")
         spec = cls(
@@ -171,23 +174,8 @@ class Reader:
             self.fields.setdefault(WEIGHT, Field("", tf.float32, ()))
         self.packer = Packer(self.fields, self.schema)
 
-    def chunks(self, carried: Sequence[str] = ()) -> Iterator[Chunk]:
-        """Yields the finished rows in order, followed by the `carried` keys as they are stored."""
-
-        def finish_and_carry(stored: Chunk) -> Chunk:
-            chunk = self.finish(stored)
-            names = [*self.fields, *(CARRIED + key for key in carried)]
-            columns = [*chunk.batch.columns, *(stored.batch[key] for key in carried)]
-            return dataclasses.replace(chunk, batch=pa.record_batch(columns, names))
-
-        return self.scan.chunks(finish_and_carry, self.dtypes)
-
-    def labels_of(self, rows: pa.RecordBatch) -> dict[str | None, np.ndarray]:
-        """Those of finished rows, by task. A lone one goes by None."""
-        return {task: _to_numpy(rows[label.name]) for task, label in self.spec.labels.items()}
-
     def finish(self, chunk: Chunk) -> Chunk:
-        """From stored rows to finished ones, with the bad ones entered in its problems."""
+        """Converts a chunk, fills in defaults and adds targets. Bad rows enter its `problems`."""
         chunk = self._convert(chunk)
         problems = dict(chunk.problems)
         columns = {
@@ -201,6 +189,21 @@ class Reader:
             columns[WEIGHT] = _divided(columns.get(WEIGHT), sample.shares(columns))
         batch = pa.record_batch([columns[name] for name in self.fields], list(self.fields))
         return dataclasses.replace(chunk, batch=batch, problems=problems)
+
+    def chunks(self, carried: Sequence[str] = ()) -> Iterator[Chunk]:
+        """Yields the finished rows in order, followed by the `carried` keys as they are stored."""
+
+        def finish_and_carry(stored: Chunk) -> Chunk:
+            chunk = self.finish(stored)
+            names = [*self.fields, *(CARRIED + key for key in carried)]
+            columns = [*chunk.batch.columns, *(stored.batch[key] for key in carried)]
+            return dataclasses.replace(chunk, batch=pa.record_batch(columns, names))
+
+        return self.scan.chunks(finish_and_carry, self.dtypes)
+
+    def labels_of(self, rows: pa.RecordBatch) -> dict[str | None, np.ndarray]:
+        """The labels of finished rows, by task. A lone label has the key None."""
+        return {task: _to_numpy(rows[label.name]) for task, label in self.spec.labels.items()}
 
 
 def _to_numpy(label: pa.Array) -> np.ndarray:

@@ -60,7 +60,8 @@ def scan(
 ) -> "Scan":
     """Opens a source for reading the fields `keys` of the rows that `selection` chooses.
 
-    Scoring `keeps_totals` of a table or a Parquet file, since its user expects a score a row.
+    With `keeps_totals`, a last row of totals in a table or a Parquet file counts as a row. Scoring
+    asks for that, since its user expects a score for each row.
     """
     selection = selection or Selection()
     everything = discover(source, [*keys, *selection.keys], format)
@@ -81,14 +82,14 @@ class Scan:
 
     Args:
         everything: All fragments of the source.
-        matching: Those whose folders do not rule out a match of `where`.
+        matching: The fragments whose folders do not rule out a match of `where`.
 
     Attributes:
         first: The source's first fragment that is not empty.
         stored: The stored type of each field.
-        fragments: Those of this shard.
+        fragments: The fragments that this shard reads.
         shard: The filter that keeps this shard's rows, where it does not get whole files.
-        filters: All that choose rows.
+        filters: The filters for `shard`, `where`, `split` and `sample`, in that order.
     """
 
     def __init__(
@@ -113,21 +114,6 @@ class Scan:
         filters: list[Filter | None] = [self.shard, selection.where, side, selection.sample]
         self.filters = [each for each in filters if each]
 
-    def __iter__(self) -> Iterator[Chunk]:
-        return self.chunks(lambda chunk: chunk, {})
-
-    def chunks(self, stage: Stage, dtypes: Dtypes) -> Iterator[Chunk]:
-        """One pass in order: yields the chunks that have rows, after one more `stage`."""
-        bad_rows = BadRows(self.selection.skip_bad_rows, self.fragments)
-        for fragment in self.fragments:
-            chunks = bad_rows.apply(stage, self.select(fragment, dtypes, bad_rows))
-            yield from (chunk for chunk in chunks if len(chunk.batch))
-
-    def values(self, fields: Mapping[str, Field]) -> Iterator[pa.RecordBatch]:
-        """Yields the rows converted to `fields`, in one schema, with null for what is absent."""
-        convert = ConvertStage(fields, self.first, self.stored)
-        return (convert.uniform(chunk.batch) for chunk in self.chunks(convert, convert.dtypes))
-
     def select(
         self,
         fragment: Fragment,
@@ -135,7 +121,10 @@ class Scan:
         bad_rows: "BadRows",
         filters: Sequence[Filter] | None = None,
     ) -> Iterator[Chunk]:
-        """Yields a fragment's rows that pass `filters`, by default all. A chunk may have none."""
+        """Decodes a fragment, and yields its rows that pass `filters`, by default the scan's.
+
+        A chunk may be left with no rows.
+        """
         filters = undecided(self.filters if filters is None else filters, fragment)
         if filters is None:
             return
@@ -158,6 +147,21 @@ class Scan:
             yield chunk
         if self._counted.get(fragment, rows) != rows:
             raise ValueError(f"{fragment.name}: {files.CHANGED}")
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return self.chunks(lambda chunk: chunk, {})
+
+    def chunks(self, stage: Stage, dtypes: Dtypes) -> Iterator[Chunk]:
+        """One pass in order: yields the chunks that have rows, after one more `stage`."""
+        bad_rows = BadRows(self.selection.skip_bad_rows, self.fragments)
+        for fragment in self.fragments:
+            chunks = bad_rows.apply(stage, self.select(fragment, dtypes, bad_rows))
+            yield from (chunk for chunk in chunks if len(chunk.batch))
+
+    def values(self, fields: Mapping[str, Field]) -> Iterator[pa.RecordBatch]:
+        """Yields the rows converted to `fields`, in one schema, with null for what is absent."""
+        convert = ConvertStage(fields, self.first, self.stored)
+        return (convert.uniform(chunk.batch) for chunk in self.chunks(convert, convert.dtypes))
 
     def peek(self, fragment: Fragment, fields: Mapping[str, Field]) -> Iterator[pa.RecordBatch]:
         """Yields just some fields of a fragment's chosen rows, and passes over the bad rows."""
@@ -201,7 +205,7 @@ class Scan:
         return None
 
     def _check_side(self, fragments: Sequence[Fragment], side: Filter) -> None:
-        """Raises if no shard has a row on this side. Mostly the first chunk shows one."""
+        """Raises if `split` keeps no row in any shard. Mostly the first chunk shows one."""
         where = self.selection.where
         filters = [where, side] if where else [side]
         try:
