@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -137,7 +137,7 @@ def _in_session(function: InputFn, graph: tf.Graph) -> tf.data.Dataset:
         flat = tf.nest.flatten(result, expand_composites=True)
     is_constant = not any(op.op_def.is_stateful for op in graph.get_operations())
 
-    def batches() -> Iterator[list[np.ndarray]]:
+    def batches() -> Generator[list[np.ndarray], None, None]:
         _forget_eager_tables(graph)
         with graph.as_default():
             session = tf.compat.v1.train.MonitoredSession()
@@ -154,7 +154,10 @@ def _in_session(function: InputFn, graph: tf.Graph) -> tf.data.Dataset:
     # TensorFlow 1's map ends at a StopIteration. from_generator would retune the allocator.
     stream = batches()
     dataset = tf.compat.v1.data.Dataset.from_tensors(0).repeat().map(take)
-    return tf.data.Dataset.from_tensors(next(iter(dataset))).repeat() if is_constant else dataset
+    if not is_constant:
+        return dataset
+    with contextlib.closing(stream):  # One run is all that its Session is needed for.
+        return tf.data.Dataset.from_tensors(next(iter(dataset))).repeat()
 
 
 def _tensors(result: object) -> object:
