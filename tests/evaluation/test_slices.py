@@ -8,6 +8,7 @@ import xml.etree.ElementTree
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 import pytest
 
 import tfext
@@ -112,3 +113,13 @@ def test_the_missing_words_of_a_file_are_no_group_and_no_slice(chance, tmp_path)
     assert report["group_auc"] == 0
     found = [(each["value"], each["rows"]) for each in report.slices.to_pylist()]
     assert found == [("a", 2), (None, 2), ("9", 1), ("10", 1), (None, 2)]
+
+
+@pytest.mark.parametrize("kind", [pa.large_string(), pa.binary()], ids=str)
+def test_missing_words_count_in_every_type_of_text(chance, tmp_path, kind):
+    sizes = pa.array(["?", "?", "10", "9"], kind)
+    table = pa.table({"p": [0.1, 0.9, 0.8, 0.2], "y": [0, 1, 0, 1], "size": sizes})
+    pyarrow.parquet.write_table(table, path := tmp_path / "rows.parquet")
+    parquet = tfext.data.Parquet(missing=["?"])
+    report = tfext.evaluate(chance, path, label="y", slices="size", format=parquet)
+    assert report.slices["value"].to_pylist() == ["9", "10", None]

@@ -106,7 +106,7 @@ def _coded(key: str, cells: pa.ChunkedArray, notation: Notation) -> tuple[np.nda
         cells = pc.binary_join_element_wise(*ends, " to ")
     if cells.type.num_fields:
         raise ValueError(f"{key!r} is a struct or a map. Name one of its fields, as in '{key}.id'.")
-    if cells.type == pa.string():
+    if is_text(cells.type):
         cells = notation.without_missing(cells)
     if pa.types.is_floating(cells.type):
         cells = pc.add(cells.cast(pa.float32()) if cells.type == pa.float16() else cells, 0)
