@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 import pytest
 
@@ -89,6 +90,12 @@ def test_spark_vectors_equal_their_dense_numbers(stored, monkeypatch):
     bag = fc.indicator_column(fc.weighted_categorical_column(ids, "v.values"))
     [batch] = read(source, [bag])
     np.testing.assert_equal(DenseFeatures([bag])(batch).numpy(), dense)
+
+
+def test_where_goes_by_the_part_of_a_vector_that_it_names(stored):
+    vectors = [{"type": 0, "size": size, "indices": [1], "values": [1.0]} for size in (2, 5)]
+    source = stored({"v": vectors, "id": [1, 2]})
+    assert scalars(read(source, [integer("id")], where=pc.field("v", "size") == 5)) == {"id": [2]}
 
 
 @pytest.mark.parametrize(

@@ -219,7 +219,9 @@ class _Columns:
         """Those that the file tells of `keys` in a row group."""
         stored, found = self.file.metadata.row_group(group), {}
         for key in keys:
-            if (member := self._members.get(key)) and not member.meaning:
+            member = self._members.get(key)
+            # A part of a vector has the leaves of all parts, so the first may not be its own.
+            if member and len(member.leaves) == 1 and not member.meaning:
                 kind = self.schema.field(key).type
                 if not kind.num_fields and (told := _bounds(stored.column(member.leaves[0]), kind)):
                     found[key] = told
