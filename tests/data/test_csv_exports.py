@@ -227,8 +227,9 @@ def test_the_advice_for_a_number_reads_it(load, cell):
     assert scalars(load(content, columns, **eval(f"dict{options}"))) == {"x": [1234.5]}
 
 
-def test_a_row_of_units_is_named_as_such_and_the_advice_works(load):
-    content, columns = "n,mass\n-,kg\n1,2.5\n", [fc.numeric_column("n")]
+@pytest.mark.parametrize("unit", ["kg", "%", "$", "€"])
+def test_a_row_of_units_is_named_as_such_and_the_advice_works(load, unit):
+    content, columns = f"n,mass\n-,{unit}\n1,2.5\n", [fc.numeric_column("n")]
     message = fault(load(content, columns))
     assert "Csv(names=['n', 'mass'], skip_lines=2)" in message and "missing=" not in message
     assert scalars(load(content, columns, names=["n", "mass"], skip_lines=2)) == {"n": [1]}

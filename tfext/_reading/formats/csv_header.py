@@ -18,6 +18,7 @@ from tfext._reading.formats.notation import MAY_BE_MISSING, shows_decimal_mark
 MAX_TITLE_LINES = 100
 MAX_ROW_BYTES = 16 << 20
 _START_BYTES = 1 << 16
+_UNIT_SIGNS = set("%‰°$€£¥₹")  # Other signs, such as `-`, stand for no value.
 _NUMBER = re.compile(r" *[-+]?[\d.,]*\d *")
 _LINE = re.compile(rb"[^\r\n]*+(?:\r*\n|\r)|[^\r\n]+")
 
@@ -285,4 +286,4 @@ def _is_padded_row(cells: list[str]) -> bool:
 
 def _may_be_unit(cell: str) -> bool:
     may_be_missing = cell in ("", *MISSING_WORDS) or re.fullmatch(MAY_BE_MISSING, cell.lower())
-    return cell == "%" or not may_be_missing
+    return cell in _UNIT_SIGNS or not may_be_missing
