@@ -255,3 +255,26 @@ def test_a_keras_model_finds_a_column_whose_name_the_estimator_changed(tmp_path)
     tfext.migrate.load_weights(layer, tmp_path)
     expected = next(model.predict(lambda: row))["predictions"]
     np.testing.assert_allclose(layer(row)[0], expected, 1e-6)
+
+
+def test_a_users_own_folder_named_tfext_keeps_its_checkpoints(tmp_path):
+    def save(folder):
+        state = tf.train.Checkpoint(weight=tf.Variable(1.0))
+        return tf.train.CheckpointManager(state, folder, None).save()
+
+    def contents(folder):
+        return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+    save(tmp_path / "free/tfext")
+    before = contents(tmp_path / "free/tfext")
+    line(tmp_path / "free", keep_checkpoint_max=1).train(points)
+    assert steps_in(tmp_path / "free") == [4]
+    assert contents(tmp_path / "free/tfext") == before
+
+    # With another's checkpoint in the model_dir too, there is no place for new ones.
+    save(tmp_path / "taken/tfext")
+    before = contents(tmp_path / "taken/tfext")
+    tf.train.Checkpoint(weight=tf.Variable(1.0)).write(tmp_path / "taken/mine")
+    with pytest.raises(ValueError, match="holds some that tfext did not write"):
+        line(tmp_path / "taken", keep_checkpoint_max=1).train(points)
+    assert contents(tmp_path / "taken/tfext") == before

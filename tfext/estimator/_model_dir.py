@@ -19,7 +19,7 @@ from tensorflow.compat import v1
 from tfext._core import file_system, files_in, local_copy, names_in
 from tfext._training import MARK, ByName, CheckpointFolder, NamedCheckpoint
 from tfext.estimator._config import RunConfig
-from tfext.migrate import RESUMED
+from tfext.migrate import RESUMED, resumed_in
 
 
 class ModelDir:
@@ -30,14 +30,13 @@ class ModelDir:
     """
 
     def __init__(self, config: RunConfig) -> None:
-        top = config.model_dir
-        names = [name for name in names_in(top) if name.endswith(".index")]
-        held = {os.path.join(top, name.removesuffix(".index")) for name in names}
-        if latest := CheckpointFolder(top).latest():
-            held.add(latest)
-        resumed = os.path.join(top, RESUMED)
-        is_foreign = not all(is_ours(prefix) for prefix in held)
-        self.folder = resumed if is_foreign or CheckpointFolder(resumed).latest() else top
+        top, resumed = config.model_dir, os.path.join(config.model_dir, RESUMED)
+        self.folder = resumed if resumed_in(top) or _has_foreign_checkpoints(top) else top
+        if self.folder == resumed and _has_foreign_checkpoints(resumed):
+            raise ValueError(
+                f"New checkpoints would go to {resumed!r}, which holds some that tfext did not "
+                "write. Move those, or give a new model_dir and this one as warm_start_from."
+            )
         self._checkpoints = CheckpointFolder(
             self.folder,
             keep=config.keep_checkpoint_max,
@@ -47,6 +46,14 @@ class ModelDir:
     def save(self, step: int, write: Callable[[str], object]) -> str:
         """Returns the prefix of a new checkpoint, which `write` has written at a local prefix."""
         return self._checkpoints.save(ByName(write), step)
+
+
+def _has_foreign_checkpoints(folder: str) -> bool:
+    names = [name for name in names_in(folder) if name.endswith(".index")]
+    held = {os.path.join(folder, name.removesuffix(".index")) for name in names}
+    if latest := CheckpointFolder(folder).latest():
+        held.add(latest)
+    return not all(is_ours(prefix) for prefix in held)
 
 
 def is_ours(path: str) -> bool:

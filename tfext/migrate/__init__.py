@@ -3,6 +3,7 @@
 from tfext.migrate._checkpoints import RESUMED as RESUMED
 from tfext.migrate._checkpoints import latest_in as latest_in
 from tfext.migrate._checkpoints import open_checkpoint as open_checkpoint
+from tfext.migrate._checkpoints import resumed_in as resumed_in
 from tfext.migrate._load import Report, load_weights
 from tfext.migrate._warm_start import warm_start as warm_start
 

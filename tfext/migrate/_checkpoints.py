@@ -12,13 +12,16 @@ RESUMED = "tfext"
 
 def latest_in(folder: str) -> str | None:
     """The prefix of the newest checkpoint that a folder lists, whoever wrote it."""
-    listed = CheckpointFolder(folder).latest()
-    resumed = CheckpointFolder(os.path.join(folder, RESUMED)).latest()
-    if resumed is None or not NamedCheckpoint(resumed).is_ours:  # A user's folder of that name.
-        return listed
-    if listed is None:
-        return resumed
+    listed, resumed = CheckpointFolder(folder).latest(), resumed_in(folder)
+    if listed is None or resumed is None:
+        return listed or resumed
     return max(resumed, listed, key=lambda path: NamedCheckpoint(path).read("global_step"))
+
+
+def resumed_in(folder: str) -> str | None:
+    """The newest checkpoint in the subfolder, unless that is a user's own folder of that name."""
+    latest = CheckpointFolder(os.path.join(folder, RESUMED)).latest()
+    return latest if latest and NamedCheckpoint(latest).is_ours else None
 
 
 def open_checkpoint(path: str | bytes | os.PathLike[str]) -> NamedCheckpoint:
