@@ -44,7 +44,7 @@ from tfext._tables import Pooling, checked_combiner
 
 
 class Input(NamedTuple):
-    """A column's batch, and what finishes turning it into ids."""
+    """A categorical column's values for one batch, with the encoder that turns them into ids."""
 
     column: CategoricalColumn
     encoder: Encoder
@@ -53,7 +53,7 @@ class Input(NamedTuple):
 
 
 def own_ids(column: Column, cache: Cache, state: State, *, strict: bool) -> Input:
-    """What the column gives alone. An id that is too large is an error if `strict`, or skipped."""
+    """The ids that a column makes alone. One too large is an error if `strict`, or is skipped."""
     encoder = Encoder() if strict else Encoder(_ids_in_range)
     return Input(column, encoder, *column.get_sparse_tensors(cache, state))
 

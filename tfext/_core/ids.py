@@ -1,6 +1,7 @@
 """Ids with their weights, in the one form that tables take, and sums of the rows that they name.
 
-B is the batch's rows, C the columns and N the values present.
+B is the batch's rows, C the columns and N the values present. A cell is one column of one row, and
+its ids are pooled into one vector. A grid is `[B, C]` ids, for columns with at most one id a cell.
 """
 
 import weakref
@@ -15,9 +16,9 @@ class Ids(NamedTuple):
     """The ids of C columns. Those in row r of the c-th column lie in the cell `r * C + c`."""
 
     names: Sequence[str]  # The columns.
-    rows: tf.Tensor
-    values: tf.Tensor  # `[N]`; without `cells`, `[B, C]` with a negative id for none.
-    cells: tf.Tensor | None = None
+    rows: tf.Tensor  # B, as a scalar.
+    values: tf.Tensor  # `[N]`, or a grid with a negative id for none.
+    cells: tf.Tensor | None = None  # The cell of each of the `[N]` values. None for a grid.
     weights: tf.Tensor | None = None
     is_padded: bool = False  # `[N]` values have padding too, so that their shape can stay fixed.
 
@@ -42,6 +43,7 @@ class Ids(NamedTuple):
         return self._replace(values=values, cells=cells, weights=weights)
 
     def with_cells(self) -> "Ids":
+        """The ids as `[N]` values, even if they are a grid."""
         if self.cells is not None:
             return self
         values = tf.reshape(self.values, [-1])
@@ -58,7 +60,7 @@ def multi_hot(blocks: Sequence[Ids], width: int) -> tf.Tensor:
     return tf.ensure_shape(counts, [None, width])
 
 
-_FIRST, _SECOND = np.eye(2, dtype=np.int32).view(np.int64).ravel()
+_FIRST_HALF, _SECOND_HALF = np.eye(2, dtype=np.int32).view(np.int64).ravel()
 # What `declare_distinct` was told, by the op and the number of its output.
 _DISTINCT = weakref.WeakKeyDictionary[tf.Operation, dict[int, frozenset[int]]]()
 
@@ -71,7 +73,7 @@ def sum_rows(
     A sparse matrix product is TensorFlow's fastest way, and never lays out one row per source.
     """
     # The pairs are built as the halves of an int64, which is far faster than `tf.stack`.
-    pairs = tf.cast(targets, tf.int64) * _FIRST + tf.cast(sources, tf.int64) * _SECOND
+    pairs = tf.cast(targets, tf.int64) * _FIRST_HALF + tf.cast(sources, tf.int64) * _SECOND_HALF
     return tf.raw_ops.SparseTensorDenseMatMul(
         a_indices=tf.bitcast(pairs, tf.int32),
         a_values=weights,

@@ -1,8 +1,9 @@
 """Lookups by the compiled kernels, which stand in for a table's own in a training step.
 
 The gradient of the compiled lookup is that of the plain one, traced for the purpose. So a tape, and
-any optimizer, gets the same slices on both paths, and can differentiate them again. The optimizers
-start from the noted summands instead, and these ops are then pruned.
+any optimizer, gets the same slices on both paths, and can differentiate them again. With the slices
+it notes their summands: the ids, and the gradient of the lookup's output. tfext's optimizers start
+from those, and the ops that make the slices are then pruned.
 """
 
 from collections.abc import Mapping, Sequence
@@ -61,7 +62,38 @@ def lookup_natively(
     return tf.ensure_shape(output, [None, max(each.stop for each in slices.values())])
 
 
-def _columns(values: tf.Tensor, offsets: Sequence[int], width: int) -> tf.Tensor:
+@tf.RegisterGradient(_native.LOOKUP)
+def _lookup_gradient(op: tf.Operation, gradient: tf.Tensor) -> list[Gradient | None]:
+    """The gradient of each input of `lookup_natively`'s op. A table's is a `tf.IndexedSlices`."""
+    given, gradient = _native.LookupInputs.of(op), tf.convert_to_tensor(gradient)
+    results: list[Gradient | None] = [None] * len(op.inputs)
+    for number, (table, shape) in enumerate(zip(given.tables, given.shapes, strict=True)):
+        blocks = {k: block for k, block in enumerate(given.blocks) if given.table_of[k] == number}
+        slices = []
+        for k, block in blocks.items():
+            own = tf.reshape(_slice_columns(gradient, block.offsets, shape[1]), [-1, shape[1]])
+            if block.cells is None:
+                slices.append(_gradient_of_grid(block.ids, own))
+                continue
+            place = given.place_of_weights(k)
+            is_asked = block.weights is not None and needs_gradient(op, place)
+            ids, values, results[place] = _gradient_of_lists(
+                block, given.rows, own, table if is_asked else None
+            )
+            slices.append((ids, values))
+        ids, values = (tf.concat(parts, 0) for parts in zip(*slices, strict=True))
+        summands = _native.Summands(gradient, list(blocks.values()), shape)
+        results[number] = _native.note_summands(
+            tf.IndexedSlices(values, ids, tf.constant(shape)), summands
+        )
+    first = len(results) - len(given.pieces)
+    for place, (offset, piece) in enumerate(given.pieces.items(), first):
+        if needs_gradient(op, place):
+            results[place] = _slice_columns(gradient, [offset], piece.shape[1])
+    return results
+
+
+def _slice_columns(values: tf.Tensor, offsets: Sequence[int], width: int) -> tf.Tensor:
     """The columns at these offsets side by side, cut only where they do not adjoin."""
     runs: list[list[int]] = []
     for offset in offsets:
@@ -109,33 +141,3 @@ def _gradient_of_lists(
     [(distinct, rows)] = read
     of_rows, *of_weights = tape.gradient(pooled, [rows, *weights], gradient)
     return distinct, tf.convert_to_tensor(of_rows), of_weights[0] if weights else None
-
-
-@tf.RegisterGradient(_native.LOOKUP)
-def _lookup_gradient(op: tf.Operation, gradient: tf.Tensor) -> list[Gradient | None]:
-    given, gradient = _native.LookupInputs.of(op), tf.convert_to_tensor(gradient)
-    results: list[Gradient | None] = [None] * len(op.inputs)
-    for number, (table, shape) in enumerate(zip(given.tables, given.shapes, strict=True)):
-        blocks = {k: block for k, block in enumerate(given.blocks) if given.table_of[k] == number}
-        slices = []
-        for k, block in blocks.items():
-            own = tf.reshape(_columns(gradient, block.offsets, shape[1]), [-1, shape[1]])
-            if block.cells is None:
-                slices.append(_gradient_of_grid(block.ids, own))
-                continue
-            place = given.place_of_weights(k)
-            is_asked = block.weights is not None and needs_gradient(op, place)
-            ids, values, results[place] = _gradient_of_lists(
-                block, given.rows, own, table if is_asked else None
-            )
-            slices.append((ids, values))
-        ids, values = (tf.concat(parts, 0) for parts in zip(*slices, strict=True))
-        summands = _native.Summands(gradient, list(blocks.values()), shape)
-        results[number] = _native.note_summands(
-            tf.IndexedSlices(values, ids, tf.constant(shape)), summands
-        )
-    first = len(results) - len(given.pieces)
-    for place, (offset, piece) in enumerate(given.pieces.items(), first):
-        if needs_gradient(op, place):
-            results[place] = _columns(gradient, [offset], piece.shape[1])
-    return results

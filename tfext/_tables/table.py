@@ -20,7 +20,7 @@ Gather: TypeAlias = Callable[[tf.Tensor], tf.Tensor]  # From ids to their rows.
 
 @dataclasses.dataclass(frozen=True)
 class Pooling:
-    """Columns that agree on this, and read one table, share a lookup."""
+    """How a list's rows become one vector. A table's columns that pool alike share a lookup."""
 
     combiner: str
     max_norm: float | None = None
@@ -184,6 +184,18 @@ class Table:
 
     # Lookups.
 
+    def lookup_all(self, blocks: Sequence[Ids], pooling: Pooling) -> list[tf.Tensor]:
+        """The vectors of all ids that a fused layer has for this table. Lists read a row once."""
+        vectors = []
+        for ids in blocks:
+            if ids.cells is None:
+                vectors.append(self.lookup(ids, pooling))
+            else:
+                # The columns of a shared table have no rows of their own.
+                parts = {self.starts.get(name, 0) for name in ids.names}
+                vectors.append(pooling.pool_distinct(self.gather, ids, parts))
+        return vectors
+
     def lookup(self, ids: Ids, pooling: Pooling) -> tf.Tensor:
         """One vector for each cell, of zeros if it has no ids."""
 
@@ -197,18 +209,6 @@ class Table:
         weighted = rows * ids.weights_or_ones[:, None]
         sums = tf.math.unsorted_segment_sum(weighted, ids.cells, ids.num_cells)
         return pooling.divided(sums, ids)
-
-    def lookup_all(self, blocks: Sequence[Ids], pooling: Pooling) -> list[tf.Tensor]:
-        """The vectors of all ids that a fused layer has for this table. Lists read a row once."""
-        vectors = []
-        for ids in blocks:
-            if ids.cells is None:
-                vectors.append(self.lookup(ids, pooling))
-            else:
-                # The columns of a shared table have no rows of their own.
-                parts = {self.starts.get(name, 0) for name in ids.names}
-                vectors.append(pooling.pool_distinct(self.gather, ids, parts))
-        return vectors
 
     def _with_padding(self, read: Gather, ids: tf.Tensor) -> tf.Tensor:
         """Zeros for negative ids, which read a row that the batch touches anyway, or none."""

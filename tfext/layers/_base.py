@@ -132,6 +132,22 @@ class FeatureLayer(keras.Layer):
         self._ensure_built()
         return super().__call__(features, *args, **kwargs)
 
+    def call(self, features: Features, training: bool | None = None) -> LayerOutput:
+        """The layer's output for a dict of features."""
+        return self._run(features, training)
+
+    def _run(self, features: Features, training: bool | None, **options: str | None) -> LayerOutput:
+        if only_shapes_matter():
+            # Keras builds a loaded model by calling it with floats for all features, even strings.
+            return tf.nest.map_structure(
+                lambda spec: tf.compat.v1.placeholder(spec.dtype, spec.shape),
+                self._output_spec(**options),
+            )
+        admit = training is True and self.trainable  # Whether dynamic vocabularies take new ids.
+        return self.calls.run(
+            features, training, admit, lambda outputs: self._finish(outputs, **options)
+        )
+
     def compute_output_spec(self, features: Features, *args: Any, **kwargs: Any) -> Any:
         """The symbolic outputs, which need no tracing of the columns."""
         self._ensure_built()  # A Sequential inside a functional model calls only this.
@@ -147,22 +163,6 @@ class FeatureLayer(keras.Layer):
         batch = next(iter(input_shape.values()))[0] if isinstance(input_shape, dict) else None
         return tf.nest.map_structure(
             lambda spec: (batch, *spec.shape.as_list()[1:]), self._output_spec()
-        )
-
-    def call(self, features: Features, training: bool | None = None) -> LayerOutput:
-        """The layer's output for a dict of features."""
-        return self._run(features, training)
-
-    def _run(self, features: Features, training: bool | None, **options: str | None) -> LayerOutput:
-        if only_shapes_matter():
-            # Keras builds a loaded model by calling it with floats for all features, even strings.
-            return tf.nest.map_structure(
-                lambda spec: tf.compat.v1.placeholder(spec.dtype, spec.shape),
-                self._output_spec(**options),
-            )
-        admit = training is True and self.trainable
-        return self.calls.run(
-            features, training, admit, lambda found: self._finish(found, **options)
         )
 
     def split(self) -> tuple[Callable[..., dict[str, tf.Tensor]], Self]:

@@ -1,6 +1,7 @@
 """Fused lookups: the ids of many columns in few ops, and then their vectors.
 
-The vectors come from the compiled kernels where those can pool them, else from TensorFlow's ops.
+The ids come in blocks, each an `Ids` of several columns: one grid `[B, C]` for all columns with a
+single value a row, and flat ids for lists. "Natively" means by the compiled kernels.
 """
 
 import collections
@@ -41,13 +42,51 @@ class IdSource(NamedTuple):
     pools_all: bool = False  # Whether several lists in a row are one, or are an error.
 
 
+class OutputPiece(NamedTuple):
+    """`[B, total width]` values: the outputs of the named columns, side by side."""
+
+    names: Sequence[str]
+    values: tf.Tensor
+
+
+class Group(NamedTuple):
+    """Columns that read one table and pool alike."""
+
+    table: Table
+    pooling: Pooling
+    sources: list[IdSource]
+
+    def encode(self, batch: "LayerBatch") -> "GroupIds":
+        natively = trains_natively(self.table, self.pooling)
+        blocks = batch.encode(self.sources, natively=natively)
+        if len(blocks) > 1:  # Then the table's whole gradient names each row once.
+            blocks = [block.with_cells() for block in blocks]
+        return GroupIds(self, blocks, natively and all(map(can_pool_natively, blocks)))
+
+    def lookup(self, blocks: list[Ids]) -> list[OutputPiece]:
+        """The vectors, from TensorFlow's own ops."""
+        pairs = zip(blocks, self.table.lookup_all(blocks, self.pooling), strict=True)
+        return [self.piece(block.names, vectors) for block, vectors in pairs]
+
+    def piece(self, names: Sequence[str], vectors: tf.Tensor) -> OutputPiece:
+        return OutputPiece(names, tf.reshape(vectors, [-1, len(names) * self.table.dimension]))
+
+
+class GroupIds(NamedTuple):
+    """A batch's ids for a group."""
+
+    group: Group
+    blocks: list[Ids]
+    is_native: bool  # Whether the kernels look them up.
+
+
 class LayerBatch:
     """One call's features, and what has been computed from them."""
 
     def __init__(self, features: Features, state: LayerState, training: bool | None):
         self.cache, self.state = LayerCache(features, training), state
         self.training, self.keys = training, features.keys()
-        # A column among the keys may stand in for any raw feature beneath it.
+        # False if a column is among the keys, and so stands in for the raw features beneath it.
         self.is_raw = all(isinstance(key, str) for key in features)
         self.steps: tf.Tensor | None = None  # Once set, each step of a sequence counts as a row.
 
@@ -57,6 +96,7 @@ class LayerBatch:
         return tf.control_dependencies(same_rows({k: self.cache.get(k, self.state) for k in given}))
 
     def transform_in_bulk(self, columns: Sequence[Column]) -> None:
+        """Computes the numeric columns together, and leaves their outputs in the cache."""
         alike = collections.defaultdict(list)
         for column in columns:
             transform = is_built_in(column) and column.encoder().transform_all
@@ -68,8 +108,8 @@ class LayerBatch:
 
     def encode(self, sources: Sequence[IdSource], *, natively: bool = False) -> list[Ids]:
         """The ids of all sources: first those with one value per row, and then the lists."""
-        inputs = {source: self._read(source) for source in sources}
-        families = collections.defaultdict(list)
+        inputs = {source: self._input_of(source) for source in sources}
+        families = collections.defaultdict(list)  # The sources that one op can encode together.
         for source, (_, encoder, feature, weights) in inputs.items():
             is_sparse = isinstance(feature, tf.SparseTensor)
             is_single = not is_sparse and feature.shape[1] == 1
@@ -88,7 +128,7 @@ class LayerBatch:
                 for at in range(0, len(family), size):
                     part = {source: inputs[source] for source in family[at : at + size]}
                     ids = _hashed_natively(part, is_single) if natively else None
-                    blocks.append(ids or self._ids(part, dtype, is_single))
+                    blocks.append(ids or self._encode_block(part, dtype, is_single))
         grids = [ids for ids in blocks if ids.cells is None]
         lists = [ids for ids in blocks if ids.cells is not None]
         if not grids:
@@ -96,7 +136,8 @@ class LayerBatch:
         names = [name for grid in grids for name in grid.names]
         return [Ids(names, grids[0].rows, tf.concat([grid.values for grid in grids], 1)), *lists]
 
-    def _read(self, source: IdSource) -> Input:
+    def _input_of(self, source: IdSource) -> Input:
+        """A source's values as one list a row, or its ids if the column must make those alone."""
         column, encoder = source.column, source.column.encoder()
         read = encoder.read if self.is_raw and is_built_in(column) else None
         if read is not None and (values := read(self.cache, self.state)) is not None:
@@ -114,7 +155,8 @@ class LayerBatch:
             return found
         return found._replace(feature=_one_list_per_row(source.name, ids))
 
-    def _ids(self, inputs: dict[IdSource, Input], dtype: tf.DType, is_single: bool) -> Ids:
+    def _encode_block(self, inputs: dict[IdSource, Input], dtype: tf.DType, is_single: bool) -> Ids:
+        """One block of ids, each moved to its column's rows of the table."""
         listed, names = list(inputs.values()), [source.name for source in inputs]
         joined = Joined([each.column for each in listed], [each.feature for each in listed])
         encoder = listed[0].encoder
@@ -139,7 +181,7 @@ class LayerBatch:
 
 
 def _hashed_natively(inputs: dict[IdSource, Input], is_single: bool) -> Ids | None:
-    """What `LayerBatch._ids` gives for dense features of hashed columns, from one op."""
+    """What `LayerBatch._encode_block` gives for dense features of hashed columns, from one op."""
     _, encoder, first, weights = next(iter(inputs.values()))
     is_dense = not isinstance(first, tf.SparseTensor) and weights is None
     if not (encoder.is_hash and is_dense and first.dtype in (tf.string, tf.int32, tf.int64)):
@@ -158,41 +200,3 @@ def _one_list_per_row(name: str, ids: tf.SparseTensor) -> tf.SparseTensor:
         raise ValueError(f"{start}{known}{fix}")
     lists = tf.reduce_prod(ids.dense_shape[1:-1])
     return ids.with_values(guard(ids.values, tf.not_equal(lists, 1), lambda: [start, lists, fix]))
-
-
-class OutputPiece(NamedTuple):
-    """`[B, total width]` values: the outputs of the named columns, side by side."""
-
-    names: Sequence[str]
-    values: tf.Tensor
-
-
-class Group(NamedTuple):
-    """Columns that read one table and pool alike."""
-
-    table: Table
-    pooling: Pooling
-    sources: list[IdSource]
-
-    def encode(self, batch: LayerBatch) -> "GroupIds":
-        natively = trains_natively(self.table, self.pooling)
-        blocks = batch.encode(self.sources, natively=natively)
-        if len(blocks) > 1:  # Then the table's whole gradient names each row once.
-            blocks = [block.with_cells() for block in blocks]
-        return GroupIds(self, blocks, natively and all(map(can_pool_natively, blocks)))
-
-    def lookup(self, blocks: list[Ids]) -> list[OutputPiece]:
-        """The vectors, from TensorFlow's own ops."""
-        pairs = zip(blocks, self.table.lookup_all(blocks, self.pooling), strict=True)
-        return [self.piece(block.names, vectors) for block, vectors in pairs]
-
-    def piece(self, names: Sequence[str], vectors: tf.Tensor) -> OutputPiece:
-        return OutputPiece(names, tf.reshape(vectors, [-1, len(names) * self.table.dimension]))
-
-
-class GroupIds(NamedTuple):
-    """A batch's ids for a group."""
-
-    group: Group
-    blocks: list[Ids]
-    is_native: bool  # Whether the kernels look them up.

@@ -1,4 +1,7 @@
-"""How a layer's calls run its plan: whole, in two stages, for an export, or for a probe."""
+"""How a layer's calls run its plan: whole, in two stages, for an export, or with given outputs.
+
+An ordinary call needs only `select` and the last line of `run`.
+"""
 
 import contextlib
 import dataclasses
@@ -42,7 +45,32 @@ class Calls:
         self._plan, self._layer, self.takes_ids = plan, layer, takes_ids
         self.id_prefix = f"{escape(layer)}."  # So that the ids of several layers fit one dict.
         self._exports: dict[tf.Graph, _Export] = {}
-        self._given: np.ndarray | None = None
+        self._given_outputs: np.ndarray | None = None  # Set within `giving`.
+
+    def select(self, features: Features) -> Features:
+        """The needed features as tensors. Keras would stumble over lists and over other keys."""
+        if self._given_outputs is not None:
+            return {"rows": tf.zeros(len(self._given_outputs))}
+        if self.takes_ids:
+            return self._select_ids(features)
+        return self._plan.raw.select(features)
+
+    def run(
+        self, features: Features, training: bool | None, admit: bool, finish: Finish
+    ) -> LayerOutput:
+        """The layer's output for what `select` gave."""
+        plan, export = self._plan, self._export()
+        if self._given_outputs is not None:
+            return finish(plan.outputs_from(tf.constant(self._given_outputs, tf.float32)))
+        if export:
+            plan = plan.for_export(export.tables, export.vocabulary)
+        if self.takes_ids:
+            if training is True:
+                plan.inputs.settle()
+            return finish(self._from_ids(plan, features))
+        if export and (output := _with_repeats(plan, features, export.repeats, finish)) is not None:
+            return output
+        return finish(plan.lookup(plan.encode(features, training, admit=admit)))
 
     @contextlib.contextmanager
     def serving(
@@ -69,36 +97,11 @@ class Calls:
     @contextlib.contextmanager
     def giving(self, values: np.ndarray) -> Iterator[None]:
         """Makes the layer pass over its features, and give these outputs of its dense columns."""
-        self._given = values
+        self._given_outputs = values
         try:
             yield
         finally:
-            self._given = None
-
-    def select(self, features: Features) -> Features:
-        """Keras would take a list for several inputs, and stumble over keys that we do not need."""
-        if self._given is not None:
-            return {"rows": tf.zeros(len(self._given))}
-        if self.takes_ids:
-            return self._select_ids(features)
-        return self._plan.raw.select(features)
-
-    def run(
-        self, features: Features, training: bool | None, admit: bool, finish: Finish
-    ) -> LayerOutput:
-        """The layer's output for what `select` gave."""
-        plan, export = self._plan, self._export()
-        if self._given is not None:
-            return finish(plan.outputs_from(tf.constant(self._given, tf.float32)))
-        if export:
-            plan = plan.for_export(export.tables, export.vocabulary)
-        if self.takes_ids:
-            if training is True:
-                plan.inputs.settle()
-            return finish(self._from_ids(plan, features))
-        if export and (output := _with_repeats(plan, features, export.repeats, finish)) is not None:
-            return output
-        return finish(plan.lookup(plan.encode(features, training, admit=admit)))
+            self._given_outputs = None
 
     def _export(self) -> _Export | None:
         for graph, is_same_function in enclosing_graphs():
@@ -143,20 +146,20 @@ class Calls:
                 "cannot tell when that is. Call to_ids(features, training=True) for the data to "
                 "train on, and to_ids(features, training=False) for all other data."
             )
-        ids, done = plan.encode(plan.raw.select(features), training)
+        ids, unfused = plan.encode(plan.raw.select(features), training)
         packed: dict[str, tf.Tensor] = {}
         for number, (group, blocks, _) in enumerate(ids):
             packed |= {f"{key}_{number}": value for key, value in _pack(blocks, group).items()}
-        if done.pieces:
-            packed["dense"] = tf.concat(plan.in_order(done.pieces), 1)
+        if unfused.pieces:
+            packed["dense"] = tf.concat(plan.in_order(unfused.pieces), 1)
         packed = {key: _as_bits(value) for key, value in packed.items()}
-        if done.lengths is not None:
-            leading = tf.stack([tf.size(done.lengths, tf.int64), done.steps])
+        if unfused.lengths is not None:
+            leading = tf.stack([tf.size(unfused.lengths, tf.int64), unfused.steps])
             for key, value in packed.items():
                 shape = tf.concat([leading, tf.shape(value, tf.int64)[1:]], 0)
                 by_step = tf.reshape(value, shape)
                 packed[key] = tf.ensure_shape(by_step, [None, None, value.shape[1]])
-            packed["lengths"] = done.lengths
+            packed["lengths"] = unfused.lengths
         return {self.id_prefix + key: value for key, value in packed.items()}
 
     def _select_ids(self, ids: Features) -> Features:

@@ -1,4 +1,4 @@
-"""One vector per row."""
+"""`DenseFeatures`, which gives one vector for each row of a batch."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -56,7 +56,7 @@ class DenseFeatures(FeatureLayer):
             Plan, feature_columns, trainable, name, fuse, shard_tables=shard_tables, **kwargs
         )
         install_patches(self)
-        self._output_mode = self._checked(output_mode or "concat")
+        self._output_mode = self._checked_mode(output_mode or "concat")
 
     @property
     def output_slices(self) -> dict[str, slice]:
@@ -64,10 +64,10 @@ class DenseFeatures(FeatureLayer):
         return self.plan.slices
 
     def _mode(self, output_mode: str | None) -> str:
-        """That of one call."""
-        return self._checked(output_mode or self._output_mode)
+        """The output mode of one call: the one that it gives, or else the layer's."""
+        return self._checked_mode(output_mode or self._output_mode)
 
-    def _checked(self, mode: str) -> str:
+    def _checked_mode(self, mode: str) -> str:
         if mode not in _MODES:
             raise ValueError(f"output_mode must be one of {_MODES}, but got {mode!r}.")
         if mode == "stack" and len(set(self.plan.widths.values())) > 1:

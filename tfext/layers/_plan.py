@@ -1,4 +1,8 @@
-"""A list of columns as two steps, features to ids and ids to vectors, with no Keras layer."""
+"""`Plan`: a list of columns as two steps, `encode` to ids and `lookup` to vectors, without Keras.
+
+Built-in columns are fused: embeddings of one dimension share a table, columns that count their ids
+share one multi-hot, and numbers share their ops. Any other column runs alone, by its own methods.
+"""
 
 import collections
 import contextlib
@@ -62,7 +66,7 @@ class Encoded(NamedTuple):
     """A batch as ids for the fused tables, and the outputs that need none of those."""
 
     ids: list[GroupIds]
-    done: Outputs
+    unfused: Outputs
 
 
 class NamedWeight(NamedTuple):
@@ -98,7 +102,7 @@ class Plan:
         self.given = _sorted(feature_columns)
         self.state, self.fuse = state, fuse
         self.settings: Settings = {}  # The layer's own arguments, which hold for every column.
-        self._take(own(self.given))
+        self._set_columns(own(self.given))
         self.raw = RawFeatures(self.lineage)
         self.inputs = InputMemory(self.raw.fields)
         self.grouping = self._default_grouping() if grouping is None else grouping
@@ -107,7 +111,7 @@ class Plan:
         self.embeddings: dict[str, Rows] = {}  # Where each embedding column keeps its rows.
         self.tables: dict[str, Rows] = {}  # All columns' rows, by the name that `get_table` takes.
 
-    def _take(self, columns: list[Column]) -> None:
+    def _set_columns(self, columns: list[Column]) -> None:
         self.columns = columns  # Sorted by name.
         self.lineage = lineage(columns)  # With all that they derive from.
         self.dense = {column.name: column for column in self._dense_columns(columns)}
@@ -212,9 +216,16 @@ class Plan:
 
     # Running a batch.
 
+    def encode(self, features: Features, training: bool | None, *, admit: bool = False) -> Encoded:
+        """The ids, and the outputs that need no fused table. `admit` lets vocabularies grow."""
+        with self.batch(features, training) as batch:
+            update_vocabularies(self.lineage, batch.cache, self.state, admit=admit)
+            unfused = self._unfused_outputs(batch)
+            return Encoded([group.encode(batch) for group in self.groups], unfused)
+
     @contextlib.contextmanager
     def batch(self, features: Features, training: bool | None) -> Iterator[LayerBatch]:
-        """A scope whose ops wait for the checks of the features, which `raw.select` gave."""
+        """Starts a batch of what `raw.select` gave. Ops in this scope wait for its checks."""
         batch = LayerBatch(self.raw.unwrap(features), self.state, training)
         self.raw.fill_defaults(features, batch.cache)
         with (
@@ -225,19 +236,12 @@ class Plan:
                 batch.transform_in_bulk(self.lineage)
             yield batch
 
-    def encode(self, features: Features, training: bool | None, *, admit: bool = False) -> Encoded:
-        """All that needs no fused table. With `admit`, dynamic vocabularies first take new ids."""
-        with self.batch(features, training) as batch:
-            update_vocabularies(self.lineage, batch.cache, self.state, admit=admit)
-            done = self._unfused_outputs(batch)
-            return Encoded([group.encode(batch) for group in self.groups], done)
-
     def _unfused_outputs(self, batch: LayerBatch) -> Outputs:
         counted = [self.dense[source.name] for source in self._counted]
         if any(column in batch.keys for column in counted):  # The caller gave its output.
             pieces, alone = [], self._alone + counted
         else:
-            pieces, alone = self._counts(batch), self._alone
+            pieces, alone = self._counted_outputs(batch), self._alone
         return Outputs(pieces + [OutputPiece([c.name], dense_output(c, batch)) for c in alone])
 
     @property
@@ -251,7 +255,7 @@ class Plan:
         fused = self.looked_up | {source.name for source in self._counted}
         return [column for name, column in self.dense.items() if name not in fused]
 
-    def _counts(self, batch: LayerBatch) -> list[OutputPiece]:
+    def _counted_outputs(self, batch: LayerBatch) -> list[OutputPiece]:
         """The outputs of the fused indicator and bucketized columns."""
         if not self._counted:
             return []
@@ -259,7 +263,7 @@ class Plan:
         return [OutputPiece(names, multi_hot(batch.encode(self._counted), self._counted_width))]
 
     def lookup(self, encoded: Encoded) -> Outputs:
-        """The outputs of all columns."""
+        """The outputs of all columns. Where the kernels look up, they also join the pieces."""
         pieces, dense, terms = [], [], []
         for group, blocks, is_native in encoded.ids:
             if not is_native:
@@ -268,17 +272,17 @@ class Plan:
                 dense += [(group.table, group.pooling, block) for block in blocks]
             else:  # A linear layer also has terms of its sum, which are no dense column's output.
                 terms += [(group.table, group.pooling, block) for block in blocks]
-        pieces += encoded.done.pieces
+        pieces += encoded.unfused.pieces
         if terms:
             widths = {name: table.dimension for table, _, block in terms for name in block.names}
             values = lookup_natively(terms, _slices(widths), {})
             pieces.append(OutputPiece(list(widths), values))
         if dense:
-            done = self._runs(piece for piece in pieces if piece.names[0] in self.dense)
+            finished = self._ordered_runs(piece for piece in pieces if piece.names[0] in self.dense)
             pieces = [piece for piece in pieces if piece.names[0] not in self.dense]
-            values = lookup_natively(dense, self.slices, done)
+            values = lookup_natively(dense, self.slices, finished)
             pieces.append(OutputPiece(list(self.dense), values))
-        return encoded.done._replace(pieces=pieces)
+        return encoded.unfused._replace(pieces=pieces)
 
     def outputs_from(self, values: tf.Tensor) -> Outputs:
         """Outputs that are these `[B, total width]` values of the dense columns."""
@@ -290,7 +294,7 @@ class Plan:
         """The plan of some of the columns, or None if they cannot run without the others."""
         names, other = {column.name for column in columns}, copy.copy(self)
         other.given = [column for column in self.given if column.name in names]
-        other._take([column for column in self.columns if column.name in names])
+        other._set_columns([column for column in self.columns if column.name in names])
         other.groups = [
             group._replace(sources=sources)
             for group in self.groups
@@ -323,12 +327,14 @@ class Plan:
         return _slices(self.widths)
 
     def in_order(self, pieces: Iterable[OutputPiece], *, apart: bool = False) -> list[tf.Tensor]:
-        return list(self._runs(pieces, apart=apart).values())
+        return list(self._ordered_runs(pieces, apart=apart).values())
 
-    def _runs(self, pieces: Iterable[OutputPiece], *, apart: bool = False) -> dict[str, tf.Tensor]:
-        """The pieces in output order, by their first columns.
+    def _ordered_runs(
+        self, pieces: Iterable[OutputPiece], *, apart: bool = False
+    ) -> dict[str, tf.Tensor]:
+        """The pieces cut into runs of columns, in output order, each under its first column's name.
 
-        They are cut only where that order needs it, or `apart` at every column.
+        A piece is cut only where that order needs it or, with `apart`, at every column.
         """
         order = list(self.dense)
         follower = dict(itertools.pairwise(order))

@@ -67,7 +67,7 @@ class SequencePlan(Plan):
         widths = [tf.shape(each, tf.int64)[1] for each in [*ids.values(), *dense.values()]]
         # At least one, since a recurrent layer fails on none, though not on a row without any.
         batch.steps = steps = tf.maximum(tf.reduce_max(widths), 1)
-        pieces = self._counts(batch)
+        pieces = self._counted_outputs(batch)
         for column in alone:
             values = _as_steps(column, dense[column.name], steps)
             if column.name in padded:

@@ -115,8 +115,9 @@ class Kernel(NamedTuple):
 class RowOptimizer(TableOptimizer, KeepsSlots):
     """Applies `_rule` to the rows that a sparse gradient names, or to all for a dense one.
 
-    Keras still filters missing gradients, accumulates, averages, applies constraints and calls
-    `update_step` once for each replica's copy of each variable.
+    Keras's `apply` runs the step: `_sum_gradients`, then clipping, both hooked in by `build`, and
+    then `update_step` for each replica's copy of each variable. Keras still filters missing
+    gradients, accumulates, averages and applies constraints.
 
     A subclass lists this class first and then the Keras optimizer whose arguments it takes.
     """
@@ -147,8 +148,8 @@ class RowOptimizer(TableOptimizer, KeepsSlots):
             [self._add_slot(variable, slot) for slot in self._slots_for(tuple(variable.shape))]
             for variable in variables
         ]
-        prepare_and_clip(self, self._combine)
-        # `_combine` and `update_step` do these two, for the rows of a gradient only.
+        prepare_and_clip(self, self._sum_gradients)
+        # `_sum_gradients` and `update_step` do these two, for the rows of a gradient only.
         wrap(self, "_all_reduce_sum_gradients", lambda original, pairs: pairs)
         wrap(self, "_apply_weight_decay", lambda original, variables: None)
         watch_state(self)
@@ -173,7 +174,7 @@ class RowOptimizer(TableOptimizer, KeepsSlots):
             return shard_scope(variable.distribute_strategy, shard)
         return private(self, "_distribution_strategy").extended.colocate_vars_with(variable)
 
-    def _combine(
+    def _sum_gradients(
         self, gradients: Sequence[Gradient], variables: Sequence[Variable]
     ) -> list[Gradient]:
         """Turns this replica's gradients into those of the whole batch, with no row named twice."""
