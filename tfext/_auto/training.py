@@ -35,13 +35,13 @@ class EnsembleTrainer:
 
     Args:
         to_vectors: The second stage of the model's feature layer, whose tables train in place.
-        head: The model's.
+        head: The model's head.
         sample: Some of the training rows.
 
     Attributes:
-        checks: All so far.
-        later_steps: Those of `train_on`.
-        best: The one whose weights are kept.
+        checks: The checks so far.
+        later_steps: The number of steps that `train_on` took.
+        best: The check whose weights are kept.
         constant_loss: The held-out loss of `constant_logits`.
         correction: A factor and a shift for each of the ensemble's logits.
     """
@@ -63,7 +63,7 @@ class EnsembleTrainer:
             (dense, settings.learning_rate, 0.0),
             (tables, settings.table_learning_rate, settings.table_weight_decay),
         ]
-        self._parts = [(each[0], _optimizer(*each)) for each in parts if each[0]]
+        self._parts = [(own, _optimizer(own, rate, decay)) for own, rate, decay in parts if own]
         self._variables = [*dense, *tables]
         self._loop = Loop(self._step, keeps_all_logs=True)
         self.checks: list[Check] = []
@@ -124,7 +124,7 @@ class EnsembleTrainer:
         return self.ensemble(self._vectors(block)) * slopes + shifts
 
     def constant_logits(self, block: EncodedBlock) -> tf.Tensor:
-        """Those of a model that knows nothing of the features."""
+        """The logits of a model that knows nothing of the features."""
         return tf.tile(self.objective.constant[None], [block.rows, 1])
 
     def _loss_of(

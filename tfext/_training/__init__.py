@@ -28,16 +28,18 @@ from tfext._training.heads.classes import BinaryHead, CategoricalHead, ClassHead
 from tfext._training.heads.multi import TaskHeads, by_task, task_for, task_name
 from tfext._training.heads.regression import LabelScale, NumericHead
 from tfext._training.heads.retrieval import RetrievalHead
-from tfext._training.labels.counts import TASK_KINDS, LabelCounts, Task, count_labels
+from tfext._training.heads.task import TASK_KINDS, Task, head_for
+from tfext._training.labels.counts import LabelCounts, count_labels
 from tfext._training.labels.learning import (
     LabelSample,
     LabelSources,
+    check_and_take_classes,
     label_among_features,
     labels_to_read,
-    note_labels,
     with_ids_for_words,
 )
 from tfext._training.loop import Batch, Loop, count_rows, opened
+from tfext._training.many_steps import StepFunction, many_steps_a_call
 from tfext._training.model import (
     HeadModel,
     copy_head,

@@ -9,7 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
@@ -24,14 +24,6 @@ Step: TypeAlias = Callable[[Batch], Logs]
 
 _SECONDS_A_CALL = 0.1  # For so long a progress bar stands still, and Ctrl-C waits.
 _GROWTH = 8  # A call has at most this many times the steps of the call before.
-
-
-class Trainable(Protocol):
-    """What the loop and `score` step through data. A Keras model is one."""
-
-    def train_step(self, data: Batch) -> Logs: ...
-    def test_step(self, data: Batch) -> Logs: ...
-    def predict_step(self, data: Batch) -> Outputs: ...
 
 
 class Steps(NamedTuple):
@@ -61,8 +53,8 @@ class Loop:
     ) -> None:
         self._step = step if strategy is None else functools.partial(_on_replicas, strategy, step)
         self._has_replicas = strategy is not None and strategy.num_replicas_in_sync > 1
-        self._record = _AllLogs if keeps_all_logs else _LastLogs
-        self._function = IteratorFunction(functools.partial(_repeat, self._step, self._record))
+        self._recorder = _AllLogs if keeps_all_logs else _LastLogs
+        self._function = IteratorFunction(functools.partial(_repeat, self._step, self._recorder))
         self._paces = weakref.WeakKeyDictionary[Batches, int]()
         self._ended = weakref.WeakSet[Batches]()
 
@@ -74,11 +66,11 @@ class Loop:
         else:
             calls = [self._function(batches, tf.constant(limit))]
         taken = sum(int(count) for count, _ in calls)
-        fitting = taken * _SECONDS_A_CALL / max(time.perf_counter() - started, 1e-6)
-        self._paces[batches] = max(1, min(int(fitting), _GROWTH * self.pace(batches)))
+        steps_in_time = taken * _SECONDS_A_CALL / max(time.perf_counter() - started, 1e-6)
+        self._paces[batches] = max(1, min(int(steps_in_time), _GROWTH * self.pace(batches)))
         if not taken:
             return Steps(0, None)
-        return Steps(taken, self._record.join([logs for count, logs in calls if int(count)]))
+        return Steps(taken, self._recorder.join([logs for count, logs in calls if int(count)]))
 
     def pace(self, batches: Batches) -> int:
         """How many steps to ask for, so that a call ends soon enough for whoever watches it."""
@@ -89,7 +81,7 @@ class Loop:
         return self._function.traced(batches, tf.constant(1)).graph
 
     def _one_by_one(self, batches: Batches, limit: int) -> list[tuple[tf.Tensor, Logs]]:
-        """Replicas take one step a call, and ask for the end only once, whatever their limits.
+        """Runs replicas one step a call, and asks for the end only once, whatever their limits.
 
         TensorFlow numbers its collectives by the call, and ties each number to one shape.
         """
@@ -103,27 +95,27 @@ class Loop:
 
 
 def _repeat(
-    step: Step, kind: "type[_LastLogs | _AllLogs]", batches: Batches, limit: tf.Tensor
+    step: Step, recorder_type: "type[_LastLogs | _AllLogs]", batches: Batches, limit: tf.Tensor
 ) -> tuple[tf.Tensor, Logs]:
     """The loop as a graph: the number of steps that it took, and what it recorded of them."""
-    record = kind()
+    recorder = recorder_type()
 
-    def advance(count: tf.Tensor, batch: tf.experimental.Optional, held: Logs) -> list[object]:
+    def advance(count: tf.Tensor, batch: tf.experimental.Optional, carried: Logs) -> list[object]:
         logs = step(batch.get_value())
-        held = record.add(held, count, logs)
+        carried = recorder.add(carried, count, logs)
         # A batch that cannot be read must not cut off the step before it.
         with tf.control_dependencies(list(filter(tf.is_tensor, tf.nest.flatten(logs)))):
             count += 1
         nothing = functools.partial(tf.experimental.Optional.empty, batch.element_spec)
-        return [count, tf.cond(count < limit, batches.get_next_as_optional, nothing), held]
+        return [count, tf.cond(count < limit, batches.get_next_as_optional, nothing), carried]
 
-    count, _, held = tf.while_loop(
-        lambda count, batch, held: batch.has_value(),
+    count, _, carried = tf.while_loop(
+        lambda count, batch, carried: batch.has_value(),
         advance,
-        [0, batches.get_next_as_optional(), record.start()],
+        [0, batches.get_next_as_optional(), recorder.start()],
         parallel_iterations=1,
     )
-    return count, record.end(held)
+    return count, recorder.end(carried)
 
 
 class _LastLogs:
@@ -133,20 +125,20 @@ class _LastLogs:
     knows the structure of the logs.
     """
 
-    _like: tf.experimental.Optional | None = None
+    _structure: tf.experimental.Optional | None = None
 
     def start(self) -> tf.Tensor:
         return tf.raw_ops.OptionalNone()
 
-    def add(self, held: tf.Tensor, count: tf.Tensor, logs: Logs) -> tf.Tensor:
-        self._like = tf.experimental.Optional.from_value((count, logs))  # It cannot be empty.
-        [opaque] = tf.nest.flatten(self._like, expand_composites=True)
+    def add(self, carried: tf.Tensor, count: tf.Tensor, logs: Logs) -> tf.Tensor:
+        self._structure = tf.experimental.Optional.from_value((count, logs))  # It cannot be empty.
+        [opaque] = tf.nest.flatten(self._structure, expand_composites=True)
         return opaque
 
-    def end(self, held: tf.Tensor) -> tf.experimental.Optional | None:
-        if self._like is None:  # An eager run may never have seen a step.
+    def end(self, carried: tf.Tensor) -> tf.experimental.Optional | None:
+        if self._structure is None:  # An eager run may never have seen a step.
             return None
-        return tf.nest.pack_sequence_as(self._like, [held], expand_composites=True)
+        return tf.nest.pack_sequence_as(self._structure, [carried], expand_composites=True)
 
     @staticmethod
     def join(calls: Sequence[tf.experimental.Optional]) -> Logs:
@@ -156,7 +148,7 @@ class _LastLogs:
 class _AllLogs:
     """Carries all logs through the loop: each step's values as one vector, and their sizes."""
 
-    _like: Logs = ()
+    _structure: Logs = ()
 
     def start(self) -> list[tf.TensorArray]:
         return [
@@ -164,24 +156,27 @@ class _AllLogs:
             for dtype in (tf.float32, tf.int32)
         ]
 
-    def add(self, held: list[tf.TensorArray], count: tf.Tensor, logs: Logs) -> list[tf.TensorArray]:
-        self._like = logs
+    def add(
+        self, carried: list[tf.TensorArray], count: tf.Tensor, logs: Logs
+    ) -> list[tf.TensorArray]:
+        self._structure = logs
         vectors = [tf.reshape(tf.cast(each, tf.float32), [-1]) for each in tf.nest.flatten(logs)]
-        values, sizes = held
+        values, sizes = carried
         return [
             values.write(count, tf.concat(vectors, 0)),
             sizes.write(count, tf.stack([tf.size(vector) for vector in vectors])),
         ]
 
-    def end(self, held: list[tf.TensorArray]) -> Logs:
-        if not (likes := tf.nest.flatten(self._like)):  # An eager run may never have seen a step.
+    def end(self, carried: list[tf.TensorArray]) -> Logs:
+        leaves = tf.nest.flatten(self._structure)
+        if not leaves:  # An eager run may never have seen a step.
             return None
-        values, sizes = (array.concat() for array in held)
-        owners = tf.repeat(tf.range(tf.size(sizes)) % len(likes), sizes)
-        vectors = tf.dynamic_partition(values, owners, len(likes))
-        pairs = zip(vectors, likes, strict=True)
-        joined = [tf.reshape(vector, [-1, *like.shape[1:]]) for vector, like in pairs]
-        return tf.nest.pack_sequence_as(self._like, joined)
+        values, sizes = (array.concat() for array in carried)
+        owners = tf.repeat(tf.range(tf.size(sizes)) % len(leaves), sizes)
+        vectors = tf.dynamic_partition(values, owners, len(leaves))
+        pairs = zip(vectors, leaves, strict=True)
+        joined = [tf.reshape(vector, [-1, *leaf.shape[1:]]) for vector, leaf in pairs]
+        return tf.nest.pack_sequence_as(self._structure, joined)
 
     @staticmethod
     def join(calls: Sequence[Logs]) -> Logs:

@@ -1,4 +1,4 @@
-"""Keras's `fit` and `evaluate` on a `Loop`, while no callback needs each batch.
+"""Runs the steps of Keras's `fit` and `evaluate` on a `Loop`, while no callback needs each batch.
 
 Keras's own `steps_per_execution` is fixed in advance, overshoots `steps_per_epoch` and hides
 batches from callbacks. Here Keras still counts the steps and ends the epochs, so that no number
@@ -15,51 +15,39 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfext._compat import EpochCalls, ResumingModel, changing_calls, optimizing_once
+from tfext._compat import EpochCalls, changing_calls, optimizing_once
 from tfext._training.loop import Batch, Logs, Loop, Steps
 
 TRAIN_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 _TEST_HOOKS = ("on_test_batch_begin", "on_test_batch_end")
 
 
-class ManyStepsModel(ResumingModel):
-    """The base of the ready models, whose `fit` and `evaluate` pass their arguments on by name."""
-
-    train_function: Any
-    test_function: Any
-
-    @functools.wraps(keras.Model.fit)
-    def fit(self, **arguments: Any) -> keras.callbacks.History:
-        with self._in_groups(lambda: self.train_function, arguments.get("callbacks"), TRAIN_HOOKS):
-            return super().fit(**arguments)
-
-    @functools.wraps(keras.Model.evaluate)
-    def evaluate(self, **arguments: Any) -> Any:
-        with self._in_groups(lambda: self.test_function, arguments.get("callbacks"), _TEST_HOOKS):
-            return super().evaluate(**arguments)
-
-    def make_train_function(self, force: bool = False) -> object:
-        before = self.train_function
-        super().make_train_function(force)
-        self.train_function = _with_loop(self.train_function, before)
-        return self.train_function
-
-    def make_test_function(self, force: bool = False) -> object:
-        before = self.test_function
-        super().make_test_function(force)
-        self.test_function = _with_loop(self.test_function, before)
-        return self.test_function
-
-    def _in_groups(
-        self, function: Callable[[], object], callbacks: object, hooks: Sequence[str]
-    ) -> AbstractContextManager[None]:
-        if hears_batches(callbacks, hooks) or self.run_eagerly or self.steps_per_execution != 1:
-            return changing_calls(self, lambda calls, _: calls)
-        return changing_calls(self, functools.partial(_grouped, function))
+def many_steps_a_call(
+    model: keras.Model, callbacks: object, *, training: bool
+) -> AbstractContextManager[None]:
+    """The context in which to call Keras's `fit` or, if not `training`, its `evaluate`."""
+    hooks = TRAIN_HOOKS if training else _TEST_HOOKS
+    if needs_each_batch(callbacks, hooks) or model.run_eagerly or model.steps_per_execution != 1:
+        # A callback of `fit` may call `evaluate`, which must not inherit the joined calls.
+        return changing_calls(model, lambda calls, _: calls)
+    return changing_calls(model, functools.partial(_join_calls, model, training))
 
 
-class _StepFunction:
-    """Keras's function of one step, with a `loop` that takes many."""
+def _join_calls(model: keras.Model, training: bool, calls: EpochCalls, total: float) -> EpochCalls:
+    """Takes the steps of many of Keras's calls, and leaves it one call that just reports them."""
+    for first, last, batches in calls:
+        step = model.train_function if training else model.test_function
+        if not (isinstance(step, StepFunction) and isinstance(batches, tf.data.Iterator)):
+            yield first, last, batches  # The user has replaced the function, or has a strategy.
+            continue
+        with optimizing_once():
+            steps = step.loop.run(batches, int(min(step.loop.pace(batches), total - first)))
+        skipped = list(itertools.islice(calls, max(steps.taken - 1, 0)))
+        yield first, first + len(skipped), steps
+
+
+class StepFunction:
+    """A ready model's `train_function` or `test_function`: Keras's, with a `loop` around it."""
 
     def __init__(self, one_step: Callable[[Iterable[Batch]], Logs]) -> None:
         self._one_step = one_step
@@ -74,37 +62,19 @@ class _StepFunction:
         return batches.logs
 
 
-def _with_loop(function: Callable[[Iterable[Batch]], Logs], before: object) -> object:
-    """Wraps a function that Keras has just made. One that the user has put in stays as it is."""
-    return function if function is before else _StepFunction(function)
-
-
-def _grouped(function: Callable[[], object], calls: EpochCalls, total: float) -> EpochCalls:
-    """Takes the steps of many of Keras's calls, and leaves it one call that just reports them."""
-    for first, last, batches in calls:
-        step = function()
-        if not (isinstance(step, _StepFunction) and isinstance(batches, tf.data.Iterator)):
-            yield first, last, batches  # The user has replaced the function, or has a strategy.
-            continue
-        with optimizing_once():
-            steps = step.loop.run(batches, int(min(step.loop.pace(batches), total - first)))
-        skipped = list(itertools.islice(calls, max(steps.taken - 1, 0)))
-        yield first, first + len(skipped), steps
-
-
-def hears_batches(callbacks: Any, hooks: Sequence[str]) -> bool:
-    """Whether any callback has a use for each call of these methods. A progress bar has none."""
+def needs_each_batch(callbacks: Any, hooks: Sequence[str]) -> bool:
+    """Whether any callback has a use for each call of these hooks. A progress bar has none."""
     if type(callbacks) is keras.callbacks.CallbackList:  # As `fit` hands them to `evaluate`.
         callbacks = callbacks.callbacks
     return any(
-        _listens(each, hook) for each in keras.tree.flatten(callbacks or []) for hook in hooks
+        _uses_hook(each, hook) for each in keras.tree.flatten(callbacks or []) for hook in hooks
     )
 
 
-def _listens(callback: keras.callbacks.Callback, hook: str) -> bool:
-    deaf = [keras.callbacks.Callback, keras.callbacks.ProgbarLogger]
+def _uses_hook(callback: keras.callbacks.Callback, hook: str) -> bool:
+    uninterested = [keras.callbacks.Callback, keras.callbacks.ProgbarLogger]
     for saver in keras.callbacks.ModelCheckpoint, keras.callbacks.BackupAndRestore:
         if isinstance(callback, saver) and callback.save_freq == "epoch":
-            deaf.append(saver)
+            uninterested.append(saver)
     method = getattr(callback, hook)
-    return all(method != MethodType(getattr(kind, hook), callback) for kind in deaf)
+    return all(method != MethodType(getattr(kind, hook), callback) for kind in uninterested)

@@ -6,34 +6,33 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import FeatureColumn
-from tfext._compat import NoteInCheckpoints, all_layers
-from tfext._training.heads.base import ByTask, Classes, Loss, ModelHead, Words
+from tfext._compat import NoteInCheckpoints, ResumingModel, all_layers
+from tfext._training.heads.base import ByTask, Classes, ClassesByTask, Loss, ModelHead
 from tfext._training.heads.classes import ClassHead
 from tfext._training.heads.multi import by_task
 from tfext._training.heads.regression import LabelScale, NumericHead
 from tfext._training.loop import Batch
-from tfext._training.many_steps import ManyStepsModel
 
 
-class HeadModel(ManyStepsModel):
+class HeadModel(ResumingModel):
     """Returns its head's output for `logits`, and leaves the loss and the metrics to the head.
 
-    A subclass makes its layers and then calls `_end_in`.
+    It is the part of `models/_ready.py`'s `ReadyModel` that training and scoring need to know.
     """
 
     head: ModelHead
 
-    def _end_in(self, head: ModelHead) -> None:
-        """Takes the head, whose weights so come last, and compiles the model."""
+    def _set_head_and_compile(self, head: ModelHead) -> None:
+        """The last call of a subclass's `__init__`, so that the head's weights come last."""
         self.head = head
         for number, scale in enumerate(label_scales_of(head).values()):
             setattr(self, f"label_scale_{number}", scale)  # tf.train.Checkpoint passes over lists.
-        self._classes_note = NoteInCheckpoints(self._class_words, self._restore_classes)
+        self._classes_note = NoteInCheckpoints(self._classes_to_save, self._restore_classes)
         self.built = True
         self.compile()
 
-    def _class_words(self) -> object:
-        return list(self.head.words.items())
+    def _classes_to_save(self) -> object:
+        return list(self.head.classes_by_task.items())
 
     def _restore_classes(self, saved: list[Any], ours: object) -> None:
         take_classes(self, dict(saved))
@@ -63,20 +62,20 @@ class HeadModel(ManyStepsModel):
         A binary model scores the second. The first `fit` finds them, unless they have been set.
         Labels that are the ids from 0 need none.
         """
-        words = self.head.words
-        return words.get(None) or {task: each for task, each in words.items() if task} or None
+        classes = self.head.classes_by_task
+        return classes.get(None) or {task: each for task, each in classes.items() if task} or None
 
     @classes.setter
     def classes(self, given: Any) -> None:
-        tasks, words = self.head.tasks, {}
+        tasks, classes = self.head.tasks, {}
         each = {None: given} if None in tasks else by_task("classes", given, dict.fromkeys(tasks))
         for task, head in tasks.items():
             if each[task] is None:
                 continue
             if not isinstance(head, ClassHead):
                 raise ValueError(f"A {head.subject} has no classes. Received: {each[task]!r}")
-            words[task] = head.checked_classes(each[task])
-        take_classes(self, words)
+            classes[task] = head.checked_classes(each[task])
+        take_classes(self, classes)
 
     def compile(self, optimizer: Any = "rmsprop", loss: Loss = None, **options: Any) -> None:
         """Keras's `compile`, with the head's loss and metrics where they are left out."""
@@ -105,15 +104,15 @@ class HeadModel(ManyStepsModel):
         return super().compute_metrics(x, *self.head.for_metrics(y, y_pred, sample_weight))
 
 
-def take_classes(model: HeadModel, words: Words) -> None:
-    """Gives each task these classes or none. The traced steps go, as they hold the old ones."""
-    old, model.head = model.head, model.head.with_classes(words)
-    if model.head.words != old.words:
+def take_classes(model: HeadModel, classes: ClassesByTask) -> None:
+    """Gives each task these classes or none, and drops the traced steps that hold the old ones."""
+    old, model.head = model.head, model.head.with_classes(classes)
+    if model.head.classes_by_task != old.classes_by_task:
         model.train_function = model.test_function = None
 
 
 def label_scales_of(head: ModelHead) -> dict[str | None, LabelScale]:
-    """Those of its regression tasks, in the order of their names."""
+    """The scale of each of the head's regression tasks, in the order of their names."""
     return {
         name: task.label_scale
         for name, task in sorted(head.tasks.items())
@@ -137,7 +136,7 @@ def copy_head(model: keras.Model, source: keras.Model) -> None:
     """Gives a model that has taken the weights of `source` its classes and its labels' scales."""
     reset_head(model)
     for new, old in zip(head_models(model), head_models(source), strict=False):
-        words, scales, old_scales = {}, label_scales_of(new.head), label_scales_of(old.head)
+        classes, scales, old_scales = {}, label_scales_of(new.head), label_scales_of(old.head)
         # The last layer is copied whole, so tasks pair by their place in it, whatever their names.
         pairs = zip(*(sorted(each.head.tasks.items()) for each in (new, old)), strict=False)
         for (task, head), (old_task, earlier) in pairs:
@@ -146,8 +145,8 @@ def copy_head(model: keras.Model, source: keras.Model) -> None:
             if task in scales:
                 scales[task].moments.assign(old_scales[old_task].moments.numpy())
             if earlier.classes:
-                words[task] = earlier.classes
-        take_classes(new, words)
+                classes[task] = earlier.classes
+        take_classes(new, classes)
 
 
 def head_models(model: keras.Model) -> list[HeadModel]:

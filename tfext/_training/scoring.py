@@ -1,6 +1,7 @@
 """`score`, the one way to call a model for its outputs, with what goes in and what comes out."""
 
 from collections.abc import Mapping
+from typing import Protocol
 
 import keras
 import tensorflow as tf
@@ -8,12 +9,18 @@ import tensorflow as tf
 from tfext._columns import FeatureColumn
 from tfext._core import Feature
 from tfext._training.heads.base import TaskHead
-from tfext._training.loop import Batch, Outputs, Trainable
+from tfext._training.loop import Batch, Outputs
 from tfext._training.model import HeadModel
 from tfext.layers import FeatureLayer, feature_layers
 
 
-def score(model: Trainable, features: Batch) -> Outputs:
+class Predictor(Protocol):
+    """What `score` calls. A Keras model is one."""
+
+    def predict_step(self, data: Batch) -> Outputs: ...
+
+
+def score(model: Predictor, features: Batch) -> Outputs:
     """The outputs of the model's `predict_step`, with no float narrower than float32.
 
     A dict of raw features serves every model: also one that takes ids from its input pipeline, and
@@ -26,7 +33,8 @@ def score(model: Trainable, features: Batch) -> Outputs:
 
 
 def _as_inputs(model: keras.Model, features: dict[str, Feature]) -> Batch:
-    for layer in _second_stages(model):
+    """The features as the model's inputs, with the ids that an input pipeline would have added."""
+    for layer in _layers_taking_ids(model):
         if not any(key.startswith(layer.calls.id_prefix) for key in features):
             features |= layer.split()[0](features, training=False)
     inputs = _named_inputs(model)
@@ -35,21 +43,9 @@ def _as_inputs(model: keras.Model, features: dict[str, Feature]) -> Batch:
     return features
 
 
-def _at_least_float32(value: tf.Tensor) -> tf.Tensor:
-    """Neither NumPy and Arrow nor a server's JSON have all the narrower types."""
-    is_half = tf.is_tensor(value) and value.dtype in (tf.float16, tf.bfloat16)
-    return tf.cast(value, tf.float32) if is_half else value
-
-
-def columns_of_model(model: keras.Model) -> list[FeatureColumn]:
-    """The columns of all its feature layers."""
-    return [column for layer in feature_layers(model) for column in layer.feature_columns]
-
-
-def declared_inputs(model: keras.Model) -> dict[str, keras.KerasTensor]:
-    """A functional model's inputs by name, without the ids, which `score` makes of features."""
-    ids = tuple(layer.calls.id_prefix for layer in _second_stages(model))
-    return {name: each for name, each in _named_inputs(model) if not name.startswith(ids)}
+def _layers_taking_ids(model: keras.Model) -> list[FeatureLayer]:
+    """The layers that take ids from the input pipeline, where a server gets features."""
+    return [layer for layer in feature_layers(model) if layer.calls.takes_ids]
 
 
 def _named_inputs(model: keras.Model) -> list[tuple[str, keras.KerasTensor]]:
@@ -61,9 +57,21 @@ def _named_inputs(model: keras.Model) -> list[tuple[str, keras.KerasTensor]]:
     return [(path[0] if is_flat_dict else each.name, each) for path, each in found]
 
 
-def _second_stages(model: keras.Model) -> list[FeatureLayer]:
-    """The layers that take ids from the input pipeline, where a server gets features."""
-    return [layer for layer in feature_layers(model) if layer.calls.takes_ids]
+def _at_least_float32(value: tf.Tensor) -> tf.Tensor:
+    """Neither NumPy and Arrow nor a server's JSON have all the narrower types."""
+    is_half = tf.is_tensor(value) and value.dtype in (tf.float16, tf.bfloat16)
+    return tf.cast(value, tf.float32) if is_half else value
+
+
+def columns_of_model(model: keras.Model) -> list[FeatureColumn]:
+    """The columns of all the model's feature layers."""
+    return [column for layer in feature_layers(model) for column in layer.feature_columns]
+
+
+def declared_inputs(model: keras.Model) -> dict[str, keras.KerasTensor]:
+    """A functional model's inputs by name, without the ids, which `score` makes of features."""
+    ids = tuple(layer.calls.id_prefix for layer in _layers_taking_ids(model))
+    return {name: each for name, each in _named_inputs(model) if not name.startswith(ids)}
 
 
 def tasks_of(model: keras.Model) -> Mapping[str | None, TaskHead]:

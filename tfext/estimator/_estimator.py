@@ -34,7 +34,7 @@ from tfext.estimator._session import SessionRunner
 from tfext.estimator._spec import EstimatorSpec, ModelFn
 from tfext.estimator._warm_start import WarmStartSettings
 from tfext.estimator.export import ReceiverFn
-from tfext.export import drafted
+from tfext.export import draft_folder
 from tfext.migrate import latest_in, open_checkpoint
 
 Kind = TypeVar("Kind", bound="Estimator")
@@ -264,7 +264,7 @@ class Estimator:
         base = os.fsdecode(export_dir_base)
         version = max([int(time.time()), *(number + 1 for number in export_versions(base))])
         folder = os.path.join(base, str(version))
-        with drafted(folder) as draft:  # A server that watches `base` never sees a part.
+        with draft_folder(folder) as draft:  # A server that watches `base` never sees a part.
             self._session_runner().export(serving_input_receiver_fn, checkpoint, draft, as_text)
             for name, source in (assets_extra or {}).items():
                 path = os.path.join(draft, "assets.extra", os.fsdecode(name))

@@ -30,6 +30,57 @@ from tfext.layers import InputSpec, feature_layers, with_blank_rows
 Shape: TypeAlias = tuple[int | None, ...]  # With None for an open size.
 
 
+def served_features(
+    model: keras.Model, like: Mapping[str, InputSpec] | None
+) -> tuple[dict[str, "ServedFeature"], set[str]]:
+    """The features to offer the model, by key, and the keys of those that it may ignore.
+
+    A feature's form is that in `like`, or else that of the model's calls, inputs or columns.
+    """
+    layers, read = feature_layers(model), fields(columns_of_model(model))
+    seen = {key: spec for layer in layers for key, spec in layer.plan.inputs.specs.items()}
+    for key, spec in (like or {}).items():
+        seen[key] = _in_form(seen.get(key, spec), spec.layout, spec.dtype, spec.row)
+    specs = {key: _default_spec(field) for key, field in read.items()} | seen
+    # A cross takes the padding of a dense key for values, so its width matters.
+    exact = {key for key, field in read.items() if field.crossed}
+    if isinstance(model, keras.Function):
+        # It takes its inputs, and in the place of a split layer's ids that layer's features.
+        split = [c for layer in layers if layer.calls.takes_ids for c in layer.feature_columns]
+        specs = {key: specs[key] for key in fields(split)}
+        for key, declared in declared_inputs(model).items():
+            specs[key] = _input_spec(declared, seen.get(key))
+            exact.add(key)
+    elif like is not None and (missing := read.keys() - like.keys()):
+        raise missing_feature(min(missing), like)
+    if not specs:
+        raise ValueError(
+            f"Model {model.name!r} has no feature layer and no inputs. Give `like`, a dataset or "
+            "a batch of its features."
+        )
+    features = {k: ServedFeature.of(k, specs[k], read.get(k), k in exact) for k in sorted(specs)}
+    return features, features.keys() - read.keys() - exact
+
+
+def _in_form(spec: InputSpec, layout: str, dtype: str, row: list[int | None]) -> InputSpec:
+    """Another form of a feature, with what training has shown of its values."""
+    return spec._replace(layout=layout, dtype=dtype, row=row)
+
+
+def _input_spec(declared: keras.KerasTensor, seen: InputSpec | None) -> InputSpec:
+    """A declared input's form. Keras makes a batch dense for a dense one, and lets others be."""
+    layout = "sparse" if declared.sparse else "ragged" if declared.ragged else "dense"
+    row = list(declared.shape[1:])
+    if seen is None:
+        return InputSpec(layout, declared.dtype, row)
+    return _in_form(seen, "dense" if layout == "dense" else seen.layout, declared.dtype, row)
+
+
+def _default_spec(field: Field) -> InputSpec:
+    row: list[int | None] = [None] if field.shape is None else list(field.shape)
+    return InputSpec("sparse" if field.sparse else "dense", field.dtype.name, row)
+
+
 @dataclasses.dataclass(frozen=True)
 class ServedFeature:
     """One feature: as a `tf.Example` holds it, which `field` says, and as the model takes it."""
@@ -37,7 +88,7 @@ class ServedFeature:
     field: Field
     layout: str  # "dense", "sparse" or "ragged".
     dtype: tf.DType
-    row: Shape
+    row: Shape  # The shape of one row.
     is_exact: bool  # The model takes no other form.
     was_single: bool  # Its rows may be of any width, but held one value in training.
     has_blanks: bool  # In training, "" or -1 were among its values.
@@ -63,12 +114,12 @@ class ServedFeature:
             field, layout, dtype, row, exact, was_single, spec.has_blanks, spec.blank_is_value
         )
 
-    def from_padded(self, tensor: tf.Tensor, real: tf.Tensor | None = None) -> Batch:
-        """A plain tensor in the model's layout. If given, `real` says which entries are values."""
-        if real is not None:
+    def from_padded(self, tensor: tf.Tensor, is_value: tf.Tensor | None = None) -> Batch:
+        """A plain tensor in the model's layout. `is_value` tells its values from its padding."""
+        if is_value is not None:
             if self._hides_padding or (self.has_blanks and not self._keeps_padding):
-                return self.from_sparse(as_sparse(tensor, real))
-            tensor = tf.where(real, tensor, self._padding(tensor.dtype))
+                return self.from_sparse(as_sparse(tensor, is_value))
+            tensor = tf.where(is_value, tensor, self._padding(tensor.dtype))
         if self._keeps_padding:
             return tensor
         if ABSENT_ID in self.field.listed:
@@ -80,7 +131,7 @@ class ServedFeature:
         return self.from_sparse(sparse)
 
     def from_sparse(self, value: tf.SparseTensor) -> Batch:
-        """Ragged if the model takes that, and otherwise as it is."""
+        """The value as a ragged tensor if the model takes that, and otherwise as it is."""
         if self.layout != "ragged" or value.shape.rank != 2:
             return value
         rows, count = value.indices[:, 0], value.dense_shape[0]
@@ -185,59 +236,8 @@ class ServedFeature:
         return tf.reshape(value, [have[0], row[0] or steps, *step_shape])
 
 
-def served_features(
-    model: keras.Model, like: Mapping[str, InputSpec] | None
-) -> tuple[dict[str, ServedFeature], set[str]]:
-    """What the model takes, by key, and the keys for which only `like` speaks.
-
-    A feature's form is that in `like`, or else that of the model's calls, inputs or columns.
-    """
-    layers, read = feature_layers(model), fields(columns_of_model(model))
-    seen = {key: spec for layer in layers for key, spec in layer.plan.inputs.specs.items()}
-    for key, spec in (like or {}).items():
-        seen[key] = _in_form(seen.get(key, spec), spec.layout, spec.dtype, spec.row)
-    specs = {key: _default_spec(field) for key, field in read.items()} | seen
-    # A cross takes the padding of a dense key for values, so its width matters.
-    exact = {key for key, field in read.items() if field.crossed}
-    if isinstance(model, keras.Function):
-        # It takes its inputs, and in the place of a split layer's ids that layer's features.
-        split = [c for layer in layers if layer.calls.takes_ids for c in layer.feature_columns]
-        specs = {key: specs[key] for key in fields(split)}
-        for key, declared in declared_inputs(model).items():
-            specs[key] = _input_spec(declared, seen.get(key))
-            exact.add(key)
-    elif like is not None and (missing := read.keys() - like.keys()):
-        raise missing_feature(min(missing), like)
-    if not specs:
-        raise ValueError(
-            f"Model {model.name!r} has no feature layer and no inputs. Give `like`, a dataset or "
-            "a batch of its features."
-        )
-    features = {k: ServedFeature.of(k, specs[k], read.get(k), k in exact) for k in sorted(specs)}
-    return features, features.keys() - read.keys() - exact
-
-
-def _in_form(spec: InputSpec, layout: str, dtype: str, row: list[int | None]) -> InputSpec:
-    """Another form of a feature, with what training has shown of its values."""
-    return spec._replace(layout=layout, dtype=dtype, row=row)
-
-
-def _input_spec(declared: keras.KerasTensor, seen: InputSpec | None) -> InputSpec:
-    """Keras makes a batch dense for a dense input, and lets any batch through the others."""
-    layout = "sparse" if declared.sparse else "ragged" if declared.ragged else "dense"
-    row = list(declared.shape[1:])
-    if seen is None:
-        return InputSpec(layout, declared.dtype, row)
-    return _in_form(seen, "dense" if layout == "dense" else seen.layout, declared.dtype, row)
-
-
-def _default_spec(field: Field) -> InputSpec:
-    row: list[int | None] = [None] if field.shape is None else list(field.shape)
-    return InputSpec("sparse" if field.sparse else "dense", field.dtype.name, row)
-
-
 def shapes_of(tensors: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-    """In one op for each dtype, since an op for each feature costs as much as its lookup."""
+    """The tensors' shapes, in one op for each dtype: an op for each costs as much as a lookup."""
     found: dict[str, tf.Tensor] = {}
     for dtype in dict.fromkeys(tensor.dtype for tensor in tensors.values()):
         alike = {key: tensor for key, tensor in tensors.items() if tensor.dtype == dtype}

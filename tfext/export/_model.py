@@ -21,14 +21,14 @@ class TracedModel:
     """Traces the model once for each form in which it gets its features.
 
     Args:
-        model: The model.
+        model: A built Keras model.
         offered: The features that it may read.
-        optional: Those that it may as well ignore.
+        optional: The keys of those that are left out of the export if the model ignores them.
         tables: The dtype of the tables to read the rows from.
 
     Attributes:
-        features: Those that it takes: all that are offered, but for the ones that it ignores.
-        lookup_tables: Those that were made for the export.
+        features: The offered features, without the optional ones that the model ignores.
+        lookup_tables: The vocabularies' tables that were made for the export.
         outputs: What `score` gave in the latest trace, which tells widths and activations.
     """
 
@@ -46,7 +46,7 @@ class TracedModel:
         self.outputs: object = None
         unread = set(optional) - self._read_keys() if optional else ()
         self.features = {key: each for key, each in offered.items() if key not in unread}
-        self._function = tf.function(self._branch, autograph=False)
+        self._function = tf.function(self._score_by_width, autograph=False)
 
     def __call__(
         self,
@@ -58,10 +58,10 @@ class TracedModel:
         listed = [values[key] for key in self.features]
         return self._function(listed, tuple(context), rows if context else None)
 
-    def _branch(
+    def _score_by_width(
         self, listed: list[Batch], context: tuple[str, ...], rows: tf.Tensor | None
     ) -> Outputs:
-        """Gives the model a second graph for single values, which need no pooling."""
+        """Scores in one of two graphs. That for one value in each row needs no pooling."""
         values = self._with_shared_defaults(dict(zip(self.features, listed, strict=True)))
         singles = {
             key: value
@@ -84,7 +84,7 @@ class TracedModel:
         return tf.cond(tf.reduce_all(tf.equal(widths, 1)), for_singles, for_any)
 
     def _with_shared_defaults(self, values: dict[str, Batch]) -> dict[str, Batch]:
-        """A numeric column's default also serves the other columns of its key, as in `read`."""
+        """Fills in a numeric column's default for the other columns of its key, as `read` does."""
         dense = [each.field for each in self.features.values() if each.layout == "dense"]
         shared = [each for each in dense if each.shape and (each.crossed or each.keeps_padding)]
         filled = fill_defaults(shared, [values[field.key] for field in shared])
@@ -114,7 +114,7 @@ class TracedModel:
         return named_outputs(self.outputs)
 
     def _read_keys(self) -> set[str]:
-        """The features from which a path leads to an output."""
+        """The keys of the features from which a path in the graph leads to an output."""
         offered = self._offered
 
         def trial(tensors: list[tf.Tensor]) -> Outputs:

@@ -35,7 +35,7 @@ class Requests:
         like: The form of each feature in the user's `like`.
 
     Attributes:
-        features: Those that the model reads, and those that are only kept.
+        features: The features that the model reads, and those that are only kept.
         per_row: The keys of the features that are no `context`.
         names: The name of each feature's input.
         lengths: The further inputs of "serving_with_lengths".
@@ -118,8 +118,8 @@ class Requests:
         """The features of padded tensors, which may come with their lengths."""
         tensors = {key: request[name] for key, name in self.names.items()}
         lengths = {each: request[each.name] for each in self.lengths if each.name in request}
-        real = _within_lengths(tensors, lengths) if lengths else {}
-        return {k: each.from_padded(tensors[k], real.get(k)) for k, each in self.features.items()}
+        masks = _within_lengths(tensors, lengths) if lengths else {}
+        return {k: each.from_padded(tensors[k], masks.get(k)) for k, each in self.features.items()}
 
     def from_examples(self, request: Request) -> dict[str, Batch]:
         """The features of the candidates' records, and of the context's."""
@@ -150,7 +150,7 @@ class Requests:
         return self._stored.get(key, stored_dtype(self.features[key].field.dtype))
 
     def _unless_misplaced(self, context: tf.Tensor, examples: tf.Tensor) -> tf.Tensor:
-        """The context, unless a feature is only where it is not read, by the first candidate."""
+        """The context, checked with the first candidate for a feature in the wrong record."""
         keys, pair = list(self.features), tf.concat([context, examples[:1], [""]], 0)[:2]
         found = parse(pair, {key: self.example_dtype(key) for key in keys})
         splits = tf.stack([found[key].splits for key in keys])
@@ -172,7 +172,7 @@ def _keys(given: Iterable[str]) -> list[str]:
 
 
 def _name_inputs(features: Mapping[str, ServedFeature]) -> tuple[dict[str, str], list[Length]]:
-    """Names that are valid for ops, and stay apart as Python's, whatever their case."""
+    """Names for the inputs that are valid for ops, and differ in Python whatever their case."""
     taken = {"self"}
 
     def claim(name: str) -> str:
@@ -251,21 +251,21 @@ def _within_lengths(
         return [*start, ", but holds ", size, fix]
 
     ends = tf.unstack(guard(given, tf.reduce_any(wrong), message)[..., None], len(keys))
-    real: dict[str, tf.Tensor] = {}
+    masks: dict[str, tf.Tensor] = {}
     zero, one = tf.constant(0), tf.constant(1)
     for key, axis, size, end in zip(keys, axes, tf.unstack(sizes), ends, strict=True):
         mask = tf.raw_ops.Range(start=zero, limit=size, delta=one) < end
         if (rank := tensors[key].shape.rank) > 2:
             spread = [shapes[key][at] if at in (0, axis) else 1 for at in range(rank)]
             mask = tf.broadcast_to(tf.reshape(mask, spread), shapes[key])
-        real[key] = mask & real[key] if key in real else mask
-    return real
+        masks[key] = mask & masks[key] if key in masks else mask
+    return masks
 
 
 def _one_for_each_id(
     key: str, weights: tf.SparseTensor, name: str, ids: Feature
 ) -> tf.SparseTensor:
-    """Integers have no NaN to be padded with, by which the column would find those missing."""
+    """The weights, checked to be one for each id: integers have no NaN to mark a missing one."""
     given = weights.with_values(tf.zeros_like(weights.values, tf.float32))
     with tf.control_dependencies([weights_of(as_sparse(ids), given, name, key)]):
         return weights.with_values(tf.identity(weights.values))

@@ -14,13 +14,13 @@ _Resource: Any = tf.saved_model.experimental.TrackableResource
 _MOST_IN_A_GRAPH = 1000
 
 
-def captured_by(
+def module_to_save(
     functions: Collection[tf.types.experimental.ConcreteFunction], held: list[object], scratch: str
 ) -> tf.Module:
-    """What to save beside them: no optimizer, metric or Keras object, and no table that is unread.
+    """A module of the variables and tables that the functions read, with no Keras object in it.
 
     Args:
-        functions: All that are to be saved.
+        functions: All the functions that are to be saved.
         held: Objects among which, or in whose containers and modules, the lookup tables are.
         scratch: A folder that lasts until the saving is done.
     """

@@ -21,7 +21,7 @@ from tfext._training import DESCRIPTION_FILE, GRAPH_FILE
 from tfext.export._features import served_features
 from tfext.export._model import TracedModel
 from tfext.export._requests import Requests
-from tfext.export._resources import captured_by
+from tfext.export._resources import module_to_save
 from tfext.export._signatures import Signature, function_for_predict, signatures_of
 from tfext.export._warm_up import WARM_UP_FILE, has_our_warm_up, write_warm_up
 from tfext.layers import InputSpec
@@ -87,7 +87,7 @@ def export_saved_model(
     forms = None
     if like is not None:
         forms = {key: InputSpec(*form_of(each)) for key, each in features_in(like).items()}
-    with drafted(path) as draft, tempfile.TemporaryDirectory() as scratch:
+    with draft_folder(path) as draft, tempfile.TemporaryDirectory() as scratch:
         with without_gpu_ops(model):
             offered, optional = served_features(model, forms)
             traced = TracedModel(model, offered, optional, tables)
@@ -98,47 +98,19 @@ def export_saved_model(
             score_rows, description = function_for_predict(model, traced)
         functions = {name: each.function for name, each in signatures.items()}
         check_servable(functions["serving_default"].graph.as_graph_def())
-        held = [value for layer in all_layers(model) for value in vars(layer).values()]
+        attributes = [value for layer in all_layers(model) for value in vars(layer).values()]
         saved = [each for each in (*functions.values(), score_rows) if each is not None]
-        root = captured_by(saved, held + traced.lookup_tables, scratch)
+        root = module_to_save(saved, attributes + traced.lookup_tables, scratch)
         root.score_rows = score_rows
         tf.saved_model.save(root, draft, functions)
-        _declare(draft, signatures)
+        _declare_methods_and_shapes(draft, signatures)
         description.write(draft)
         if like is not None:
             write_warm_up(draft, requests, signatures)
 
 
-def check_servable(graph: tf.compat.v1.GraphDef) -> None:
-    """Refuses a graph with ops that need Python or a GPU."""
-    for node in [*graph.node, *(node for f in graph.library.function for node in f.node_def)]:
-        if "PyFunc" in node.op:
-            raise ValueError(
-                f"The export calls Python in {node.name!r}, which a model server cannot. Replace "
-                "tf.py_function and tf.numpy_function with TensorFlow ops."
-            )
-        if node.op.startswith(("Cudnn", "Nccl")):
-            raise ValueError(
-                f"The export holds the op {node.op} in {node.name!r}, which runs only on a GPU. If "
-                "the model has a tf.function of its own around a recurrent layer, remove that "
-                "decorator, or give the layer use_cudnn=False."
-            )
-
-
-def _declare(folder: str, signatures: Mapping[str, Signature]) -> None:
-    """Gives each saved signature its method, and tells clients the shapes of its inputs."""
-    file = Path(folder, GRAPH_FILE)
-    saved = _parsed(file.read_bytes())
-    for name, signature in signatures.items():
-        declared = saved.meta_graphs[0].signature_def[name]
-        declared.method_name = signature.method
-        for key, shape in signature.shapes.items():
-            declared.inputs[key].tensor_shape.CopyFrom(tf.TensorShape(shape).as_proto())
-    file.write_bytes(saved.SerializeToString(deterministic=True))
-
-
 @contextlib.contextmanager
-def drafted(path: str | os.PathLike[str]) -> Iterator[str]:
+def draft_folder(path: str | os.PathLike[str]) -> Iterator[str]:
     """Gives a new local folder for a SavedModel, whose files go to `path` if the block succeeds.
 
     They replace only the files of an earlier export.
@@ -156,7 +128,7 @@ def drafted(path: str | os.PathLike[str]) -> Iterator[str]:
 
 
 def _earlier_files(path: str, files: set[str]) -> set[str]:
-    """Those files that an earlier export wrote. Refuses a folder that holds no such export."""
+    """The files that an earlier export wrote. Refuses a folder that holds no such export."""
     assets = _assets(path) if GRAPH_FILE in files else None
     if assets is None:
         raise ValueError(
@@ -177,6 +149,34 @@ def _assets(path: str) -> set[str] | None:
             if {"serving_default", "serving_examples"} <= graph.signature_def.keys():
                 return {f"assets/{asset.filename}" for asset in graph.asset_file_def}
     return None
+
+
+def check_servable(graph: tf.compat.v1.GraphDef) -> None:
+    """Refuses a graph with ops that need Python or a GPU."""
+    for node in [*graph.node, *(node for f in graph.library.function for node in f.node_def)]:
+        if "PyFunc" in node.op:
+            raise ValueError(
+                f"The export calls Python in {node.name!r}, which a model server cannot. Replace "
+                "tf.py_function and tf.numpy_function with TensorFlow ops."
+            )
+        if node.op.startswith(("Cudnn", "Nccl")):
+            raise ValueError(
+                f"The export holds the op {node.op} in {node.name!r}, which runs only on a GPU. If "
+                "the model has a tf.function of its own around a recurrent layer, remove that "
+                "decorator, or give the layer use_cudnn=False."
+            )
+
+
+def _declare_methods_and_shapes(folder: str, signatures: Mapping[str, Signature]) -> None:
+    """Gives each saved signature its method, and tells clients the shapes of its inputs."""
+    file = Path(folder, GRAPH_FILE)
+    saved = _parsed(file.read_bytes())
+    for name, signature in signatures.items():
+        declared = saved.meta_graphs[0].signature_def[name]
+        declared.method_name = signature.method
+        for key, shape in signature.shapes.items():
+            declared.inputs[key].tensor_shape.CopyFrom(tf.TensorShape(shape).as_proto())
+    file.write_bytes(saved.SerializeToString(deterministic=True))
 
 
 def _parsed(serialized: bytes) -> Any:

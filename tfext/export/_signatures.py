@@ -62,7 +62,7 @@ def signatures_of(
 
     @tf.function(autograph=False)
     def for_whole_examples(examples: tf.Tensor) -> Outputs:
-        """For Classify and Regress a server copies the context into each, and nothing is kept."""
+        """Scores records that hold every feature, as those of Classify and Regress do."""
         return traced(requests.parse(examples, traced.features))
 
     found = {
@@ -147,7 +147,7 @@ def _classified(probabilities: tf.Tensor, classes: Sequence[object]) -> Outputs:
 def function_for_predict(
     model: keras.Model, traced: TracedModel
 ) -> tuple[Function | None, ExportedFields]:
-    """It gives the model a batch just as `predict` would, and so has the model's own numbers.
+    """The export's `score_rows`, through which `tfext.predict` gets the model's own numbers.
 
     It shares the signatures' trace, unless the model was fed in types that `read` does not give.
     """

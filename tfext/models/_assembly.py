@@ -1,4 +1,4 @@
-"""The parts of a ready model, made from its arguments and from a Config."""
+"""What the recipes share. A recipe is a function such as `dnn`, which returns a ready model."""
 
 import dataclasses
 import functools
@@ -41,7 +41,7 @@ class Options(TrainingOptions, total=False):
     num_outputs: Sizes
 
 
-# Each one's default, and its entry in a recipe's docstring.
+# Each option's default, and its entry in a recipe's docstring.
 _OPTIONS: dict[str, tuple[Any, str]] = {
     "task": (
         "binary",
@@ -68,13 +68,13 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
 def recipe(function: _Recipe) -> _Recipe:
     """Spells out a recipe's `**options` in its signature and its docstring, and refuses others."""
     signature = inspect.signature(function)
-    *own, rest = signature.parameters.values()
+    *named, rest = signature.parameters.values()
     [options] = typing.get_args(rest.annotation)
     names = [name for name in _OPTIONS if name in options.__annotations__]
     shared = [
         inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=_OPTIONS[n][0]) for n in names
     ]
-    signature = signature.replace(parameters=own + shared)
+    signature = signature.replace(parameters=named + shared)
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> ReadyModel:
@@ -93,13 +93,15 @@ def recipe(function: _Recipe) -> _Recipe:
 
 
 class Assembly:
-    """Reads settings in the scopes `wide`, `deep`, `deep/<column>` and `<task>` below `name`.
+    """Makes a recipe's layers, and of those a compiled model. A `Config` may change each setting.
+
+    It reads the settings in the scopes `wide`, `deep`, `deep/<column>` and `<task>` below `name`.
 
     Args:
-        name: The recipe's.
-        options: What it was given of the shared arguments.
-        optimizer: Its default for the deep part.
-        learning_rate: Its default for that optimizer.
+        name: The recipe's name.
+        options: The recipe's `**options`.
+        optimizer: The recipe's default optimizer for the deep part.
+        learning_rate: The recipe's default rate for that optimizer.
     """
 
     def __init__(
@@ -110,13 +112,14 @@ class Assembly:
         optimizer: str = DEFAULT_KINDS["deep"],
         learning_rate: float | None = None,
     ) -> None:
-        given: dict[str, Any] = {key: entry[0] for key, entry in _OPTIONS.items()} | dict(options)
+        given: dict[str, Any] = {key: default for key, (default, _) in _OPTIONS.items()}
+        given.update(options)
         self._name, self._task = name, given["task"]
         self._sizes = sizes_of(self._task, given["num_outputs"])
         self._settings = ScopedSettings(given["config"], name)
         self._rates, self.shard_tables = given["learning_rate"], given["shard_tables"]
         self._kinds = DEFAULT_KINDS | {"deep": optimizer}
-        self._own_rates = {("deep", optimizer): learning_rate}
+        self._recipe_rates = {("deep", optimizer): learning_rate}
 
     def setting(self, key: str, value: Any, default: Any, *check: Any, scope: str = "deep") -> Any:
         """A setting in `scope`, for which the recipe was given `value`."""
@@ -132,7 +135,7 @@ class Assembly:
         return DenseFeatures(columns, name=name, shard_tables=self.shard_tables, **options)
 
     def resized(self, columns: Iterable[FeatureColumn], scope: str = "deep") -> list[FeatureColumn]:
-        """The columns, with the dimensions that overrides give their embeddings."""
+        """The columns, with the dimensions that the `Config` gives their embeddings."""
 
         def resize(given: FeatureColumn) -> FeatureColumn:
             if type(column := convert(given)) is not EmbeddingColumn:
@@ -170,7 +173,7 @@ class Assembly:
         return self.compiled(model, stacklevel=5)
 
     def compiled(self, model: _Model, stacklevel: int = 4) -> _Model:
-        """`model`, with the optimizers and the loss weights that the settings give."""
+        """`model`, compiled anew with the optimizers and loss weights that the settings give."""
         options = {}
         if isinstance(self._task, Mapping):
             options["loss_weights"] = {
@@ -188,7 +191,7 @@ class Assembly:
 
     def _optimizer(self, part: str, given: Rate | None) -> tuple[str, Rate]:
         kind = self._settings.get((part,), "optimizer", self._kinds[part], _optimizer_kind)
-        default = self._own_rates.get((part, kind)) or SETTINGS[kind]["learning_rate"]
+        default = self._recipe_rates.get((part, kind)) or SETTINGS[kind]["learning_rate"]
         rate = default if given is None else given
         rate = self._settings.get((part,), "learning_rate", rate, _rate, is_default=given is None)
         return kind, rate

@@ -1,4 +1,4 @@
-"""The one model behind all recipes: feature layers, any body, and the head that `task` names."""
+"""`FeatureModel`: feature layers, any body, and the head that `task` names."""
 
 from collections.abc import Mapping
 from typing import Any, Self, TypeAlias
@@ -11,14 +11,7 @@ from tfext import layers
 from tfext._columns import FeatureColumn, make_inputs
 from tfext._compat import without_copy
 from tfext._core import escape, one_of, upgraded, versioned, whole_number
-from tfext._training import (
-    TASK_KINDS,
-    Batch,
-    ModelHead,
-    Task,
-    TaskHeads,
-    by_task,
-)
+from tfext._training import TASK_KINDS, Batch, by_task, head_for
 from tfext.models._ready import ReadyModel, columns_in
 
 Tasks: TypeAlias = str | Mapping[str, str]
@@ -79,9 +72,10 @@ class FeatureModel(ReadyModel):
         self.wide, self.deep, self.fields, self.hidden = wide, deep, fields, hidden
         self.body = body
         self._build_parts(width)
-        self._end_in(_head_for(task, sizes))
+        self._set_head_and_compile(head_for(task, sizes))
 
     def _build_parts(self, width: int) -> None:
+        """Builds the given layers, and adds those that give `width` logits."""
         for layer in filter(None, [self.wide, self.deep, self.fields]):
             if not layer.built:
                 layer.build(None)
@@ -169,10 +163,6 @@ class FeatureModel(ReadyModel):
         return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
 
 
-def _widths(layer: layers.DenseFeatures) -> list[int]:
-    return [place.stop - place.start for place in layer.output_slices.values()]
-
-
 def sizes_of(task: Tasks, num_outputs: Sizes) -> Sizes:
     """Checks the two arguments, and returns `num_outputs` with a number for every task."""
     if not isinstance(task, Mapping):
@@ -198,14 +188,6 @@ def sizes_of(task: Tasks, num_outputs: Sizes) -> Sizes:
     return {name: _size_of(kind, sizes[name], name) for name, kind in task.items()}
 
 
-def _head_for(task: Tasks, sizes: Sizes) -> ModelHead:
-    """A new head, for what `sizes_of` returned."""
-    if isinstance(task, Mapping) and isinstance(sizes, Mapping):
-        return TaskHeads({name: Task(kind, sizes[name]).head(name) for name, kind in task.items()})
-    assert isinstance(task, str) and isinstance(sizes, int)
-    return Task(task, sizes).head()
-
-
 def _size_of(kind: str, size: object, name: str | None) -> int:
     argument = "task" if name is None else f"task[{name!r}]"
     one_of(argument, kind, TASK_KINDS)
@@ -218,3 +200,7 @@ def _size_of(kind: str, size: object, name: str | None) -> int:
     minimum, counted = (2, "classes") if kind == "multiclass" else (1, "targets")
     owner = f"The number of {counted} of a {subject}"
     return whole_number("num_outputs", size, minimum=minimum, owner=owner)
+
+
+def _widths(layer: layers.DenseFeatures) -> list[int]:
+    return [place.stop - place.start for place in layer.output_slices.values()]

@@ -1,4 +1,7 @@
-"""The optimizer of each part, and two of them in one `fit`: Keras 3.13 has no class for that."""
+"""The default optimizers, and one that joins two, for which Keras 3.13 has no class.
+
+A model's "wide" part is its `LinearFeatures`, and its "deep" part is all the rest.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence

@@ -66,7 +66,7 @@ class TwoTower(ReadyModel):
         super().__init__(autocast=False, **kwargs)
         self.query_tower, self.item_tower = query_tower, item_tower
         self.negatives, self.item_id = negatives, item_id
-        self._end_in(RetrievalHead())
+        self._set_head_and_compile(RetrievalHead())
 
     @property
     def feature_columns(self) -> list[FeatureColumn]:

@@ -1,4 +1,8 @@
-"""The interface of a head, and what the heads of one task have in common."""
+"""The interface of a head, and what the heads of one task have in common.
+
+A task is one thing to predict, such as a class or a number. Its head is all that comes after the
+logits. A head is no Keras layer, and a change of its classes makes a new one.
+"""
 
 import abc
 from collections.abc import Mapping, Sequence
@@ -18,7 +22,7 @@ CompileOptions: TypeAlias = dict[str, Any]  # The arguments of `compile`, by nam
 Class: TypeAlias = str | int | float | bool  # A value of a label, in the label's own type.
 Classes: TypeAlias = tuple[Class, ...]  # In the order of their ids.
 # The classes of each task. A lone task goes by None.
-Words: TypeAlias = Mapping[str | None, Sequence[Class]]
+ClassesByTask: TypeAlias = Mapping[str | None, Sequence[Class]]
 
 # What the sum of a batch's weighted losses is divided by. The long names are TensorFlow 1's.
 _DIVISORS = {
@@ -33,7 +37,7 @@ _DIVISORS = {
 
 
 class Terms(NamedTuple):
-    """What a head says of a batch. The weights have the shape of the losses."""
+    """A batch's losses, with what they came from. The weights have the shape of the losses."""
 
     losses: tf.Tensor
     labels: tf.Tensor
@@ -55,12 +59,12 @@ class ModelHead(abc.ABC):
         """The head of each task. A lone task goes by None."""
 
     @property
-    def words(self) -> dict[str | None, Classes]:
-        """The classes of each task that has others than their ids."""
+    def classes_by_task(self) -> dict[str | None, Classes]:
+        """The classes of each task whose labels are not just the class ids."""
         return {task: head.classes for task, head in self.tasks.items() if head.classes}
 
     @abc.abstractmethod
-    def with_classes(self, words: Words) -> Self:
+    def with_classes(self, classes: ClassesByTask) -> Self:
         """A copy whose tasks have these classes, and no others."""
 
     def targets(self, labels: ByTask) -> ByTask:
@@ -129,14 +133,14 @@ class TaskHead(ModelHead):
         """The unweighted losses of checked labels: one for each row, or one for each logit."""
 
     def _accepts(self, labels: tf.Tensor) -> tuple[tf.Tensor, str]:
-        """Which of the float32 labels the head's own loss can take, and that rule in words."""
+        """Which of the float32 labels the head's own loss can take, and that rule as text."""
         return tf.math.is_finite(labels), "finite labels"
 
     @property
     def tasks(self) -> Mapping[str | None, "TaskHead"]:
         return {None: self}
 
-    def with_classes(self, words: Words) -> Self:
+    def with_classes(self, classes: ClassesByTask) -> Self:
         return self
 
     def label_for(self, key: str) -> str | FeatureColumn:

@@ -15,9 +15,9 @@ from tfext._core import ABSENT_ID, fold, show, some, whole_number
 from tfext._training.heads.base import (
     Class,
     Classes,
+    ClassesByTask,
     CompileOptions,
     TaskHead,
-    Words,
     as_rows,
     checked,
     refuse_others,
@@ -63,9 +63,9 @@ class ClassHead(TaskHead):
                     f"is {classes!r}."
                 )
 
-    def with_classes(self, words: Words) -> Self:
+    def with_classes(self, classes: ClassesByTask) -> Self:
         head = copy.copy(self)
-        head.classes = tuple(words[None]) if None in words else None
+        head.classes = tuple(classes[None]) if None in classes else None
         return head
 
     def checked_classes(self, given: Sequence[Class]) -> Classes:
@@ -116,7 +116,7 @@ class ClassHead(TaskHead):
         return categorical_column_with_vocabulary_list(key, words)
 
     def targets(self, labels: tf.Tensor) -> tf.Tensor:
-        """A label that is absent, as NaN or empty text, becomes NaN."""
+        """The labels, with ids for the classes. An absent one, as NaN or empty text, is NaN."""
         if not self.classes:
             return labels
         labels = tf.convert_to_tensor(labels)

@@ -8,7 +8,14 @@ from typing import Any, Self
 import tensorflow as tf
 
 from tfext._core import escape, suggest
-from tfext._training.heads.base import ByTask, CompileOptions, Loss, ModelHead, TaskHead, Words
+from tfext._training.heads.base import (
+    ByTask,
+    ClassesByTask,
+    CompileOptions,
+    Loss,
+    ModelHead,
+    TaskHead,
+)
 
 Tensors = dict[str, tf.Tensor]
 
@@ -27,10 +34,10 @@ class TaskHeads(ModelHead):
     def tasks(self) -> Mapping[str | None, TaskHead]:
         return dict[str | None, TaskHead](self.heads.items())
 
-    def with_classes(self, words: Words) -> Self:
+    def with_classes(self, classes: ClassesByTask) -> Self:
         multi = copy.copy(self)
         multi.heads = {
-            name: head.with_classes({None: words[name]} if name in words else {})
+            name: head.with_classes({None: classes[name]} if name in classes else {})
             for name, head in self.heads.items()
         }
         return multi
@@ -90,7 +97,7 @@ class TaskHeads(ModelHead):
     def for_metrics(
         self, labels: ByTask, outputs: ByTask, weights: ByTask
     ) -> tuple[Tensors, Tensors, Tensors]:
-        """Only the rows with a label, since not every metric takes weights."""
+        """Keeps only the rows with a label, since not every metric takes weights."""
         found: tuple[Tensors, Tensors, Tensors] = {}, {}, {}
         for name, head, values, by_row in self._each(labels, weights):
             rows = tf.where(tf.reshape(head.has_label(values), [-1]))[:, 0]
@@ -112,7 +119,7 @@ class TaskHeads(ModelHead):
 
 
 def task_name(key: str) -> str:
-    """For a task that is named after its label. Keras takes only some characters in a name."""
+    """The name of a task that is named after its label. Keras takes only some characters."""
     return escape(re.sub(r"[^\w.-]+", "_", key).strip("_"))
 
 

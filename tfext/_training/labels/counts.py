@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +14,8 @@ import tensorflow as tf
 from tfext._columns import as_words
 from tfext._core import ABSENT_ID, MISSING_WORDS, Field, fold, show, some
 from tfext._reading import Notation, Problems, Scan, convert_cells, error_context, is_list
-from tfext._training.heads.base import Class, Classes, TaskHead
-from tfext._training.heads.classes import BinaryHead, CategoricalHead
-from tfext._training.heads.regression import LabelScale, NumericHead
-from tfext._training.heads.retrieval import RetrievalHead
+from tfext._training.heads.base import Class, Classes
+from tfext._training.heads.task import Task
 
 _MOST_VALUES = 10_000
 _FIRST_ROWS = 32_768
@@ -28,27 +26,6 @@ _NUMBERS = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
 _NO_WORD = frozenset(MISSING_WORDS) - {"None"}
 _MARK = re.compile(r"[-?.]+")  # As tables write no value.
 _AMOUNT = re.compile(r"[-+(]?[^\w\s]? ?[-+]?\d[\d,.' ]*[^\d]{0,4}")  # Such as $1,200 or 12 kg.
-
-TASK_KINDS = ["binary", "multiclass", "regression"]
-
-
-class Task(NamedTuple):
-    """The `task`, the `num_outputs` and the `classes` of a ready model."""
-
-    kind: str
-    num_outputs: int = 1
-    classes: Classes | None = None
-
-    def head(self, name: str | None = None) -> TaskHead:
-        """A new head for it. That of a regression has yet to learn its label's scale."""
-        if self.kind == "retrieval":
-            return RetrievalHead()
-        if self.kind == "regression":
-            scale = LabelScale(self.num_outputs, name=f"{name}_scale" if name else "label_scale")
-            return NumericHead(self.num_outputs, name=name, label_scale=scale)
-        is_binary = self.kind == "binary"
-        head = BinaryHead(name=name) if is_binary else CategoricalHead(self.num_outputs, name=name)
-        return head.with_classes({None: self.classes} if self.classes else {})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +53,7 @@ class LabelCounts:
         return len(self.numbers) < len(self.counts)
 
     def as_numbers(self) -> "LabelCounts":
-        """As `read` gives a label by its name: with a number in the place of text."""
+        """The counts of the label as `read` gives it by name: with numbers in the place of text."""
         counts = collections.Counter[Class]()
         for value, count in self.counts.items():
             counts[self.numbers.get(value, value) if isinstance(value, str) else value] += count
@@ -213,7 +190,7 @@ def count_labels(rows: Scan, key: str, enough: int | None = None) -> LabelCounts
 def count_cells(
     name: str, cells: Iterable[pa.Array], notation: Notation, enough: int | None = None
 ) -> LabelCounts:
-    """As `count_labels`, for values that have been read."""
+    """Counts values that have been read already, as `count_labels` does those of a field."""
     counts, most = collections.Counter[Any](), max(_MOST_VALUES, 2 * (enough or 0))
     seen = missing = 0
     for each in cells:

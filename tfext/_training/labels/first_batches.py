@@ -31,20 +31,20 @@ def first_targets(
         return _of_dataset(data, rows)
     if isinstance(data, keras.utils.PyDataset):
         numbers = itertools.islice(itertools.count(), data.num_batches)
-        batches = _enough((data[number] for number in numbers), rows)
+        batches = _first_batches((data[number] for number in numbers), rows)
     elif isinstance(data, Iterator):
-        batches = _enough(itertools.islice(data, int(min(steps, _MOST_BATCHES))), rows)
+        batches = _first_batches(itertools.islice(data, int(min(steps, _MOST_BATCHES))), rows)
         data = (batch for batch in itertools.chain(batches, data))
     elif isinstance(data, tf.distribute.DistributedDataset):
         own = tf.distribute.get_strategy().experimental_local_results
-        batches = _enough((each for batch in data for each in own(batch)), rows)
+        batches = _first_batches((each for batch in data for each in own(batch)), rows)
     else:
-        batches = _enough(data, rows)
+        batches = _first_batches(data, rows)
     return [_targets(batch) for batch in batches], data
 
 
 def further_targets(data: object) -> list[Targets]:
-    """Those of many more batches, from a pass of its own. Only `read` is known to allow one."""
+    """The labels and weights of many more batches, from a pass of its own, which `read` allows."""
     if not (isinstance(data, tf.data.Dataset) and labels_of(data)):
         return []
     return [_targets(batch) for batch in data.take(_FURTHEST_BATCH)]
@@ -83,7 +83,7 @@ def _of_dataset(dataset: tf.data.Dataset, rows: int) -> tuple[list[Targets], tf.
     return targets, again
 
 
-def _enough(batches: Iterable[Batch], rows: int) -> list[Batch]:
+def _first_batches(batches: Iterable[Batch], rows: int) -> list[Batch]:
     stream = iter(batches)
     if (first := next(stream, None)) is None:
         return []

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from tfext._core import Feature, Field, guard
 from tfext._training.heads.base import TaskHead
-from tfext._training.labels.counts import Task
+from tfext._training.heads.task import Task
 
 GRAPH_FILE = "saved_model.pb"
 DESCRIPTION_FILE = "assets.extra/tfext_fields.json.gz"
@@ -28,8 +28,8 @@ class ExportedFields:
 
     Attributes:
         fields: What to read, by key.
-        rows: The shape of one row of each, with None for an open size.
-        as_stored: The keys of those that are a `Scorer`'s `inputs`.
+        rows: The shape of one row of each field, with None for an open size.
+        as_stored: The keys of the fields that no column reads, and that go in as they are stored.
         tasks: The heads of a ready model.
         activations: The `activation_of` each output, by its name in `predict`, in order.
         refusal: Why the export has no such function, if so.
@@ -44,7 +44,7 @@ class ExportedFields:
 
     @property
     def specs(self) -> list[tf.TensorSpec | tf.SparseTensorSpec]:
-        """Those of the features. The function takes their components, in one list."""
+        """The specs of the features. `score_rows` takes their components, in one list."""
         specs = []
         for key, field in self.fields.items():
             kind = tf.SparseTensorSpec if field.sparse else tf.TensorSpec
@@ -52,7 +52,7 @@ class ExportedFields:
         return specs
 
     def score(self, loaded: tf.Module, features: Mapping[str, Feature]) -> dict[str, tf.Tensor]:
-        """Calls the function of the export that was `loaded`."""
+        """Calls `score_rows` of the export that was `loaded`."""
         listed = [_in_shape(key, features[key], row) for key, row in self.rows.items()]
         outputs = loaded.score_rows(tf.nest.flatten(listed, expand_composites=True))
         return dict(zip(self.activations, outputs, strict=True))
@@ -67,7 +67,7 @@ class ExportedFields:
 
     @classmethod
     def read(cls, folder: str, name: str) -> Self:
-        """That of the export in a local folder, which the user knows by `name`."""
+        """Reads the file of the export in a local folder, which the user knows by `name`."""
         file = Path(folder, DESCRIPTION_FILE)
         if not file.exists():
             raise ValueError(

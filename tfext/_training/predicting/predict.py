@@ -83,55 +83,57 @@ def predict(
     source, selection = in_memory(source), Selection.of("predict", options)
     destination = None if to is None else Destination(to, source, formulas)
     scorer = scorer_of(model, columns)
-    scoring = ScoredSource(
+    scored_source = ScoredSource(
         scorer, source, keep=keep, format=format, selection=selection, batch_size=batch_size
     )
-    result = _ResultColumns(scoring, predicted_class)
+    result = _ResultColumns(scored_source, predicted_class)
+    windows = _with_progress(scored_source, progress)
     if destination:
-        destination.check_kept(scoring.reader.scan, scoring.kept)
-        destination.write(map(result.of, _windows(scoring, progress)), scoring.kept)
+        destination.check_kept(scored_source.reader.scan, scored_source.kept)
+        destination.write(map(result.batch_for, windows), scored_source.kept)
         return None
     batches, positions = [], []
-    for scored in _windows(scoring, progress):
-        batches.append(result.of(scored))
-        positions.append(scored.positions)
+    for window in windows:
+        batches.append(result.batch_for(window))
+        positions.append(window.positions)
     table = pa.Table.from_batches(batches)
     if not is_pandas(source):
         return table
-    may_add_columns = not _gives_a_vector(scorer, scoring, scored.outputs)
+    may_add_columns = not _gives_a_vector(scorer, scored_source, window.outputs)
     return _with_index(table, source, np.concatenate(positions), may_add_columns)
 
 
-def _windows(scoring: ScoredSource, progress: bool | None) -> Iterator[ScoredRows]:
-    """At least one, so that a result without rows has its columns."""
-    scored = None
+def _with_progress(scored_source: ScoredSource, progress: bool | None) -> Iterator[ScoredRows]:
+    """The windows, behind a progress bar. There is at least one, so that the result has columns."""
+    window = None
     with progress_bar("predict", progress) as bar:
-        for scored in scoring:
-            yield scored
-            bar.update(len(scored.rows))
-    if scored is None:
-        yield scoring.no_rows()
+        for window in scored_source:
+            yield window
+            bar.update(len(window.rows))
+    if window is None:
+        yield scored_source.no_rows()
 
 
 class _ResultColumns:
     """Gives the kept fields, and then a column for each number that the model has for a row.
 
     Args:
-        scoring: What is scored.
+        scored_source: The model and its rows.
         predicts_class: Whether each output of probabilities is followed by its likeliest class.
     """
 
-    def __init__(self, scoring: ScoredSource, predicts_class: bool) -> None:
-        self._kept, self._predicts_class = scoring.kept, predicts_class
+    def __init__(self, scored_source: ScoredSource, predicts_class: bool) -> None:
+        self._kept, self._predicts_class = scored_source.kept, predicts_class
         self._text_types: dict[str, pa.DataType] = {}
         self._classes: dict[str, Classes] = {
             task or "score": head.classes or tuple(range(head.n_classes))
-            for task, head in scoring.tasks.items()
+            for task, head in scored_source.tasks.items()
             if isinstance(head, ClassHead)
         }
-        if predicts_class and not scoring.tasks:  # A model of the user's numbers its classes.
-            for name, values in scoring.no_rows().outputs.items():
-                if scoring.activations[name] == ("Sigmoid" if values.shape[1] == 1 else "Softmax"):
+        if predicts_class and not scored_source.tasks:  # A model of the user's numbers its classes.
+            for name, values in scored_source.no_rows().outputs.items():
+                of_classes = "Sigmoid" if values.shape[1] == 1 else "Softmax"
+                if scored_source.activations[name] == of_classes:
                     self._classes[name] = tuple(range(max(values.shape[1], 2)))
         if predicts_class and not self._classes:
             raise ValueError(
@@ -139,9 +141,9 @@ class _ResultColumns:
                 "a softmax or in one sigmoid unit. This model has neither, so leave it out."
             )
 
-    def of(self, scored: ScoredRows) -> pa.RecordBatch:
-        found = dict(scored.kept)
-        for output, values in scored.outputs.items():
+    def batch_for(self, window: ScoredRows) -> pa.RecordBatch:
+        found = dict(window.kept)
+        for output, values in window.outputs.items():
             for name, column in self._columns(output, values):
                 if name in found:
                     raise ValueError(f"Two columns would be named {name!r}. Rename one.")
@@ -185,11 +187,11 @@ def _likeliest(scores: np.ndarray, classes: Classes) -> pa.Array:
     return pa.array(classes).take(pa.array(ids, mask=np.isnan(scores).any(1)))
 
 
-def _gives_a_vector(scorer: Scorer, scoring: ScoredSource, outputs: Arrays) -> bool:
-    """Whether it gives just an embedding or the like, whose columns programs stack as they are."""
+def _gives_a_vector(scorer: Scorer, scored_source: ScoredSource, outputs: Arrays) -> bool:
+    """Whether the model gives just an embedding or the like, whose columns programs stack."""
     if scorer.tasks or outputs.keys() != {"score"} or outputs["score"].shape[1] == 1:
         return False
-    return scorer.runs_eagerly or not scoring.activations["score"]
+    return scorer.runs_eagerly or not scored_source.activations["score"]
 
 
 def _with_index(

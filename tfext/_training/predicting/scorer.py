@@ -62,6 +62,20 @@ def scorer_of(model: ModelOrPath, columns: Iterable[FeatureColumn] = ()) -> "Sco
     return scorer
 
 
+def _load_model(path: str, name: str) -> keras.Model:
+    """Loads a `.keras` file, which the user knows by `name`."""
+    if not exists(path):
+        raise FileNotFoundError(f"There is no model at {name!r}. The model comes first.")
+    if name.rstrip("/").lower().endswith(".keras"):
+        with local_copy(path, "model.keras") as file:
+            return keras.saving.load_model(file)
+    fix = "Give one of those, or the model itself, and then the rows to score."
+    if versions := [each for each in names_in(path) if exists(f"{path}/{each}/{GRAPH_FILE}")]:
+        newest = max(versions, key=lambda version: (len(version), version))
+        fix = f"Name an export in it, such as {name.rstrip('/') + '/' + newest!r}."
+    raise ValueError(f"{name!r} is neither a .keras file nor the folder of an export. {fix}")
+
+
 class Scorer:
     """A model or an export, which is traced once for each schema of the rows that it scores.
 
@@ -70,7 +84,7 @@ class Scorer:
         inputs: The dtypes of other features, which it takes as they are stored.
         tasks: The head of each task of a ready model. A lone task goes by None.
         model: The Keras model, which an export lacks.
-        activations: Those of an export's outputs, which no trace of it shows.
+        activations: The activations of an export's outputs, which no trace of it shows.
     """
 
     def __init__(
@@ -113,44 +127,6 @@ class Scorer:
         return NoneType, ()
 
 
-class Trace:
-    """Scores a batch that its `packer` has packed, and gives `[rows, width]` by name.
-
-    Attributes:
-        width: How many numbers it gives a row, or 0 if it runs eagerly.
-    """
-
-    def __init__(self, score: Score, packer: Packer, runs_eagerly: bool) -> None:
-        self.packer, self._score, self._runs_eagerly = packer, score, runs_eagerly
-        self.width = 0 if runs_eagerly else sum(each.shape[1] for each in self.outputs.values())
-
-    def __call__(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
-        return self._run(packed) if self._runs_eagerly else self._function(packed)
-
-    @property
-    def outputs(self) -> dict[str, tf.Tensor]:
-        """The symbolic outputs, which tell their types, widths and activations."""
-        return self._function.structured_outputs
-
-    @functools.cached_property
-    def _function(self) -> tf.types.experimental.ConcreteFunction:
-        spec = tf.TensorSpec([self.packer.width], tf.string)
-        return tf.function(self._run, autograph=False).get_concrete_function(spec)
-
-    def _run(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
-        outputs = self._score(self.packer.unpack(tf.unstack(packed)))
-        return {name: _as_rows(name, value) for name, value in outputs.items()}
-
-
-def _as_rows(name: str, value: object) -> tf.Tensor:
-    if not isinstance(value, tf.Tensor) or not value.shape.rank or None in value.shape[1:]:
-        raise ValueError(
-            f"The output {name!r} is {value!r:.100}. `predict` needs dense outputs with the same "
-            "number of values for every row."
-        )
-    return value if value.shape.rank == 2 else tf.reshape(value, [-1, math.prod(value.shape[1:])])
-
-
 def _model_scorer(model: keras.Model, more_columns: list[FeatureColumn]) -> Scorer:
     columns = columns_of_model(model) + more_columns
     if not columns:
@@ -187,18 +163,42 @@ def _export_scorer(path: str, name: str) -> Scorer:
     return Scorer(outputs, read, inputs, saved.tasks, activations=saved.activations)
 
 
-def _load_model(path: str, name: str) -> keras.Model:
-    """Loads a `.keras` file, which the user knows by `name`."""
-    if not exists(path):
-        raise FileNotFoundError(f"There is no model at {name!r}. The model comes first.")
-    if name.rstrip("/").lower().endswith(".keras"):
-        with local_copy(path, "model.keras") as file:
-            return keras.saving.load_model(file)
-    fix = "Give one of those, or the model itself, and then the rows to score."
-    if versions := [each for each in names_in(path) if exists(f"{path}/{each}/{GRAPH_FILE}")]:
-        newest = max(versions, key=lambda version: (len(version), version))
-        fix = f"Name an export in it, such as {name.rstrip('/') + '/' + newest!r}."
-    raise ValueError(f"{name!r} is neither a .keras file nor the folder of an export. {fix}")
+class Trace:
+    """Scores a batch that its `packer` has packed, and gives `[rows, width]` by name.
+
+    Attributes:
+        width: How many numbers it gives a row, or 0 if it runs eagerly.
+    """
+
+    def __init__(self, score: Score, packer: Packer, runs_eagerly: bool) -> None:
+        self.packer, self._score, self._runs_eagerly = packer, score, runs_eagerly
+        self.width = 0 if runs_eagerly else sum(each.shape[1] for each in self.outputs.values())
+
+    def __call__(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
+        return self._run(packed) if self._runs_eagerly else self._function(packed)
+
+    @property
+    def outputs(self) -> dict[str, tf.Tensor]:
+        """The symbolic outputs, which tell their types, widths and activations."""
+        return self._function.structured_outputs
+
+    @functools.cached_property
+    def _function(self) -> tf.types.experimental.ConcreteFunction:
+        spec = tf.TensorSpec([self.packer.width], tf.string)
+        return tf.function(self._run, autograph=False).get_concrete_function(spec)
+
+    def _run(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
+        outputs = self._score(self.packer.unpack(tf.unstack(packed)))
+        return {name: _as_rows(name, value) for name, value in outputs.items()}
+
+
+def _as_rows(name: str, value: object) -> tf.Tensor:
+    if not isinstance(value, tf.Tensor) or not value.shape.rank or None in value.shape[1:]:
+        raise ValueError(
+            f"The output {name!r} is {value!r:.100}. `predict` needs dense outputs with the same "
+            "number of values for every row."
+        )
+    return value if value.shape.rank == 2 else tf.reshape(value, [-1, math.prod(value.shape[1:])])
 
 
 class _ModelState:
@@ -238,7 +238,7 @@ def _conversions(model: keras.Model) -> list[object]:
 
 
 def _reference(value: object) -> Callable[[], object]:
-    """Gives the value back. It is weak where that can be, so that a replaced optimizer is freed."""
+    """A function that gives the value back: weak if possible, so an old optimizer is freed."""
     try:
         weak = weakref.ref(value)
     except TypeError:

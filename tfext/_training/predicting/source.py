@@ -1,4 +1,8 @@
-"""`ScoredSource`: a model's outputs for the rows of a source, for `predict` and `evaluate`."""
+"""`ScoredSource`: a model's outputs for the rows of a source, for `predict` and `evaluate`.
+
+It works on a window at a time, which is the rows of several batches. A row is finished once a
+`Reader` has converted its values and filled in its defaults.
+"""
 
 import dataclasses
 from collections.abc import Iterable, Iterator
@@ -118,24 +122,6 @@ class ScoredSource:
         )
         return windows(settled, batches * self._batch_size, self._batch_size)
 
-    def score(self, rows: pa.RecordBatch) -> Arrays:
-        """The outputs for any rows with the columns of `features`, in the types that they had."""
-        return self._run(len(rows), *self._pack(rows))
-
-    def no_rows(self) -> ScoredRows:
-        """The outputs and the kept fields of no rows, which tell their names and types."""
-        rows = pa.record_batch({_POSITION: pa.array([], pa.int64())})
-        outputs = {
-            name: np.empty((0, output.shape[1]), output.dtype.as_numpy_dtype)
-            for name, output in self._trace.outputs.items()
-        }
-        return ScoredRows(rows, outputs, self._kept.empty())
-
-    @property
-    def activations(self) -> dict[str, str | None]:
-        """For each output of probabilities "Sigmoid" or "Softmax", and for the others None."""
-        return self._activations or {k: activation_of(x) for k, x in self._trace.outputs.items()}
-
     def _pack(self, rows: pa.RecordBatch) -> tuple[list[tf.Tensor], np.ndarray | slice]:
         """Cuts rows into batches, and says where each row is among those.
 
@@ -171,6 +157,24 @@ class ScoredSource:
                 )
             outputs[name] = values[places]
         return outputs
+
+    def score(self, rows: pa.RecordBatch) -> Arrays:
+        """The outputs for any rows with the columns of `features`, in the types that they had."""
+        return self._run(len(rows), *self._pack(rows))
+
+    def no_rows(self) -> ScoredRows:
+        """The outputs and the kept fields of no rows, which tell their names and types."""
+        rows = pa.record_batch({_POSITION: pa.array([], pa.int64())})
+        outputs = {
+            name: np.empty((0, output.shape[1]), output.dtype.as_numpy_dtype)
+            for name, output in self._trace.outputs.items()
+        }
+        return ScoredRows(rows, outputs, self._kept.empty())
+
+    @property
+    def activations(self) -> dict[str, str | None]:
+        """For each output of probabilities "Sigmoid" or "Softmax", and for the others None."""
+        return self._activations or {k: activation_of(x) for k, x in self._trace.outputs.items()}
 
 
 def _padded_sizes(lists: pa.Array) -> np.ndarray:

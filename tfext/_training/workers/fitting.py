@@ -14,9 +14,13 @@ from tfext._compat import all_layers, build_for, refuse_files, without_copy
 from tfext._core import whole_number
 from tfext._reading import labels_of
 from tfext._tables import has_shards
-from tfext._training.labels.learning import lacks_label_scale, learn_label_scale, note_labels
+from tfext._training.labels.learning import (
+    check_and_take_classes,
+    lacks_label_scale,
+    learn_label_scale,
+)
 from tfext._training.loop import Loop
-from tfext._training.many_steps import TRAIN_HOOKS, hears_batches
+from tfext._training.many_steps import TRAIN_HOOKS, needs_each_batch
 from tfext._training.model import HeadModel
 from tfext._training.workers.cluster import (
     InputFn,
@@ -105,7 +109,7 @@ def fit(
         steps=steps_per_epoch,
     )
     loop = Loop(train_step_of(model), model.distribute_strategy)
-    is_heard = hears_batches(list(callbacks), TRAIN_HOOKS)
+    is_step_by_step = needs_each_batch(list(callbacks), TRAIN_HOOKS)
     if steps_per_epoch:
         batches = data.batches(first_epoch * steps_per_epoch + step)
     else:
@@ -122,7 +126,7 @@ def fit(
         while step != steps_per_epoch and not model.stop_training:
             until_saved = checkpoint_steps - step % checkpoint_steps
             until_end = (steps_per_epoch or math.inf) - step
-            limit = 1 if is_heard else int(min(loop.pace(batches), until_saved, until_end))
+            limit = 1 if is_step_by_step else int(min(loop.pace(batches), until_saved, until_end))
             hooks.on_train_batch_begin(step)
             taken, last = loop.run(batches, limit)
             if not taken:
@@ -185,7 +189,7 @@ class _Validation:
         self._model, self._data = model, _prepare(model, input_fn, must_end=True)
         self._loop = Loop(test_step_of(model), model.distribute_strategy)
         if isinstance(model, HeadModel):
-            note_labels(model, labels_of(self._data.dataset), training=False)
+            check_and_take_classes(model, labels_of(self._data.dataset), training=False)
 
     def __call__(self) -> Results:
         self._model.reset_metrics()
@@ -224,7 +228,7 @@ def _learn_labels(model: keras.Model, data: WorkerInput) -> None:
     if not isinstance(model, HeadModel):
         return
     strategy = model.distribute_strategy
-    note_labels(model, labels_of(data.dataset), training=True)
+    check_and_take_classes(model, labels_of(data.dataset), training=True)
     # Each worker sees only its own shards of the weights.
     if not count_replicas(strategy, not lacks_label_scale(model)):
         total = functools.partial(sum_over_replicas, strategy)

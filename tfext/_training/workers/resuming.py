@@ -148,7 +148,7 @@ class RunCheckpoints:
             "shapes": {key: whole_shape(variable) for key, variable in shards.items()},
             "meanings": fingerprints(model),
             "forms": [layer.plan.inputs.get_state() for layer in feature_layers(model)],
-            "classes": [list(each.head.words.items()) for each in head_models(model)],
+            "classes": [list(each.head.classes_by_task.items()) for each in head_models(model)],
             "averages": {keys[id(each.value)]: keys[id(mean.value)] for each, mean in averages},
             "is_final": self.is_final,
         }
