@@ -76,6 +76,16 @@ def test_a_stack_that_tells_nothing_is_an_error(monkeypatch):
         config["x"]
 
 
+def test_a_graph_reads_a_config_where_autograph_cannot_run(monkeypatch):
+    def read_only(*args, **kwargs):
+        raise OSError("Read-only file system")
+
+    monkeypatch.setattr(tf.autograph, "to_graph", read_only)
+    callers._check_rules.cache_clear()
+    with tf.Graph().as_default():
+        assert tfext.Config({"x": 1})["x"] == 1
+
+
 def test_only_a_model_with_a_feature_layer_is_spared_the_warning_at_a_datasets_end():
     def warns(model, features):
         dataset = tf.data.Dataset.from_tensors(features).repeat(3).filter(lambda _: True)

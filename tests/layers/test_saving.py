@@ -241,3 +241,8 @@ def test_a_normalizer_layer_must_keep_full_precision():
     halved = keras.layers.Rescaling(0.5, dtype="mixed_float16")
     with pytest.raises(ValueError, match="'n'.*computes in float16.*float32"):
         built(fc.numeric_column("n", normalizer_fn=halved))
+
+
+def test_a_function_of_tf_math_is_saved_whatever_it_calls_itself(tmp_path):
+    model = built(fc.numeric_column("n", normalizer_fn=tf.math.negative))
+    assert_array_equal(reloaded(model, tmp_path)(TENSORS), [[-1], [-2], [-30]])

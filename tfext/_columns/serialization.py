@@ -1,7 +1,6 @@
 """Columns to JSON values and back."""
 
 import dataclasses
-import inspect
 import uuid
 import warnings
 import weakref
@@ -79,8 +78,9 @@ def encode(value: object, column: str, field: str) -> Any:
         return value.item()
     if isinstance(value, tf.DType):
         return _entry("tf.DType", {"name": value.name})
-    if inspect.isfunction(value) and vars(tf.math).get(value.__name__) is value:
-        return _entry("tf.math", {"name": value.__name__})
+    for name, function in vars(tf.math).items():  # Some have another `__name__`, such as "neg".
+        if function is value:
+            return _entry("tf.math", {"name": name})
     if isinstance(value, tf_columns.FeatureColumn):
         return encode_column(value)
     try:

@@ -93,13 +93,17 @@ def _check_rules() -> None:
         if condition:
             mapping["item"] = mapping["users"]
 
-    probe = _Probe(_is_carrying_state)
-    with tf.Graph().as_default():
-        tf.autograph.to_graph(assign, recursive=False)(probe, tf.constant(True))
-    probe.expect(item=True, users=False)
     probe = _Probe(is_flattening)
     tf.nest.flatten(probe)
     probe.expect(item=True)
+    try:
+        converted = tf.autograph.to_graph(assign, recursive=False)
+    except Exception:  # It has no source or no temporary folder. TensorFlow then goes on too.
+        return
+    probe = _Probe(_is_carrying_state)
+    with tf.Graph().as_default():
+        converted(probe, tf.constant(True))
+    probe.expect(item=True, users=False)
 
 
 def _module(frame: FrameType) -> str:
