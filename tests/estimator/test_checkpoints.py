@@ -278,3 +278,14 @@ def test_a_users_own_folder_named_tfext_keeps_its_checkpoints(tmp_path):
     with pytest.raises(ValueError, match="holds some that tfext did not write"):
         line(tmp_path / "taken", keep_checkpoint_max=1).train(points)
     assert contents(tmp_path / "taken/tfext") == before
+
+
+def test_tensorflows_private_names_for_the_input_and_the_warm_start_take_effect(tmp_path):
+    class OneBatch(estimator.LinearRegressor):
+        def _call_input_fn(self, input_fn, mode):
+            return super()._call_input_fn(input_fn, mode).take(1)
+
+    first = OneBatch([X], tmp_path / "first", optimizer="SGD").train(points)
+    second = OneBatch([X], tmp_path / "second", optimizer="SGD")
+    second._warm_start_settings = estimator.WarmStartSettings(first.model_dir)
+    np.testing.assert_allclose(fitted(second.train(points)), descent([XS[:2]] * 2), 1e-5)

@@ -1,6 +1,7 @@
 """`Estimator`: the calls that users make. Each checks its arguments, and hands on to a runner."""
 
 import copy
+import functools
 import inspect
 import os
 import tempfile
@@ -61,7 +62,7 @@ class Estimator:
             called in a new TensorFlow 1 graph, and returns an `EstimatorSpec`.
         model_dir: The folder for checkpoints and summaries; by default a temporary one.
         config: A `RunConfig`.
-        params: Params settings, for the `model_fn` and the `input_fn`s.
+        params: Any settings, for the `model_fn` and the `input_fn`s.
         warm_start_from: A checkpoint, an export or `WarmStartSettings`, for the first weights.
 
     >>> def model_fn(features, labels, mode):
@@ -168,7 +169,7 @@ class Estimator:
             if checkpoint and checkpoint.read("global_step") >= last_step:
                 return self
             hooks.append(tf.compat.v1.train.StopAtStepHook(last_step=last_step))
-        call = Call(ModeKeys.TRAIN, input_fn, hooks, checkpoint, self._config, self._params)
+        call = self._new_call(ModeKeys.TRAIN, input_fn, hooks, checkpoint)
         if not self._runner(call).train(call, listeners):
             warnings.warn("input_fn gave no batches, so nothing was trained.", stacklevel=2)
         return self
@@ -193,7 +194,7 @@ class Estimator:
         _check_input_fn(input_fn)
         steps = None if steps is None else step_count("steps", steps)
         hooks, checkpoint = checked_hooks(hooks), self._checkpoint_to_read(checkpoint_path)
-        call = Call(ModeKeys.EVAL, input_fn, hooks, checkpoint, self._config, self._params)
+        call = self._new_call(ModeKeys.EVAL, input_fn, hooks, checkpoint)
         results = self._runner(call).evaluate(call, steps)
         if results is None:
             raise ValueError("input_fn gave no batches, so there is nothing to evaluate.")
@@ -226,7 +227,7 @@ class Estimator:
         _check_input_fn(input_fn)
         keys = [predict_keys] if isinstance(predict_keys, str) else list(predict_keys or ())
         hooks, checkpoint = checked_hooks(hooks), self._checkpoint_to_read(checkpoint_path)
-        call = Call(ModeKeys.PREDICT, input_fn, hooks, checkpoint, self._config, self._params)
+        call = self._new_call(ModeKeys.PREDICT, input_fn, hooks, checkpoint)
         batches = self._runner(call).predict(call, keys)
         if not yield_single_examples:
             return batches
@@ -352,11 +353,30 @@ class Estimator:
         """
         return os.path.join(self.model_dir, f"eval_{name}" if name else "eval")
 
+    def _new_call(
+        self, mode: str, input_fn: InputFn, hooks: list[Hook], checkpoint: NamedCheckpoint | None
+    ) -> Call:
+        read = functools.partial(self._call_input_fn, input_fn, mode)
+        return Call(mode, read, hooks, checkpoint, self._warm_start_settings, self._config)
+
     def _runner(self, call: Call) -> Runner:
         return self._session_runner()
 
     def _session_runner(self) -> SessionRunner:
         return SessionRunner(self._call_model_fn, self._config, self._warm_start_settings)
+
+    # Programs call and override these two under TensorFlow's names.
+
+    def _call_input_fn(
+        self, input_fn: InputFn, mode: str, input_context: tf.distribute.InputContext | None = None
+    ) -> tf.data.Dataset:
+        return call_with_accepted(
+            input_fn,
+            mode=mode,
+            params=self.params,
+            config=self._config,
+            input_context=input_context or tf.distribute.InputContext(),
+        )
 
     def _call_model_fn(
         self, features: Tensors, labels: Labels, mode: str, config: RunConfig

@@ -1,8 +1,8 @@
 """An `input_fn`: how it is called, how its result becomes a dataset, and what it parses."""
 
 import contextlib
-import copy
 import dataclasses
+import functools
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -12,8 +12,9 @@ from tfext._columns import FeatureColumn, NumericColumn
 from tfext._compat import eager_mode, private
 from tfext._training import NamedCheckpoint
 from tfext.estimator._config import RunConfig
-from tfext.estimator._conventions import InputFn, ModeKeys, Params, call_with_accepted
+from tfext.estimator._conventions import InputFn, ModeKeys
 from tfext.estimator._hooks import Hook
+from tfext.estimator._warm_start import WarmStartSettings
 from tfext.feature_column import make_parse_example_spec, numeric_column
 
 _RULE = "input_fn must give a dict of features, or a pair of that and the labels"
@@ -23,29 +24,23 @@ _RULE = "input_fn must give a dict of features, or a pair of that and the labels
 class Call:
     """What a call of `train`, `evaluate` or `predict` works on.
 
-    Without a `checkpoint`, the model has the warm start's weights or else its first ones.
+    Attributes:
+        read: Calls the `input_fn` in the current graph, with a worker's context if it gets one.
+            The result is a dataset, or the tensors of a batch.
+        checkpoint: Without one, the model has the `warm_start`'s weights or else its first ones.
     """
 
     mode: str
-    input_fn: InputFn
+    read: InputFn
     hooks: Sequence[Hook]
     checkpoint: NamedCheckpoint | None
+    warm_start: WarmStartSettings | None
     config: RunConfig
-    params: Params
-
-    def read(self, context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
-        """What `input_fn` returns in the current graph: a dataset, or the tensors of a batch."""
-        return call_with_accepted(
-            self.input_fn,
-            mode=self.mode,
-            params=copy.deepcopy(self.params),
-            config=self.config,
-            input_context=context or tf.distribute.InputContext(),
-        )
 
     def dataset(self, context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
         """For use without a Session: batches of features, with labels unless it is to predict."""
-        dataset = _as_dataset(lambda: self.read(context), self.config.tf_random_seed)
+        read = self.read if context is None else functools.partial(self.read, context)
+        dataset = _as_dataset(read, self.config.tf_random_seed)
         spec = dataset.element_spec
         is_pair = isinstance(spec, tuple) and len(spec) == 2
         check_features(spec[0] if is_pair else spec)

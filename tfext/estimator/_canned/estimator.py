@@ -162,7 +162,7 @@ class CannedEstimator(Estimator):
             warm_start_from = WarmStartSettings(warm_start_from)
         self._own_model_fn = model_fn_for(make, head, warm_start_from, self._head_scope)
         super().__init__(self._own_model_fn, model_dir, config, None, warm_start_from)
-        self._loop = LoopRunner(make, head, warm_start_from) if is_built_in(head) else None
+        self._loop = LoopRunner(make, head) if is_built_in(head) else None
 
     def _runner(self, call: Call) -> Runner:
         if call.mode == ModeKeys.TRAIN:

@@ -28,7 +28,6 @@ from tfext.estimator._hooks import Hook, Listener, StopHook, Timer
 from tfext.estimator._input import Call, eagerly
 from tfext.estimator._model_dir import Events, ModelDir
 from tfext.estimator._spec import chosen_predictions
-from tfext.estimator._warm_start import WarmStartSettings
 
 _LOGITS_AT_ONCE = 256  # For each row of a batch: so many batches of one logit are measured at once.
 
@@ -44,10 +43,8 @@ class LoopRunner:
     Training and scoring have a model each, so that either may interrupt the other.
     """
 
-    def __init__(
-        self, make: MakeNetwork, head: BuiltInHead, warm_start: WarmStartSettings | None
-    ) -> None:
-        self._make, self._head, self._warm_start = make, head, warm_start
+    def __init__(self, make: MakeNetwork, head: BuiltInHead) -> None:
+        self._make, self._head = make, head
         self._trainer: _Trainer | None = None
         self._scorer: _CheckpointScorer | None = None
 
@@ -68,7 +65,7 @@ class LoopRunner:
         if self._trainer is None or checkpoint is None:
             self._trainer = _Trainer(self._make, self._head, config.tf_random_seed, strategy)
         trainer = self._trainer
-        trainer.state.start(checkpoint, self._warm_start)
+        trainer.state.start(checkpoint, call.warm_start)
         with Events(config.model_dir) as events:
             progress = _Progress(call, step, listeners, trainer.save, events)
             progress.begin()
@@ -99,7 +96,7 @@ class LoopRunner:
         if scorer is None or checkpoint is None:
             scorer = _CheckpointScorer(self._make, self._head, call.config.tf_random_seed)
         if checkpoint is None:
-            scorer.state.start(None, self._warm_start)
+            scorer.state.start(None, call.warm_start)
         else:
             self._scorer = scorer
             scorer.load(checkpoint)
