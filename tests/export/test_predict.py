@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tfext
 from tests.export.cases import RANKED, USER, called, doubling
-from tests.serving import batch
+from tests.serving import batch, examples
 from tfext import feature_column as fc
 from tfext._training import DESCRIPTION_FILE
 from tfext.layers import DenseFeatures
@@ -147,3 +147,20 @@ def test_a_gap_in_an_input_that_no_column_reads_is_the_same_for_model_and_export
     rows = {"n": [1.0, 2.0], "bids": [0.5, None]}
     for each in model, tmp_path:
         assert tfext.predict(each, rows)["score"].to_pylist() == [1, 3]
+
+
+@pytest.mark.slow
+def test_short_rows_of_booleans_that_no_column_reads_are_padded_with_false(tmp_path):
+    columns = [fc.numeric_column("n")]
+    inputs = fc.make_inputs(columns) | {"seen": keras.Input((None,), dtype="bool", name="seen")}
+    count = keras.ops.sum(keras.ops.cast(inputs["seen"], "float32"), 1)
+    model = keras.Model(inputs, DenseFeatures(columns)(inputs)[:, 0] + count)
+    tfext.export_saved_model(model, tmp_path)
+    rows = {"n": [0.0, 0.0], "seen": [[True, True], [False]]}
+    assert tfext.predict(tmp_path, rows)["score"].to_pylist() == [2, 0]
+    served = tf.saved_model.load(tmp_path).signatures
+    records = examples([{"n": [0.0], "seen": [1, 1]}, {"n": [0.0], "seen": [0]}])
+    assert served["serving_examples"](examples=records)["output_0"].numpy().tolist() == [2, 0]
+    padded = {"n": [[0.0], [0.0]], "seen": [[True, True], [False, True]], "seen_length": [2, 1]}
+    padded = {name: tf.constant(value) for name, value in padded.items()}
+    assert served["serving_with_lengths"](**padded)["output_0"].numpy().tolist() == [2, 0]

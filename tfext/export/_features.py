@@ -122,7 +122,7 @@ class ServedFeature:
             tensor = tf.where(is_value, tensor, self._padding(tensor.dtype))
         if self._keeps_padding:
             return tensor
-        if ABSENT_ID in self.field.listed:
+        if ABSENT_ID in self.field.listed or self._is_mask:
             sparse = as_sparse(tensor, tf.not_equal(tensor, self._padding(tensor.dtype)))
         elif self.blank_is_value and len(self.row) == 1:
             sparse = with_blank_rows(tensor)
@@ -156,7 +156,7 @@ class ServedFeature:
             value = value.with_values(self._cast(value.values))
             if self.layout != "dense" or self._hides_padding:
                 return self.from_sparse(value)
-            value = tf.sparse.to_dense(value, absent(value.dtype))
+            value = tf.sparse.to_dense(value, self._absent(value.dtype))
         else:
             value = self._cast(value)
         if not value.shape[1:].is_fully_defined():
@@ -191,10 +191,19 @@ class ServedFeature:
         """Whether padding would count as steps, as it does among integers, and can be spared."""
         return self.field.keeps_padding and self.dtype.is_integer and not self.is_exact
 
+    @property
+    def _is_mask(self) -> bool:
+        """Whether it is lists of booleans that no column reads."""
+        return self.field.dtype.is_bool and self.field.shape is None and not self.field.crossed
+
+    def _absent(self, dtype: tf.DType) -> tf.Tensor:
+        """What stands for no value. In a mask that is False, though -1 would become True."""
+        return tf.constant(False) if self._is_mask else absent(dtype)
+
     def _padding(self, dtype: tf.DType) -> tf.Tensor:
         """What fills the short rows of a request."""
         if self._keeps_padding or ABSENT_ID not in self.field.listed:
-            return absent(dtype)
+            return self._absent(dtype)
         unlisted = (n for n in itertools.count(ABSENT_ID, -1) if n not in self.field.listed)
         return tf.constant(next(unlisted), dtype)
 
@@ -203,6 +212,8 @@ class ServedFeature:
         if values.dtype == self.dtype or (values.dtype.is_floating and not self.dtype.is_floating):
             return values
         cast = tf.cast(values, self.dtype)
+        if self._is_mask:
+            return cast & is_present(values)
         if not self.dtype.is_integer or self.dtype.size == 8:
             return cast
         wraps = tf.not_equal(tf.cast(cast, values.dtype), values) & is_present(values)
@@ -227,7 +238,8 @@ class ServedFeature:
         more = tf.stack(need) - have
         message = f"Feature {self.field.key!r} has more values than an input of shape {row}."
         more = guard(more, tf.reduce_any(more < 0), lambda: [message])
-        value = tf.pad(value, tf.stack([0 * more, more], 1), constant_values=absent(value.dtype))
+        filler = self._absent(value.dtype)
+        value = tf.pad(value, tf.stack([0 * more, more], 1), constant_values=filler)
         if len(row) == value.shape.rank - 1:
             return tf.ensure_shape(value, [None, *row])
         if not row:
