@@ -20,7 +20,7 @@ KERNELS = Extension(
 
 setup(
     name="tfext",
-    version="0.5.0",
+    version="0.5.1",
     description="Feature columns, input pipelines and scoped settings for TensorFlow and Keras 3",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -1,10 +1,12 @@
 """What a contestant's process does. Each job gives the function that takes a number of steps."""
 
+import collections
 import dataclasses
 import functools
 import math
 import tempfile
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +16,12 @@ import tensorflow as tf
 import tf_keras
 
 import tfext
-from benchmarks import contestants, read
+from benchmarks import contestants, dynamic, read
+from benchmarks.adapt import open_columns
 from benchmarks.batches import CLICK, MULTI, WIDE, in_memory
 from benchmarks.contestants import trainer
 from benchmarks.memory import peak_bytes_during, resident_bytes
-from benchmarks.workloads import DIMENSION
+from benchmarks.workloads import DIMENSION, HIDDEN_UNITS, LABEL, click_columns, click_model
 
 Steps = Callable[[int], Any]
 LARGE = dataclasses.replace(CLICK, buckets=1_000_000)
@@ -91,6 +94,52 @@ def first_step(name: str) -> Steps:
         model.fit(dataset, steps_per_epoch=steps, shuffle=False, verbose=0)
 
     return start
+
+
+def dynamic_steps(capacity: int, batch: int) -> Steps:
+    return trainer(dynamic.filled(capacity))(dynamic.stream(batch))
+
+
+def _repeated(work: Callable[[], object]) -> Steps:
+    def run(steps: int) -> None:
+        for _ in range(steps):
+            work()
+
+    return run
+
+
+def one_epoch(reader: str, files: str) -> Steps:
+    return _repeated(lambda: collections.deque(getattr(read, reader)(files, 4096), maxlen=0))
+
+
+def adapt(files: str) -> Steps:
+    return _repeated(lambda: tfext.feature_column.adapt(open_columns(), files, progress=False))
+
+
+def predict(files: str) -> Steps:
+    return _repeated(functools.partial(tfext.predict, click_model(), files, progress=False))
+
+
+def requests(files: str, batch: int) -> Steps:
+    examples = next(iter(tf.data.TFRecordDataset(tf.io.gfile.glob(files)).batch(batch)))
+    with tempfile.TemporaryDirectory() as folder:
+        tfext.export_saved_model(click_model(), folder)
+        loaded = tf.saved_model.load(folder)
+    return _repeated(lambda: loaded.signatures["serving_examples"](examples=examples))
+
+
+def estimator_steps(files: str) -> Steps:
+    folder, columns = tempfile.TemporaryDirectory(), click_columns(tf.feature_column, buckets=1000)
+    model = tfext.estimator.DNNClassifier(HIDDEN_UNITS, columns, folder.name)
+
+    def input_fn() -> tf.data.Dataset:
+        return tfext.data.read(files, columns, label=LABEL, batch_size=40)
+
+    def run(steps: int) -> None:
+        model.train(input_fn, steps=steps)
+
+    weakref.finalize(run, folder.cleanup)
+    return run
 
 
 def peak_memory(optimizer: str) -> Steps:
