@@ -36,6 +36,12 @@ _EARLIER = {
     },
     "tfext.migrate": {"migrate": "_load _warm_columns"},
 }
+# Pickles of Estimators and heads name private modules, and functions in them too: old name to new.
+_RENAMED = {
+    "tfext.estimator._graph": "tfext.estimator._estimator",
+    "tfext.estimator._heads.multi": "tfext.estimator._heads",
+    "tfext.estimator._heads.tasks": "tfext.estimator._task_heads",
+}
 
 
 def name_public_modules() -> None:
@@ -59,3 +65,5 @@ def name_public_modules() -> None:
             for path in [public, *earlier]:
                 module = sys.modules.setdefault(path, types.ModuleType(path))
                 vars(module).setdefault(name, cls)
+    for old, new in _RENAMED.items():
+        sys.modules[old] = sys.modules[new]

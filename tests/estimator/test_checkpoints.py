@@ -1,4 +1,7 @@
+import copy
+import inspect
 import json
+import pickle
 import random
 import shutil
 import signal
@@ -289,3 +292,81 @@ def test_tensorflows_private_names_for_the_input_and_the_warm_start_take_effect(
     second = OneBatch([X], tmp_path / "second", optimizer="SGD")
     second._warm_start_settings = estimator.WarmStartSettings(first.model_dir)
     np.testing.assert_allclose(fitted(second.train(points)), descent([XS[:2]] * 2), 1e-5)
+
+
+def test_a_warm_start_that_is_set_late_reaches_a_session_and_only_that_copy(tmp_path):
+    first, cold = line(tmp_path / "first").train(points), line(tmp_path / "second")
+    warm = estimator.add_metrics(cold, lambda: {})
+    warm._warm_start_settings = estimator.WarmStartSettings(first.model_dir)
+    slope, bias = fitted(first)
+    expected = np.mean((slope * XS + bias - (2 * XS + 1)) ** 2)
+    assert warm.evaluate(points)["loss"] == pytest.approx(expected, 1e-4)
+    assert cold._warm_start_settings is None
+
+
+def test_a_copy_may_train_in_another_folder_while_the_original_trains(tmp_path):
+    class Interrupt(estimator.CheckpointSaverListener):
+        def after_save(self, session, step):
+            if step == 2:
+                twin.train(points)
+
+    model = line(tmp_path / "model", save_checkpoints_steps=1).train(points, steps=1)
+    twin = copy.copy(model)
+    twin._config = model.config.replace(model_dir=shutil.copytree(model.model_dir, tmp_path / "b"))
+    model.train(points, saving_listeners=[Interrupt()])
+    batches = list(XS.reshape(4, 2))
+    np.testing.assert_allclose(fitted(model), descent(batches[:1] + batches), 1e-5)
+
+
+def test_params_may_hold_the_model_fn_of_a_trained_estimator(tmp_path):
+    model = line(tmp_path / "teacher").train(points)
+    student = estimator.Estimator(lambda features, params: 0, tmp_path, params=[model.model_fn])
+    assert list(inspect.signature(student.params[0]).parameters)[:2] == ["features", "labels"]
+
+
+def test_a_subclass_saves_in_the_model_dir_and_by_the_config_that_it_reports(tmp_path):
+    class Elsewhere(estimator.LinearRegressor):
+        model_dir = str(tmp_path / "own")
+
+        @property
+        def config(self):
+            return super().config.replace(keep_checkpoint_max=1)
+
+    model = Elsewhere([X], tmp_path / "given").train(points)
+    model.train(points, [estimator.SessionRunHook()])
+    assert steps_in(tmp_path / "own") == [8] and not (tmp_path / "given").exists()
+
+
+def test_a_frozen_graph_or_a_tfext_subfolder_does_not_hide_a_folders_checkpoint(tmp_path):
+    first = line(tmp_path / "tfext").train(points)
+    (tmp_path / "tfext/saved_model.pb").write_bytes(b"")
+    assert first.evaluate(points, checkpoint_path=first.model_dir)["global_step"] == 4
+
+    table = tf.Variable([[3.0], [5.0]], name="day_embedding/embedding_weights")
+    tf.train.Checkpoint(table=table).save(tmp_path / "ckpt")
+    day = fc.embedding_column(fc.categorical_column_with_identity("day", 2), 1)
+    layer = tfext.layers.DenseFeatures([day])
+    tfext.migrate.load_weights(layer, tmp_path)
+    assert layer({"day": [1]}).numpy().item() == 5
+
+
+def test_a_resumed_run_goes_back_past_a_damaged_checkpoint(tmp_path):
+    model = line(tmp_path)
+    shutil.copytree(line(tmp_path / "first").train(points).model_dir, tmp_path / "tfext")
+    (tmp_path / "tfext/model.ckpt-6.index").write_bytes(b"")
+    assert model.train(points).latest_checkpoint() == str(tmp_path / "tfext/model.ckpt-8")
+
+
+def no_model(features):
+    raise NotImplementedError
+
+
+def test_estimators_and_heads_open_from_pickles_that_name_the_modules_of_0_5(tmp_path):
+    head = estimator.MultiHead([estimator.LogisticRegressionHead(name="a")])
+    saved = pickle.dumps([estimator.Estimator(no_model, tmp_path), head], protocol=0)
+    earlier = {"_estimator": "_graph", "_heads": "_heads.multi", "_task_heads": "_heads.tasks"}
+    for new, old in earlier.items():
+        saved = saved.replace(f"estimator.{new}\n".encode(), f"estimator.{old}\n".encode())
+    model, head = pickle.loads(saved)
+    assert model.model_dir == str(tmp_path)
+    assert float(head.loss({"a": [1.0]}, [[0.0]])) == pytest.approx(np.log(2))

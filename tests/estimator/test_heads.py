@@ -88,3 +88,11 @@ def test_an_optimizer_of_keras_3_trains_in_a_model_fn_and_advances_the_step(tmp_
 
     model = estimator.Estimator(model_fn, tmp_path).train(points, max_steps=3)
     np.testing.assert_allclose(fitted(model), descent(XS.reshape(4, 2)[:3]), 1e-5)
+
+
+def test_features_may_be_one_tensor():
+    head, features = estimator.RegressionHead(), tf.ones([2, 3])
+    logits, labels = tf.constant([[1.0], [2.0]]), tf.constant([1.0, 4.0])
+    assert float(head.loss(labels, logits, features)) == 2
+    metrics = head.update_metrics(head.metrics(), features, logits, labels)
+    assert float(metrics["average_loss"].result()) == 2

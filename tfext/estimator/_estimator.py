@@ -133,7 +133,12 @@ class Estimator:
     @property
     def model_fn(self) -> ModelFn:
         """The `model_fn` with `params` bound: it takes features, labels, mode and config."""
-        return self._call_model_fn
+
+        # No bound method: in another's `params`, that would be copied with all of this Estimator.
+        def bound(features: Tensors, labels: Labels, mode: str, config: RunConfig) -> EstimatorSpec:
+            return self._call_model_fn(features, labels, mode, config)
+
+        return bound
 
     def train(
         self,
@@ -357,13 +362,18 @@ class Estimator:
         self, mode: str, input_fn: InputFn, hooks: list[Hook], checkpoint: NamedCheckpoint | None
     ) -> Call:
         read = functools.partial(self._call_input_fn, input_fn, mode)
-        return Call(mode, read, hooks, checkpoint, self._warm_start_settings, self._config)
+        return Call(mode, read, hooks, checkpoint, self._warm_start_settings, self._run_config())
 
     def _runner(self, call: Call) -> Runner:
         return self._session_runner()
 
     def _session_runner(self) -> SessionRunner:
-        return SessionRunner(self._call_model_fn, self._config, self._warm_start_settings)
+        return SessionRunner(self._call_model_fn, self._run_config(), self._warm_start_settings)
+
+    def _run_config(self) -> RunConfig:
+        """A subclass may override `config` or `model_dir`. It must save where it resumes from."""
+        config, folder = self.config, self.model_dir
+        return config if config.model_dir == folder else config.replace(model_dir=folder)
 
     # Programs call and override these two under TensorFlow's names.
 

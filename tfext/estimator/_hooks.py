@@ -43,14 +43,14 @@ class StopHook(Hook):
     def __init__(
         self, should_stop: Callable[[], bool], every_steps: int | None, every_secs: float | None
     ) -> None:
-        self._should_stop, self._periods = should_stop, (every_steps, every_secs)
+        self.should_stop, self.every_steps, self.every_secs = should_stop, every_steps, every_secs
 
     def restart(self) -> None:
         """Prepares for a call of `train`."""
-        self.timer = Timer(*self._periods)
+        self.timer = Timer(self.every_steps, self.every_secs)
 
     def wants_to_stop(self, step: int) -> bool:
-        return self.timer.is_due(step) and self._should_stop()
+        return self.timer.is_due(step) and self.should_stop()
 
     def begin(self) -> None:
         self.restart()

@@ -31,8 +31,9 @@ class ModelDir:
 
     def __init__(self, config: RunConfig) -> None:
         top, resumed = config.model_dir, os.path.join(config.model_dir, RESUMED)
-        self.folder = resumed if resumed_in(top) or _has_foreign_checkpoints(top) else top
-        if self.folder == resumed and _has_foreign_checkpoints(resumed):
+        stays = not resumed_in(top) and all(map(is_ours, _checkpoints_in(top)))
+        self.folder = top if stays else resumed
+        if not stays and any(map(_is_foreign, _checkpoints_in(resumed))):
             raise ValueError(
                 f"New checkpoints would go to {resumed!r}, which holds some that tfext did not "
                 "write. Move those, or give a new model_dir and this one as warm_start_from."
@@ -48,12 +49,20 @@ class ModelDir:
         return self._checkpoints.save(ByName(write), step)
 
 
-def _has_foreign_checkpoints(folder: str) -> bool:
+def _checkpoints_in(folder: str) -> set[str]:
     names = [name for name in names_in(folder) if name.endswith(".index")]
     held = {os.path.join(folder, name.removesuffix(".index")) for name in names}
     if latest := CheckpointFolder(folder).latest():
         held.add(latest)
-    return not all(is_ours(prefix) for prefix in held)
+    return held
+
+
+def _is_foreign(prefix: str) -> bool:
+    """Whether another program wrote it. A damaged one must not keep a run from going on."""
+    try:
+        return not NamedCheckpoint(prefix).is_ours
+    except ValueError:
+        return False
 
 
 def is_ours(path: str) -> bool:

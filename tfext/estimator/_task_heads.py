@@ -106,7 +106,7 @@ class SingleHead(BuiltInHead):
     def _compare(
         self, features: Features | None, labels: Labels, logits: tf.Tensor, mode: str | None = None
     ) -> Outcome:
-        terms = self._terms(features or {}, labels, logits)
+        terms = self._terms({} if features is None else features, labels, logits)
         return Outcome(self._reduce(terms), terms)
 
     def _new_metrics(self) -> Metrics:

@@ -15,6 +15,8 @@ def latest_in(folder: str) -> str | None:
     listed, resumed = CheckpointFolder(folder).latest(), resumed_in(folder)
     if listed is None or resumed is None:
         return listed or resumed
+    if "global_step" not in NamedCheckpoint(listed).shapes:  # No Estimator has resumed from that.
+        return listed
     return max(resumed, listed, key=lambda path: NamedCheckpoint(path).read("global_step"))
 
 
@@ -30,7 +32,10 @@ def open_checkpoint(path: str | bytes | os.PathLike[str]) -> NamedCheckpoint:
     if not (entries := names_in(path)):
         path = re.sub(r"\.(index|meta|data-\d+-of-\d+)$|/saved_model\.pb$", "", path)
         entries = names_in(path)
-    if exists(f"{path}.index") or any(each.startswith("saved_model.pb") for each in entries):
+    # A frozen graph in a model_dir may have the name of a SavedModel's, but has no variables.
+    has_graph = any(each.startswith("saved_model.pb") for each in entries)
+    is_saved_model = has_graph and exists(os.path.join(path, "variables", "variables.index"))
+    if is_saved_model or exists(f"{path}.index"):
         return NamedCheckpoint(path)
     if not entries:
         advice = "Give a model_dir, an export, or a prefix such as 'model_dir/model.ckpt-100'."

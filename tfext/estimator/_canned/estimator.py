@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Self
 
 import keras
 import tensorflow as tf
@@ -20,14 +21,15 @@ from tfext.estimator._canned.model import (
     MakeOptimizer,
     OptimizerChoice,
 )
-from tfext.estimator._canned.model_fn import model_fn_for
+from tfext.estimator._canned.model_fn import model_fn_for, set_warm_start
 from tfext.estimator._canned.state import check_optimizer
 from tfext.estimator._config import RunConfig, strategy_of
-from tfext.estimator._conventions import ModeKeys, Path
+from tfext.estimator._conventions import Labels, ModeKeys, Path, Tensors
 from tfext.estimator._estimator import Estimator, Runner
 from tfext.estimator._heads import Head, Optimizer, is_built_in
 from tfext.estimator._input import Call
 from tfext.estimator._session import SessionRunner
+from tfext.estimator._spec import EstimatorSpec
 from tfext.estimator._task_heads import (
     BinaryClassHead,
     MultiClassHead,
@@ -158,11 +160,15 @@ class CannedEstimator(Estimator):
             raise TypeError(
                 f"head must be a tfext.estimator.Head, such as MultiLabelHead: {head!r}"
             )
-        if not isinstance(warm_start_from, WarmStartSettings | None):
-            warm_start_from = WarmStartSettings(warm_start_from)
-        self._own_model_fn = model_fn_for(make, head, warm_start_from, self._head_scope)
+        self._own_model_fn = model_fn_for(make, head, self._head_scope)
         super().__init__(self._own_model_fn, model_dir, config, None, warm_start_from)
         self._loop = LoopRunner(make, head) if is_built_in(head) else None
+
+    def __copy__(self) -> Self:
+        """A copy trains and scores with variables of its own, since it may interrupt this one."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _loop=self._loop.unused_copy() if self._loop else None)
+        return twin
 
     def _runner(self, call: Call) -> Runner:
         if call.mode == ModeKeys.TRAIN:
@@ -175,7 +181,14 @@ class CannedEstimator(Estimator):
 
     def _session_runner(self) -> SessionRunner:
         # The `model_fn` has a scaffold for the warm start, since it knows the old names.
-        return SessionRunner(self._call_model_fn, self.config, warm_start=None)
+        return SessionRunner(self._call_model_fn, self._run_config(), warm_start=None)
+
+    def _call_model_fn(
+        self, features: Tensors, labels: Labels, mode: str, config: RunConfig
+    ) -> EstimatorSpec:
+        spec = super()._call_model_fn(features, labels, mode, config)
+        set_warm_start(spec, self._warm_start_settings)  # Programs change them between calls.
+        return spec
 
 
 def _asks_for_session(run_config: RunConfig) -> bool:

@@ -48,6 +48,10 @@ class LoopRunner:
         self._trainer: _Trainer | None = None
         self._scorer: _CheckpointScorer | None = None
 
+    def unused_copy(self) -> "LoopRunner":
+        """A runner of the same model that shares no variables with this one."""
+        return LoopRunner(self._make, self._head)
+
     @eagerly()
     def train(self, call: Call, listeners: Sequence[Listener]) -> bool:
         config, checkpoint = call.config, call.checkpoint

@@ -23,9 +23,7 @@ from tfext.migrate import open_checkpoint
 _Values: TypeAlias = Sequence[tuple[NamedTensor, np.ndarray | tf.Tensor]]
 
 
-def model_fn_for(
-    make: MakeNetwork, head: Head, warm_start: WarmStartSettings | None, head_scope: str
-) -> ModelFn:
+def model_fn_for(make: MakeNetwork, head: Head, head_scope: str) -> ModelFn:
     """`head_scope` starts the names of the head's tensors, by which hooks may fetch them."""
 
     def model_fn(features: Features, labels: Labels, mode: str, config: RunConfig) -> EstimatorSpec:
@@ -43,8 +41,8 @@ def model_fn_for(
             return training_step(loss, state.variables, state.apply)
 
         def init_fn(scaffold: v1.train.Scaffold, session: v1.Session) -> None:
-            if warm_start:
-                _load(session, first_values(warm_start, state.weights))
+            if saver.warm_start:
+                _load(session, first_values(saver.warm_start, state.weights))
 
         with v1.name_scope(head_scope):
             spec = head.create_estimator_spec(
@@ -55,10 +53,17 @@ def model_fn_for(
     return model_fn
 
 
+def set_warm_start(spec: EstimatorSpec, settings: WarmStartSettings | None) -> None:
+    """Says which weights the spec of a canned `model_fn` takes if there is no checkpoint."""
+    if isinstance(spec.scaffold.saver, _NamedSaver):
+        spec.scaffold.saver.warm_start = settings
+
+
 class _NamedSaver(v1.train.Saver):
     """Saves the model under the old names, and any other variable of the graph under its own."""
 
     saver_def: v1.train.SaverDef | None
+    warm_start: WarmStartSettings | None = None
 
     def __init__(self, state: CannedState, own_variables: Sequence[tf.Variable]) -> None:
         super().__init__(defer_build=True)
