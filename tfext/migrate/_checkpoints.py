@@ -29,7 +29,8 @@ def resumed_in(folder: str) -> str | None:
 def open_checkpoint(path: str | bytes | os.PathLike[str]) -> NamedCheckpoint:
     """The checkpoint with this prefix or this file, that of a SavedModel, or a folder's latest."""
     path = os.fsdecode(path)
-    if not (entries := names_in(path)):
+    entries = names_in(path)
+    if not (entries or exists(f"{path}.index")):
         path = re.sub(r"\.(index|meta|data-\d+-of-\d+)$|/saved_model\.pb$", "", path)
         entries = names_in(path)
     # A frozen graph in a model_dir may have the name of a SavedModel's, but has no variables.
