@@ -360,3 +360,9 @@ def test_evaluation_and_serving_admit_nothing(trained, tmp_path):
 def test_refusals(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("wrap", [lambda ids: fc.embedding_column(ids, 2), fc.indicator_column])
+def test_a_tensorflow_1_graph_is_refused_with_the_column_and_the_fix(wrap):
+    with tf.Graph().as_default(), pytest.raises(ValueError, match="'k' has a dynamic.*eagerly"):
+        DenseFeatures([wrap(dynamic("k", 1))])({"k": tf.constant(["a"])})

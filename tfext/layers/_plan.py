@@ -152,6 +152,14 @@ class Plan:
 
     def create_state(self, *, shard_tables: bool) -> None:
         """Creates the tables, and whatever else the columns ask for."""
+        is_in_graph = not tf.compat.v1.executing_eagerly_outside_functions()
+        for column in self.lineage:
+            if is_in_graph and column.encoder().vocabulary:
+                raise ValueError(
+                    f"Column {column.name!r} has a dynamic vocabulary, which cannot run in a "
+                    "TensorFlow 1 graph, such as a tf.Graph() or a model_fn. Make the layer where "
+                    "TensorFlow runs eagerly, or use a vocabulary list or hash buckets."
+                )
         has_usual_tables = self.state.table_factory is make_table
         if shard_tables and has_usual_tables and workers_of(tf.distribute.get_strategy()):
             self.state.table_factory = _sharding_factory(self.lineage)
