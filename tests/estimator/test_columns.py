@@ -77,3 +77,14 @@ def test_each_estimator_trains_and_exports_its_own_shared_table(share, tmp_path)
     np.testing.assert_allclose(
         served.signatures["predict"](**row)["predictions"][0], expected, 1e-5
     )
+
+
+@pytest.mark.filterwarnings("error:.* is a Keras 3 layer")
+def test_an_old_program_is_not_warned_of_the_estimators_own_layers(tmp_path, monkeypatch):
+    monkeypatch.setenv("TF_USE_LEGACY_KERAS", "1")  # As the launcher does.
+    columns = [fc.numeric_column("x")]
+    model = estimator.DNNLinearCombinedRegressor(
+        tmp_path, columns, dnn_feature_columns=columns, dnn_hidden_units=[1]
+    )
+    model.train(lambda: tf.data.Dataset.from_tensors(({"x": [1.0]}, [1.0])))
+    assert model.get_variable_value("global_step") == 1

@@ -5,11 +5,13 @@ hold the Estimator's, so they do not depend on how a layer lays out its tables.
 """
 
 import collections
+import contextlib
 import dataclasses
 import json
 import random
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 import keras
@@ -120,13 +122,15 @@ class CannedModel(FeatureModel):
         deep_columns, wide_columns = copies[: len(deep_columns)], copies[len(deep_columns) :]
         wide, deep, hidden = None, None, {}
         if dnn:
-            deep = DenseFeatures(deep_columns, name="dnn", dtype="float32")
+            with _in_keras_3():
+                deep = DenseFeatures(deep_columns, name="dnn", dtype="float32")
             _build(deep)
             hidden = dnn.hidden_layers(step)
         if linear:
-            wide = LinearFeatures(
-                wide_columns, units, linear.combiner, name="linear", dtype="float32"
-            )
+            with _in_keras_3():
+                wide = LinearFeatures(
+                    wide_columns, units, linear.combiner, name="linear", dtype="float32"
+                )
             _build(wide)
         super().__init__(
             wide=wide,
@@ -227,6 +231,14 @@ def _check_columns(columns: Sequence[FeatureColumn]) -> None:
                 f"Column {column.name!r} has a dynamic vocabulary, which an Estimator can neither "
                 "train nor export. Use tfext.models, or a vocabulary list or hash buckets."
             )
+
+
+@contextlib.contextmanager
+def _in_keras_3() -> Iterator[None]:
+    """Spares an old program the warning that a feature layer does not fit into `tf.keras`."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* is a Keras 3 layer")
+        yield
 
 
 def _column_weights(layer: FeatureLayer, scope: str) -> list[NamedTensor]:
