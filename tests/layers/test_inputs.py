@@ -131,6 +131,15 @@ def test_a_value_that_has_no_equal_in_training_is_refused(trained, given, messag
         layer({"a": tf.constant(given), "b": ["x"]})
 
 
+@pytest.mark.parametrize(("value", "blank"), [("a", ""), (7, -1)])
+def test_after_dense_training_a_blank_has_no_id_in_a_sparse_batch_either(value, blank):
+    layer = numbered(fc.categorical_column_with_hash_bucket("k", BUCKETS, tf.constant(value).dtype))
+    expected = layer({"k": tf.constant([[value, blank], [blank, blank]])}, training=True)
+    lists = tf.ragged.constant([[value, blank], [blank]])
+    for given in lists, lists.to_sparse():
+        assert_array_equal(layer({"k": given}), expected)
+
+
 @pytest.mark.parametrize(("others", "is_value"), [([["a"]], True), ([[]], False)])
 def test_a_blank_that_training_met_as_a_value_is_one_in_a_dense_batch(others, is_value):
     """Unless training also met rows without any, for which a dense blank stands."""

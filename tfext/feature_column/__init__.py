@@ -19,6 +19,7 @@ with the weights, and the export follows it.
 - A raw key of a cross that was dense is padded to the width that it had, since a cross counts dense
   padding as values. So pass lists as sparse or ragged batches, or pad them all to one width.
 - If a sparse feature held `""` or -1, as `tf.io.parse_example` may give them, they stay values.
+  If the feature was dense, they have no id in a sparse or ragged batch either.
 - A layer that has not trained takes each form as it comes. So does one whose weights came from
   TensorFlow's columns, from bare arrays, or from a file of format version 1 or 2. Feed such a layer
   as it was trained.

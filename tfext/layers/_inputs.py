@@ -296,7 +296,11 @@ class InputMemory:
             if trained.blank_is_value and given[key].layout == "dense" and feature.shape.rank == 2:
                 feature = with_blank_rows(feature)
                 cache.put(key, feature)
-            if self._fields[key].crossed:
+            field = self._fields[key]
+            has_ids = key in self._listed and given[key].kind in ("text", "integer")
+            if has_ids and trained.layout == "dense" and isinstance(feature, tf.SparseTensor):
+                cache.put(key, field.without_absent(feature))  # In training, a blank had no id.
+            if field.crossed:
                 cache.for_crosses[key] = _for_crosses(key, feature, trained)
 
     def _unless_stale(self, given: Mapping[str, InputSpec]) -> tf.Tensor:
