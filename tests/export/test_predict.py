@@ -157,10 +157,30 @@ def test_short_rows_of_booleans_that_no_column_reads_are_padded_with_false(tmp_p
     model = keras.Model(inputs, DenseFeatures(columns)(inputs)[:, 0] + count)
     tfext.export_saved_model(model, tmp_path)
     rows = {"n": [0.0, 0.0], "seen": [[True, True], [False]]}
-    assert tfext.predict(tmp_path, rows)["score"].to_pylist() == [2, 0]
+    for each in model, tmp_path:
+        assert tfext.predict(each, rows)["score"].to_pylist() == [2, 0]
     served = tf.saved_model.load(tmp_path).signatures
     records = examples([{"n": [0.0], "seen": [1, 1]}, {"n": [0.0], "seen": [0]}])
     assert served["serving_examples"](examples=records)["output_0"].numpy().tolist() == [2, 0]
     padded = {"n": [[0.0], [0.0]], "seen": [[True, True], [False, True]], "seen_length": [2, 1]}
     padded = {name: tf.constant(value) for name, value in padded.items()}
     assert served["serving_with_lengths"](**padded)["output_0"].numpy().tolist() == [2, 0]
+
+
+class RowSum(keras.Layer):
+    def compute_output_spec(self, lists):
+        return keras.KerasTensor([None])
+
+    def call(self, lists):
+        add_up = tf.sparse.reduce_sum if isinstance(lists, tf.SparseTensor) else tf.reduce_sum
+        return tf.reshape(add_up(tf.cast(lists, tf.float32), 1), [-1])
+
+
+@pytest.mark.parametrize("layout", ["sparse", "ragged"])
+def test_a_sparse_or_ragged_input_that_no_column_reads_gets_no_padding(layout):
+    columns = [fc.numeric_column("n")]
+    counts = keras.Input((None,), dtype="int64", name="counts", **{layout: True})
+    inputs = fc.make_inputs(columns) | {"counts": counts}
+    model = keras.Model(inputs, DenseFeatures(columns)(inputs)[:, 0] + RowSum()(counts))
+    rows = {"n": [0.0] * 3, "counts": [[2, 3], [], [-1]]}
+    assert tfext.predict(model, rows)["score"].to_pylist() == [5, 0, -1]

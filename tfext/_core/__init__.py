@@ -7,6 +7,8 @@ from tfext._core.fields import (
     Feature,
     Field,
     absent,
+    as_mask,
+    as_ragged,
     as_sparse,
     as_steps,
     flat_places,

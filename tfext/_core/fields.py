@@ -70,12 +70,23 @@ def is_present(values: tf.Tensor) -> tf.Tensor:
     return tf.not_equal(values, absent(values.dtype))
 
 
+def as_mask(values: tf.Tensor) -> tf.Tensor:
+    """Numbers as booleans, with False for their padding."""
+    return tf.cast(values, tf.bool) & is_present(values)
+
+
 def as_sparse(feature: Feature, present: tf.Tensor | None = None) -> tf.SparseTensor:
     """A dense feature without its padding, or with just what is `present`. A sparse one stays."""
     if isinstance(feature, tf.SparseTensor):
         return feature
     indices = tf.where(is_present(feature) if present is None else present)
     return tf.SparseTensor(indices, tf.gather_nd(feature, indices), tf.shape(feature, tf.int64))
+
+
+def as_ragged(lists: tf.SparseTensor) -> tf.RaggedTensor:
+    """The values of each row of a `[B, N]` tensor, without the gaps between them."""
+    rows, count = lists.indices[:, 0], lists.dense_shape[0]
+    return tf.RaggedTensor.from_value_rowids(lists.values, rows, count, validate=False)
 
 
 def as_steps(values: tf.SparseTensor) -> tf.SparseTensor:

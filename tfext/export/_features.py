@@ -16,6 +16,8 @@ from tfext._core import (
     Feature,
     Field,
     absent,
+    as_mask,
+    as_ragged,
     as_sparse,
     densify,
     guard,
@@ -132,10 +134,7 @@ class ServedFeature:
 
     def from_sparse(self, value: tf.SparseTensor) -> Batch:
         """The value as a ragged tensor if the model takes that, and otherwise as it is."""
-        if self.layout != "ragged" or value.shape.rank != 2:
-            return value
-        rows, count = value.indices[:, 0], value.dense_shape[0]
-        return tf.RaggedTensor.from_value_rowids(value.values, rows, count, validate=False)
+        return as_ragged(value) if self.layout == "ragged" and value.shape.rank == 2 else value
 
     def field_to_parse(self, is_converted: bool) -> Field:
         """The field in the form that is nearest to the model's."""
@@ -211,9 +210,9 @@ class ServedFeature:
         # A float column that happened to be fed whole numbers must not lose its fractions.
         if values.dtype == self.dtype or (values.dtype.is_floating and not self.dtype.is_floating):
             return values
-        cast = tf.cast(values, self.dtype)
         if self._is_mask:
-            return cast & is_present(values)
+            return as_mask(values)
+        cast = tf.cast(values, self.dtype)
         if not self.dtype.is_integer or self.dtype.size == 8:
             return cast
         wraps = tf.not_equal(tf.cast(cast, values.dtype), values) & is_present(values)

@@ -15,7 +15,17 @@ import tensorflow as tf
 
 from tfext._columns import FeatureColumn, as_list, fields, numeric_column
 from tfext._compat import all_layers
-from tfext._core import Feature, Field, exists, local_copy, names_in, real_path
+from tfext._core import (
+    Batch,
+    Feature,
+    Field,
+    as_mask,
+    as_ragged,
+    exists,
+    local_copy,
+    names_in,
+    real_path,
+)
 from tfext._reading import Packer
 from tfext._training.heads.base import TaskHead
 from tfext._training.predicting.exported import GRAPH_FILE, ExportedFields
@@ -132,17 +142,19 @@ def _model_scorer(model: keras.Model, more_columns: list[FeatureColumn]) -> Scor
     if not columns:
         raise ValueError(f"Model {model.name!r} has no feature layer. Give its `columns`.")
     read, inputs = fields(columns), {}
-    for key, declared in declared_inputs(model).items():
+    unread = {key: each for key, each in declared_inputs(model).items() if key not in read}
+    for key, declared in unread.items():
         dtype, shape = tf.as_dtype(declared.dtype), declared.shape[1:]
-        if key in read:
-            continue
-        if dtype == tf.string or None in shape:
-            inputs[key] = dtype
-        else:
-            dtype = tf.float32 if dtype.is_bool else dtype
+        dtype = tf.int64 if dtype.is_bool else dtype  # A reader gives no booleans.
+        if dtype != tf.string and None not in shape:
             read |= fields([numeric_column(key, shape or (1,), dtype=dtype)])
+        elif declared.sparse or declared.ragged:  # The model would take padding for values.
+            read[key] = Field(key, dtype, None, sparse=True)
+        else:
+            inputs[key] = dtype
 
     def outputs(features: dict[str, Feature]) -> dict[str, tf.Tensor]:
+        features = features | {k: _as_declared(features[k], each) for k, each in unread.items()}
         try:
             return table_outputs(score(model, features))
         except KeyError as error:
@@ -152,6 +164,16 @@ def _model_scorer(model: keras.Model, more_columns: list[FeatureColumn]) -> Scor
             ) from error
 
     return Scorer(outputs, read, inputs, tasks_of(model), model=model, more_columns=more_columns)
+
+
+def _as_declared(feature: Feature, declared: keras.KerasTensor) -> Batch:
+    """A feature that no column reads, as the booleans or the ragged tensor that its input takes."""
+    if not isinstance(feature, tf.SparseTensor):
+        is_mask = declared.dtype == "bool" and None in declared.shape[1:]
+        return as_mask(feature) if is_mask else feature
+    if declared.dtype == "bool":
+        feature = feature.with_values(as_mask(feature.values))
+    return as_ragged(feature) if declared.ragged else feature
 
 
 def _export_scorer(path: str, name: str) -> Scorer:
