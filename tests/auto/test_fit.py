@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import json
 import random
 import re
@@ -333,3 +334,16 @@ def test_a_seed_repeats_a_columns_dropout():
     options = {"label": "sold", "columns": [fc.indicator_column(city)], "progress": False}
     first, second = (fit(shops(60), "fit/max_steps=1", **options)[0] for _ in range(2))
     assert first.history.history == second.history.history
+
+
+def test_many_steps_between_checks_take_no_more_memory(monkeypatch):
+    monkeypatch.setattr(blocks, "_DEALT_BYTES", 1000)
+    numbers = tf.range(10.0)
+    block = blocks.EncodedBlock({"x": tf.ones([10, 8])}, numbers[:, None], numbers)  # 400 bytes.
+    dealer, dealt = blocks.BatchDealer(itertools.repeat(block), 5, seed=0), []
+    while len(dealt) < 22:
+        batches = [each.weights for each in dealer.deal(22 - len(dealt))]
+        assert 1 <= len(batches) <= 5
+        dealt += batches
+    rng = np.random.default_rng(0)
+    assert_array_equal(np.reshape(dealt, [11, 10]), [rng.permutation(10) for _ in range(11)])

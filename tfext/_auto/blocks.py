@@ -23,6 +23,7 @@ _BLOCK_CELLS = 1 << 21
 _SHUFFLED_BLOCKS = 8
 _CELL_BYTES = 32  # With the copies that shuffling makes.
 _CHECKED_ROWS = 30_000  # Of more held-out rows, a random part will do.
+_DEALT_BYTES = 1 << 25  # Batches are copies of their rows, and a check may span many epochs.
 Ids = dict[str, tf.Tensor]
 
 
@@ -185,11 +186,21 @@ class BatchDealer:
 
     def __init__(self, blocks: Iterator[EncodedBlock], size: int, seed: int) -> None:
         self._blocks, self._size, self._random = blocks, size, np.random.default_rng(seed)
-        self._last: EncodedBlock | None = None
+        self._last: EncodedBlock | None = None  # As it came, while `_block` may weigh less.
+        self._block: EncodedBlock | None = None
+        self._waiting = np.zeros((0, size), np.int32)  # The row numbers of its further batches.
 
     def deal(self, steps: int) -> tf.data.Iterator:
-        """The batches of the next block. One that follows itself gives at least `steps`."""
-        block = next(self._blocks)
+        """Some more batches, at least one. The caller has `steps` to take before its next check."""
+        if self._block is None or not len(self._waiting):
+            self._block, self._waiting = self._shuffle(next(self._blocks), steps)
+        batch_bytes = self._size * self._block.nbytes // self._block.rows
+        rows, self._waiting = np.split(self._waiting, [max(1, _DEALT_BYTES // batch_bytes)])
+        batches = tf.data.Dataset.from_tensor_slices(gather(self._block, rows))
+        return iter(batches.with_options(_plain_options()))
+
+    def _shuffle(self, block: EncodedBlock, steps: int) -> tuple[EncodedBlock, np.ndarray]:
+        """The block, and the rows of its batches. One that follows itself has at least `steps`."""
         is_alone = block is self._last
         self._last = block
         wanted = max(block.rows // self._size, steps if is_alone else 1) * self._size
@@ -197,8 +208,7 @@ class BatchDealer:
             block = block._replace(weights=block.weights * (block.rows / self._size))
         epochs = math.ceil(wanted / block.rows)
         order = np.concatenate([self._random.permutation(block.rows) for _ in range(epochs)])
-        batches = gather(block, order[:wanted].reshape(-1, self._size))
-        return iter(tf.data.Dataset.from_tensor_slices(batches).with_options(_plain_options()))
+        return block, order[:wanted].reshape(-1, self._size).astype(np.int32)
 
 
 def _plain_options() -> tf.data.Options:
