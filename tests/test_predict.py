@@ -1,3 +1,4 @@
+import collections
 import csv
 import datetime
 import gzip
@@ -79,6 +80,12 @@ def test_gives_what_keras_does_for_every_kind_of_model(make, names):
     if more:
         with pytest.raises(ValueError, match="Give `columns`"):
             tfext.predict(model, table)
+
+
+def test_inputs_in_an_ordered_dict_keep_their_keys():
+    inputs = collections.OrderedDict((key, keras.Input([1], name=key)) for key in "xa")
+    model = keras.Model(inputs, tfext.layers.DenseFeatures([X])(inputs) * 10 + inputs["a"])
+    assert tfext.predict(model, pa.table({"a": [2.0], "x": [1.0]})).to_pydict() == {"score": [12]}
 
 
 def test_a_model_that_takes_ids_from_the_pipeline():
