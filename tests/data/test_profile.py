@@ -176,3 +176,12 @@ def test_nothing_to_profile(frame):
         profile(frame[:0], [fc.numeric_column("x")])
     with pytest.raises(ValueError, match="`columns` is empty"):
         profile(frame, [])
+
+
+def test_a_normalizer_sees_the_scopes_that_are_open_around_the_call():
+    config = tfext.Config({"factor": 1.0})
+    scaled = fc.numeric_column("x", normalizer_fn=lambda x: x * config["factor"])
+    with tf.name_scope("cents"):
+        config["factor"] = 100.0
+        found = profile({"x": [0.1, 1.0, 2.0]}, [fc.bucketized_column(scaled, [50.0])])
+    assert found["x_bucketized"].histogram == (1, 2)

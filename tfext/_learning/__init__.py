@@ -1,6 +1,6 @@
 """What passes over the data find out: `adapt`, `infer`, `profile` and `history`.
 
-The first three give the batches of a `scan` to `one_pass` (rows.py). Their learners, surveys and
+The first three pass over the batches of a `scan` (see rows.py). Their learners, surveys and
 watchers gather what they need in the accumulators of statistics.py.
 """
 

@@ -22,10 +22,10 @@ from tfext._columns import (
     own,
     raw_key,
 )
-from tfext._core import Field, Histogram, TextTable
+from tfext._core import Field, Histogram, TextTable, progress_bar
 from tfext._learning import drift
 from tfext._learning.adapting import Columns, flatten, is_adapted
-from tfext._learning.rows import field_of, in_windows, one_pass, rows_of
+from tfext._learning.rows import field_of, in_windows, rows_of
 from tfext._learning.statistics import percent
 from tfext._learning.watchers import (
     BucketWatcher,
@@ -126,9 +126,14 @@ def profile(
     watchers = _watchers(everything, schema)
     # A spelling that `read` would refuse is one of the things to show.
     as_spelled = {key: dataclasses.replace(f, words=(), hashed=False) for key, f in schema.items()}
-    batches = in_windows(rows_of(source, as_spelled, format, selection))
-    # As one team, since they share their columns' state.
-    count = one_pass(batches, [[each.add for each in watchers.values()]], "profile", progress)
+    count = 0
+    # In this thread, so that a user's normalizer or column sees the scopes that are open here.
+    with progress_bar("profile", progress) as bar:
+        for cells in in_windows(rows_of(source, as_spelled, format, selection)):
+            for watcher in watchers.values():
+                watcher.add(cells)
+            count += len(cells.batch)
+            bar.update(len(cells.batch))
     if not count:
         raise ValueError("There is nothing to profile: the data has no rows.")
 
