@@ -197,3 +197,18 @@ def test_an_index_is_judged_by_the_place_of_each_item(as_ids, tmp_path):
     (path := tmp_path / "rows.csv").write_text(f"last,item\n0,{2**60}\n0,?\n")
     format = tfext.data.Csv(missing=["?"])
     assert tfext.evaluate(index, path, label="item", format=format)["recall"] == 1
+
+
+def test_an_item_that_is_no_id_is_refused_only_in_a_row_that_counts():
+    class Same(keras.Model):
+        def call(self, features):
+            return {"id": tf.cast(features["last"], tf.int64), "score": features["last"]}
+
+    index = Same()
+    index({"last": tf.ones([1, 1])})
+    rows = {"last": [1.0] * 5, "item": ["1", "x", "y", "2", "NA"], "weight": [1, 0, 0, 1, 1]}
+    options = {"label": "item", "columns": [fc.numeric_column("last")]}
+    report = tfext.evaluate(index, rows, weight="weight", **options)
+    assert (report.num_rows, report["recall"]) == (2, 0.5)
+    with pytest.raises(ValueError, match="'item' has the value 'x'.*an item's id"):
+        tfext.evaluate(index, rows, **options)

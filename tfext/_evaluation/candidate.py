@@ -150,8 +150,9 @@ class Candidate:
         labels: list[np.ndarray] = []
         for label in self.labels:
             if label.output.kind == "retrieval":
-                items = self._items(label, rows, label.output.item_dtype)
-                has_item = items.is_valid().to_numpy(zero_copy_only=False)
+                items, problems = self._items(label, rows, label.output.item_dtype)
+                has_item = np.array(items.is_valid())
+                has_item[list(problems)] = True  # `scores` refuses these, if their rows count.
                 labels.append(np.where(has_item, 1, np.nan).astype(np.float32))
             else:
                 labels.extend(label.ids(read[label.name]).T)
@@ -178,7 +179,10 @@ class Candidate:
         scores = []
         for label, output, order in zip(self.labels, self._outputs, self._orders, strict=True):
             if output.kind == "retrieval":
-                items = self._items(label, rows, output.item_dtype)
+                items, problems = self._items(label, rows, output.item_dtype)
+                if problems:
+                    problem = problems[min(problems)]
+                    raise ValueError(f"The label {problem} It must be an item's id.")
                 scores.append(_places(items, outputs[output.key]))
             else:
                 scores += output.scores(outputs[output.key], order)
@@ -198,16 +202,16 @@ class Candidate:
         """How the source writes a kept field."""
         return self.scoring.reader.scan.first.notation(key)
 
-    def _items(self, label: JudgedLabel, rows: pa.RecordBatch, dtype: tf.DType) -> pa.Array:
-        """Each row's item, or null."""
+    def _items(
+        self, label: JudgedLabel, rows: pa.RecordBatch, dtype: tf.DType
+    ) -> tuple[pa.Array, Problems]:
+        """Each row's item, or null, and what is wrong with the rows that hold something else."""
         [key] = label.keys
         cells = single_values("label", key, pa.chunked_array([rows[CARRIED + key]]))
         problems: Problems = {}
         field = Field(key, dtype, ())
         items = convert_cells(cells.combine_chunks(), field, self.notation(key), problems)
-        if problems:
-            raise ValueError(f"The label {problems[min(problems)]} It must be an item's id.")
-        return items
+        return items, problems
 
 
 def _places(items: pa.Array, ids: np.ndarray) -> np.ndarray:
