@@ -184,6 +184,18 @@ def test_dates_that_could_mean_two_things_or_nothing_are_refused():
         items_before(["2024-01-01", "soon"])
 
 
+def test_dots_put_the_day_first_unless_only_the_month_can_be():
+    assert items_before(["01.02.2024", "02.01.2024"]) == [[1], []]
+    assert items_before(["01.02.2024", "02.01.2024", "01.31.2024"]) == [[], [0, 2], [0]]
+    with pytest.raises(ValueError, match="which is no time"):
+        items_before(["31.01.2024", "01.31.2024"])
+
+
+def test_dotted_dates_do_not_settle_the_order_of_others():
+    with pytest.raises(ValueError, match="'at' has dates such as '01/02/2024'.*day_first"):
+        items_before(["05.05.2024", "01/02/2024", "02/01/2024"])
+
+
 @pytest.mark.parametrize("nobody", [["", None], [-1, None], [-1.0, float("nan")], [None, None]])
 def test_rows_without_a_key_are_not_one_user(nobody):
     events = {"user": nobody * 2, "at": [1, 2, 3, 4], "item": list("abcd")}

@@ -466,3 +466,27 @@ def test_postal_codes_that_have_lost_their_zeros_are_still_codes():
     codes = 1067 + 3119 * (np.arange(600) % 30)
     choices = fc.infer({"where": codes, "income": codes, "x": codes // 10}).choices
     assert [each.kind for each in choices.values()] == ["category", "number", "number"]
+
+
+@pytest.mark.parametrize("dotted", ["05.05.2024", "01.02.2024"])
+def test_dotted_dates_do_not_settle_the_order_of_others(dotted):
+    with pytest.raises(ValueError, match="'at' has dates such as '03/04/2024'.*day_first"):
+        fc.infer({"at": [dotted, "03/04/2024", "05/06/2024"] * 30})
+
+
+def test_numbers_in_a_file_after_one_of_words_are_values(tmp_path):
+    paths = [tmp_path / "a.parquet", tmp_path / "b.parquet"]
+    for path, sizes in zip(paths, [["S", "M"], [38, 40]], strict=True):
+        pyarrow.parquet.write_table(pa.table({"size": sizes * 20}), path)
+    columns = fc.infer(paths)
+    assert columns.choices["size"].reason == "4 distinct values"
+    assert set(columns[0].categorical_column.vocabulary_list) == {"S", "M", "38", "40"}
+
+
+def test_a_subclass_of_config_is_not_asked_to_set_the_defaults():
+    class Frozen(tfext.Config):
+        def __setitem__(self, key, value):
+            raise TypeError(f"{key} is frozen")
+
+    [column] = fc.infer({"size": ["S", "M"] * 20}, config=Frozen({"dimension": 3}))
+    assert column.dimension == 3

@@ -32,13 +32,6 @@ class _Setting(NamedTuple):
     override: Override | None = None
 
 
-class Supplied(NamedTuple):
-    """What tfext's own code sets a key to: a value that no lock concerns, and its origin."""
-
-    value: object
-    set_by: str
-
-
 _Settings: TypeAlias = dict[str, _Setting | None]  # Those of one scope. None marks a deleted key.
 _State: TypeAlias = tuple[_Settings, dict[str, list[Override]], frozenset[str] | None]
 
@@ -133,9 +126,6 @@ class Config(MutableMapping[str, Any]):
 
     def __setitem__(self, key: str, value: object) -> None:
         caller, scope = callers.find_caller(), open_scopes()[0]
-        if isinstance(value, Supplied):
-            self._settings.setdefault(scope, {})[key] = _Setting(*value)
-            return
         if callers.is_carrying_state(caller):
             return
         self._check_keys([key])
@@ -285,6 +275,18 @@ class Config(MutableMapping[str, Any]):
     def __setstate__(self, state: _State) -> None:
         Config.__init__(self)
         self._settings[ROOT], self._overrides, self._known_keys = state
+
+    def _supply(self, key: str, value: object, set_by: str, *, is_default: bool) -> Any:
+        """Sets a key for tfext's own code, and reads it.
+
+        Neither a lock nor a subclass's `__setitem__` is meant for such a key.
+        """
+        setting, searched = self._find(key)
+        if setting is None:
+            self._recorder.missed(key, searched[1:])
+        if setting is None or not is_default:
+            self._settings.setdefault(open_scopes()[0], {})[key] = _Setting(value, set_by)
+        return self[key]
 
     def _find(self, key: str) -> tuple[_Setting | None, list[ScopePath]]:
         """The key's innermost setting, and the scopes searched on the way to it."""

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfext._compat.scopes import ScopePath, split
 from tfext._core import fold
 from tfext.config import _literals
-from tfext.config._config import Config, Supplied
+from tfext.config._config import Config
 from tfext.config._overrides import Override, address_of, parse_overrides
 
 _CLOSE = 0.8  # How alike a key must be to one of ours, to count as a slip for it.
@@ -50,11 +50,8 @@ class ScopedSettings:
                 # A name that is empty or ends in a slash would leave the scopes around it.
                 stack.enter_context(tf.name_scope("/".join(split(name)) or "_"))
             path = split(self._config.scope)
-            if is_default:
-                found = self._config.set_default(key, Supplied(value, f"default of {self._name}"))
-            else:
-                self._config[key] = Supplied(value, f"given to {self._name}")
-                found = self._config[key]
+            set_by = f"default of {self._name}" if is_default else f"given to {self._name}"
+            found = self._config._supply(key, value, set_by, is_default=is_default)
         self._read[path, key] = None
         if found is not value:
             found = _as_typed(found, value)

@@ -196,10 +196,12 @@ def read_dates(key: str, texts: pa.Array, day_first: Callable[[], bool | None]) 
     by_day, by_month = read(True), read(False)
     if len(by_month.misfits) < len(by_day.misfits):
         return by_month
-    has_dots = pc.match_substring_regex(texts, r"^\s*\d\d?\.\d\d?\.").true_count
-    if has_dots or len(by_day.misfits) < len(by_month.misfits):  # Dots put the day first.
+    if len(by_day.misfits) < len(by_month.misfits):
         return by_day
-    return by_day._replace(ambiguous=texts.filter(by_day.seconds != by_month.seconds))
+    # Dots put the day first, but say nothing of the dates that are written in another way.
+    differing = texts.filter(by_day.seconds != by_month.seconds)
+    has_dots = pc.match_substring_regex(differing, r"^\s*\d\d?\.")
+    return by_day._replace(ambiguous=differing.filter(pc.invert(has_dots)))
 
 
 def _number_from_plain_text(survey: Survey, decimal: str) -> ParsedNumber | None:
