@@ -293,3 +293,12 @@ def test_bad_rows_can_be_skipped_and_progress_shown(capsys):
         column = fc.adapt(number("k", fc.MinMax()), data, skip_bad_rows=True, progress=True)
     assert column.normalizer_fn.steps == (fc.MinMax(1, 3),)
     assert "adapt: 2" in capsys.readouterr().err
+
+
+def test_a_normalizer_sees_the_scopes_that_are_open_around_the_call():
+    config = tfext.Config({"factor": 1.0})
+    scaled = fc.numeric_column("x", normalizer_fn=lambda x: x * config["factor"])
+    with tf.name_scope("cents"):
+        config["factor"] = 100.0
+        [column] = fc.adapt([fc.bucketized_column(scaled, fc.Quantiles(2))], {"x": [1.0, 2.0, 3.0]})
+    assert column.boundaries == (250,)

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -69,7 +70,8 @@ def one_pass(
         for batch in batches:
             for each in running:
                 each.result()
-            running = [pool.submit(give, batch, team) for team in teams]
+            # In the caller's context, since a user's normalizer may read a Config by its scopes.
+            running = [pool.submit(copy_context().run, give, batch, team) for team in teams]
             count += len(batch.batch)
             bar.update(len(batch.batch))
         for each in running:
