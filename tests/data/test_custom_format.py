@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -94,3 +95,15 @@ def test_errors_name_the_file(lake):
         read(lake, ID, format=JsonLines)
     (lake / "day=2/rows.jsonl.gz").write_bytes(gzip.compress(b"{"))
     assert "day=2/rows.jsonl.gz: Expecting" in fault(read(lake, ID, format=JsonLines()))
+
+
+def test_a_file_stays_in_one_thread_while_it_is_shuffled(lake):
+    class Bound(JsonLines):  # As one is that reads through a cursor of SQLite.
+        def chunks(self, file, keys):
+            thread = threading.current_thread()
+            for batch in super().chunks(file, keys):
+                assert threading.current_thread() is thread
+                yield batch
+
+    dataset = read(lake, ID, format=Bound(), shuffle=True, shuffle_buffer=8, batch_size=4)
+    assert sorted(ids(dataset)) == list(range(60))

@@ -88,6 +88,7 @@ class Decoder(abc.ABC):
     """Reads one file, or one table in memory."""
 
     stated_notation = Notation()  # What its format's options say, without a look at the file.
+    may_change_threads = True  # Whether one thread may go on with `blocks` that another has begun.
 
     def notation(self) -> Notation:
         """How the file writes values as text."""
@@ -234,6 +235,8 @@ def decoder_of(format: Format, file: File, keys: Sequence[str]) -> Decoder:
 
 class _CustomDecoder(Decoder):
     """Reads a file through the public methods of a format that a user wrote."""
+
+    may_change_threads = False  # It may hold what belongs to one thread, as SQLite's cursors do.
 
     def __init__(self, format: Format, file: File, notation: Notation) -> None:
         self._format, self._file = format, file

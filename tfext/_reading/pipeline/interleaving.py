@@ -47,7 +47,9 @@ def interleave(
         )
     groups = [itertools.chain(*shuffled(group.fragments)) for group in plan.groups]
     round_rows = max(order.shuffle_buffer, order.batch_size) // _ROUNDS_PER_BUFFER
-    return _interleave_by_weight(groups, [group.rows for group in plan.groups], max(round_rows, 1))
+    weights = [group.rows for group in plan.groups]
+    reads_ahead = all(fragment.decoder.may_change_threads for fragment in plan.fragments)
+    return _interleave_by_weight(groups, weights, max(round_rows, 1), reads_ahead)
 
 
 def shuffle(rows: Rows, plan: ReadPlan, random: Random | None) -> Rows:
@@ -121,7 +123,7 @@ class _RowCursor:
 
 
 def _interleave_by_weight(
-    streams: Sequence[Iterator[Chunk]], weights: Sequence[float], round_rows: int
+    streams: Sequence[Iterator[Chunk]], weights: Sequence[float], round_rows: int, reads_ahead: bool
 ) -> Rows:
     """Takes about `round_rows` rows a round, from each stream in proportion to its weight."""
     shares = {
@@ -134,7 +136,7 @@ def _interleave_by_weight(
         goals = {cursor: round(passed * share) for cursor, share in shares.items()}
         for cursor, following in itertools.zip_longest(goals, list(goals)[1:]):
             # The groups tend to need new chunks in the same round, so two are made at a time.
-            if following:
+            if following and reads_ahead:
                 following.read_ahead(goals[following])
             has_ended = yield from cursor.until(goals[cursor])
             if has_ended:
