@@ -13,6 +13,7 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.data.files import integer, scalars, write
+from tfext._reading import threads
 from tfext.data import Parquet, read
 
 ID = [integer("id")]
@@ -100,3 +101,28 @@ for batch in dataset:
         finally:
             process.kill()
     assert process.returncode in (1, -signal.SIGINT)  # And no abort.
+
+
+def test_exit_waits_also_for_a_thread_that_a_stopping_one_starts(monkeypatch):
+    monkeypatch.setattr(threads, "_EXIT_SECONDS", 60)
+    is_running, is_decoding, has_decoded = threading.Event(), threading.Event(), threading.Event()
+
+    def decode():
+        is_decoding.set()
+        time.sleep(0.2)
+        has_decoded.set()
+        yield
+
+    def interleave():
+        is_running.set()
+        while not threading.current_thread().is_unwanted:
+            time.sleep(0.01)
+        following = threads.one_ahead(decode())
+        is_decoding.wait()
+        yield following
+
+    windows = threads.one_ahead(interleave())
+    is_running.wait()
+    threads.stop_all()
+    assert has_decoded.is_set()
+    windows.close()

@@ -39,12 +39,15 @@ def stop_if_unwanted() -> None:
 def stop_all() -> None:
     """Ends the threads before Python exits, but waits for no store that does not answer."""
     deadline = time.monotonic() + _EXIT_SECONDS
-    threads = [each for each in threading.enumerate() if isinstance(each, _AheadThread)]
-    for thread in threads:
-        thread.stop()
-    for thread in threads:
-        with contextlib.suppress(RuntimeError):  # It has not started yet.
-            thread.join(max(deadline - time.monotonic(), 0))
+    # Until none is left, since a thread may start another before it notices that it is to stop.
+    while threads := [each for each in threading.enumerate() if isinstance(each, _AheadThread)]:
+        for thread in threads:
+            thread.stop()
+        for thread in threads:
+            with contextlib.suppress(RuntimeError):  # It has not started yet.
+                thread.join(max(deadline - time.monotonic(), 0))
+        if time.monotonic() > deadline:
+            return
 
 
 class _Stopped(BaseException):
