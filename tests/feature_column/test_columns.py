@@ -279,6 +279,15 @@ def test_inputs_follow_the_columns_or_a_dataset():
     }
 
 
+@pytest.mark.versions
+def test_inputs_like_a_wrapper_of_a_dataset():
+    class Wrapper:
+        def __getattr__(self, name):
+            return getattr(tf.data.Dataset.from_tensors({"k": [[1, 2]]}), name)
+
+    assert fc.make_inputs([IDS], Wrapper())["k"].shape == (None, 2)
+
+
 def test_a_functional_model_does_not_take_sparse_gaps_for_id_zero():
     column = fc.indicator_column(IDS)
     inputs = fc.make_inputs([column])

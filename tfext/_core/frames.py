@@ -34,13 +34,6 @@ class _SparkVector(Protocol):
     def toArray(self) -> np.ndarray: ...  # noqa: N802
 
 
-@runtime_checkable
-class _Batches(Protocol):
-    """A dataset or its iterator, which may be distributed."""
-
-    element_spec: object
-
-
 def is_pandas(value: object) -> bool:
     """Whether `value` is a DataFrame or a Series of pandas."""
     pandas = sys.modules.get("pandas")
@@ -286,7 +279,8 @@ def _missing_integer(field: Field | None) -> int:
 
 def features_in(like: object) -> dict[str, Any]:
     """The tensors, or their specs, of a batch or a dataset. Labels and weights are left out."""
-    features = like.element_spec if isinstance(like, _Batches) else like
+    # No Protocol, since from Python 3.12 on that misses what a wrapper forwards to its dataset.
+    features = getattr(like, "element_spec", like)
     features = features[0] if isinstance(features, tuple) else features
     if not isinstance(features, Mapping):
         raise ValueError(
