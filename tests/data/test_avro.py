@@ -208,3 +208,9 @@ def test_a_file_cut_off_anywhere_but_between_blocks_is_an_error(write, codec):
             path.write_bytes(data[:size])
             with pytest.raises(ValueError, match="rows.avro: cannot be read"):
                 list(scan(path, ["id"]).values({"id": Field("id", tf.int64, None)}))
+
+
+def test_infer_names_the_field_that_it_cannot_read(write):
+    path = write({"n": "int", "next": ["null", "Row"]}, [{"n": 1, "next": None}])
+    with pytest.raises(ValueError, match="'next.next[.a-z]*' is a struct"):
+        fc.infer(path)

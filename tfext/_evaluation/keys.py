@@ -128,7 +128,7 @@ def _as_numbers(key: str, values: pa.Array, notation: Notation) -> np.ndarray | 
     if pa.types.is_temporal(values.type):
         return None
     # The file's own words for no value are gone, and bytes could not be searched for them.
-    numbers = numbers_or_none(values, dataclasses.replace(notation, missing=()))
+    numbers = numbers_or_none(key, values, dataclasses.replace(notation, missing=()))
     if numbers is None or numbers.null_count == len(numbers):
         return None
     return numbers.to_numpy(zero_copy_only=False)

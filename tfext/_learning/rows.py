@@ -260,7 +260,7 @@ def categories(cells: pa.Array, keep_absent_id: bool = False) -> tuple[pa.Array,
     return values, rows
 
 
-def numbers_or_none(cells: pa.Array, notation: Notation) -> pa.Array | None:
+def numbers_or_none(key: str, cells: pa.Array, notation: Notation) -> pa.Array | None:
     """Single values as a float64 column reads them, unless one of them is no number."""
     tries = [cells]
     if is_text(element_type(cells.type)):
@@ -268,7 +268,7 @@ def numbers_or_none(cells: pa.Array, notation: Notation) -> pa.Array | None:
         tries = [*(present[:count] for count in _PROBES), cells]
     for values in tries:
         problems: Problems = {}
-        found = convert_cells(values, Field("", tf.float64, None), notation, problems)
+        found = convert_cells(values, Field(key, tf.float64, None), notation, problems)
         if problems:
             return None
     return found

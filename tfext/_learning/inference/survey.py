@@ -102,7 +102,7 @@ class Survey:
         """Tests the claims, and returns how many values are present."""
         stored = element_type(cells.type)
         may_be_numbers = self.are_numbers and not pa.types.is_temporal(stored)
-        found = numbers_or_none(cells, notation) if may_be_numbers else None
+        found = numbers_or_none(self.key, cells, notation) if may_be_numbers else None
         if found is None:
             self.are_numbers = self.are_whole = False
             texts, count = self._add_texts(cells, notation)
