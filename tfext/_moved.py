@@ -36,11 +36,15 @@ _EARLIER = {
     },
     "tfext.migrate": {"migrate": "_load _warm_columns"},
 }
-# Pickles of Estimators and heads name private modules, and functions in them too: old name to new.
+# Pickles of Estimators, heads and layers name private modules, and functions in them: old to new.
 _RENAMED = {
+    "tfext._compat.optimizers": "tfext.optimizers",
     "tfext.estimator._graph": "tfext.estimator._estimator",
     "tfext.estimator._heads.multi": "tfext.estimator._heads",
     "tfext.estimator._heads.tasks": "tfext.estimator._task_heads",
+    "tfext.layers._attention": "tfext.layers._interactions",
+    "tfext.layers._cross": "tfext.layers._interactions",
+    "tfext.layers._negatives": "tfext.layers._interactions",
 }
 
 

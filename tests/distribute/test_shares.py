@@ -1,5 +1,7 @@
 """What sharding does without a second process: owners, first values, `load` and `predict`."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import keras
 import numpy as np
 import pytest
@@ -182,3 +184,10 @@ def test_the_first_sharded_checkpoint_still_loads():
     is_same = model.deep.get_table("id_embedding") == write_sharded.TABLE
     assert is_same.all(1).tolist() == [False] + [True] * 10
     assert model.optimizer.iterations.numpy() == 1
+
+
+def test_another_thread_may_not_read_a_shard_while_the_workers_do():
+    with sharded.collective_scope(), ThreadPoolExecutor(1) as pool:
+        sharded._require_collective("The table")
+        with pytest.raises(ValueError, match="cannot read it alone"):
+            pool.submit(sharded._require_collective, "The table").result()

@@ -1,6 +1,7 @@
 """The layers that know no columns, against NumPy versions of their papers' formulas."""
 
 import collections
+import pickle
 
 import keras
 import numpy as np
@@ -83,3 +84,19 @@ def test_the_counts_follow_the_recent_batches():
             layer(zeros, zeros, tf.fill([100], item), training=True)
     chances = np.exp(-layer(zeros[:2], zeros[:2], tf.constant(["old", "new"]))[:, 0])
     assert chances[0] < 0.05 and chances[1] > 0.99
+
+
+@pytest.mark.parametrize(
+    ("module", "make"),
+    [
+        ("_cross", lambda: CrossNetwork(3)),
+        ("_attention", lambda: CandidateAttention(5)),
+        ("_negatives", lambda: InBatchNegatives(8)),
+    ],
+)
+def test_a_pickle_that_names_the_module_of_0_5_0_opens(module, make):
+    layer = make()
+    saved = pickle.dumps(layer, protocol=2)  # Which has names as lines of text.
+    earlier = saved.replace(b"ctfext.layers._interactions", f"ctfext.layers.{module}".encode())
+    assert earlier != saved
+    assert pickle.loads(earlier).get_config() == layer.get_config()

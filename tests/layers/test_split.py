@@ -105,3 +105,11 @@ def test_export_joins_the_stages_again(functional, tmp_path):
     tfext.export_saved_model(model, tmp_path / "served")
     served = tf.saved_model.load(tmp_path / "served").signatures["serving_default"]
     assert_allclose(served(**features)["output_0"], expected, atol=1e-6)
+
+
+def test_a_renamed_layer_is_split_under_its_new_name():
+    user = fc.embedding_column(fc.categorical_column_with_hash_bucket("user", 9), 2)
+    layer, features = DenseFeatures([user], name="before"), {"user": ["ann", "bob"]}
+    layer.name = "after"
+    to_ids, to_vectors = layer.split()
+    assert_array_equal(to_vectors(to_ids(features)), layer(features))

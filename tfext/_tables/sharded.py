@@ -7,6 +7,7 @@ request to another is padded.
 import contextlib
 import functools
 import math
+import threading
 import zlib
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any
@@ -48,7 +49,8 @@ _BARRIER_KEY = 1
 _PATIENCE_SECONDS = 300
 # An instance key is tied to one shape, so lengths are rounded up to these: by a 16th at most.
 _LENGTHS = [steps << shift for shift in range(26) for steps in range(16, 32)]
-_common_graphs: list[tf.Graph] = []  # Those that are in a `collective_scope`.
+# The thread and graph of each open `collective_scope`. Eager code has one graph for all threads.
+_open_scopes: list[tuple[int, tf.Graph]] = []
 
 
 class ShardedTable(Table):
@@ -194,20 +196,20 @@ def workers_of(strategy: tf.distribute.Strategy) -> Workers | None:
 
 @contextlib.contextmanager
 def collective_scope() -> Iterator[None]:
-    """Says that every worker runs what is done in the present graph meanwhile."""
-    graph = tf.compat.v1.get_default_graph()
-    _common_graphs.append(graph)
+    """Says that every worker runs what this thread does in the present graph meanwhile."""
+    scope = threading.get_ident(), tf.compat.v1.get_default_graph()
+    _open_scopes.append(scope)
     try:
         yield
     finally:
-        _common_graphs.remove(graph)
+        _open_scopes.remove(scope)
 
 
 def _require_collective(subject: str) -> None:
     """Refuses a lookup that the others may not take part in, since it would wait for ever."""
     may_be_skipped = False
     for graph, _ in enclosing_graphs():
-        if graph in _common_graphs:
+        if (threading.get_ident(), graph) in _open_scopes:
             break
         may_be_skipped |= is_control_flow(graph) or compiling_with_xla()
     else:

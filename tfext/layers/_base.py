@@ -191,7 +191,7 @@ class FeatureLayer(keras.Layer):
                 second = self._twin()
 
         def to_ids(features: Features, *, training: bool | None = None) -> dict[str, tf.Tensor]:
-            return self.calls.to_ids(features, training)
+            return second.calls.to_ids(features, training)  # It has the layer's present name.
 
         return tf.autograph.experimental.do_not_convert(to_ids), second
 
