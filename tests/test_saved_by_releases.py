@@ -54,6 +54,12 @@ def test_a_pickle_of_format_3_opens_whole_with_its_reports(tmp_path):
         assert report._repr_html_()
 
 
+def test_a_pickle_may_name_a_public_function_where_it_once_lay():
+    for module, name in [("embedding", "embedding_column"), ("state", "StateManager")]:
+        found = pickle.loads(f"ctfext._columns.{module}\n{name}\n.".encode())
+        assert found is getattr(tfext.feature_column, name)
+
+
 @pytest.mark.skipif(keras.version() < "3.15", reason="an older Keras cannot read Dense's config")
 def test_an_inferred_model_scores_as_it_did():
     model = keras.saving.load_model(FIXTURES / "format_2/inferred.keras")

@@ -25,11 +25,11 @@ _EARLIER = {
         "_reading.formats": "avro csv parquet tfrecord",
         "data": "_avro _csv _findings _parquet _profile _tfrecord",
     },
-    "tfext.estimator": {"estimator": "_config _exporters _schedule _warm_start"},
+    "tfext.estimator": {"estimator": "_config _exporters _heads.base _schedule _warm_start"},
     "tfext.feature_column": {
         "_columns": "bucketized categorical crossed dynamic embedding missing normalizers numeric "
-        "placeholders pooled sequence shared shared_table times tokens vocabulary vocabulary_file "
-        "weighted",
+        "placeholders pooled sequence shared shared_table state times tokens vocabulary "
+        "vocabulary_file weighted",
         "_learning.inference": "result",
         "feature_column": "_categorical _crossed _embedding _missing _normalizers _numeric _open "
         "_pooled _sequence _shared _vocabulary _weighted",
@@ -63,11 +63,15 @@ def name_public_modules() -> None:
             for package, modules in _EARLIER[public].items()
             for name in modules.split()
         ]
+        door = sys.modules[public]
         for name in names.split():
-            cls = classes[name]
-            cls.__module__ = public
-            for path in [public, *earlier]:
-                module = sys.modules.setdefault(path, types.ModuleType(path))
-                vars(module).setdefault(name, cls)
+            classes[name].__module__ = public
+            vars(door).setdefault(name, classes[name])
+        # A pickle may also hold a public function, as a Config that chooses a kind of column does.
+        members = {name: getattr(door, name) for name in [*names.split(), *door.__all__]}
+        for path in earlier:
+            module = sys.modules.setdefault(path, types.ModuleType(path))
+            for name, member in members.items():
+                vars(module).setdefault(name, member)
     for old, new in _RENAMED.items():
         sys.modules[old] = sys.modules[new]
