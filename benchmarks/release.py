@@ -67,6 +67,7 @@ def job_of(checkout: str, name: str, *arguments: Any) -> Callable[[int], Any]:
     sys.path.insert(0, checkout)
     import tfext
 
+    sys.path.remove(checkout)  # The benchmarks must be this checkout's on both sides.
     assert Path(tfext.__file__).is_relative_to(checkout), f"{checkout} holds no tfext."
     return pkgutil.resolve_name(f"benchmarks.jobs:{name}")(*arguments)
 
