@@ -167,6 +167,29 @@ def test_short_rows_of_booleans_that_no_column_reads_are_padded_with_false(tmp_p
     assert served["serving_with_lengths"](**padded)["output_0"].numpy().tolist() == [2, 0]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(None,), (None, 2)])
+def test_short_rows_of_floats_that_no_column_reads_are_padded_as_read_pads_them(shape, tmp_path):
+    columns = [fc.numeric_column("n")]
+    inputs = fc.make_inputs(columns) | {"bids": keras.Input(shape, name="bids")}
+    total = keras.ops.sum(inputs["bids"], range(1, len(shape) + 1))
+    model = keras.Model(inputs, DenseFeatures(columns)(inputs)[:, 0] + total)
+    tfext.export_saved_model(model, tmp_path)
+    bids = [[1.0, 2.0, 3.0, 4.0], [4.0, 5.0], []]
+    assert tfext.predict(tmp_path, {"n": [0.0] * 3, "bids": bids})["score"].to_pylist() == [
+        10,
+        9,
+        0,
+    ]
+    served = tf.saved_model.load(tmp_path).signatures
+    records = examples([{"n": [0.0], "bids": each} if each else {"n": [0.0]} for each in bids])
+    assert served["serving_examples"](examples=records)["output_0"].numpy().tolist() == [10, 9, 0]
+    padded = np.ones([2, 2, *shape[1:]], np.float32)
+    request = {"n": [[0.0], [0.0]], "bids": padded, "bids_length": [2, 1]}
+    found = served["serving_with_lengths"](**{k: tf.constant(x) for k, x in request.items()})
+    assert found["output_0"].numpy().tolist() == [padded[0].sum(), padded[1, 0].sum()]
+
+
 class RowSum(keras.Layer):
     def compute_output_spec(self, lists):
         return keras.KerasTensor([None])

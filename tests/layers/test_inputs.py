@@ -140,6 +140,16 @@ def test_after_dense_training_a_blank_has_no_id_in_a_sparse_batch_either(value, 
         assert_array_equal(layer({"k": given}), expected)
 
 
+@pytest.mark.parametrize("fuse", [True, False])
+def test_after_dense_training_minus_one_is_a_number_and_no_category_in_any_layout(fuse):
+    hashed = fc.categorical_column_with_hash_bucket("k", 1, tf.int64)
+    layer = DenseFeatures([fc.numeric_column("k"), fc.indicator_column(hashed)], fuse=fuse)
+    lists = tf.ragged.constant([[7], [-1]], tf.int64)
+    assert_array_equal(layer({"k": lists.to_tensor()}, training=True), [[7, 1], [-1, 0]])
+    for given in lists, lists.to_sparse():
+        assert_array_equal(layer({"k": given}), [[7, 1], [-1, 0]])
+
+
 @pytest.mark.parametrize(("others", "is_value"), [([["a"]], True), ([[]], False)])
 def test_a_blank_that_training_met_as_a_value_is_one_in_a_dense_batch(others, is_value):
     """Unless training also met rows without any, for which a dense blank stands."""

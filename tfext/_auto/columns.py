@@ -59,7 +59,7 @@ def given_columns(
     exclude: Sequence[str],
     progress: bool | None,
 ) -> list[FeatureColumn]:
-    """Those of the user's columns that read no excluded field, adapted to the training rows."""
+    """The user's columns that read no excluded field, adapted to the training rows."""
     columns = _without(as_list(columns), exclude)
     for key in labels:
         if fold(key) in _keys_of(columns):

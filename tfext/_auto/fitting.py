@@ -126,7 +126,7 @@ def fit(
 
 
 def _field_names(given: object) -> list[str]:
-    """As text, since pandas numbers the fields of a frame that has no names."""
+    """The given names as text, since pandas numbers the fields of a frame that has none."""
     if given is None:
         return []
     return list(map(str, as_names(given))) if isinstance(given, Iterable) else [str(given)]

@@ -87,7 +87,10 @@ def _standardized(head: TaskHead, amounts: tf.Tensor) -> tf.Tensor:
 
 
 def _constant(head: TaskHead, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each class counts half a row more, so that one that the sample lacks is not impossible."""
+    """The logits that know only the labels' shares, or for a regression 0.
+
+    Each class counts half a row more, so that one that the sample lacks is not impossible.
+    """
     if not isinstance(head, ClassHead):
         return np.zeros(1)
     targets, weights = targets[present := ~np.isnan(targets)], weights[present]

@@ -48,7 +48,7 @@ def scores(
     held_out: Sequence[EncodedBlock],
     unknown: int,
 ) -> TextTable:
-    """Those of the trainer's present weights. `unknown` more rows had a label that is no class."""
+    """The held-out scores of the present weights. `unknown` more rows had no known class."""
     assert trainer.best
     parts = [
         (trainer.logits(block), trainer.constant_logits(block), block.targets, block.weights)

@@ -24,7 +24,7 @@ class Source:
 
     @property
     def options(self) -> dict[str, Any]:
-        """As `read`, `infer` and `adapt` take them."""
+        """The format and the choice of rows, as `read`, `infer` and `adapt` take them."""
         return {"format": self.format, **self._choice}
 
     @property

@@ -19,7 +19,7 @@ from tfext._columns.protocol import (
     parent_columns,
     raw_keys,
 )
-from tfext._columns.running import Joined, training_of
+from tfext._columns.running import Joined, LayerCache, training_of
 from tfext._columns.serialization import OPTIONAL
 from tfext._core import ABSENT_ID, Feature, Field, as_sparse, as_steps, weights_of
 
@@ -76,7 +76,10 @@ class KeyedColumn(ReadsKey, CategoricalColumn):
         return feature if feature.shape.rank == 2 else None
 
     def _feature(self, cache: Cache, state: State) -> Feature:
-        return checks.category_input(self.name, self.dtype, cache.get(self.key, state))
+        feature = cache.get(self.key, state)
+        if isinstance(cache, LayerCache) and isinstance(self.key, str):
+            feature = cache.for_categories.get(self.key, feature)
+        return checks.category_input(self.name, self.dtype, feature)
 
     def _drops(self, cache: Cache) -> bool:
         return self.dropout > 0 and training_of(cache) is not False

@@ -392,7 +392,7 @@ def bucketized_column(
 
 @built_in
 class PiecewiseLinearColumn(BoundariesColumn, DenseColumn):
-    """Each output rises from 0 at one boundary to 1 at the next, and is level elsewhere.
+    """A number as ramps, each rising from 0 at one boundary to 1 at the next.
 
     A sum of them can follow any curve, and unlike buckets they keep the order of the numbers.
     `tfext.fit` gives numbers this form.

@@ -35,7 +35,9 @@ class LayerCache(FeatureTransformationCache):
     def __init__(self, features: Features, training: bool | tf.Tensor | None) -> None:
         super().__init__(features)
         self.training = training
-        self.for_crosses: dict[str, CrossInput] = {}  # Keys that came otherwise than in training.
+        # Keys that came otherwise than in training, as crosses and as categories are to read them.
+        self.for_crosses: dict[str, CrossInput] = {}
+        self.for_categories: dict[str, Feature] = {}
 
     def put(self, key: str | FeatureColumn, value: Feature) -> None:
         """Takes what `get` is to give for a key."""

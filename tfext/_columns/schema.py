@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfext._columns.bases import FeatureColumn, Spec, is_column
 from tfext._columns.protocol import Column, adopt, convert, is_sequence, parent_columns
 from tfext._compat import columns as tf_columns
-from tfext._core import Batch, Field, escape, features_in, form_of, merge, missing_feature
+from tfext._core import AnyFeature, Field, escape, features_in, form_of, merge, missing_feature
 
 
 def fields(columns: Iterable[FeatureColumn]) -> dict[str, Field]:
@@ -75,7 +75,7 @@ def _default_input(field: Field) -> keras.KerasTensor:
     return keras.Input(shape, dtype=field.dtype.name, sparse=is_list, name=escape(field.key))
 
 
-def _input_like(field: Field, given: Batch | tf.TypeSpec) -> keras.KerasTensor:
+def _input_like(field: Field, given: AnyFeature | tf.TypeSpec) -> keras.KerasTensor:
     layout, dtype, row = form_of(given)
     # A cross takes the padding of a dense key for values, so its width matters.
     is_fixed = field.shape is not None or (layout == "dense" and field.crossed)

@@ -50,7 +50,7 @@ class ValueByValue(DerivedFeature):
         return tf.sparse.retain(feature.with_values(values), is_present(values))
 
     def _converted(self, values: tf.Tensor) -> tf.Tensor:
-        """Of many texts, each distinct one is parsed once."""
+        """The converted values. Of many texts, each distinct one is parsed once."""
         is_text = values.dtype == tf.string and tf.executing_eagerly()
         if not is_text or values.shape.num_elements() < _MANY_TEXTS:
             return self._convert(values)

@@ -382,7 +382,10 @@ def _text(key: str, path: str, content: bytes) -> str:
 
 
 def _warn_of_spaces(key: str, path: str, words: list[str]) -> None:
-    """They stay, since data may be padded too, and leaving a line out would move the later ids."""
+    """Warns of a word that ends in white space.
+
+    It stays, since data may be padded too, and leaving a line out would move the later ids.
+    """
     padded = next((word for word in words if word.endswith((" ", "\t"))), None)
     if padded and max(map(len, words)) > 1:  # Among characters, a space is meant.
         warnings.warn(
@@ -468,7 +471,7 @@ class JointVocabulary:
 
     @classmethod
     def of(cls, columns: Iterable[Column]) -> Self | None:
-        """That of the small vocabularies among these columns, if they are many."""
+        """One vocabulary for the small ones among these columns, if they are many."""
         listing = [c for c in columns if isinstance(c, VocabularyListCategoricalColumn)]
         small = [column for column in listing if len(column.vocabulary_list) <= cls._MAX_WORDS]
         return cls(small) if len(small) >= cls._MIN_COLUMNS else None

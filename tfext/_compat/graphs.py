@@ -145,7 +145,7 @@ def _check_search() -> None:
 
 
 def needs_gradient(op: tf.Operation, position: int) -> bool:
-    """For an op's gradient function: whether one of its inputs may be asked for."""
+    """Whether an op's gradient function may be asked for one of its inputs."""
     return position not in (getattr(op, "skip_input_indices", None) or ())
 
 

@@ -3,7 +3,7 @@
 from tfext._core.atomic import atomic_write
 from tfext._core.fields import (
     ABSENT_ID,
-    Batch,
+    AnyFeature,
     Feature,
     Field,
     absent,
@@ -55,6 +55,22 @@ from tfext._core.guards import (
 )
 from tfext._core.ids import Ids, declare_distinct, is_distinct, multi_hot, sum_rows
 from tfext._core.memory import keep_freed_memory
+from tfext._core.messages import (
+    SPACES,
+    amount,
+    escape,
+    fold,
+    layer_widths,
+    near,
+    one_of,
+    pair,
+    require_tensorflow,
+    show,
+    some,
+    suggest,
+    whole_number,
+    words,
+)
 from tfext._core.missing_values import (
     densify,
     fill_defaults,
@@ -71,28 +87,12 @@ from tfext._core.report import (
     progress_bar,
     significant,
 )
-from tfext._core.spelling import (
-    SPACES,
-    amount,
-    escape,
-    fold,
-    layer_widths,
-    near,
-    one_of,
-    pair,
-    require_tensorflow,
-    show,
-    some,
-    suggest,
-    whole_number,
-    words,
-)
 from tfext._core.texts import (
     MISSING_WORDS,
     boolean_text,
+    canonical_instants,
     decimal_text,
     if_else,
-    respelled_instants,
     time_text,
     uuid_text,
     without_zeros,

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 Feature: TypeAlias = tf.Tensor | tf.SparseTensor
-Batch: TypeAlias = Feature | tf.RaggedTensor  # A feature in any layout.
+AnyFeature: TypeAlias = Feature | tf.RaggedTensor  # A feature in any layout.
 ABSENT_ID = -1
 
 

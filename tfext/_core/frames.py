@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._core import texts
-from tfext._core.fields import ABSENT_ID, Batch, Field, is_present
-from tfext._core.spelling import suggest
+from tfext._core.fields import ABSENT_ID, AnyFeature, Field, is_present
+from tfext._core.messages import suggest
 
 ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
 _REFUSALS = (pa.ArrowException, OverflowError, TypeError)
@@ -204,7 +204,7 @@ def _as_numerals(array: ArrowColumn) -> ArrowColumn:
     return array
 
 
-def _from_arrow(array: ArrowColumn, field: Field | None) -> Batch:
+def _from_arrow(array: ArrowColumn, field: Field | None) -> AnyFeature:
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     if pa.types.is_dictionary(array.type):
@@ -221,7 +221,7 @@ def _from_arrow(array: ArrowColumn, field: Field | None) -> Batch:
     return _from_values(array, field)
 
 
-def _from_lists(lists: pa.Array, field: Field | None) -> Batch:
+def _from_lists(lists: pa.Array, field: Field | None) -> AnyFeature:
     """A dense tensor if the lists are equally long, and else a ragged one."""
     values = _from_arrow(lists.flatten(), field)
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
@@ -290,7 +290,7 @@ def features_in(like: object) -> dict[str, Any]:
     return {k: x if isinstance(x, tf.TypeSpec) else as_tensor(k, x) for k, x in features.items()}
 
 
-def form_of(feature: Batch | tf.TypeSpec) -> list[Any]:
+def form_of(feature: AnyFeature | tf.TypeSpec) -> list[Any]:
     """The layout, the dtype and the shape of one row of a tensor or its spec, as JSON values."""
     layout = "dense"
     if isinstance(feature, tf.SparseTensor | tf.SparseTensorSpec):

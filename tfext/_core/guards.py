@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext._compat import compiling_with_xla, enclosing_graphs
-from tfext._core.fields import Batch, Feature
+from tfext._core.fields import AnyFeature, Feature
 
 _LEAD = "[TensorFlow's words end here. The cause is:]\n"
 Message: TypeAlias = Sequence[object]  # Texts and scalar tensors, which are shown end to end.
@@ -148,7 +148,7 @@ def noinline(branch: Callable[[], _Result]) -> Callable[[], _Result]:
 
 
 class Repeat(NamedTuple):
-    row: Batch  # A batch of one.
+    row: AnyFeature  # A batch of one.
     times: tf.Tensor
 
 
@@ -157,19 +157,19 @@ class Repeats:
 
     def __init__(self) -> None:
         # By a batch's id. The batch is kept, so that no other object gets that id.
-        self._made: dict[int, tuple[Batch, Repeat]] = {}
+        self._made: dict[int, tuple[AnyFeature, Repeat]] = {}
 
-    def repeat(self, row: Batch, times: tf.Tensor) -> Batch:
+    def repeat(self, row: AnyFeature, times: tf.Tensor) -> AnyFeature:
         """`repeated(row, times)`. A graph never computes it if only feature layers read it."""
         batch = repeated(row, times)
         self._made[id(batch)] = batch, Repeat(row, times)
         return batch
 
-    def find(self, batch: Batch) -> Repeat | None:
+    def find(self, batch: AnyFeature) -> Repeat | None:
         return self._made[id(batch)][1] if id(batch) in self._made else None
 
 
-def repeated(row: Batch, times: tf.Tensor) -> Batch:
+def repeated(row: AnyFeature, times: tf.Tensor) -> AnyFeature:
     """A dense, sparse or ragged batch of one row, `times` over."""
     if isinstance(row, tf.SparseTensor):
         count, rows = tf.size(row.values), tf.range(tf.cast(times, tf.int64))

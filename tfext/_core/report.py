@@ -89,7 +89,7 @@ class Interval:
     is_bar: bool = False  # It starts at 0.
 
     def _places(self, width: int) -> list[int]:
-        """Of 0, the value and the bounds."""
+        """The places of 0, the value and the bounds in a bar of this width."""
         bounds = [self.value if math.isnan(each) else each for each in (self.low, self.high)]
         scale = width / (self.right - self.left or 1)
         return [round((each - self.left) * scale) for each in (0, self.value, *bounds)]
@@ -177,7 +177,7 @@ def _html(cell: object) -> str:
 
 
 def progress_bar(title: str, progress: bool | None) -> Any:
-    """With None for `progress`, it shows in terminals and notebooks."""
+    """A bar that counts rows. With None for `progress`, it shows in terminals and notebooks."""
     from tqdm.auto import tqdm  # In a notebook it imports the widgets, or warns of their lack.
 
     hidden = None if progress is None else not progress

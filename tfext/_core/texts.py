@@ -18,7 +18,7 @@ _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
 def if_else(condition: pa.Array, *choices: object) -> pa.Array:
-    """As `pyarrow.compute.if_else`, which up to Arrow 23 garbles sliced text beside a scalar."""
+    """`pyarrow.compute.if_else`, mended: up to Arrow 23 it garbles sliced text beside a scalar."""
     arguments = [condition, *choices]
     chosen = pc.if_else(*map(_unsliced, arguments))
     is_chunked = any(isinstance(each, pa.ChunkedArray) for each in arguments)
@@ -37,7 +37,7 @@ def boolean_text(values: pa.Array) -> pa.Array:
 
 
 def decimal_text(values: pa.Array) -> pa.Array:
-    """As in `7` and `-0.25`: no exponent, and no zeros at the end of a fraction."""
+    """Decimals as text such as `7` and `-0.25`: no exponent, and no zeros that end a fraction."""
     kind = values.type
     if kind.byte_width < 16:
         values = values.cast(pa.decimal128(kind.precision, kind.scale))
@@ -46,9 +46,10 @@ def decimal_text(values: pa.Array) -> pa.Array:
 
 
 def time_text(values: pa.Array) -> pa.Array:
-    """As in `2024-01-02 03:04:05.5`, in UTC, and at midnight the date alone. A duration is seconds.
+    """Times as text such as `2024-01-02 03:04:05.5`, in UTC.
 
-    A value beyond the calendar starts with `<`.
+    At midnight it is the date alone. A duration is its seconds. A value beyond the calendar starts
+    with `<`.
     """
     kind = values.type
     digits = 0 if pa.types.is_date(kind) else _DIGITS[kind.unit]
@@ -60,7 +61,7 @@ def time_text(values: pa.Array) -> pa.Array:
     return _without_midnight(without_zeros(text) if digits else text)
 
 
-def respelled_instants(text: pa.Array) -> pa.Array:
+def canonical_instants(text: pa.Array) -> pa.Array:
     """What `time_text` gives for the instants that `text` spells in ISO 8601. Null for others.
 
     Raises:
@@ -78,7 +79,7 @@ def respelled_instants(text: pa.Array) -> pa.Array:
 
 
 def uuid_text(values: pa.Array) -> pa.Array:
-    """As in `01234567-89ab-cdef-0123-456789abcdef`, from 16 bytes each."""
+    """Values of 16 bytes as text such as `01234567-89ab-cdef-0123-456789abcdef`."""
     data = memoryview(values.buffers()[1] or b"")[16 * values.offset :][: 16 * len(values)]
     digits = np.frombuffer(data.hex().encode(), np.uint8).reshape(-1, 32)
     characters = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).ravel()

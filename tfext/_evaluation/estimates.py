@@ -130,14 +130,14 @@ class Estimate:
 
 
 def plain_interval(estimate: Estimate) -> Bounds:
-    """For a figure that can be any number."""
+    """The interval of a figure that can be any number."""
     error, span = estimate.error()
     raised, lowered = estimate.bias
     return estimate.values - (span + raised) * error, estimate.values + (span + lowered) * error
 
 
 def share_difference_interval(estimate: Estimate) -> Bounds:
-    """That a few units all differ by the same amount does not show that all others would."""
+    """The interval of a difference of shares. It has a width even if all units differ alike."""
     error, span = estimate.error()
     values = estimate.values
     is_uniform = (error < 1e-12) & (values != 0)
@@ -146,26 +146,26 @@ def share_difference_interval(estimate: Estimate) -> Bounds:
 
 
 def clipped_interval(estimate: Estimate) -> Bounds:
-    """For a figure that may well be 0, and is never less."""
+    """The interval of a figure that may well be 0, and is never less."""
     low, high = plain_interval(estimate)
     return np.maximum(low, 0), high
 
 
 def positive_interval(estimate: Estimate) -> Bounds:
-    """For a loss or a ratio, whose error grows with it. Around 0 there is none."""
+    """The interval of a loss or a ratio, whose error grows with it. Around 0 there is none."""
     error, span = estimate.error()
     factor = np.exp(span * error / estimate.values)
     return estimate.values / factor, estimate.values * factor
 
 
 def explained_interval(estimate: Estimate) -> Bounds:
-    """For 1 minus a ratio."""
+    """The interval of 1 minus a ratio."""
     low, high = positive_interval(estimate.mapped(1 - estimate.values, -1))
     return 1 - high, 1 - low
 
 
 def share_interval(estimate: Estimate) -> Bounds:
-    """For a figure from 0 to 1: Wilson's interval, which has a width at 0 and at 1 too."""
+    """Wilson's interval of a figure from 0 to 1, which has a width at 0 and at 1 too."""
     error, span = estimate.error()
     share = estimate.values
     variance = share * (1 - share)

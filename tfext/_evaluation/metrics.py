@@ -135,7 +135,7 @@ class Predictions(abc.ABC):
         raise NotImplementedError
 
     def metrics(self, by_group: bool) -> Found:
-        """One at a time, since an estimate may be as large as the data."""
+        """Yields the metrics one at a time, since an estimate may be as large as the data."""
 
         def of_groups() -> list[tuple[str, Estimate | str]]:
             with np.errstate(all="ignore"):  # Each thread has its own.
@@ -272,7 +272,7 @@ class Multiclass(Predictions):
         return {"accuracy": scores.argmax(1) == labels, "log_loss": self.losses(labels, scores)}
 
     def _mean_auc(self) -> Estimate:
-        """Of each class against the others, over the classes that a part has."""
+        """The AUC of each class against the others, averaged over the classes that a part has."""
         parts = self.partition.parts
         values, classes = np.zeros(len(parts)), np.zeros(len(parts))
         influence = np.zeros(parts.length)
@@ -285,7 +285,7 @@ class Multiclass(Predictions):
 
     @functools.cached_property
     def _calibration(self) -> Calibration:
-        """Of the likeliest class."""
+        """The calibration of the likeliest class."""
         chances, is_right = self.scores.max(1), self.scores.argmax(1) == self.labels
         observed = is_right.astype(np.float32)
         tenths = self._curves(observed, chances).tenths

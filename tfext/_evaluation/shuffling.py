@@ -130,7 +130,7 @@ def importance(
 
 
 class _Growth(NamedTuple):
-    """That of the mean loss when some fields are shuffled. Its bounds may be NaN."""
+    """The growth of the mean loss when some fields are shuffled. Its bounds may be NaN."""
 
     keys: tuple[str, ...]
     value: float
@@ -222,7 +222,7 @@ class _Shuffler:
         self.loss = float(np.average(self._losses, weights=self._weights))
 
     def growth(self, keys: tuple[str, ...]) -> _Growth:
-        """That of the mean loss, when these fields come from other rows."""
+        """The growth of the mean loss when these fields come from other rows."""
         circles, growth = self._partition.units, np.zeros(len(self._rows))
         first, sizes = circles.spread(circles.starts), circles.spread(circles.sizes)
         for shift in range(1, self._shuffles + 1):

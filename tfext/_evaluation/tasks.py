@@ -244,7 +244,7 @@ class JudgedLabel:
 
     @property
     def task_names(self) -> list[str]:
-        """One for each of its numbers."""
+        """A task's name for each number of the label."""
         count = self.output.num_labels
         return [self.name] if count == 1 else [f"{self.name}_{place}" for place in range(count)]
 

@@ -296,6 +296,6 @@ def numbers(cells: pa.Array, name: str, width: int, field: Field) -> np.ndarray:
 
 
 def filled_numbers(cells: pa.Array, name: str, width: int, field: Field) -> np.ndarray:
-    """As `numbers`, with the field's default for what is missing, as the model will see it."""
+    """The cells' `numbers`, with the field's default for what is missing, as in the model."""
     values = numbers(cells, name, width, field)
     return np.where(np.isnan(values), field.default_numbers, values)

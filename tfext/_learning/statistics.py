@@ -161,7 +161,7 @@ class Values:
 
     @property
     def share(self) -> float:
-        """Of the range of hashes, the part that is held."""
+        """The share of the range of hashes that is held."""
         self._merged()
         return self._share
 
@@ -177,7 +177,7 @@ class Values:
         return self.counts.max(initial=0) == 1 and len(self.sample) / self.share > 0.9 * self.total
 
     def share_matching(self, pattern: str) -> float:
-        """Of the distinct texts."""
+        """The share of the distinct texts that match a pattern."""
         return pc.match_substring_regex(self.sample, pattern).true_count / max(len(self.sample), 1)
 
     def _merged(self) -> _Sampled:

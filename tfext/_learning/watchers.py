@@ -382,7 +382,7 @@ def _tallies(
     missing: float,
     limit: float = np.inf,
 ) -> list[Tally]:
-    """That of a key's values, and that of the lengths of its lists."""
+    """The tally of a key's values, and that of the lengths of its lists."""
     tally = Tally(raw_key(key), name_of(key), kind, values, counts, lengths.rows, missing, limit)
     sizes, rows = (each.astype(float) for each in lengths.counted())
     return [tally, tally._replace(kind="lengths", values=sizes, counts=rows)]

@@ -65,7 +65,7 @@ def may_use(variable: tf.Variable) -> bool:
 
 
 def threads() -> int:
-    """As many as TensorFlow uses within one op."""
+    """How many threads TensorFlow uses within one op."""
     asked = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
     count = tf.config.threading.get_intra_op_parallelism_threads()
     return count or (int(asked) if asked.isdigit() else 0) or len(os.sched_getaffinity(0))

@@ -145,7 +145,7 @@ def note_summands(gradient: tf.IndexedSlices, summands: Summands) -> tf.IndexedS
 
 
 def summands_of(gradient: tf.IndexedSlices, shape: Sequence[int]) -> Summands:
-    """Those that were noted, if nobody has changed the gradient since; or else its slices."""
+    """A gradient's noted summands, if nobody has changed it since; or else its slices."""
     if tf.is_symbolic_tensor(gradient.values):
         for values, indices, noted in gradient.values.graph.get_collection(_SUMMANDS):
             is_unchanged = values is gradient.values and indices is gradient.indices

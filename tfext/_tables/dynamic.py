@@ -77,7 +77,7 @@ class RowsInUse:
         self._rows.remove(tf.where(self.holds(self._HAS_OPTIMIZER), self._NOTHING, entries))
 
     def end_step(self) -> None:
-        """For an optimizer, which from now on is the only one to end steps."""
+        """Ends a step for an optimizer, which from now on is the only one to end steps."""
         entries = self._HAS_OPTIMIZER
         tf.raw_ops.LookupTableImportV2(
             table_handle=self._rows.resource_handle, keys=entries, values=np.ones_like(entries)
@@ -218,7 +218,7 @@ class DynamicVocabulary:
         return tf.where(is_unknown, np.int64(self.capacity), rows)
 
     def lasting_ids(self, ids: tf.Tensor) -> tf.Tensor:
-        """For a cross, whose rows cannot be reset: ids that never pass from one key to another.
+        """Ids that never pass from one key to another, for a cross, whose rows cannot be reset.
 
         The first key in a row goes by the row's number, and any later one by itself.
         """
@@ -235,7 +235,7 @@ class DynamicVocabulary:
             self._just_learned.add(tf.compat.v1.get_default_graph())
 
     def hold(self, get_keys: Callable[[], tf.Tensor]) -> None:
-        """For a call that admits nothing. If a gradient is taken, its rows are in use too."""
+        """Holds the rows of a call that admits nothing, if a gradient is taken through them."""
         self._just_learned.discard(tf.compat.v1.get_default_graph())
         if self._starts_use():
             self._with_all_replicas(self._hold, get_keys())

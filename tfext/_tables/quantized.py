@@ -57,7 +57,7 @@ class Float16Table(QuantizedTable):
 
 
 class Int8Table(QuantizedTable):
-    """Each row is whole numbers from -127 to 127, times a scale of its own."""
+    """A table whose rows are whole numbers from -127 to 127, each times a scale of its own."""
 
     stored, suffixes = tf.int8, ("", "_scales")
 

@@ -54,7 +54,7 @@ _open_scopes: list[tuple[int, tf.Graph]] = []
 
 
 class ShardedTable(Table):
-    """Reading it takes all workers. Writing takes none of the others: each keeps its own rows."""
+    """A table whose rows are spread over workers. Reading takes them all, and writing just one."""
 
     def create(self) -> None:
         workers = workers_of(tf.distribute.get_strategy())
@@ -76,7 +76,7 @@ class ShardedTable(Table):
         return fetch(self.variable(), ids)
 
     def lookup_all(self, blocks: Sequence[Ids], pooling: Pooling) -> list[tf.Tensor]:
-        """One exchange serves all blocks."""
+        """The vectors of all blocks, from one exchange between the workers."""
         if len(blocks) == 1:
             return super().lookup_all(blocks, pooling)
         blocks = [pooling.without_skipped(block) for block in blocks]

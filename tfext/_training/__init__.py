@@ -35,7 +35,7 @@ from tfext._training.labels.learning import (
     LabelSources,
     check_and_take_classes,
     label_among_features,
-    labels_to_read,
+    prepare_labels,
     with_ids_for_words,
 )
 from tfext._training.loop import Batch, Loop, count_rows, opened

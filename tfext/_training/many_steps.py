@@ -34,7 +34,10 @@ def many_steps_a_call(
 
 
 def _join_calls(model: keras.Model, training: bool, calls: EpochCalls, total: float) -> EpochCalls:
-    """Takes the steps of many of Keras's calls, and leaves it one call that just reports them."""
+    """Takes the steps of many of Keras's calls, and leaves it one call that just reports them.
+
+    Keras gets `Steps` in the place of its iterator, and hands those to the `StepFunction`.
+    """
     for first, last, batches in calls:
         step = model.train_function if training else model.test_function
         if not (isinstance(step, StepFunction) and isinstance(batches, tf.data.Iterator)):

@@ -14,13 +14,13 @@ from tfext._training.model import HeadModel
 from tfext.layers import FeatureLayer, feature_layers
 
 
-class Predictor(Protocol):
+class Scorable(Protocol):
     """What `score` calls. A Keras model is one."""
 
     def predict_step(self, data: Batch) -> Outputs: ...
 
 
-def score(model: Predictor, features: Batch) -> Outputs:
+def score(model: Scorable, features: Batch) -> Outputs:
     """The outputs of the model's `predict_step`, with no float narrower than float32.
 
     A dict of raw features serves every model: also one that takes ids from its input pipeline, and
@@ -93,7 +93,7 @@ def table_outputs(outputs: Outputs) -> dict[str, tf.Tensor]:
 
 
 def activation_of(output: tf.Tensor) -> str | None:
-    """For a traced output of probabilities "Sigmoid" or "Softmax", and for any other None."""
+    """The op that makes a traced output probabilities, "Sigmoid" or "Softmax"; or else None."""
     if not tf.is_symbolic_tensor(output):
         return None
     op, found = output.op, ["Sigmoid", "Softmax"]

@@ -38,7 +38,7 @@ class Call:
     config: RunConfig
 
     def dataset(self, context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
-        """For use without a Session: batches of features, with labels unless it is to predict."""
+        """Batches of features, with labels unless it is to predict, for use without a Session."""
         read = self.read if context is None else functools.partial(self.read, context)
         dataset = _as_dataset(read, self.config.tf_random_seed)
         spec = dataset.element_spec

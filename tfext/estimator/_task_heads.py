@@ -76,7 +76,7 @@ class SingleHead(BuiltInHead):
         raise NotImplementedError
 
     def _signatures(self, predictions: Predicted) -> dict[str, ExportOutput]:
-        """Those beside "predict". The first is also the default."""
+        """The signatures beside "predict". The first is also the default."""
         raise NotImplementedError
 
     def _for_loss_fn(self, labels: tf.Tensor) -> tf.Tensor:

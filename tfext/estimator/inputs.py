@@ -103,11 +103,11 @@ def pandas_input_fn(
         if not is_pandas(y) or not np.array_equal(x.index, y.index):
             raise ValueError("y must be a Series with the index of x, so that their rows pair up.")
         y = dict(y.copy().items()) if y.ndim == 2 else y.copy()
-    arrays = {key: _with_gaps_as_nan(key, series) for key, series in x.copy().items()}
+    arrays = {key: _with_missing_as_nan(key, series) for key, series in x.copy().items()}
     return numpy_input_fn(arrays, y, batch_size, num_epochs, shuffle, queue_capacity, num_threads)
 
 
-def _with_gaps_as_nan(key: str, series: Any) -> Any:
+def _with_missing_as_nan(key: str, series: Any) -> Any:
     """No column is known here, and the -1 that marks a gap among ids would count as a number."""
     if not series.hasnans:
         return series

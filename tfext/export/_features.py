@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfext._columns import fields
 from tfext._core import (
     ABSENT_ID,
-    Batch,
+    AnyFeature,
     Feature,
     Field,
     absent,
@@ -37,7 +37,8 @@ def served_features(
 ) -> tuple[dict[str, "ServedFeature"], set[str]]:
     """The features to offer the model, by key, and the keys of those that it may ignore.
 
-    A feature's form is that in `like`, or else that of the model's calls, inputs or columns.
+    A feature's form is that in `like`, or else that of the model's calls, inputs or columns. The
+    layers' `InputMemory` has that of the calls, and says why it matters.
     """
     layers, read = feature_layers(model), fields(columns_of_model(model))
     seen = {key: spec for layer in layers for key, spec in layer.plan.inputs.specs.items()}
@@ -61,7 +62,10 @@ def served_features(
             "a batch of its features."
         )
     features = {k: ServedFeature.of(k, specs[k], read.get(k), k in exact) for k in sorted(specs)}
-    return features, features.keys() - read.keys() - exact
+    for key in features.keys() - read.keys():
+        features[key] = dataclasses.replace(features[key], is_plain_input=True)
+    optional = features.keys() - read.keys() - exact
+    return features, optional
 
 
 def _in_form(spec: InputSpec, layout: str, dtype: str, row: list[int | None]) -> InputSpec:
@@ -95,6 +99,7 @@ class ServedFeature:
     was_single: bool  # Its rows may be of any width, but held one value in training.
     has_blanks: bool  # In training, "" or -1 were among its values.
     blank_is_value: bool  # And every row had a value.
+    is_plain_input: bool = False  # The model takes it, but no column reads it.
 
     @classmethod
     def of(cls, key: str, spec: InputSpec, field: Field | None = None, exact: bool = False) -> Self:
@@ -116,7 +121,7 @@ class ServedFeature:
             field, layout, dtype, row, exact, was_single, spec.has_blanks, spec.blank_is_value
         )
 
-    def from_padded(self, tensor: tf.Tensor, is_value: tf.Tensor | None = None) -> Batch:
+    def from_padded(self, tensor: tf.Tensor, is_value: tf.Tensor | None = None) -> AnyFeature:
         """A plain tensor in the model's layout. `is_value` tells its values from its padding."""
         if is_value is not None:
             if self._hides_padding or (self.has_blanks and not self._keeps_padding):
@@ -132,7 +137,7 @@ class ServedFeature:
             sparse = as_sparse(tensor)
         return self.from_sparse(sparse)
 
-    def from_sparse(self, value: tf.SparseTensor) -> Batch:
+    def from_sparse(self, value: tf.SparseTensor) -> AnyFeature:
         """The value as a ragged tensor if the model takes that, and otherwise as it is."""
         return as_ragged(value) if self.layout == "ragged" and value.shape.rank == 2 else value
 
@@ -147,9 +152,11 @@ class ServedFeature:
             with tf.init_scope():
                 padding = absent(stored_dtype(field.dtype)).numpy()
             return dataclasses.replace(field, shape=self.row, default_value=padding)
-        return dataclasses.replace(field, sparse=self.layout != "dense")
+        # The parser's own padding of floats is NaN.
+        is_padded_here = self.is_plain_input and self.dtype.is_floating
+        return dataclasses.replace(field, sparse=self.layout != "dense" or is_padded_here)
 
-    def from_parsed(self, value: Feature) -> Batch:
+    def from_parsed(self, value: Feature) -> AnyFeature:
         """Parsed values in the type, layout and shape that the model takes."""
         if isinstance(value, tf.SparseTensor):
             value = value.with_values(self._cast(value.values))
@@ -166,7 +173,7 @@ class ServedFeature:
             return value
         return self.from_sparse(as_sparse(value, tf.ones_like(value, tf.bool)))
 
-    def to_padded(self, value: Batch) -> tf.Tensor:
+    def to_padded(self, value: AnyFeature) -> tf.Tensor:
         """A value of any layout as a plain tensor."""
         if isinstance(value, tf.RaggedTensor):
             value = value.to_sparse()
@@ -196,8 +203,10 @@ class ServedFeature:
         return self.field.dtype.is_bool and self.field.shape is None and not self.field.crossed
 
     def _absent(self, dtype: tf.DType) -> tf.Tensor:
-        """What stands for no value. In a mask that is False, though -1 would become True."""
-        return tf.constant(False) if self._is_mask else absent(dtype)
+        """What stands for no value. A mask has False, and a plain input has `read`'s padding."""
+        if self._is_mask:
+            return tf.constant(False)
+        return tf.zeros([], dtype) if self.is_plain_input and dtype.is_floating else absent(dtype)
 
     def _padding(self, dtype: tf.DType) -> tf.Tensor:
         """What fills the short rows of a request."""

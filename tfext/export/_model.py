@@ -8,13 +8,13 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import JointVocabulary
-from tfext._core import Batch, Repeats, fill_defaults, mark_for_serving
+from tfext._core import AnyFeature, Repeats, fill_defaults, mark_for_serving
 from tfext._tables import QUANTIZED, QuantizedCopies
 from tfext._training import named_outputs, score
 from tfext.export._features import ServedFeature, shapes_of
 from tfext.layers import feature_layers
 
-Outputs: TypeAlias = dict[str, tf.Tensor]
+NamedOutputs: TypeAlias = dict[str, tf.Tensor]
 
 
 class TracedModel:
@@ -50,17 +50,17 @@ class TracedModel:
 
     def __call__(
         self,
-        values: Mapping[str, Batch],
+        values: Mapping[str, AnyFeature],
         context: Collection[str] = (),
         rows: tf.Tensor | None = None,
-    ) -> Outputs:
+    ) -> NamedOutputs:
         """The outputs by name. The features in `context` have one row, which stands for `rows`."""
         listed = [values[key] for key in self.features]
         return self._function(listed, tuple(context), rows if context else None)
 
     def _score_by_width(
-        self, listed: list[Batch], context: tuple[str, ...], rows: tf.Tensor | None
-    ) -> Outputs:
+        self, listed: list[AnyFeature], context: tuple[str, ...], rows: tf.Tensor | None
+    ) -> NamedOutputs:
         """Scores in one of two graphs. That for one value in each row needs no pooling."""
         values = self._with_shared_defaults(dict(zip(self.features, listed, strict=True)))
         singles = {
@@ -69,10 +69,10 @@ class TracedModel:
             if self.features[key].was_single and isinstance(value, tf.Tensor)
         }
 
-        def for_any() -> Outputs:
+        def for_any() -> NamedOutputs:
             return self._score(values, context, rows)
 
-        def for_singles() -> Outputs:
+        def for_singles() -> NamedOutputs:
             narrow = dict(zip(singles, tf.identity_n(list(singles.values())), strict=True))
             for value in narrow.values():
                 value.set_shape([None, 1])
@@ -83,7 +83,7 @@ class TracedModel:
         widths = tf.stack(list(shapes_of(singles).values()))[:, 1]
         return tf.cond(tf.reduce_all(tf.equal(widths, 1)), for_singles, for_any)
 
-    def _with_shared_defaults(self, values: dict[str, Batch]) -> dict[str, Batch]:
+    def _with_shared_defaults(self, values: dict[str, AnyFeature]) -> dict[str, AnyFeature]:
         """Fills in a numeric column's default for the other columns of its key, as `read` does."""
         dense = [each.field for each in self.features.values() if each.layout == "dense"]
         shared = [each for each in dense if each.shape and (each.crossed or each.keeps_padding)]
@@ -91,8 +91,11 @@ class TracedModel:
         return values | {field.key: value for field, value in zip(shared, filled, strict=True)}
 
     def _score(
-        self, values: dict[str, Batch], context: Collection[str] = (), rows: tf.Tensor | None = None
-    ) -> Outputs:
+        self,
+        values: dict[str, AnyFeature],
+        context: Collection[str] = (),
+        rows: tf.Tensor | None = None,
+    ) -> NamedOutputs:
         repeats, features = Repeats(), {}
         for key, feature in self._offered.items():
             if key not in values:  # The model may take it out of the dict, and make no use of it.
@@ -117,7 +120,7 @@ class TracedModel:
         """The keys of the features from which a path in the graph leads to an output."""
         offered = self._offered
 
-        def trial(tensors: list[tf.Tensor]) -> Outputs:
+        def trial(tensors: list[tf.Tensor]) -> NamedOutputs:
             mark_for_serving()
             pairs = zip(offered.items(), tensors, strict=True)
             return self._score({key: each.from_padded(tensor) for (key, each), tensor in pairs})

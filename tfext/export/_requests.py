@@ -11,7 +11,16 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfext._core import Batch, Feature, as_sparse, escape, guard, same_rows, suggest, weights_of
+from tfext._core import (
+    AnyFeature,
+    Feature,
+    as_sparse,
+    escape,
+    guard,
+    same_rows,
+    suggest,
+    weights_of,
+)
 from tfext._examples import Dtypes, parse, parse_fields, stored_dtype
 from tfext.export._features import ServedFeature, Shape, shapes_of
 from tfext.layers import InputSpec
@@ -114,14 +123,14 @@ class Requests:
         tensors |= {each.name: request[each.name] for each in self.lengths if each.name in request}
         return same_rows(tensors)
 
-    def from_tensors(self, request: Request) -> dict[str, Batch]:
+    def from_tensors(self, request: Request) -> dict[str, AnyFeature]:
         """The features of padded tensors, which may come with their lengths."""
         tensors = {key: request[name] for key, name in self.names.items()}
         lengths = {each: request[each.name] for each in self.lengths if each.name in request}
         masks = _within_lengths(tensors, lengths) if lengths else {}
         return {k: each.from_padded(tensors[k], masks.get(k)) for k, each in self.features.items()}
 
-    def from_examples(self, request: Request) -> dict[str, Batch]:
+    def from_examples(self, request: Request) -> dict[str, AnyFeature]:
         """The features of the candidates' records, and of the context's."""
         features = self.parse(request["examples"], self.per_row)
         if self.context:
@@ -129,7 +138,7 @@ class Requests:
             features |= self.parse(context, self.context)
         return features
 
-    def parse(self, records: tf.Tensor, keys: Iterable[str]) -> dict[str, Batch]:
+    def parse(self, records: tf.Tensor, keys: Iterable[str]) -> dict[str, AnyFeature]:
         """These features of serialized `tf.Example`s or `tf.SequenceExample`s."""
         features = {key: self.features[key] for key in keys}
         fields = {key: each.field_to_parse(key in self._stored) for key, each in features.items()}

@@ -98,7 +98,7 @@ class _TableFromAssets(_Resource):
 
 
 def move_words_to_assets(scratch: str) -> None:
-    """For a TensorFlow 1 graph that no Session has seen, whose tables are ops and not objects."""
+    """Moves large vocabularies to files, in a TensorFlow 1 graph that no Session has seen."""
     initializers = tf.compat.v1.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS)
     for number, op in enumerate(initializers):
         if not (isinstance(op, tf.Operation) and op.type == "LookupTableImportV2"):

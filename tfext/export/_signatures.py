@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 
 from tfext._columns import fields
-from tfext._core import Batch, Field, mark_for_serving, repeated
+from tfext._core import AnyFeature, Field, mark_for_serving, repeated
 from tfext._training import (
     ExportedFields,
     activation_of,
@@ -22,7 +22,7 @@ from tfext._training import (
     tasks_of,
 )
 from tfext.export._features import ServedFeature, Shape
-from tfext.export._model import Outputs, TracedModel
+from tfext.export._model import NamedOutputs, TracedModel
 from tfext.export._requests import Request, Requests, in_shapes
 
 Function: TypeAlias = tf.types.experimental.ConcreteFunction
@@ -41,7 +41,7 @@ def signatures_of(
 ) -> dict[str, Signature]:
     """Every signature that the model allows, by name."""
 
-    def respond(features: dict[str, Batch], rows: tf.Tensor) -> Outputs:
+    def respond(features: dict[str, AnyFeature], rows: tf.Tensor) -> NamedOutputs:
         outputs = traced(features, requests.context, rows)
         for key in requests.keep:
             if key in outputs:
@@ -50,18 +50,18 @@ def signatures_of(
             outputs[key] = repeated(value, rows) if key in requests.context else value
         return outputs
 
-    def for_tensors(request: Request) -> Outputs:
+    def for_tensors(request: Request) -> NamedOutputs:
         with tf.control_dependencies(requests.check_rows(request)):
             rows = tf.shape(request[requests.names[requests.per_row[0]]])[0]
             return respond(requests.from_tensors(request), rows)
 
-    def for_examples(request: Request) -> Outputs:
+    def for_examples(request: Request) -> NamedOutputs:
         if not (requests.context or requests.keep):
             return for_whole_examples(request["examples"])
         return respond(requests.from_examples(request), tf.size(request["examples"]))
 
     @tf.function(autograph=False)
-    def for_whole_examples(examples: tf.Tensor) -> Outputs:
+    def for_whole_examples(examples: tf.Tensor) -> NamedOutputs:
         """Scores records that hold every feature, as those of Classify and Regress do."""
         return traced(requests.parse(examples, traced.features))
 
@@ -76,11 +76,11 @@ def signatures_of(
     return found | _classify_and_regress(for_whole_examples, named_outputs(traced.outputs), classes)
 
 
-def _signature(serve: Callable[[Request], Outputs], specs: list[tf.TensorSpec]) -> Signature:
+def _signature(serve: Callable[[Request], NamedOutputs], specs: list[tf.TensorSpec]) -> Signature:
     """Checks the shapes of a request's inputs, and hands those to `serve`."""
     shapes = {spec.name: tuple(spec.shape) for spec in specs}
 
-    def signature(tensors: list[tf.Tensor]) -> Outputs:
+    def signature(tensors: list[tf.Tensor]) -> NamedOutputs:
         mark_for_serving()
         return serve(in_shapes(dict(zip(shapes, tensors, strict=True)), shapes))
 
@@ -94,8 +94,8 @@ def _trace(function: Callable[[list[tf.Tensor]], object], specs: list[tf.TensorS
 
 
 def _classify_and_regress(
-    for_examples: Callable[[tf.Tensor], Outputs],
-    outputs: Outputs,
+    score_examples: Callable[[tf.Tensor], NamedOutputs],
+    outputs: NamedOutputs,
     classes: Mapping[str, Sequence[object]],
 ) -> dict[str, Signature]:
     """The signatures for a server's Classify and Regress calls that traced `outputs` allow."""
@@ -105,12 +105,12 @@ def _classify_and_regress(
     def shared() -> Signature:
         """From the request to all outputs."""
         specs = [tf.TensorSpec([None], tf.string, inputs)]
-        return _signature(lambda request: for_examples(request[inputs]), specs)
+        return _signature(lambda request: score_examples(request[inputs]), specs)
 
     def answering(method: str, name: str) -> Signature:
         all_outputs, shapes, _ = shared()
 
-        def answer(tensors: list[tf.Tensor]) -> Outputs:
+        def answer(tensors: list[tf.Tensor]) -> NamedOutputs:
             output = all_outputs(tensors)[name]
             output = tf.cast(output[:, None] if output.shape.rank == 1 else output, tf.float32)
             if method == tf.saved_model.REGRESS_METHOD_NAME:
@@ -132,7 +132,7 @@ def _classify_and_regress(
     return found
 
 
-def _classified(probabilities: tf.Tensor, classes: Sequence[object]) -> Outputs:
+def _classified(probabilities: tf.Tensor, classes: Sequence[object]) -> NamedOutputs:
     """The answer to a Classify call. Without names, the classes are their numbers."""
     if probabilities.shape[1] == 1:
         probabilities = tf.concat([1 - probabilities, probabilities], 1)

@@ -32,7 +32,7 @@ _TIME = "2000-01-01T00:00:00"
 
 
 def write_warm_up(folder: str, requests: Requests, signatures: Mapping[str, Signature]) -> None:
-    """Each request is one row, which no limit on a server's batches refuses."""
+    """Writes requests to warm a server up: of one row, which no limit on batches refuses."""
     for text, number in _MADE_UP:
         row = {key: _made_up(each, text, number) for key, each in requests.features.items()}
         # A server would not load a model whose warm-up fails.

@@ -34,7 +34,7 @@ from tfext._core import TextTable, require_tensorflow, suggest, upgraded, versio
 from tfext._tables import Rows, TableFactory, make_table
 from tfext.layers._calls import Calls, LayerOutput
 from tfext.layers._describe import describe
-from tfext.layers._plan import Outputs, Plan
+from tfext.layers._plan import ColumnOutputs, Plan
 from tfext.layers._saving import SavedState
 from tfext.optimizers import follow_weights
 
@@ -102,7 +102,7 @@ class FeatureLayer(keras.Layer):
         self._row_meanings = self.saved_state.in_checkpoints
         self._input_memory = plan.inputs.variables
 
-    def _finish(self, outputs: Outputs, **options: str | None) -> LayerOutput:
+    def _finish(self, outputs: ColumnOutputs, **options: str | None) -> LayerOutput:
         """The layer's output, from those of all columns."""
         raise NotImplementedError
 

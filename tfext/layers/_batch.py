@@ -57,9 +57,11 @@ class Group(NamedTuple):
     sources: list[IdSource]
 
     def encode(self, batch: "LayerBatch") -> "GroupIds":
+        """The ids of the group's columns, as rows of its table."""
         natively = trains_natively(self.table, self.pooling)
         blocks = batch.encode(self.sources, natively=natively)
-        if len(blocks) > 1:  # Then the table's whole gradient names each row once.
+        if len(blocks) > 1:
+            # Beside lists the grid becomes flat too, so that the gradient names each row once.
             blocks = [block.with_cells() for block in blocks]
         return GroupIds(self, blocks, natively and all(map(can_pool_natively, blocks)))
 

@@ -26,10 +26,11 @@ from tfext._compat import enclosing_graphs
 from tfext._core import Ids, Repeats, escape, missing_feature, repeated
 from tfext._tables import Table
 from tfext.layers._batch import Group, OutputPiece
-from tfext.layers._plan import Outputs, Plan
+from tfext.layers._plan import ColumnOutputs, Plan
 
 LayerOutput: TypeAlias = tf.Tensor | tuple[tf.Tensor, tf.Tensor] | dict[str, tf.Tensor]
-Finish: TypeAlias = Callable[[Outputs], LayerOutput]  # Makes the layer's output of the columns'.
+# Makes the layer's output of the columns'.
+Finish: TypeAlias = Callable[[ColumnOutputs], LayerOutput]
 
 
 class _Export(NamedTuple):
@@ -146,20 +147,20 @@ class Calls:
                 "cannot tell when that is. Call to_ids(features, training=True) for the data to "
                 "train on, and to_ids(features, training=False) for all other data."
             )
-        ids, unfused = plan.encode(plan.raw.select(features), training)
+        ids, finished = plan.encode(plan.raw.select(features), training)
         packed: dict[str, tf.Tensor] = {}
         for number, (group, blocks, _) in enumerate(ids):
             packed |= {f"{key}_{number}": value for key, value in _pack(blocks, group).items()}
-        if unfused.pieces:
-            packed["dense"] = tf.concat(plan.in_order(unfused.pieces), 1)
+        if finished.pieces:
+            packed["dense"] = tf.concat(plan.in_order(finished.pieces), 1)
         packed = {key: _as_bits(value) for key, value in packed.items()}
-        if unfused.lengths is not None:
-            leading = tf.stack([tf.size(unfused.lengths, tf.int64), unfused.steps])
+        if finished.lengths is not None:
+            leading = tf.stack([tf.size(finished.lengths, tf.int64), finished.steps])
             for key, value in packed.items():
                 shape = tf.concat([leading, tf.shape(value, tf.int64)[1:]], 0)
                 by_step = tf.reshape(value, shape)
                 packed[key] = tf.ensure_shape(by_step, [None, None, value.shape[1]])
-            packed["lengths"] = unfused.lengths
+            packed["lengths"] = finished.lengths
         return {self.id_prefix + key: value for key, value in packed.items()}
 
     def _select_ids(self, ids: Features) -> Features:
@@ -172,7 +173,7 @@ class Calls:
             )
         return {key: ids[key] for key in keys}
 
-    def _from_ids(self, plan: Plan, ids: Mapping[str, tf.Tensor]) -> Outputs:
+    def _from_ids(self, plan: Plan, ids: Mapping[str, tf.Tensor]) -> ColumnOutputs:
         """The outputs of all columns, for what `to_ids` gave. An export has its own `plan`."""
         packed = {key.removeprefix(self.id_prefix): value for key, value in ids.items()}
         lengths, steps = packed.pop("lengths", None), None
@@ -191,7 +192,7 @@ class Calls:
         if widths := {name: width for name, width in plan.widths.items() if name not in looked_up}:
             dense = tf.bitcast(packed["dense"], tf.float32)
             pieces.append(OutputPiece(list(widths), tf.reshape(dense, [-1, sum(widths.values())])))
-        return Outputs(pieces, lengths, steps)
+        return ColumnOutputs(pieces, lengths, steps)
 
 
 def _pack(blocks: Sequence[Ids], group: Group) -> dict[str, tf.Tensor]:
@@ -264,7 +265,7 @@ def _with_repeats(
     if not once or first is None or second is None:
         return None
     shared = [OutputPiece(names, repeated(row, times)) for names, row in _pieces(first, rows)]
-    return finish(Outputs(shared + _pieces(second, features)))
+    return finish(ColumnOutputs(shared + _pieces(second, features)))
 
 
 def _keys(columns: Iterable[Column], given: Collection[str]) -> set[str]:

@@ -10,7 +10,7 @@ from tfext._columns import Config, FeatureColumn, Features
 from tfext.layers._base import FeatureLayer, OutputSpec
 from tfext.layers._calls import LayerOutput
 from tfext.layers._patches import install_patches
-from tfext.layers._plan import Outputs, Plan
+from tfext.layers._plan import ColumnOutputs, Plan
 
 _MODES = ("concat", "dict", "stack")
 
@@ -104,7 +104,7 @@ class DenseFeatures(FeatureLayer):
         """The output for `features`, in the layer's `output_mode` unless the call gives one."""
         return self._run(features, training, output_mode=output_mode)
 
-    def _finish(self, outputs: Outputs, **options: str | None) -> LayerOutput:
+    def _finish(self, outputs: ColumnOutputs, **options: str | None) -> LayerOutput:
         mode = self._mode(options["output_mode"])
         parts = self.plan.in_order(outputs.pieces, apart=mode == "dict")
         if mode == "dict":

@@ -297,9 +297,13 @@ class InputMemory:
                 feature = with_blank_rows(feature)
                 cache.put(key, feature)
             field = self._fields[key]
-            has_ids = key in self._listed and given[key].kind in ("text", "integer")
+            has_ids = field.categorical and given[key].kind in ("text", "integer")
             if has_ids and trained.layout == "dense" and isinstance(feature, tf.SparseTensor):
-                cache.put(key, field.without_absent(feature))  # In training, a blank had no id.
+                with_ids = field.without_absent(feature)  # In training, a blank had no id.
+                if key in self._listed:
+                    cache.put(key, with_ids)
+                else:  # To its numeric column, -1 is a number.
+                    cache.for_categories[key] = with_ids
             if field.crossed:
                 cache.for_crosses[key] = _for_crosses(key, feature, trained)
 

@@ -30,7 +30,7 @@ from tfext._tables import (
 from tfext.layers._base import FeatureLayer, OutputSpec
 from tfext.layers._batch import Group, IdSource, LayerBatch, OutputPiece
 from tfext.layers._patches import install_patches
-from tfext.layers._plan import NamedWeight, Outputs, Plan, counted_ids
+from tfext.layers._plan import ColumnOutputs, NamedWeight, Plan, counted_ids
 
 _TOTAL = ""  # Names a piece that is the whole output. No column has this name.
 
@@ -102,23 +102,23 @@ class LinearPlan(Plan):
         bias = NamedWeight(None, "bias_weights", self.state.get_variable(None, "bias"))
         return [*super().named_weights(), bias]
 
-    def _unfused_outputs(self, batch: LayerBatch) -> Outputs:
+    def _finished_outputs(self, batch: LayerBatch) -> ColumnOutputs:
         terms = [
             gathered(group._replace(table=self.state.stand_in(group.table)), source, batch)
             for group in self._unfused
             for source in group.sources
         ]
-        return Outputs(super()._unfused_outputs(batch).pieces + terms)
+        return ColumnOutputs(super()._finished_outputs(batch).pieces + terms)
 
     def subset(self, columns: Sequence[Column]) -> Self | None:
         return super().subset(columns) if self.fuse else None
 
-    def outputs_from(self, values: tf.Tensor) -> Outputs:
+    def outputs_from(self, values: tf.Tensor) -> ColumnOutputs:
         """The same sums in any model: each unit means what it did, whatever the columns."""
         marks = tf.random.stateless_uniform([len(values), self._units], [0, 0], 1, 9, tf.int32)
-        return Outputs([OutputPiece([_TOTAL], tf.cast(marks, tf.float32))])
+        return ColumnOutputs([OutputPiece([_TOTAL], tf.cast(marks, tf.float32))])
 
-    def total(self, outputs: Outputs) -> tf.Tensor:
+    def total(self, outputs: ColumnOutputs) -> tf.Tensor:
         """`[B, units]`: the sum of all columns' terms, and of the bias."""
         terms, dense = [], []
         for piece in outputs.pieces:
@@ -188,7 +188,7 @@ class LinearFeatures(FeatureLayer):
         """The `[units]` variable that is added to the sums, once the layer is built."""
         return self.plan.state.variables[None]["bias"]
 
-    def _finish(self, outputs: Outputs, **options: str | None) -> tf.Tensor:
+    def _finish(self, outputs: ColumnOutputs, **options: str | None) -> tf.Tensor:
         return tf.cast(self.plan.total(outputs), self.compute_dtype)
 
     def _output_spec(self, **options: str | None) -> OutputSpec:

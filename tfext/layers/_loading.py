@@ -110,7 +110,7 @@ def check_earlier_columns(config: bytes, model: keras.Layer) -> None:
 
 
 def _settings(column: Column, layer: FeatureLayer, config: Settings) -> Settings:
-    """Those of a column in the layer, or in one whose arguments were those in `config`."""
+    """A column's settings in the layer, or in one whose arguments were those in `config`."""
     shared = {key: config.get(key, value) for key, value in layer.saved_state.settings.items()}
     return settings_of(column) | shared | {"fingerprint": digests.digest(column.fingerprint())}
 

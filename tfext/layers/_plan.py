@@ -54,7 +54,7 @@ from tfext.layers._batch import Group, GroupIds, IdSource, LayerBatch, OutputPie
 from tfext.layers._inputs import InputMemory, RawFeatures
 
 
-class Outputs(NamedTuple):
+class ColumnOutputs(NamedTuple):
     """The outputs of columns. For sequences they have a row for each step."""
 
     pieces: list[OutputPiece]
@@ -66,7 +66,7 @@ class Encoded(NamedTuple):
     """A batch as ids for the fused tables, and the outputs that need none of those."""
 
     ids: list[GroupIds]
-    unfused: Outputs
+    finished: ColumnOutputs
 
 
 class NamedWeight(NamedTuple):
@@ -228,8 +228,8 @@ class Plan:
         """The ids, and the outputs that need no fused table. `admit` lets vocabularies grow."""
         with self.batch(features, training) as batch:
             update_vocabularies(self.lineage, batch.cache, self.state, admit=admit)
-            unfused = self._unfused_outputs(batch)
-            return Encoded([group.encode(batch) for group in self.groups], unfused)
+            finished = self._finished_outputs(batch)
+            return Encoded([group.encode(batch) for group in self.groups], finished)
 
     @contextlib.contextmanager
     def batch(self, features: Features, training: bool | None) -> Iterator[LayerBatch]:
@@ -244,13 +244,16 @@ class Plan:
                 batch.transform_in_bulk(self.lineage)
             yield batch
 
-    def _unfused_outputs(self, batch: LayerBatch) -> Outputs:
+    def _finished_outputs(self, batch: LayerBatch) -> ColumnOutputs:
+        """The outputs that need no fused table. Numeric columns find theirs in the cache."""
         counted = [self.dense[source.name] for source in self._counted]
         if any(column in batch.keys for column in counted):  # The caller gave its output.
             pieces, alone = [], self._alone + counted
         else:
             pieces, alone = self._counted_outputs(batch), self._alone
-        return Outputs(pieces + [OutputPiece([c.name], dense_output(c, batch)) for c in alone])
+        return ColumnOutputs(
+            pieces + [OutputPiece([c.name], dense_output(c, batch)) for c in alone]
+        )
 
     @property
     def looked_up(self) -> set[str]:
@@ -270,31 +273,31 @@ class Plan:
         names = [source.name for source in self._counted]
         return [OutputPiece(names, multi_hot(batch.encode(self._counted), self._counted_width))]
 
-    def lookup(self, encoded: Encoded) -> Outputs:
+    def lookup(self, encoded: Encoded) -> ColumnOutputs:
         """The outputs of all columns. Where the kernels look up, they also join the pieces."""
-        pieces, dense, terms = [], [], []
+        pieces, native_outputs, native_terms = [], [], []
         for group, blocks, is_native in encoded.ids:
             if not is_native:
                 pieces += group.lookup(blocks)
             elif group.sources[0].name in self.dense:
-                dense += [(group.table, group.pooling, block) for block in blocks]
+                native_outputs += [(group.table, group.pooling, block) for block in blocks]
             else:  # A linear layer also has terms of its sum, which are no dense column's output.
-                terms += [(group.table, group.pooling, block) for block in blocks]
-        pieces += encoded.unfused.pieces
-        if terms:
-            widths = {name: table.dimension for table, _, block in terms for name in block.names}
-            values = lookup_natively(terms, _slices(widths), {})
+                native_terms += [(group.table, group.pooling, block) for block in blocks]
+        pieces += encoded.finished.pieces
+        if native_terms:
+            widths = {name: table.dimension for table, _, ids in native_terms for name in ids.names}
+            values = lookup_natively(native_terms, _slices(widths), {})
             pieces.append(OutputPiece(list(widths), values))
-        if dense:
+        if native_outputs:
             finished = self._ordered_runs(piece for piece in pieces if piece.names[0] in self.dense)
             pieces = [piece for piece in pieces if piece.names[0] not in self.dense]
-            values = lookup_natively(dense, self.slices, finished)
+            values = lookup_natively(native_outputs, self.slices, finished)
             pieces.append(OutputPiece(list(self.dense), values))
-        return encoded.unfused._replace(pieces=pieces)
+        return encoded.finished._replace(pieces=pieces)
 
-    def outputs_from(self, values: tf.Tensor) -> Outputs:
+    def outputs_from(self, values: tf.Tensor) -> ColumnOutputs:
         """Outputs that are these `[B, total width]` values of the dense columns."""
-        return Outputs([OutputPiece(list(self.dense), values)])
+        return ColumnOutputs([OutputPiece(list(self.dense), values)])
 
     # Other plans over the same variables.
 

@@ -106,7 +106,7 @@ class SavedState:
             store[name] = content
 
     def load(self, store: Store) -> None:
-        """Reads those entries, before the variables are loaded. Earlier versions have fewer."""
+        """Reads the entries of `save`, before the variables are loaded. Old files have fewer."""
         self._expect({key: fingerprints.saved(store, key) for key in (_FINGERPRINTS, _INPUTS)})
         names = [key for key in list(store.keys()) if key.startswith(f"{_STATE}.")]
         self.restore_held({name: store[name] for name in names})

@@ -24,7 +24,7 @@ from tfext._core import guard
 from tfext.layers._base import FeatureLayer, OutputSpec
 from tfext.layers._batch import LayerBatch, OutputPiece
 from tfext.layers._patches import SEQUENCE_LAYER, install_patches, note_mask
-from tfext.layers._plan import Outputs, Plan
+from tfext.layers._plan import ColumnOutputs, Plan
 
 _PROBED_STEPS = 8  # Enough for a convolution or two.
 
@@ -47,7 +47,7 @@ class SequencePlan(Plan):
             check_layer(column, sequence=True)
         return columns
 
-    def _unfused_outputs(self, batch: LayerBatch) -> Outputs:
+    def _finished_outputs(self, batch: LayerBatch) -> ColumnOutputs:
         cache, state, alone = batch.cache, batch.state, self._alone
         sources = [*self._counted, *(source for group in self.groups for source in group.sources)]
         ids = {s.name: s.column.get_sparse_tensors(cache, state).id_tensor for s in sources}
@@ -74,15 +74,15 @@ class SequencePlan(Plan):
                 real = tf.sequence_mask(length, steps)[..., None]
                 values = tf.where(real, values, column.encoder().padding)
             pieces.append(OutputPiece([column.name], tf.reshape(values, [-1, width_of(column)])))
-        return Outputs(pieces, length, steps)
+        return ColumnOutputs(pieces, length, steps)
 
     def subset(self, columns: Sequence[Column]) -> None:
         """None, since the columns must agree on the lengths."""
 
-    def outputs_from(self, values: tf.Tensor) -> Outputs:
+    def outputs_from(self, values: tf.Tensor) -> ColumnOutputs:
         steps = tf.constant(_PROBED_STEPS, tf.int64)
         piece = OutputPiece(list(self.dense), tf.repeat(values, _PROBED_STEPS, 0))
-        return Outputs([piece], tf.fill([len(values)], steps), steps)
+        return ColumnOutputs([piece], tf.fill([len(values)], steps), steps)
 
 
 @keras.saving.register_keras_serializable("tfext")
@@ -144,7 +144,7 @@ class SequenceFeatures(FeatureLayer):
         set_mask(values, tf.sequence_mask(lengths, tf.shape(values)[1]))
         return values, lengths
 
-    def _finish(self, outputs: Outputs, **options: str | None) -> tuple[tf.Tensor, tf.Tensor]:
+    def _finish(self, outputs: ColumnOutputs, **options: str | None) -> tuple[tf.Tensor, tf.Tensor]:
         values = tf.concat(self.plan.in_order(outputs.pieces), 1)
         shape = [tf.size(outputs.lengths, tf.int64), outputs.steps, values.shape[1]]
         with tf.control_dependencies([outputs.lengths]):  # Which were checked.

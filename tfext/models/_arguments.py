@@ -20,7 +20,7 @@ from tfext._training import (
     HeadModel,
     LabelSample,
     check_and_take_classes,
-    labels_to_read,
+    prepare_labels,
     with_ids_for_words,
 )
 from tfext.models._class_weights import ClassWeights
@@ -165,7 +165,10 @@ def _reads_only_columns(model: HeadModel) -> bool:
 def _rows_for_read(
     model: HeadModel, given: Arguments, *, training: bool, is_new: bool = False
 ) -> LabelledRows | None:
-    """The rows of a table or of files, or None for other data. Either way it checks the labels."""
+    """The rows of a table or of files, or None for other data.
+
+    Either way it checks the labels and, in training, gives the model its classes.
+    """
     x, y, weights = map(given.get, _DATA)
     columns, tasks = model.feature_columns, list(model.head.tasks)
     if is_files(x):
@@ -183,7 +186,7 @@ def _rows_for_read(
     else:
         check_and_take_classes(model, labels_of(x), training)
         return None
-    labels = labels_to_read(model, rows.labels, rows.count, training=training, is_new=is_new)
+    labels = prepare_labels(model, rows.labels, rows.count, training=training, is_new=is_new)
     return dataclasses.replace(rows, labels=labels)
 
 

@@ -59,7 +59,7 @@ class ClassWeights:
         return found
 
     def _balance(self, tasks: list[str | None], batches: Iterable[ByTask]) -> None:
-        """As scikit-learn does: the classes that occur weigh the same, and a row 1 on average."""
+        """Weighs the classes that occur the same, and a row 1 on average, as scikit-learn does."""
         counts = {task: np.zeros(self._heads[task].n_classes) for task in tasks}
         for labels in batches:
             for task, total in counts.items():

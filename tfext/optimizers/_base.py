@@ -129,7 +129,10 @@ class RowOptimizer(TableOptimizer, KeepsSlots):
     def _rule(
         self, gradient: tf.Tensor, rate: tf.Tensor, weights: tf.Tensor, *slots: tf.Tensor
     ) -> Sequence[tf.Tensor]:
-        """Returns the change of the weights, then the new slots. Rows must be independent."""
+        """Returns the change of the weights, then the new slots. Rows must be independent.
+
+        This is the definition. `_kernel` and `_update_whole` stand in for it where they can.
+        """
         raise NotImplementedError
 
     def _kernel(self, rate: tf.Tensor) -> Kernel:

@@ -112,7 +112,7 @@ def _lookups() -> dict[str, object]:
 
 
 def _streaming_metrics() -> dict[str, object]:
-    """Those of `tf.compat.v1.metrics`, but with the predictions before the labels."""
+    """The metrics of `tf.compat.v1.metrics`, but with the predictions before the labels."""
 
     def measure(
         metric: Callable[..., object],

@@ -177,10 +177,10 @@ def _are_measured(s: Survey) -> bool:
     seen = s.numbers.distribution()
     edges = np.array([seen.quantile(rank) for rank in np.linspace(0, 1, 21)])
     densest = max((edges[4:] - edges[:-4]).min(), 1) / 4  # The width of a twentieth, at the peak.
-    has_tails = min(edges[1] - low, high - edges[-2]) > 2 * densest
+    has_outliers = min(edges[1] - low, high - edges[-2]) > 2 * densest
     # Codes that recur leave holes between them, and readings none.
     is_compact = values.total < 2 * values.distinct or 2 * values.distinct > edges[-3] - edges[2]
-    return bool(values.total >= 200 and has_tails and is_compact)
+    return bool(values.total >= 200 and has_outliers and is_compact)
 
 
 def _are_scattered(s: Survey) -> bool:

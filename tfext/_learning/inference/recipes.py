@@ -199,14 +199,14 @@ def _against_outliers(numbers: Numbers) -> dict[str, fc.Normalizer]:
 
 
 def _fences(seen: Distribution) -> tuple[float, float]:
-    """As far beyond the bulk of the numbers as that is wide. Outliers cannot move these."""
+    """The limits past which a number is an outlier: as far from the bulk as that is wide."""
     low, high = seen.quantile(_TAIL), seen.quantile(1 - _TAIL)
     width = high - low or math.inf
     return max(seen.values[0], low - width), min(seen.values[-1], high + width)
 
 
 def _skew(seen: Distribution) -> float:
-    """Without the outliers, and whichever way it leans."""
+    """The skewness of the numbers without their outliers, whichever way they lean."""
     inner = np.clip(seen.values, *_fences(seen))
     deviations = inner - np.average(inner, weights=seen.weights)
     squares = deviations * deviations

@@ -74,7 +74,7 @@ class Survey:
 
     @property
     def range(self) -> tuple[float, float]:
-        """Of the finite numbers."""
+        """The least and the greatest of the finite numbers."""
         return self.numbers.low, self.numbers.high
 
     def add(self, cells: pa.Array, notation: Notation) -> None:
@@ -158,7 +158,7 @@ def is_named_amount(key: str) -> bool:
 
 
 def is_named_time(key: str, unit: str = "seconds") -> bool:
-    """As `created_at` is, or `timestamp_ms` for that unit."""
+    """Whether a key sounds like a time, as `created_at` does, or `timestamp_ms` for that unit."""
     words = [word for word in _words_in(key) if word not in {"utc", "unix", *_UNIT_WORDS[unit]}]
     return bool(words) and words[-1] in _TIME_WORDS
 
@@ -170,5 +170,5 @@ def is_named_date(key: str) -> bool:
 
 
 def _words_in(key: str) -> list[str]:
-    """Those of `movie_id`, `movieId`, `MovieID` and `movie id 2`."""
+    """The words of a key, such as `movie_id`, `movieId`, `MovieID` or `movie id 2`."""
     return [word.lower() for word in re.findall(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+", key)]

@@ -174,7 +174,7 @@ def _records(file: IO[bytes], blocks: fastavro.block_reader) -> Iterator[Values]
 
 
 def _plain(schema: dict[str, Schema]) -> Schema:
-    """Without defaults, and without logical types, since Python's dates cannot hold all values."""
+    """A schema without defaults and logical types, since Python's dates cannot hold all values."""
     return {key: value for key, value in schema.items() if key not in ("default", "logicalType")}
 
 

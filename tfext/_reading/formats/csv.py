@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfext._core import fold, if_else, one_of, respelled_instants, show, whole_number, words
+from tfext._core import canonical_instants, fold, if_else, one_of, show, whole_number, words
 from tfext._reading.formats.arrays import is_list, lists_like
 from tfext._reading.formats.csv_header import FirstLines, Header
 from tfext._reading.formats.csv_lists import ListSplitter
@@ -392,7 +392,7 @@ def _instants(key: str, cells: pa.Array, missing: Sequence[str]) -> pa.Array:
         return lists_like(cells, _instants(key, cells.flatten(), missing))
     cells = if_else(pc.is_in(cells, pa.array(["", *missing])), None, cells)
     try:
-        respelled = respelled_instants(cells)
+        respelled = canonical_instants(cells)
     except pa.ArrowInvalid as error:
         raise DataError(f"{key!r} has a time that does not exist ({error}).") from None
     others = cells.filter(respelled.is_null()).drop_null()

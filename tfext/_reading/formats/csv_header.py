@@ -151,7 +151,7 @@ class FirstLines:
         return self._header(row)
 
     def guess_header(self) -> Header:
-        """With no key to look for: the first line that is as wide as most, and mostly filled."""
+        """The header, with no key to look for: the first line as wide as most, and mostly full."""
 
         def tidiness(rows: list[_Row]) -> tuple[bool, int, int]:
             count, width = _usual_width(rows)
@@ -167,7 +167,7 @@ class FirstLines:
         return self._header(next(fitting, rows[0]))
 
     def assume_header(self, names: Sequence[str]) -> Header:
-        """For a file that has none: `names`, with the separator that first gives as many cells."""
+        """A header of `names`, with the separator that first gives a line as many cells."""
         fitting = (
             separator
             for line, separator in itertools.product(range(len(self._text)), self._separators)

@@ -109,7 +109,7 @@ class Decoder(abc.ABC):
         """Yields the rows of the file or of one `piece` in order, a bounded number at a time."""
 
     def stores(self, keys: Collection[str]) -> list[str]:
-        """Those of `keys` that are fields of the file."""
+        """The keys that are fields of the file."""
         names = set(map(fold, self.field_names()))
         return [key for key in keys if fold(key) in names]
 

@@ -216,7 +216,7 @@ class _Columns:
             raise OSError(f"a row group ends {stored.num_rows - count:,} rows early")
 
     def bounds(self, keys: Sequence[str], group: int) -> dict[str, Bounds]:
-        """Those that the file tells of `keys` in a row group."""
+        """The bounds that the file tells of `keys` in a row group."""
         stored, found = self.file.metadata.row_group(group), {}
         for key in keys:
             member = self._members.get(key)

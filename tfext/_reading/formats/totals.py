@@ -111,7 +111,7 @@ def count_stored_totals(
     types: Iterable[pa.DataType],
     read: Callable[[Column, slice], ArrowColumn],
 ) -> int:
-    """As `Totals.count`, for `columns` of these `types`, of which `read` gives some rows."""
+    """The `Totals.count` of `columns` of these `types`, of which `read` gives some rows."""
 
     def text(chosen: Sequence[Column], rows: slice) -> pa.Table:
         return pa.table({str(at): _as_text(read(each, rows)) for at, each in enumerate(chosen)})

@@ -45,7 +45,7 @@ _watchers: list[threading.Event] = []
 
 
 def batches_per_block(batch_size: int, max_rows: int = _BLOCK_ROWS) -> int:
-    """Each call into Python contends with the training loop for the GIL, so one brings many."""
+    """How many batches a call into Python brings: many, since it contends for the GIL."""
     return min(max(min(max_rows, _BLOCK_ROWS) // batch_size, 1), _BLOCK_BATCHES)
 
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfext._core import Field, if_else, respelled_instants, show
+from tfext._core import Field, canonical_instants, if_else, show
 from tfext._reading.formats import Bounds, Notation, Problems
 from tfext._reading.formats.arrays import (
     as_list,
@@ -120,9 +120,9 @@ def with_empty_lists(lists: pa.Array) -> pa.Array:
 
 
 def spelled_instants(text: pa.Array) -> pa.Array:
-    """As `respelled_instants`, with null also for a date or a time that does not exist."""
+    """The `canonical_instants`, with null also for a date or a time that does not exist."""
     try:
-        return respelled_instants(text)
+        return canonical_instants(text)
     except pa.ArrowInvalid:
         if len(text) == 1:
             return pa.nulls(1, pa.string())

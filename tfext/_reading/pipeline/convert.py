@@ -197,7 +197,7 @@ def column_type(field: Field, stored: pa.DataType) -> pa.DataType:
 def _convert_column(
     column: pa.Array, field: Field, kind: pa.DataType, notation: Notation, problems: Problems
 ) -> pa.Array:
-    """As `_convert`, for a `kind` from `column_type`."""
+    """One stored column as `_convert` gives it, in a `kind` from `column_type`."""
     if not is_nested(kind):
         if _has_sets(field, column.type):
             raise DataError(

@@ -60,9 +60,10 @@ def read(
     """Reads the fields that `columns` need into a dataset of batches.
 
     An element is `features`, `(features, label)` or `(features, label, weight)`. `features` maps
-    each raw key to `[batch, *shape]` for a numeric column, and otherwise to `[batch, 1]` or
-    `[batch, longest]`, with `""`, -1 or 0.0 for what is absent. A key is a `tf.SparseTensor` only
-    where its column would take that padding for a value.
+    each raw key to `[batch, *shape]` for a numeric column, and otherwise to `[batch, 1]` or, if the
+    source holds lists, `[batch, longest]`, with `""`, -1 or 0.0 for what is absent. In CSV, lists
+    are named by `Csv(lists=...)`. A key is a `tf.SparseTensor` only where its column would take
+    that padding for a value.
 
     Args:
         source: A path, glob or folder, a list of those, a DataFrame, an Arrow table or a dict of
@@ -157,7 +158,7 @@ def _one_epoch(plan: ReadPlan, number: int) -> Rows:
     streams = {}
     for fragment in plan.fragments:
         chunks = scan.select(fragment, reader.dtypes, bad_rows)  # Decode and select.
-        streams[fragment] = bad_rows.apply(reader.finish, chunks)  # Convert and targets.
+        streams[fragment] = bad_rows.run_stage(reader.finish, chunks)  # Convert and targets.
     rows = interleave(streams, plan, random)
     return shuffle(rows, plan, random)
 
@@ -206,6 +207,7 @@ def _to_dataset(plan: ReadPlan) -> tf.data.Dataset:
         # Saving an iterator would otherwise take the call into Python for state that is lost.
         options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
 
+    # The first part is the place of a fault's message, and empty in each batch that gets here.
     dataset = map_each(packed, lambda _message, *parts: spec.arrange(packer.unpack(parts)))
     if order.epochs is None:
         dataset = dataset.repeat()  # Which makes its cardinality infinite.

@@ -119,7 +119,7 @@ def _packed(
 
 
 def _plain_decoders(plan: ReadPlan) -> list[TFRecordDecoder]:
-    """That of the source's first file and then the shard's, if TensorFlow can order their rows."""
+    """The decoders of the first file and the shard's, if TensorFlow can order their rows."""
     scan, order = plan.reader.scan, plan.order
     fragments = [scan.first, *scan.fragments]
     decoders = [one.decoder for one in fragments if isinstance(one.decoder, TFRecordDecoder)]

@@ -130,7 +130,7 @@ class Scan:
             return
         chunks: Iterator[Chunk] = map(bad_rows.drop, self._decode(fragment, dtypes, filters))
         for each in filters:
-            chunks = bad_rows.apply(functools.partial(filtered, each), chunks)
+            chunks = bad_rows.run_stage(functools.partial(filtered, each), chunks)
         yield from chunks
         bad_rows.report(fragment)
 
@@ -155,7 +155,7 @@ class Scan:
         """One pass in order: yields the chunks that have rows, after one more `stage`."""
         bad_rows = BadRows(self.selection.skip_bad_rows, self.fragments)
         for fragment in self.fragments:
-            chunks = bad_rows.apply(stage, self.select(fragment, dtypes, bad_rows))
+            chunks = bad_rows.run_stage(stage, self.select(fragment, dtypes, bad_rows))
             yield from (chunk for chunk in chunks if len(chunk.batch))
 
     def values(self, fields: Mapping[str, Field]) -> Iterator[pa.RecordBatch]:
@@ -167,7 +167,7 @@ class Scan:
         """Yields just some fields of a fragment's chosen rows, and passes over the bad rows."""
         convert = ConvertStage(fields, self.first, self.stored)
         chunks = self._peek(fragment, convert.dtypes, self.filters)
-        chunks = BadRows(are_skipped=True).apply(convert, chunks)
+        chunks = BadRows(are_skipped=True).run_stage(convert, chunks)
         return (chunk.batch for chunk in chunks if len(chunk.batch))
 
     def stored_values(self, keys: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -235,7 +235,7 @@ class BadRows:
         self._examples: dict[str, str] = {}
         self._lock = threading.Lock()  # Pieces of one file are read in several threads.
 
-    def apply(self, stage: Stage, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    def run_stage(self, stage: Stage, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         """Yields each chunk after `stage`, without the rows that this finds bad."""
         for chunk in chunks:
             if len(chunk.batch):

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfext._columns import KEEP_BYTES
-from tfext._core import SPACES, Field, fold, if_else, respelled_instants, show, without_zeros
+from tfext._core import SPACES, Field, canonical_instants, fold, if_else, show, without_zeros
 from tfext._reading.formats import DataError, Notation
 from tfext._reading.formats.arrays import byte_offsets, is_list
 from tfext._reading.formats.csv_lists import are_printed_lists
@@ -62,7 +62,7 @@ _FORMS = [
 ]
 _BOOLEAN = _Form("true|false", pc.ascii_capitalize, f"be a boolean. {_AS_INTEGERS}")
 _TIMESTAMP = _Form(
-    f"{_CLOCK}.*", respelled_instants, f"be a timestamp. {_AS_TIMES}, or Csv(times=[{{key!r}}])"
+    f"{_CLOCK}.*", canonical_instants, f"be a timestamp. {_AS_TIMES}, or Csv(times=[{{key!r}}])"
 )
 _ANY_FORM = re.compile("|".join(form.pattern for form in [*_FORMS, _BOOLEAN, _TIMESTAMP]))
 
@@ -107,7 +107,7 @@ class _KnownWords:
 
 @functools.lru_cache(maxsize=64)
 def _earliest(words: _KnownWords) -> _KnownWords:
-    """Its equal from an earlier pass, if there is one, since a program reads many times."""
+    """Equal words from an earlier pass, if there are any, since a program reads many times."""
     return words
 
 

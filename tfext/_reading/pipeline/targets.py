@@ -142,7 +142,7 @@ class ColumnTarget(Target):
         return tf.where(rows, math.nan, tf.cast(values, tf.float32)), proper | is_absent
 
     def _values(self, features: Mapping[str, Feature]) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """As `_apply`, and which rows the column finds no value in, as `cleaned` does in NA."""
+        """The column's values, and the rows in which it finds none, as `cleaned` does in NA."""
         column: Any = self._column
         cache = FeatureTransformationCache(features)
         if is_dense(column):

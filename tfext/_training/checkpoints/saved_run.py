@@ -20,7 +20,7 @@ _NOTES = "notes/.ATTRIBUTES/py_state"
 
 
 class SavedRun:
-    """Its variables have keys such as "model/0", and its `notes` say all else."""
+    """One checkpoint of a run. Its variables have keys such as "model/0"; `notes` say all else."""
 
     def __init__(self, path: str) -> None:
         self.path, self._reader = path, tf.train.load_checkpoint(path)

@@ -105,7 +105,7 @@ class ClassHead(TaskHead):
         return self.has_words and any(float(word) != at for at, word in numerals.items())
 
     def label_for(self, key: str) -> str | FeatureColumn:
-        """For words, a vocabulary that ignores spaces and letter case, if the classes allow."""
+        """The label for `read`: for words a vocabulary, which ignores spaces and case if it can."""
         if not self.has_words:
             return key
         words = [str(each) for each in self.classes or ()]
@@ -236,7 +236,7 @@ class CategoricalHead(ClassHead):
         return {"accuracy": keras.metrics.SparseCategoricalAccuracy("accuracy")}
 
     def compile_options(self, options: CompileOptions) -> CompileOptions:
-        """With a loss for one-hot labels, the accuracy is for those too."""
+        """The options of `compile`. With a loss for one-hot labels, so is the accuracy."""
         is_default = options.get("metrics") is None and options.get("weighted_metrics") is None
         if is_default and name_of_loss(options.get("loss")).startswith("categorical_"):
             options = options | {

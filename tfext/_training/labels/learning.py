@@ -1,7 +1,7 @@
 """What a ready model learns from its labels, which is classes and scales, and which it refuses.
 
 A scale is the mean and the deviation of a regression's label. Labels in a table or in files are
-counted ahead, by `labels_to_read`. Those in batches, such as a dataset's, show themselves in a
+counted ahead, by `prepare_labels`. Those in batches, such as a dataset's, show themselves in a
 `LabelSample`, which also gives the scales of all data.
 """
 
@@ -29,7 +29,7 @@ from tfext._training.model import HeadModel, label_scales_of, take_classes
 LabelSources: TypeAlias = Mapping[str | None, str | FeatureColumn]
 
 
-def labels_to_read(
+def prepare_labels(
     model: HeadModel,
     labels: LabelSources,
     count: Callable[[str, int], LabelCounts],
@@ -37,7 +37,7 @@ def labels_to_read(
     training: bool,
     is_new: bool = False,
 ) -> LabelSources:
-    """What `read` should be given, so that it turns these labels into what the model takes.
+    """Checks the labels, and gives what `read` needs to turn them into what the model takes.
 
     Args:
         model: A ready model. If it is new, it gets its classes here.

@@ -217,7 +217,7 @@ def _with_index(
 
 
 def _index_table(index: "pd.Index") -> pa.Table:
-    """Without their names, the levels get columns that no kept field or output clashes with."""
+    """An index as a table. Unnamed, its levels clash with no kept field or output."""
     import pandas as pd
 
     unnamed = index.set_names([None] * index.nlevels)

@@ -16,7 +16,7 @@ import tensorflow as tf
 from tfext._columns import FeatureColumn, as_list, fields, numeric_column
 from tfext._compat import all_layers
 from tfext._core import (
-    Batch,
+    AnyFeature,
     Feature,
     Field,
     as_mask,
@@ -39,7 +39,7 @@ from tfext._training.scoring import (
 from tfext.layers import feature_layers
 
 ModelOrPath: TypeAlias = keras.Model | str | os.PathLike[str]
-Score: TypeAlias = Callable[[dict[str, Feature]], dict[str, tf.Tensor]]
+OutputsOf: TypeAlias = Callable[[dict[str, Feature]], dict[str, tf.Tensor]]
 
 # A model holds its own scorer. A trace may refer to its model, which a table of all models' traces
 # would so keep alive.
@@ -99,7 +99,7 @@ class Scorer:
 
     def __init__(
         self,
-        score: Score,
+        outputs_of: OutputsOf,
         fields: dict[str, Field],
         inputs: dict[str, tf.DType],
         tasks: Mapping[str | None, TaskHead],
@@ -111,7 +111,7 @@ class Scorer:
         self.fields, self.inputs, self.tasks = fields, inputs, tasks
         self.model, self.activations = model, activations
         self.runs_eagerly = model is not None and model.run_eagerly
-        self._score, self._more_columns = score, more_columns
+        self._outputs_of, self._more_columns = outputs_of, more_columns
         self._traces: dict[tuple[pa.DataType, ...], Trace] = {}
         self._state: _ModelState | None = None  # As the latest trace left it.
 
@@ -120,7 +120,7 @@ class Scorer:
         types = tuple(schema.field(key).type for key in features)
         found = self._traces.get(types)
         if found is None:
-            found = Trace(self._score, Packer(features, schema), self.runs_eagerly)
+            found = Trace(self._outputs_of, Packer(features, schema), self.runs_eagerly)
             # A new dict, since another thread may be reading the old one.
             self._traces = dict([*self._traces.items(), (types, found)][-_KEPT_TRACES:])
             if self.model is not None:
@@ -166,7 +166,7 @@ def _model_scorer(model: keras.Model, more_columns: list[FeatureColumn]) -> Scor
     return Scorer(outputs, read, inputs, tasks_of(model), model=model, more_columns=more_columns)
 
 
-def _as_declared(feature: Feature, declared: keras.KerasTensor) -> Batch:
+def _as_declared(feature: Feature, declared: keras.KerasTensor) -> AnyFeature:
     """A feature that no column reads, as the booleans or the ragged tensor that its input takes."""
     if not isinstance(feature, tf.SparseTensor):
         is_mask = declared.dtype == "bool" and None in declared.shape[1:]
@@ -192,8 +192,8 @@ class Trace:
         width: How many numbers it gives a row, or 0 if it runs eagerly.
     """
 
-    def __init__(self, score: Score, packer: Packer, runs_eagerly: bool) -> None:
-        self.packer, self._score, self._runs_eagerly = packer, score, runs_eagerly
+    def __init__(self, outputs_of: OutputsOf, packer: Packer, runs_eagerly: bool) -> None:
+        self.packer, self._outputs_of, self._runs_eagerly = packer, outputs_of, runs_eagerly
         self.width = 0 if runs_eagerly else sum(each.shape[1] for each in self.outputs.values())
 
     def __call__(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -210,7 +210,7 @@ class Trace:
         return tf.function(self._run, autograph=False).get_concrete_function(spec)
 
     def _run(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
-        outputs = self._score(self.packer.unpack(tf.unstack(packed)))
+        outputs = self._outputs_of(self.packer.unpack(tf.unstack(packed)))
         return {name: _as_rows(name, value) for name, value in outputs.items()}
 
 

@@ -118,7 +118,7 @@ class WorkerInput:
         return targets
 
     def further_targets(self) -> list[Targets]:
-        """Those of many more rows, from a dataset of its own."""
+        """The labels and weights of many more rows, from a dataset of its own."""
         return further_targets(self._input_fn(self._context))
 
     def skip_passes(self, count: int) -> None:

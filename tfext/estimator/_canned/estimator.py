@@ -88,7 +88,7 @@ class Defaults:
     def linear_side(
         self, columns: Iterable[FeatureColumn] | None, optimizer: OptimizerChoice, combiner: str
     ) -> LinearSide | None:
-        """That of a combined model, if it has one."""
+        """The linear side of a combined model, if it has one."""
         if not (columns := list(columns or ())):
             return None
         rate = min(0.005, len(columns) ** -0.5)
@@ -103,7 +103,7 @@ class Defaults:
         dropout: float | None,
         batch_norm: bool,
     ) -> DeepSide | None:
-        """That of a combined model, if it has one."""
+        """The deep side of a combined model, if it has one."""
         if not (columns := list(columns or ())):
             return None
         if not hidden_units:

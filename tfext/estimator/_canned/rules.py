@@ -147,7 +147,7 @@ class _ByKernel(OldOptimizer):
     slot_inputs: tuple[str, ...]
 
     def _inputs(self, rate: tf.Tensor) -> dict[str, object]:
-        """Those of the op beside the weights, the slots, the gradient and the learning rate."""
+        """The op's inputs beside the weights, the slots, the gradient and the learning rate."""
         raise NotImplementedError
 
     def _update_whole(
@@ -250,7 +250,7 @@ class OldAdadelta(_ByKernel):
 
 
 class OldSGD(_ByKernel):
-    """With Keras's momentum, which adds up steps and not gradients."""
+    """SGD with Keras's momentum, which adds up steps and not gradients."""
 
     op, slot_inputs = "KerasMomentum", ("accum",)
     recorded = ("momentum",)
@@ -322,7 +322,7 @@ class OldMomentum(OldOptimizer):
 
 
 class OldRMSprop(OldOptimizer):
-    """Without momentum, Keras 2 added epsilon after the root, and decayed every row's state."""
+    """Keras 2's RMSprop. Without momentum it added epsilon after the root, and decayed all rows."""
 
     recorded = ("momentum", "rho")
 

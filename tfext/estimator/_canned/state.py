@@ -56,7 +56,7 @@ class CannedState:
     def start(
         self, checkpoint: NamedCheckpoint | None, warm_start: WarmStartSettings | None
     ) -> None:
-        """Without a Session: takes all from the checkpoint or else, if any, from the warm start."""
+        """Takes all from the checkpoint or else from any warm start, without a Session."""
         if checkpoint:
             checkpoint.restore(self.restored, self.advice)
         elif warm_start:

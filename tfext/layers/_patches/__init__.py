@@ -88,7 +88,7 @@ SHARDED_TABLES = [
 
 
 def install_patches(layer: FeatureLayer) -> None:
-    """Installs those that any new feature layer needs."""
+    """Installs the patches that a new feature layer needs."""
     install(FEATURE_LAYER)
     if tf.distribute.get_strategy().num_replicas_in_sync > 1:
         install(SEVERAL_REPLICAS)

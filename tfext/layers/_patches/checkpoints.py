@@ -129,7 +129,7 @@ def _saved_state(optimizer: SavedObject | None, path: str = "") -> set[tuple[str
 
 
 def _state_of(optimizer: keras.Optimizer) -> set[tuple[str, str]]:
-    """As `_saved_state`. A copy of a part that is not built shows what the part will make."""
+    """An optimizer's state, as in `_saved_state`. A copy shows what an unbuilt part will make."""
     found = set()
     for path, part in optimizer_tree(optimizer, ""):
         if optimizers_in(part):

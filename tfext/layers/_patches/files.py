@@ -186,7 +186,7 @@ def _ready_models(model: keras.Model) -> list[ResumingModel]:
 
 
 def _owned_layers(model: keras.Model) -> list[tuple[str, FeatureLayer]]:
-    """Each with the name of the model's layer that holds it, under which its weights are saved."""
+    """The feature layers, each with the name of the model's layer under which it is saved."""
     return [(owner.name, x) for owner in model.layers for x in feature_layers(owner)]
 
 

@@ -127,7 +127,7 @@ def retrace_if_stale(make: Original, model: keras.Model, force: bool = False) ->
 
 
 def predict_batch_by_batch(make: Original, model: keras.Model, force: bool = False) -> object:
-    """With `steps_per_execution`, Keras would trace the model once for each batch of a call."""
+    """Makes a predict function of one batch a call, or Keras would trace the model for each."""
     is_made = model.predict_function is not None and not force
     if is_made or model.steps_per_execution == 1 or not has_feature_layer(model):
         return make(model, force)
