@@ -12,6 +12,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import pyarrow.compute as pc
 import tensorflow as tf
 import tf_keras
 
@@ -110,6 +111,11 @@ def _repeated(work: Callable[[], object]) -> Steps:
 
 def one_epoch(reader: str, files: str) -> Steps:
     return _repeated(lambda: collections.deque(getattr(read, reader)(files, 4096), maxlen=0))
+
+
+def one_partition(folder: str) -> Steps:
+    options = {"label": LABEL, "batch_size": 4096, "where": pc.field("day") == 17}
+    return _repeated(lambda: list(tfext.data.read(folder, read.COLUMNS, **options)))
 
 
 def adapt(files: str) -> Steps:

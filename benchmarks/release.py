@@ -46,14 +46,16 @@ def cases(folder: str) -> Iterator[Case]:
             job = "dynamic_steps", capacity, batch
             yield Case(f"Step, dynamic, {capacity:,} rows, batch {batch}", job, steps)
     yield Case("First step, wide", ("first_step", "tfext"))
-    for batch, steps in (512, 100), (4096, 20):
-        job = "fit", "tfext", "read", f"{folder}/8/*.csv", "Adagrad", batch
-        yield Case(f"`fit` from CSV, batch {batch}", job, steps)
+    for model, name in ("Keras model", "tfext"), ("ready model", "tfext's `dnn`"):
+        for batch, steps in (512, 100), (4096, 20):
+            job = "fit", name, "read", f"{folder}/8/*.csv", "Adagrad", batch
+            yield Case(f"`fit` of a {model} from CSV, batch {batch}", job, steps)
     for extension in "csv", "parquet", "tfrecord":
         for count in 1, 8:
             for reader, order in ("read", "shuffled"), ("read_in_order", "in order"):
                 job = "one_epoch", reader, f"{folder}/{count}/*.{extension}"
                 yield Case(f"`read`, {count} {extension}, {order}", job)
+    yield Case("`read`, one partition of 30", ("one_partition", f"{folder}/days"))
     yield Case("`adapt`, Parquet", ("adapt", f"{folder}/8/*.parquet"))
     yield Case("`predict`, Parquet", ("predict", f"{folder}/8/*.parquet"))
     for batch, steps in (1, 500), (256, 100):
@@ -97,6 +99,8 @@ def main() -> None:
         for extension in WRITERS:
             for count in 1, 8:
                 write_click_shards(Path(folder, str(count)), extension, ROWS, shards=count)
+        for day in range(1, 31):
+            write_click_shards(Path(folder, "days", f"day={day}"), "parquet", ROWS // 10, shards=2)
         print("| Measure | Now over then | Then, ms | Now, ms |\n|---|---|---|---|")
         for case in cases(folder):
             if any(word in case.title for word in options.only):
