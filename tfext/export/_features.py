@@ -62,10 +62,11 @@ def served_features(
             "a batch of its features."
         )
     features = {k: ServedFeature.of(k, specs[k], read.get(k), k in exact) for k in sorted(specs)}
-    for key in features.keys() - read.keys():
-        features[key] = dataclasses.replace(features[key], is_plain_input=True)
-    optional = features.keys() - read.keys() - exact
-    return features, optional
+    unread = features.keys() - read.keys()
+    for key in unread:
+        if features[key].dtype.is_floating:
+            features[key] = dataclasses.replace(features[key], pads_with_zero=True)
+    return features, unread - exact
 
 
 def _in_form(spec: InputSpec, layout: str, dtype: str, row: list[int | None]) -> InputSpec:
@@ -99,7 +100,7 @@ class ServedFeature:
     was_single: bool  # Its rows may be of any width, but held one value in training.
     has_blanks: bool  # In training, "" or -1 were among its values.
     blank_is_value: bool  # And every row had a value.
-    is_plain_input: bool = False  # The model takes it, but no column reads it.
+    pads_with_zero: bool = False  # As `read` does for floats that no column reads.
 
     @classmethod
     def of(cls, key: str, spec: InputSpec, field: Field | None = None, exact: bool = False) -> Self:
@@ -153,8 +154,7 @@ class ServedFeature:
                 padding = absent(stored_dtype(field.dtype)).numpy()
             return dataclasses.replace(field, shape=self.row, default_value=padding)
         # The parser's own padding of floats is NaN.
-        is_padded_here = self.is_plain_input and self.dtype.is_floating
-        return dataclasses.replace(field, sparse=self.layout != "dense" or is_padded_here)
+        return dataclasses.replace(field, sparse=self.layout != "dense" or self.pads_with_zero)
 
     def from_parsed(self, value: Feature) -> AnyFeature:
         """Parsed values in the type, layout and shape that the model takes."""
@@ -203,10 +203,10 @@ class ServedFeature:
         return self.field.dtype.is_bool and self.field.shape is None and not self.field.crossed
 
     def _absent(self, dtype: tf.DType) -> tf.Tensor:
-        """What stands for no value. A mask has False, and a plain input has `read`'s padding."""
+        """What stands for no value. In a mask that is False, though -1 would become True."""
         if self._is_mask:
             return tf.constant(False)
-        return tf.zeros([], dtype) if self.is_plain_input and dtype.is_floating else absent(dtype)
+        return tf.zeros([], dtype) if self.pads_with_zero and dtype.is_floating else absent(dtype)
 
     def _padding(self, dtype: tf.DType) -> tf.Tensor:
         """What fills the short rows of a request."""

@@ -289,9 +289,9 @@ class Plan:
             values = lookup_natively(native_terms, _slices(widths), {})
             pieces.append(OutputPiece(list(widths), values))
         if native_outputs:
-            finished = self._ordered_runs(piece for piece in pieces if piece.names[0] in self.dense)
+            runs = self._ordered_runs(piece for piece in pieces if piece.names[0] in self.dense)
             pieces = [piece for piece in pieces if piece.names[0] not in self.dense]
-            values = lookup_natively(native_outputs, self.slices, finished)
+            values = lookup_natively(native_outputs, self.slices, runs)
             pieces.append(OutputPiece(list(self.dense), values))
         return encoded.finished._replace(pieces=pieces)
 
